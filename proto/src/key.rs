@@ -1,0 +1,48 @@
+use std::borrow::Cow;
+
+/// The partition that holds `key`. Stored data depends on this function, so it can never change.
+///
+/// # Panics
+///
+/// If `partitions` is zero.
+#[inline]
+pub fn partition_of(key: &str, partitions: u32) -> u32 {
+    let hash = xxhash_rust::xxh3::xxh3_64(key.as_bytes());
+    (hash % u64::from(partitions)) as u32
+}
+
+/// The form in which a state with `ignore_case` stores a key, and hashes it.
+#[inline]
+pub fn fold_case(key: &str) -> Cow<'_, str> {
+    let is_folded = |byte: u8| byte.is_ascii() && !byte.is_ascii_uppercase();
+    if key.bytes().all(is_folded) { Cow::Borrowed(key) } else { Cow::Owned(key.to_lowercase()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_key_hash_is_frozen() {
+        // The 64-bit XXH3 of each key, from the reference implementation.
+        let vectors: [(&str, u64); 4] = [
+            ("", 0x2d06800538d394c2),
+            ("abc", 0x78af5f94892f3950),
+            ("Zürich", 0x0ba44fcc12cca74e),
+            ("customer-0000000042/eu-west", 0xad6e302f218ea28d),
+        ];
+        for (key, hash) in vectors {
+            for partitions in [1, 3, 8, u32::MAX] {
+                let expected = hash % u64::from(partitions);
+                assert_eq!(u64::from(partition_of(key, partitions)), expected);
+            }
+        }
+    }
+
+    #[test]
+    fn case_is_folded_in_any_script() {
+        assert_eq!(fold_case("AbC1"), "abc1");
+        assert_eq!(fold_case("ÉЖ"), "éж");
+        assert!(matches!(fold_case("abc"), Cow::Borrowed("abc")));
+    }
+}

@@ -1,0 +1,20 @@
+//! What qstate's server and clients must agree on: the wire messages, error codes, reports and the
+//! key hash. Nothing here does I/O.
+//!
+//! Applications should depend on `qstate-client`, which re-exports the parts that they need.
+
+#[doc(hidden)]
+pub mod codec;
+mod error;
+mod id;
+mod key;
+pub mod report;
+#[doc(hidden)]
+pub mod wire;
+
+pub use error::{ApiError, ErrorCode};
+pub use id::{InvalidId, JobId, Position};
+pub use jiff::Timestamp;
+pub use key::{fold_case, partition_of};
+/// A state's value when its type is not known in advance. Values are JSON in every API.
+pub use serde_json::Value;

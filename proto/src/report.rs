@@ -1,0 +1,197 @@
+//! What a node says about its jobs. Reports are JSON on every protocol, so they can gain fields.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{JobId, Position};
+
+/// Where a job stands.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum JobStatus {
+    /// Its partitions are replaying the log.
+    #[default]
+    Starting,
+    /// It is taking events.
+    Running,
+    /// Its bounded source is fully applied. The state stays readable.
+    Finished,
+    /// Ingest was stopped on request. The state stays readable.
+    Cancelled,
+    /// A fault stopped it; [`JobReport::error`] says which.
+    Failed,
+    /// A status that is newer than this library.
+    #[serde(other)]
+    Unrecognized,
+}
+
+impl fmt::Display for JobStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Starting => "starting",
+            Self::Running => "running",
+            Self::Finished => "finished",
+            Self::Cancelled => "cancelled",
+            Self::Failed => "failed",
+            Self::Unrecognized => "unrecognized",
+        })
+    }
+}
+
+/// A job's status and counters.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct JobReport {
+    /// The job's id.
+    pub id: JobId,
+    /// The job's name.
+    pub name: String,
+    /// Where the job stands.
+    pub status: JobStatus,
+    /// What stopped a failed job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// How many partitions its keys are spread over.
+    pub partitions: u32,
+    /// Where its events come from.
+    pub source: SourceReport,
+    /// What became of the source's records.
+    pub events: EventCounts,
+    /// The event time up to which the job takes its input to be complete.
+    pub watermark: Option<Timestamp>,
+    /// How far the slowest partition is behind the log.
+    pub lag: Lag,
+    /// The job's states, in the order that it declares them.
+    pub states: Vec<StateReport>,
+    /// Signs that the job may not be doing what was meant.
+    pub warnings: Vec<String>,
+}
+
+/// A job's source.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct SourceReport {
+    /// The source's `type` in a job file, such as `http`.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// What the source is doing or waiting for, if it has something to say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub condition: Option<String>,
+}
+
+/// What became of a job's records: `received = accepted + filtered + rejected`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct EventCounts {
+    /// Records read from the source.
+    pub received: u64,
+    /// Records that gave the states at least one event.
+    pub accepted: u64,
+    /// Records that a step dropped.
+    pub filtered: u64,
+    /// Records that could not be decoded or failed in a step.
+    pub rejected: u64,
+}
+
+/// What is in the log and not yet applied.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Lag {
+    /// How many source records are waiting.
+    pub records: u64,
+    /// How long the oldest of them has waited, in milliseconds.
+    pub ms: u64,
+}
+
+/// What became of the events offered to one state. Each is in exactly one counter.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct StateReport {
+    /// The state's name.
+    pub name: String,
+    /// Events folded into the state.
+    pub applied: u64,
+    /// Events left out by `where`, or with a NULL key.
+    pub skipped: u64,
+    /// Events dropped by `dedup`.
+    pub duplicate: u64,
+    /// Events that came after their window was final.
+    pub late: u64,
+    /// Events that the state could not take, such as one that would overflow a sum.
+    pub rejected: u64,
+}
+
+/// What became of the records of one request.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct IngestReport {
+    /// Records that gave the states at least one event.
+    pub accepted: u64,
+    /// Records that a step dropped.
+    pub filtered: u64,
+    /// Records that could not be decoded or failed in a step.
+    pub rejected: u64,
+    /// The first hundred of the rejected records.
+    pub errors: Vec<LineError>,
+    /// The point in the log that holds the last of the records.
+    pub position: Position,
+}
+
+/// Why one record of a request was rejected.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LineError {
+    /// The line on which the record starts, counting from 1.
+    pub line: u64,
+    /// What is wrong with it.
+    pub reason: String,
+}
+
+impl LineError {
+    /// Makes an error from its two parts.
+    pub fn new(line: u64, reason: String) -> Self {
+        Self { line, reason }
+    }
+}
+
+/// A record that a job could not take, or an event that one of its states could not.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Reject {
+    /// What is wrong with it.
+    pub reason: String,
+    /// The file, connection or request that it came from.
+    pub source: String,
+    /// The line of the source on which it starts, counting from 1.
+    pub line: u64,
+    /// Its text, cut short if it is long.
+    pub record: String,
+    /// The state that refused it, if the rest of the job took it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
+    /// When it arrived.
+    pub at: Timestamp,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_report_still_reads() {
+        let newer = r#"{"name": "bumps", "status": "migrating", "colour": "teal"}"#;
+        let report: JobReport = serde_json::from_str(newer).unwrap();
+        assert_eq!(report.name, "bumps");
+        assert_eq!(report.status, JobStatus::Unrecognized);
+    }
+}

@@ -1,0 +1,232 @@
+//! The native protocol.
+//!
+//! ```text
+//! greeting   "QSTATE", version: u16 LE      each side sends one first, without waiting
+//! frame      length: u32 LE, then that many bytes: (request id, message) in `codec`'s encoding
+//! ```
+//!
+//! The client picks the request ids, and may have many requests in flight. Each gets one response
+//! with the same id, in any order. A peer that breaks the framing is disconnected.
+//!
+//! The protocol grows by adding variants at the end of an enum, along with a higher [`VERSION`]. A
+//! side sends only what the version in its peer's greeting knows.
+
+use bytes::{Buf, Bytes, BytesMut};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{ApiError, JobId, Position, codec};
+
+/// The newest protocol version that this library speaks.
+pub const VERSION: u16 = 1;
+
+/// The length of a greeting.
+pub const GREETING_BYTES: usize = 8;
+
+const MAGIC: &[u8; 6] = b"QSTATE";
+const LENGTH_BYTES: usize = 4;
+
+/// What a client asks. Where a `job` is text, it is a name or an id.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Asks where a state's partitions live. Answered by [`Response::Location`].
+    Locate { job: String, state: String },
+    /// Reads one key, from the node that owns it. Answered by [`Response::Reading`].
+    Get {
+        job: JobId,
+        state: String,
+        key: String,
+        /// The answer must be no older than this.
+        after: Option<Position>,
+    },
+    /// Answered by a [`Response::Report`] of `Vec<JobReport>`.
+    Jobs,
+    /// Answered by a [`Response::Report`] of `JobReport`.
+    Status { job: String },
+    /// Creates or resumes the job that a job file describes. Answered like `Status`.
+    Submit { job_file: String },
+    /// Stops a job's ingest. Answered like `Status`.
+    Cancel { job: String },
+    /// Erases a job. Answered by [`Response::Done`].
+    Delete { job: String },
+    /// Answered by a [`Response::Report`] of `Vec<Reject>`, newest first.
+    Rejects { job: String },
+    /// Starts an upload of records. A connection carries one upload at a time, and an error or a
+    /// new `Ingest` ends it.
+    Ingest { upload: Upload, first: Chunk },
+    /// Goes on with the connection's upload, once the chunk before has been answered.
+    IngestMore(Chunk),
+}
+
+/// What an upload is for, and how to read it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Upload {
+    pub job: String,
+    /// Names the upload in rejects. Its extension tells the format, which is otherwise the job's.
+    pub file_name: Option<String>,
+    /// An upload sent again with the same key and the same first chunk counts each record once.
+    pub idempotency_key: Option<String>,
+}
+
+/// A piece of an upload, cut at any byte. The last one is answered by a [`Response::Report`] of
+/// `IngestReport` once all is applied, and the others by [`Response::Done`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Chunk {
+    pub bytes: Bytes,
+    pub last: bool,
+}
+
+impl Chunk {
+    /// The most that a chunk may hold.
+    pub const MAX_BYTES: usize = 256 << 10;
+}
+
+/// What a node answers.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Response {
+    Error(ApiError),
+    Done,
+    /// One of the types in [`crate::report`], as JSON.
+    Report(String),
+    Location(Location),
+    Reading(Reading),
+}
+
+/// Where a state's partitions live.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Location {
+    pub job: JobId,
+    /// Whether keys go through [`crate::fold_case`] before they are hashed.
+    pub ignore_case: bool,
+    /// The address of each partition's owner. `None` is the node that gave this answer, which may
+    /// not know the address that it is reached by.
+    pub owners: Vec<Option<String>>,
+}
+
+/// The answer to a read of one key.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    /// The answer shows nothing from the log past this point.
+    pub position: Position,
+    /// In epoch milliseconds.
+    pub watermark: Option<i64>,
+    /// `None` for an unknown key.
+    pub entry: Option<Entry>,
+}
+
+/// What a state holds for one key.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// When the key's newest event arrived, in epoch milliseconds.
+    pub updated_at: i64,
+    pub content: Content,
+}
+
+/// The shape of an entry. Values are JSON text.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Content {
+    /// The value of a state without windows.
+    Value(String),
+}
+
+/// The peer does not follow the protocol, so nothing more can be read from it.
+#[derive(Debug, thiserror::Error)]
+pub enum ProtocolError {
+    #[error("the peer does not speak qstate's native protocol")]
+    Greeting,
+    #[error("a frame of {length} bytes is past the limit of {max_bytes}")]
+    TooLarge { length: usize, max_bytes: usize },
+    #[error(transparent)]
+    Malformed(#[from] codec::Malformed),
+}
+
+/// The bytes that open a connection.
+pub fn greeting() -> [u8; GREETING_BYTES] {
+    let mut bytes = [0; GREETING_BYTES];
+    let (magic, version) = bytes.split_at_mut(MAGIC.len());
+    magic.copy_from_slice(MAGIC);
+    version.copy_from_slice(&VERSION.to_le_bytes());
+    bytes
+}
+
+/// The version that a peer's greeting announces.
+pub fn parse_greeting(bytes: &[u8; GREETING_BYTES]) -> Result<u16, ProtocolError> {
+    match bytes {
+        [magic @ .., low, high] if magic == MAGIC => Ok(u16::from_le_bytes([*low, *high])),
+        _ => Err(ProtocolError::Greeting),
+    }
+}
+
+/// Appends a frame to `out`.
+pub fn write_frame<T: Serialize>(id: u64, message: &T, out: &mut Vec<u8>) {
+    let start = out.len();
+    out.extend_from_slice(&[0; LENGTH_BYTES]);
+    codec::encode(&(id, message), out);
+    // Every peer's limit is below the largest length, so an outsize frame is refused, not misread.
+    let length = u32::try_from(out.len() - start - LENGTH_BYTES).unwrap_or(u32::MAX);
+    out[start..start + LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
+}
+
+/// Takes the first frame out of `buffer`, or returns `None` if it has not all arrived.
+///
+/// No room is reserved for a frame's claimed length: the buffer grows only as bytes come.
+pub fn read_frame<T: DeserializeOwned>(
+    buffer: &mut BytesMut,
+    max_bytes: usize,
+) -> Result<Option<(u64, T)>, ProtocolError> {
+    let Some((length, rest)) = buffer.split_first_chunk::<LENGTH_BYTES>() else {
+        return Ok(None);
+    };
+    let length = u32::from_le_bytes(*length) as usize;
+    if length > max_bytes {
+        return Err(ProtocolError::TooLarge { length, max_bytes });
+    }
+    let Some(body) = rest.get(..length) else {
+        return Ok(None);
+    };
+    let (frame, _newer_fields) = codec::decode(body)?;
+    buffer.advance(LENGTH_BYTES + length);
+    Ok(Some(frame))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn locate() -> Request {
+        let (job, state) = ("j".to_owned(), "s".to_owned());
+        Request::Locate { job, state }
+    }
+
+    #[test]
+    fn the_bytes_are_frozen() {
+        assert_eq!(&greeting(), b"QSTATE\x01\x00");
+        let mut bytes = Vec::new();
+        write_frame(5, &locate(), &mut bytes);
+        write_frame(6, &Response::Done, &mut bytes);
+        assert_eq!(bytes, b"\x06\0\0\0\x05\0\x01j\x01s\x02\0\0\0\x06\x01");
+    }
+
+    #[test]
+    fn a_frame_is_read_only_once_it_is_whole() {
+        let mut bytes = Vec::new();
+        write_frame(5, &locate(), &mut bytes);
+        let mut buffer = BytesMut::new();
+        for byte in bytes {
+            assert!(read_frame::<Request>(&mut buffer, 64).unwrap().is_none());
+            buffer.extend_from_slice(&[byte]);
+        }
+        assert_eq!(read_frame(&mut buffer, 64).unwrap(), Some((5, locate())));
+        assert!(buffer.is_empty());
+    }
+
+    #[test]
+    fn broken_framing_is_an_error() {
+        let read = |bytes: &[u8]| read_frame::<Request>(&mut BytesMut::from(bytes), 64);
+        let huge = read(&[0xff; 4]);
+        assert!(matches!(huge, Err(ProtocolError::TooLarge { .. })));
+        let garbage = read(b"\x02\0\0\0\x01\x7f");
+        assert!(matches!(garbage, Err(ProtocolError::Malformed(_))));
+        assert!(parse_greeting(b"GET / HT").is_err());
+    }
+}

@@ -34,11 +34,13 @@ pub enum ErrorCode {
     NotOwner,
     /// The node met a fault of its own, such as a failing disk.
     Internal,
+    /// The node has no such route.
+    NotFound,
     /// A code that is newer than this library.
     Unrecognized,
 }
 
-const NAMES: [(ErrorCode, &str); 14] = [
+const NAMES: [(ErrorCode, &str); 15] = [
     (ErrorCode::UnknownJob, "unknown_job"),
     (ErrorCode::UnknownState, "unknown_state"),
     (ErrorCode::UnknownKey, "unknown_key"),
@@ -53,6 +55,7 @@ const NAMES: [(ErrorCode, &str); 14] = [
     (ErrorCode::DiskFull, "disk_full"),
     (ErrorCode::NotOwner, "not_owner"),
     (ErrorCode::Internal, "internal"),
+    (ErrorCode::NotFound, "not_found"),
 ];
 
 impl ErrorCode {

@@ -50,7 +50,7 @@ impl Position {
         self.0.0
     }
 
-    /// How many frames of the log lie at or before this point.
+    /// How far into the log this point is. It only rises.
     pub fn sequence(self) -> u64 {
         self.0.1
     }

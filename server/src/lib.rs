@@ -1,1 +1,56 @@
-//! x
+//! qstate folds event streams into durable per-key state, and serves that state live.
+//!
+//! Most jobs need only a job file and the `qstate-server` binary. This library is for a job whose
+//! logic is Rust: build a [`Job`] and hand it to [`main_with`], and your binary is a whole node.
+//!
+//! ```no_run
+//! use qstate_server::{Fold, Job, Source};
+//!
+//! #[derive(serde::Serialize, serde::Deserialize)]
+//! struct Bump {
+//!     item_id: String,
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     let mut job = Job::new("bumps");
+//!     job.source::<Bump>(Source::http())
+//!         .key_by(|bump| bump.item_id.clone())
+//!         .as_queryable_state("itemCounts", Fold::new(0u64, |count, _| count + 1));
+//!     qstate_server::main_with(job)
+//! }
+//! ```
+
+// A module imports only from its own group and the groups above it; see docs/architecture.md.
+mod binary;
+mod disk;
+mod text;
+mod units;
+
+mod aggregate;
+mod expr;
+mod format;
+mod time;
+
+mod job;
+
+mod catalog;
+mod log;
+mod store;
+
+mod operator;
+mod source;
+
+mod router;
+mod task;
+
+mod node;
+
+mod query;
+
+mod api;
+mod cli;
+
+#[doc(hidden)]
+pub use cli::main;
+pub use cli::main_with;
+pub use job::rust::{Fold, Job, KeyedStream, Last, QueryableState, Source, Stream};

@@ -1,0 +1,70 @@
+//! The route that takes events.
+
+use std::io::Cursor;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::IntoResponse;
+use qstate_proto::report::IngestReport;
+use qstate_proto::{ApiError, ErrorCode};
+use serde::Serialize;
+
+use super::Shared;
+use super::reply::{self, Reply};
+use super::request::{Names, Parameters};
+use crate::format::Format;
+use crate::query::{self, Ingest, Wait};
+
+pub async fn post(
+    State(api): Shared,
+    Names(job): Names<String>,
+    mut parameters: Parameters,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply {
+    // Read first: a sender that is cut off in the middle of its body may never see the error.
+    let body = api.bodies.read(body).await?;
+    let wait = parameters.parsed("wait", |wait| match wait {
+        "durable" => Ok(Wait::Durable),
+        "applied" => Ok(Wait::Applied),
+        _ => Err("expected durable or applied"),
+    })?;
+    parameters.finish()?;
+    let key = headers.get("idempotency-key").filter(|key| !key.is_empty());
+    let ingest = Ingest {
+        name: "http".to_owned(),
+        format: told_format(&headers),
+        request: key.map(|key| query::request_hash(key.as_bytes(), &body)),
+        wait: wait.unwrap_or(Wait::Applied),
+    };
+    let report = query::ingest(&*api.node.job(&job)?, ingest, Cursor::new(body)).await?;
+    match report.errors.first() {
+        Some(first) if report.accepted + report.filtered == 0 => {
+            let message =
+                format!("every record was rejected; line {}: {}", first.line, first.reason);
+            let error = ApiError::new(ErrorCode::BadRequest, message);
+            Ok((StatusCode::BAD_REQUEST, reply::json(&AllRejected { error, report })?)
+                .into_response())
+        }
+        _ => reply::json(&report),
+    }
+}
+
+/// Both an error and a report, for callers that look for either.
+#[derive(Serialize)]
+struct AllRejected {
+    error: ApiError,
+    #[serde(flatten)]
+    report: IngestReport,
+}
+
+/// Tools send form and plain-text types by default, whatever the body is, so those tell nothing.
+fn told_format(headers: &HeaderMap) -> Option<Format> {
+    let content_type = headers.get(header::CONTENT_TYPE)?.to_str().ok()?.to_ascii_lowercase();
+    match content_type.split(';').next()?.trim() {
+        "text/csv" | "application/csv" => Some(Format::Csv),
+        other if other.ends_with("json") || other.ends_with("jsonl") => Some(Format::Json),
+        _ => None,
+    }
+}

@@ -1,0 +1,63 @@
+//! Answers, and errors as answers.
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use qstate_proto::{ApiError, ErrorCode};
+use serde::Serialize;
+use serde_json::json;
+
+pub type Reply = Result<Response, Failure>;
+
+pub struct Failure(pub ApiError);
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        Self(error)
+    }
+}
+
+pub fn bad_request(message: impl Into<String>) -> Failure {
+    Failure(ApiError::new(ErrorCode::BadRequest, message))
+}
+
+pub fn json(value: &impl Serialize) -> Reply {
+    let json = serde_json::to_vec(value);
+    Ok(json_text(json.map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))?))
+}
+
+/// An answer of JSON that is already written.
+pub fn json_text(mut json: Vec<u8>) -> Response {
+    json.push(b'\n');
+    let headers = [
+        (header::CONTENT_TYPE, HeaderValue::from_static("application/json")),
+        (header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
+    ];
+    (headers, json).into_response()
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        use ErrorCode as Code;
+        let status = match self.0.code {
+            Code::UnknownJob | Code::UnknownState | Code::UnknownKey | Code::NotFound => {
+                StatusCode::NOT_FOUND
+            }
+            Code::BadRequest => StatusCode::BAD_REQUEST,
+            Code::Unauthorized => StatusCode::UNAUTHORIZED,
+            Code::Forbidden => StatusCode::FORBIDDEN,
+            Code::Conflict => StatusCode::CONFLICT,
+            Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Code::Overloaded => StatusCode::TOO_MANY_REQUESTS,
+            Code::NotReady | Code::NotOwner => StatusCode::SERVICE_UNAVAILABLE,
+            Code::Timeout => StatusCode::GATEWAY_TIMEOUT,
+            Code::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        let mut response =
+            (status, json_text(json!({ "error": self.0 }).to_string().into())).into_response();
+        if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+}

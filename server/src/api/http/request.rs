@@ -1,0 +1,70 @@
+//! The parts of a request, with errors in this API's own shape.
+
+use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::request::Parts;
+use serde::de::DeserializeOwned;
+
+use super::reply::{Failure, bad_request};
+use crate::text::{self, Quoted};
+
+/// The variable parts of the path.
+pub struct Names<T>(pub T);
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Names<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
+        let names = Path::from_request_parts(parts, state).await;
+        names.map(|Path(names)| Self(names)).map_err(|rejection| bad_request(rejection.body_text()))
+    }
+}
+
+/// The query string. A misspelt parameter would silently change the answer, so one that is never
+/// asked for is an error.
+pub struct Parameters {
+    given: Vec<(String, String)>,
+    asked: Vec<&'static str>,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Parameters {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let Query(given) = Query::try_from_uri(&parts.uri)
+            .map_err(|rejection| bad_request(rejection.body_text()))?;
+        Ok(Self { given, asked: Vec::new() })
+    }
+}
+
+impl Parameters {
+    pub fn text(&mut self, name: &'static str) -> Option<String> {
+        self.asked.push(name);
+        let index = self.given.iter().position(|(given, _)| given == name)?;
+        Some(self.given.remove(index).1)
+    }
+
+    pub fn parsed<T, E: std::fmt::Display>(
+        &mut self,
+        name: &'static str,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<Option<T>, Failure> {
+        let parse = |text: String| {
+            parse(&text).map_err(|error| bad_request(format!("{name}={}: {error}", Quoted(&text))))
+        };
+        self.text(name).map(parse).transpose()
+    }
+
+    /// Refuses what is left, apart from names that start with `_`, which tools add to defeat caches.
+    pub fn finish(self) -> Result<(), Failure> {
+        match self.given.iter().find(|(name, _)| !name.starts_with('_')) {
+            None => Ok(()),
+            Some((name, _)) if self.asked.contains(&name.as_str()) => {
+                Err(bad_request(format!("'{name}' is given twice")))
+            }
+            Some((name, _)) if self.asked.is_empty() => {
+                Err(bad_request(format!("unknown parameter {}", Quoted(name))))
+            }
+            Some((name, _)) => Err(bad_request(text::unknown("parameter", name, &self.asked))),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Joins the chunks of an upload into one stream of bytes for the router.
+
+use std::io::{self, BufRead, Read};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use qstate_proto::report::IngestReport;
+use qstate_proto::wire::{Chunk, Response, Upload};
+use qstate_proto::{ApiError, ErrorCode};
+use tokio::runtime::Handle;
+use tokio::sync::{Mutex, mpsc};
+use tokio::task::JoinHandle;
+
+use super::connection::report;
+use crate::format::Format;
+use crate::node::Node;
+use crate::query::{self, Ingest, Wait};
+use crate::text::excerpt;
+
+/// An upload holds a thread, so one that falls silent for this long is ended.
+const CHUNK_WAIT: Duration = Duration::from_secs(60);
+
+/// A connection's current upload. Dropping it breaks the upload off.
+#[derive(Default)]
+pub struct Uploader(Option<Arc<Mutex<Option<Underway>>>>);
+
+struct Underway {
+    chunks: mpsc::Sender<Chunk>,
+    outcome: JoinHandle<Result<IngestReport, ApiError>>,
+}
+
+impl Uploader {
+    pub fn start(
+        &mut self,
+        node: &Node,
+        upload: Upload,
+        first: Chunk,
+    ) -> Result<impl Future<Output = Result<Response, ApiError>> + use<>, ApiError> {
+        self.0 = None;
+        let job = node.job(&upload.job)?;
+        let ingest = Ingest {
+            format: upload.file_name.as_deref().and_then(Format::of_file),
+            name: excerpt(upload.file_name.as_deref().unwrap_or("client"), 256),
+            request: upload
+                .idempotency_key
+                .map(|key| query::request_hash(key.as_bytes(), &first.bytes)),
+            wait: Wait::Applied,
+        };
+        let (chunks, receiver) = mpsc::channel(1);
+        let body =
+            Body { receiver, runtime: Handle::current(), bytes: Bytes::new(), is_last: false };
+        let outcome = tokio::spawn(async move { query::ingest(&job, ingest, body).await });
+        self.0 = Some(Arc::new(Mutex::new(Some(Underway { chunks, outcome }))));
+        self.send(first)
+    }
+
+    pub fn send(
+        &self,
+        chunk: Chunk,
+    ) -> Result<impl Future<Output = Result<Response, ApiError>> + use<>, ApiError> {
+        let out_of_turn =
+            || ApiError::new(ErrorCode::BadRequest, "no upload is waiting for a chunk");
+        // The lock is held until the chunk is answered, which keeps chunks in order.
+        let turn = self.0.clone().and_then(|upload| upload.try_lock_owned().ok());
+        let mut turn = turn.ok_or_else(out_of_turn)?;
+        Ok(async move {
+            let upload = turn.take().ok_or_else(out_of_turn)?;
+            let is_last = chunk.last;
+            if upload.chunks.send(chunk).await.is_ok() && !is_last {
+                *turn = Some(upload);
+                return Ok(Response::Done);
+            }
+            let outcome = upload.outcome.await;
+            report(
+                &outcome
+                    .map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))??,
+            )
+        })
+    }
+}
+
+/// The blocking end. It fails if the upload is broken off, so that half a record is never taken for
+/// a last one.
+struct Body {
+    receiver: mpsc::Receiver<Chunk>,
+    runtime: Handle,
+    bytes: Bytes,
+    is_last: bool,
+}
+
+impl BufRead for Body {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        while self.bytes.is_empty() && !self.is_last {
+            let chunk = self
+                .runtime
+                .block_on(async { tokio::time::timeout(CHUNK_WAIT, self.receiver.recv()).await });
+            let chunk = chunk
+                .ok()
+                .flatten()
+                .ok_or_else(|| io::Error::other("the upload was broken off"))?;
+            (self.bytes, self.is_last) = (chunk.bytes, chunk.last);
+        }
+        Ok(&self.bytes)
+    }
+
+    fn consume(&mut self, length: usize) {
+        self.bytes.advance(length);
+    }
+}
+
+impl Read for Body {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.fill_buf()?.read(buffer)?;
+        self.consume(length);
+        Ok(length)
+    }
+}

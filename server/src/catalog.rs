@@ -1,0 +1,236 @@
+//! The list of a node's jobs, and the layout of its data directory.
+//!
+//! ```text
+//! lock                        held by the node that is using the directory
+//! catalog.json                {"version", "checksum", "catalog"}; the checksum is the CRC-32 of the last
+//! jobs/<id>/log/              the job's log
+//! jobs/<id>/partition-<n>/    a RocksDB
+//! ```
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use qstate_proto::JobId;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::disk::{self, Context, DiskError};
+use crate::job::Definition;
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct JobEntry {
+    pub id: JobId,
+    pub name: String,
+    /// Tells this job's log from any other.
+    pub incarnation: u64,
+    pub definition: Definition,
+    pub cancelled: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+struct Contents {
+    jobs: Vec<JobEntry>,
+    /// Jobs that are half made or half deleted. Only what is listed here is ever erased, so a lost
+    /// or old catalog cannot cost a job its data.
+    debris: Vec<JobId>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<'a> {
+    version: u32,
+    checksum: u32,
+    #[serde(borrow)]
+    catalog: &'a RawValue,
+}
+
+/// Where one job keeps its data.
+#[derive(Debug, Clone)]
+pub struct JobDirectory(PathBuf);
+
+impl JobDirectory {
+    pub fn log(&self) -> PathBuf {
+        self.0.join("log")
+    }
+
+    pub fn partition(&self, index: u32) -> PathBuf {
+        self.0.join(format!("partition-{index}"))
+    }
+}
+
+/// Holding a catalog is holding the data directory's lock. Each change is durable when it returns.
+pub struct Catalog {
+    directory: PathBuf,
+    contents: Contents,
+    _lock: File,
+}
+
+impl Catalog {
+    pub fn open(directory: &Path) -> Result<Self, DiskError> {
+        disk::create_directory(directory)?;
+        let mut catalog = Self {
+            directory: directory.into(),
+            contents: Contents::default(),
+            _lock: lock(directory)?,
+        };
+        let path = catalog.path();
+        match fs::read(&path) {
+            Ok(bytes) => catalog.contents = decode(&bytes, &path)?,
+            Err(error)
+                if error.kind() == io::ErrorKind::NotFound && !directory.join("jobs").exists() =>
+            {
+                catalog.change(|_| {})?;
+            }
+            Err(error) => return Err(error).cannot("read", &path),
+        }
+        for id in catalog.contents.debris.clone() {
+            catalog.erase(id)?;
+        }
+        Ok(catalog)
+    }
+
+    pub fn jobs(&self) -> &[JobEntry] {
+        &self.contents.jobs
+    }
+
+    pub fn directory_of(&self, id: JobId) -> JobDirectory {
+        JobDirectory(self.directory.join("jobs").join(id.to_string()))
+    }
+
+    /// Lists a job once `make` has filled its directory. A crash or an error leaves no trace of it.
+    pub fn create(
+        &mut self,
+        entry: JobEntry,
+        make: impl FnOnce(&JobDirectory) -> Result<(), DiskError>,
+    ) -> Result<(), DiskError> {
+        let id = entry.id;
+        self.change(|contents| contents.debris.push(id))?;
+        if let Err(error) = make(&self.directory_of(id)) {
+            let _ = self.erase(id);
+            return Err(error);
+        }
+        self.change(|contents| {
+            contents.debris.retain(|debris| *debris != id);
+            contents.jobs.push(entry);
+        })
+    }
+
+    pub fn set_cancelled(&mut self, id: JobId, cancelled: bool) -> Result<(), DiskError> {
+        self.change(|contents| {
+            contents
+                .jobs
+                .iter_mut()
+                .filter(|job| job.id == id)
+                .for_each(|job| job.cancelled = cancelled);
+        })
+    }
+
+    /// Unlists a job, lets `stop` close its files, and erases them.
+    pub fn delete(&mut self, id: JobId, stop: impl FnOnce()) -> Result<(), DiskError> {
+        self.change(|contents| {
+            contents.jobs.retain(|job| job.id != id);
+            contents.debris.push(id);
+        })?;
+        stop();
+        self.erase(id)
+    }
+
+    fn erase(&mut self, id: JobId) -> Result<(), DiskError> {
+        disk::remove_directory(&self.directory_of(id).0)?;
+        self.change(|contents| contents.debris.retain(|debris| *debris != id))
+    }
+
+    fn path(&self) -> PathBuf {
+        self.directory.join("catalog.json")
+    }
+
+    fn change(&mut self, edit: impl FnOnce(&mut Contents)) -> Result<(), DiskError> {
+        let (path, mut contents) = (self.path(), self.contents.clone());
+        edit(&mut contents);
+        let catalog = serde_json::value::to_raw_value(&contents).cannot("write", &path)?;
+        let checksum = crc32fast::hash(catalog.get().as_bytes());
+        let bytes = serde_json::to_vec(&Envelope { version: VERSION, checksum, catalog: &catalog });
+        disk::replace_file(&path, &bytes.cannot("write", &path)?)?;
+        self.contents = contents;
+        Ok(())
+    }
+}
+
+fn lock(directory: &Path) -> Result<File, DiskError> {
+    let path = directory.join("lock");
+    let file = File::options().append(true).create(true).open(&path).cannot("open", &path)?;
+    let locked = file.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => io::Error::other("it is in use by another qstate-server"),
+        TryLockError::Error(error) => error,
+    });
+    locked.map(|()| file).cannot("lock the data directory", directory)
+}
+
+fn decode(bytes: &[u8], path: &Path) -> Result<Contents, DiskError> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let damaged = |error| DiskError::damaged(path, error);
+    let Versioned { version } = serde_json::from_slice(bytes).map_err(damaged)?;
+    if version > VERSION {
+        return Err(DiskError::Newer { path: path.into(), found: version });
+    }
+    let Envelope { checksum, catalog, .. } = serde_json::from_slice(bytes).map_err(damaged)?;
+    if checksum != crc32fast::hash(catalog.get().as_bytes()) {
+        return Err(DiskError::damaged(path, "it fails its checksum"));
+    }
+    serde_json::from_str(catalog.get()).map_err(damaged)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_one_job(directory: &Path) -> (Catalog, PathBuf) {
+        let mut catalog = Catalog::open(directory).unwrap();
+        let definition = Definition::Rust { partitions: 1, states: Vec::new() };
+        let entry = JobEntry {
+            id: 1.into(),
+            name: "shop".into(),
+            incarnation: 1,
+            definition,
+            cancelled: false,
+        };
+        catalog.create(entry, |job| disk::create_directory(&job.log())).unwrap();
+        let log = catalog.directory_of(1.into()).log();
+        (catalog, log)
+    }
+
+    #[test]
+    fn a_delete_cut_short_is_finished_by_the_next_start() {
+        let directory = tempfile::tempdir().unwrap();
+        let (mut catalog, log) = with_one_job(directory.path());
+        let crash =
+            std::panic::AssertUnwindSafe(move || catalog.delete(1.into(), || panic!("crash")));
+        assert!(std::panic::catch_unwind(crash).is_err());
+        assert!(log.exists());
+
+        assert!(Catalog::open(directory.path()).unwrap().jobs().is_empty());
+        assert!(!log.exists());
+    }
+
+    #[test]
+    fn a_changed_newer_or_missing_catalog_is_refused_and_costs_no_data() {
+        let directory = tempfile::tempdir().unwrap();
+        let (_, log) = with_one_job(directory.path());
+        let path = directory.path().join("catalog.json");
+        let text = fs::read_to_string(&path).unwrap();
+        let refusal = || Catalog::open(directory.path()).err().unwrap().to_string();
+
+        fs::write(&path, text.replace("shop", "shoq")).unwrap();
+        assert!(refusal().contains("checksum"));
+        fs::write(&path, text.replace("\"version\":1", "\"version\":2")).unwrap();
+        assert!(refusal().contains("newer qstate"));
+        fs::remove_file(&path).unwrap();
+        assert!(refusal().contains("catalog.json"));
+        assert!(log.exists());
+    }
+}

@@ -1,0 +1,95 @@
+//! The flags of a node.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::format::Limits;
+use crate::node::Settings;
+use crate::units::Size;
+
+#[derive(Debug, Args)]
+pub struct NodeFlags {
+    /// Where the jobs and their state are kept
+    #[arg(long, env = "QSTATE_DATA_DIR", value_name = "DIR", default_value = "./qstate-data")]
+    data_dir: PathBuf,
+
+    /// The memory to stay within, however many keys there are
+    #[arg(long, env = "QSTATE_MEMORY", value_name = "SIZE", default_value = "1GiB", value_parser = size(32 << 20, 1 << 42))]
+    memory: Size,
+
+    /// How many task threads apply events [default: one for each core]
+    #[arg(long, env = "QSTATE_THREADS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+
+    /// The address for the native protocol, which `qstate` and the Rust client use
+    #[arg(long, env = "QSTATE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9069")]
+    pub listen: String,
+
+    /// The address for HTTP
+    #[arg(long, env = "QSTATE_HTTP", value_name = "ADDR", default_value = "127.0.0.1:8081")]
+    pub http: String,
+
+    /// Below this much free disk, ingest gets disk_full
+    #[arg(long, env = "QSTATE_MIN_FREE", value_name = "SIZE", default_value = "256MiB")]
+    min_free: Size,
+
+    /// About how large a job's log may grow before checkpoints let it be trimmed
+    #[arg(long, env = "QSTATE_MAX_LOG", value_name = "SIZE", default_value = "256MiB", value_parser = size(64 << 10, 1 << 42))]
+    max_log: Size,
+
+    /// The largest HTTP body
+    #[arg(long, env = "QSTATE_MAX_REQUEST", value_name = "SIZE", default_value = "64MiB", value_parser = size(1, 1 << 30), help_heading = "Limits")]
+    max_request: Size,
+
+    #[command(flatten)]
+    limits: LimitFlags,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Limits")]
+pub struct LimitFlags {
+    /// The longest key
+    #[arg(long, env = "QSTATE_MAX_KEY", value_name = "SIZE", default_value = "8KiB", value_parser = size(1, 1 << 20))]
+    max_key: Size,
+
+    /// The longest record
+    #[arg(long, env = "QSTATE_MAX_RECORD", value_name = "SIZE", default_value = "1MiB", value_parser = size(1, 64 << 20))]
+    max_record: Size,
+
+    /// How deep the objects and arrays of a record may be nested
+    #[arg(long, env = "QSTATE_MAX_NESTING", value_name = "N", default_value_t = 128, value_parser = clap::value_parser!(u16).range(1..))]
+    max_nesting: u16,
+}
+
+fn size(least: u64, most: u64) -> impl Fn(&str) -> Result<Size, String> + Clone {
+    move |text| match text.parse::<Size>()? {
+        size if (least..=most).contains(&size.0) => Ok(size),
+        _ => Err(format!("it must be from {} to {}", Size(least), Size(most))),
+    }
+}
+
+impl LimitFlags {
+    pub fn limits(&self) -> Limits {
+        Limits {
+            max_key_bytes: self.max_key.bytes(),
+            max_record_bytes: self.max_record.bytes(),
+            max_nesting: self.max_nesting.into(),
+        }
+    }
+}
+
+impl NodeFlags {
+    pub fn settings(&self) -> Settings {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        Settings {
+            data_directory: self.data_dir.clone(),
+            memory_bytes: self.memory.bytes(),
+            threads: self.threads.map_or_else(cores, usize::from),
+            min_free_bytes: self.min_free.0,
+            max_log_bytes: self.max_log.bytes(),
+            max_request_bytes: self.max_request.bytes(),
+            limits: self.limits.limits(),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The command line of `qstate-server`, and of a binary that defines its own job.
+
+mod flags;
+mod serve;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{Args, Parser, Subcommand};
+use flags::NodeFlags;
+use serve::{Listening, serve};
+use tracing_subscriber::EnvFilter;
+
+use crate::job::{JobFile, Plan, Problems, rust};
+
+/// Folds event streams into per-key state, and serves that state live
+#[derive(Parser)]
+#[command(name = "qstate-server", version)]
+struct Stock {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the bump counter, which generates its own events
+    Demo(NodeFlags),
+    /// Run these jobs, and resume those already in the data directory
+    Run(Run),
+}
+
+#[derive(Args)]
+struct Run {
+    /// Job files
+    #[arg(value_name = "JOB.toml")]
+    jobs: Vec<PathBuf>,
+    #[command(flatten)]
+    flags: NodeFlags,
+}
+
+/// A qstate node with a job of its own
+#[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
+struct Custom {
+    #[command(subcommand)]
+    command: Option<CustomCommand>,
+    #[command(flatten)]
+    flags: NodeFlags,
+}
+
+#[derive(Subcommand)]
+enum CustomCommand {
+    /// Run this binary's job and these, and resume those already in the data directory
+    Run(Run),
+}
+
+/// What went wrong, a line for each problem.
+type Outcome = Result<(), String>;
+
+/// The whole of the `qstate-server` command.
+pub fn main() -> ExitCode {
+    finish(match Stock::parse().command {
+        Command::Demo(flags) => demo(&flags),
+        Command::Run(jobs) => run(&jobs, None),
+    })
+}
+
+/// Runs a node with `job` until it is told to stop, taking the flags of `qstate-server run` from the
+/// command line and the environment. Return what it returns from `main`.
+pub fn main_with(job: rust::Job) -> ExitCode {
+    let arguments = match Custom::parse() {
+        Custom { command: Some(CustomCommand::Run(arguments)), .. } => arguments,
+        Custom { command: None, flags } => Run { jobs: Vec::new(), flags },
+    };
+    let plan = job.into_plan().map_err(|problems| problems.to_string());
+    finish(plan.and_then(|plan| run(&arguments, Some(Arc::new(plan)))))
+}
+
+fn finish(outcome: Outcome) -> ExitCode {
+    let Err(problems) = outcome else { return ExitCode::SUCCESS };
+    for problem in problems.lines() {
+        let _ = writeln!(io::stderr(), "error: {}", crate::text::printable(problem));
+    }
+    ExitCode::from(2)
+}
+
+fn run(arguments: &Run, built_in: Option<Arc<Plan>>) -> Outcome {
+    let plans =
+        arguments.jobs.iter().map(|path| load(path).map(Arc::new)).collect::<Result<_, _>>()?;
+    start_logging();
+    serve(&arguments.flags, built_in, plans, |_| {})
+}
+
+fn load(path: &Path) -> Result<Plan, String> {
+    let in_file = |problems: Problems| {
+        let lines: Vec<_> = problems
+            .to_string()
+            .lines()
+            .map(|line| format!("{}: {line}", path.display()))
+            .collect();
+        lines.join("\n")
+    };
+    JobFile::load(path).and_then(|file| file.check()).map_err(in_file)
+}
+
+fn demo(flags: &NodeFlags) -> Outcome {
+    let plan = JobFile::from_bytes(include_bytes!("demo.toml")).and_then(|file| file.check());
+    let plan = plan.map_err(|problems| problems.to_string())?;
+    start_logging();
+    serve(flags, None, vec![Arc::new(plan)], |Listening { native, http, jobs }| {
+        let id = jobs[0];
+        let server =
+            if native.port() == 9069 { String::new() } else { format!(" --server {native}") };
+        let _ = writeln!(
+            io::stdout(),
+            "Job 'bumps' is counting generated events by item. Its id is {id}.\n\
+             Any three letters or digits are an item. In another terminal, try:\n\n  \
+             qstate{server} {id}\n  \
+             qstate{server} get bumps itemCounts ABC\n  \
+             qstate{server} status bumps\n  \
+             curl http://{http}/v1/jobs/bumps/states/itemCounts/keys/ABC\n"
+        );
+    })
+}
+
+fn start_logging() {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
+    let logger = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .log_internal_errors(false);
+    // A binary with its own job may have set up its own logging.
+    let _ = logger.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).try_init();
+}

@@ -1,0 +1,93 @@
+//! Durable file operations, and errors that name their file.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+/// A file of the data directory cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum DiskError {
+    #[error("cannot {action} {}: {source}", path.display())]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    #[error("{} is damaged: {problem}", path.display())]
+    Damaged { path: PathBuf, problem: String },
+    #[error("{} has format version {found}, which needs a newer qstate", path.display())]
+    Newer { path: PathBuf, found: u32 },
+}
+
+impl DiskError {
+    pub fn damaged(path: &Path, problem: impl ToString) -> Self {
+        Self::Damaged { path: path.to_owned(), problem: problem.to_string() }
+    }
+
+    /// Whether the operation may work once there is room.
+    pub fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { source, .. } if matches!(source.kind(), StorageFull | QuotaExceeded))
+    }
+}
+
+pub trait Context<T> {
+    /// Completes the sentence "cannot `action` `path`".
+    fn cannot(self, action: &'static str, path: &Path) -> Result<T, DiskError>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn cannot(self, action: &'static str, path: &Path) -> Result<T, DiskError> {
+        self.map_err(|source| DiskError::Io { action, path: path.into(), source: source.into() })
+    }
+}
+
+/// Makes the creation, renaming or removal of `path` survive a power loss.
+fn sync_parent(path: &Path) -> Result<(), DiskError> {
+    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+    let parent = parent.unwrap_or(Path::new("."));
+    File::open(parent).and_then(|directory| directory.sync_all()).cannot("sync", parent)
+}
+
+/// Creates a directory and its missing parents, durably.
+pub fn create_directory(path: &Path) -> Result<(), DiskError> {
+    if path.is_dir() || path.as_os_str().is_empty() {
+        return Ok(());
+    }
+    if let Some(parent) = path.parent() {
+        create_directory(parent)?;
+    }
+    fs::create_dir_all(path).cannot("create the directory", path)?;
+    sync_parent(path)
+}
+
+/// Removes a directory and all that it holds, durably. It need not exist.
+pub fn remove_directory(path: &Path) -> Result<(), DiskError> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result.cannot("remove", path).and_then(|()| sync_parent(path)),
+    }
+}
+
+/// Writes a file so that a crash leaves either what was there before or all of `contents`.
+pub fn replace_file(path: &Path, contents: &[u8]) -> Result<(), DiskError> {
+    let draft = path.with_extension("draft");
+    let mut file = File::create(&draft).cannot("create", &draft)?;
+    file.write_all(contents).cannot("write", &draft)?;
+    file.sync_all().cannot("sync", &draft)?;
+    fs::rename(&draft, path).cannot("replace", path)?;
+    sync_parent(path)
+}
+
+/// The least free space that a file system must keep for ingest to go on.
+#[derive(Debug, Clone)]
+pub struct Reserve {
+    pub directory: PathBuf,
+    pub min_free_bytes: u64,
+}
+
+impl Reserve {
+    /// The free bytes, if they are fewer than the minimum.
+    pub fn shortfall(&self) -> Option<u64> {
+        // If the file system cannot say, a write that fails will.
+        let stats = rustix::fs::statvfs(&self.directory).ok()?;
+        let free_bytes = stats.f_bavail.saturating_mul(stats.f_frsize);
+        (free_bytes < self.min_free_bytes).then_some(free_bytes)
+    }
+}

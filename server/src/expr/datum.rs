@@ -1,0 +1,166 @@
+//! The value of a field or an expression.
+//!
+//! In frames and in the store a datum is a tag byte and then its payload, in the primitives of
+//! [`crate::binary`].
+
+use bumpalo::Bump;
+
+use super::Fault;
+use super::number::{self, Number, Spelling};
+use crate::binary::{Corrupt, Put, Reader};
+use crate::text::Quoted;
+
+/// A value that borrows from its record, its job's plan or the record's arena.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Datum<'a> {
+    Null,
+    Bool(bool),
+    Int(i64),
+    /// Always finite.
+    Float(f64),
+    Text(&'a str),
+    /// Valid JSON that no other variant holds exactly: an object, an array, or a number past 64 bits.
+    Json(&'a str),
+}
+
+mod tag {
+    pub const NULL: u8 = 0;
+    pub const FALSE: u8 = 1;
+    pub const TRUE: u8 = 2;
+    pub const INT: u8 = 3;
+    pub const FLOAT: u8 = 4;
+    pub const TEXT: u8 = 5;
+    pub const JSON: u8 = 6;
+    /// No datum at all, which is not the same as a NULL that is to be kept.
+    pub const ABSENT: u8 = 7;
+}
+
+impl From<Number> for Datum<'_> {
+    fn from(number: Number) -> Self {
+        match number {
+            Number::Int(int) => Self::Int(int),
+            Number::Float(float) => Self::Float(float),
+        }
+    }
+}
+
+impl<'a> Datum<'a> {
+    /// This datum where a number is needed. `None` is NULL.
+    #[inline]
+    pub fn to_number(self) -> Result<Option<Number>, Fault> {
+        match self.spelling() {
+            Spelling::Number(number) => Ok(Some(number)),
+            Spelling::Missing => Ok(None),
+            Spelling::TooLarge => Err(self.fault("does not fit in 64 bits")),
+            Spelling::Other => Err(self.fault("is not a number")),
+        }
+    }
+
+    /// This datum as a number if it spells one, and otherwise as the text that it is.
+    pub fn to_number_or_text(self) -> Result<Self, Fault> {
+        match (self, self.spelling()) {
+            (Self::Text(_), Spelling::Other) => Ok(self),
+            _ => Ok(self.to_number()?.map_or(Self::Null, Self::from)),
+        }
+    }
+
+    #[inline]
+    fn spelling(self) -> Spelling {
+        match self {
+            Self::Null => Spelling::Missing,
+            Self::Bool(truth) => Spelling::Number(Number::Int(truth.into())),
+            Self::Int(int) => Spelling::Number(Number::Int(int)),
+            Self::Float(float) => Spelling::Number(Number::Float(float)),
+            Self::Text(text) | Self::Json(text) => number::spelling(text),
+        }
+    }
+
+    /// This datum as a key, in which `42`, `42.0` and `"42"` are the same. `None` is NULL.
+    #[inline]
+    pub fn to_key(self, arena: &'a Bump) -> Option<&'a str> {
+        Some(match self {
+            Self::Null => return None,
+            Self::Text(text) | Self::Json(text) => text,
+            Self::Bool(truth) => {
+                if truth {
+                    "true"
+                } else {
+                    "false"
+                }
+            }
+            Self::Int(int) => arena.alloc_str(itoa::Buffer::new().format(int)),
+            // Adding zero turns -0 into 0.
+            Self::Float(float) => bumpalo::format!(in arena, "{}", float + 0.0).into_bump_str(),
+        })
+    }
+
+    #[cold]
+    pub fn fault(self, problem: &str) -> Fault {
+        let arena = Bump::new();
+        let shown = Datum::to_key(self, &arena).unwrap_or("NULL");
+        Fault::new(format!("{} {problem}", Quoted(shown)))
+    }
+
+    pub fn write_json(self, out: &mut Vec<u8>) {
+        let written = match self {
+            Self::Null => serde_json::to_writer(out, &()),
+            Self::Bool(truth) => serde_json::to_writer(out, &truth),
+            Self::Int(int) => serde_json::to_writer(out, &int),
+            Self::Float(float) => serde_json::to_writer(out, &float),
+            Self::Text(text) => serde_json::to_writer(out, text),
+            Self::Json(json) => return write_compact(json, out),
+        };
+        written.expect("a Vec takes any write");
+    }
+
+    #[inline]
+    pub fn encode(datum: Option<Self>, out: &mut Vec<u8>) {
+        match datum {
+            None => out.push(tag::ABSENT),
+            Some(Self::Null) => out.push(tag::NULL),
+            Some(Self::Bool(truth)) => out.push(if truth { tag::TRUE } else { tag::FALSE }),
+            Some(Self::Int(int)) => {
+                out.push(tag::INT);
+                out.put_signed(int);
+            }
+            Some(Self::Float(float)) => {
+                out.push(tag::FLOAT);
+                out.put_float(float);
+            }
+            Some(Self::Text(text)) => {
+                out.push(tag::TEXT);
+                out.put_bytes(text.as_bytes());
+            }
+            Some(Self::Json(json)) => {
+                out.push(tag::JSON);
+                out.put_bytes(json.as_bytes());
+            }
+        }
+    }
+
+    #[inline]
+    pub fn decode(reader: &mut Reader<'a>) -> Result<Option<Self>, Corrupt> {
+        Ok(Some(match reader.byte()? {
+            tag::ABSENT => return Ok(None),
+            tag::NULL => Self::Null,
+            tag::FALSE => Self::Bool(false),
+            tag::TRUE => Self::Bool(true),
+            tag::INT => Self::Int(reader.signed()?),
+            tag::FLOAT => Self::Float(reader.float()?),
+            tag::TEXT => Self::Text(reader.text()?),
+            tag::JSON => Self::Json(reader.text()?),
+            _ => return Err(Corrupt),
+        }))
+    }
+}
+
+/// Copies valid JSON without the white space between its tokens, so that a value is one line
+/// however its record was laid out.
+fn write_compact(json: &str, out: &mut Vec<u8>) {
+    let (mut in_string, mut escaped) = (false, false);
+    out.extend(json.bytes().filter(|&byte| {
+        in_string ^= byte == b'"' && !escaped;
+        escaped = in_string && byte == b'\\' && !escaped;
+        in_string || !byte.is_ascii_whitespace()
+    }));
+}

@@ -1,0 +1,147 @@
+//! Checks a job file into a [`Plan`].
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::plan::{self, Definition, Folding, Plan, Routing, Selection, StatePlan};
+use super::section::{Document, Problems, Section, Setting};
+use super::source;
+use crate::aggregate::{Aggregate, Aggregates};
+use crate::expr::{self, Compiler, Expr};
+use crate::units::Size;
+
+const MAX_BYTES: usize = 256 << 10;
+
+/// The text of a job, and where its relative paths start.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct JobFile {
+    text: String,
+    directory: PathBuf,
+}
+
+impl JobFile {
+    /// A job file that came with no place of its own, so its paths start at the working directory.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Problems> {
+        Self::new(bytes, Path::new("."))
+    }
+
+    pub fn load(path: &Path) -> Result<Self, Problems> {
+        use std::io::Read;
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|error| Problems::one(format!("cannot read it: {error}")))?;
+        Self::new(&bytes, Path::new(".").join(path).parent().unwrap_or(Path::new("/")))
+    }
+
+    fn new(bytes: &[u8], directory: &Path) -> Result<Self, Problems> {
+        if bytes.len() > MAX_BYTES {
+            return Err(Problems::one(format!(
+                "a job file can be at most {}",
+                Size::of(MAX_BYTES)
+            )));
+        }
+        let text =
+            str::from_utf8(bytes).map_err(|_| Problems::one("a job file must be UTF-8 text"))?;
+        let directory = directory.canonicalize().map_err(|error| {
+            Problems::one(format!("cannot find the directory {}: {error}", directory.display()))
+        })?;
+        Ok(Self { text: text.trim_start_matches('\u{feff}').to_owned(), directory })
+    }
+
+    pub fn check(&self) -> Result<Plan, Problems> {
+        Document::read(&self.text, |job| self.check_job(job))
+    }
+
+    fn check_job(&self, job: &mut Section) -> Option<Plan> {
+        let name = job
+            .require("name", "\"clicks\"")
+            .and_then(|name| name.parsed(|name| plan::check_name(name).map(|()| name.to_owned())));
+        let partitions =
+            job.get("partitions").and_then(|n| n.integer(1..=plan::MAX_PARTITIONS.into()));
+        let source = match job.get("source") {
+            Some(table) => table.section(|table| source::check(table, &self.directory)),
+            None => Some(Default::default()),
+        };
+
+        let mut compiler = Compiler::default();
+        let mut names = Vec::new();
+        let tables = job.get("state").map(|states| states.items("written [[state]]"));
+        let states: Vec<_> = (tables.iter().flatten())
+            .map(|table| table.section(|state| check_state(state, &mut names, &mut compiler)))
+            .collect();
+        if states.is_empty() {
+            return job.problem("a job needs at least one [[state]]");
+        }
+
+        let (source, input) = source?;
+        let (states, selections) = states.into_iter().collect::<Option<(Vec<_>, Vec<_>)>>()?;
+        Some(Plan {
+            name: name?,
+            partitions: partitions.map_or(plan::DEFAULT_PARTITIONS, |count| count as u32),
+            definition: Definition::File(self.clone()),
+            source,
+            input,
+            fields: compiler.finish(),
+            routing: Routing::Sql(selections),
+            states,
+        })
+    }
+
+    /// The settings, without the comments and layout, and with paths made absolute.
+    fn settings(&self) -> Option<toml::Table> {
+        let mut settings: toml::Table = self.text.parse().ok()?;
+        let path = settings.get_mut("source").and_then(|source| source.get_mut("path"));
+        if let Some(toml::Value::String(path)) = path {
+            let absolute: PathBuf = self.directory.join(&path).components().collect();
+            *path = absolute.to_string_lossy().into_owned();
+        }
+        Some(settings)
+    }
+}
+
+/// Two job files are equal if they describe the same job.
+impl PartialEq for JobFile {
+    fn eq(&self, other: &Self) -> bool {
+        self.settings() == other.settings()
+    }
+}
+
+fn check_state<'d>(
+    state: &mut Section<'d>,
+    names: &mut Vec<&'d str>,
+    compiler: &mut Compiler,
+) -> Option<(StatePlan, Selection)> {
+    let name = state.require("name", "\"clicksByItem\"").and_then(|name| {
+        name.parsed(|name| plan::check_state_name(name, names.iter().copied()).map(|()| name))
+    });
+    names.extend(name);
+    let key = state.require("key", "\"itemId\"").and_then(|key| expression(key, compiler));
+    let value =
+        state.require("value", "\"count(*)\"").and_then(|value| aggregates(value, compiler));
+    let ignore_case = state.get("ignore_case").and_then(Setting::flag).unwrap_or(false);
+
+    let aggregates = Arc::new(value?);
+    let folding = Folding::Aggregates(aggregates.clone());
+    let plan = StatePlan { name: name?.to_owned(), ignore_case, folding };
+    Some((plan, Selection { key: key?, aggregates }))
+}
+
+fn expression(setting: Setting, compiler: &mut Compiler) -> Option<Expr> {
+    setting.parsed(|text| compiler.compile(&expr::parse(text)?))
+}
+
+fn aggregates(value: Setting, compiler: &mut Compiler) -> Option<Aggregates> {
+    let mut compile = |call: Setting| call.parsed(|text| Aggregate::compile(text, compiler));
+    let Some(members) = value.members() else {
+        return Some(Aggregates::new(vec![compile(value)?], None));
+    };
+    if members.is_empty() {
+        return value.problem("'value' needs at least one aggregate");
+    }
+    let columns: Vec<_> = members.iter().map(|&member| compile(member)).collect();
+    let names = members.iter().map(|member| member.name.to_owned()).collect();
+    Some(Aggregates::new(columns.into_iter().collect::<Option<_>>()?, Some(names)))
+}

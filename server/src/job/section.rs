@@ -1,0 +1,186 @@
+//! Reads the tables of a job file, collecting every problem with its line.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::text::{self, Quoted};
+
+/// Past this many, more problems only bury the first ones.
+const MAX_PROBLEMS: usize = 50;
+
+/// All that is wrong with a job, in the order of its lines.
+#[derive(Debug, Default, thiserror::Error)]
+pub struct Problems(Vec<(Option<usize>, String)>);
+
+impl Problems {
+    /// A problem that has no line.
+    pub fn one(message: impl Into<String>) -> Self {
+        Self(vec![(None, message.into())])
+    }
+}
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, (line, message)) in self.0.iter().enumerate() {
+            let separator = if index == 0 { "" } else { "\n" };
+            let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
+            write!(f, "{separator}{place}{}", text::printable(message))?;
+        }
+        Ok(())
+    }
+}
+
+/// A job file's text, and the problems found in it so far.
+pub struct Document<'t> {
+    text: &'t str,
+    problems: RefCell<Problems>,
+}
+
+impl<'t> Document<'t> {
+    /// Runs `check` on the top-level table. It may return `None` only after reporting a problem.
+    pub fn read<T>(
+        text: &'t str,
+        check: impl FnOnce(&mut Section) -> Option<T>,
+    ) -> Result<T, Problems> {
+        let document = Self { text, problems: RefCell::default() };
+        let checked = match DeTable::parse(text) {
+            Ok(root) => Section::read(&document, root.get_ref(), 0, check),
+            Err(error) => {
+                let offset = error.span().map_or(0, |span| span.start);
+                document.report(offset, format!("invalid TOML: {}", error.message().trim()));
+                None
+            }
+        };
+        let mut problems = document.problems.into_inner();
+        problems.0.sort_by_key(|(line, _)| *line);
+        checked.filter(|_| problems.0.is_empty()).ok_or(problems)
+    }
+
+    fn report(&self, offset: usize, message: String) {
+        let problems = &mut self.problems.borrow_mut().0;
+        if problems.len() < MAX_PROBLEMS {
+            let newlines = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+            problems.push((Some(newlines + 1), message));
+        }
+    }
+}
+
+/// One table. Whatever is never asked for is reported as unknown.
+pub struct Section<'d> {
+    document: &'d Document<'d>,
+    table: &'d DeTable<'d>,
+    offset: usize,
+    asked: Vec<&'static str>,
+}
+
+impl<'d> Section<'d> {
+    fn read<T>(
+        document: &'d Document<'d>,
+        table: &'d DeTable<'d>,
+        offset: usize,
+        check: impl FnOnce(&mut Section<'d>) -> Option<T>,
+    ) -> Option<T> {
+        let mut section = Self { document, table, offset, asked: Vec::new() };
+        let checked = check(&mut section);
+        for name in table.keys().filter(|name| !section.asked.contains(&name.get_ref().as_ref())) {
+            let message = text::unknown("setting", name.get_ref(), &section.asked);
+            document.report(name.span().start, message);
+        }
+        checked
+    }
+
+    pub fn get(&mut self, name: &'static str) -> Option<Setting<'d>> {
+        if !self.asked.contains(&name) {
+            self.asked.push(name);
+        }
+        self.table.get(name).map(|value| Setting { document: self.document, name, value })
+    }
+
+    /// A setting that must be there. `example` is a value for it.
+    pub fn require(&mut self, name: &'static str, example: &str) -> Option<Setting<'d>> {
+        self.get(name)
+            .or_else(|| self.problem(format!("'{name}' is missing, as in {name} = {example}")))
+    }
+
+    /// Reports a problem with the table as a whole.
+    pub fn problem<T>(&self, message: impl Into<String>) -> Option<T> {
+        self.document.report(self.offset, message.into());
+        None
+    }
+}
+
+/// One value. Each way to read it gives `None` after reporting what is wrong.
+#[derive(Clone, Copy)]
+pub struct Setting<'d> {
+    document: &'d Document<'d>,
+    pub name: &'d str,
+    value: &'d Spanned<DeValue<'d>>,
+}
+
+impl<'d> Setting<'d> {
+    pub fn problem<T>(self, message: impl Into<String>) -> Option<T> {
+        self.document.report(self.value.span().start, message.into());
+        None
+    }
+
+    fn expected<T>(self, what: &str) -> Option<T> {
+        self.problem(format!("{} must be {what}", Quoted(self.name)))
+    }
+
+    pub fn text(self) -> Option<&'d str> {
+        self.value.get_ref().as_str().or_else(|| self.expected("text in quotes"))
+    }
+
+    /// The text, as `parse` reads it.
+    pub fn parsed<T>(self, parse: impl FnOnce(&'d str) -> Result<T, String>) -> Option<T> {
+        parse(self.text()?).map_or_else(|message| self.problem(message), Some)
+    }
+
+    /// The one of `choices` that the text names.
+    pub fn choice<T: Copy>(self, what: &str, choices: &[(&str, T)]) -> Option<T> {
+        self.parsed(|given| match choices.iter().find(|(name, _)| *name == given) {
+            Some((_, choice)) => Ok(*choice),
+            None => {
+                Err(text::unknown(what, given, &choices.iter().map(|c| c.0).collect::<Vec<_>>()))
+            }
+        })
+    }
+
+    pub fn flag(self) -> Option<bool> {
+        self.value.get_ref().as_bool().or_else(|| self.expected("true or false"))
+    }
+
+    pub fn integer(self, range: RangeInclusive<u64>) -> Option<u64> {
+        let digits = self.value.get_ref().as_integer();
+        let number =
+            digits.and_then(|digits| u64::from_str_radix(digits.as_str(), digits.radix()).ok());
+        number.filter(|number| range.contains(number)).or_else(|| match range.into_inner() {
+            (least, u64::MAX) => self.expected(&format!("a whole number, {least} or more")),
+            (least, most) => self.expected(&format!("a whole number from {least} to {most}")),
+        })
+    }
+
+    /// The items of a list. `what` describes the list.
+    pub fn items(self, what: &str) -> Vec<Self> {
+        let items = self.value.get_ref().as_array().or_else(|| self.expected(what));
+        items.into_iter().flatten().map(|value| Self { value, ..self }).collect()
+    }
+
+    /// The members in the file's order, if this is a table whose names are the user's own.
+    pub fn members(self) -> Option<Vec<Self>> {
+        let table = self.value.get_ref().as_table()?.iter();
+        let mut members: Vec<_> =
+            table.map(|(name, value)| Self { name: name.get_ref(), value, ..self }).collect();
+        members.sort_by_key(|member| member.value.span().start);
+        Some(members)
+    }
+
+    pub fn section<T>(self, check: impl FnOnce(&mut Section<'d>) -> Option<T>) -> Option<T> {
+        let table = self.value.get_ref().as_table().or_else(|| self.expected("a table"))?;
+        Section::read(self.document, table, self.value.span().start, check)
+    }
+}

@@ -1,0 +1,219 @@
+//! The segments of a log, as one sequence of frames. Only the log's own thread calls this.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::ops::{ControlFlow, RangeInclusive};
+use std::path::{Path, PathBuf};
+
+use super::frame::Frame;
+use super::segment::{Found, HEADER_BYTES, Kind, Segment};
+use crate::disk::{self, Context, DiskError};
+
+pub struct Files {
+    directory: PathBuf,
+    incarnation: u64,
+    /// The first sequence of each segment, oldest first. The last one is `active`'s.
+    firsts: VecDeque<u64>,
+    active: Segment,
+    /// The sequence of the newest frame. Frames count from 1.
+    pub end: u64,
+    group: Vec<u8>,
+}
+
+impl Files {
+    pub fn create(directory: &Path, incarnation: u64) -> Result<(), DiskError> {
+        disk::create_directory(directory)?;
+        Segment::create(directory, incarnation, 1).map(drop)
+    }
+
+    /// Gives `replay` every frame that some partition lacks, cuts off a torn tail, and returns the
+    /// log ready for writing, or `None` if `replay` broke off.
+    ///
+    /// `checkpointed` runs from the oldest to the newest of the partitions' checkpoints.
+    pub fn recover(
+        directory: &Path,
+        incarnation: u64,
+        checkpointed: RangeInclusive<u64>,
+        mut replay: impl FnMut(Frame) -> ControlFlow<()>,
+    ) -> Result<Option<Self>, DiskError> {
+        let (oldest, newest) = checkpointed.into_inner();
+        let missing =
+            |first| DiskError::damaged(&Segment::path_in(directory, first), "it is missing");
+        let firsts = list(directory)?;
+        let needed = firsts.iter().rposition(|&first| first <= oldest + 1);
+        let mut index = needed.ok_or_else(|| {
+            DiskError::damaged(directory, format!("no segment holds frame {}", oldest + 1))
+        })?;
+        let mut end = firsts[index].saturating_sub(1);
+        let active = loop {
+            let mut segment = Segment::open(directory, incarnation, firsts[index])?;
+            // A killed process may have left frames that only the page cache holds.
+            segment.sync()?;
+            let is_continued = loop {
+                let mut frames = match segment.read()? {
+                    Found::Frames(frames) => frames,
+                    found => break matches!(found, Found::Continued),
+                };
+                while !frames.is_empty() {
+                    let frame = Frame::decode(&mut frames);
+                    let frame = frame.map_err(|error| DiskError::damaged(&segment.path, error))?;
+                    end += 1;
+                    if end > oldest && replay(frame).is_break() {
+                        return Ok(None);
+                    }
+                }
+            };
+            index += 1;
+            match firsts.get(index) {
+                Some(&next) if next == end + 1 => {}
+                _ if is_continued => return Err(missing(end + 1)),
+                None if end >= newest => break segment,
+                _ => {
+                    return Err(DiskError::damaged(
+                        &segment.path,
+                        format!("it ends early, at frame {end}"),
+                    ));
+                }
+            }
+        };
+        active.truncate()?;
+        active.seal(Kind::Seal);
+        let directory = directory.to_owned();
+        Ok(Some(Self { directory, incarnation, firsts, active, end, group: Vec::new() }))
+    }
+
+    /// Writes `frames` as one group, in a new segment if the active one has reached
+    /// `segment_bytes`. After an error it can be tried again.
+    pub fn write(&mut self, frames: &[Frame], segment_bytes: u64) -> Result<(), DiskError> {
+        if self.active.offset >= segment_bytes {
+            let next = Segment::create(&self.directory, self.incarnation, self.end + 1)?;
+            std::mem::replace(&mut self.active, next).seal(Kind::Continued);
+            self.firsts.push_back(self.end + 1);
+        }
+        self.group.clear();
+        self.group.resize(HEADER_BYTES, 0);
+        frames.iter().for_each(|frame| frame.encode(&mut self.group));
+        self.active.write(&mut self.group)?;
+        self.end += frames.len() as u64;
+        Ok(())
+    }
+
+    /// Makes the group just written durable. After an error the log must not be used again: the
+    /// kernel may have dropped the pages that it failed to write.
+    pub fn sync(&mut self) -> Result<(), DiskError> {
+        self.active.sync()?;
+        self.active.seal(Kind::Seal);
+        Ok(())
+    }
+
+    /// Removes the segments that hold nothing after `checkpointed`.
+    pub fn trim(&mut self, checkpointed: u64) -> Result<(), DiskError> {
+        while self.firsts.get(1).is_some_and(|&next| next <= checkpointed + 1) {
+            let path = Segment::path_in(&self.directory, self.firsts[0]);
+            fs::remove_file(&path).cannot("remove", &path)?;
+            self.firsts.pop_front();
+        }
+        Ok(())
+    }
+}
+
+fn list(directory: &Path) -> Result<VecDeque<u64>, DiskError> {
+    let mut firsts = Vec::new();
+    for entry in fs::read_dir(directory).cannot("read", directory)? {
+        let name = entry.cannot("read", directory)?.file_name();
+        firsts.extend(name.to_str().and_then(Segment::parse_name));
+    }
+    firsts.sort_unstable();
+    Ok(firsts.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const INCARNATION: u64 = 7;
+
+    /// A log of frames whose clocks are 1, 2, 3 and so on, a group for each.
+    fn log_of(frames: i64, segment_bytes: u64) -> tempfile::TempDir {
+        let directory = tempfile::tempdir().unwrap();
+        Files::create(directory.path(), INCARNATION).unwrap();
+        let (mut files, _) = recover(directory.path(), 0..=0).unwrap();
+        for clock in 1..=frames {
+            append(&mut files, clock, segment_bytes);
+        }
+        directory
+    }
+
+    fn append(files: &mut Files, clock: i64, segment_bytes: u64) {
+        let mut frame = Frame::default();
+        frame.head.clock = clock;
+        files.write(&[frame], segment_bytes).unwrap();
+        files.sync().unwrap();
+    }
+
+    fn recover(
+        directory: &Path,
+        checkpointed: RangeInclusive<u64>,
+    ) -> Result<(Files, Vec<i64>), String> {
+        let mut clocks = Vec::new();
+        let files = Files::recover(directory, INCARNATION, checkpointed, |frame| {
+            clocks.push(frame.head.clock);
+            ControlFlow::Continue(())
+        });
+        Ok((files.map_err(|error| error.to_string())?.unwrap(), clocks))
+    }
+
+    #[test]
+    fn a_tail_torn_at_any_byte_is_cut_off_and_the_log_goes_on() {
+        let directory = log_of(3, u64::MAX);
+        let path = Segment::path_in(directory.path(), 1);
+        let whole = fs::read(&path).unwrap();
+        let group_bytes = (whole.len() - 28 - HEADER_BYTES) / 3;
+        for length in 28..whole.len() {
+            fs::write(&path, &whole[..length]).unwrap();
+            let (mut files, mut clocks) = recover(directory.path(), 0..=0).unwrap();
+            assert_eq!(clocks, [1, 2, 3][..(length - 28) / group_bytes], "cut at {length}");
+            append(&mut files, 9, u64::MAX);
+            clocks.push(9);
+            assert_eq!(recover(directory.path(), 0..=0).unwrap().1, clocks);
+        }
+    }
+
+    #[test]
+    fn a_flipped_bit_in_anything_synced_is_damage_that_names_the_file() {
+        let directory = log_of(3, u64::MAX);
+        let path = Segment::path_in(directory.path(), 1);
+        let whole = fs::read(&path).unwrap();
+        for offset in 0..whole.len() - HEADER_BYTES {
+            let mut flipped = whole.clone();
+            flipped[offset] ^= 0x10;
+            fs::write(&path, &flipped).unwrap();
+            let error = recover(directory.path(), 0..=0).err().expect("the damage is noticed");
+            assert!(error.contains(path.to_str().unwrap()), "{error}");
+            assert_eq!(fs::read(&path).unwrap(), flipped, "a damaged file is left as it is");
+        }
+    }
+
+    #[test]
+    fn a_missing_segment_is_noticed_wherever_it_was() {
+        for first in 1..=3 {
+            let directory = log_of(3, 29);
+            fs::remove_file(Segment::path_in(directory.path(), first)).unwrap();
+            assert!(recover(directory.path(), 0..=0).is_err(), "segment {first}");
+        }
+    }
+
+    #[test]
+    fn a_log_that_ends_before_a_checkpoint_is_damaged() {
+        let error = recover(log_of(3, u64::MAX).path(), 1..=4).err().unwrap();
+        assert!(error.contains("ends early"), "{error}");
+    }
+
+    #[test]
+    fn trimming_keeps_every_frame_after_the_checkpoint() {
+        let directory = log_of(5, 29);
+        recover(directory.path(), 0..=0).unwrap().0.trim(3).unwrap();
+        assert_eq!(list(directory.path()).unwrap(), [4, 5]);
+        assert_eq!(recover(directory.path(), 3..=5).unwrap().1, [4, 5]);
+    }
+}

@@ -1,0 +1,258 @@
+//! A frame: what one run of source records means to every partition of a job.
+//!
+//! ```text
+//! frame    head (`Head`, in the protocol's codec), then the sections' events, end to end
+//! event    record: how many records on from the section's last event; key; input
+//! ```
+//!
+//! Events use the primitives of [`crate::binary`]. An input is opaque here: only its state knows it.
+
+use bytes::Bytes;
+use qstate_proto::codec;
+use serde::{Deserialize, Serialize};
+
+use crate::binary::{Corrupt, Put, Reader};
+use crate::time::Millis;
+
+/// A part of a source that is read in order, such as one file.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SplitId(pub u64);
+
+impl SplitId {
+    /// All pushed input is one split.
+    pub const PUSH: Self = Self(0);
+}
+
+/// What the router made of some records.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub received: u64,
+    pub filtered: u64,
+    pub rejected: u64,
+    /// By state index.
+    pub states: Vec<StateTally>,
+}
+
+/// The events that the router kept from one state.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct StateTally {
+    pub skipped: u64,
+    pub rejected: u64,
+}
+
+impl Tally {
+    pub fn accepted(&self) -> u64 {
+        self.received - self.filtered - self.rejected
+    }
+
+    pub fn add(&mut self, more: &Self) {
+        self.received += more.received;
+        self.filtered += more.filtered;
+        self.rejected += more.rejected;
+        self.states.resize(self.states.len().max(more.states.len()), StateTally::default());
+        for (state, more) in self.states.iter_mut().zip(&more.states) {
+            state.skipped += more.skipped;
+            state.rejected += more.rejected;
+        }
+    }
+}
+
+/// How far a split has been read.
+///
+/// The tally runs from the split's start, so the counters stay exact even when a frame repeats some
+/// records. Its `received` is the mark proper: the number of the next record.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    pub tally: Tally,
+    /// Where the source goes on from, in its own terms.
+    pub cursor: Bytes,
+}
+
+/// A record, or one state's event, that was refused.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Refused {
+    /// The record's index in its frame.
+    pub record: u32,
+    pub state: Option<u16>,
+    pub reason: String,
+    pub text: String,
+}
+
+impl Refused {
+    /// How many of the newest rejects a job keeps.
+    pub const KEPT: usize = 100;
+    /// How much of a reject's text, and of its reason, is kept.
+    pub const MAX_TEXT_BYTES: usize = 1024;
+}
+
+/// Says that the first `records` of the request with this hash are in the log.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub request: u128,
+    pub records: u64,
+}
+
+/// The source lines of a frame's records: an entry for each record that does not start on the line
+/// after the one before.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lines(Vec<(u32, u64)>);
+
+impl Lines {
+    #[inline]
+    pub fn push(&mut self, record: u32, line: u64) {
+        if self.0.last().is_none_or(|&(first, start)| start + u64::from(record - first) != line) {
+            self.0.push((record, line));
+        }
+    }
+
+    pub fn of(&self, record: u32) -> u64 {
+        let runs = &self.0[..self.0.partition_point(|&(first, _)| first <= record)];
+        runs.last().map_or(0, |&(first, start)| start + u64::from(record - first))
+    }
+}
+
+/// The events of one state in one partition.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Section {
+    pub partition: u32,
+    pub state: u16,
+    pub bytes: u32,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    /// The job's processing time, which never falls.
+    pub clock: Millis,
+    pub split: SplitId,
+    /// The split as rejects name it.
+    pub source: String,
+    /// The number of the frame's first record in its split.
+    pub first_record: u64,
+    /// The split's mark after the frame's last record.
+    pub mark: Mark,
+    pub lines: Lines,
+    /// The newest of what the router refused.
+    pub refused: Vec<Refused>,
+    pub receipt: Option<Receipt>,
+    /// The job's source is bounded, and has no more.
+    pub ends_source: bool,
+    pub sections: Vec<Section>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Frame {
+    pub head: Head,
+    pub body: Bytes,
+}
+
+impl Frame {
+    pub fn records(&self) -> u64 {
+        self.head.mark.tally.received - self.head.first_record
+    }
+
+    /// About how much memory, or log, this frame takes.
+    pub fn weight_bytes(&self) -> usize {
+        let Head { refused, lines, mark, .. } = &self.head;
+        let refused: usize = refused.iter().map(|it| it.text.len() + it.reason.len()).sum();
+        size_of::<Self>() + self.body.len() + refused + size_of_val(&*lines.0) + mark.cursor.len()
+    }
+
+    /// The state index and the events of each section that is for `partition`.
+    pub fn sections(&self, partition: u32) -> impl Iterator<Item = (usize, Events<'_>)> {
+        let mut rest = &self.body[..];
+        self.head.sections.iter().filter_map(move |section| {
+            let bytes = rest.split_off(..section.bytes as usize)?;
+            let events = Events { reader: Reader::new(bytes), record: 0 };
+            (section.partition == partition).then_some((section.state.into(), events))
+        })
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        codec::encode(&self.head, out);
+        out.extend_from_slice(&self.body);
+    }
+
+    /// Takes the first frame out of `bytes`.
+    pub fn decode(bytes: &mut Bytes) -> Result<Self, Corrupt> {
+        let (head, rest) = codec::decode::<Head>(bytes).map_err(|_| Corrupt)?;
+        let length = head.sections.iter().map(|section| section.bytes as usize).sum();
+        let (body, rest) = rest.split_at_checked(length).ok_or(Corrupt)?;
+        let body = bytes.slice_ref(body);
+        *bytes = bytes.slice_ref(rest);
+        Ok(Self { head, body })
+    }
+}
+
+/// What one record gave one state.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Event<'a> {
+    /// The record's index in its frame.
+    pub record: u32,
+    pub key: &'a [u8],
+    pub input: &'a [u8],
+}
+
+/// Builds a section.
+#[derive(Debug, Clone, Default)]
+pub struct EventWriter {
+    bytes: Vec<u8>,
+    record: u32,
+}
+
+impl EventWriter {
+    /// Returns how many bytes the event took.
+    #[inline]
+    pub fn push(&mut self, event: Event) -> usize {
+        let before = self.bytes.len();
+        self.bytes.put_unsigned((event.record - self.record).into());
+        self.bytes.put_bytes(event.key);
+        self.bytes.put_bytes(event.input);
+        self.record = event.record;
+        self.bytes.len() - before
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.record = 0;
+    }
+}
+
+/// Reads a section.
+#[derive(Debug, Clone)]
+pub struct Events<'a> {
+    reader: Reader<'a>,
+    record: u32,
+}
+
+impl<'a> Events<'a> {
+    #[inline]
+    pub fn next(&mut self) -> Result<Option<Event<'a>>, Corrupt> {
+        if self.reader.is_empty() {
+            return Ok(None);
+        }
+        self.record = self.record.wrapping_add(self.reader.unsigned()? as u32);
+        Ok(Some(Event {
+            record: self.record,
+            key: self.reader.bytes()?,
+            input: self.reader.bytes()?,
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_are_kept_as_runs() {
+        let mut lines = Lines::default();
+        let starts = [2, 3, 4, 9, 9, 10];
+        (0..).zip(starts).for_each(|(record, line)| lines.push(record, line));
+        assert_eq!(lines.0.len(), 3);
+        assert_eq!((0..6).map(|record| lines.of(record)).collect::<Vec<_>>(), starts);
+    }
+}

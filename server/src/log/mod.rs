@@ -1,0 +1,131 @@
+//! A job's log. Nothing is applied or acknowledged until it is durable here.
+//!
+//! Routers and partitions meet only the [`Tail`]. Behind it one thread replays the files when the
+//! log opens, and then writes them: it syncs whatever has gathered as one group, while the next
+//! group gathers.
+
+mod files;
+mod frame;
+mod segment;
+mod tail;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle, Thread};
+use std::time::Duration;
+
+use files::Files;
+pub use frame::{
+    Event, EventWriter, Events, Frame, Head, Lines, Mark, Receipt, Refused, Section, SplitId,
+    StateTally, Tally,
+};
+use parking_lot::Mutex;
+pub use tail::{Ended, Progress, Tail};
+
+use crate::disk::{Context, DiskError};
+
+/// A point in a log, fine enough to tell how much of a frame a state has applied. So a read never
+/// has to wait for the rest of a frame to be sure that it does not go backwards.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Point(pub u64);
+
+impl Point {
+    const EVENT_BITS: u32 = 24;
+
+    /// The end of the frame with this sequence.
+    pub fn after(sequence: u64) -> Self {
+        Self(sequence << Self::EVENT_BITS)
+    }
+
+    /// This many events of a section further into the next frame.
+    pub fn plus_events(self, events: usize) -> Self {
+        Self((self.0 + events as u64).min(self.0 | ((1 << Self::EVENT_BITS) - 1)))
+    }
+
+    /// The first frame whose end is at or past this point.
+    pub fn frame(self) -> u64 {
+        self.0.div_ceil(1 << Self::EVENT_BITS)
+    }
+}
+
+pub struct Config {
+    pub directory: PathBuf,
+    pub incarnation: u64,
+    pub segment_bytes: u64,
+    pub max_lag_bytes: usize,
+}
+
+pub struct Log {
+    pub tail: Arc<Tail>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Log {
+    pub fn create(directory: &Path, incarnation: u64) -> Result<(), DiskError> {
+        Files::create(directory, incarnation)
+    }
+
+    /// Starts to replay the log from the oldest of the partitions' checkpoints. `readers` are woken
+    /// whenever there are frames for them.
+    pub fn open(
+        config: Config,
+        checkpointed: Vec<u64>,
+        readers: Vec<Thread>,
+    ) -> Result<Self, DiskError> {
+        let tail = Arc::new(Tail::new(checkpointed.clone(), config.max_lag_bytes, readers));
+        let directory = config.directory.clone();
+        let thread = thread::Builder::new().name("log".into()).spawn({
+            let tail = tail.clone();
+            move || {
+                if let Err(error) = run(&config, &checkpointed, &tail) {
+                    tracing::error!("{error}");
+                    tail.end(Ended::Failed(error.to_string()));
+                }
+            }
+        });
+        Ok(Self {
+            tail,
+            thread: Mutex::new(Some(thread.cannot("start a thread for", &directory)?)),
+        })
+    }
+
+    /// Refuses new frames, and returns once those already taken are durable.
+    pub fn close(&self) {
+        self.tail.end(Ended::Closed);
+        if let Some(thread) = self.thread.lock().take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn run(config: &Config, checkpointed: &[u64], tail: &Tail) -> Result<(), DiskError> {
+    let oldest = checkpointed.iter().copied().min().unwrap_or(0);
+    let newest = checkpointed.iter().copied().max().unwrap_or(0);
+    let replay = |frame| tail.replay(frame);
+    let Some(mut files) =
+        Files::recover(&config.directory, config.incarnation, oldest..=newest, replay)?
+    else {
+        return Ok(());
+    };
+    tail.recovered(files.end);
+    loop {
+        let work = tail.take_work();
+        if !work.frames.is_empty() {
+            while let Err(error) = files.write(&work.frames, config.segment_bytes) {
+                // Routers stop before the disk is full, but another program can still fill it.
+                if !error.is_disk_full()
+                    || tail.block_until(Duration::from_secs(1), |_| false).is_err()
+                {
+                    return Err(error);
+                }
+                files.trim(work.checkpointed)?;
+            }
+            files.sync()?;
+            tail.publish(work.frames);
+        }
+        files.trim(work.checkpointed)?;
+        if work.is_last {
+            return Ok(());
+        }
+    }
+}

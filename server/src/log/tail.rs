@@ -1,0 +1,299 @@
+//! The part of a log that is in memory: frames on their way from the routers to the disk, and from
+//! there to the partitions. Its bound is the job's back pressure. Any thread may call it.
+
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::Notify;
+
+use super::frame::Frame;
+use crate::time::Millis;
+
+/// Why a log takes no more frames.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Ended {
+    #[error("the job is stopping")]
+    Closed,
+    #[error("the job has failed: {0}")]
+    Failed(String),
+}
+
+/// How far each stage has come, in frames.
+#[derive(Debug)]
+pub struct Progress {
+    pub appended: u64,
+    pub durable: u64,
+    /// By partition.
+    pub applied: Vec<u64>,
+    checkpointed: Vec<u64>,
+    /// Where the log ended when it was opened, once that is known.
+    recovered: Option<u64>,
+    pub ended: Option<Ended>,
+}
+
+impl Progress {
+    pub fn applied_by_all(&self) -> u64 {
+        self.applied.iter().copied().min().unwrap_or(0)
+    }
+
+    /// Whether `partition` has applied all that may have been read before the log was opened.
+    pub fn has_replayed(&self, partition: u32) -> bool {
+        self.recovered.is_some_and(|end| self.applied[partition as usize] >= end)
+    }
+
+    pub fn all_have_replayed(&self) -> bool {
+        self.recovered.is_some_and(|end| self.applied_by_all() >= end)
+    }
+}
+
+struct State {
+    progress: Progress,
+    /// Appended, and not yet taken by the writer.
+    pending: Vec<Frame>,
+    /// Durable, and not yet applied by all. The last is number `progress.durable`.
+    unapplied: VecDeque<Arc<Frame>>,
+    /// Of all that is appended and not yet applied by all.
+    lag_bytes: usize,
+    lag_records: u64,
+    wants_trim: bool,
+}
+
+/// What the log's thread is to do next.
+pub struct Work {
+    pub frames: Vec<Frame>,
+    pub checkpointed: u64,
+    pub is_last: bool,
+}
+
+pub struct Tail {
+    state: Mutex<State>,
+    max_lag_bytes: usize,
+    has_work: Condvar,
+    /// These two tell threads and futures of the same changes.
+    changed: Condvar,
+    changed_async: Notify,
+    /// The task threads that own the partitions.
+    readers: Vec<Thread>,
+}
+
+impl Tail {
+    /// `checkpointed` has each partition's newest checkpoint.
+    pub fn new(checkpointed: Vec<u64>, max_lag_bytes: usize, readers: Vec<Thread>) -> Self {
+        let start = checkpointed.iter().copied().min().unwrap_or(0);
+        let applied = checkpointed.clone();
+        let progress = Progress {
+            appended: start,
+            durable: start,
+            applied,
+            checkpointed,
+            recovered: None,
+            ended: None,
+        };
+        let (pending, unapplied) = Default::default();
+        let state =
+            State { progress, pending, unapplied, lag_bytes: 0, lag_records: 0, wants_trim: true };
+        let (has_work, changed, changed_async) = Default::default();
+        Self { state: Mutex::new(state), max_lag_bytes, has_work, changed, changed_async, readers }
+    }
+
+    pub fn progress<T>(&self, look: impl FnOnce(&Progress) -> T) -> T {
+        look(&self.state.lock().progress)
+    }
+
+    /// How many records the slowest partition is behind, and the clock of the oldest of them.
+    pub fn lag(&self) -> (u64, Option<Millis>) {
+        let state = self.state.lock();
+        let oldest = state.unapplied.front().map(|frame| &**frame).or(state.pending.first());
+        (state.lag_records, oldest.map(|frame| frame.head.clock))
+    }
+
+    /// Blocks until `is_met`, and says whether that happened within `timeout`.
+    pub fn block_until(
+        &self,
+        timeout: Duration,
+        is_met: impl Fn(&Progress) -> bool,
+    ) -> Result<bool, Ended> {
+        self.block(timeout, |state| is_met(&state.progress))
+    }
+
+    /// Blocks until the log may take another frame, and says whether it may.
+    pub fn block_for_room(&self, timeout: Duration) -> Result<bool, Ended> {
+        self.block(timeout, |state| state.lag_bytes < self.max_lag_bytes)
+    }
+
+    fn block(&self, timeout: Duration, is_met: impl Fn(&State) -> bool) -> Result<bool, Ended> {
+        let deadline = Instant::now() + timeout;
+        let mut state = self.state.lock();
+        loop {
+            if let Some(ended) = &state.progress.ended {
+                return Err(ended.clone());
+            }
+            if is_met(&state) || self.changed.wait_until(&mut state, deadline).timed_out() {
+                return Ok(is_met(&state));
+            }
+        }
+    }
+
+    /// Waits until `is_met`, or until the log fails. A closed log still makes progress as it drains.
+    pub async fn wait_until(&self, is_met: impl Fn(&Progress) -> bool) -> Result<(), Ended> {
+        loop {
+            let changed = self.changed_async.notified();
+            let outcome = self.progress(|progress| match &progress.ended {
+                _ if is_met(progress) => Some(Ok(())),
+                Some(failed @ Ended::Failed(_)) => Some(Err(failed.clone())),
+                _ => None,
+            });
+            match outcome {
+                Some(outcome) => return outcome,
+                None => changed.await,
+            }
+        }
+    }
+
+    /// Queues a frame and returns its sequence. It never blocks: a router asks for room first, so
+    /// the bound is passed by at most a frame for each router.
+    pub fn append(&self, frame: Frame) -> Result<u64, Ended> {
+        let mut state = self.state.lock();
+        if let Some(ended) = &state.progress.ended {
+            return Err(ended.clone());
+        }
+        state.admit(&frame);
+        state.pending.push(frame);
+        self.has_work.notify_one();
+        Ok(state.progress.appended)
+    }
+
+    /// The next durable frame for `partition`.
+    pub fn next_for(&self, partition: u32) -> Option<Arc<Frame>> {
+        let state = self.state.lock();
+        let behind =
+            state.progress.durable.checked_sub(state.progress.applied[partition as usize])?;
+        state.unapplied.get(state.unapplied.len() - behind as usize).cloned()
+    }
+
+    /// Says that `partition` has applied the frame that [`Self::next_for`] gave it.
+    pub fn applied(&self, partition: u32) {
+        let mut state = self.state.lock();
+        state.progress.applied[partition as usize] += 1;
+        let needed = state.progress.durable - state.progress.applied_by_all();
+        if state.unapplied.len() as u64 > needed
+            && let Some(frame) = state.unapplied.pop_front()
+        {
+            state.lag_bytes -= frame.weight_bytes();
+            state.lag_records -= frame.records();
+            drop(state);
+            self.announce();
+        }
+    }
+
+    /// Says that `partition` will never again need the frames up to `sequence`.
+    pub fn checkpointed(&self, partition: u32, sequence: u64) {
+        let mut state = self.state.lock();
+        state.progress.checkpointed[partition as usize] = sequence;
+        state.wants_trim = true;
+        self.has_work.notify_one();
+    }
+
+    /// Refuses new frames. A failure replaces a close, and nothing replaces a failure.
+    pub fn end(&self, why: Ended) {
+        let mut state = self.state.lock();
+        if !matches!(state.progress.ended, Some(Ended::Failed(_))) {
+            state.progress.ended = Some(why);
+        }
+        drop(state);
+        self.has_work.notify_one();
+        self.announce();
+    }
+
+    /// Hands on a frame from the disk, once there is room for it.
+    pub(super) fn replay(&self, frame: Frame) -> ControlFlow<()> {
+        loop {
+            match self.block_for_room(Duration::from_secs(60)) {
+                Ok(true) => break,
+                Ok(false) => {}
+                Err(_) => return ControlFlow::Break(()),
+            }
+        }
+        self.state.lock().admit(&frame);
+        self.publish(vec![frame]);
+        ControlFlow::Continue(())
+    }
+
+    pub(super) fn recovered(&self, end: u64) {
+        self.state.lock().progress.recovered = Some(end);
+        self.announce();
+    }
+
+    /// Blocks until there is something to write or to trim, or the log has ended.
+    pub(super) fn take_work(&self) -> Work {
+        let mut state = self.state.lock();
+        while state.pending.is_empty() && !state.wants_trim && state.progress.ended.is_none() {
+            self.has_work.wait(&mut state);
+        }
+        state.wants_trim = false;
+        Work {
+            frames: std::mem::take(&mut state.pending),
+            checkpointed: state.progress.checkpointed.iter().copied().min().unwrap_or(0),
+            is_last: state.progress.ended.is_some(),
+        }
+    }
+
+    /// Releases frames that have become durable.
+    pub(super) fn publish(&self, frames: Vec<Frame>) {
+        let mut state = self.state.lock();
+        state.progress.durable += frames.len() as u64;
+        state.unapplied.extend(frames.into_iter().map(Arc::new));
+        drop(state);
+        self.readers.iter().for_each(Thread::unpark);
+        self.changed_async.notify_waiters();
+    }
+
+    fn announce(&self) {
+        self.changed.notify_all();
+        self.changed_async.notify_waiters();
+    }
+}
+
+impl State {
+    fn admit(&mut self, frame: &Frame) {
+        self.progress.appended += 1;
+        self.lag_bytes += frame.weight_bytes();
+        self.lag_records += frame.records();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_is_hidden_until_durable_and_holds_room_until_all_have_applied_it() {
+        let tail = Tail::new(vec![0, 0], 1, Vec::new());
+        assert_eq!(tail.append(Frame::default()), Ok(1));
+        assert!(tail.next_for(0).is_none());
+
+        tail.publish(tail.take_work().frames);
+        for partition in 0..2 {
+            assert_eq!(tail.block_for_room(Duration::ZERO), Ok(false));
+            assert!(tail.next_for(partition).is_some());
+            tail.applied(partition);
+            assert!(tail.next_for(partition).is_none());
+        }
+        assert_eq!(tail.block_for_room(Duration::ZERO), Ok(true));
+    }
+
+    #[test]
+    fn replay_skips_what_a_partition_has_checkpointed() {
+        let tail = Tail::new(vec![4, 5], usize::MAX, Vec::new());
+        assert!(tail.replay(Frame::default()).is_continue());
+        assert!(tail.next_for(0).is_some() && tail.next_for(1).is_none());
+        assert!(!tail.progress(|progress| progress.has_replayed(1)), "the end is not known yet");
+
+        tail.recovered(5);
+        assert!(tail.progress(|progress| progress.has_replayed(1) && !progress.has_replayed(0)));
+    }
+}

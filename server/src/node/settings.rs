@@ -1,0 +1,46 @@
+//! A node's settings, and how it divides its memory.
+
+use std::path::PathBuf;
+
+use crate::disk::Reserve;
+use crate::format::Limits;
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub data_directory: PathBuf,
+    pub memory_bytes: usize,
+    pub threads: usize,
+    pub min_free_bytes: u64,
+    pub max_log_bytes: usize,
+    pub max_request_bytes: usize,
+    pub limits: Limits,
+}
+
+// What these leave of the memory is for buffers, compaction and the allocator's slack.
+impl Settings {
+    pub fn hot_table_bytes(&self) -> usize {
+        self.memory_bytes / 2
+    }
+
+    pub fn block_cache_bytes(&self) -> usize {
+        self.memory_bytes / 4
+    }
+
+    /// For all request bodies that are held at once. One of the largest always fits.
+    pub fn request_bodies_bytes(&self) -> usize {
+        (self.memory_bytes / 8).max(self.max_request_bytes)
+    }
+
+    /// How far one job's log may run ahead of its slowest partition.
+    pub fn max_lag_bytes(&self) -> usize {
+        (self.memory_bytes / 64).min(8 << 20).min(self.max_log_bytes / 4)
+    }
+
+    pub fn segment_bytes(&self) -> u64 {
+        self.max_log_bytes as u64 / 8
+    }
+
+    pub fn reserve(&self) -> Reserve {
+        Reserve { directory: self.data_directory.clone(), min_free_bytes: self.min_free_bytes }
+    }
+}

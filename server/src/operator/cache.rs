@@ -1,0 +1,79 @@
+//! A hot table as a write-back cache of one keyspace of the store.
+
+use std::ops::ControlFlow;
+
+use super::table::{Table, Weigh};
+use crate::binary::Corrupt;
+use crate::disk::DiskError;
+use crate::store::keys::{self, Keyspace};
+use crate::store::{ReadError, Snapshot, Writer};
+
+/// A value that can be stored. Its default stands for a key that has none, and encodes to nothing.
+pub trait Cached: Weigh + Default {
+    fn encode(&self, out: &mut Vec<u8>);
+    fn decode(bytes: &[u8]) -> Result<Self, Corrupt>;
+}
+
+pub struct Cache<V> {
+    pub table: Table<V>,
+    pub keyspace: Keyspace,
+    /// Whether the table has every stored key, so that a miss needs no read.
+    pub is_complete: bool,
+}
+
+impl<V: Cached> Cache<V> {
+    /// A cache with nothing in it, which leaves every answer to the store.
+    pub fn empty(keyspace: Keyspace) -> Self {
+        Self { table: Table::default(), keyspace, is_complete: false }
+    }
+
+    /// A cache of the first stored keys, up to `max_bytes`. One scan is far cheaper than a read for
+    /// each key.
+    pub fn warm(
+        keyspace: Keyspace,
+        stored: &Snapshot,
+        max_bytes: usize,
+    ) -> Result<Self, ReadError> {
+        let (mut table, mut key) = (Table::default(), Vec::new());
+        let range = keyspace.prefix()..&keys::after_prefix(keyspace.prefix());
+        let is_complete = stored.scan(range, |stored_key, value| {
+            if table.memory_bytes() >= max_bytes {
+                return Ok(ControlFlow::Break(()));
+            }
+            keyspace.read(stored_key, &mut key).ok_or(Corrupt)?;
+            table.insert(table.hash(&key), &key, V::decode(value)?);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(Self { table, keyspace, is_complete })
+    }
+
+    /// Appends to `values` what is stored for each of `keys`, which the table lacks.
+    pub fn fetch<'k>(
+        &self,
+        keys: impl Iterator<Item = &'k [u8]>,
+        stored: &Snapshot,
+        values: &mut Vec<V>,
+    ) -> Result<(), ReadError> {
+        if self.is_complete {
+            values.extend(keys.map(|_| V::default()));
+            return Ok(());
+        }
+        let keys: Vec<_> = keys.map(|key| self.keyspace.stored(key)).collect();
+        stored.get_many(keys.iter().map(Vec::as_slice), |value| {
+            values.push(value.map(V::decode).transpose()?.unwrap_or_default());
+            Ok(())
+        })
+    }
+
+    /// Writes what has changed since the last checkpoint.
+    pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
+        let (mut key, mut value) = (Vec::new(), Vec::new());
+        self.table.dirty_in_order().try_for_each(|slot| {
+            key.clear();
+            value.clear();
+            self.keyspace.write(slot.key(), &mut key);
+            slot.value.encode(&mut value);
+            if value.is_empty() { writer.delete(&key) } else { writer.put(&key, &value) }
+        })
+    }
+}

@@ -1,0 +1,17 @@
+//! Operators: what a partition keeps, how events change it, and how it is read.
+//!
+//! A state has two sides. Its [`Operator`] belongs to one task, and is the only writer. Its
+//! [`State`] is shared, and readers use it from their own threads. They meet at one lock, which the
+//! task holds only to change memory, and for microseconds at a time: never over I/O, user code or
+//! work that grows with the table.
+
+mod cache;
+mod entry;
+mod keyed;
+mod receipts;
+mod state;
+mod table;
+
+pub use keyed::{Operator, Outcomes};
+pub use receipts::Receipts;
+pub use state::{ReadFailure, State};

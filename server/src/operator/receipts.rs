@@ -1,0 +1,123 @@
+//! How much of each request with an idempotency key is in the log.
+//!
+//! A stored receipt is its count of records and then its clock. Receipts are filed by day, so that
+//! one range deletion forgets the old ones.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+
+use crate::binary::{Put, Reader};
+use crate::disk::DiskError;
+use crate::log::Receipt;
+use crate::store::{Reach, ReadError, Snapshot, Writer, keys};
+use crate::time::Millis;
+
+/// A retry counts once for this long.
+const DAY: Millis = 24 * 60 * 60 * 1000;
+
+/// One task adds to it, and routers read it.
+pub struct Receipts(Mutex<Contents>);
+
+struct Contents {
+    /// By day and request: the count of records, and the clock.
+    unsaved: BTreeMap<(u32, u128), (u64, Millis)>,
+    stored: Snapshot,
+    /// No receipt of an earlier day is stored.
+    first_day: u32,
+}
+
+fn day_of(clock: Millis) -> u32 {
+    u32::try_from(clock / DAY).unwrap_or(0)
+}
+
+impl Receipts {
+    pub fn new(stored: Snapshot) -> Self {
+        Self(Mutex::new(Contents { unsaved: BTreeMap::new(), stored, first_day: 0 }))
+    }
+
+    /// Whether a receipt that was written at `clock` still holds.
+    pub fn holds(clock: Millis, now: Millis) -> bool {
+        now - clock <= DAY
+    }
+
+    pub fn add(&self, receipt: Receipt, clock: Millis) {
+        self.0.lock().unsaved.insert((day_of(clock), receipt.request), (receipt.records, clock));
+    }
+
+    /// How many records of `request` have been applied.
+    pub fn records_of(&self, request: u128, now: Millis) -> Result<u64, ReadError> {
+        for day in [day_of(now), day_of(now - DAY)] {
+            let contents = self.0.lock();
+            let (unsaved, stored) =
+                (contents.unsaved.get(&(day, request)).copied(), contents.stored.clone());
+            drop(contents);
+            let receipt = match unsaved {
+                None => stored.get(&keys::receipt(day, request), Reach::Disk, |bytes| {
+                    let mut reader = Reader::new(bytes);
+                    Ok((reader.unsigned()?, reader.signed()?))
+                })?,
+                unsaved => unsaved,
+            };
+            if let Some((records, clock)) = receipt {
+                return Ok(if Self::holds(clock, now) { records } else { 0 });
+            }
+        }
+        Ok(0)
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        // A tree's nodes are about two thirds full.
+        self.0.lock().unsaved.len() * size_of::<((u32, u128), (u64, Millis))>() * 3 / 2
+    }
+
+    pub fn save(&self, clock: Millis, writer: &mut Writer) -> Result<(), DiskError> {
+        let contents = self.0.lock();
+        let yesterday = day_of(clock - DAY);
+        if contents.first_day < yesterday {
+            writer.delete_range(&keys::receipt(0, 0), &keys::receipt(yesterday, 0))?;
+        }
+        let mut value = Vec::new();
+        contents.unsaved.range((yesterday, 0)..).try_for_each(
+            |(&(day, request), &(records, clock))| {
+                value.clear();
+                value.put_unsigned(records);
+                value.put_signed(clock);
+                writer.put(&keys::receipt(day, request), &value)
+            },
+        )
+    }
+
+    /// Says that `stored` has all that [`Self::save`] wrote at `clock`.
+    pub fn saved(&self, clock: Millis, stored: Snapshot) {
+        *self.0.lock() =
+            Contents { unsaved: BTreeMap::new(), stored, first_day: day_of(clock - DAY) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{Engine, Store};
+
+    #[test]
+    fn a_receipt_holds_for_a_day_and_is_then_erased() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::create(&Engine::new(1 << 20, 1), &directory.path().join("p")).unwrap();
+        let receipts = Receipts::new(store.snapshot());
+        let checkpoint = |clock| {
+            store.checkpoint(|writer| receipts.save(clock, writer)).unwrap();
+            receipts.saved(clock, store.snapshot());
+        };
+        let noon = 100 * DAY + DAY / 2;
+        receipts.add(Receipt { request: 9, records: 3 }, noon);
+        assert_eq!(receipts.records_of(9, noon).unwrap(), 3);
+        checkpoint(noon);
+        checkpoint(noon + DAY);
+        assert_eq!(receipts.records_of(9, noon + DAY).unwrap(), 3);
+        assert_eq!(receipts.records_of(9, noon + DAY + 1).unwrap(), 0);
+
+        checkpoint(noon + 2 * DAY);
+        assert_eq!(receipts.records_of(9, noon).unwrap(), 0, "it is gone from the store");
+    }
+}

@@ -1,0 +1,108 @@
+//! Posting events.
+
+use std::io::BufRead;
+use std::time::{Duration, Instant};
+
+use qstate_proto::report::IngestReport;
+use qstate_proto::{ApiError, ErrorCode, Position};
+use tokio::time::{timeout, timeout_at};
+
+use super::{READY_WAIT, blocking, not_ready, runtime_of};
+use crate::format::Format;
+use crate::log::{Ended, Point};
+use crate::node::Job;
+use crate::router::{Blocked, Push, Pushed};
+
+/// How long a sender waits for a job that is behind, before it is told `overloaded`.
+const ROOM_WAIT: Duration = Duration::from_secs(5);
+/// How long it waits for what was written to be durable and applied.
+const ANSWER_WAIT: Duration = Duration::from_secs(30);
+
+/// What the answer to a post waits for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Wait {
+    Durable,
+    /// Durable and applied, so that the next read sees the events.
+    Applied,
+}
+
+/// A post, apart from its body.
+pub struct Ingest {
+    /// How rejects name it.
+    pub name: String,
+    /// `None` is the job's own.
+    pub format: Option<Format>,
+    /// From [`request_hash`].
+    pub request: Option<u128>,
+    pub wait: Wait,
+}
+
+/// What tells a retry of a request from any other.
+pub fn request_hash(idempotency_key: &[u8], body: &[u8]) -> u128 {
+    let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
+    hasher.update(&(idempotency_key.len() as u64).to_le_bytes());
+    hasher.update(idempotency_key);
+    hasher.update(body);
+    hasher.digest128()
+}
+
+/// `body` is read on a thread that may block.
+pub async fn ingest(
+    job: &Job,
+    ingest: Ingest,
+    body: impl BufRead + Send + 'static,
+) -> Result<IngestReport, ApiError> {
+    let runtime = runtime_of(job)?.clone();
+    if !runtime.plan.source.takes_posts() {
+        let message = format!(
+            "job '{}' has a {} source, and takes no posted events",
+            job.name,
+            runtime.plan.source.kind()
+        );
+        return Err(ApiError::new(ErrorCode::Conflict, message));
+    }
+    if let Some(reason) = runtime.failure() {
+        return Err(Blocked::Ended(Ended::Failed(reason)).into());
+    }
+    if job.is_cancelled() {
+        return Err(Blocked::Cancelled.into());
+    }
+    let starting = |_| not_ready(format!("job '{}' is replaying its log", job.name));
+    timeout(READY_WAIT, runtime.router.wait()).await.map_err(starting)?;
+
+    let deadline = Instant::now() + ROOM_WAIT;
+    let turn = timeout_at(deadline.into(), runtime.pushes.clone().acquire_owned()).await;
+    let turn = turn.ok().and_then(Result::ok).ok_or(Blocked::Behind)?;
+    let Ingest { name, format, request, wait } = ingest;
+    let Pushed { tally, errors, sequence } = blocking({
+        let runtime = runtime.clone();
+        move || {
+            let _turn = turn;
+            let router = runtime.router.get().expect("it was waited for");
+            router.push(Push { name, format, request, deadline }, body)
+        }
+    })
+    .await?;
+
+    let reached = runtime.log.tail.wait_until(|log| match wait {
+        Wait::Durable => log.durable >= sequence,
+        Wait::Applied => log.applied_by_all() >= sequence,
+    });
+    let unsure = |code, why: &str| {
+        ApiError::new(
+            code,
+            format!("{why}; the events may yet count, so retry only with the same idempotency key"),
+        )
+    };
+    let reached = timeout(ANSWER_WAIT, reached)
+        .await
+        .map_err(|_| unsure(ErrorCode::Timeout, "the job is slow"))?;
+    reached.map_err(|ended| unsure(ErrorCode::Internal, &ended.to_string()))?;
+
+    let mut report = IngestReport::default();
+    (report.accepted, report.filtered, report.rejected) =
+        (tally.accepted(), tally.filtered, tally.rejected);
+    (report.errors, report.position) =
+        (errors, Position::new(runtime.incarnation, Point::after(sequence).0));
+    Ok(report)
+}

@@ -1,0 +1,136 @@
+//! Reading one key.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use qstate_proto::wire::{Location, Reading};
+use qstate_proto::{ApiError, ErrorCode, Position};
+
+use super::{READY_WAIT, blocking, not_ready, runtime_of};
+use crate::log::Point;
+use crate::node::{Job, Runtime};
+use crate::operator::ReadFailure;
+use crate::store::{Reach, ReadError};
+use crate::text::Quoted;
+
+/// One state of one job.
+#[derive(Clone)]
+pub struct Target {
+    runtime: Arc<Runtime>,
+    state: usize,
+}
+
+/// A read of one key.
+#[derive(Debug, Clone)]
+pub struct Get {
+    pub key: String,
+    /// The answer must be no older than this.
+    pub after: Option<Position>,
+}
+
+/// Why a read has no answer yet.
+enum Pending {
+    Replay,
+    Position(Point),
+    Disk,
+}
+
+impl Target {
+    pub fn new(job: &Job, state: &str) -> Result<Self, ApiError> {
+        let runtime = runtime_of(job)?.clone();
+        let Some(state) = runtime.plan.state_index(state) else {
+            let names: Vec<_> =
+                runtime.plan.states.iter().map(|state| state.name.as_str()).collect();
+            let message = format!(
+                "job '{}' has no state {}; its states are: {}",
+                job.name,
+                Quoted(state),
+                names.join(", ")
+            );
+            return Err(ApiError::new(ErrorCode::UnknownState, message));
+        };
+        Ok(Self { runtime, state })
+    }
+
+    pub fn location(&self) -> Location {
+        let Runtime { id, plan, .. } = &*self.runtime;
+        let ignore_case = plan.states[self.state].ignore_case;
+        Location { job: *id, ignore_case, owners: vec![None; plan.partitions as usize] }
+    }
+
+    /// `key` as the state stores it.
+    pub fn stored_form<'k>(&self, key: &'k str) -> Cow<'k, str> {
+        if self.runtime.plan.states[self.state].ignore_case {
+            qstate_proto::fold_case(key)
+        } else {
+            key.into()
+        }
+    }
+
+    /// The answer, if it can be had without waiting for anything. Most can.
+    pub fn get_now(&self, get: &Get) -> Option<Result<Reading, ApiError>> {
+        self.attempt(get, Reach::Memory).map(Result::ok).transpose()
+    }
+
+    pub async fn get(&self, get: &Get) -> Result<Reading, ApiError> {
+        let (log, name) = (&self.runtime.log.tail, &self.runtime.plan.name);
+        let mut attempt = self.attempt(get, Reach::Memory)?;
+        loop {
+            match attempt {
+                Ok(reading) => return Ok(reading),
+                Err(Pending::Disk) => {
+                    let (target, get) = (self.clone(), get.clone());
+                    attempt = blocking(move || target.attempt(&get, Reach::Disk)).await?;
+                    continue;
+                }
+                Err(Pending::Replay) => {
+                    let replayed = tokio::time::timeout(
+                        READY_WAIT,
+                        log.wait_until(|log| log.all_have_replayed()),
+                    );
+                    let replayed = replayed
+                        .await
+                        .map_err(|_| not_ready(format!("job '{name}' is replaying its log")))?;
+                    replayed.map_err(|ended| not_ready(ended.to_string()))?;
+                }
+                Err(Pending::Position(point)) => {
+                    let reached = log.wait_until(|log| log.applied_by_all() >= point.frame());
+                    let reached =
+                        tokio::time::timeout(READY_WAIT, reached).await.map_err(|_| {
+                            ApiError::new(
+                                ErrorCode::Timeout,
+                                format!("job '{name}' has not reached that position"),
+                            )
+                        })?;
+                    reached.map_err(|ended| not_ready(ended.to_string()))?;
+                }
+            }
+            attempt = self.attempt(get, Reach::Memory)?;
+        }
+    }
+
+    fn attempt(&self, get: &Get, reach: Reach) -> Result<Result<Reading, Pending>, ApiError> {
+        let Runtime { plan, log, views, incarnation, .. } = &*self.runtime;
+        let key = self.stored_form(&get.key);
+        let partition = qstate_proto::partition_of(&key, plan.partitions);
+        let applied = log
+            .tail
+            .progress(|log| log.has_replayed(partition).then(|| log.applied[partition as usize]));
+        let Some(applied) = applied else { return Ok(Err(Pending::Replay)) };
+        let (entry, point) = match views[partition as usize].states[self.state].get(&key, reach) {
+            Ok((entry, point)) => (entry, point.max(Point::after(applied))),
+            Err(ReadFailure::Store(ReadError::WouldBlock)) => return Ok(Err(Pending::Disk)),
+            Err(error) => return Err(ApiError::new(ErrorCode::Internal, error.to_string())),
+        };
+        // A position in another log, such as that of a deleted job of this name, says nothing here.
+        let after = get.after.filter(|after| after.incarnation() == *incarnation);
+        Ok(match after.map(|after| Point(after.sequence())) {
+            Some(after) if after > point => Err(Pending::Position(after)),
+            _ => Ok(Reading {
+                position: Position::new(*incarnation, point.0),
+                watermark: None,
+                entry,
+            }),
+        })
+    }
+}

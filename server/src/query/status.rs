@@ -1,0 +1,96 @@
+//! How a job is doing.
+
+use qstate_proto::ApiError;
+use qstate_proto::report::{JobReport, JobStatus, Reject, StateReport};
+
+use super::{not_ready, runtime_of};
+use crate::log::{Refused, Tally};
+use crate::node::{Job, Node, Runtime};
+use crate::time;
+
+pub fn report(job: &Job) -> JobReport {
+    let mut report = JobReport::default();
+    (report.id, report.name, report.error) = (job.id, job.name.clone(), job.failure());
+    if let Ok(runtime) = &job.runtime {
+        describe(runtime, &mut report);
+    }
+    if report.error.is_some() {
+        report.status = JobStatus::Failed;
+    } else if job.is_cancelled() && report.status != JobStatus::Starting {
+        report.status = JobStatus::Cancelled;
+    }
+    report
+}
+
+fn describe(runtime: &Runtime, report: &mut JobReport) {
+    let Runtime { plan, log, views, .. } = runtime;
+    // Looked at before the counters, so that a job never shows as running with old ones.
+    let has_replayed = log.tail.progress(|log| log.all_have_replayed());
+    report.partitions = plan.partitions;
+    report.source.kind = plan.source.kind().to_owned();
+    report.source.condition = runtime.condition.lock().clone();
+    report.states = vec![StateReport::default(); plan.states.len()];
+
+    // The job's own counters are the slowest partition's, so all that they count can be read.
+    let (mut slowest, mut tally, mut has_ended) = (u64::MAX, Tally::default(), true);
+    for view in views {
+        let ledger = view.ledger.lock();
+        if ledger.sequence < slowest {
+            (slowest, tally) = (ledger.sequence, ledger.tally());
+        }
+        has_ended &= ledger.source_has_ended;
+        for (state, counts) in report.states.iter_mut().zip(&ledger.states) {
+            state.applied += counts.applied;
+            state.rejected += counts.rejected;
+        }
+    }
+    let events = &mut report.events;
+    (events.received, events.accepted) = (tally.received, tally.accepted());
+    (events.filtered, events.rejected) = (tally.filtered, tally.rejected);
+    for (index, state) in report.states.iter_mut().enumerate() {
+        let routed = tally.states.get(index).copied().unwrap_or_default();
+        state.name.clone_from(&plan.states[index].name);
+        state.skipped += routed.skipped;
+        state.rejected += routed.rejected;
+    }
+
+    let (records, oldest) = log.tail.lag();
+    report.lag.records = records;
+    report.lag.ms = oldest.map_or(0, |clock| u64::try_from(time::now() - clock).unwrap_or(0));
+    report.status = match (has_replayed, has_ended) {
+        (false, _) => JobStatus::Starting,
+        (true, false) => JobStatus::Running,
+        (true, true) => JobStatus::Finished,
+    };
+}
+
+/// Newest first.
+pub fn rejects(job: &Job) -> Result<Vec<Reject>, ApiError> {
+    let runtime = runtime_of(job)?;
+    let mut kept: Vec<_> =
+        runtime.views.iter().flat_map(|view| view.ledger.lock().rejects.clone()).collect();
+    kept.sort_by_key(|it| (it.sequence, it.refused.record, it.refused.state));
+    let newest = kept.into_iter().rev().take(Refused::KEPT).map(|kept| {
+        let mut reject = Reject::default();
+        (reject.reason, reject.record) = (kept.refused.reason, kept.refused.text);
+        (reject.source, reject.line, reject.at) =
+            (kept.source, kept.line, time::timestamp(kept.clock));
+        reject.state =
+            kept.refused.state.map(|state| runtime.plan.states[usize::from(state)].name.clone());
+        reject
+    });
+    Ok(newest.collect())
+}
+
+/// Succeeds if every partition of every job can answer reads.
+pub fn check_ready(node: &Node) -> Result<(), ApiError> {
+    node.jobs().iter().try_for_each(|job| {
+        if runtime_of(job)?.log.tail.progress(|log| log.all_have_replayed()) {
+            return Ok(());
+        }
+        let why = job
+            .failure()
+            .map_or("is replaying its log".to_owned(), |reason| format!("has failed: {reason}"));
+        Err(not_ready(format!("job '{}' {why}", job.name)))
+    })
+}

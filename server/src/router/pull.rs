@@ -1,0 +1,80 @@
+//! Drives a source that is pulled, on the job's router thread.
+
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::batch::Batch;
+use super::{Blocked, Router};
+use crate::log::Frame;
+use crate::source::{self, Read, SourceError};
+
+/// How often a blocked router looks whether it should stop, or whether the disk has room again.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// Tells a router thread to stop.
+#[derive(Default)]
+pub struct Stop {
+    is_set: Mutex<bool>,
+    changed: Condvar,
+}
+
+impl Stop {
+    pub fn set(&self) {
+        *self.is_set.lock() = true;
+        self.changed.notify_all();
+    }
+
+    /// Sleeps for `duration` or until stopped, and says whether it is stopped.
+    pub fn sleep(&self, duration: Duration) -> bool {
+        let mut is_set = self.is_set.lock();
+        if !*is_set && !duration.is_zero() {
+            self.changed.wait_for(&mut is_set, duration);
+        }
+        *is_set
+    }
+}
+
+impl Router {
+    /// Routes the job's source from its marks until it ends, fails or is stopped. `report` is told
+    /// of each change in what the source is waiting for.
+    pub fn pull(&self, stop: &Stop, report: impl Fn(Option<String>)) -> Result<(), SourceError> {
+        let marks = self.sequencer.lock().marks.clone();
+        let Some(mut source) = source::open(&self.plan, self.limits, &marks)? else {
+            return Ok(());
+        };
+        let mut batch = Batch::new(&self.plan, self.limits);
+        let mut pause = Duration::ZERO;
+        while !stop.sleep(std::mem::take(&mut pause)) {
+            // Room comes first, so that what has been read never waits.
+            match self.admit(PATIENCE) {
+                Ok(()) => report(None),
+                Err(Blocked::Behind) => continue,
+                Err(full @ Blocked::DiskFull { .. }) => {
+                    report(Some(format!("disk_full: {full}")));
+                    pause = PATIENCE;
+                    continue;
+                }
+                Err(Blocked::Cancelled | Blocked::Ended(_)) => break,
+            }
+            let mut frame = Frame::default();
+            match source.read(&mut batch)? {
+                Read::Records { split, name, cursor } => {
+                    frame = batch.take_frame();
+                    (frame.head.split, frame.head.source, frame.head.mark.cursor) =
+                        (split, name, cursor);
+                }
+                Read::Finished => frame.head.ends_source = true,
+                Read::Idle(duration) => {
+                    pause = duration;
+                    continue;
+                }
+            }
+            let is_last = frame.head.ends_source;
+            if self.commit(frame).is_err() || is_last {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,95 @@
+//! Lets a request with an idempotency key go on from where its last attempt stopped.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use lru::LruCache;
+use parking_lot::{Condvar, Mutex};
+
+use crate::log::Receipt;
+use crate::operator::Receipts;
+use crate::store::ReadError;
+use crate::time::{self, Millis};
+
+const RECENT_RECEIPTS: usize = 4096;
+
+pub struct Requests {
+    state: Mutex<State>,
+    released: Condvar,
+    applied: Arc<Receipts>,
+}
+
+struct State {
+    /// The requests that some thread is routing now.
+    claimed: HashSet<u128>,
+    /// The newest receipts, among them all that are logged and not yet in `applied`. It outgrows
+    /// its size only by those, which the log's lag bounds.
+    recent: LruCache<u128, Logged>,
+}
+
+struct Logged {
+    records: u64,
+    sequence: u64,
+    at: Millis,
+}
+
+/// The sole right to route one request.
+pub struct Claim<'r> {
+    requests: &'r Requests,
+    request: u128,
+}
+
+impl Requests {
+    pub fn new(applied: Arc<Receipts>) -> Self {
+        let state = State { claimed: HashSet::new(), recent: LruCache::unbounded() };
+        Self { state: Mutex::new(state), released: Condvar::new(), applied }
+    }
+
+    /// Waits for any other attempt at `request` to end. `None` if it has not by `deadline`.
+    pub fn claim(&self, request: u128, deadline: Instant) -> Option<Claim<'_>> {
+        let mut state = self.state.lock();
+        while !state.claimed.insert(request) {
+            if self.released.wait_until(&mut state, deadline).timed_out() {
+                return None;
+            }
+        }
+        Some(Claim { requests: self, request })
+    }
+}
+
+impl Claim<'_> {
+    /// How many of the request's records earlier attempts have put in the log.
+    pub fn logged_records(&self) -> Result<u64, ReadError> {
+        let now = time::now();
+        let recent =
+            self.requests.state.lock().recent.peek(&self.request).map(|it| (it.records, it.at));
+        match recent {
+            Some((records, at)) if Receipts::holds(at, now) => Ok(records),
+            _ => self.requests.applied.records_of(self.request, now),
+        }
+    }
+
+    pub fn receipt(&self, records: u64) -> Receipt {
+        Receipt { request: self.request, records }
+    }
+
+    /// Notes that the frame `sequence` carries the receipt for `records`, and that all partitions
+    /// have applied the log up to `applied`.
+    pub fn logged(&self, records: u64, sequence: u64, applied: u64) {
+        let recent = &mut self.requests.state.lock().recent;
+        recent.put(self.request, Logged { records, sequence, at: time::now() });
+        while recent.len() > RECENT_RECEIPTS
+            && recent.peek_lru().is_some_and(|(_, oldest)| oldest.sequence <= applied)
+        {
+            recent.pop_lru();
+        }
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.requests.state.lock().claimed.remove(&self.request);
+        self.requests.released.notify_all();
+    }
+}

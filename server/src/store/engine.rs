@@ -1,0 +1,52 @@
+//! The RocksDB settings, and the cache and threads that all of a node's stores share.
+
+use std::sync::Arc;
+
+use rocksdb::{
+    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, LogLevel, LruCacheOptions,
+    Options,
+};
+
+#[derive(Clone)]
+pub struct Engine(Arc<Options>);
+
+impl Engine {
+    pub fn new(cache_bytes: usize, compaction_threads: usize) -> Self {
+        let mut cache = LruCacheOptions::default();
+        cache.set_capacity(cache_bytes);
+        cache.set_num_shard_bits(4);
+
+        let mut tables = BlockBasedOptions::default();
+        tables.set_block_cache(&Cache::new_lru_cache_opts(&cache));
+        // Most misses of the hot table are new keys, which a filter answers with no block read.
+        tables.set_bloom_filter(10.0, false);
+        // Indexes and filters grow with the keys, so they too must live in the cache, and in pieces.
+        tables.set_cache_index_and_filter_blocks(true);
+        tables.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+        tables.set_partition_filters(true);
+        tables.set_pin_top_level_index_and_filter(true);
+
+        let mut options = Options::default();
+        options.set_block_based_table_factory(&tables);
+        options.set_compression_type(DBCompressionType::Lz4);
+        options.set_level_compaction_dynamic_level_bytes(true);
+        // This sizes the one pool of the default environment, which every store uses.
+        options.increase_parallelism(i32::try_from(compaction_threads).unwrap_or(i32::MAX));
+        // Memtables are never written, but each reserves a first block in proportion.
+        options.set_write_buffer_size(1 << 20);
+        options.set_manifest_preallocation_size(0);
+        options.set_max_open_files(256);
+        options.set_max_file_opening_threads(1);
+        options.set_max_manifest_file_size(4 << 20);
+        options.set_log_level(LogLevel::Warn);
+        options.set_keep_log_file_num(2);
+        options.set_max_log_file_size(1 << 20);
+        options.set_stats_dump_period_sec(0);
+        options.set_stats_persist_period_sec(0);
+        Self(Arc::new(options))
+    }
+
+    pub(super) fn options(&self) -> &Options {
+        &self.0
+    }
+}

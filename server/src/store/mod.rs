@@ -1,0 +1,139 @@
+//! A partition's RocksDB. No other module knows that it is RocksDB.
+//!
+//! The only write is a checkpoint: one sorted file, ingested whole. That is atomic and durable by
+//! itself, so there is no write-ahead log, no memtable and no flush to wait for.
+
+mod engine;
+pub mod keys;
+mod snapshot;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+pub use engine::Engine;
+use rocksdb::{DB, IngestExternalFileOptions, SstFileWriter};
+pub use snapshot::{Reach, ReadError, Snapshot};
+
+use crate::disk::{Context, DiskError};
+
+/// Past this many files that overlap, reads are slow enough that checkpoints wait for compaction.
+const MAX_OVERLAPPING_FILES: u64 = 24;
+
+pub struct Store {
+    db: Arc<DB>,
+    engine: Engine,
+}
+
+impl Store {
+    pub fn create(engine: &Engine, directory: &Path) -> Result<Self, DiskError> {
+        let mut options = engine.options().clone();
+        options.create_if_missing(true);
+        Self::open_with(engine, &options, directory)
+    }
+
+    pub fn open(engine: &Engine, directory: &Path) -> Result<Self, DiskError> {
+        // RocksDB would make the directory before it says that there is nothing in it.
+        fs::metadata(directory).cannot("open", directory)?;
+        Self::open_with(engine, engine.options(), directory)
+    }
+
+    fn open_with(
+        engine: &Engine,
+        options: &rocksdb::Options,
+        directory: &Path,
+    ) -> Result<Self, DiskError> {
+        // Naming the column family is what gives a handle for batched reads.
+        let family = [(rocksdb::DEFAULT_COLUMN_FAMILY_NAME, options.clone())];
+        let db = DB::open_cf_with_opts(options, directory, family)
+            .map_err(to_io)
+            .cannot("open", directory)?;
+        let store = Self { db: Arc::new(db), engine: engine.clone() };
+        // A crash may have left one. It was either ingested whole, or not at all.
+        let _ = fs::remove_file(store.draft_path());
+        Ok(store)
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.db.path()
+    }
+
+    fn draft_path(&self) -> PathBuf {
+        self.directory().with_extension("checkpoint")
+    }
+
+    /// The store as of its newest checkpoint.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::of(self.db.clone())
+    }
+
+    /// Stores all that `write` puts and deletes, or after an error or a crash none of it.
+    pub fn checkpoint(
+        &self,
+        write: impl FnOnce(&mut Writer) -> Result<(), DiskError>,
+    ) -> Result<(), DiskError> {
+        let path = self.draft_path();
+        let stored = self.write_file(&path, write).and_then(|()| {
+            let mut options = IngestExternalFileOptions::default();
+            options.set_move_files(true);
+            let ingested = self.db.ingest_external_file_opts(&options, vec![&path]);
+            ingested.map_err(to_io).cannot("checkpoint", self.directory())
+        });
+        if stored.is_err() {
+            let _ = fs::remove_file(&path);
+        }
+        stored
+    }
+
+    fn write_file(
+        &self,
+        path: &Path,
+        write: impl FnOnce(&mut Writer) -> Result<(), DiskError>,
+    ) -> Result<(), DiskError> {
+        let file = SstFileWriter::create(self.engine.options());
+        file.open(path).map_err(to_io).cannot("create", path)?;
+        let mut writer = Writer { file, path };
+        write(&mut writer)?;
+        writer.file.finish().map_err(to_io).cannot("write", path)
+    }
+
+    /// Whether compaction has fallen so far behind that another checkpoint should wait.
+    pub fn is_congested(&self) -> bool {
+        let files = self.db.property_int_value(c"rocksdb.num-files-at-level0");
+        files.is_ok_and(|files| files >= Some(MAX_OVERLAPPING_FILES))
+    }
+
+    /// Stops compaction, so that the directory can be erased while readers still hold snapshots.
+    pub fn halt(&self) {
+        self.db.cancel_all_background_work(true);
+    }
+}
+
+/// Takes the changes of one checkpoint. Puts and deletes must come in key order.
+pub struct Writer<'a> {
+    file: SstFileWriter<'a>,
+    path: &'a Path,
+}
+
+impl Writer<'_> {
+    pub fn put(&mut self, key: &[u8], value: &[u8]) -> Result<(), DiskError> {
+        self.file.put(key, value).map_err(to_io).cannot("write", self.path)
+    }
+
+    pub fn delete(&mut self, key: &[u8]) -> Result<(), DiskError> {
+        self.file.delete(key).map_err(to_io).cannot("write", self.path)
+    }
+
+    /// Deletes what earlier checkpoints stored in `from..to`. It may come in any order.
+    pub fn delete_range(&mut self, from: &[u8], to: &[u8]) -> Result<(), DiskError> {
+        self.file.delete_range(from, to).map_err(to_io).cannot("write", self.path)
+    }
+}
+
+#[cold]
+fn to_io(error: rocksdb::Error) -> io::Error {
+    // The C API gives only the text of a status.
+    let message = error.into_string();
+    let is_full = message.contains("No space left on device");
+    io::Error::new(if is_full { io::ErrorKind::StorageFull } else { io::ErrorKind::Other }, message)
+}

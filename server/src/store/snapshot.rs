@@ -1,0 +1,122 @@
+//! Reading a store as of one checkpoint. Any thread may do so.
+
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+
+use rocksdb::{DB, ErrorKind, ReadOptions, ReadTier};
+
+use super::to_io;
+use crate::binary::Corrupt;
+use crate::disk::DiskError;
+
+/// How far a read may go for its answer.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// It must not block, since its thread serves other requests too.
+    Memory,
+    Disk,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    /// Only with [`Reach::Memory`].
+    #[error("the answer is not in memory")]
+    WouldBlock,
+    #[error(transparent)]
+    Corrupt(#[from] Corrupt),
+    #[error(transparent)]
+    Disk(Box<DiskError>),
+}
+
+impl From<DiskError> for ReadError {
+    fn from(error: DiskError) -> Self {
+        Self::Disk(Box::new(error))
+    }
+}
+
+type Borrowed<'db> = rocksdb::Snapshot<'db>;
+
+self_cell::self_cell! {
+    struct Owned {
+        owner: Arc<DB>,
+        #[covariant]
+        dependent: Borrowed,
+    }
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Snapshot(Arc<Owned>);
+
+impl Snapshot {
+    pub(super) fn of(db: Arc<DB>) -> Self {
+        Self(Arc::new(Owned::new(db, |db| db.snapshot())))
+    }
+
+    fn db(&self) -> &DB {
+        self.0.borrow_owner()
+    }
+
+    fn options(&self, reach: Reach) -> ReadOptions {
+        let mut options = ReadOptions::default();
+        options.set_snapshot(self.0.borrow_dependent());
+        if reach == Reach::Memory {
+            options.set_read_tier(ReadTier::BlockCache);
+        }
+        options
+    }
+
+    #[cold]
+    fn failed(&self, error: rocksdb::Error) -> ReadError {
+        if error.kind() == ErrorKind::Incomplete {
+            return ReadError::WouldBlock;
+        }
+        DiskError::Io { action: "read", path: self.db().path().into(), source: to_io(error) }.into()
+    }
+
+    pub fn get<T>(
+        &self,
+        key: &[u8],
+        reach: Reach,
+        decode: impl FnOnce(&[u8]) -> Result<T, Corrupt>,
+    ) -> Result<Option<T>, ReadError> {
+        let value =
+            self.db().get_pinned_opt(key, &self.options(reach)).map_err(|e| self.failed(e))?;
+        Ok(value.as_deref().map(decode).transpose()?)
+    }
+
+    /// Fetches `keys` together, and gives `take` the value of each in turn.
+    pub fn get_many<'k>(
+        &self,
+        keys: impl Iterator<Item = &'k [u8]>,
+        mut take: impl FnMut(Option<&[u8]>) -> Result<(), Corrupt>,
+    ) -> Result<(), ReadError> {
+        let family = self.db().cf_handle(rocksdb::DEFAULT_COLUMN_FAMILY_NAME);
+        let family = family.expect("a store is opened with its column family");
+        for value in
+            self.db().batched_multi_get_cf_opt(family, keys, false, &self.options(Reach::Disk))
+        {
+            take(value.map_err(|error| self.failed(error))?.as_deref())?;
+        }
+        Ok(())
+    }
+
+    /// Shows `visit` each key in `range` with its value, in order, and says whether it saw them all.
+    pub fn scan(
+        &self,
+        range: Range<&[u8]>,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, ReadError>,
+    ) -> Result<bool, ReadError> {
+        let mut options = self.options(Reach::Disk);
+        options.set_iterate_upper_bound(range.end);
+        let mut cursor = self.db().raw_iterator_opt(options);
+        cursor.seek(range.start);
+        while let Some((key, value)) = cursor.item() {
+            if visit(key, value)?.is_break() {
+                return Ok(false);
+            }
+            cursor.next();
+        }
+        cursor.status().map(|()| true).map_err(|error| self.failed(error))
+    }
+}

@@ -1,0 +1,196 @@
+//! Tasks: the threads that own partitions and apply the log to them.
+//!
+//! All that happens to a partition happens in its task's one loop, so events and checkpoints never
+//! overlap. Others reach a task only through its mailbox.
+
+mod budget;
+mod ledger;
+mod partition;
+mod schedule;
+
+use std::io;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
+use std::thread::{self, Thread};
+
+use budget::{Budget, Share};
+pub use partition::{HOME, Partition, Restored, View};
+use qstate_proto::JobId;
+pub use schedule::Schedule;
+
+use crate::disk::DiskError;
+
+/// How much mail may wait, which is also the most that a task takes between two turns of its work.
+const MAILBOX_CAPACITY: usize = 16;
+
+/// What becomes of a job's partitions when their task lets go of them.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Release {
+    Checkpoint,
+    /// They are about to be erased.
+    Abandon,
+}
+
+enum Mail {
+    Adopt(Box<Partition>),
+    /// Dropping `done` says that it is.
+    Release {
+        job: JobId,
+        how: Release,
+        done: SyncSender<()>,
+    },
+}
+
+/// The way to one task.
+#[derive(Clone)]
+pub struct Mailbox {
+    sender: SyncSender<Mail>,
+    pub thread: Thread,
+}
+
+impl Mailbox {
+    pub fn adopt(&self, partition: Partition) {
+        self.send(Mail::Adopt(Box::new(partition)));
+    }
+
+    fn send(&self, mail: Mail) {
+        self.sender.send(mail).expect("a task outlives its mailbox");
+        self.thread.unpark();
+    }
+}
+
+/// A node's fixed set of tasks. They end when it is dropped.
+pub struct Pool {
+    mailboxes: Vec<Mailbox>,
+    next: AtomicUsize,
+    budget: Arc<Budget>,
+}
+
+impl Pool {
+    pub fn start(tasks: usize, hot_bytes: usize) -> io::Result<Self> {
+        let budget = Budget::new(hot_bytes);
+        let peers = Arc::new(std::sync::OnceLock::new());
+        let start = |number| {
+            let (sender, mail) = mpsc::sync_channel(MAILBOX_CAPACITY);
+            let task =
+                Task { mail, partitions: Vec::new(), budget: budget.clone(), peers: peers.clone() };
+            let thread =
+                thread::Builder::new().name(format!("task-{number}")).spawn(|| task.run())?;
+            Ok(Mailbox { sender, thread: thread.thread().clone() })
+        };
+        let mailboxes: Vec<_> = (0..tasks).map(start).collect::<io::Result<_>>()?;
+        peers.get_or_init(|| mailboxes.iter().map(|mailbox| mailbox.thread.clone()).collect());
+        Ok(Self { mailboxes, next: AtomicUsize::new(0), budget })
+    }
+
+    /// The task that should own the next partition.
+    pub fn assign(&self) -> Mailbox {
+        self.mailboxes[self.next.fetch_add(1, Ordering::Relaxed) % self.mailboxes.len()].clone()
+    }
+
+    pub fn memory_share(&self) -> Share {
+        self.budget.share()
+    }
+
+    /// Returns once no task has a partition of `job`.
+    pub fn release(&self, job: JobId, how: Release) {
+        let (done, all_done) = mpsc::sync_channel(0);
+        self.mailboxes
+            .iter()
+            .for_each(|mailbox| mailbox.send(Mail::Release { job, how, done: done.clone() }));
+        drop(done);
+        let _ = all_done.recv();
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        for Mailbox { sender, thread } in self.mailboxes.drain(..) {
+            drop(sender);
+            thread.unpark();
+        }
+    }
+}
+
+struct Task {
+    mail: Receiver<Mail>,
+    partitions: Vec<Partition>,
+    budget: Arc<Budget>,
+    /// Every task's thread.
+    peers: Arc<std::sync::OnceLock<Vec<Thread>>>,
+}
+
+impl Task {
+    fn run(mut self) {
+        loop {
+            match self.step() {
+                Some(true) => {}
+                Some(false) => {
+                    match self.partitions.iter().filter_map(Partition::next_look).min() {
+                        Some(timeout) => thread::park_timeout(timeout),
+                        None => thread::park(),
+                    }
+                }
+                None => return,
+            }
+        }
+    }
+
+    /// Takes the waiting mail, then gives each partition a turn, so that neither can starve the
+    /// other. Says whether there was anything to do, or `None` once the mailbox is gone.
+    fn step(&mut self) -> Option<bool> {
+        let mut worked = false;
+        for _ in 0..MAILBOX_CAPACITY {
+            match self.mail.try_recv() {
+                Ok(mail) => self.handle(mail),
+                Err(TryRecvError::Empty) => break,
+                Err(TryRecvError::Disconnected) => return None,
+            }
+            worked = true;
+        }
+        let mut index = 0;
+        while let Some(partition) = self.partitions.get_mut(index) {
+            match contain(|| partition.step()) {
+                Ok(did_work) => (worked, index) = (worked | did_work, index + 1),
+                Err(reason) => self.partitions.remove(index).fail(&reason),
+            }
+        }
+        if worked && self.budget.is_spent() {
+            // The partition that should give memory back may belong to a task that sleeps.
+            self.peers.get().into_iter().flatten().for_each(Thread::unpark);
+        }
+        Some(worked)
+    }
+
+    fn handle(&mut self, mail: Mail) {
+        match mail {
+            Mail::Adopt(partition) => self.partitions.push(*partition),
+            Mail::Release { job, how, done } => {
+                for mut partition in
+                    self.partitions.extract_if(.., |partition| partition.job == job)
+                {
+                    match how {
+                        Release::Checkpoint if let Err(reason) = contain(|| partition.close()) => {
+                            partition.fail(&reason);
+                        }
+                        _ => partition.abandon(),
+                    }
+                }
+                drop(done);
+            }
+        }
+    }
+}
+
+/// A broken invariant stops its own job before anything wrong is stored, and leaves the task's
+/// other jobs alone.
+fn contain<T>(work: impl FnOnce() -> Result<T, DiskError>) -> Result<T, String> {
+    match panic::catch_unwind(AssertUnwindSafe(work)) {
+        Ok(outcome) => outcome.map_err(|error| error.to_string()),
+        Err(_) => {
+            Err("qstate met a bug of its own; the node's standard error has the details".to_owned())
+        }
+    }
+}

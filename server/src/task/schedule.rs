@@ -1,0 +1,75 @@
+//! When a partition checkpoints.
+//!
+//! The log is what makes events durable, so a checkpoint is only for bounding the time that a replay
+//! would take and the size of the log. This reads the machine's clock, which is safe because results
+//! do not depend on when checkpoints happen.
+
+use std::time::{Duration, Instant};
+
+/// A partition's share of a replay may take about this long.
+const REPLAY_TIME: Duration = Duration::from_millis(250);
+/// Unless checkpoints would then take more than one part in this many of a task's time.
+const WORK_PER_CHECKPOINT: u32 = 8;
+/// A quiet partition checkpoints after this long, since until it does it pins the log.
+const MAX_AGE: Duration = Duration::from_secs(60);
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+
+pub struct Schedule {
+    max_log_bytes: usize,
+    /// Of the frames applied since the last checkpoint.
+    log_bytes: usize,
+    work: Duration,
+    oldest: Option<Instant>,
+    last_took: Duration,
+    not_before: Option<Instant>,
+}
+
+impl Schedule {
+    /// Partitions get different shares of `max_log_bytes`, so that they do not all stop at once.
+    pub fn new(max_log_bytes: usize, partition: u32, partitions: u32) -> Self {
+        let share =
+            max_log_bytes / 2 + max_log_bytes / 4 / partitions as usize * partition as usize;
+        let (work, last_took) = (Duration::ZERO, Duration::ZERO);
+        Self { max_log_bytes: share, log_bytes: 0, work, oldest: None, last_took, not_before: None }
+    }
+
+    pub fn applied(&mut self, frame_bytes: usize, began: Instant) {
+        self.log_bytes += frame_bytes;
+        self.work += began.elapsed();
+        self.oldest.get_or_insert(began);
+    }
+
+    pub fn has_unsaved_frames(&self) -> bool {
+        self.oldest.is_some()
+    }
+
+    /// Whether the log would outgrow its bound if the partition went on without a checkpoint.
+    pub fn is_log_full(&self) -> bool {
+        self.log_bytes >= self.max_log_bytes
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.is_log_full()
+            || self.work >= REPLAY_TIME.max(self.last_took * WORK_PER_CHECKPOINT)
+            || self.oldest.is_some_and(|oldest| oldest.elapsed() >= MAX_AGE)
+    }
+
+    pub fn may_try(&self) -> bool {
+        self.not_before.is_none_or(|moment| Instant::now() >= moment)
+    }
+
+    /// How long the task may sleep without missing a checkpoint.
+    pub fn next_look(&self) -> Option<Duration> {
+        let age = self.oldest?.elapsed();
+        Some(if self.not_before.is_some() { RETRY_AFTER } else { MAX_AGE.saturating_sub(age) })
+    }
+
+    pub fn postpone(&mut self) {
+        self.not_before = Some(Instant::now() + RETRY_AFTER);
+    }
+
+    pub fn checkpointed(&mut self, began: Instant) {
+        (self.log_bytes, self.work, self.oldest, self.not_before) = (0, Duration::ZERO, None, None);
+        self.last_took = began.elapsed();
+    }
+}

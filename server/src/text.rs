@@ -1,0 +1,68 @@
+//! Putting users' text into messages.
+
+use std::fmt;
+
+/// The start of `text`, of at most `max_bytes`, with an ellipsis if there was more.
+pub fn excerpt(text: &str, max_bytes: usize) -> String {
+    match text.split_at(text.floor_char_boundary(max_bytes)) {
+        (all, "") => all.to_owned(),
+        (start, _) => format!("{start}…"),
+    }
+}
+
+/// Shows users' text in quotes, cut short, and with nothing that a terminal would act on.
+pub struct Quoted<'a>(pub &'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "'{}'", printable(&excerpt(self.0, 120)))
+    }
+}
+
+/// `text` with its control characters escaped.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+/// The one of `known` that `given` is most likely a slip for.
+pub fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let given = excerpt(given, 64).to_lowercase();
+    let likeness = |name: &'a str| (strsim::jaro_winkler(&given, &name.to_lowercase()), name);
+    let best = known.into_iter().map(likeness).max_by(|a, b| a.0.total_cmp(&b.0));
+    best.filter(|(likeness, _)| *likeness >= 0.7).map(|(_, name)| name)
+}
+
+/// Says that `given` is no valid `what`, and offers the nearest valid name or else all of them.
+pub fn unknown(what: &str, given: &str, known: &[&str]) -> String {
+    let hint = match nearest(given, known.iter().copied()) {
+        Some(name) => format!("did you mean '{name}'?"),
+        None => format!("expected one of: {}", known.join(", ")),
+    };
+    format!("unknown {what} {}; {hint}", Quoted(given))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quoted_text_is_short_and_inert() {
+        assert_eq!(Quoted("a\u{1b}[2J\n").to_string(), r"'a\u{1b}[2J\n'");
+        assert_eq!(excerpt("größe", 3), "gr…");
+    }
+
+    #[test]
+    fn a_slip_gets_its_nearest_name() {
+        let known = ["count", "sum"];
+        assert_eq!(unknown("word", "cuont", &known), "unknown word 'cuont'; did you mean 'count'?");
+        assert_eq!(unknown("word", "x", &known), "unknown word 'x'; expected one of: count, sum");
+    }
+}

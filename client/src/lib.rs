@@ -1,1 +1,37 @@
-//! x
+//! An async client for the live state of qstate jobs.
+//!
+//! ```no_run
+//! use qstate_client::QueryableStateClient;
+//!
+//! # async fn example() -> Result<(), qstate_client::Error> {
+//! let client = QueryableStateClient::connect("127.0.0.1:9069").await?;
+//! let counts = client.state::<u64>("bumps", "itemCounts");
+//! match counts.get("ABC").await? {
+//!     Some(count) => println!("{count} bumps"),
+//!     None => println!("never bumped"),
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The client runs on tokio. Every call has a deadline, and until then it outlasts broken
+//! connections, restarts and moved partitions by itself. Any call's future may be dropped at any
+//! time.
+
+mod client;
+mod connection;
+mod error;
+mod nodes;
+mod retry;
+mod routes;
+mod state;
+mod upload;
+
+pub use client::{Builder, QueryableStateClient, Stats};
+pub use error::{Error, ErrorKind};
+pub use qstate_proto::report::{
+    EventCounts, IngestReport, JobReport, JobStatus, Lag, LineError, Reject, SourceReport,
+    StateReport,
+};
+pub use qstate_proto::{ErrorCode, JobId, Position, Timestamp, Value};
+pub use state::{Entry, KeyLocation, State};

@@ -1,0 +1,323 @@
+//! One TCP connection, shared by many calls.
+//!
+//! A call that has the connection to itself writes its own request, so a lone read costs one write,
+//! one read and no hand-off on the way out. Otherwise calls append to a queue, which the
+//! connection's one task sends in a single write. That task also reads the answers.
+//!
+//! Frames are queued whole and never taken back, so a dropped call cannot tear one.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+use std::{io, mem};
+
+use bytes::BytesMut;
+use parking_lot::Mutex;
+use qstate_proto::wire::{self, Request, Response};
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
+
+use crate::{Error, ErrorKind};
+
+/// Further calls wait their turn.
+const MAX_IN_FLIGHT: usize = 1024;
+const MAX_RESPONSE_BYTES: usize = 1 << 30;
+const READ_BYTES: usize = 32 << 10;
+/// A buffer that an outsize frame grew past this is given back.
+const MAX_IDLE_BUFFER_BYTES: usize = 1 << 20;
+
+/// Dropping it closes the socket and ends its task.
+pub(crate) struct Connection {
+    shared: Arc<Shared>,
+    task: AbortHandle,
+}
+
+struct Shared {
+    address: String,
+    socket: OwnedWriteHalf,
+    /// A permit for each call that is awaited or still queued.
+    room: Semaphore,
+    has_queued: Notify,
+    traffic: Mutex<Traffic>,
+}
+
+#[derive(Default)]
+struct Traffic {
+    next_id: u64,
+    /// The calls that someone still awaits. An answer to any other is thrown away.
+    calls: HashMap<u64, Slot>,
+    queue: Vec<u8>,
+    /// The requests from this id on are in `queue`.
+    first_queued_id: u64,
+    /// How many of those were dropped. They keep their permits, which is what bounds the queue.
+    abandoned: usize,
+    /// The task has bytes to write, so nobody else may touch the socket.
+    flushing: bool,
+    /// When the first request was made that nothing has been heard since.
+    silent_since: Option<Instant>,
+    failure: Option<Error>,
+}
+
+enum Slot {
+    Waiting(Option<Waker>),
+    Answered(Response),
+}
+
+impl Connection {
+    pub async fn open(address: &str) -> Result<Self, Error> {
+        let stream = greet(address).await.map_err(|cause| unreachable(address, cause))?;
+        let (reader, socket) = stream.into_split();
+        let shared = Arc::new(Shared {
+            address: address.to_owned(),
+            socket,
+            room: Semaphore::new(MAX_IN_FLIGHT),
+            has_queued: Notify::new(),
+            traffic: Mutex::default(),
+        });
+        let task = tokio::spawn(Driver(Arc::clone(&shared)).run(reader)).abort_handle();
+        Ok(Self { shared, task })
+    }
+
+    /// Whether new calls should come here: it is open, and has not ignored us for `max_silence`.
+    pub fn is_healthy(&self, max_silence: Duration) -> bool {
+        let traffic = self.shared.traffic.lock();
+        traffic.failure.is_none()
+            && traffic.silent_since.is_none_or(|since| since.elapsed() < max_silence)
+    }
+
+    /// Sends one request and waits for its answer, for as long as that takes.
+    pub async fn call(&self, request: &Request) -> Result<Response, Error> {
+        let shared = &*self.shared;
+        let permit = shared.room.acquire().await.expect("the semaphore is never closed");
+        let mut call = Call { id: shared.send(request)?, shared, permit: Some(permit) };
+        match poll_fn(|context| call.poll_answer(context)).await? {
+            Response::Error(refusal) => Err(Error::refused(refusal)),
+            response => Ok(response),
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn greet(address: &str) -> io::Result<TcpStream> {
+    let mut stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    stream.write_all(&wire::greeting()).await?;
+    let mut greeting = [0; wire::GREETING_BYTES];
+    stream.read_exact(&mut greeting).await.map_err(|error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => io::Error::other("it hung up without a greeting"),
+        _ => error,
+    })?;
+    if greeting.starts_with(b"HTTP/") {
+        return Err(io::Error::other("that port speaks HTTP, not qstate's native protocol"));
+    }
+    // Every version knows all the requests that this client makes.
+    let _version = wire::parse_greeting(&greeting).map_err(io::Error::other)?;
+    Ok(stream)
+}
+
+pub(crate) fn unreachable(address: &str, cause: impl Display) -> Error {
+    Error::new(ErrorKind::Unreachable, format!("cannot reach {address}: {cause}"))
+}
+
+/// Reads an answer that should be a report of type `T`.
+pub(crate) fn report<T: DeserializeOwned>(response: Response) -> Result<T, Error> {
+    match response {
+        Response::Report(json) => serde_json::from_str(&json).map_err(Error::bad_answer),
+        _ => Err(Error::wrong_answer()),
+    }
+}
+
+impl Shared {
+    fn send(&self, request: &Request) -> Result<u64, Error> {
+        let mut traffic = self.traffic.lock();
+        if let Some(failure) = &traffic.failure {
+            return Err(failure.clone());
+        }
+        let id = traffic.next_id;
+        traffic.next_id += 1;
+        traffic.calls.insert(id, Slot::Waiting(None));
+        traffic.silent_since.get_or_insert_with(Instant::now);
+        wire::write_frame(id, request, &mut traffic.queue);
+        if traffic.flushing {
+            return Ok(id);
+        }
+        if traffic.calls.len() == 1 {
+            // If this fails, the task meets the same error and reports it.
+            let written = self.socket.try_write(&traffic.queue).unwrap_or(0);
+            traffic.queue.drain(..written);
+        }
+        if traffic.queue.is_empty() {
+            traffic.first_queued_id = traffic.next_id;
+        } else {
+            traffic.flushing = true;
+            drop(traffic);
+            self.has_queued.notify_one();
+        }
+        Ok(id)
+    }
+
+    async fn write_requests(&self) -> io::Result<Infallible> {
+        let mut batch = Vec::new();
+        loop {
+            self.has_queued.notified().await;
+            // Callers that are ready to run get to add their requests to this write.
+            tokio::task::yield_now().await;
+            while self.take_queue(&mut batch) {
+                self.write_all(&batch).await?;
+                batch.clear();
+                batch.shrink_to(MAX_IDLE_BUFFER_BYTES);
+            }
+        }
+    }
+
+    /// Swaps the queue for the empty `batch`, and says whether there is anything to write.
+    fn take_queue(&self, batch: &mut Vec<u8>) -> bool {
+        let mut traffic = self.traffic.lock();
+        mem::swap(&mut traffic.queue, batch);
+        traffic.first_queued_id = traffic.next_id;
+        traffic.flushing = !batch.is_empty();
+        self.room.add_permits(mem::take(&mut traffic.abandoned));
+        traffic.flushing
+    }
+
+    async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            self.socket.writable().await?;
+            match self.socket.try_write(bytes) {
+                Ok(written) => bytes = &bytes[written..],
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_answers(&self, mut socket: OwnedReadHalf) -> io::Result<Infallible> {
+        let mut buffer = BytesMut::new();
+        let mut answers = Vec::new();
+        let mut wakers = Vec::new();
+        loop {
+            buffer.reserve(READ_BYTES);
+            if socket.read_buf(&mut buffer).await? == 0 {
+                return Err(io::Error::other("the node closed it"));
+            }
+            let outsize = buffer.len() > MAX_IDLE_BUFFER_BYTES;
+            let framing = split_answers(&mut buffer, &mut answers);
+            if outsize && !answers.is_empty() {
+                buffer = BytesMut::from(&buffer[..]);
+            }
+            self.traffic.lock().deliver(&mut answers, &mut wakers);
+            wakers.drain(..).for_each(Waker::wake);
+            framing.map_err(io::Error::other)?;
+        }
+    }
+
+    /// Fails every call, present and future. The first cause stands.
+    fn fail(&self, cause: impl Display) {
+        let mut traffic = self.traffic.lock();
+        let message = format!("lost the connection to {}: {cause}", self.address);
+        traffic.failure.get_or_insert(Error::new(ErrorKind::Unreachable, message));
+        // Calls that wait for room must get it, to learn of the failure.
+        self.room.add_permits(MAX_IN_FLIGHT);
+        for slot in traffic.calls.values() {
+            if let Slot::Waiting(Some(waker)) = slot {
+                waker.wake_by_ref();
+            }
+        }
+    }
+}
+
+fn split_answers(
+    buffer: &mut BytesMut,
+    answers: &mut Vec<(u64, Response)>,
+) -> Result<(), wire::ProtocolError> {
+    while let Some(answer) = wire::read_frame(buffer, MAX_RESPONSE_BYTES)? {
+        answers.push(answer);
+    }
+    Ok(())
+}
+
+impl Traffic {
+    fn deliver(&mut self, answers: &mut Vec<(u64, Response)>, wakers: &mut Vec<Waker>) {
+        self.silent_since = None;
+        for (id, response) in answers.drain(..) {
+            if let Some(slot) = self.calls.get_mut(&id)
+                && let Slot::Waiting(waker) = mem::replace(slot, Slot::Answered(response))
+            {
+                wakers.extend(waker);
+            }
+        }
+    }
+}
+
+/// A request that was sent or queued. Dropping it forgets the request.
+struct Call<'a> {
+    id: u64,
+    shared: &'a Shared,
+    /// `None` once the answer has been taken.
+    permit: Option<SemaphorePermit<'a>>,
+}
+
+impl Call<'_> {
+    fn poll_answer(&mut self, context: &Context<'_>) -> Poll<Result<Response, Error>> {
+        let mut traffic = self.shared.traffic.lock();
+        if let Some(Slot::Answered(response)) = traffic.calls.remove(&self.id) {
+            drop(traffic);
+            self.permit = None;
+            return Poll::Ready(Ok(response));
+        }
+        if let Some(failure) = &traffic.failure {
+            return Poll::Ready(Err(failure.clone()));
+        }
+        traffic.calls.insert(self.id, Slot::Waiting(Some(context.waker().clone())));
+        Poll::Pending
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        let Some(permit) = self.permit.take() else { return };
+        let mut traffic = self.shared.traffic.lock();
+        traffic.calls.remove(&self.id);
+        if self.id >= traffic.first_queued_id {
+            traffic.abandoned += 1;
+            permit.forget();
+        }
+    }
+}
+
+/// The connection's task.
+struct Driver(Arc<Shared>);
+
+impl Driver {
+    async fn run(self, reader: OwnedReadHalf) {
+        // Reading comes first, so that a node's last answers are delivered before a write fails.
+        let Err(cause) = tokio::select! {
+            biased;
+            ended = self.0.read_answers(reader) => ended,
+            ended = self.0.write_requests() => ended,
+        };
+        self.0.fail(cause);
+    }
+}
+
+impl Drop for Driver {
+    // A client can outlive the runtime on which it connected, and must then connect again.
+    fn drop(&mut self) {
+        self.0.fail("the runtime that served it has shut down");
+    }
+}

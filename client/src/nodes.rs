@@ -1,0 +1,168 @@
+//! The nodes that a client knows, and its connection to each.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use qstate_proto::wire::{Request, Response};
+use tokio::time::timeout;
+
+use crate::connection::{Connection, unreachable};
+use crate::{Error, ErrorKind};
+
+/// The addresses that the user gave (the seeds), and the owners that those have named.
+pub(crate) struct Nodes {
+    seeds: Vec<Arc<Node>>,
+    /// The index of the seed to ask first.
+    preferred: AtomicUsize,
+    /// A node that is no seed lives, with its connection, only while a route leads to it.
+    by_address: Mutex<HashMap<String, Weak<Node>>>,
+    patience: Patience,
+}
+
+#[derive(Clone, Copy)]
+struct Patience {
+    dial: Duration,
+    silence: Duration,
+}
+
+impl Nodes {
+    pub fn new(addresses: &str, call_timeout: Duration) -> Result<Self, Error> {
+        let addresses = addresses.split(',').map(check_address).collect::<Result<Vec<_>, _>>()?;
+        let patience = Patience {
+            // Seeds that never answer must leave time for the one that does.
+            dial: call_timeout / u32::try_from(addresses.len()).unwrap_or(u32::MAX),
+            silence: call_timeout / 2,
+        };
+        let mut nodes = Self {
+            seeds: Vec::new(),
+            preferred: AtomicUsize::new(0),
+            by_address: Mutex::default(),
+            patience,
+        };
+        nodes.seeds = addresses.into_iter().map(|address| nodes.at(address)).collect();
+        Ok(nodes)
+    }
+
+    pub fn at(&self, address: &str) -> Arc<Node> {
+        let mut known = self.by_address.lock();
+        if let Some(node) = known.get(address).and_then(Weak::upgrade) {
+            return node;
+        }
+        let node = Arc::new(Node {
+            address: address.to_owned(),
+            patience: self.patience,
+            shared: Mutex::default(),
+            dialing: tokio::sync::Mutex::default(),
+        });
+        known.retain(|_, node| node.strong_count() > 0);
+        known.insert(address.to_owned(), Arc::downgrade(&node));
+        node
+    }
+
+    /// The first seed that can be reached, trying each once.
+    pub async fn reachable_seed(&self) -> Result<&Arc<Node>, Error> {
+        let mut failures = Vec::new();
+        let seeds = self.seeds.iter().enumerate().cycle();
+        for (index, seed) in seeds.skip(self.preferred.load(Relaxed)).take(self.seeds.len()) {
+            match seed.connection().await {
+                Ok(_) => {
+                    self.preferred.store(index, Relaxed);
+                    return Ok(seed);
+                }
+                Err(failure) => failures.push(failure.to_string()),
+            }
+        }
+        Err(Error::new(ErrorKind::Unreachable, failures.join("; ")))
+    }
+
+    /// Makes one attempt at a request that any node can answer, and says which one did.
+    pub async fn ask_any(&self, request: &Request) -> Result<(Response, &Arc<Node>), Error> {
+        let seed = self.reachable_seed().await?;
+        let response = seed.call(request).await.inspect_err(|error| self.blame(seed, error))?;
+        Ok((response, seed))
+    }
+
+    /// Sends the next attempt to the seed after this one, if another node might do better.
+    pub fn blame(&self, seed: &Arc<Node>, error: &Error) {
+        if error.is_transient()
+            && let Some(index) = self.seeds.iter().rposition(|other| Arc::ptr_eq(other, seed))
+        {
+            self.preferred.store((index + 1) % self.seeds.len(), Relaxed);
+        }
+    }
+}
+
+fn check_address(address: &str) -> Result<&str, Error> {
+    let address = address.trim();
+    match address.rsplit_once(':') {
+        Some((host, port))
+            if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() =>
+        {
+            Ok(address)
+        }
+        _ => Err(Error::new(
+            ErrorKind::Input,
+            format!("{address:?} is not a server address: write host:port, as in 127.0.0.1:9069"),
+        )),
+    }
+}
+
+pub(crate) struct Node {
+    address: String,
+    patience: Patience,
+    shared: Mutex<Option<Arc<Connection>>>,
+    /// Held while replacing `shared`, so that a crowd of callers opens one connection.
+    dialing: tokio::sync::Mutex<()>,
+}
+
+impl Node {
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Makes one attempt at a request, on the connection that all callers share.
+    pub async fn call(&self, request: &Request) -> Result<Response, Error> {
+        self.connection().await?.call(request).await
+    }
+
+    /// Opens a connection for the caller alone.
+    pub async fn dial(&self) -> Result<Connection, Error> {
+        self.patiently(Connection::open(&self.address)).await
+    }
+
+    async fn connection(&self) -> Result<Arc<Connection>, Error> {
+        match self.healthy_connection() {
+            Some(connection) => Ok(connection),
+            // Boxed, to keep the rare path out of the size of every read's future.
+            None => Box::pin(self.patiently(self.reconnect())).await,
+        }
+    }
+
+    /// Lets go of a connection that has failed or gone silent. Calls that are already on a silent
+    /// one keep it open, and may still be answered.
+    fn healthy_connection(&self) -> Option<Arc<Connection>> {
+        let mut shared = self.shared.lock();
+        shared.take_if(|connection| !connection.is_healthy(self.patience.silence));
+        shared.clone()
+    }
+
+    async fn reconnect(&self) -> Result<Arc<Connection>, Error> {
+        let _dialing = self.dialing.lock().await;
+        if let Some(connection) = self.healthy_connection() {
+            return Ok(connection);
+        }
+        let connection = Arc::new(Connection::open(&self.address).await?);
+        *self.shared.lock() = Some(Arc::clone(&connection));
+        Ok(connection)
+    }
+
+    async fn patiently<T>(&self, dial: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let limit = self.patience.dial;
+        let silent = |_| unreachable(&self.address, format_args!("no answer within {limit:?}"));
+        timeout(limit, dial).await.map_err(silent)?
+    }
+}

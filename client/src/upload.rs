@@ -1,0 +1,104 @@
+//! Sending records so that each counts once.
+//!
+//! An upload has a connection of its own, so reads never queue behind its chunks. After a failure
+//! it starts again from the first byte, with the same idempotency key and the same chunks, and the
+//! node skips what it already has.
+
+mod input;
+
+use qstate_proto::report::IngestReport;
+use qstate_proto::wire::{Chunk, Request, Response, Upload};
+use tokio::time::timeout;
+
+pub(crate) use self::input::{Input, Pipe, Seekable, unreadable};
+use crate::Error;
+use crate::client::Core;
+use crate::connection::{Connection, report};
+use crate::retry::{Retry, timed_out};
+
+pub(crate) async fn upload(
+    core: &Core,
+    job: &str,
+    file_name: Option<String>,
+    input: impl Input,
+    progress: impl FnMut(u64),
+) -> Result<IngestReport, Error> {
+    let header = Upload { job: job.to_owned(), file_name, idempotency_key: Some(random_key()) };
+    let mut uploader = Uploader { core, header, input, progress, furthest_bytes: 0 };
+    let outcome = uploader.run().await;
+    outcome.map_err(|error| match uploader.furthest_bytes {
+        0 => error,
+        bytes => error.noting(format_args!("the node had already taken the first {bytes} bytes")),
+    })
+}
+
+/// From the system's generator: two uploads that shared a key could be taken for one.
+fn random_key() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+struct Uploader<'a, I, P> {
+    core: &'a Core,
+    header: Upload,
+    input: I,
+    progress: P,
+    /// The most that any attempt has had acknowledged.
+    furthest_bytes: u64,
+}
+
+impl<I: Input, P: FnMut(u64)> Uploader<'_, I, P> {
+    async fn run(&mut self) -> Result<IngestReport, Error> {
+        let mut setback = None;
+        loop {
+            let furthest_before = self.furthest_bytes;
+            let failure = match self.attempt().await {
+                Err(failure) if failure.is_transient() => failure,
+                outcome => return outcome,
+            };
+            if !self.input.rewind().await? {
+                return Err(failure.noting("input from a pipe cannot be read again to retry"));
+            }
+            // An upload may take any time. The deadline is for getting past a setback.
+            if self.furthest_bytes > furthest_before {
+                setback = None;
+            }
+            let retry = setback.get_or_insert_with(|| Retry::within(self.core.timeout));
+            retry.pause_after(failure).await?;
+        }
+    }
+
+    async fn attempt(&mut self) -> Result<IngestReport, Error> {
+        let first = self.input.next_chunk().await?;
+        let nodes = &self.core.nodes;
+        let seed = nodes.reachable_seed().await?;
+        let outcome = async { self.send_from(first, &seed.dial().await?).await }.await;
+        outcome.inspect_err(|error| nodes.blame(seed, error))
+    }
+
+    async fn send_from(
+        &mut self,
+        first: Chunk,
+        connection: &Connection,
+    ) -> Result<IngestReport, Error> {
+        let limit = self.core.timeout;
+        let (mut sent_bytes, mut last) = (first.bytes.len() as u64, first.last);
+        let mut request = Request::Ingest { upload: self.header.clone(), first };
+        loop {
+            let response = timeout(limit, connection.call(&request)).await;
+            let response = response.map_err(|_| timed_out(limit))??;
+            if sent_bytes > self.furthest_bytes {
+                self.furthest_bytes = sent_bytes;
+                (self.progress)(sent_bytes);
+            }
+            match response {
+                response if last => return report(response),
+                Response::Done => {}
+                _ => return Err(Error::wrong_answer()),
+            }
+            let chunk = self.input.next_chunk().await?;
+            sent_bytes += chunk.bytes.len() as u64;
+            last = chunk.last;
+            request = Request::IngestMore(chunk);
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::FalseyValueParser;
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use jiff::{Span, SpanRelativeTo};
+
+/// Query and manage the jobs of a qstate server
+#[derive(Parser)]
+#[command(
+    name = "qstate",
+    version,
+    override_usage = "qstate [OPTIONS] <JOB>\n       qstate [OPTIONS] <COMMAND>",
+    after_help = "Exit status: 0, 1 for an unknown key, 2 for anything else."
+)]
+struct Cli {
+    /// Open the REPL on this job, by name or id
+    job: Option<String>,
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// The server's native address; give several with commas between
+    #[arg(long, global = true, env = "QSTATE_SERVER", value_name = "HOST:PORT")]
+    #[arg(default_value = "127.0.0.1:9069")]
+    pub server: String,
+
+    /// How long to wait for an answer, such as 250ms or 30s
+    #[arg(long, global = true, env = "QSTATE_TIMEOUT", value_name = "DURATION")]
+    #[arg(default_value = "10s", value_parser = parse_timeout)]
+    pub timeout: Duration,
+
+    /// Print JSON, in the shapes of the HTTP API
+    #[arg(long, global = true, env = "QSTATE_JSON", value_parser = FalseyValueParser::new())]
+    pub json: bool,
+
+    /// In the REPL, say whether each query needed a location lookup
+    #[arg(long, global = true, env = "QSTATE_DEBUG", value_parser = FalseyValueParser::new())]
+    pub debug: bool,
+}
+
+#[derive(Debug, PartialEq, Subcommand)]
+pub enum Command {
+    /// List the jobs
+    Jobs,
+    /// Show a job's status and counters
+    Status {
+        /// The job's name or id
+        job: String,
+    },
+    /// Print the values of keys
+    Get {
+        /// The job's name or id
+        job: String,
+        /// The state's name
+        state: String,
+        /// Put -- before a key that starts with a dash
+        #[arg(required = true, allow_negative_numbers = true, value_name = "KEY")]
+        keys: Vec<String>,
+    },
+    /// Create a job from a job file, or resume it
+    Submit {
+        /// Paths inside it are relative to its directory
+        #[arg(value_name = "JOB.toml")]
+        file: PathBuf,
+    },
+    /// Send a file's records to a job
+    Ingest {
+        /// The job's name or id
+        job: String,
+        /// The file, or - for stdin
+        file: PathBuf,
+    },
+    /// Show a job's newest rejects
+    Rejects {
+        /// The job's name or id
+        job: String,
+    },
+    /// Stop a job's ingest, and keep its state readable
+    Cancel {
+        /// The job's name or id
+        job: String,
+    },
+    /// Erase a job and its state
+    Delete {
+        /// The job's name or id
+        job: String,
+    },
+    #[command(skip)]
+    Repl { job: String },
+}
+
+/// Exits with the usage if the command line is wrong.
+pub fn parse() -> (Command, Options) {
+    Cli::try_parse().and_then(Cli::into_parts).unwrap_or_else(|error| error.exit())
+}
+
+impl Cli {
+    fn into_parts(self) -> Result<(Command, Options), clap::Error> {
+        let (kind, message) = match (self.job, self.command) {
+            (Some(job), None) => return Ok((Command::Repl { job }, self.options)),
+            (None, Some(command)) => return Ok((command, self.options)),
+            (Some(_), Some(_)) => {
+                (ErrorKind::ArgumentConflict, "the command comes first, as in `qstate status JOB`")
+            }
+            (None, None) => (
+                ErrorKind::MissingSubcommand,
+                "give a job to query, or a command; `qstate jobs` lists the jobs",
+            ),
+        };
+        Err(Self::command().error(kind, message))
+    }
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+    let signed = |span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours());
+    let duration = text.parse().and_then(signed).and_then(Duration::try_from);
+    let positive = duration.ok().filter(|duration| !duration.is_zero());
+    positive.ok_or("write a duration above zero with its unit, such as 250ms or 30s")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn command(line: &str) -> Result<Command, clap::Error> {
+        Ok(Cli::try_parse_from(line.split(' '))?.into_parts()?.0)
+    }
+
+    #[test]
+    fn a_word_that_is_no_command_is_a_job() {
+        let repl = |job: &str| Command::Repl { job: job.to_owned() };
+        assert_eq!(command("qstate --json bumps").unwrap(), repl("bumps"));
+        assert_eq!(command("qstate -- jobs").unwrap(), repl("jobs"));
+        assert_eq!(command("qstate --json jobs").unwrap(), Command::Jobs);
+        assert_eq!(command("qstate jobs --json").unwrap(), Command::Jobs);
+        for wrong in ["qstate", "qstate bumps jobs", "qstate get bumps counts"] {
+            assert_eq!(command(wrong).unwrap_err().exit_code(), 2, "{wrong}");
+        }
+    }
+
+    #[test]
+    fn keys_may_start_with_a_dash() {
+        let Command::Get { keys, .. } = command("qstate get j s -5 -- --json").unwrap() else {
+            panic!("not a get");
+        };
+        assert_eq!(keys, ["-5", "--json"]);
+    }
+
+    #[test]
+    fn a_timeout_needs_a_unit_and_is_above_zero() {
+        for (text, ms) in [("250ms", 250), ("30s", 30_000), ("15m", 900_000), ("1d", 86_400_000)] {
+            assert_eq!(parse_timeout(text), Ok(Duration::from_millis(ms)));
+        }
+        for wrong in ["", "30", "0s", "-1s", "soon", "1mo", "99999999999999999999h"] {
+            assert!(parse_timeout(wrong).is_err(), "{wrong}");
+        }
+    }
+}

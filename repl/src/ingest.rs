@@ -1,0 +1,69 @@
+//! `qstate ingest`
+
+use std::path::Path;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use qstate_client::{IngestReport, QueryableStateClient};
+
+use crate::outcome::Failure;
+use crate::output::{escape, note, print, to_json};
+
+pub async fn run(
+    client: &QueryableStateClient,
+    job: &str,
+    file: &Path,
+    json: bool,
+) -> Result<(), Failure> {
+    let report = send(client, job, file).await?;
+    let IngestReport { accepted, filtered, rejected, .. } = report;
+    let printed = if json {
+        print(to_json(&report))
+    } else {
+        note_rejects(&report);
+        print(format_args!("{accepted} accepted, {filtered} filtered, {rejected} rejected"))
+    };
+    if rejected > 0 && accepted == 0 && filtered == 0 {
+        return Err(Failure::new("every record was rejected"));
+    }
+    printed
+}
+
+async fn send(
+    client: &QueryableStateClient,
+    job: &str,
+    file: &Path,
+) -> Result<IngestReport, qstate_client::Error> {
+    let is_stdin = file == Path::new("-");
+    let regular = file.metadata().ok().filter(|metadata| metadata.is_file() && !is_stdin);
+    let bar = progress_bar(regular.map(|metadata| metadata.len()));
+    let progress = |sent_bytes| bar.set_position(sent_bytes);
+    let report = if is_stdin {
+        client.ingest_reader(job, tokio::io::stdin(), progress).await
+    } else {
+        client.ingest_file(job, file, progress).await
+    };
+    bar.finish_and_clear();
+    report
+}
+
+/// It draws itself on stderr, and only if that is a terminal.
+fn progress_bar(total_bytes: Option<u64>) -> ProgressBar {
+    let (bar, template) = match total_bytes {
+        Some(total) => (
+            ProgressBar::new(total),
+            "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left",
+        ),
+        None => (ProgressBar::no_length(), "{spinner} {bytes}, {bytes_per_sec}"),
+    };
+    bar.with_style(ProgressStyle::with_template(template).expect("both templates are well-formed"))
+}
+
+fn note_rejects(report: &IngestReport) {
+    for error in &report.errors {
+        note(format_args!("line {}: {}", error.line, escape(&error.reason)));
+    }
+    let unlisted = report.rejected.saturating_sub(report.errors.len() as u64);
+    if unlisted > 0 {
+        note(format_args!("and {unlisted} more; `qstate rejects` shows the newest"));
+    }
+}

@@ -1,0 +1,132 @@
+//! What the commands that manage jobs print.
+
+use qstate_client::{EventCounts, JobReport, Reject};
+use serde_json::json;
+
+use crate::outcome::Failure;
+use crate::output::{escape, note, print, to_json};
+use crate::table::Align::{Left, Right};
+use crate::table::Table;
+
+pub fn print_list(jobs: &[JobReport], json: bool) -> Result<(), Failure> {
+    if json {
+        return print(to_json(&json!({ "jobs": jobs })));
+    }
+    if jobs.is_empty() {
+        note("There are no jobs. Create one with `qstate submit JOB.toml`.");
+        return Ok(());
+    }
+    let mut table = Table::new([
+        ("NAME", Left),
+        ("ID", Left),
+        ("STATUS", Left),
+        ("ACCEPTED", Right),
+        ("REJECTED", Right),
+        ("STATES", Left),
+    ]);
+    for job in jobs {
+        let EventCounts { accepted, rejected, .. } = &job.events;
+        table.row([&job.name, &job.id, &job.status, accepted, rejected, &state_names(job)]);
+    }
+    print(table)
+}
+
+pub fn state_names(job: &JobReport) -> String {
+    job.states.iter().map(|state| state.name.as_str()).collect::<Vec<_>>().join(", ")
+}
+
+pub fn print_status(job: &JobReport, json: bool) -> Result<(), Failure> {
+    if json {
+        return print(to_json(job));
+    }
+    print(format_args!("{}\n\n{}", summary(job), state_counters(job)))?;
+    note_warnings(job);
+    Ok(())
+}
+
+fn summary(job: &JobReport) -> Table<2> {
+    let EventCounts { received, accepted, filtered, rejected, .. } = job.events;
+    let mut table = Table::without_headings();
+    table.row([&"Name", &job.name]);
+    table.row([&"Id", &job.id]);
+    table.row([&"Status", &job.status]);
+    if let Some(error) = &job.error {
+        table.row([&"Error", error]);
+    }
+    match &job.source.condition {
+        Some(condition) => table.row([&"Source", &format!("{} ({condition})", job.source.kind)]),
+        None => table.row([&"Source", &job.source.kind]),
+    }
+    table.row([&"Partitions", &job.partitions]);
+    let records = format!(
+        "{received} received: {accepted} accepted, {filtered} filtered, {rejected} rejected"
+    );
+    table.row([&"Records", &records]);
+    if let Some(watermark) = &job.watermark {
+        table.row([&"Watermark", watermark]);
+    }
+    table.row([&"Lag", &format!("{} records, {} ms", job.lag.records, job.lag.ms)]);
+    table
+}
+
+fn state_counters(job: &JobReport) -> Table<6> {
+    let mut table = Table::new([
+        ("STATE", Left),
+        ("APPLIED", Right),
+        ("SKIPPED", Right),
+        ("DUPLICATE", Right),
+        ("LATE", Right),
+        ("REJECTED", Right),
+    ]);
+    for s in &job.states {
+        table.row([&s.name, &s.applied, &s.skipped, &s.duplicate, &s.late, &s.rejected]);
+    }
+    table
+}
+
+/// Where a job stands after `submit` or `cancel`.
+pub fn print_change(job: &JobReport, json: bool) -> Result<(), Failure> {
+    if json {
+        return print(to_json(job));
+    }
+    print(format_args!("Job '{}' ({}) is {}", escape(&job.name), job.id, job.status))?;
+    note_warnings(job);
+    Ok(())
+}
+
+fn note_warnings(job: &JobReport) {
+    for warning in &job.warnings {
+        note(format_args!("warning: {}", escape(warning)));
+    }
+}
+
+pub fn print_deleted(job: &str, json: bool) -> Result<(), Failure> {
+    if json {
+        return print(to_json(&json!({ "deleted": job })));
+    }
+    print(format_args!("Job '{}' is deleted", escape(job)))
+}
+
+pub fn print_rejects(rejects: &[Reject], json: bool) -> Result<(), Failure> {
+    if json {
+        return print(to_json(&json!({ "rejects": rejects })));
+    }
+    if rejects.is_empty() {
+        note("There are no rejects.");
+        return Ok(());
+    }
+    let mut table = Table::new([
+        ("AT", Left),
+        ("SOURCE", Left),
+        ("LINE", Right),
+        ("STATE", Left),
+        ("REASON", Left),
+        ("RECORD", Left),
+    ]);
+    for reject in rejects {
+        let at = format!("{:.0}", reject.at);
+        let state = reject.state.as_deref().unwrap_or("-");
+        table.row([&at, &reject.source, &reject.line, &state, &reject.reason, &reject.record]);
+    }
+    print(table)
+}

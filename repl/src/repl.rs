@@ -1,0 +1,170 @@
+//! `qstate JOB`: ask for keys, one a line.
+
+mod input;
+mod line;
+
+use std::time::Instant;
+
+use qstate_client::{JobReport, QueryableStateClient};
+use serde_json::json;
+
+use self::input::Input;
+use self::line::{HELP, Line};
+use crate::args::Options;
+use crate::get::AnyState;
+use crate::jobs::state_names;
+use crate::outcome::{Exit, Failure};
+use crate::output::{escape, note, print, to_json};
+
+/// A mistake or a failed query ends nothing. With piped input, it shows in the exit status.
+pub async fn run(
+    client: &QueryableStateClient,
+    job: &str,
+    options: &Options,
+) -> Result<Exit, Failure> {
+    let mut session = Session::open(client, job, options).await?;
+    let mut input = Input::open()?;
+    let mut worst = Exit::Success;
+    while let Some(text) = input.next_line()? {
+        let outcome = match text.and_then(|text| Line::parse(&text)) {
+            Ok(Line::Quit) => break,
+            Ok(line) if input.is_terminal() => interruptible(session.obey(line)).await,
+            Ok(line) => session.obey(line).await,
+            Err(mistake) => Err(mistake),
+        };
+        if outcome == Err(Failure::StdoutClosed) {
+            break;
+        }
+        worst = worst.max(outcome.unwrap_or_else(Failure::report));
+    }
+    Ok(if input.is_terminal() { Exit::Success } else { worst })
+}
+
+async fn interruptible(work: impl Future<Output = Result<Exit, Failure>>) -> Result<Exit, Failure> {
+    tokio::select! {
+        biased;
+        Ok(()) = tokio::signal::ctrl_c() => {
+            // Leave the line on which the terminal echoed ^C.
+            note("");
+            Ok(Exit::Success)
+        }
+        outcome = work => outcome,
+    }
+}
+
+struct Session<'a> {
+    client: &'a QueryableStateClient,
+    options: &'a Options,
+    /// As the user gave it: a name goes on working if the job is deleted and submitted again.
+    job: &'a str,
+    state_name: String,
+    state: AnyState,
+}
+
+impl<'a> Session<'a> {
+    async fn open(
+        client: &'a QueryableStateClient,
+        job: &'a str,
+        options: &'a Options,
+    ) -> Result<Self, Failure> {
+        let report = client.status(job).await?;
+        let Some(first) = report.states.first() else {
+            return Err(Failure::new(format!("job '{}' has no state to query", report.name)));
+        };
+        announce(&report, &first.name);
+        let state = client.state(job, &first.name);
+        Ok(Self { client, options, job, state_name: first.name.clone(), state })
+    }
+
+    async fn obey(&mut self, line: Line) -> Result<Exit, Failure> {
+        match line {
+            Line::Get(key) => return self.query(&key).await,
+            Line::Where(key) => self.locate(&key).await?,
+            Line::Use(state) => self.switch_to(state).await?,
+            Line::States => self.list_states().await?,
+            Line::Help => print(HELP)?,
+            Line::Blank | Line::Quit => {}
+        }
+        Ok(Exit::Success)
+    }
+
+    async fn query(&self, key: &str) -> Result<Exit, Failure> {
+        let lookups_before = self.lookups();
+        // The time covers the lookup and the read, and not the printing between them.
+        let start = Instant::now();
+        let stored_key = self.state.locate(key).await?.key;
+        let locating = start.elapsed();
+        note(format_args!("[info] Querying key '{}'", escape(&stored_key)));
+        let start = Instant::now();
+        let entry = self.state.entry(key).await?;
+        let ms = (locating + start.elapsed()).as_secs_f64() * 1e3;
+
+        if self.options.debug {
+            note(format_args!("[debug] Location {}", self.provenance(lookups_before)));
+        }
+        match &entry {
+            entry if self.options.json => print(to_json(entry))?,
+            Some(entry) => {
+                print(format_args!("{} (query took {ms:.1} ms)", to_json(&entry.value)))?
+            }
+            None => print(format_args!("unknown key (query took {ms:.1} ms)"))?,
+        }
+        Ok(if entry.is_some() { Exit::Success } else { Exit::UnknownKey })
+    }
+
+    async fn locate(&self, key: &str) -> Result<(), Failure> {
+        let lookups_before = self.lookups();
+        let location = self.state.locate(key).await?;
+        if self.options.json {
+            return print(to_json(&location));
+        }
+        print(format_args!(
+            "Key '{}' is in partition {} of {}, on {}; location {}",
+            escape(&location.key),
+            location.partition,
+            location.partitions,
+            escape(&location.owner),
+            self.provenance(lookups_before),
+        ))
+    }
+
+    fn lookups(&self) -> u64 {
+        self.client.stats().location_lookups
+    }
+
+    fn provenance(&self, lookups_before: u64) -> String {
+        let lookups = self.lookups();
+        let how = if lookups == lookups_before { "cached" } else { "looked up" };
+        format!("{how} (lookups so far: {lookups})")
+    }
+
+    async fn switch_to(&mut self, state: String) -> Result<(), Failure> {
+        let job = self.client.status(self.job).await?;
+        if !job.states.iter().any(|known| known.name == state) {
+            let (name, known) = (&job.name, state_names(&job));
+            return Err(Failure::new(format!(
+                "job '{name}' has no state '{state}'; it has {known}"
+            )));
+        }
+        announce(&job, &state);
+        self.state = self.client.state(self.job, &state);
+        self.state_name = state;
+        Ok(())
+    }
+
+    async fn list_states(&self) -> Result<(), Failure> {
+        let states = self.client.status(self.job).await?.states;
+        if self.options.json {
+            return print(to_json(&json!({ "states": states })));
+        }
+        states.iter().try_for_each(|state| {
+            let marker = if state.name == self.state_name { '*' } else { ' ' };
+            print(format_args!("{marker} {}", escape(&state.name)))
+        })
+    }
+}
+
+fn announce(job: &JobReport, state: &str) {
+    let (name, state) = (escape(&job.name), escape(state));
+    note(format_args!("[info] Querying job '{name}' ({}), state '{state}'", job.id));
+}

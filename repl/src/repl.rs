@@ -107,7 +107,7 @@ impl<'a> Session<'a> {
             Some(entry) => {
                 print(format_args!("{} (query took {ms:.1} ms)", to_json(&entry.value)))?
             }
-            None => print(format_args!("unknown key (query took {ms:.1} ms)"))?,
+            None => note(format_args!("unknown key (query took {ms:.1} ms)")),
         }
         Ok(if entry.is_some() { Exit::Success } else { Exit::UnknownKey })
     }

@@ -1,0 +1,24 @@
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/qstate
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+FLIGHTS_CSV ?= $(CACHE)/flights.csv
+
+.PHONY: help build demo test lint
+
+help: ## List these targets; each installs what it needs
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build target/release/qstate-server and target/release/qstate
+	@scripts/setup
+	@cargo build --release -p qstate-server -p qstate-repl
+
+demo: build ## Start the bump counter and query it from the REPL
+	@scripts/demo "$(RELEASE)"
+
+test: ## Run every test
+	@scripts/setup test
+	@examples/flights/fetch "$(FLIGHTS_CSV)"
+	FLIGHTS_CSV="$(FLIGHTS_CSV)" cargo test --workspace
+
+lint: ## Check formatting, lints and the client's dependencies
+	@scripts/setup lint
+	@scripts/lint

@@ -2,7 +2,7 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/qstate
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 FLIGHTS_CSV ?= $(CACHE)/flights.csv
 
-.PHONY: help build demo test lint
+.PHONY: help build demo test bench lint
 
 help: ## List these targets; each installs what it needs
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
@@ -18,6 +18,9 @@ test: ## Run every test
 	@scripts/setup test
 	@examples/flights/fetch "$(FLIGHTS_CSV)"
 	FLIGHTS_CSV="$(FLIGHTS_CSV)" cargo test --workspace
+
+bench: build ## Run the benchmarks, or some: make bench ONLY=count ARGS='--scale 0.1'
+	@cargo run --release -p qstate-bench -- $(ONLY) $(ARGS)
 
 lint: ## Check formatting, lints and the client's dependencies
 	@scripts/setup lint

@@ -1,0 +1,39 @@
+//! The benchmarks, by name.
+
+mod count;
+mod memory;
+mod reads;
+
+use std::fmt;
+
+use anyhow::Result;
+
+use crate::settings::Settings;
+use crate::table::Table;
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub enum Benchmark {
+    /// Durable counting from a file, beside one RocksDB get and put for each event
+    Count,
+    /// Read latency and pipelined reads per second, idle and under ingest
+    Reads,
+    /// Peak memory with far more keys than fit in --memory
+    Memory,
+}
+
+impl Benchmark {
+    /// A wrong result is an error; a missed target is only noted in the table.
+    pub fn run(self, settings: &Settings) -> Result<Table> {
+        match self {
+            Self::Count => count::run(settings),
+            Self::Reads => reads::run(settings),
+            Self::Memory => memory::run(settings),
+        }
+    }
+}
+
+impl fmt::Display for Benchmark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}

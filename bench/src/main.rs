@@ -1,0 +1,66 @@
+//! Benchmarks that drive a real `qstate-server` as a child process, and check what it answers.
+//!
+//! A benchmark is a module of [`benchmarks`]. It takes its events from [`data`], runs them through a
+//! [`server::Server`], and returns a [`table::Table`] of figures and targets.
+
+mod baseline;
+mod benchmarks;
+mod data;
+mod samples;
+mod server;
+mod settings;
+mod table;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+
+use crate::benchmarks::Benchmark;
+use crate::settings::Settings;
+
+/// Measures qstate, and checks every result against the true counts.
+///
+/// Tables go to stdout and progress to stderr. The exit status is 1 if a full-size run misses a
+/// target, and 2 after a wrong result or any other fault. Anything else that runs on the machine
+/// meanwhile, such as a build, spoils the figures.
+#[derive(Parser)]
+#[command(name = "qstate-bench")]
+struct Cli {
+    /// The benchmarks to run [default: all]
+    #[arg(value_name = "BENCHMARK", value_delimiter = ',')]
+    only: Vec<Benchmark>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+fn main() -> ExitCode {
+    let Cli { only, settings } = Cli::parse();
+    let chosen = if only.is_empty() { Benchmark::value_variants() } else { &only };
+    if cfg!(debug_assertions) {
+        eprintln!("warning: this is a debug build, so the baseline and the client are slow");
+    }
+    match run(chosen, &settings) {
+        Ok(missed) if missed && settings.is_full_size() => ExitCode::from(1),
+        Ok(_) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+/// Prints each benchmark's table, and tells whether any target was missed.
+fn run(chosen: &[Benchmark], settings: &Settings) -> Result<bool> {
+    let mut missed = false;
+    for benchmark in chosen {
+        let table = benchmark.run(settings).with_context(|| format!("{benchmark} failed"))?;
+        writeln!(io::stdout(), "\n{benchmark}: {table}")?;
+        missed |= table.missed_a_target();
+    }
+    if !settings.is_full_size() {
+        writeln!(io::stdout(), "This was a trial: the targets are set for --scale 1.")?;
+    }
+    Ok(missed)
+}

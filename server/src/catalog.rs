@@ -17,6 +17,7 @@ use serde_json::value::RawValue;
 
 use crate::disk::{self, Context, DiskError};
 use crate::job::Definition;
+use crate::time::Millis;
 
 const VERSION: u32 = 1;
 
@@ -26,6 +27,7 @@ pub struct JobEntry {
     pub name: String,
     /// Tells this job's log from any other.
     pub incarnation: u64,
+    pub created_at: Millis,
     pub definition: Definition,
     pub cancelled: bool,
 }
@@ -196,6 +198,7 @@ mod tests {
             id: 1.into(),
             name: "shop".into(),
             incarnation: 1,
+            created_at: 0,
             definition,
             cancelled: false,
         };

@@ -2,12 +2,15 @@
 //!
 //! A stored accumulator is a tag byte and then its fields, in the primitives of [`crate::binary`].
 
+use std::collections::BTreeMap;
+
+use super::picks::{Pick, Recent};
+use super::sketches::{Cardinality, Moments, Quantiles};
 use crate::binary::{Corrupt, Put, Reader};
-use crate::expr::{Datum, Number};
-use crate::time::Millis;
+use crate::expr::Number;
 
 /// The common kinds need no allocation, and the rest are boxed to keep them small.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default)]
 pub enum Accumulator {
     /// No input yet.
     #[default]
@@ -29,6 +32,20 @@ pub enum Accumulator {
     /// A minimum or maximum that is text.
     Text(Box<str>),
     Pick(Box<Pick>),
+    Recent(Box<Recent>),
+    Moments(Box<Moments>),
+    Cardinality(Box<Cardinality>),
+    Quantiles(Box<Quantiles>),
+    /// A set or a map of `len` elements. It can grow without bound, so the elements are kept apart
+    /// from it, by a [`Collections`](super::Collections). The `hint` is theirs, and is not stored.
+    Collection {
+        id: u64,
+        len: u64,
+        hint: u32,
+    },
+    /// A collection's elements with their counts, gathered for a read. It is never stored.
+    #[expect(clippy::box_collection, reason = "unboxed, it would make every accumulator larger")]
+    Elements(Box<BTreeMap<Box<str>, u64>>),
     /// The serialized state of a Rust job.
     Opaque(Box<[u8]>),
 }
@@ -47,44 +64,6 @@ impl Wide {
     }
 }
 
-/// One input that is kept as it came.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Pick {
-    pub time: Millis,
-    encoded: Vec<u8>,
-}
-
-impl Pick {
-    pub fn new(datum: Datum, time: Millis) -> Self {
-        let mut pick = Self::default();
-        pick.set(datum, time);
-        pick
-    }
-
-    pub fn set(&mut self, datum: Datum, time: Millis) {
-        self.time = time;
-        self.encoded.clear();
-        Datum::encode(Some(datum), &mut self.encoded);
-    }
-
-    pub fn datum(&self) -> Result<Datum<'_>, Corrupt> {
-        Datum::decode(&mut Reader::new(&self.encoded))?.ok_or(Corrupt)
-    }
-
-    pub fn heap_bytes(&self) -> usize {
-        self.encoded.capacity()
-    }
-
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        out.put_signed(self.time);
-        out.put_bytes(&self.encoded);
-    }
-
-    pub fn decode(reader: &mut Reader) -> Result<Self, Corrupt> {
-        Ok(Self { time: reader.signed()?, encoded: reader.bytes()?.to_vec() })
-    }
-}
-
 mod tag {
     pub const EMPTY: u8 = 0;
     pub const COUNT: u8 = 1;
@@ -97,6 +76,11 @@ mod tag {
     pub const TEXT: u8 = 8;
     pub const PICK: u8 = 9;
     pub const OPAQUE: u8 = 10;
+    pub const RECENT: u8 = 11;
+    pub const MOMENTS: u8 = 12;
+    pub const CARDINALITY: u8 = 13;
+    pub const QUANTILES: u8 = 14;
+    pub const COLLECTION: u8 = 15;
 }
 
 impl Accumulator {
@@ -108,6 +92,11 @@ impl Accumulator {
             Self::WholeSum(_) | Self::FloatSum { .. } | Self::Mean { .. } => 0,
             Self::Text(text) => text.len(),
             Self::Pick(pick) => size_of::<Pick>() + pick.heap_bytes(),
+            Self::Recent(recent) => size_of::<Recent>() + recent.heap_bytes(),
+            Self::Moments(_) => size_of::<Moments>(),
+            Self::Cardinality(sketch) => size_of::<Cardinality>() + sketch.heap_bytes(),
+            Self::Quantiles(sketch) => size_of::<Quantiles>() + sketch.heap_bytes(),
+            Self::Collection { .. } | Self::Elements(_) => 0,
             Self::Opaque(bytes) => bytes.len(),
         }
     }
@@ -132,6 +121,15 @@ impl Accumulator {
             Self::Number(Number::Float(float)) => tagged(out, tag::FLOAT).put_float(*float),
             Self::Text(text) => tagged(out, tag::TEXT).put_bytes(text.as_bytes()),
             Self::Pick(pick) => pick.encode(tagged(out, tag::PICK)),
+            Self::Recent(recent) => recent.encode(tagged(out, tag::RECENT)),
+            Self::Moments(moments) => moments.encode(tagged(out, tag::MOMENTS)),
+            Self::Cardinality(sketch) => sketch.encode(tagged(out, tag::CARDINALITY)),
+            Self::Quantiles(sketch) => sketch.encode(tagged(out, tag::QUANTILES)),
+            Self::Collection { id, len, .. } => {
+                tagged(out, tag::COLLECTION).put_unsigned(*id);
+                out.put_unsigned(*len);
+            }
+            Self::Elements(_) => unreachable!("elements are gathered only into a reader's copy"),
             Self::Opaque(bytes) => tagged(out, tag::OPAQUE).put_bytes(bytes),
         }
     }
@@ -148,6 +146,13 @@ impl Accumulator {
             tag::FLOAT => Self::Number(Number::Float(reader.float()?)),
             tag::TEXT => Self::Text(reader.text()?.into()),
             tag::PICK => Self::Pick(Box::new(Pick::decode(reader)?)),
+            tag::RECENT => Self::Recent(Box::new(Recent::decode(reader)?)),
+            tag::MOMENTS => Self::Moments(Box::new(Moments::decode(reader)?)),
+            tag::CARDINALITY => Self::Cardinality(Box::new(Cardinality::decode(reader)?)),
+            tag::QUANTILES => Self::Quantiles(Box::new(Quantiles::decode(reader)?)),
+            tag::COLLECTION => {
+                Self::Collection { id: reader.unsigned()?, len: reader.unsigned()?, hint: 0 }
+            }
             tag::OPAQUE => Self::Opaque(reader.bytes()?.into()),
             _ => return Err(Corrupt),
         })

@@ -1,40 +1,95 @@
 //! From SQL text to an [`Aggregate`].
 
-use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
+use sqlparser::ast::{self, DuplicateTreatment, FunctionArgumentClause, NullTreatment};
 
 use super::{Aggregate, Function};
-use crate::expr::{self, Compiler};
+use crate::expr::{self, Compiler, Datum, Expr};
 use crate::text::{self, Quoted};
 
-const NAMES: [&str; 6] = ["count", "sum", "min", "max", "avg", "last"];
+/// A list is stored whole with its key, so it must stay modest.
+const MAX_LAST_N: i64 = 10_000;
+
+/// Each name, with how it is called.
+const USAGE: [(&str, &str); 12] = [
+    ("count", "count(*), count(x) or count(distinct x)"),
+    ("sum", "sum(x)"),
+    ("min", "min(x)"),
+    ("max", "max(x)"),
+    ("avg", "avg(x)"),
+    ("stddev", "stddev(x)"),
+    ("first", "first(x) or first(*)"),
+    ("last", "last(x) or last(*)"),
+    ("last_n", "last_n(x, n), with n from 1 to 10000"),
+    ("count_by", "count_by(x)"),
+    ("approx_count_distinct", "approx_count_distinct(x)"),
+    ("approx_percentile", "approx_percentile(x, 0.99), with a fraction from 0 to 1"),
+];
 
 impl Aggregate {
     pub fn compile(text: &str, compiler: &mut Compiler) -> Result<Self, String> {
-        let not_a_call = || format!("{} is not an aggregate such as count(*)", Quoted(text));
+        let not_a_call = || {
+            format!("{} is not one aggregate, such as count(*), sum(x) or last(x)", Quoted(text))
+        };
         let ast::Expr::Function(call) = expr::parse(text)? else { return Err(not_a_call()) };
-        let FunctionArguments::List(list) = &call.args else { return Err(not_a_call()) };
         let name = call.name.to_string().to_lowercase();
-        let function = match name.as_str() {
-            "count" => Function::Count,
-            "sum" => Function::Sum,
-            "min" => Function::Min,
-            "max" => Function::Max,
-            "avg" => Function::Avg,
-            "last" => Function::Last,
-            _ => return Err(text::unknown("aggregate", &name, &NAMES)),
+        let Some((_, usage)) = USAGE.iter().find(|(known, _)| *known == name) else {
+            return Err(text::unknown("aggregate", &name, &USAGE.map(|(name, _)| name)));
         };
-        let is_plain = call.filter.is_none() && list.duplicate_treatment.is_none();
-        let argument = match (function, list.args.as_slice()) {
-            _ if !is_plain => return Err(format!("{name} takes a field and nothing else")),
-            (_, [FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))]) => {
-                Some(compiler.compile(argument)?)
-            }
-            (Function::Count, [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) => None,
-            (Function::Last, [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) => {
-                Some(compiler.whole_event())
-            }
-            _ => return Err(format!("{name} takes one field")),
+        let misused = || format!("{} is not how {name} is called: {usage}", Quoted(text));
+        let (list, arguments) = expr::plain_arguments(&call).ok_or_else(misused)?;
+        let (argument, parameter) = match arguments[..] {
+            [argument] => (argument, None),
+            [argument, Some(parameter)] => (argument, Some(compiler.compile(parameter)?)),
+            _ => return Err(misused()),
         };
-        Ok(Self { text: text.trim().to_owned(), function, argument })
+        let is_distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
+        let function = function(&name, is_distinct, parameter).ok_or_else(misused)?;
+
+        let nulls = match list.clauses[..] {
+            [] => call.null_treatment,
+            [FunctionArgumentClause::IgnoreOrRespectNulls(nulls)] => Some(nulls),
+            _ => return Err(misused()),
+        };
+        let keeps_nulls = nulls == Some(NullTreatment::RespectNulls);
+        if keeps_nulls && !function.keeps_inputs() {
+            return Err(format!("RESPECT NULLS is for first, last and last_n, not {name}"));
+        }
+        let filter = call.filter.as_deref().map(|filter| compiler.compile(filter)).transpose()?;
+        let argument = match argument {
+            Some(argument) => Some(compiler.compile(argument)?),
+            None if function.keeps_inputs() => Some(compiler.whole_event()),
+            None if function == Function::Count => {
+                filter.is_some().then_some(Expr::Constant(Datum::Bool(true)))
+            }
+            None => return Err(misused()),
+        };
+        Ok(Self { text: text.trim().to_owned(), function, argument, filter, keeps_nulls })
     }
+}
+
+fn function(name: &str, is_distinct: bool, parameter: Option<Expr>) -> Option<Function> {
+    let parameter = match parameter {
+        None => None,
+        Some(Expr::Constant(constant)) => Some(constant),
+        Some(_) => return None,
+    };
+    Some(match (name, is_distinct, parameter) {
+        ("count", false, None) => Function::Count,
+        ("count", true, None) => Function::CountDistinct,
+        ("sum", false, None) => Function::Sum,
+        ("min", _, None) => Function::Min,
+        ("max", _, None) => Function::Max,
+        ("avg", false, None) => Function::Avg,
+        ("stddev", false, None) => Function::Stddev,
+        ("first", false, None) => Function::First,
+        ("last", false, None) => Function::Last,
+        ("last_n", false, Some(Datum::Int(n @ 1..=MAX_LAST_N))) => Function::LastN(n as usize),
+        ("count_by", false, None) => Function::CountBy,
+        ("approx_count_distinct", _, None) => Function::ApproxCountDistinct,
+        ("approx_percentile", false, Some(fraction)) => {
+            let fraction = fraction.to_number().ok()??.to_float();
+            (0.0..=1.0).contains(&fraction).then_some(Function::ApproxPercentile(fraction))?
+        }
+        _ => return None,
+    })
 }

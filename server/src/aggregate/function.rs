@@ -2,43 +2,77 @@
 
 use std::cmp::Ordering;
 
-use super::accumulator::{Accumulator, Pick, Wide};
+use bumpalo::Bump;
+
+use super::accumulator::{Accumulator, Wide};
+use super::picks::Pick;
+use super::sketches::{Cardinality, Moments, Quantiles};
 use crate::binary::Corrupt;
-use crate::expr::{Datum, Fault, Number};
+use crate::expr::{Datum, Fault, Number, json};
 use crate::time::Millis;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Function {
     Count,
+    CountDistinct,
+    CountBy,
     Sum,
     Min,
     Max,
     Avg,
+    Stddev,
+    First,
     Last,
+    LastN(usize),
+    ApproxCountDistinct,
+    ApproxPercentile(f64),
 }
 
 impl Function {
-    /// Checks an argument and reduces it to what [`Self::add`] needs. `None` skips the event.
-    #[inline]
-    pub fn prepare(self, argument: Datum<'_>) -> Result<Option<Datum<'_>>, Fault> {
-        let input = match self {
-            Self::Count => return Ok((argument != Datum::Null).then_some(Datum::Null)),
-            Self::Sum | Self::Avg => return Ok(argument.to_number()?.map(Datum::from)),
-            Self::Min | Self::Max => argument.to_number_or_text()?,
-            Self::Last => argument,
-        };
-        Ok(Some(input).filter(|input| *input != Datum::Null))
+    /// Whether it gives back some of its inputs as they came.
+    pub fn keeps_inputs(self) -> bool {
+        matches!(self, Self::First | Self::Last | Self::LastN(_))
+    }
+
+    /// Whether its inputs are the elements of a collection.
+    pub fn collects(self) -> bool {
+        matches!(self, Self::CountDistinct | Self::CountBy)
     }
 
     pub fn can_overflow(self) -> bool {
-        matches!(self, Self::Sum | Self::Avg)
+        matches!(self, Self::Sum | Self::Avg | Self::Stddev)
+    }
+
+    /// Checks an argument and reduces it to what [`Self::add`] needs. `None` skips the event.
+    #[inline]
+    pub fn prepare<'a>(
+        self,
+        argument: Datum<'a>,
+        arena: &'a Bump,
+    ) -> Result<Option<Datum<'a>>, Fault> {
+        let known = |datum| Some(datum).filter(|datum| *datum != Datum::Null);
+        Ok(match self {
+            Self::Count => known(argument).map(|_| Datum::Null),
+            Self::CountDistinct | Self::CountBy => argument.to_key(arena).map(Datum::Text),
+            Self::ApproxCountDistinct => argument
+                .to_key(arena)
+                .map(|key| Datum::Int(xxhash_rust::xxh3::xxh3_64(key.as_bytes()) as i64)),
+            Self::Sum | Self::Avg | Self::Stddev | Self::ApproxPercentile(_) => {
+                argument.to_number()?.map(Datum::from)
+            }
+            Self::Min | Self::Max => known(argument.to_number_or_text()?),
+            Self::First | Self::Last | Self::LastN(_) => known(argument),
+        })
     }
 
     #[inline]
     pub fn overflows(self, accumulator: &Accumulator, input: Datum) -> bool {
-        let next = match self {
-            Self::Sum => add_sums(accumulator, &sum_of(input)),
-            Self::Avg => add_to_mean(accumulator, float_of(input), 1),
+        let next = match (self, accumulator) {
+            (Self::Sum, _) => add_sums(accumulator, &sum_of(input)),
+            (Self::Avg, _) => add_to_mean(accumulator, float_of(input), 1),
+            (Self::Stddev, Accumulator::Moments(held)) => {
+                return !held.merged(Moments::of(float_of(input))).is_finite();
+            }
             _ => return false,
         };
         match next {
@@ -48,38 +82,141 @@ impl Function {
         }
     }
 
+    /// Not for a function that [`Self::collects`].
     #[inline]
     pub fn add(self, accumulator: &mut Accumulator, input: Datum, time: Millis) {
+        use Accumulator as A;
         match (self, accumulator) {
-            (Self::Count, Accumulator::Count(count)) => *count += 1,
-            (Self::Count, empty) => *empty = Accumulator::Count(1),
+            (Self::Count, A::Count(count)) => *count += 1,
             (Self::Sum, sum) => *sum = add_sums(sum, &sum_of(input)),
             (Self::Avg, mean) => *mean = add_to_mean(mean, float_of(input), 1),
             (Self::Min, least) => keep_extreme(least, input, Ordering::Less),
             (Self::Max, most) => keep_extreme(most, input, Ordering::Greater),
-            (Self::Last, Accumulator::Pick(pick)) if time < pick.time => {}
-            (Self::Last, Accumulator::Pick(pick)) => pick.set(input, time),
-            (Self::Last, empty) => *empty = Accumulator::Pick(Box::new(Pick::new(input, time))),
+            (_, A::Moments(moments)) => **moments = moments.merged(Moments::of(float_of(input))),
+            (_, A::Pick(pick)) if self.replaces(pick, time) => pick.set(input, time),
+            (_, A::Pick(_)) => {}
+            (Self::LastN(most), A::Recent(recent)) => recent.add(Pick::new(input, time), most),
+            (_, A::Cardinality(sketch)) => sketch.add(hash_of(input)),
+            (_, A::Quantiles(sketch)) => sketch.add(float_of(input)),
+            (_, empty) => self.begin(empty, input, time),
         }
     }
 
+    fn begin(self, empty: &mut Accumulator, input: Datum, time: Millis) {
+        match self {
+            Self::Count => *empty = Accumulator::Count(1),
+            Self::Stddev => *empty = Accumulator::Moments(Box::new(Moments::of(float_of(input)))),
+            Self::First | Self::Last => {
+                *empty = Accumulator::Pick(Box::new(Pick::new(input, time)))
+            }
+            Self::ApproxCountDistinct => {
+                *empty = Accumulator::Cardinality(Box::new(Cardinality::Few(vec![hash_of(input)])))
+            }
+            Self::LastN(_) => {
+                *empty = Accumulator::Recent(Box::default());
+                self.add(empty, input, time);
+            }
+            Self::ApproxPercentile(_) => {
+                *empty = Accumulator::Quantiles(Box::new(Quantiles::new()));
+                self.add(empty, input, time);
+            }
+            _ => unreachable!("{self:?} needs no beginning"),
+        }
+    }
+
+    /// Whether an input that arrives now takes the place of `held`.
+    fn replaces(self, held: &Pick, time: Millis) -> bool {
+        (time < held.time) == (self == Self::First)
+    }
+
+    /// Folds in all that `later` has, as if its inputs had arrived after those of `accumulator`.
+    /// Collections must have been gathered into their elements.
+    pub fn merge(self, accumulator: &mut Accumulator, later: &Accumulator) {
+        use Accumulator as A;
+        match (accumulator, later) {
+            (_, A::Empty) => {}
+            (empty @ A::Empty, _) => empty.clone_from(later),
+            (A::Count(count), A::Count(more)) => *count += more,
+            (sum, A::WholeSum(_) | A::FloatSum { .. }) => *sum = add_sums(sum, later),
+            (mean, A::Mean { sum, count }) => *mean = add_to_mean(mean, *sum, *count),
+            (extreme, A::Number(number)) => self.add(extreme, Datum::from(*number), 0),
+            (extreme, A::Text(text)) => self.add(extreme, Datum::Text(text), 0),
+            (A::Pick(held), A::Pick(pick)) if self.replaces(held, pick.time) => {
+                held.clone_from(pick)
+            }
+            (A::Pick(_), A::Pick(_)) => {}
+            (A::Recent(recent), A::Recent(more)) if let Self::LastN(most) = self => {
+                more.iter().for_each(|pick| recent.add(pick.clone(), most));
+            }
+            (A::Moments(moments), A::Moments(more)) => **moments = moments.merged(**more),
+            (A::Cardinality(sketch), A::Cardinality(more)) => sketch.merge(more),
+            (A::Quantiles(sketch), A::Quantiles(more)) => sketch.merge(more),
+            (A::Elements(elements), A::Elements(more)) => {
+                more.iter().for_each(|(element, count)| {
+                    *elements.entry(element.clone()).or_default() += count
+                });
+            }
+            (held, later) => unreachable!("{self:?} cannot merge {later:?} into {held:?}"),
+        }
+    }
+
+    /// A `count_by` must have been gathered into its elements.
     pub fn write_json(self, accumulator: &Accumulator, out: &mut Vec<u8>) -> Result<(), Corrupt> {
+        use Accumulator as A;
         let mut digits = itoa::Buffer::new();
-        let result = match accumulator {
-            Accumulator::Empty if self == Self::Count => Datum::Int(0),
-            Accumulator::Empty => Datum::Null,
-            Accumulator::Count(count) => Datum::Json(digits.format(*count)),
-            Accumulator::WholeSum(sum) => Datum::Json(digits.format(sum.get())),
-            Accumulator::FloatSum { sum, error } => Datum::Float(sum + error),
-            Accumulator::Mean { sum, count } => Datum::Float(sum / *count as f64),
-            Accumulator::Number(number) => Datum::from(*number),
-            Accumulator::Text(text) => Datum::Text(text),
-            Accumulator::Pick(pick) => pick.datum()?,
-            Accumulator::Opaque(_) => return Err(Corrupt),
+        let result = match (self, accumulator) {
+            (Self::Count | Self::CountDistinct | Self::ApproxCountDistinct, A::Empty) => {
+                Datum::Int(0)
+            }
+            (Self::CountBy, A::Empty) => Datum::Json("{}"),
+            (Self::LastN(_), A::Empty) => Datum::Json("[]"),
+            (_, A::Empty) => Datum::Null,
+            (_, A::Count(count)) | (Self::CountDistinct, A::Collection { len: count, .. }) => {
+                Datum::Json(digits.format(*count))
+            }
+            (_, A::WholeSum(sum)) => Datum::Json(digits.format(sum.get())),
+            (_, A::FloatSum { sum, error }) => Datum::Float(sum + error),
+            (_, A::Mean { sum, count }) => Datum::Float(sum / *count as f64),
+            (_, A::Number(number)) => Datum::from(*number),
+            (_, A::Text(text)) => Datum::Text(text),
+            (_, A::Pick(pick)) => pick.datum()?,
+            (_, A::Moments(moments)) => {
+                moments.sample_deviation().map_or(Datum::Null, Datum::Float)
+            }
+            (_, A::Cardinality(sketch)) => Datum::Json(digits.format(sketch.estimate())),
+            (Self::ApproxPercentile(fraction), A::Quantiles(sketch)) => {
+                sketch.percentile(fraction).map_or(Datum::Null, Datum::Float)
+            }
+            (Self::CountDistinct, A::Elements(elements)) => {
+                Datum::Json(digits.format(elements.len()))
+            }
+            (_, A::Elements(elements)) => {
+                let counts = elements.iter().map(|(element, count)| (&**element, *count));
+                json::write_object(counts, out, |count, out| {
+                    out.extend_from_slice(digits.format(count).as_bytes())
+                });
+                return Ok(());
+            }
+            (_, A::Recent(recent)) => {
+                for (index, pick) in recent.iter().enumerate() {
+                    out.push(if index == 0 { b'[' } else { b',' });
+                    pick.datum()?.write_json(out);
+                }
+                out.push(b']');
+                return Ok(());
+            }
+            (_, A::Opaque(_) | A::Collection { .. } | A::Quantiles(_)) => return Err(Corrupt),
         };
         result.write_json(out);
         Ok(())
     }
+}
+
+fn hash_of(input: Datum) -> u64 {
+    let Datum::Int(hash) = input else {
+        unreachable!("the router logs only hashes for this aggregate")
+    };
+    hash as u64
 }
 
 /// An input that [`Function::prepare`] has made a number.

@@ -6,13 +6,22 @@
 mod accumulator;
 mod compile;
 mod function;
+mod picks;
+mod sketches;
 
 pub use accumulator::Accumulator;
 pub use function::Function;
 
 use crate::binary::{Corrupt, Reader};
-use crate::expr::{Datum, Expr, Fault, Scope};
+use crate::expr::{Datum, Expr, Fault, Scope, json};
 use crate::time::Millis;
+
+/// Keeps the elements of one key's collections.
+pub trait Collections {
+    /// Adds `element` to the collection in `accumulator`, which is made if it is empty. A set counts
+    /// each element once.
+    fn add(&mut self, accumulator: &mut Accumulator, element: &str, is_set: bool);
+}
 
 /// One aggregate call, such as `sum(distance)`.
 #[derive(Debug, Clone)]
@@ -22,14 +31,20 @@ pub struct Aggregate {
     function: Function,
     /// `None` when there is nothing to evaluate or to log, as for `count(*)`.
     argument: Option<Expr>,
+    filter: Option<Expr>,
+    keeps_nulls: bool,
 }
 
 impl Aggregate {
     #[inline]
     fn write_input<'a>(&'a self, scope: Scope<'_, 'a>, out: &mut Vec<u8>) -> Result<(), Fault> {
-        if let Some(argument) = &self.argument {
-            Datum::encode(self.function.prepare(argument.eval(scope)?)?, out);
-        }
+        let Some(argument) = &self.argument else { return Ok(()) };
+        let input = match &self.filter {
+            Some(filter) if !filter.holds(scope)? => None,
+            _ if self.keeps_nulls => Some(argument.eval(scope)?),
+            _ => self.function.prepare(argument.eval(scope)?, scope.arena)?,
+        };
+        Datum::encode(input, out);
         Ok(())
     }
 
@@ -53,12 +68,14 @@ pub struct Aggregates {
     /// `None` for one aggregate whose result is the whole value.
     names: Option<Vec<String>>,
     can_overflow: bool,
+    collections: usize,
 }
 
 impl Aggregates {
     pub fn new(columns: Vec<Aggregate>, names: Option<Vec<String>>) -> Self {
         let can_overflow = columns.iter().any(|column| column.function.can_overflow());
-        Self { columns, names, can_overflow }
+        let collections = columns.iter().filter(|column| column.function.collects()).count();
+        Self { columns, names, can_overflow, collections }
     }
 
     pub fn width(&self) -> usize {
@@ -95,31 +112,77 @@ impl Aggregates {
         Ok(None)
     }
 
-    /// Folds in an event that [`Self::refusal`] has passed.
-    #[inline]
-    pub fn add(&self, row: &mut [Accumulator], inputs: &[u8], time: Millis) -> Result<(), Corrupt> {
+    /// How many of the aggregates keep a collection.
+    pub fn collections(&self) -> usize {
+        self.collections
+    }
+
+    /// Shows `visit` each element that these inputs would add, with the column of its collection.
+    pub fn elements<'a>(
+        &self,
+        inputs: &'a [u8],
+        mut visit: impl FnMut(usize, &'a str),
+    ) -> Result<(), Corrupt> {
         let mut inputs = Reader::new(inputs);
-        for (column, accumulator) in self.columns.iter().zip(row) {
-            if let Some(input) = column.read_input(&mut inputs)? {
-                column.function.add(accumulator, input, time);
+        for (index, column) in self.columns.iter().enumerate() {
+            if let (Some(Datum::Text(element)), true) =
+                (column.read_input(&mut inputs)?, column.function.collects())
+            {
+                visit(index, element);
             }
         }
         Ok(())
     }
 
-    /// Appends the value of `row`.
-    pub fn write_json(&self, row: &[Accumulator], out: &mut Vec<u8>) -> Result<(), Corrupt> {
-        for (index, (column, accumulator)) in self.columns.iter().zip(row).enumerate() {
-            if let Some(names) = &self.names {
-                out.push(if index == 0 { b'{' } else { b',' });
-                Datum::Text(&names[index]).write_json(out);
-                out.push(b':');
+    /// Folds in an event that [`Self::refusal`] has passed.
+    #[inline]
+    pub fn add(
+        &self,
+        row: &mut [Accumulator],
+        inputs: &[u8],
+        time: Millis,
+        collections: &mut impl Collections,
+    ) -> Result<(), Corrupt> {
+        let mut inputs = Reader::new(inputs);
+        for (column, accumulator) in self.columns.iter().zip(row) {
+            match (column.function, column.read_input(&mut inputs)?) {
+                (_, None) => {}
+                (function, Some(Datum::Text(element))) if function.collects() => {
+                    collections.add(accumulator, element, function == Function::CountDistinct);
+                }
+                (function, Some(input)) => function.add(accumulator, input, time),
             }
-            column.function.write_json(accumulator, out)?;
-        }
-        if self.names.is_some() {
-            out.push(b'}');
         }
         Ok(())
+    }
+
+    /// See [`Function::merge`].
+    #[cfg_attr(not(test), expect(dead_code, reason = "only windows merge"))]
+    pub fn merge(&self, row: &mut [Accumulator], later: &[Accumulator]) {
+        for ((column, accumulator), later) in self.columns.iter().zip(row).zip(later) {
+            column.function.merge(accumulator, later);
+        }
+    }
+
+    /// Whether [`Self::write_json`] needs the elements of the collection in `column`, or only how
+    /// many there are.
+    pub fn shows_elements(&self, column: usize) -> bool {
+        self.columns[column].function == Function::CountBy
+    }
+
+    /// Appends the value of `row`.
+    pub fn write_json(&self, row: &[Accumulator], out: &mut Vec<u8>) -> Result<(), Corrupt> {
+        let mut written = Ok(());
+        let mut write = |(column, accumulator): (&Aggregate, _), out: &mut _| {
+            written = written.and(column.function.write_json(accumulator, out));
+        };
+        let cells = self.columns.iter().zip(row);
+        match &self.names {
+            Some(names) => {
+                json::write_object(names.iter().map(String::as_str).zip(cells), out, write)
+            }
+            None => cells.for_each(|cell| write(cell, out)),
+        }
+        written
     }
 }

@@ -54,7 +54,7 @@ pub struct LimitFlags {
     max_key: Size,
 
     /// The longest record
-    #[arg(long, env = "QSTATE_MAX_RECORD", value_name = "SIZE", default_value = "1MiB", value_parser = size(1, 64 << 20))]
+    #[arg(long, env = "QSTATE_MAX_RECORD", value_name = "SIZE", default_value = "1MiB", value_parser = size(1, 16 << 20))]
     max_record: Size,
 
     /// How deep the objects and arrays of a record may be nested

@@ -1,5 +1,6 @@
 //! The command line of `qstate-server`, and of a binary that defines its own job.
 
+mod check;
 mod flags;
 mod serve;
 
@@ -9,7 +10,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{Args, Parser, Subcommand};
-use flags::NodeFlags;
+use flags::{LimitFlags, NodeFlags};
 use serve::{Listening, serve};
 use tracing_subscriber::EnvFilter;
 
@@ -29,6 +30,16 @@ enum Command {
     Demo(NodeFlags),
     /// Run these jobs, and resume those already in the data directory
     Run(Run),
+    /// Validate a job file; with a sample, print the state that it makes
+    Check {
+        #[arg(value_name = "JOB.toml")]
+        job: PathBuf,
+        /// Records to try the job on, in place of its source; - is standard input
+        #[arg(long, env = "QSTATE_SAMPLE", value_name = "FILE")]
+        sample: Option<PathBuf>,
+        #[command(flatten)]
+        limits: LimitFlags,
+    },
 }
 
 #[derive(Args)]
@@ -64,6 +75,9 @@ pub fn main() -> ExitCode {
     finish(match Stock::parse().command {
         Command::Demo(flags) => demo(&flags),
         Command::Run(jobs) => run(&jobs, None),
+        Command::Check { job, sample, limits } => {
+            load(&job).and_then(|plan| check::check(plan, sample.as_deref(), &limits))
+        }
     })
 }
 

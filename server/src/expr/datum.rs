@@ -6,7 +6,8 @@
 use bumpalo::Bump;
 
 use super::Fault;
-use super::number::{self, Number, Spelling};
+use super::json::Strings;
+use super::number::{self, Decimal, Number, Spelling};
 use crate::binary::{Corrupt, Put, Reader};
 use crate::text::Quoted;
 
@@ -19,6 +20,8 @@ pub enum Datum<'a> {
     /// Always finite.
     Float(f64),
     Text(&'a str),
+    /// Text like any other, except that as a number its decimal mark may not be a point.
+    Numeral(&'a str, Decimal),
     /// Valid JSON that no other variant holds exactly: an object, an array, or a number past 64 bits.
     Json(&'a str),
 }
@@ -52,6 +55,10 @@ impl<'a> Datum<'a> {
             Spelling::Number(number) => Ok(Some(number)),
             Spelling::Missing => Ok(None),
             Spelling::TooLarge => Err(self.fault("does not fit in 64 bits")),
+            Spelling::Ambiguous => Err(self.fault(
+                "is a different number with a decimal point than with a decimal comma; \
+                 set decimal = \".\" or \",\" in [source]",
+            )),
             Spelling::Other => Err(self.fault("is not a number")),
         }
     }
@@ -59,45 +66,79 @@ impl<'a> Datum<'a> {
     /// This datum as a number if it spells one, and otherwise as the text that it is.
     pub fn to_number_or_text(self) -> Result<Self, Fault> {
         match (self, self.spelling()) {
-            (Self::Text(_), Spelling::Other) => Ok(self),
+            (Self::Text(text) | Self::Numeral(text, _), Spelling::Other) => Ok(Self::Text(text)),
             _ => Ok(self.to_number()?.map_or(Self::Null, Self::from)),
         }
     }
 
     #[inline]
-    fn spelling(self) -> Spelling {
+    pub(super) fn spelling(self) -> Spelling {
         match self {
             Self::Null => Spelling::Missing,
             Self::Bool(truth) => Spelling::Number(Number::Int(truth.into())),
             Self::Int(int) => Spelling::Number(Number::Int(int)),
             Self::Float(float) => Spelling::Number(Number::Float(float)),
-            Self::Text(text) | Self::Json(text) => number::spelling(text),
+            Self::Text(text) | Self::Json(text) => number::spelling(text, Decimal::Point),
+            Self::Numeral(text, decimal) => number::spelling(text, decimal),
         }
+    }
+
+    /// This datum as a condition. `None` is NULL.
+    #[inline]
+    pub fn to_truth(self) -> Result<Option<bool>, Fault> {
+        match (self, self.spelled_truth()) {
+            (_, Some(truth)) => Ok(Some(truth)),
+            (other, None) => match other.to_number() {
+                Ok(number) => Ok(number.map(|number| number.to_float() != 0.0)),
+                Err(_) => Err(other.fault("is neither true nor false")),
+            },
+        }
+    }
+
+    #[inline]
+    pub(super) fn spelled_truth(self) -> Option<bool> {
+        match self {
+            Self::Bool(truth) => Some(truth),
+            Self::Text(text) if text.eq_ignore_ascii_case("true") => Some(true),
+            Self::Text(text) if text.eq_ignore_ascii_case("false") => Some(false),
+            _ => None,
+        }
+    }
+
+    /// This datum where text is needed. `None` is NULL.
+    #[inline]
+    pub fn to_text(self, arena: &'a Bump) -> Option<&'a str> {
+        Some(match self {
+            Self::Null => return None,
+            Self::Text(text) | Self::Numeral(text, _) | Self::Json(text) => text,
+            Self::Bool(true) => "true",
+            Self::Bool(false) => "false",
+            Self::Int(int) => arena.alloc_str(itoa::Buffer::new().format(int)),
+            Self::Float(float) => bumpalo::format!(in arena, "{:?}", float).into_bump_str(),
+        })
     }
 
     /// This datum as a key, in which `42`, `42.0` and `"42"` are the same. `None` is NULL.
     #[inline]
     pub fn to_key(self, arena: &'a Bump) -> Option<&'a str> {
-        Some(match self {
-            Self::Null => return None,
-            Self::Text(text) | Self::Json(text) => text,
-            Self::Bool(truth) => {
-                if truth {
-                    "true"
-                } else {
-                    "false"
-                }
-            }
-            Self::Int(int) => arena.alloc_str(itoa::Buffer::new().format(int)),
+        match self {
             // Adding zero turns -0 into 0.
-            Self::Float(float) => bumpalo::format!(in arena, "{}", float + 0.0).into_bump_str(),
-        })
+            Self::Float(float) => {
+                Some(bumpalo::format!(in arena, "{}", float + 0.0).into_bump_str())
+            }
+            Self::Json(json) => {
+                let mut compact = Vec::new();
+                write_compact(json, &mut compact);
+                Some(arena.alloc_str(&String::from_utf8_lossy(&compact)))
+            }
+            other => other.to_text(arena),
+        }
     }
 
     #[cold]
     pub fn fault(self, problem: &str) -> Fault {
         let arena = Bump::new();
-        let shown = Datum::to_key(self, &arena).unwrap_or("NULL");
+        let shown = Datum::to_text(self, &arena).unwrap_or("NULL");
         Fault::new(format!("{} {problem}", Quoted(shown)))
     }
 
@@ -107,7 +148,7 @@ impl<'a> Datum<'a> {
             Self::Bool(truth) => serde_json::to_writer(out, &truth),
             Self::Int(int) => serde_json::to_writer(out, &int),
             Self::Float(float) => serde_json::to_writer(out, &float),
-            Self::Text(text) => serde_json::to_writer(out, text),
+            Self::Text(text) | Self::Numeral(text, _) => serde_json::to_writer(out, text),
             Self::Json(json) => return write_compact(json, out),
         };
         written.expect("a Vec takes any write");
@@ -127,7 +168,7 @@ impl<'a> Datum<'a> {
                 out.push(tag::FLOAT);
                 out.put_float(float);
             }
-            Some(Self::Text(text)) => {
+            Some(Self::Text(text) | Self::Numeral(text, _)) => {
                 out.push(tag::TEXT);
                 out.put_bytes(text.as_bytes());
             }
@@ -157,10 +198,8 @@ impl<'a> Datum<'a> {
 /// Copies valid JSON without the white space between its tokens, so that a value is one line
 /// however its record was laid out.
 fn write_compact(json: &str, out: &mut Vec<u8>) {
-    let (mut in_string, mut escaped) = (false, false);
-    out.extend(json.bytes().filter(|&byte| {
-        in_string ^= byte == b'"' && !escaped;
-        escaped = in_string && byte == b'\\' && !escaped;
-        in_string || !byte.is_ascii_whitespace()
-    }));
+    let mut strings = Strings::default();
+    out.extend(
+        json.bytes().filter(|&byte| strings.is_inside_after(byte) || !byte.is_ascii_whitespace()),
+    );
 }

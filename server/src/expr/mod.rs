@@ -1,15 +1,23 @@
 //! SQL expressions over the fields of a record: checked and compiled once, then evaluated for each
-//! event without touching the heap.
+//! event. What they make lives in the record's arena.
 
 mod compile;
 mod datum;
+mod eval;
 mod fields;
-mod number;
+mod functions;
+pub mod json;
+pub mod number;
+mod operators;
+mod parse;
 
-pub use compile::{Compiler, parse};
+pub use compile::{Compiler, plain_arguments};
 pub use datum::Datum;
+pub use eval::{Expr, Scope};
 pub use fields::{Fields, Path, Segment};
-pub use number::Number;
+pub use functions::regex;
+pub use number::{Decimal, Number};
+pub use parse::parse;
 
 /// Why a record or an event cannot be used. It becomes the reason of a reject.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -23,27 +31,13 @@ impl Fault {
     }
 }
 
-/// A compiled expression.
-#[derive(Debug, Clone)]
-pub enum Expr {
-    /// The field in this slot of the event.
-    Slot(usize),
-}
-
-/// What an expression is evaluated against.
-#[derive(Clone, Copy)]
-pub struct Scope<'s, 'a> {
-    /// The event's fields, numbered by [`Fields`].
-    pub slots: &'s [Datum<'a>],
-    /// Holds the text that evaluation makes, until the record is done with.
-    pub arena: &'a bumpalo::Bump,
-}
-
-impl Expr {
-    #[inline]
-    pub fn eval<'a>(&'a self, scope: Scope<'_, 'a>) -> Result<Datum<'a>, Fault> {
-        match self {
-            Self::Slot(slot) => Ok(scope.slots[*slot]),
-        }
+/// Refuses a record that has been made into `bytes`, if that is out of all proportion. A few steps
+/// that split or join text could otherwise make any amount from one line.
+#[inline]
+pub fn check_expansion(bytes: usize) -> Result<(), Fault> {
+    if bytes > 64 << 20 {
+        Err(Fault::new("the job expands this record to more than 64MiB"))
+    } else {
+        Ok(())
     }
 }

@@ -2,37 +2,97 @@
 //! the caller pushes bytes into a [`Parser`] and takes out the records that are whole.
 
 mod csv;
+mod encoding;
 mod json;
 mod parser;
+mod text;
 
+pub use encoding::decode_document;
+use encoding_rs::Encoding;
 pub use parser::{Bookmark, Parser};
+use regex::Regex;
 
-use crate::expr::{Datum, Fault};
+use crate::expr::{Datum, Decimal, Fault, Fields};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Json,
+    /// With any delimiter, so TSV too.
     Csv,
+    Text,
 }
 
 impl Format {
-    /// The format that a file's extension stands for.
+    /// The format that a file's extension stands for. See [`Options::format_for`] about text.
     pub fn of_file(name: &str) -> Option<Self> {
-        match name.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
+        // Compression and rotation add their own endings: access.log.2.gz is a log.
+        let is_added = |ending: &&str| {
+            ["gz", "zst", "zstd"].contains(ending) || ending.starts_with(char::is_numeric)
+        };
+        let name = name.rsplit('/').next()?.split_once('.')?.1.to_ascii_lowercase();
+        match name.rsplit(['.', '-']).find(|ending| !is_added(ending))? {
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
-            "csv" => Some(Self::Csv),
+            "csv" | "tsv" | "tab" | "psv" => Some(Self::Csv),
+            "txt" | "text" | "log" => Some(Self::Text),
             _ => None,
         }
     }
 }
 
-/// How a job reads its input.
+/// Where a CSV's column names are.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Header {
+    /// In the row that looks most like them.
+    #[default]
+    Find,
+    /// On this line, counting from 1.
+    Line(u64),
+    /// Not in the file. If there are none here either, they are `column1`, `column2` and so on.
+    Given(Vec<String>),
+}
+
+/// How a job reads its input. What is `None` is found out from the input.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
-    /// `None` goes by each file's extension, and is otherwise JSON.
     pub format: Option<Format>,
+    pub encoding: Option<&'static Encoding>,
+    pub delimiter: Option<u8>,
+    pub decimal: Option<Decimal>,
+    pub header: Header,
+    /// Splits a line of text into fields.
+    pub pattern: Option<Regex>,
     /// More spellings of NULL, for formats whose fields are all text.
     pub nulls: Vec<String>,
+}
+
+impl Options {
+    /// The format of an input whose name or content type suggests `hint`.
+    ///
+    /// A `.log` or a `text/plain` is as often JSON as not, so it is taken for text only by a job that
+    /// reads the field `line`.
+    pub fn format_for(&self, hint: Option<Format>, fields: &Fields) -> Format {
+        let reads_lines = || fields.named().any(|(_, path)| path.to_string() == text::LINE);
+        self.format
+            .or(hint.filter(|hint| *hint != Format::Text || reads_lines()))
+            .unwrap_or(Format::Json)
+    }
+
+    /// The datum for a cell of CSV or a piece of text.
+    #[inline]
+    fn cell<'a>(&self, cell: &'a str, decimal: Decimal, arena: &'a bumpalo::Bump) -> Datum<'a> {
+        if cell.is_empty() || self.nulls.iter().any(|null| null == cell) {
+            return Datum::Null;
+        }
+        if decimal == Decimal::Point || !cell.contains(['.', ',']) {
+            return Datum::Text(cell);
+        }
+        // A fraction is respelt, so that it is the same key or value as in a file with points.
+        let fraction = (decimal == Decimal::Comma && cell.contains(','))
+            .then(|| crate::expr::number::respell(cell, ','));
+        fraction
+            .flatten()
+            .map_or(Datum::Numeral(cell, decimal), |plain| Datum::Text(arena.alloc_str(&plain)))
+    }
 }
 
 /// The most that one record may be.
@@ -56,4 +116,24 @@ pub struct Record<'a> {
     pub format: Format,
     /// A datum for each of the job's slots, or why the record cannot be decoded.
     pub slots: Result<&'a mut [Datum<'a>], Fault>,
+}
+
+/// The bytes in which a format looks for the end of a record.
+#[derive(Clone, Copy)]
+struct Input<'a> {
+    bytes: &'a [u8],
+    newline: u8,
+    /// No more will follow, so a last line needs no newline.
+    is_closed: bool,
+}
+
+impl Input<'_> {
+    /// Where the line that holds `start` ends, after its newline, if it is whole.
+    #[inline]
+    fn line_end(&self, start: usize) -> Option<usize> {
+        match memchr::memchr(self.newline, &self.bytes[start..]) {
+            Some(newline) => Some(start + newline + 1),
+            None => (self.is_closed && start < self.bytes.len()).then_some(self.bytes.len()),
+        }
+    }
 }

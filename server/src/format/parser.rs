@@ -1,11 +1,16 @@
-//! Splits a stream of bytes into records.
+//! Splits a stream of bytes into records, in bounded memory however long a record is.
 
 use bumpalo::Bump;
 use serde::{Deserialize, Serialize};
 
-use super::{Format, Limits, Options, Record, Unreadable, csv, json};
+use super::encoding::Charset;
+use super::json::{Cut, Nesting};
+use super::{Format, Input, Limits, Options, Record, Unreadable, csv, json, text};
 use crate::expr::{Datum, Fault, Fields};
 use crate::units::Size;
+
+/// Enough of an input to tell its encoding, and whether it is text at all.
+const SIGNATURE_BYTES: usize = 8;
 
 /// A point between two records, with all that is needed to go on from it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -13,21 +18,57 @@ pub struct Bookmark {
     /// How many bytes of the input lie before it.
     pub offset: u64,
     lines: u64,
-    header: Option<Vec<String>>,
+    /// These three are found out from the start of the input, in this order.
+    charset: Option<Charset>,
+    newline: Option<u8>,
+    dialect: Option<csv::Dialect>,
+    in_array: bool,
+    skipping: Option<Skip>,
+}
+
+/// The rest of a record that has been rejected for its length.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Skip {
+    Line,
+    Value(Nesting),
+}
+
+enum Decoder {
+    Json(json::Projection),
+    /// `None` until the header is found.
+    Csv(Option<csv::Decoder>),
+    Text(text::Decoder),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Flow {
+    Open,
+    /// More may come, but not soon enough to wait for.
+    Paused,
+    Closed,
 }
 
 pub struct Parser {
+    /// UTF-8 if the input is UTF-16, and otherwise the input's own bytes.
+    buffer: Vec<u8>,
+    transcoder: Option<encoding_rs::Decoder>,
+    flow: Flow,
+    reader: Reader,
+}
+
+/// All of a parser but its buffer, from which records borrow.
+struct Reader {
     format: Format,
     options: Options,
     fields: Fields,
     limits: Limits,
-    projection: json::Projection,
-    buffer: Vec<u8>,
-    /// Where the next record starts in `buffer`.
+    decoder: Decoder,
+    /// Where the next record starts in the buffer.
     start: usize,
     at: Bookmark,
-    is_closed: bool,
-    is_skipping: bool,
+    /// A search for the end of a record has failed up to this offset, and repeating it from each
+    /// record would take quadratic time. So up to here CSV rows are single lines, and JSON is not.
+    searched_until: u64,
 }
 
 impl Parser {
@@ -39,92 +80,313 @@ impl Parser {
         limits: Limits,
         from: Bookmark,
     ) -> Self {
-        Self {
+        let decoder = match format {
+            Format::Json => Decoder::Json(json::Projection::new(fields)),
+            Format::Csv => Decoder::Csv(None),
+            Format::Text => Decoder::Text(text::Decoder::new(options, fields)),
+        };
+        let transcoder = from
+            .charset
+            .and_then(Charset::wide)
+            .map(|wide| wide.new_decoder_without_bom_handling());
+        let (options, fields) = (options.clone(), fields.clone());
+        let reader = Reader {
             format,
-            options: options.clone(),
-            fields: fields.clone(),
+            options,
+            fields,
             limits,
-            projection: json::Projection::new(fields),
-            buffer: Vec::new(),
+            decoder,
             start: 0,
             at: from,
-            is_closed: false,
-            is_skipping: false,
-        }
+            searched_until: 0,
+        };
+        Self { buffer: Vec::new(), transcoder, flow: Flow::Open, reader }
     }
 
     /// Adds input. Call it only once [`Self::next`] has nothing more, so that memory stays bounded.
     pub fn push(&mut self, bytes: &[u8]) {
-        self.buffer.drain(..std::mem::take(&mut self.start));
-        self.buffer.extend_from_slice(bytes);
+        self.flow = Flow::Open;
+        self.buffer.drain(..std::mem::take(&mut self.reader.start));
+        let Some(transcoder) = &mut self.transcoder else {
+            return self.buffer.extend_from_slice(bytes);
+        };
+        let length = self.buffer.len();
+        self.buffer.resize(length + bytes.len() * 3 / 2 + 8, 0);
+        let (_, _, written, _) =
+            transcoder.decode_to_utf8(bytes, &mut self.buffer[length..], false);
+        self.buffer.truncate(length + written);
+    }
+
+    /// Says that the input has no more for now, so that its start is judged on what there is.
+    pub fn pause(&mut self) {
+        self.flow = Flow::Paused;
     }
 
     /// Says that no more input will come.
     pub fn close(&mut self) {
-        self.is_closed = true;
+        self.flow = Flow::Closed;
     }
 
     /// The point after the last record that was taken.
     pub fn bookmark(&self) -> Bookmark {
-        self.at.clone()
+        self.reader.at.clone()
+    }
+
+    /// The [`Bookmark::offset`] of that point.
+    pub fn offset(&self) -> u64 {
+        self.reader.at.offset
     }
 
     /// The next record, or `None` if more input is needed or the input has ended.
     #[inline]
     pub fn next<'a>(&'a mut self, arena: &'a Bump) -> Result<Option<Record<'a>>, Unreadable> {
-        loop {
-            let rest = &self.buffer[self.start..];
-            let (mut lines, mut quotes, mut from) = (0, 0, 0);
-            let end = memchr::memchr_iter(b'\n', rest).find(|&end| {
-                lines += 1;
-                if self.format == Format::Csv {
-                    quotes += memchr::memchr_iter(b'"', &rest[from..end]).count();
-                    from = end;
-                }
-                quotes % 2 == 0
-            });
-            let is_long = end.unwrap_or(rest.len()) > self.limits.max_record_bytes;
-            let length = match end {
-                Some(end) => end + 1,
-                None if is_long || (self.is_closed && !rest.is_empty()) => rest.len(),
-                None => return Ok(None),
+        let is_ready =
+            self.reader.at.newline.is_some() && !matches!(self.reader.decoder, Decoder::Csv(None));
+        if !is_ready && !self.learn()? {
+            return Ok(None);
+        }
+        Ok(self.reader.next(&self.buffer, self.flow == Flow::Closed, arena))
+    }
+
+    /// Finds out how the input is written, and says whether enough of it has come to tell.
+    #[cold]
+    fn learn(&mut self) -> Result<bool, Unreadable> {
+        if self.reader.at.charset.is_none() {
+            let has_line = self.buffer.contains(&b'\n') && self.flow == Flow::Paused;
+            if self.buffer.is_empty()
+                || (self.buffer.len() < SIGNATURE_BYTES && self.flow != Flow::Closed && !has_line)
+            {
+                return Ok(false);
+            }
+            let (charset, mark_bytes) =
+                Charset::detect(&self.buffer, self.reader.options.encoding)?;
+            (self.reader.at.charset, self.reader.at.offset) = (Some(charset), mark_bytes as u64);
+            self.transcoder = charset.wide().map(|wide| wide.new_decoder_without_bom_handling());
+            let (raw, flow) = (std::mem::take(&mut self.buffer), self.flow);
+            self.push(&raw[mark_bytes..]);
+            self.flow = flow;
+        }
+        self.reader.learn(&self.buffer, self.flow)
+    }
+}
+
+impl Reader {
+    fn learn(&mut self, buffer: &[u8], flow: Flow) -> Result<bool, Unreadable> {
+        let bytes = &buffer[self.start..];
+        let (is_closed, is_long) = (flow == Flow::Closed, bytes.len() >= csv::SAMPLE_BYTES);
+        let newline = match self.at.newline {
+            Some(known) => known,
+            None if bytes.contains(&b'\n') => b'\n',
+            None if !is_closed && !is_long => return Ok(false),
+            // As old Macs and Excel's "CSV (Macintosh)" end lines.
+            None if bytes.trim_ascii_end().contains(&b'\r') => b'\r',
+            None => b'\n',
+        };
+        self.at.newline = Some(newline);
+        if self.format != Format::Csv {
+            return Ok(true);
+        }
+        if self.at.dialect.is_none() {
+            if flow == Flow::Open && !is_long {
+                return Ok(false);
+            }
+            // The sample is the same however the input is cut up, unless a row is longer than it.
+            let is_hopeless = bytes.len() > self.limits.max_record_bytes + csv::SAMPLE_BYTES;
+            let charset = self.at.charset.unwrap_or(Charset::Unknown);
+            let detect = |length: usize| {
+                let sample = Input {
+                    bytes: &bytes[..length],
+                    newline,
+                    is_closed: is_closed && length == bytes.len(),
+                };
+                csv::Dialect::detect(
+                    sample,
+                    sample.is_closed || is_hopeless,
+                    charset,
+                    &self.options,
+                    &self.fields,
+                )
             };
-            let (line, is_first) = (self.at.lines + 1, self.at.offset == 0);
-            let was_skipping = std::mem::replace(&mut self.is_skipping, is_long && end.is_none());
-            self.start += length;
-            self.at.offset += length as u64;
-            self.at.lines += lines;
-            let bytes = &rest[..length];
-            let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").filter(|_| is_first).unwrap_or(bytes);
-            let bytes = bytes.trim_ascii();
-            if was_skipping || bytes.is_empty() {
+            let found = match detect(bytes.len().min(csv::SAMPLE_BYTES))? {
+                None if is_long => detect(bytes.len())?,
+                found => found,
+            };
+            let Some((dialect, preamble_bytes)) = found else {
+                let problem = format!(
+                    "it has no header in its first {} (--max-record)",
+                    Size::of(self.limits.max_record_bytes)
+                );
+                return if is_hopeless { Err(Unreadable(problem)) } else { Ok(false) };
+            };
+            self.at.dialect = Some(dialect);
+            self.consume(&bytes[..preamble_bytes], newline);
+        }
+        let decoder =
+            self.at.dialect.clone().map(|dialect| csv::Decoder::new(dialect, &self.fields));
+        self.decoder = Decoder::Csv(decoder.transpose()?);
+        Ok(true)
+    }
+
+    #[inline]
+    fn next<'a>(
+        &mut self,
+        buffer: &'a [u8],
+        is_closed: bool,
+        arena: &'a Bump,
+    ) -> Option<Record<'a>> {
+        let newline = self.at.newline?;
+        loop {
+            let input = Input { bytes: &buffer[self.start..], newline, is_closed };
+            if input.bytes.is_empty() {
+                return None;
+            }
+            if let Some(skip) = self.at.skipping {
+                self.skip(skip, input);
                 continue;
             }
-            let text = simdutf8::basic::from_utf8(bytes).map_err(|_| Fault::new("not UTF-8 text"));
-            if self.format == Format::Csv && self.at.header.is_none() {
-                let text = text.map_err(|fault| Unreadable(format!("the header is {fault}")))?;
-                self.at.header =
-                    Some(csv::cells(text, arena).iter().map(|&name| name.into()).collect());
-                continue;
+            let (line, format) = (self.at.lines + 1, self.format);
+            if let Some((bytes, slots)) = self.take_json_line(input, arena) {
+                return Some(Record { line, bytes, format, slots: Ok(slots) });
             }
-            let slots = arena.alloc_slice_fill_copy(self.fields.slot_count(), Datum::Null);
-            let decoded = text.and_then(|text| match &self.at.header {
-                _ if is_long => {
-                    let limit = Size::of(self.limits.max_record_bytes);
-                    Err(Fault::new(format!("the record is longer than {limit} (--max-record)")))
+            let (length, is_whole) = match self.cut(input) {
+                Cut::Filler(length) => {
+                    self.consume(&input.bytes[..length], newline);
+                    continue;
                 }
-                Some(header) => {
-                    csv::decode(text, header, &self.fields, &self.options.nulls, slots, arena)
+                Cut::Record(length) => (length, true),
+                Cut::Unfinished if input.bytes.len() <= self.limits.max_record_bytes + 2 => {
+                    return None;
                 }
-                None => json::check_nesting(bytes, self.limits.max_nesting)
-                    .and_then(|()| self.projection.decode(text, slots, arena)),
-            });
-            return Ok(Some(Record {
-                line,
-                bytes,
-                format: self.format,
-                slots: decoded.map(|()| slots),
-            }));
+                Cut::Unfinished => (input.bytes.len(), false),
+            };
+            let bytes = without_newline(&input.bytes[..length]);
+            if is_whole {
+                self.consume(&input.bytes[..length], newline);
+            } else {
+                // A long line of JSON may be cut short anywhere, and then its brackets never balance.
+                let spans_lines = format == Format::Json
+                    && (self.at.in_array || bytes.starts_with(b"{") && bytes.contains(&newline));
+                self.at.skipping =
+                    Some(if spans_lines { Skip::Value(Nesting::default()) } else { Skip::Line });
+            }
+            if let Some(slots) = self.decode(bytes, arena).transpose() {
+                return Some(Record { line, bytes, format, slots });
+            }
         }
     }
+
+    /// Most JSON is an object on a line, and its decoder proves that without a search for its end.
+    #[inline]
+    fn take_json_line<'a>(
+        &mut self,
+        input: Input<'a>,
+        arena: &'a Bump,
+    ) -> Option<(&'a [u8], &'a mut [Datum<'a>])> {
+        if self.format != Format::Json
+            || self.at.in_array
+            || input.bytes[0] != b'{'
+            || self.at.offset < self.searched_until
+        {
+            return None;
+        }
+        let length = input.line_end(0).unwrap_or(input.bytes.len());
+        let bytes = without_newline(&input.bytes[..length]);
+        let is_whole = bytes.ends_with(b"}") && (bytes.len() < length || input.is_closed);
+        let Some(Ok(Some(slots))) = is_whole.then(|| self.decode(bytes, arena)) else {
+            self.searched_until = self.at.offset + length as u64;
+            return None;
+        };
+        self.advance(&input.bytes[..length], 1);
+        Some((bytes, slots))
+    }
+
+    fn cut(&mut self, input: Input) -> Cut {
+        let length = match &self.decoder {
+            Decoder::Json(_) => return json::cut(input, &mut self.at.in_array),
+            Decoder::Text(_) | Decoder::Csv(None) => input.line_end(0),
+            Decoder::Csv(Some(_)) if self.at.offset < self.searched_until => input.line_end(0),
+            Decoder::Csv(Some(decoder)) => {
+                let give_up = input.bytes.len() > self.limits.max_record_bytes + 2;
+                csv::row_end(input, decoder.dialect.delimiter, give_up).map(|(length, searched)| {
+                    self.searched_until = self.at.offset + searched as u64;
+                    length
+                })
+            }
+        };
+        length.map_or(Cut::Unfinished, Cut::Record)
+    }
+
+    /// `None` if the bytes are blank, and so no record.
+    #[inline]
+    fn decode<'a>(
+        &mut self,
+        bytes: &'a [u8],
+        arena: &'a Bump,
+    ) -> Result<Option<&'a mut [Datum<'a>]>, Fault> {
+        if bytes.len() > self.limits.max_record_bytes {
+            let limit = Size::of(self.limits.max_record_bytes);
+            return Err(Fault::new(format!("the record is longer than {limit} (--max-record)")));
+        }
+        let charset = self.at.charset.get_or_insert(Charset::Unknown);
+        // A byte order mark turns up in the middle when files are joined, and Ctrl-Z ends a DOS file.
+        let text =
+            charset.decode(bytes, self.options.encoding, arena)?.trim_start_matches('\u{feff}');
+        if matches!(text.trim_ascii(), "" | "\u{1a}") {
+            return Ok(None);
+        }
+        let slots = arena.alloc_slice_fill_copy(self.fields.slot_count(), Datum::Null);
+        let is_record = match &mut self.decoder {
+            Decoder::Json(projection) => {
+                json::check_nesting(bytes, self.limits.max_nesting)?;
+                projection.decode(text, slots, arena).map(|()| true)?
+            }
+            Decoder::Csv(Some(decoder)) => decoder.decode(text, &self.options, slots, arena)?,
+            Decoder::Csv(None) => unreachable!("no row is read before the header is found"),
+            Decoder::Text(decoder) => {
+                decoder.decode(text, &self.options, slots, arena).map(|()| true)?
+            }
+        };
+        Ok(is_record.then_some(slots))
+    }
+
+    fn skip(&mut self, mut skip: Skip, input: Input) {
+        let end = match &mut skip {
+            Skip::Line => input.line_end(0),
+            Skip::Value(nesting) => nesting.rest_of_item(input.bytes),
+        };
+        self.at.skipping = end.is_none().then_some(skip);
+        self.consume(&input.bytes[..end.unwrap_or(input.bytes.len())], input.newline);
+    }
+
+    #[inline]
+    fn consume(&mut self, bytes: &[u8], newline: u8) {
+        self.advance(bytes, memchr::memchr_iter(newline, bytes).count());
+    }
+
+    #[inline]
+    fn advance(&mut self, bytes: &[u8], lines: usize) {
+        self.start += bytes.len();
+        self.at.lines += lines as u64;
+        self.at.offset += match self.at.charset {
+            Some(Charset::Utf16 { .. }) => bytes.iter().map(|&byte| utf16_bytes(byte)).sum(),
+            _ => bytes.len() as u64,
+        };
+    }
+}
+
+/// How many bytes of UTF-16 the character that starts with this byte of UTF-8 came from.
+fn utf16_bytes(utf8: u8) -> u64 {
+    match utf8 {
+        0x80..0xc0 => 0,
+        0xf0.. => 4,
+        _ => 2,
+    }
+}
+
+#[inline]
+fn without_newline(mut line: &[u8]) -> &[u8] {
+    while let [rest @ .., b'\n' | b'\r'] = line {
+        line = rest;
+    }
+    line
 }

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::plan::{self, Definition, Folding, Plan, Routing, Selection, StatePlan};
 use super::section::{Document, Problems, Section, Setting};
-use super::source;
+use super::{source, steps};
 use crate::aggregate::{Aggregate, Aggregates};
-use crate::expr::{self, Compiler, Expr};
+use crate::expr::Compiler;
+use crate::format;
 use crate::units::Size;
 
 const MAX_BYTES: usize = 256 << 10;
@@ -43,12 +44,12 @@ impl JobFile {
                 Size::of(MAX_BYTES)
             )));
         }
-        let text =
-            str::from_utf8(bytes).map_err(|_| Problems::one("a job file must be UTF-8 text"))?;
+        let text = format::decode_document(bytes)
+            .ok_or_else(|| Problems::one("a job file must be text"))?;
         let directory = directory.canonicalize().map_err(|error| {
             Problems::one(format!("cannot find the directory {}: {error}", directory.display()))
         })?;
-        Ok(Self { text: text.trim_start_matches('\u{feff}').to_owned(), directory })
+        Ok(Self { text, directory })
     }
 
     pub fn check(&self) -> Result<Plan, Problems> {
@@ -67,6 +68,16 @@ impl JobFile {
         };
 
         let mut compiler = Compiler::default();
+        let tables =
+            job.get("step").map(|steps| steps.items("written [[step]]")).unwrap_or_default();
+        if let Some(extra) = tables.get(steps::MAX_STEPS) {
+            extra.problem::<()>(format!("a job can have at most {} steps", steps::MAX_STEPS));
+        }
+        let steps: Vec<_> = tables
+            .iter()
+            .map(|table| table.section(|step| steps::check(step, &mut compiler)))
+            .collect();
+
         let mut names = Vec::new();
         let tables = job.get("state").map(|states| states.items("written [[state]]"));
         let states: Vec<_> = (tables.iter().flatten())
@@ -85,7 +96,7 @@ impl JobFile {
             source,
             input,
             fields: compiler.finish(),
-            routing: Routing::Sql(selections),
+            routing: Routing::Sql { steps: steps.into_iter().collect::<Option<_>>()?, selections },
             states,
         })
     }
@@ -118,7 +129,9 @@ fn check_state<'d>(
         name.parsed(|name| plan::check_state_name(name, names.iter().copied()).map(|()| name))
     });
     names.extend(name);
-    let key = state.require("key", "\"itemId\"").and_then(|key| expression(key, compiler));
+    let key = state.require("key", "\"itemId\"").and_then(|key| key.expression(compiler));
+    let [delete_when, filter] = ["delete_when", "where"]
+        .map(|name| state.get(name).and_then(|condition| condition.expression(compiler)));
     let value =
         state.require("value", "\"count(*)\"").and_then(|value| aggregates(value, compiler));
     let ignore_case = state.get("ignore_case").and_then(Setting::flag).unwrap_or(false);
@@ -126,11 +139,7 @@ fn check_state<'d>(
     let aggregates = Arc::new(value?);
     let folding = Folding::Aggregates(aggregates.clone());
     let plan = StatePlan { name: name?.to_owned(), ignore_case, folding };
-    Some((plan, Selection { key: key?, aggregates }))
-}
-
-fn expression(setting: Setting, compiler: &mut Compiler) -> Option<Expr> {
-    setting.parsed(|text| compiler.compile(&expr::parse(text)?))
+    Some((plan, Selection { key: key?, delete_when, filter, aggregates }))
 }
 
 fn aggregates(value: Setting, compiler: &mut Compiler) -> Option<Aggregates> {

@@ -6,8 +6,9 @@ mod plan;
 pub mod rust;
 mod section;
 mod source;
+pub mod steps;
 
 pub use file::JobFile;
-pub use plan::{Definition, Emit, Folding, Plan, Routing, Selection, StatePlan, UserFold};
+pub use plan::{Definition, Emit, Folding, Plan, Program, Routing, Selection, StatePlan, UserFold};
 pub use section::Problems;
-pub use source::{Generator, SourcePlan};
+pub use source::{Files, Generator, Socket, SourcePlan};

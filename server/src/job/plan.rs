@@ -5,6 +5,7 @@ use std::sync::Arc;
 use qstate_proto::JobId;
 use serde::{Deserialize, Serialize};
 
+use super::steps::Step;
 use super::{JobFile, SourcePlan};
 use crate::aggregate::Aggregates;
 use crate::expr::{Datum, Expr, Fault, Fields};
@@ -43,13 +44,19 @@ pub enum Definition {
 /// How a record becomes events for the states.
 pub enum Routing {
     /// By expressions, with a selection for each state.
-    Sql(Vec<Selection>),
+    Sql {
+        steps: Vec<Step>,
+        selections: Vec<Selection>,
+    },
     Rust(Arc<dyn Program>),
 }
 
 /// What one state takes from an event.
 pub struct Selection {
     pub key: Expr,
+    pub delete_when: Option<Expr>,
+    /// The state's `where`.
+    pub filter: Option<Expr>,
     pub aggregates: Arc<Aggregates>,
 }
 

@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use crate::expr::{Compiler, Expr};
 use crate::text::{self, Quoted};
 
 /// Past this many, more problems only bury the first ones.
@@ -150,6 +151,15 @@ impl<'d> Setting<'d> {
         })
     }
 
+    pub fn expression(self, compiler: &mut Compiler) -> Option<Expr> {
+        self.parsed(|text| compiler.compile_text(text))
+    }
+
+    /// The value's TOML type, such as `boolean`.
+    pub fn kind(self) -> &'static str {
+        self.value.get_ref().type_str()
+    }
+
     pub fn flag(self) -> Option<bool> {
         self.value.get_ref().as_bool().or_else(|| self.expected("true or false"))
     }
@@ -168,6 +178,10 @@ impl<'d> Setting<'d> {
     pub fn items(self, what: &str) -> Vec<Self> {
         let items = self.value.get_ref().as_array().or_else(|| self.expected(what));
         items.into_iter().flatten().map(|value| Self { value, ..self }).collect()
+    }
+
+    pub fn texts(self, what: &str) -> Vec<String> {
+        self.items(what).into_iter().filter_map(|item| Some(item.text()?.to_owned())).collect()
     }
 
     /// The members in the file's order, if this is a table whose names are the user's own.

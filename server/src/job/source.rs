@@ -2,18 +2,33 @@
 
 use std::path::{Path, PathBuf};
 
-use super::section::Section;
-use crate::format::{Format, Options};
+use super::section::{Section, Setting};
+use crate::expr::{self, Decimal};
+use crate::format::{Format, Header, Options};
+use crate::text::{self, Quoted};
 
 /// Where a job's records come from.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum SourcePlan {
     #[default]
     Http,
-    File {
-        path: PathBuf,
-    },
+    File(Files),
+    Socket(Socket),
     Generator(Generator),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Files {
+    /// A file or a glob.
+    pub path: PathBuf,
+    pub follow: bool,
+}
+
+/// Each holds a `host:port`.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Socket {
+    Connect(String),
+    Listen(String),
 }
 
 /// Makes `{userId, itemId}` events.
@@ -32,48 +47,70 @@ impl SourcePlan {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Http => "http",
-            Self::File { .. } => "file",
+            Self::File(_) => "file",
+            Self::Socket(_) => "socket",
             Self::Generator(_) => "generator",
         }
     }
 
     /// Whether events can be posted to the job.
     pub fn takes_posts(&self) -> bool {
-        matches!(self, Self::Http)
+        matches!(self, Self::Http | Self::Socket(_))
     }
 }
 
-type Check = fn(&mut Section, &Path) -> Option<SourcePlan>;
+/// A source type: how to check it, and its own settings.
+type Type = (fn(&mut Section, &Path) -> Option<SourcePlan>, &'static [&'static str]);
 
-const TYPES: [(&str, Check); 3] =
-    [("http", |_, _| Some(SourcePlan::Http)), ("file", file), ("generator", generator)];
+const TYPES: [(&str, Type); 4] = [
+    ("http", (|_, _| Some(SourcePlan::Http), &[])),
+    ("file", (files, &["path", "follow"])),
+    ("socket", (socket, &["connect", "listen"])),
+    ("generator", (generator, &["rate", "count", "keys", "seed"])),
+];
 
 /// Relative paths start from `directory`.
 pub fn check(source: &mut Section, directory: &Path) -> Option<(SourcePlan, Options)> {
-    let check = match source.get("type") {
-        Some(kind) => kind.choice("source type", &TYPES),
-        None if source.get("path").is_some() => {
-            source.problem("a source with a 'path' needs type = \"file\"")
-        }
-        None => Some(TYPES[0].1),
-    };
-    let plan = match check {
-        Some(check) => check(source, directory),
-        None => {
-            // Without a type, no setting of any type can be called unknown.
-            for name in ["path", "rate", "count", "keys", "seed"] {
-                source.get(name);
+    let chosen =
+        source.get("type").map_or(Some(TYPES[0].1), |kind| kind.choice("source type", &TYPES));
+    let plan = chosen.and_then(|(check, _)| check(source, directory));
+    for (kind, (_, settings)) in TYPES {
+        for &name in settings {
+            if let (Some(setting), Some((_, own))) = (source.get(name), chosen)
+                && !own.contains(&name)
+            {
+                setting.problem::<()>(format!("'{name}' is for a source with type = \"{kind}\""));
             }
-            None
         }
-    };
+    }
     let options = options(source);
     Some((plan?, options))
 }
 
-fn file(source: &mut Section, directory: &Path) -> Option<SourcePlan> {
+fn files(source: &mut Section, directory: &Path) -> Option<SourcePlan> {
+    let follow = source.get("follow").and_then(Setting::flag).unwrap_or(false);
     let path = source.require("path", "\"events.csv\"")?.text()?;
-    Some(SourcePlan::File { path: directory.join(path) })
+    Some(SourcePlan::File(Files { path: directory.join(path), follow }))
+}
+
+fn socket(source: &mut Section, _: &Path) -> Option<SourcePlan> {
+    Some(SourcePlan::Socket(match (source.get("connect"), source.get("listen")) {
+        (Some(connect), None) => Socket::Connect(connect.parsed(address)?),
+        (None, Some(listen)) => Socket::Listen(listen.parsed(address)?),
+        _ => {
+            return source
+                .problem("a socket has either connect = \"host:port\" or listen = \"host:port\"");
+        }
+    }))
+}
+
+fn address(text: &str) -> Result<String, String> {
+    match text.rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => {
+            Ok(text.to_owned())
+        }
+        _ => Err(format!("{} is not an address such as \"127.0.0.1:9999\"", Quoted(text))),
+    }
 }
 
 fn generator(source: &mut Section, _: &Path) -> Option<SourcePlan> {
@@ -87,10 +124,72 @@ fn generator(source: &mut Section, _: &Path) -> Option<SourcePlan> {
 }
 
 fn options(source: &mut Section) -> Options {
-    let formats = [("json", Format::Json), ("csv", Format::Csv)];
-    let nulls = source.get("nulls").map(|nulls| nulls.items("a list, such as [\"NA\"]"));
+    let formats = [
+        ("json", (Format::Json, None)),
+        ("csv", (Format::Csv, None)),
+        ("tsv", (Format::Csv, Some(b'\t'))),
+        ("text", (Format::Text, None)),
+    ];
+    let marks = [(".", Decimal::Point), (",", Decimal::Comma)];
+    let (format, tab) = source.get("format").and_then(|it| it.choice("format", &formats)).unzip();
+    let pattern = source.get("pattern").and_then(|pattern| match format {
+        None | Some(Format::Text) => pattern.parsed(line_pattern),
+        Some(_) => pattern.problem("'pattern' is for format = \"text\""),
+    });
     Options {
-        format: source.get("format").and_then(|format| format.choice("format", &formats)),
-        nulls: nulls.iter().flatten().filter_map(|null| Some(null.text()?.to_owned())).collect(),
+        format: format.or(pattern.as_ref().map(|_| Format::Text)),
+        encoding: source.get("encoding").and_then(|it| it.parsed(encoding)),
+        delimiter: source.get("delimiter").and_then(|it| it.parsed(delimiter)).or(tab.flatten()),
+        decimal: source.get("decimal").and_then(|it| it.choice("decimal mark", &marks)),
+        header: source.get("header").and_then(header).unwrap_or_default(),
+        pattern,
+        nulls: source
+            .get("nulls")
+            .map(|it| it.texts("a list, such as [\"NA\"]"))
+            .unwrap_or_default(),
+    }
+}
+
+fn line_pattern(text: &str) -> Result<regex::Regex, String> {
+    let pattern = expr::regex(text)?;
+    let has_field = pattern.capture_names().flatten().next().is_some();
+    has_field
+        .then_some(pattern)
+        .ok_or_else(|| r"the pattern has no named group, such as (?<status>\d+)".to_owned())
+}
+
+fn encoding(label: &str) -> Result<&'static encoding_rs::Encoding, String> {
+    let spellings = [label.to_owned(), label.replace('_', "-"), label.replace(['-', '_'], "")];
+    let known = spellings
+        .iter()
+        .find_map(|label| encoding_rs::Encoding::for_label_no_replacement(label.as_bytes()));
+    // In the one that is left out, a newline's byte can be part of another character.
+    known.filter(|known| *known != encoding_rs::ISO_2022_JP).ok_or_else(|| {
+        text::unknown(
+            "encoding",
+            label,
+            &["utf-8", "utf-16le", "utf-16be", "windows-1252", "windows-1251", "shift_jis", "gbk"],
+        )
+    })
+}
+
+fn delimiter(text: &str) -> Result<u8, String> {
+    match text.as_bytes() {
+        b"\\t" | b"tab" => Ok(b'\t'),
+        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+        _ => Err(format!(
+            "the delimiter must be one ASCII character, such as \";\" or \"\\t\", not {}",
+            Quoted(text)
+        )),
+    }
+}
+
+fn header(setting: Setting) -> Option<Header> {
+    match setting.kind() {
+        "boolean" => {
+            Some(if setting.flag()? { Header::Line(1) } else { Header::Given(Vec::new()) })
+        }
+        "integer" => setting.integer(1..=u64::MAX).map(Header::Line),
+        _ => Some(Header::Given(setting.texts("a line number, a list of column names, or false"))),
     }
 }

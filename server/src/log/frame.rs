@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! frame    head (`Head`, in the protocol's codec), then the sections' events, end to end
-//! event    record: how many records on from the section's last event; key; input
+//! event    twice the records since the section's last event, plus one for a deletion; key; input
 //! ```
 //!
 //! Events use the primitives of [`crate::binary`]. An input is opaque here: only its state knows it.
@@ -31,6 +31,10 @@ pub struct Tally {
     pub rejected: u64,
     /// By state index.
     pub states: Vec<StateTally>,
+    /// How many of the records could be decoded.
+    pub decoded: u64,
+    /// A bit for each of the job's slots that some record has had a value for.
+    pub seen: Vec<u64>,
 }
 
 /// The events that the router kept from one state.
@@ -45,10 +49,22 @@ impl Tally {
         self.received - self.filtered - self.rejected
     }
 
+    pub fn has_seen(&self, slot: usize) -> bool {
+        self.seen.get(slot / 64).is_some_and(|bits| bits >> (slot % 64) & 1 == 1)
+    }
+
+    pub fn see(&mut self, slot: usize) {
+        self.seen.resize(self.seen.len().max(slot / 64 + 1), 0);
+        self.seen[slot / 64] |= 1 << (slot % 64);
+    }
+
     pub fn add(&mut self, more: &Self) {
         self.received += more.received;
         self.filtered += more.filtered;
         self.rejected += more.rejected;
+        self.decoded += more.decoded;
+        self.seen.resize(self.seen.len().max(more.seen.len()), 0);
+        self.seen.iter_mut().zip(&more.seen).for_each(|(bits, more)| *bits |= more);
         self.states.resize(self.states.len().max(more.states.len()), StateTally::default());
         for (state, more) in self.states.iter_mut().zip(&more.states) {
             state.skipped += more.skipped;
@@ -136,6 +152,8 @@ pub struct Head {
     pub receipt: Option<Receipt>,
     /// The job's source is bounded, and has no more.
     pub ends_source: bool,
+    /// The split is gone for good, so its mark can be dropped.
+    pub forgets_split: bool,
     pub sections: Vec<Section>,
 }
 
@@ -189,6 +207,8 @@ pub struct Event<'a> {
     /// The record's index in its frame.
     pub record: u32,
     pub key: &'a [u8],
+    /// The event removes its key, and has no input.
+    pub is_deletion: bool,
     pub input: &'a [u8],
 }
 
@@ -204,7 +224,9 @@ impl EventWriter {
     #[inline]
     pub fn push(&mut self, event: Event) -> usize {
         let before = self.bytes.len();
-        self.bytes.put_unsigned((event.record - self.record).into());
+        self.bytes.put_unsigned(
+            u64::from(event.record - self.record) << 1 | u64::from(event.is_deletion),
+        );
         self.bytes.put_bytes(event.key);
         self.bytes.put_bytes(event.input);
         self.record = event.record;
@@ -234,12 +256,10 @@ impl<'a> Events<'a> {
         if self.reader.is_empty() {
             return Ok(None);
         }
-        self.record = self.record.wrapping_add(self.reader.unsigned()? as u32);
-        Ok(Some(Event {
-            record: self.record,
-            key: self.reader.bytes()?,
-            input: self.reader.bytes()?,
-        }))
+        let step = self.reader.unsigned()?;
+        self.record = self.record.wrapping_add((step >> 1) as u32);
+        let (key, input) = (self.reader.bytes()?, self.reader.bytes()?);
+        Ok(Some(Event { record: self.record, key, is_deletion: step & 1 == 1, input }))
     }
 }
 

@@ -14,10 +14,11 @@ pub use settings::Settings;
 use crate::catalog::{Catalog, JobEntry};
 use crate::disk::{Context, DiskError};
 use crate::job::{Definition, Plan};
-use crate::source;
+use crate::source::{self, Setup};
 use crate::store::Engine;
 use crate::task::{Pool, Release};
 use crate::text::Quoted;
+use crate::time;
 
 /// What all of a node's jobs share.
 pub struct Resources {
@@ -66,7 +67,7 @@ pub struct Node {
     /// `None` once the node has stopped.
     catalog: Mutex<Option<Catalog>>,
     jobs: RwLock<Vec<Arc<Job>>>,
-    /// The job that this binary defines in Rust.
+    /// A job whose plan cannot be had from the catalog, such as one that this binary defines in Rust.
     built_in: Option<Arc<Plan>>,
 }
 
@@ -124,7 +125,7 @@ impl Node {
     }
 
     /// Creates a job, or finds the same one already there.
-    pub fn submit(&self, plan: &Plan) -> Result<(Arc<Job>, Submitted), ApiError> {
+    pub fn submit(&self, plan: &Arc<Plan>) -> Result<(Arc<Job>, Submitted), ApiError> {
         self.change(|catalog| {
             if let Some(entry) = catalog.jobs().iter().find(|entry| entry.name == plan.name) {
                 if entry.definition != plan.definition {
@@ -136,12 +137,14 @@ impl Node {
                 }
                 return Ok((self.job_by_id(entry.id)?, Submitted::Existing));
             }
-            source::open(plan, self.settings().limits, &Default::default())
+            let (limits, created_at) = (self.settings().limits, time::now());
+source::probe(Setup { plan: plan.clone(), limits, marks: Default::default(), created_at })
                 .map_err(|error| ApiError::new(ErrorCode::BadRequest, error.to_string()))?;
             let entry = JobEntry {
                 id: fastrand::u128(..).into(),
                 name: plan.name.clone(),
                 incarnation: fastrand::u64(..),
+created_at,
                 definition: plan.definition.clone(),
                 cancelled: false,
             };
@@ -271,15 +274,18 @@ impl Node {
     }
 
     fn plan_of(&self, entry: &JobEntry) -> Result<Arc<Plan>, String> {
-        match &entry.definition {
-            Definition::File(file) => {
+        let built_in = self
+            .built_in
+            .clone()
+            .filter(|plan| plan.name == entry.name && plan.definition == entry.definition);
+        match (built_in, &entry.definition) {
+            (Some(plan), _) => Ok(plan),
+            (None, Definition::File(file)) => {
                 file.check().map(Arc::new).map_err(|problems| problems.to_string())
             }
-            Definition::Rust { .. } => (self.built_in.clone())
-                .filter(|plan| plan.name == entry.name && plan.definition == entry.definition)
-                .ok_or_else(|| {
-                    "it is written in Rust, and this is not the binary that defines it".to_owned()
-                }),
+            (None, Definition::Rust { .. }) => {
+                Err("it is written in Rust, and this is not the binary that defines it".to_owned())
+            }
         }
     }
 }

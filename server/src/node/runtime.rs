@@ -16,6 +16,7 @@ use crate::log::{self, Ended, Log};
 use crate::router::{self, Router, Stop};
 use crate::store::Store;
 use crate::task::{HOME, Release, Restored, Schedule, View};
+use crate::time::Millis;
 
 /// How many requests may be routing into one job at once. Each takes a thread.
 const MAX_PUSHES: usize = 32;
@@ -23,6 +24,7 @@ const MAX_PUSHES: usize = 32;
 pub struct Runtime {
     pub id: JobId,
     pub incarnation: u64,
+    created_at: Millis,
     pub plan: Arc<Plan>,
     pub log: Log,
     /// By partition.
@@ -89,6 +91,7 @@ impl Runtime {
         Ok(Arc::new(Self {
             id: entry.id,
             incarnation: entry.incarnation,
+            created_at: entry.created_at,
             plan,
             log,
             views,
@@ -169,7 +172,8 @@ impl Runtime {
             let _ = self.router.set(router);
         }
         if let Some(router) = self.router.get().filter(|_| !ledger.source_has_ended)
-            && let Err(error) = router.pull(stop, |condition| *self.condition.lock() = condition)
+            && let Err(error) =
+                router.pull(self.created_at, stop, |condition| *self.condition.lock() = condition)
         {
             self.fail(error.to_string());
         }

@@ -16,6 +16,22 @@ pub struct Settings {
     pub limits: Limits,
 }
 
+impl Settings {
+    /// For trying a job on a sample.
+    pub fn for_trial(data_directory: PathBuf, limits: Limits) -> Self {
+        let (memory_bytes, max_log_bytes) = (512 << 20, 256 << 20);
+        Self {
+            data_directory,
+            memory_bytes,
+            threads: 1,
+            min_free_bytes: 0,
+            max_log_bytes,
+            max_request_bytes: 0,
+            limits,
+        }
+    }
+}
+
 // What these leave of the memory is for buffers, compaction and the allocator's slack.
 impl Settings {
     pub fn hot_table_bytes(&self) -> usize {

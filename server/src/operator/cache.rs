@@ -8,7 +8,8 @@ use crate::disk::DiskError;
 use crate::store::keys::{self, Keyspace};
 use crate::store::{ReadError, Snapshot, Writer};
 
-/// A value that can be stored. Its default stands for a key that has none, and encodes to nothing.
+/// A value that can be stored. Its default stands for a key that has none, and one that encodes to
+/// nothing is deleted.
 pub trait Cached: Weigh + Default {
     fn encode(&self, out: &mut Vec<u8>);
     fn decode(bytes: &[u8]) -> Result<Self, Corrupt>;
@@ -22,11 +23,6 @@ pub struct Cache<V> {
 }
 
 impl<V: Cached> Cache<V> {
-    /// A cache with nothing in it, which leaves every answer to the store.
-    pub fn empty(keyspace: Keyspace) -> Self {
-        Self { table: Table::default(), keyspace, is_complete: false }
-    }
-
     /// A cache of the first stored keys, up to `max_bytes`. One scan is far cheaper than a read for
     /// each key.
     pub fn warm(
@@ -47,6 +43,20 @@ impl<V: Cached> Cache<V> {
         Ok(Self { table, keyspace, is_complete })
     }
 
+    /// This cache with at least half of its table evicted. All of it must be clean.
+    pub fn thinned(self) -> Self {
+        let is_complete = self.is_complete && self.table.memory_bytes() == 0;
+        Self { table: self.table.thinned(), is_complete, ..self }
+    }
+
+    /// Takes the table out, and leaves every answer to the store. All of it must be clean.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(
+            self,
+            Self { table: Table::default(), keyspace: self.keyspace, is_complete: false },
+        )
+    }
+
     /// Appends to `values` what is stored for each of `keys`, which the table lacks.
     pub fn fetch<'k>(
         &self,
@@ -65,10 +75,14 @@ impl<V: Cached> Cache<V> {
         })
     }
 
-    /// Writes what has changed since the last checkpoint.
-    pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
+    /// Writes what has changed since the last checkpoint, of the keys that are `wanted`.
+    pub fn save(
+        &self,
+        writer: &mut Writer,
+        wanted: impl Fn(&[u8]) -> bool,
+    ) -> Result<(), DiskError> {
         let (mut key, mut value) = (Vec::new(), Vec::new());
-        self.table.dirty_in_order().try_for_each(|slot| {
+        self.table.dirty_in_order().filter(|slot| wanted(slot.key())).try_for_each(|slot| {
             key.clear();
             value.clear();
             self.keyspace.write(slot.key(), &mut key);

@@ -14,7 +14,7 @@ use crate::binary::{Corrupt, Put, Reader};
 use crate::time::Millis;
 
 /// An accumulator for each of a state's aggregates. One alone needs no allocation.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 pub enum Row {
     One(Accumulator),
     Many(Box<[Accumulator]>),
@@ -81,7 +81,7 @@ impl Weigh for Row {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default)]
 pub struct Entry {
     /// The clock of the key's newest event.
     pub updated_at: Millis,

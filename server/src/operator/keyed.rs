@@ -4,28 +4,25 @@ use std::sync::Arc;
 
 use parking_lot::RecursiveRwLock;
 
-use super::cache::Cache;
+use super::cache::{Cache, Cached};
+use super::elements::Elements;
 use super::entry::{Entry, Row};
+use super::fold::{Outcome, Stalled};
 use super::state::{Contents, State};
 use super::table::SlotId;
 use crate::aggregate::{Accumulator, Aggregates};
+use crate::binary::Corrupt;
 use crate::disk::DiskError;
-use crate::expr::Fault;
+
 use crate::job::{Folding, UserFold};
 use crate::log::{Event, Events, Point};
 use crate::store::keys::Keyspace;
-use crate::store::{ReadError, Snapshot, Writer};
+use crate::store::{Reach, ReadError, Snapshot, Writer};
 use crate::time::Millis;
 
 /// Events are looked up and folded this many at a time: enough to overlap their cache misses, and
 /// few enough that a reader waits only a microsecond or two.
 const RUN_EVENTS: usize = 128;
-
-/// Hears what became of each event.
-pub trait Outcomes {
-    fn applied(&mut self);
-    fn rejected(&mut self, event: &Event, fault: &Fault);
-}
 
 /// An event, and where its key's entry is.
 struct Located<'a> {
@@ -41,7 +38,9 @@ pub struct Operator {
 impl Operator {
     pub fn open(index: u16, folding: Folding, stored: Snapshot) -> Result<Self, ReadError> {
         let entries = Cache::warm(Keyspace::entries(index), &stored, 0)?;
-        let contents = RecursiveRwLock::new(Contents { entries, stored, point: Point::default() });
+        let elements = Elements::open(index, &stored)?;
+        let contents =
+            RecursiveRwLock::new(Contents { entries, elements, stored, point: Point::default() });
         Ok(Self { state: Arc::new(State { folding, contents }) })
     }
 
@@ -50,16 +49,18 @@ impl Operator {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.state.contents.read().entries.table.memory_bytes()
+        let contents = self.state.contents.read();
+        contents.entries.table.memory_bytes() + contents.elements.memory_bytes()
     }
 
-    /// Folds in a section of the frame after `start`, less its records below `first_new_record`.
+    /// Folds in a section of the frame after `start`, less its records below `first_new_record`,
+    /// and tells `outcomes` what became of each event.
     pub fn apply(
         &mut self,
         mut events: Events,
         first_new_record: u32,
         (start, clock): (Point, Millis),
-        outcomes: &mut impl Outcomes,
+        outcomes: &mut impl FnMut(&Event, Outcome),
     ) -> Result<(), ReadError> {
         let mut run = Vec::new();
         let mut point = start;
@@ -126,31 +127,59 @@ impl Operator {
         Ok(())
     }
 
-    /// Built-in aggregates are quick and cannot fail halfway, so they change values in place.
+    /// Folds a run under the lock, and lets go of it whenever an event needs the store.
     fn aggregate(
         &self,
         aggregates: &Aggregates,
         run: &[Located],
         point: Point,
         clock: Millis,
-        outcomes: &mut impl Outcomes,
+        outcomes: &mut impl FnMut(&Event, Outcome),
     ) -> Result<(), ReadError> {
-        self.write(|contents| {
-            contents.point = point.plus_events(run.len());
-            for Located { event, slot, .. } in run {
-                contents.entries.table.update(*slot, |entry| {
-                    let row = entry.row.get_or_insert_with(|| Row::empty(aggregates.width()));
-                    if let Some(fault) = aggregates.refusal(row, event.input)? {
-                        outcomes.rejected(event, &fault);
-                        return Ok(());
-                    }
-                    entry.updated_at = clock;
-                    outcomes.applied();
-                    aggregates.add(row, event.input, clock)
-                })?;
+        if aggregates.collections() > 0 {
+            let larger = self
+                .state
+                .contents
+                .read()
+                .elements
+                .cache
+                .table
+                .larger_index(run.len() * aggregates.collections());
+            let _old_index = larger
+                .map(|index| self.write(|contents| contents.elements.cache.table.set_index(index)));
+        }
+        let mut done = 0;
+        loop {
+            let folded = self.write(|contents| {
+                let folded = run[done..].iter().try_for_each(|Located { event, slot, .. }| {
+                    outcomes(event, contents.aggregate(aggregates, *slot, event, clock)?);
+                    done += 1;
+                    Ok(())
+                });
+                contents.point = point.plus_events(done);
+                folded
+            });
+            match folded {
+                Ok(()) => return Ok(()),
+                Err(Stalled::Element(key)) => self.fetch_element(&key)?,
+                Err(Stalled::Corrupt) => return Err(Corrupt.into()),
             }
-            Ok(())
-        })
+        }
+    }
+
+    fn fetch_element(&self, key: &[u8]) -> Result<(), ReadError> {
+        let contents = self.state.contents.read();
+        let element = contents.stored.get(
+            &contents.elements.cache.keyspace.stored(key),
+            Reach::Disk,
+            Cached::decode,
+        )?;
+        drop(contents);
+        self.write(|contents| {
+            let table = &mut contents.elements.cache.table;
+            table.insert(table.hash(key), key, element.unwrap_or_default());
+        });
+        Ok(())
     }
 
     /// User code may be slow or may panic, so its result is swapped in after it returns.
@@ -160,7 +189,7 @@ impl Operator {
         run: &[Located],
         point: Point,
         clock: Millis,
-        outcomes: &mut impl Outcomes,
+        outcomes: &mut impl FnMut(&Event, Outcome),
     ) {
         for (done, Located { event, slot, .. }) in (1..).zip(run) {
             let folded = match &self.state.contents.read().entries.table.slot(*slot).value.row {
@@ -175,43 +204,45 @@ impl Operator {
                         .table
                         .update(*slot, |entry| *entry = Entry { updated_at: clock, row });
                     contents.point = point.plus_events(done);
-                    outcomes.applied();
+                    outcomes(event, Outcome::Applied);
                 }),
-                Err(fault) => outcomes.rejected(event, &fault),
+                Err(fault) => outcomes(event, Outcome::Rejected(fault)),
             }
         }
     }
 
     /// Writes what has changed since the last checkpoint.
     pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
-        self.state.contents.read().entries.save(writer)
+        let contents = self.state.contents.read();
+        contents.entries.save(writer, |_| true)?;
+        contents.elements.save(writer)
     }
 
     /// Says that `stored` has all that [`Self::save`] wrote.
     pub fn saved(&mut self, stored: Snapshot) {
-        let _old_snapshot = self.write(|contents| {
+        let _freed_unlocked = self.write(|contents| {
             contents.entries.table.mark_clean();
-            std::mem::replace(&mut contents.stored, stored)
+            (contents.elements.saved(), std::mem::replace(&mut contents.stored, stored))
         });
     }
 
     /// Evicts at least half of the hot table, which must be clean.
     pub fn evict(&mut self) {
         // The store has it all, so readers can do without the table while it is thinned.
-        let Cache { table, keyspace, .. } = self.write(|contents| {
-            let empty = Cache::empty(contents.entries.keyspace);
-            std::mem::replace(&mut contents.entries, empty)
-        });
-        let entries = Cache { table: table.thinned(), keyspace, is_complete: false };
-        self.write(|contents| contents.entries = entries);
+        let (entries, elements) =
+            self.write(|contents| (contents.entries.take(), contents.elements.cache.take()));
+        let thinned = (entries.thinned(), elements.thinned());
+        self.write(|contents| (contents.entries, contents.elements.cache) = thinned);
     }
 
     /// Fills the hot table from the store, up to `max_bytes`. Nothing may have been applied yet.
     pub fn warm(&mut self, max_bytes: usize) -> Result<(), ReadError> {
         let contents = self.state.contents.read();
         let entries = Cache::warm(contents.entries.keyspace, &contents.stored, max_bytes)?;
+        let left = max_bytes.saturating_sub(entries.table.memory_bytes());
+        let elements = Cache::warm(contents.elements.cache.keyspace, &contents.stored, left)?;
         drop(contents);
-        self.write(|contents| contents.entries = entries);
+        self.write(|contents| (contents.entries, contents.elements.cache) = (entries, elements));
         Ok(())
     }
 

@@ -6,12 +6,15 @@
 //! work that grows with the table.
 
 mod cache;
+mod elements;
 mod entry;
+mod fold;
 mod keyed;
 mod receipts;
 mod state;
 mod table;
 
-pub use keyed::{Operator, Outcomes};
+pub use fold::Outcome;
+pub use keyed::Operator;
 pub use receipts::Receipts;
 pub use state::{ReadFailure, State};

@@ -160,6 +160,12 @@ impl<V: Weigh> Table<V> {
         &self.chunks[id as usize / CHUNK_SLOTS][id as usize % CHUNK_SLOTS]
     }
 
+    /// Whether there is such a slot, and it has changed since the last checkpoint.
+    #[inline]
+    pub fn is_dirty(&self, id: SlotId) -> bool {
+        (id as usize) < self.len && self.slot(id).changed_in == self.epoch
+    }
+
     /// Changes a value, which makes it dirty.
     #[inline]
     pub fn update<T>(&mut self, id: SlotId, change: impl FnOnce(&mut V) -> T) -> T {
@@ -233,8 +239,7 @@ impl<V: Weigh> Table<V> {
     }
 
     pub fn mark_clean(&mut self) {
-        // After a wrap an old slot can look dirty, which only writes it again.
-        self.epoch = self.epoch.checked_add(1).unwrap_or(1);
+        self.epoch += 1;
     }
 
     /// The most used values, up to half of the memory. All must be clean.

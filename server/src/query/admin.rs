@@ -26,7 +26,7 @@ pub async fn submit(
             return Ok((node.resume(id)?, Submitted::Existing));
         }
         let plan = JobFile::from_bytes(&job_file).and_then(|file| file.check());
-        let plan = plan.map_err(|problems| bad(problems.to_string()))?;
+        let plan = Arc::new(plan.map_err(|problems| bad(problems.to_string()))?);
         let name = existing.and_then(|id| Some(node.job_by_id(id).ok()?.name.clone())).or(name);
         if let Some(name) = name.filter(|name| *name != plan.name) {
             return Err(bad(format!("the job file is for '{}', not {}", plan.name, Quoted(&name))));

@@ -1,8 +1,9 @@
 //! Posting events.
 
-use std::io::BufRead;
+use std::io::{self, BufRead, Read};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use qstate_proto::report::IngestReport;
 use qstate_proto::{ApiError, ErrorCode, Position};
 use tokio::time::{timeout, timeout_at};
@@ -12,6 +13,8 @@ use crate::format::Format;
 use crate::log::{Ended, Point};
 use crate::node::Job;
 use crate::router::{Blocked, Push, Pushed};
+use crate::source::compression;
+use crate::units::Size;
 
 /// How long a sender waits for a job that is behind, before it is told `overloaded`.
 const ROOM_WAIT: Duration = Duration::from_secs(5);
@@ -37,6 +40,39 @@ pub struct Ingest {
     pub wait: Wait,
 }
 
+/// The records of a post, which may be compressed.
+pub enum Body {
+    /// It is refused whole if it does not decompress, or comes to more than `max_bytes`.
+    Whole { bytes: Bytes, max_bytes: usize },
+    /// It may be of any length, and is read on a thread that may block.
+    Stream(Box<dyn BufRead + Send>),
+}
+
+impl Body {
+    fn into_stream(self) -> Result<Box<dyn BufRead + Send>, ApiError> {
+        let (bytes, max_bytes) = match self {
+            Self::Whole { bytes, max_bytes } => (bytes, max_bytes as u64),
+            Self::Stream(stream) => return Ok(stream),
+        };
+        // Decompressing twice costs less than holding the result, which may be a thousand times larger.
+        if compression::is_compressed(&bytes) {
+            let length = compression::decompressed(&*bytes)
+                .and_then(|all| io::copy(&mut all.take(max_bytes + 1), &mut io::sink()));
+            let length = length.map_err(|error| {
+                ApiError::new(ErrorCode::BadRequest, format!("cannot decompress the body: {error}"))
+            })?;
+            if length > max_bytes {
+                let message = format!(
+                    "the body decompresses to more than {} (--max-request)",
+                    Size(max_bytes)
+                );
+                return Err(ApiError::new(ErrorCode::TooLarge, message));
+            }
+        }
+        Ok(Box::new(io::Cursor::new(bytes)))
+    }
+}
+
 /// What tells a retry of a request from any other.
 pub fn request_hash(idempotency_key: &[u8], body: &[u8]) -> u128 {
     let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
@@ -46,12 +82,7 @@ pub fn request_hash(idempotency_key: &[u8], body: &[u8]) -> u128 {
     hasher.digest128()
 }
 
-/// `body` is read on a thread that may block.
-pub async fn ingest(
-    job: &Job,
-    ingest: Ingest,
-    body: impl BufRead + Send + 'static,
-) -> Result<IngestReport, ApiError> {
+pub async fn ingest(job: &Job, ingest: Ingest, body: Body) -> Result<IngestReport, ApiError> {
     let runtime = runtime_of(job)?.clone();
     if !runtime.plan.source.takes_posts() {
         let message = format!(
@@ -79,7 +110,7 @@ pub async fn ingest(
         move || {
             let _turn = turn;
             let router = runtime.router.get().expect("it was waited for");
-            router.push(Push { name, format, request, deadline }, body)
+            router.push(Push { name, format, request, deadline }, body.into_stream()?)
         }
     })
     .await?;

@@ -2,14 +2,17 @@
 
 mod admin;
 mod ingest;
+mod json;
 mod read;
 mod status;
+mod warnings;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use admin::{cancel, delete, submit};
-pub use ingest::{Ingest, Wait, ingest, request_hash};
+pub use ingest::{Body, Ingest, Wait, ingest, request_hash};
+pub use json::EntryJson;
 use qstate_proto::{ApiError, ErrorCode};
 pub use read::{Get, Target};
 pub use status::{check_ready, rejects, report};

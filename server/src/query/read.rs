@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use qstate_proto::wire::{Location, Reading};
+use qstate_proto::wire::{Entry, Location, Reading};
 use qstate_proto::{ApiError, ErrorCode, Position};
 
 use super::{READY_WAIT, blocking, not_ready, runtime_of};
@@ -107,6 +107,25 @@ impl Target {
             }
             attempt = self.attempt(get, Reach::Memory)?;
         }
+    }
+
+    /// Shows `visit` each entry of a job that has stopped, until it returns false. It blocks.
+    pub fn for_each_stored(
+        &self,
+        mut visit: impl FnMut(&str, Entry) -> bool,
+    ) -> Result<(), ApiError> {
+        let internal = |error: ReadFailure| ApiError::new(ErrorCode::Internal, error.to_string());
+        self.runtime.views.iter().try_for_each(|view| {
+            let (state, mut outcome) = (&view.states[self.state], Ok(()));
+            let scanned = state.for_each_stored_key(|key| match state.get(key, Reach::Disk) {
+                Ok((entry, _)) => entry.is_none_or(|entry| visit(key, entry)),
+                Err(error) => {
+                    outcome = Err(error);
+                    false
+                }
+            });
+            scanned.map_err(ReadFailure::from).and(outcome).map_err(internal)
+        })
     }
 
     fn attempt(&self, get: &Get, reach: Reach) -> Result<Result<Reading, Pending>, ApiError> {

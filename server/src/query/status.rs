@@ -54,6 +54,8 @@ fn describe(runtime: &Runtime, report: &mut JobReport) {
         state.rejected += routed.rejected;
     }
 
+    report.warnings = super::warnings::warnings(plan, report, &tally);
+
     let (records, oldest) = log.tail.lag();
     report.lag.records = records;
     report.lag.ms = oldest.map_or(0, |clock| u64::try_from(time::now() - clock).unwrap_or(0));

@@ -6,11 +6,12 @@
 use std::collections::VecDeque;
 
 use bumpalo::Bump;
+use bumpalo::collections::Vec as ArenaVec;
 use qstate_proto::report::LineError;
 
-use crate::expr::{Datum, Fault, Scope};
-use crate::format::{Limits, Parser, Record, Unreadable};
-use crate::job::{Plan, Routing, Selection};
+use crate::expr::{self, Datum, Fault, Scope};
+use crate::format::{Format, Limits, Parser, Record, Unreadable};
+use crate::job::{Plan, Program, Routing, Selection, steps};
 use crate::log::{Event, EventWriter, Frame, Head, Lines, Refused, Section, StateTally, Tally};
 use crate::source::{Drained, Intake};
 use crate::text::excerpt;
@@ -41,6 +42,8 @@ struct Draft<'p> {
     /// The first rejected records since the batch was made.
     line_errors: Vec<LineError>,
     input: Vec<u8>,
+    /// The slots that no record has had a value for, since the batch was made.
+    unseen: Vec<usize>,
 }
 
 impl<'p> Batch<'p> {
@@ -56,6 +59,7 @@ impl<'p> Batch<'p> {
             refused: VecDeque::new(),
             line_errors: Vec::new(),
             input: Vec::new(),
+            unseen: plan.fields.named().map(|(slot, _)| slot).collect(),
         };
         Self { arena: Bump::new(), draft }
     }
@@ -98,6 +102,10 @@ impl<'p> Batch<'p> {
 impl Intake for Batch<'_> {
     fn drain(&mut self, parser: &mut Parser) -> Result<Drained, Unreadable> {
         while self.draft.bytes < FRAME_BYTES && self.draft.tally.received < self.draft.max_records {
+            // A reset keeps the largest chunk, which would count against every later record.
+            if self.arena.allocated_bytes() > FRAME_BYTES {
+                self.arena = Bump::new();
+            }
             self.arena.reset();
             match parser.next(&self.arena)? {
                 Some(record) => self.draft.add(record, &self.arena),
@@ -115,60 +123,106 @@ impl<'p> Draft<'p> {
         'p: 'a,
     {
         self.lines.push(self.tally.received as u32, record.line);
-        let routed = record.slots.and_then(|slots| match &self.plan.routing {
-            Routing::Sql(selections) => {
-                self.offer(selections, slots, record.bytes, arena);
-                Ok(())
-            }
-            Routing::Rust(program) => {
-                // The record counts for all of its states or none, so its events wait here.
-                let mut events = bumpalo::collections::Vec::new_in(arena);
-                program.route(slots, record.format, &mut |state, key, input| {
-                    events.push((state, &*arena.alloc_str(key), &*arena.alloc_slice_copy(input)));
-                })?;
-                for (state, key, input) in events {
-                    if let Err(fault) = self.push(state, key, input) {
-                        self.reject_event(state, &fault, record.bytes);
-                    }
+        let routed = record.slots.and_then(|slots| {
+            self.note_fields(slots);
+            match &self.plan.routing {
+                Routing::Sql { steps, selections } if steps.is_empty() => {
+                    self.offer(selections, Scope { slots, arena }, record.bytes);
+                    Ok(1)
                 }
-                Ok(())
+                Routing::Sql { steps, selections } => {
+                    // A record counts whole or not at all, so its events wait until every step has run.
+                    let mut events = ArenaVec::new_in(arena);
+                    steps::run(steps, slots, arena, &mut events)?;
+                    events.iter().for_each(|slots| {
+                        self.offer(selections, Scope { slots, arena }, record.bytes)
+                    });
+                    Ok(events.len())
+                }
+                Routing::Rust(program) => {
+                    self.run(&**program, slots, record.format, record.bytes, arena)
+                }
             }
         });
-        if let Err(fault) = routed {
-            self.reject_record(&fault, record.line, record.bytes);
+        match routed {
+            Ok(events) => self.tally.filtered += u64::from(events == 0),
+            Err(fault) => self.reject_record(&fault, record.line, record.bytes),
         }
         self.tally.received += 1;
     }
 
+    #[inline]
+    fn note_fields(&mut self, slots: &[Datum]) {
+        self.tally.decoded += 1;
+        if !self.unseen.is_empty() {
+            self.unseen
+                .extract_if(.., |slot| slots[*slot] != Datum::Null)
+                .for_each(|slot| self.tally.see(slot));
+        }
+    }
+
+    /// Takes a record through a Rust job, and returns how many events came of it.
+    fn run(
+        &mut self,
+        program: &dyn Program,
+        slots: &[Datum],
+        format: Format,
+        record: &[u8],
+        arena: &Bump,
+    ) -> Result<usize, Fault> {
+        let mut events = ArenaVec::new_in(arena);
+        program.route(slots, format, &mut |state, key, input| {
+            events.push((state, &*arena.alloc_str(key), &*arena.alloc_slice_copy(input)));
+        })?;
+        for &(state, key, input) in &events {
+            if let Err(fault) = self.push(state, key, Some(input)) {
+                self.reject_event(state, &fault, record);
+            }
+        }
+        Ok(events.len())
+    }
+
     /// Offers one event to every state.
     #[inline]
-    fn offer<'a>(
-        &mut self,
-        selections: &'a [Selection],
-        slots: &[Datum<'a>],
-        record: &[u8],
-        arena: &'a Bump,
-    ) {
+    fn offer<'a>(&mut self, selections: &'a [Selection], event: Scope<'_, 'a>, record: &[u8]) {
         let mut input = std::mem::take(&mut self.input);
         for (state, selection) in selections.iter().enumerate() {
             input.clear();
-            let offered =
-                select(selection, Scope { slots, arena }, &mut input).and_then(|key| match key {
-                    Some(key) => self.push(state, key, &input),
-                    None => {
-                        self.tally.states[state].skipped += 1;
-                        Ok(())
-                    }
-                });
-            if let Err(fault) = offered {
-                self.reject_event(state, &fault, record);
+            match self.select(state, selection, event, &mut input) {
+                Ok(is_taken) => self.tally.states[state].skipped += u64::from(!is_taken),
+                Err(fault) => self.reject_event(state, &fault, record),
             }
         }
         self.input = input;
     }
 
+    /// Writes what one state takes from an event, and says whether that is anything.
     #[inline]
-    fn push(&mut self, state: usize, key: &str, input: &[u8]) -> Result<(), Fault> {
+    fn select<'a>(
+        &mut self,
+        state: usize,
+        selection: &'a Selection,
+        event: Scope<'_, 'a>,
+        input: &mut Vec<u8>,
+    ) -> Result<bool, Fault> {
+        expr::check_expansion(self.bytes + event.arena.allocated_bytes())?;
+        let is_deletion =
+            selection.delete_when.as_ref().map_or(Ok(false), |condition| condition.holds(event))?;
+        if !is_deletion
+            && !selection.filter.as_ref().map_or(Ok(true), |condition| condition.holds(event))?
+        {
+            return Ok(false);
+        }
+        let Some(key) = selection.key.eval(event)?.to_key(event.arena) else { return Ok(false) };
+        if !is_deletion {
+            selection.aggregates.write_inputs(event, input)?;
+        }
+        self.push(state, key, (!is_deletion).then_some(input)).map(|()| true)
+    }
+
+    /// No input is a deletion.
+    #[inline]
+    fn push(&mut self, state: usize, key: &str, input: Option<&[u8]>) -> Result<(), Fault> {
         let key = if self.plan.states[state].ignore_case {
             qstate_proto::fold_case(key)
         } else {
@@ -181,7 +235,12 @@ impl<'p> Draft<'p> {
             )));
         }
         let partition = qstate_proto::partition_of(&key, self.plan.partitions) as usize;
-        let event = Event { record: self.tally.received as u32, key: key.as_bytes(), input };
+        let event = Event {
+            record: self.tally.received as u32,
+            key: key.as_bytes(),
+            is_deletion: input.is_none(),
+            input: input.unwrap_or_default(),
+        };
         self.bytes += self.sections[partition * self.plan.states.len() + state].push(event);
         Ok(())
     }
@@ -218,18 +277,6 @@ impl<'p> Draft<'p> {
         });
         reason
     }
-}
-
-/// The key of the event for one state, with its input written to `input`. `None` skips the event.
-#[inline]
-fn select<'a>(
-    selection: &'a Selection,
-    scope: Scope<'_, 'a>,
-    input: &mut Vec<u8>,
-) -> Result<Option<&'a str>, Fault> {
-    let Some(key) = selection.key.eval(scope)?.to_key(scope.arena) else { return Ok(None) };
-    selection.aggregates.write_inputs(scope, input)?;
-    Ok(Some(key))
 }
 
 fn empty_tally(plan: &Plan) -> Tally {

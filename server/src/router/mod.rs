@@ -110,7 +110,10 @@ impl Router {
         head.first_record = mark.tally.received;
         head.mark.tally.add(&mark.tally);
         mark.clone_from(&head.mark);
-        // An append fails only once the log has ended for good, so the mark is never used again.
+        if head.forgets_split {
+            sequencer.marks.remove(&head.split);
+        }
+        // An append fails only once the log has ended for good, so the marks are never used again.
         Ok(self.log.append(frame)?)
     }
 }

@@ -7,7 +7,8 @@ use parking_lot::{Condvar, Mutex};
 use super::batch::Batch;
 use super::{Blocked, Router};
 use crate::log::Frame;
-use crate::source::{self, Read, SourceError};
+use crate::source::{self, Read, Setup, SourceError};
+use crate::time::Millis;
 
 /// How often a blocked router looks whether it should stop, or whether the disk has room again.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -38,17 +39,21 @@ impl Stop {
 impl Router {
     /// Routes the job's source from its marks until it ends, fails or is stopped. `report` is told
     /// of each change in what the source is waiting for.
-    pub fn pull(&self, stop: &Stop, report: impl Fn(Option<String>)) -> Result<(), SourceError> {
+    pub fn pull(
+        &self,
+        created_at: Millis,
+        stop: &Stop,
+        report: impl Fn(Option<String>),
+    ) -> Result<(), SourceError> {
         let marks = self.sequencer.lock().marks.clone();
-        let Some(mut source) = source::open(&self.plan, self.limits, &marks)? else {
-            return Ok(());
-        };
+        let setup = Setup { plan: self.plan.clone(), limits: self.limits, marks, created_at };
+        let Some(mut source) = source::open(setup)? else { return Ok(()) };
         let mut batch = Batch::new(&self.plan, self.limits);
         let mut pause = Duration::ZERO;
         while !stop.sleep(std::mem::take(&mut pause)) {
             // Room comes first, so that what has been read never waits.
             match self.admit(PATIENCE) {
-                Ok(()) => report(None),
+                Ok(()) => report(source.condition()),
                 Err(Blocked::Behind) => continue,
                 Err(full @ Blocked::DiskFull { .. }) => {
                     report(Some(format!("disk_full: {full}")));
@@ -59,11 +64,17 @@ impl Router {
             }
             let mut frame = Frame::default();
             match source.read(&mut batch)? {
+                Read::Records { cursor, .. }
+                    if cursor.is_empty() && batch.tally().received == 0 =>
+                {
+                    continue;
+                }
                 Read::Records { split, name, cursor } => {
                     frame = batch.take_frame();
                     (frame.head.split, frame.head.source, frame.head.mark.cursor) =
                         (split, name, cursor);
                 }
+                Read::Forget(split) => (frame.head.split, frame.head.forgets_split) = (split, true),
                 Read::Finished => frame.head.ends_source = true,
                 Read::Idle(duration) => {
                     pause = duration;

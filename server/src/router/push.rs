@@ -11,10 +11,8 @@ use super::requests::Claim;
 use super::{Blocked, Router};
 use crate::format::{Bookmark, Format, Parser};
 use crate::log::{Ended, Frame, SplitId, Tally};
+use crate::source::compression::{self, BLOCK_BYTES};
 use crate::source::{Drained, Intake};
-
-/// How much of a body is given to the parser at once.
-const BLOCK_BYTES: usize = 128 << 10;
 
 /// A request, apart from its body.
 pub struct Push {
@@ -64,7 +62,7 @@ struct Attempt<'r> {
 
 impl Router {
     /// Appends the records of `body`. They are not yet durable when this returns.
-    pub fn push(&self, push: Push, body: impl BufRead) -> Result<Pushed, ApiError> {
+    pub fn push(&self, push: Push, body: impl BufRead + Send) -> Result<Pushed, ApiError> {
         let claim = push
             .request
             .map(|request| self.requests.claim(request, push.deadline).ok_or(Blocked::Behind));
@@ -86,12 +84,16 @@ impl Router {
 }
 
 impl Attempt<'_> {
-    fn route(&mut self, mut body: impl BufRead) -> Result<Vec<LineError>, ApiError> {
+    fn route(&mut self, body: impl BufRead + Send) -> Result<Vec<LineError>, ApiError> {
         let Router { plan, limits, .. } = self.router;
         let unreadable = |error: &dyn std::fmt::Display| {
             ApiError::new(ErrorCode::BadRequest, format!("cannot read the events: {error}"))
         };
-        let format = self.push.format.or(plan.input.format).unwrap_or(Format::Json);
+        let mut body = compression::decompressed(body).map_err(|error| unreadable(&error))?;
+        // The sender knows best, unless all that it says is that the body is text.
+        let told = self.push.format.filter(|told| *told != Format::Text);
+        let format =
+            told.unwrap_or_else(|| plan.input.format_for(Some(Format::Text), &plan.fields));
         let mut parser =
             Parser::new(format, &plan.input, &plan.fields, *limits, Bookmark::default());
         let mut batch = Batch::new(plan, *limits);

@@ -1,16 +1,15 @@
 //! Makes `{userId, itemId}` events. Each depends only on the seed and its own number, so a restart
 //! goes on with the same sequence.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Drained, Intake, Read, Source, SourceError};
-use crate::format::{Bookmark, Format, Limits, Parser};
-use crate::job::{Generator, Plan};
-use crate::log::{Mark, SplitId};
+use super::{Drained, Intake, Read, Setup, Source, SourceError};
+use crate::format::{Bookmark, Format, Parser};
+use crate::job::Generator;
+use crate::log::SplitId;
 
 const SPLIT: SplitId = SplitId(1);
 const USERS: u64 = 1_000_000;
@@ -33,14 +32,9 @@ pub struct GeneratorSource {
 }
 
 impl GeneratorSource {
-    pub fn new(
-        plan: &Plan,
-        settings: &Generator,
-        limits: Limits,
-        marks: &BTreeMap<SplitId, Mark>,
-    ) -> Self {
+    pub fn new(setup: &Setup, settings: Generator) -> Self {
+        let Setup { plan, limits, marks, .. } = setup;
         Self {
-            settings: settings.clone(),
             item_digits: (settings.keys - 1).checked_ilog(36).map_or(0, |log| log + 1).max(3),
             made: marks.get(&SPLIT).map_or(0, |mark| mark.tally.received),
             paid_until: Instant::now(),
@@ -48,11 +42,12 @@ impl GeneratorSource {
                 Format::Json,
                 &plan.input,
                 &plan.fields,
-                limits,
+                *limits,
                 Bookmark::default(),
             ),
             has_backlog: false,
             text: Vec::new(),
+            settings,
         }
     }
 

@@ -1,16 +1,20 @@
 //! Sources that the router pulls from. A source reads; it does not know where records go.
 
+pub mod compression;
 mod file;
 mod generator;
+mod socket;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use crate::format::{Limits, Parser, Unreadable};
-use crate::job::{Plan, SourcePlan};
+use crate::job::{Plan, Socket, SourcePlan};
 use crate::log::{Mark, SplitId};
+use crate::time::Millis;
 
 /// The source cannot go on, so its job fails.
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +43,8 @@ pub enum Read {
         name: String,
         cursor: Bytes,
     },
+    /// This split is gone for good.
+    Forget(SplitId),
     /// Nothing for now; ask again after this long.
     Idle(Duration),
     Finished,
@@ -47,21 +53,54 @@ pub enum Read {
 pub trait Source: Send {
     /// It must return soon, since the job is not stopped in the middle of it.
     fn read(&mut self, intake: &mut dyn Intake) -> Result<Read, SourceError>;
+
+    /// What the source is doing or waiting for, for the job's status.
+    fn condition(&self) -> Option<String> {
+        None
+    }
 }
 
-/// The job's source, going on from `marks`. `None` if its input is only pushed.
-pub fn open(
-    plan: &Plan,
-    limits: Limits,
-    marks: &BTreeMap<SplitId, Mark>,
-) -> Result<Option<Box<dyn Source>>, SourceError> {
-    Ok(match &plan.source {
+/// All that a source starts from.
+pub struct Setup {
+    pub plan: Arc<Plan>,
+    pub limits: Limits,
+    pub marks: BTreeMap<SplitId, Mark>,
+    /// When the job was made.
+    pub created_at: Millis,
+}
+
+/// `None` if the job's input is only posted.
+pub fn open(setup: Setup) -> Result<Option<Box<dyn Source>>, SourceError> {
+    Ok(match setup.plan.source.clone() {
         SourcePlan::Http => None,
-        SourcePlan::File { path } => {
-            Some(Box::new(file::FileSource::open(plan, path, limits, marks)?))
-        }
+        SourcePlan::File(settings) => Some(Box::new(file::FileSource::open(setup, settings)?)),
+        SourcePlan::Socket(settings) => Some(Box::new(socket::SocketSource::new(setup, settings))),
         SourcePlan::Generator(settings) => {
-            Some(Box::new(generator::GeneratorSource::new(plan, settings, limits, marks)))
+            Some(Box::new(generator::GeneratorSource::new(&setup, settings)))
         }
     })
+}
+
+/// Finds what would stop a new job at once, such as a missing file or a busy port, so that it can
+/// be refused instead.
+pub fn probe(setup: Setup) -> Result<(), SourceError> {
+    struct FirstRecord;
+
+    impl Intake for FirstRecord {
+        fn drain(&mut self, parser: &mut Parser) -> Result<Drained, Unreadable> {
+            Ok(parser.next(&bumpalo::Bump::new())?.map_or(Drained::Parser, |_| Drained::Full))
+        }
+    }
+
+    match setup.plan.source.clone() {
+        SourcePlan::Socket(Socket::Listen(address)) => {
+            socket::SocketSource::listen(&address).map(drop)
+        }
+        SourcePlan::File(settings) => {
+            let mut source = file::FileSource::open(setup, settings)?;
+            // A fault is raised by the read after the one that meets it.
+            (0..2).try_for_each(|_| source.read(&mut FirstRecord).map(drop))
+        }
+        _ => Ok(()),
+    }
 }

@@ -4,10 +4,18 @@
 //! 0                                   the ledger
 //! 1, day: u32, request: u128          a receipt
 //! 2, state: u16, 0, key               an entry
+//! 2, state: u16, 1, key, id, text     an element of the collection `id`, which is in LEB128
+//! 2, state: u16, 2                    the state's next collection id
 //! ```
 //!
-//! Integers are big-endian, so that they sort. A key is each of its bytes plus one, and then a
-//! zero. UTF-8 has no byte 255, so that keeps the order, and no stored key is a prefix of another.
+//! Other integers are big-endian, so that they sort. A key is each of its bytes plus one, and
+//! then a zero. UTF-8 has no byte 255, so that keeps the order, and no key is a prefix of another.
+
+use crate::binary::Put;
+
+const ENTRIES: u8 = 0;
+const ELEMENTS: u8 = 1;
+const NEXT_COLLECTION: u8 = 2;
 
 pub const LEDGER: &[u8] = &[0];
 
@@ -15,14 +23,50 @@ pub fn receipt(day: u32, request: u128) -> Vec<u8> {
     [&[1][..], &day.to_be_bytes(), &request.to_be_bytes()].concat()
 }
 
-/// The stored keys of one kind of one state.
+fn in_state(state: u16, kind: u8) -> [u8; 4] {
+    let [high, low] = state.to_be_bytes();
+    [2, high, low, kind]
+}
+
+pub fn next_collection(state: u16) -> [u8; 4] {
+    in_state(state, NEXT_COLLECTION)
+}
+
+#[inline]
+fn write_key(key: &[u8], out: &mut Vec<u8>) {
+    out.extend(key.iter().map(|byte| byte.wrapping_add(1)));
+    out.push(0);
+}
+
+/// Makes `out` an element's key within [`Keyspace::elements`].
+#[inline]
+pub fn write_element(key: &[u8], collection: u64, text: &[u8], out: &mut Vec<u8>) {
+    out.clear();
+    write_key(key, out);
+    out.put_unsigned(collection);
+    out.extend_from_slice(text);
+}
+
+/// An element's key without its text.
+pub fn collection_of(element: &[u8]) -> &[u8] {
+    let id = memchr::memchr(0, element).map_or(0, |end| end + 1);
+    let id_bytes = element[id..].iter().position(|byte| *byte < 0x80).map_or(0, |last| last + 1);
+    &element[..id + id_bytes]
+}
+
+/// The stored keys of one kind of one state. A hot table knows them by shorter keys.
 #[derive(Debug, Clone, Copy)]
 pub struct Keyspace([u8; 4]);
 
 impl Keyspace {
+    /// Their short keys are the users' own.
     pub fn entries(state: u16) -> Self {
-        let [high, low] = state.to_be_bytes();
-        Self([2, high, low, 0])
+        Self(in_state(state, ENTRIES))
+    }
+
+    /// Their short keys are from [`write_element`].
+    pub fn elements(state: u16) -> Self {
+        Self(in_state(state, ELEMENTS))
     }
 
     pub fn prefix(&self) -> &[u8] {
@@ -33,8 +77,7 @@ impl Keyspace {
     #[inline]
     pub fn write(self, key: &[u8], out: &mut Vec<u8>) {
         out.extend_from_slice(&self.0);
-        out.extend(key.iter().map(|byte| byte.wrapping_add(1)));
-        out.push(0);
+        if self.0[3] == ENTRIES { write_key(key, out) } else { out.extend_from_slice(key) }
     }
 
     pub fn stored(self, key: &[u8]) -> Vec<u8> {
@@ -46,8 +89,12 @@ impl Keyspace {
     /// Puts the key that `stored` starts with in `key`, and returns what follows it.
     pub fn read<'a>(self, stored: &'a [u8], key: &mut Vec<u8>) -> Option<&'a [u8]> {
         let rest = stored.strip_prefix(&self.0)?;
-        let end = memchr::memchr(0, rest)?;
         key.clear();
+        if self.0[3] != ENTRIES {
+            key.extend_from_slice(rest);
+            return Some(&[]);
+        }
+        let end = memchr::memchr(0, rest)?;
         key.extend(rest[..end].iter().map(|byte| byte - 1));
         Some(&rest[end + 1..])
     }

@@ -40,6 +40,8 @@ pub struct Ledger {
     pub sequence: u64,
     pub clock: Millis,
     pub marks: BTreeMap<SplitId, Mark>,
+    /// The tallies of the splits whose marks have been dropped.
+    forgotten: Tally,
     pub source_has_ended: bool,
     /// By state index.
     pub states: Vec<StateCounts>,
@@ -62,7 +64,12 @@ impl Ledger {
     /// Moves past a frame that is not ignored.
     pub fn advance(&mut self, head: &Head) {
         self.clock = self.clock.max(head.clock);
-        self.marks.entry(head.split).or_default().clone_from(&head.mark);
+        if head.forgets_split {
+            self.marks.remove(&head.split);
+            self.forgotten.add(&head.mark.tally);
+        } else {
+            self.marks.entry(head.split).or_default().clone_from(&head.mark);
+        }
         self.source_has_ended |= head.ends_source;
     }
 
@@ -83,7 +90,7 @@ impl Ledger {
 
     /// What the router made of all the records so far.
     pub fn tally(&self) -> Tally {
-        let mut total = Tally::default();
+        let mut total = self.forgotten.clone();
         self.marks.values().for_each(|mark| total.add(&mark.tally));
         total
     }

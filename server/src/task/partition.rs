@@ -13,7 +13,7 @@ use crate::disk::DiskError;
 use crate::expr::{Datum, Fault};
 use crate::job::Plan;
 use crate::log::{Ended, Event, Frame, Point, Refused, Tail};
-use crate::operator::{Operator, Outcomes, Receipts, State};
+use crate::operator::{Operator, Outcome, Receipts, State};
 use crate::store::{Reach, ReadError, Store, keys};
 use crate::text::excerpt;
 
@@ -159,7 +159,9 @@ impl Partition {
         for (state, events) in frame.sections(self.index) {
             let mut outcomes =
                 SectionOutcomes { state: state as u16, ..SectionOutcomes::default() };
-            self.operators[state].apply(events, first_new, moment, &mut outcomes)?;
+            self.operators[state].apply(events, first_new, moment, &mut |event, outcome| {
+                outcomes.add(event, outcome)
+            })?;
             sections.push(outcomes);
         }
 
@@ -243,10 +245,13 @@ struct SectionOutcomes {
     refused: std::collections::VecDeque<Refused>,
 }
 
-impl Outcomes for SectionOutcomes {
+impl SectionOutcomes {
     #[inline]
-    fn applied(&mut self) {
-        self.counts.applied += 1;
+    fn add(&mut self, event: &Event, outcome: Outcome) {
+        match outcome {
+            Outcome::Applied => self.counts.applied += 1,
+            Outcome::Rejected(fault) => self.rejected(event, &fault),
+        }
     }
 
     #[cold]

@@ -1,7 +1,5 @@
 //! The route that takes events.
 
-use std::io::Cursor;
-
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
@@ -11,10 +9,12 @@ use qstate_proto::{ApiError, ErrorCode};
 use serde::Serialize;
 
 use super::Shared;
-use super::reply::{self, Reply};
+use super::reply::{self, Failure, Reply, bad_request};
 use super::request::{Names, Parameters};
 use crate::format::Format;
 use crate::query::{self, Ingest, Wait};
+use crate::source::compression;
+use crate::text::Quoted;
 
 pub async fn post(
     State(api): Shared,
@@ -38,7 +38,9 @@ pub async fn post(
         request: key.map(|key| query::request_hash(key.as_bytes(), &body)),
         wait: wait.unwrap_or(Wait::Applied),
     };
-    let report = query::ingest(&*api.node.job(&job)?, ingest, Cursor::new(body)).await?;
+    check_encoding(&headers, &body)?;
+    let body = query::Body::Whole { bytes: body, max_bytes: api.node.settings().max_request_bytes };
+    let report = query::ingest(&*api.node.job(&job)?, ingest, body).await?;
     match report.errors.first() {
         Some(first) if report.accepted + report.filtered == 0 => {
             let message =
@@ -59,11 +61,27 @@ struct AllRejected {
     report: IngestReport,
 }
 
+/// Compression is known by a body's own bytes, so the header only has to agree with them.
+fn check_encoding(headers: &HeaderMap, body: &[u8]) -> Result<(), Failure> {
+    let Some(encoding) = headers.get(header::CONTENT_ENCODING) else { return Ok(()) };
+    match String::from_utf8_lossy(encoding.as_bytes()).to_lowercase().as_str() {
+        "identity" => Ok(()),
+        "gzip" | "x-gzip" | "zstd" if compression::is_compressed(body) => Ok(()),
+        told @ ("gzip" | "x-gzip" | "zstd") => {
+            Err(bad_request(format!("the body is not {told}, as its Content-Encoding says")))
+        }
+        other => Err(bad_request(format!(
+            "Content-Encoding {} is not supported; use gzip or zstd",
+            Quoted(other)
+        ))),
+    }
+}
+
 /// Tools send form and plain-text types by default, whatever the body is, so those tell nothing.
 fn told_format(headers: &HeaderMap) -> Option<Format> {
     let content_type = headers.get(header::CONTENT_TYPE)?.to_str().ok()?.to_ascii_lowercase();
     match content_type.split(';').next()?.trim() {
-        "text/csv" | "application/csv" => Some(Format::Csv),
+        "text/csv" | "application/csv" | "text/tab-separated-values" => Some(Format::Csv),
         other if other.ends_with("json") || other.ends_with("jsonl") => Some(Format::Json),
         _ => None,
     }

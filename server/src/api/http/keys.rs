@@ -1,17 +1,14 @@
 //! The routes that read one key.
 
 use axum::extract::State;
-use qstate_proto::wire::{Content, Reading};
-use qstate_proto::{ApiError, ErrorCode, Position, Timestamp};
-use serde::Serialize;
-use serde_json::value::RawValue;
+use qstate_proto::wire::Reading;
+use qstate_proto::{ApiError, ErrorCode};
 
 use super::reply::{self, Reply, bad_request};
 use super::request::{Names, Parameters};
 use super::{Api, Shared};
-use crate::query::{Get, Target};
+use crate::query::{EntryJson, Get, Target};
 use crate::text::Quoted;
-use crate::time;
 
 pub async fn by_path(
     State(api): Shared,
@@ -31,15 +28,6 @@ pub async fn by_parameter(
     get(&api, &job, &state, key, parameters).await
 }
 
-#[derive(Serialize)]
-struct EntryJson<'a> {
-    key: &'a str,
-    value: &'a RawValue,
-    updated_at: Timestamp,
-    position: Position,
-    watermark: Option<Timestamp>,
-}
-
 async fn get(api: &Api, job: &str, state: &str, key: String, mut parameters: Parameters) -> Reply {
     let get = Get { key, after: parameters.parsed("after", str::parse)? };
     // One node is the owner of all that it has, so its answers are never stale.
@@ -55,10 +43,5 @@ async fn get(api: &Api, job: &str, state: &str, key: String, mut parameters: Par
         )
         .into());
     };
-    let Content::Value(value) = &entry.content;
-    let value = serde_json::from_str(value)
-        .map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))?;
-    let (updated_at, watermark) =
-        (time::timestamp(entry.updated_at), watermark.map(time::timestamp));
-    reply::json(&EntryJson { key, value, updated_at, position, watermark })
+    reply::json(&EntryJson::new(key, &entry).read_at(position, watermark))
 }

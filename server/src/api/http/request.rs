@@ -1,6 +1,8 @@
 //! The parts of a request, with errors in this API's own shape.
 
-use axum::extract::{FromRequestParts, Path, Query};
+use std::borrow::Cow;
+
+use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 
@@ -30,8 +32,19 @@ impl<S: Send + Sync> FromRequestParts<S> for Parameters {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
-        let Query(given) = Query::try_from_uri(&parts.uri)
-            .map_err(|rejection| bad_request(rejection.body_text()))?;
+        let decode = |text: &str| {
+            let decoded = percent_encoding::percent_decode_str(&text.replace('+', " "))
+                .decode_utf8()
+                .map(Cow::into_owned);
+            decoded.map_err(|_| {
+                bad_request(format!("the parameter text {} is not UTF-8", Quoted(text)))
+            })
+        };
+        let pairs =
+            parts.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty());
+        let given = (pairs.map(|pair| pair.split_once('=').unwrap_or((pair, ""))))
+            .map(|(name, value)| Ok((decode(name)?, decode(value)?)))
+            .collect::<Result<_, Failure>>()?;
         Ok(Self { given, asked: Vec::new() })
     }
 }

@@ -50,7 +50,9 @@ impl Uploader {
         let (chunks, receiver) = mpsc::channel(1);
         let body =
             Body { receiver, runtime: Handle::current(), bytes: Bytes::new(), is_last: false };
-        let outcome = tokio::spawn(async move { query::ingest(&job, ingest, body).await });
+        let outcome = tokio::spawn(async move {
+            query::ingest(&job, ingest, query::Body::Stream(Box::new(body))).await
+        });
         self.0 = Some(Arc::new(Mutex::new(Some(Underway { chunks, outcome }))));
         self.send(first)
     }

@@ -16,7 +16,7 @@ use stream::Consumer;
 pub use stream::{KeyedStream, Stream};
 
 use super::plan::{self, Definition, Emit, Plan, Program, Routing, StatePlan};
-use super::{Problems, SourcePlan};
+use super::{Files, Problems, SourcePlan};
 use crate::expr::{Datum, Fault, Fields, Path};
 use crate::format::{self, Format};
 
@@ -37,9 +37,10 @@ impl Source {
         Self::new(SourcePlan::Http)
     }
 
-    /// Events are read from a file, in the format of its extension. The job finishes at its end.
+    /// Events are read from a file or a glob, in the format of its extension. The job finishes at
+    /// the end.
     pub fn file(path: impl Into<PathBuf>) -> Self {
-        Self::new(SourcePlan::File { path: path.into() })
+        Self::new(SourcePlan::File(Files { path: path.into(), follow: false }))
     }
 }
 

@@ -1,0 +1,82 @@
+//! Inputs that are kept as they came: by `first`, `last` and `last_n`.
+
+use std::collections::VecDeque;
+
+use crate::binary::{Corrupt, Put, Reader};
+use crate::expr::Datum;
+use crate::time::Millis;
+
+#[derive(Debug, Clone, Default)]
+pub struct Pick {
+    pub time: Millis,
+    encoded: Vec<u8>,
+}
+
+impl Pick {
+    pub fn new(datum: Datum, time: Millis) -> Self {
+        let mut pick = Self::default();
+        pick.set(datum, time);
+        pick
+    }
+
+    pub fn set(&mut self, datum: Datum, time: Millis) {
+        self.time = time;
+        self.encoded.clear();
+        Datum::encode(Some(datum), &mut self.encoded);
+    }
+
+    pub fn datum(&self) -> Result<Datum<'_>, Corrupt> {
+        Datum::decode(&mut Reader::new(&self.encoded))?.ok_or(Corrupt)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.encoded.capacity()
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.put_signed(self.time);
+        out.put_bytes(&self.encoded);
+    }
+
+    pub fn decode(reader: &mut Reader) -> Result<Self, Corrupt> {
+        Ok(Self { time: reader.signed()?, encoded: reader.bytes()?.to_vec() })
+    }
+}
+
+/// The newest inputs, oldest first: by time, and then by arrival.
+#[derive(Debug, Clone, Default)]
+pub struct Recent {
+    picks: VecDeque<Pick>,
+    picked_bytes: usize,
+}
+
+impl Recent {
+    pub fn add(&mut self, pick: Pick, most: usize) {
+        self.picked_bytes += pick.heap_bytes();
+        self.picks.insert(self.picks.partition_point(|kept| kept.time <= pick.time), pick);
+        if self.picks.len() > most
+            && let Some(oldest) = self.picks.pop_front()
+        {
+            self.picked_bytes = self.picked_bytes.saturating_sub(oldest.heap_bytes());
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Pick> {
+        self.picks.iter()
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.picks.capacity() * size_of::<Pick>() + self.picked_bytes
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.put_unsigned(self.picks.len() as u64);
+        self.picks.iter().for_each(|pick| pick.encode(out));
+    }
+
+    pub fn decode(reader: &mut Reader) -> Result<Self, Corrupt> {
+        let picks: VecDeque<_> =
+            (0..reader.unsigned()?).map(|_| Pick::decode(reader)).collect::<Result<_, _>>()?;
+        Ok(Self { picked_bytes: picks.iter().map(Pick::heap_bytes).sum(), picks })
+    }
+}

@@ -1,0 +1,100 @@
+//! `qstate-server check`: validates a job file, and tries it on a sample.
+//!
+//! The trial is a real node in a temporary directory, so it cannot disagree with a real run.
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use qstate_proto::ApiError;
+use qstate_proto::report::{JobReport, JobStatus};
+
+use super::Outcome;
+use super::flags::LimitFlags;
+use crate::catalog::Catalog;
+use crate::job::{Files, Plan, SourcePlan};
+use crate::node::{Job, Node, Settings};
+use crate::query::{self, Target};
+use crate::text::printable;
+
+/// How many of the newest rejects are shown.
+const SHOWN_REJECTS: usize = 10;
+
+pub fn check(mut plan: Plan, sample: Option<&Path>, limits: &LimitFlags) -> Outcome {
+    let Some(sample) = sample else {
+        let states: Vec<_> = plan.states.iter().map(|state| state.name.as_str()).collect();
+        tell(&format!("job '{}' is valid; its states are: {}", plan.name, states.join(", ")));
+        return Ok(());
+    };
+    let directory = tempfile::Builder::new().prefix("qstate-check-").tempdir();
+    let directory =
+        directory.map_err(|error| format!("cannot make a temporary directory: {error}"))?;
+    let mut path = sample.to_owned();
+    // A pipe can be read only once, and a file source reads a file's start twice.
+    if sample == Path::new("-") || sample.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
+        path = directory.path().join("sample");
+        let input = std::fs::File::open(if sample == Path::new("-") {
+            Path::new("/dev/stdin")
+        } else {
+            sample
+        });
+        let copied =
+            input.and_then(|mut input| io::copy(&mut input, &mut std::fs::File::create(&path)?));
+        copied.map_err(|error| format!("cannot read {}: {error}", sample.display()))?;
+    }
+    // With one partition, entries come out in the order of their keys.
+    (plan.source, plan.partitions) = (SourcePlan::File(Files { path, follow: false }), 1);
+
+    let settings = Settings::for_trial(directory.path().join("data"), limits.limits());
+    let catalog = Catalog::open(&settings.data_directory).map_err(|error| error.to_string())?;
+    let plan = Arc::new(plan);
+    let node =
+        Node::start(settings, catalog, Some(plan.clone())).map_err(|error| error.to_string())?;
+    let (job, _) = node.submit(&plan).map_err(|error| error.message)?;
+    while matches!(query::report(&job).status, JobStatus::Starting | JobStatus::Running) {
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    let report = query::report(&job);
+    let _lock = node.stop();
+    report.error.clone().map_or(Ok(()), Err)?;
+    print_entries(&job, &report).map_err(|error| error.message)?;
+    summarize(&job, &report).map_err(|error| error.message)
+}
+
+fn print_entries(job: &Job, report: &JobReport) -> Result<(), ApiError> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    for state in &report.states {
+        Target::new(job, &state.name)?.for_each_stored(|key, entry| {
+            let entry = query::EntryJson::new(key, &entry).in_state(&state.name);
+            // A reader that has seen enough, such as `head`, is no error.
+            serde_json::to_writer(&mut out, &entry).is_ok() && writeln!(out).is_ok()
+        })?;
+    }
+    Ok(())
+}
+
+fn summarize(job: &Job, report: &JobReport) -> Result<(), ApiError> {
+    let events = report.events;
+    tell(&format!(
+        "{} records: {} accepted, {} filtered, {} rejected",
+        events.received, events.accepted, events.filtered, events.rejected
+    ));
+    for state in &report.states {
+        tell(&format!(
+            "state '{}': {} applied, {} skipped, {} duplicate, {} late, {} rejected",
+            state.name, state.applied, state.skipped, state.duplicate, state.late, state.rejected
+        ));
+    }
+    report.warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
+    for reject in query::rejects(job)?.iter().take(SHOWN_REJECTS).rev() {
+        let state =
+            reject.state.as_ref().map(|state| format!("state '{state}': ")).unwrap_or_default();
+        tell(&format!("reject: line {}: {state}{}", reject.line, reject.reason));
+    }
+    Ok(())
+}
+
+fn tell(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
+}

@@ -1,0 +1,173 @@
+//! Compiled expressions, and their evaluation. NULL behaves as in SQL.
+
+use bumpalo::Bump;
+
+use super::functions::Function;
+use super::operators::{Arithmetic, Comparison, Type};
+use super::{Datum, Fault, Segment, json};
+
+#[derive(Debug, Clone)]
+pub enum Expr {
+    /// The field in this slot of the event.
+    Slot(usize),
+    /// A part of the field that a step has put in this slot.
+    Inside(usize, Vec<Segment>),
+    /// The record in this slot, with the fields that steps have set.
+    Event(usize, Vec<(String, usize)>),
+    Constant(Datum<'static>),
+    Text(Box<str>),
+    Arithmetic(Arithmetic, Box<[Expr; 2]>),
+    Comparison(Comparison, Box<[Expr; 2]>),
+    And(Box<[Expr; 2]>),
+    Or(Box<[Expr; 2]>),
+    Not(Box<Expr>),
+    IsNull(Box<Expr>),
+    In(Box<Expr>, Vec<Expr>),
+    /// A value, and its least and greatest.
+    Between(Box<[Expr; 3]>),
+    /// With an operand, an arm's first expression is a value to equal, and otherwise a condition.
+    Case {
+        operand: Option<Box<Expr>>,
+        arms: Vec<[Expr; 2]>,
+        otherwise: Box<Expr>,
+    },
+    Cast {
+        expr: Box<Expr>,
+        to: Type,
+        or_null: bool,
+    },
+    Coalesce(Vec<Expr>),
+    /// At most three arguments.
+    Call(Box<Function>, Vec<Expr>),
+}
+
+/// What an expression is evaluated against.
+#[derive(Clone, Copy)]
+pub struct Scope<'s, 'a> {
+    /// The event's fields, numbered by [`Fields`](super::Fields).
+    pub slots: &'s [Datum<'a>],
+    /// Holds the text that evaluation makes, until the record is done with.
+    pub arena: &'a Bump,
+}
+
+impl Expr {
+    #[inline]
+    pub fn eval<'a>(&'a self, scope: Scope<'_, 'a>) -> Result<Datum<'a>, Fault> {
+        // Most expressions are a plain field, and should not pay for a call.
+        if let Self::Slot(slot) = self { Ok(scope.slots[*slot]) } else { self.compute(scope) }
+    }
+
+    /// Whether this condition is true, as opposed to false or NULL.
+    #[inline]
+    pub fn holds<'a>(&'a self, scope: Scope<'_, 'a>) -> Result<bool, Fault> {
+        Ok(self.truth(scope)? == Some(true))
+    }
+
+    fn truth<'a>(&'a self, scope: Scope<'_, 'a>) -> Result<Option<bool>, Fault> {
+        self.eval(scope)?.to_truth()
+    }
+
+    fn compute<'a>(&'a self, scope: Scope<'_, 'a>) -> Result<Datum<'a>, Fault> {
+        let logical = |truth: Option<bool>| truth.map_or(Datum::Null, Datum::Bool);
+        Ok(match self {
+            Self::Slot(slot) => scope.slots[*slot],
+            Self::Inside(slot, path) => json::inside(scope.slots[*slot], path, scope.arena)?,
+            Self::Event(record, set) => event(scope.slots[*record], set, scope),
+            Self::Constant(datum) => *datum,
+            Self::Text(text) => Datum::Text(text),
+            Self::Arithmetic(operator, pair) => {
+                operator.apply(pair[0].eval(scope)?, pair[1].eval(scope)?)?
+            }
+            Self::Comparison(operator, pair) => {
+                logical(operator.apply(pair[0].eval(scope)?, pair[1].eval(scope)?)?)
+            }
+            Self::And(pair) => {
+                logical(decided_by(false, pair.iter().map(|side| side.truth(scope)))?)
+            }
+            Self::Or(pair) => logical(decided_by(true, pair.iter().map(|side| side.truth(scope)))?),
+            Self::Not(inner) => logical(inner.truth(scope)?.map(|truth| !truth)),
+            Self::IsNull(inner) => Datum::Bool(inner.eval(scope)? == Datum::Null),
+            Self::In(value, list) => {
+                let value = value.eval(scope)?;
+                logical(decided_by(
+                    true,
+                    list.iter().map(|item| Comparison::Equal.apply(value, item.eval(scope)?)),
+                )?)
+            }
+            Self::Between(parts) => {
+                let value = parts[0].eval(scope)?;
+                let bounds = [Comparison::GreaterOrEqual, Comparison::LessOrEqual]
+                    .into_iter()
+                    .zip(&parts[1..]);
+                logical(decided_by(
+                    false,
+                    bounds.map(|(side, bound)| side.apply(value, bound.eval(scope)?)),
+                )?)
+            }
+            Self::Case { operand, arms, otherwise } => {
+                let operand = operand.as_ref().map(|operand| operand.eval(scope)).transpose()?;
+                for [when, then] in arms {
+                    let is_met = match operand {
+                        Some(operand) => {
+                            Comparison::Equal.apply(operand, when.eval(scope)?)? == Some(true)
+                        }
+                        None => when.holds(scope)?,
+                    };
+                    if is_met {
+                        return then.eval(scope);
+                    }
+                }
+                otherwise.eval(scope)?
+            }
+            Self::Cast { expr, to, or_null } => match to.cast(expr.eval(scope)?, scope.arena) {
+                Err(_) if *or_null => Datum::Null,
+                cast => cast?,
+            },
+            Self::Coalesce(choices) => {
+                let mut values = choices.iter().map(|choice| choice.eval(scope));
+                values.find(|value| *value != Ok(Datum::Null)).unwrap_or(Ok(Datum::Null))?
+            }
+            Self::Call(function, arguments) => {
+                let mut values = [Datum::Null; 3];
+                for (value, argument) in values.iter_mut().zip(arguments) {
+                    *value = argument.eval(scope)?;
+                }
+                let values = &values[..arguments.len()];
+                if values.contains(&Datum::Null) {
+                    Datum::Null
+                } else {
+                    function.call(values, scope.arena)?
+                }
+            }
+        })
+    }
+}
+
+/// Three-valued AND, which `false` decides, or OR, which `true` does. It stops once it is decided.
+fn decided_by(
+    decisive: bool,
+    truths: impl Iterator<Item = Result<Option<bool>, Fault>>,
+) -> Result<Option<bool>, Fault> {
+    let mut result = Some(!decisive);
+    for truth in truths {
+        match truth? {
+            Some(truth) if truth == decisive => return Ok(Some(decisive)),
+            Some(_) => {}
+            None => result = None,
+        }
+    }
+    Ok(result)
+}
+
+fn event<'a>(record: Datum<'a>, set: &'a [(String, usize)], scope: Scope<'_, 'a>) -> Datum<'a> {
+    let original = json::members(record.to_text(scope.arena).unwrap_or_default());
+    let mut members: Vec<_> =
+        original.iter().map(|(name, json)| (name.as_str(), Datum::Json(json))).collect();
+    for (name, slot) in set {
+        match members.iter_mut().rfind(|(member, _)| member == name) {
+            Some((_, value)) => *value = scope.slots[*slot],
+            None => members.push((name, scope.slots[*slot])),
+        }
+    }
+    json::object(members, scope.arena)
+}

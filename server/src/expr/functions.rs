@@ -1,0 +1,180 @@
+//! The scalar functions. Each gives NULL if any argument is NULL.
+
+use std::ops::RangeInclusive;
+
+use bumpalo::Bump;
+use regex::Regex;
+
+use super::operators::{Arithmetic, integer};
+use super::{Datum, Fault, Number, check_expansion};
+use crate::text::Quoted;
+
+#[derive(Debug, Clone)]
+pub enum Function {
+    Lower,
+    Upper,
+    Trim,
+    Length,
+    Substr,
+    SplitPart,
+    Abs,
+    Round,
+    Concatenate,
+    /// Gives this group of the first match.
+    RegexpExtract(Regex, usize),
+    /// `LIKE` with a pattern that the job file gives.
+    Matches(Regex),
+    /// `LIKE` with a pattern that each event gives.
+    Like(LikeOptions),
+}
+
+impl Function {
+    /// Those that are called by name and take only expressions, with how many.
+    pub const NAMED: [(&str, Self, RangeInclusive<usize>); 8] = [
+        ("lower", Self::Lower, 1..=1),
+        ("upper", Self::Upper, 1..=1),
+        ("trim", Self::Trim, 1..=2),
+        ("length", Self::Length, 1..=1),
+        ("substr", Self::Substr, 2..=3),
+        ("split_part", Self::SplitPart, 3..=3),
+        ("abs", Self::Abs, 1..=1),
+        ("round", Self::Round, 1..=2),
+    ];
+
+    /// No argument is NULL, and there are as many as the function takes.
+    pub fn call<'a>(&self, arguments: &[Datum<'a>], arena: &'a Bump) -> Result<Datum<'a>, Fault> {
+        let text = |index: usize| arguments[index].to_text(arena).unwrap_or_default();
+        // An argument that is left out is `default`, and one that spells no number is NULL.
+        let whole = |index: usize, default| {
+            arguments.get(index).map_or(Ok(Some(default)), |it| integer(*it))
+        };
+        let result = match self {
+            Self::Lower => Some(Datum::Text(arena.alloc_str(&text(0).to_lowercase()))),
+            Self::Upper => Some(Datum::Text(arena.alloc_str(&text(0).to_uppercase()))),
+            Self::Trim => {
+                let unwanted = if arguments.len() == 2 { text(1) } else { " " };
+                Some(Datum::Text(text(0).trim_matches(|character| unwanted.contains(character))))
+            }
+            Self::Length => Some(Datum::Int(text(0).chars().count() as i64)),
+            Self::Substr => (whole(1, 1)?.zip(whole(2, i64::MAX)?))
+                .map(|(start, length)| Datum::Text(substr(text(0), start, length))),
+            Self::SplitPart => {
+                whole(2, 1)?.map(|part| Datum::Text(split_part(text(0), text(1), part)))
+            }
+            Self::Abs => match arguments[0].to_number()? {
+                Some(number) if number.to_float() < 0.0 => {
+                    Some(Arithmetic::Subtract.apply(Datum::Int(0), number.into())?)
+                }
+                number => number.map(Datum::from),
+            },
+            Self::Round => match arguments[0].to_number()?.zip(whole(1, 0)?) {
+                Some((number, places)) => Some(
+                    round(number, places)
+                        .ok_or_else(|| arguments[0].fault("overflows when rounded"))?,
+                ),
+                None => None,
+            },
+            Self::Concatenate => {
+                let (left, right) = (text(0), text(1));
+                check_expansion(arena.allocated_bytes() + left.len() + right.len())?;
+                let mut joined =
+                    bumpalo::collections::String::with_capacity_in(left.len() + right.len(), arena);
+                joined.extend([left, right]);
+                Some(Datum::Text(joined.into_bump_str()))
+            }
+            Self::RegexpExtract(pattern, group) => {
+                let found = pattern.captures(text(0)).and_then(|groups| groups.get(*group));
+                found.map(|found| Datum::Text(found.as_str()))
+            }
+            Self::Matches(pattern) => Some(Datum::Bool(pattern.is_match(text(0)))),
+            Self::Like(options) => {
+                Some(Datum::Bool(options.regex(text(1)).map_err(Fault::new)?.is_match(text(0))))
+            }
+        };
+        Ok(result.unwrap_or(Datum::Null))
+    }
+}
+
+/// Characters count from 1, or from the end if `start` is negative. A negative `length` goes back.
+fn substr(text: &str, start: i64, length: i64) -> &str {
+    let count = text.chars().count() as i128;
+    let anchor = i128::from(start) + if start < 0 { count } else { -1 };
+    let other = anchor + i128::from(length);
+    let offset = |index: i128| {
+        text.char_indices().nth(index.clamp(0, count) as usize).map_or(text.len(), |at| at.0)
+    };
+    &text[offset(anchor.min(other))..offset(anchor.max(other))]
+}
+
+/// Parts count from 1, or from the end if `part` is negative. One that is not there is empty.
+fn split_part<'a>(text: &'a str, delimiter: &str, part: i64) -> &'a str {
+    let index = usize::try_from(part.unsigned_abs().wrapping_sub(1)).unwrap_or(usize::MAX);
+    let found = match (delimiter, part) {
+        ("", _) => Some(text).filter(|_| index == 0),
+        (_, 0..) => text.split(delimiter).nth(index),
+        _ => text.rsplit(delimiter).nth(index),
+    };
+    found.unwrap_or("")
+}
+
+/// Halves go away from zero. `None` if the result does not fit.
+fn round(number: Number, places: i64) -> Option<Datum<'static>> {
+    let digits = places.unsigned_abs().min(30) as u32;
+    match number {
+        Number::Int(int) if places >= 0 => Some(Datum::Int(int)),
+        Number::Int(int) => {
+            let (int, unit) = (i128::from(int), 10i128.pow(digits));
+            i64::try_from((int + int.signum() * unit / 2) / unit * unit).ok().map(Datum::Int)
+        }
+        Number::Float(float) => {
+            let unit = 10f64.powi(digits as i32);
+            if places < 0 {
+                return Some((float / unit).round() * unit)
+                    .filter(|it| it.is_finite())
+                    .map(Datum::Float);
+            }
+            let scaled = float * unit;
+            // Scaling can itself round up to a half, as it does for 2.675, which is really 2.67499…
+            let is_false_half =
+                scaled.fract().abs() == 0.5 && float.mul_add(unit, -scaled) * scaled < 0.0;
+            let whole = if is_false_half { scaled.trunc() } else { scaled.round() };
+            Some(Datum::Float(if scaled.abs() < 2f64.powi(52) { whole / unit } else { float }))
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct LikeOptions {
+    pub ignores_case: bool,
+    pub escape: Option<char>,
+}
+
+impl LikeOptions {
+    /// As a regular expression a pattern matches in linear time, whatever it is.
+    pub fn regex(self, pattern: &str) -> Result<Regex, String> {
+        let mut translated = String::from(if self.ignores_case { "(?si)^" } else { "(?s)^" });
+        let mut characters = pattern.chars();
+        while let Some(character) = characters.next() {
+            let literal = match character {
+                _ if Some(character) == self.escape => characters.next().unwrap_or(character),
+                '%' | '_' => {
+                    translated.push_str(if character == '%' { ".*" } else { "." });
+                    continue;
+                }
+                _ => character,
+            };
+            translated.push_str(&regex::escape(literal.encode_utf8(&mut [0; 4])));
+        }
+        regex(&(translated + "$"))
+            .map_err(|_| format!("the LIKE pattern {} is too long", Quoted(pattern)))
+    }
+}
+
+/// Compiles a regular expression, with an error of one line.
+pub fn regex(pattern: &str) -> Result<Regex, String> {
+    Regex::new(pattern).map_err(|error| {
+        let error = error.to_string();
+        let problem = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        format!("{} is not a regular expression: {problem}", Quoted(pattern))
+    })
+}

@@ -1,0 +1,113 @@
+//! Datums to and from JSON text.
+
+use std::fmt;
+
+use bumpalo::Bump;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Datum, Fault, Segment};
+
+/// Follows JSON text a byte at a time, to tell its strings from its structure.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Strings {
+    is_inside: bool,
+    is_escaped: bool,
+}
+
+impl Strings {
+    #[inline]
+    pub fn is_inside_after(&mut self, byte: u8) -> bool {
+        self.is_inside ^= byte == b'"' && !self.is_escaped;
+        self.is_escaped = self.is_inside && byte == b'\\' && !self.is_escaped;
+        self.is_inside
+    }
+}
+
+/// The datum that one valid JSON value stands for.
+#[inline]
+pub fn datum<'a>(json: &'a str, arena: &'a Bump) -> Result<Datum<'a>, Fault> {
+    Ok(match json.as_bytes()[0] {
+        b'"' if !json.bytes().any(|byte| byte == b'\\') => Datum::Text(&json[1..json.len() - 1]),
+        // This fails on half a surrogate pair, which is valid JSON but not text.
+        b'"' => {
+            Datum::Text(arena.alloc_str(&serde_json::from_str::<String>(json).map_err(|_| {
+                Datum::Text(json).fault("has a \\u escape that is not a character")
+            })?))
+        }
+        b'{' | b'[' => Datum::Json(json),
+        b'n' => Datum::Null,
+        b't' => Datum::Bool(true),
+        b'f' => Datum::Bool(false),
+        _ => Datum::Text(json).to_number().ok().flatten().map_or(Datum::Json(json), Datum::from),
+    })
+}
+
+/// The items of `json`, or `None` if it is not an array.
+pub fn items(json: &str) -> Option<impl Iterator<Item = &str>> {
+    Some(serde_json::from_str::<Vec<&RawValue>>(json).ok()?.into_iter().map(RawValue::get))
+}
+
+/// The members of `json` in their order, or none if it is not an object.
+pub fn members(json: &str) -> Vec<(String, &str)> {
+    struct Members;
+
+    impl<'a> Visitor<'a> for Members {
+        type Value = Vec<(String, &'a str)>;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<M: MapAccess<'a>>(self, mut object: M) -> Result<Self::Value, M::Error> {
+            let mut members = Vec::new();
+            while let Some((name, value)) = object.next_entry::<String, &RawValue>()? {
+                members.push((name, value.get()));
+            }
+            Ok(members)
+        }
+    }
+
+    serde_json::Deserializer::from_str(json).deserialize_map(Members).unwrap_or_default()
+}
+
+/// What is at `path` inside `outer`. The decoder does this faster for a record's own fields.
+pub fn inside<'a>(outer: Datum<'a>, path: &[Segment], arena: &'a Bump) -> Result<Datum<'a>, Fault> {
+    let Datum::Json(outer) = outer else { return Ok(Datum::Null) };
+    let found = path.iter().try_fold(outer, |json, segment| match segment {
+        Segment::Name(name) => {
+            Some(members(json).into_iter().rfind(|(member, _)| member == name)?.1)
+        }
+        Segment::Index(index) => items(json)?.nth(*index),
+    });
+    found.map_or(Ok(Datum::Null), |json| datum(json, arena))
+}
+
+/// A JSON object of these members.
+pub fn object<'a, 'm>(
+    members: impl IntoIterator<Item = (&'m str, Datum<'m>)>,
+    arena: &'a Bump,
+) -> Datum<'a> {
+    let mut json = Vec::new();
+    write_object(members, &mut json, Datum::write_json);
+    Datum::Json(arena.alloc_str(str::from_utf8(&json).expect("JSON is written as UTF-8")))
+}
+
+/// Appends an object, whose values `write` appends.
+pub fn write_object<'m, T>(
+    members: impl IntoIterator<Item = (&'m str, T)>,
+    out: &mut Vec<u8>,
+    mut write: impl FnMut(T, &mut Vec<u8>),
+) {
+    out.push(b'{');
+    for (index, (name, value)) in members.into_iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        Datum::Text(name).write_json(out);
+        out.push(b':');
+        write(value, out);
+    }
+    out.push(b'}');
+}

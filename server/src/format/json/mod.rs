@@ -1,0 +1,7 @@
+//! JSON: an object on each line, objects that span lines, or arrays of objects of any length.
+
+mod framing;
+mod projection;
+
+pub use framing::{Cut, Nesting, check_nesting, cut};
+pub use projection::Projection;

@@ -1,0 +1,152 @@
+//! Takes the fields that a job uses out of a JSON object. The rest is checked and skipped.
+
+use std::fmt;
+
+use bumpalo::Bump;
+use serde::Deserializer;
+use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+use crate::expr::{Datum, Fault, Fields, Segment, json};
+
+/// What is wanted of one JSON value: itself, some of its parts, or both.
+#[derive(Debug, Default)]
+pub struct Projection {
+    slot: Option<usize>,
+    parts: Vec<(Segment, Projection)>,
+}
+
+impl Projection {
+    pub fn new(fields: &Fields) -> Self {
+        let mut root = Self { slot: fields.whole(), parts: Vec::new() };
+        for (slot, path) in fields.named() {
+            path.0.iter().fold(&mut root, Self::part_mut).slot = Some(slot);
+        }
+        root
+    }
+
+    fn part_mut(&mut self, segment: &Segment) -> &mut Self {
+        let index =
+            self.parts.iter().position(|(known, _)| known == segment).unwrap_or(self.parts.len());
+        if index == self.parts.len() {
+            self.parts.push((segment.clone(), Self::default()));
+        }
+        &mut self.parts[index].1
+    }
+
+    #[inline]
+    pub fn decode<'a>(
+        &self,
+        record: &'a str,
+        slots: &mut [Datum<'a>],
+        arena: &'a Bump,
+    ) -> Result<(), Fault> {
+        if !record.starts_with('{') {
+            return Err(Fault::new(
+                "invalid JSON record: expected an object; for CSV or text, set 'format' in [source]",
+            ));
+        }
+        if let Some(slot) = self.slot {
+            slots[slot] = Datum::Json(record);
+        }
+        self.decode_parts(record, slots, arena).map_err(|error| {
+            // Its lines count from the record's start, which would mislead beside the input's own.
+            Fault::new(format!("invalid JSON: {error}").replace(" at line 1 column", " at column"))
+        })
+    }
+
+    #[inline]
+    fn decode_parts<'a>(
+        &self,
+        json: &'a str,
+        slots: &mut [Datum<'a>],
+        arena: &'a Bump,
+    ) -> serde_json::Result<()> {
+        let mut parser = serde_json::Deserializer::from_str(json);
+        let parts = Parts { wanted: self, slots, arena };
+        if json.starts_with('{') {
+            parser.deserialize_map(parts)
+        } else {
+            parser.deserialize_seq(parts)
+        }?;
+        parser.end()
+    }
+}
+
+struct Parts<'s, 'a> {
+    wanted: &'s Projection,
+    slots: &'s mut [Datum<'a>],
+    arena: &'a Bump,
+}
+
+impl<'a> Parts<'_, 'a> {
+    #[inline]
+    fn take<E: de::Error>(&mut self, part: &Projection, value: &'a RawValue) -> Result<(), E> {
+        let value = value.get();
+        if let Some(slot) = part.slot {
+            self.slots[slot] = json::datum(value, self.arena).map_err(E::custom)?;
+        }
+        if !part.parts.is_empty() && value.starts_with(['{', '[']) {
+            part.decode_parts(value, self.slots, self.arena).map_err(E::custom)?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Visitor<'a> for Parts<'_, 'a> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object or an array")
+    }
+
+    #[inline]
+    fn visit_map<M: MapAccess<'a>>(mut self, mut members: M) -> Result<(), M::Error> {
+        while let Some(wanted) = members.next_key_seed(Name(self.wanted))? {
+            match wanted {
+                Some(part) => self.take(part, members.next_value()?)?,
+                None => drop(members.next_value::<IgnoredAny>()?),
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_seq<S: SeqAccess<'a>>(mut self, mut items: S) -> Result<(), S::Error> {
+        let mut index = 0;
+        while let Some(item) = items.next_element()? {
+            if let Some((_, part)) =
+                self.wanted.parts.iter().find(|(segment, _)| *segment == Segment::Index(index))
+            {
+                self.take(part, item)?;
+            }
+            index += 1;
+        }
+        Ok(())
+    }
+}
+
+/// Looks a member's name up among the wanted ones.
+struct Name<'s>(&'s Projection);
+
+impl<'a, 's> DeserializeSeed<'a> for Name<'s> {
+    type Value = Option<&'s Projection>;
+
+    #[inline]
+    fn deserialize<D: Deserializer<'a>>(self, name: D) -> Result<Self::Value, D::Error> {
+        name.deserialize_str(self)
+    }
+}
+
+impl<'s> Visitor<'_> for Name<'s> {
+    type Value = Option<&'s Projection>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a member's name")
+    }
+
+    #[inline]
+    fn visit_str<E>(self, name: &str) -> Result<Self::Value, E> {
+        let is_it = |segment: &Segment| matches!(segment, Segment::Name(wanted) if wanted == name);
+        Ok(self.0.parts.iter().find(|(segment, _)| is_it(segment)).map(|(_, part)| part))
+    }
+}

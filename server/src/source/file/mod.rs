@@ -1,0 +1,298 @@
+//! Reads the files that a path names, each line once: to their end, or with `follow` as they grow,
+//! rotate and appear.
+//!
+//! The source works in rounds. It lists the files, decides which split each is, and then reads each
+//! that has changed to its end, one at a time.
+
+mod listing;
+mod reader;
+mod splits;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use listing::{FileId, Listed, Stamp};
+use qstate_proto::codec;
+use reader::{Contents, Cursor, Likeness, Reader, Stopped};
+use splits::Splits;
+
+use super::{Intake, Read, Setup, Source, SourceError};
+use crate::format::{Format, Parser};
+use crate::job::Files;
+use crate::log::SplitId;
+
+/// How often followed files are looked at.
+const POLL: Duration = Duration::from_millis(100);
+/// The files read last are kept open, so that lines are not lost when one is deleted or moved far.
+const MAX_HELD_FILES: usize = 32;
+/// For this long after its last line, since its writer may not have noticed.
+const HOLD: Duration = Duration::from_secs(60);
+
+struct Held {
+    file: Arc<File>,
+    listed: Listed,
+    since: Instant,
+}
+
+pub struct FileSource {
+    setup: Setup,
+    settings: Files,
+    splits: Splits,
+    /// The files of the last round, to tell whether anything has changed.
+    last_listing: Option<Vec<(FileId, Stamp)>>,
+    queue: VecDeque<Listed>,
+    current: Option<(SplitId, Listed, Reader)>,
+    held: VecDeque<Held>,
+    /// What is wrong with followed files, by name. They are tried again when they change.
+    problems: BTreeMap<String, String>,
+    /// What ends the job, once the records before it are logged.
+    failure: Option<SourceError>,
+}
+
+impl FileSource {
+    pub fn open(setup: Setup, settings: Files) -> Result<Self, SourceError> {
+        let mut splits = Splits::default();
+        for (split, mark) in setup.marks.iter().filter(|(split, _)| **split != SplitId::PUSH) {
+            let (cursor, _) =
+                codec::decode(&mark.cursor).map_err(|error| SourceError(error.to_string()))?;
+            splits.cursors.insert(*split, cursor);
+        }
+        let (queue, held, problems) = Default::default();
+        let mut source = Self {
+            setup,
+            settings,
+            splits,
+            last_listing: None,
+            queue,
+            current: None,
+            held,
+            problems,
+            failure: None,
+        };
+        source.start_round()?;
+        Ok(source)
+    }
+
+    fn start_round(&mut self) -> Result<(), SourceError> {
+        let path = self.settings.path.clone();
+        let mut files = match listing::matching(&path) {
+            Ok(files) if files.is_empty() && !self.settings.follow => {
+                Err("there is no such file".to_owned())
+            }
+            listed => listed,
+        }
+        .map_err(|problem| cannot_read(&path, problem))?;
+        let named = files.len();
+        if self.settings.follow {
+            files.extend(self.rotated_away(&files));
+        }
+        let mut seen = BTreeSet::new();
+        let mut files: Vec<_> =
+            files.into_iter().enumerate().filter(|(_, file)| seen.insert(file.id)).collect();
+        let listing: Vec<_> = files.iter().map(|(_, file)| (file.id, file.stamp)).collect();
+        if self.last_listing.replace(listing.clone()) == Some(listing) {
+            return Ok(());
+        }
+        // An original must have its split before its copy is judged.
+        files.sort_by_key(|(_, file)| {
+            self.settings.follow && listing::originals(&file.path).next().is_some()
+        });
+        let may_be_new = |(index, file): &(usize, Listed)| {
+            *index < named || file.stamp.modified() >= self.setup.created_at
+        };
+        let (may_be_new, mut files): (Vec<_>, Vec<_>) =
+            files.into_iter().map(|it| (may_be_new(&it), it.1)).unzip();
+        self.problems
+            .retain(|name, _| files.iter().any(|file| file.path.to_string_lossy() == **name));
+        for (file, problem) in self.assign(&files, &may_be_new) {
+            self.report(&file, problem)?;
+        }
+
+        let is_read = |split| self.splits.cursors[split].read_to_end;
+        files.retain(|file| {
+            let read_to_end = self.splits.bound.get(&file.id).map(is_read);
+            read_to_end.is_some_and(|stamp| {
+                stamp.is_none() || self.settings.follow && stamp != Some(file.stamp)
+            })
+        });
+        if self.settings.follow {
+            // Lines are taken in the order that they were written, as far as that can be told.
+            files.sort_by_key(|file| (file.stamp.modified(), self.splits.bound[&file.id]));
+        }
+        self.queue = files.into();
+        Ok(())
+    }
+
+    /// The files that have left the followed names, or may have. Rotation can have happened any
+    /// number of times while the node was down.
+    fn rotated_away(&mut self, named: &[Listed]) -> Vec<Listed> {
+        let cursors = || self.splits.cursors.values();
+        let known = cursors().map(|cursor| Path::new(&cursor.path));
+        let followed: BTreeSet<_> = known
+            .chain(named.iter().map(|file| &*file.path))
+            .chain([&*self.settings.path])
+            .collect();
+        let mut files = listing::beside(followed.iter().copied(), |path, has_inode| {
+            listing::originals(path).any(|original| followed.contains(&*original))
+                || cursors().any(|cursor| has_inode(cursor.id))
+        });
+        self.held.retain(|held| held.since.elapsed() < HOLD);
+        files.extend(
+            self.held.iter().filter_map(|held| {
+                Listed::new(held.listed.path.clone(), &held.file.metadata().ok()?)
+            }),
+        );
+        files
+    }
+
+    /// Gives each file its split, and returns the files for which that failed.
+    fn assign(&mut self, files: &[Listed], may_be_new: &[bool]) -> Vec<(Listed, io::Error)> {
+        let (splits, is_followed) = (&mut self.splits, self.settings.follow);
+        let open = &|file: &Listed| open(&self.held, file);
+        splits.release(files, open);
+        let unsure = splits.reclaim(files, open);
+        let mut failures = Vec::new();
+        for (file, may_be_new) in files.iter().zip(may_be_new) {
+            if splits.bound.contains_key(&file.id) || file.stamp.length == 0 {
+                continue;
+            }
+            let mut assign = || {
+                if unsure.contains(&file.id) {
+                    return open(file).map(drop);
+                }
+                if splits.adopt(file, open)?
+                    || !may_be_new
+                    || is_followed && splits.is_copy(file, files, open)?
+                {
+                    return Ok(());
+                }
+                if !is_followed
+                    && splits.cursors.values().any(|cursor| Path::new(&cursor.path) == file.path)
+                {
+                    return Err(io::Error::other("it has changed since the job began to read it"));
+                }
+                splits.add(file, open)
+            };
+            failures.extend(assign().err().map(|error| (file.clone(), error)));
+        }
+        failures
+    }
+
+    /// A followed file that cannot be read is passed over, since it may be half written.
+    fn report(&mut self, file: &Listed, problem: io::Error) -> Result<(), SourceError> {
+        let error = cannot_read(&file.path, problem);
+        if !self.settings.follow {
+            return Err(error);
+        }
+        self.problems.insert(file.path.to_string_lossy().into_owned(), error.0);
+        Ok(())
+    }
+
+    fn begin(&mut self, file: &Listed) -> io::Result<Option<(SplitId, Listed, Reader)>> {
+        let Some(opened) = open(&self.held, file)? else { return Ok(None) };
+        let split = self.splits.bound[&file.id];
+        let cursor = &self.splits.cursors[&split];
+        let (contents, Likeness::Same) = Contents::open(&opened, cursor)? else { return Ok(None) };
+        if self.settings.follow {
+            self.held.retain(|held| held.listed.id != file.id);
+            self.held.truncate(MAX_HELD_FILES - 1);
+            self.held.push_front(Held {
+                file: opened,
+                listed: file.clone(),
+                since: Instant::now(),
+            });
+        }
+        let Setup { plan, limits, .. } = &self.setup;
+        // A rotated name may have lost its extension, which the job's own path still has.
+        let hint = [&file.path, &self.settings.path]
+            .into_iter()
+            .find_map(|path| Format::of_file(&path.to_string_lossy()));
+        let format = plan.input.format_for(hint, &plan.fields);
+        let parser =
+            Parser::new(format, &plan.input, &plan.fields, *limits, cursor.bookmark.clone());
+        Ok(Some((split, file.clone(), Reader::new(contents, parser, self.settings.follow))))
+    }
+
+    /// Makes the next queued file the current one, and says whether there was one.
+    fn advance(&mut self) -> Result<bool, SourceError> {
+        while self.current.is_none()
+            && let Some(file) = self.queue.pop_front()
+        {
+            match self.begin(&file) {
+                Ok(Some(begun)) => self.current = Some(begun),
+                Ok(None) if self.settings.follow => self.last_listing = None,
+                Ok(None) => {
+                    return Err(cannot_read(
+                        &file.path,
+                        "it has changed since the job began to read it",
+                    ));
+                }
+                Err(problem) => self.report(&file, problem)?,
+            }
+        }
+        Ok(self.current.is_some())
+    }
+}
+
+impl Source for FileSource {
+    fn read(&mut self, intake: &mut dyn Intake) -> Result<Read, SourceError> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        if !self.advance()? && self.settings.follow {
+            if let Some(split) = self.splits.forget_one() {
+                return Ok(Read::Forget(split));
+            }
+            match self.start_round() {
+                Err(error) => drop(self.problems.insert(String::new(), error.0)),
+                Ok(()) => drop(self.advance()?),
+            }
+        }
+        let Some((split, file, mut reader)) = self.current.take() else {
+            return Ok(if self.settings.follow { Read::Idle(POLL) } else { Read::Finished });
+        };
+
+        let stopped = reader.read(intake);
+        let cursor: &mut Cursor = self.splits.cursors.entry(split).or_default();
+        reader.update(cursor);
+        cursor.path = file.path.to_string_lossy().into_owned();
+        cursor.read_to_end = matches!(stopped, Ok(Stopped::AtEnd)).then_some(file.stamp);
+        let (name, mut encoded) = (cursor.path.clone(), Vec::new());
+        codec::encode(cursor, &mut encoded);
+        match stopped {
+            Ok(Stopped::Midway) => self.current = Some((split, file, reader)),
+            Ok(Stopped::AtEnd) => drop(self.problems.remove(&name)),
+            Ok(Stopped::Truncated) => self.queue.push_front(file),
+            Err(problem) => self.failure = self.report(&file, problem).err(),
+        }
+        Ok(Read::Records { split, name, cursor: encoded.into() })
+    }
+
+    fn condition(&self) -> Option<String> {
+        let waiting = || format!("waiting for {}", self.settings.path.display());
+        self.problems
+            .values()
+            .next()
+            .cloned()
+            .or_else(|| self.last_listing.as_ref()?.is_empty().then(waiting))
+    }
+}
+
+/// `None` if the name no longer leads to the file that was listed.
+fn open(held: &VecDeque<Held>, listed: &Listed) -> io::Result<Option<Arc<File>>> {
+    if let Some(held) = held.iter().find(|held| held.listed.id == listed.id) {
+        return Ok(Some(held.file.clone()));
+    }
+    let file = match File::open(&listed.path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        opened => opened?,
+    };
+    let found = Listed::new(listed.path.clone(), &file.metadata()?);
+    Ok(found.filter(|found| found.id == listed.id).map(|_| Arc::new(file)))
+}
+
+fn cannot_read(path: &Path, problem: impl std::fmt::Display) -> SourceError {
+    SourceError(format!("cannot read {}: {problem}", path.display()))
+}

@@ -1,0 +1,189 @@
+//! Reads one file from a cursor, and knows whether it is still the file that the cursor was for.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::listing::{FileId, Stamp};
+use crate::format::{Bookmark, Parser};
+use crate::source::compression::{self, BLOCK_BYTES};
+use crate::source::{Drained, Intake};
+
+const HEAD_BYTES: usize = 256;
+const TAIL_BYTES: usize = 1024;
+/// A file with no record in this many blocks gives the router its turn back all the same.
+const MAX_BLOCKS_AT_ONCE: usize = 64;
+
+/// A file split's mark. Contents are fingerprinted after decompression, so a log is still known
+/// once rotation has compressed it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub bookmark: Bookmark,
+    /// The file's first bytes.
+    head: Vec<u8>,
+    /// A hash of the bytes just before the bookmark.
+    tail: u64,
+    /// Where the file was last seen. These are only hints.
+    pub path: String,
+    pub id: FileId,
+    /// The file as it was when it was read to its end, if it has been.
+    pub read_to_end: Option<Stamp>,
+}
+
+/// How a file's contents compare with what a cursor has seen.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Likeness {
+    /// It has all that the cursor has seen.
+    Same,
+    /// It begins alike, and ends before the cursor.
+    Shorter,
+    Different,
+}
+
+/// A file's contents, from some offset on.
+pub struct Contents {
+    file: Arc<File>,
+    stream: Box<dyn BufRead + Send>,
+    pub is_compressed: bool,
+    head: Vec<u8>,
+    /// The bytes that end at `offset`, back to at least a tail's length before the bookmark.
+    recent: Vec<u8>,
+    offset: u64,
+}
+
+impl Contents {
+    /// The contents from `cursor` on, which are of use only if they are the [`Likeness::Same`].
+    pub fn open(file: &Arc<File>, cursor: &Cursor) -> io::Result<(Self, Likeness)> {
+        let stream_from = |offset| {
+            (&**file).seek(SeekFrom::Start(offset))?;
+            io::Result::Ok(BufReader::with_capacity(BLOCK_BYTES, file.clone()))
+        };
+        let mut start = stream_from(0)?;
+        let is_compressed = compression::is_compressed(start.fill_buf()?);
+        let mut head = Vec::new();
+        compression::decompressed(start)?.take(HEAD_BYTES as u64).read_to_end(&mut head)?;
+
+        let offset = cursor.bookmark.offset;
+        let tail_start = offset.saturating_sub(TAIL_BYTES as u64);
+        let mut contents = Self {
+            file: file.clone(),
+            stream: Box::new(io::empty()),
+            is_compressed,
+            head,
+            recent: Vec::new(),
+            offset,
+        };
+        if contents.head.iter().zip(&cursor.head).any(|(ours, theirs)| ours != theirs) {
+            return Ok((contents, Likeness::Different));
+        }
+        if is_compressed {
+            contents.stream = compression::decompressed(stream_from(0)?)?;
+            io::copy(&mut (&mut contents.stream).take(tail_start), &mut io::sink())?;
+        } else {
+            contents.stream = Box::new(stream_from(tail_start)?);
+        }
+        (&mut contents.stream).take(offset - tail_start).read_to_end(&mut contents.recent)?;
+        let likeness = if (contents.recent.len() as u64) < offset - tail_start
+            || contents.head.len() < cursor.head.len()
+        {
+            Likeness::Shorter
+        } else if offset == 0 || xxh3_64(&contents.recent) == cursor.tail {
+            Likeness::Same
+        } else {
+            Likeness::Different
+        };
+        Ok((contents, likeness))
+    }
+
+    /// The cursor of a split that starts with this file.
+    pub fn first_cursor(&self) -> Cursor {
+        Cursor { head: self.head.clone(), ..Cursor::default() }
+    }
+
+    /// Whether the file still has what was last read from it. If not it was truncated, and what
+    /// now follows is no sequel.
+    fn is_intact(&self) -> bool {
+        let tail = &self.recent[self.recent.len().saturating_sub(TAIL_BYTES)..];
+        let mut now = vec![0; tail.len()];
+        self.is_compressed
+            || self.file.read_exact_at(&mut now, self.offset - tail.len() as u64).is_ok()
+                && now == tail
+    }
+}
+
+/// Why a reader stopped.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Stopped {
+    /// It has more.
+    Midway,
+    AtEnd,
+    Truncated,
+}
+
+pub struct Reader {
+    contents: Contents,
+    parser: Parser,
+    /// The file may grow, so its last line is not whole until it has a newline.
+    is_growing: bool,
+    is_at_end: bool,
+}
+
+impl Reader {
+    pub fn new(contents: Contents, parser: Parser, is_followed: bool) -> Self {
+        Self {
+            is_growing: is_followed && !contents.is_compressed,
+            contents,
+            parser,
+            is_at_end: false,
+        }
+    }
+
+    /// Gives `intake` the next records. Even after an error, [`Self::update`] covers those given.
+    pub fn read(&mut self, intake: &mut dyn Intake) -> io::Result<Stopped> {
+        for _ in 0..MAX_BLOCKS_AT_ONCE {
+            match intake.drain(&mut self.parser).map_err(io::Error::other)? {
+                Drained::Full => break,
+                Drained::Parser if self.is_at_end => return Ok(Stopped::AtEnd),
+                Drained::Parser => {}
+            }
+            let length = self.contents.stream.fill_buf()?.len();
+            // After the read and not before it, or a truncation could come between the two.
+            if !self.contents.is_intact() {
+                return Ok(Stopped::Truncated);
+            }
+            self.is_at_end = length == 0;
+            match (self.is_at_end, self.is_growing) {
+                (true, true) => self.parser.pause(),
+                (true, false) => self.parser.close(),
+                (false, _) => self.take_block()?,
+            }
+        }
+        Ok(Stopped::Midway)
+    }
+
+    fn take_block(&mut self) -> io::Result<()> {
+        let Contents { stream, recent, offset, .. } = &mut self.contents;
+        let needed = (*offset - self.parser.offset()) as usize + TAIL_BYTES;
+        recent.drain(..recent.len().saturating_sub(needed));
+        let block = stream.fill_buf()?;
+        let length = block.len();
+        self.parser.push(block);
+        recent.extend_from_slice(block);
+        *offset += length as u64;
+        stream.consume(length);
+        Ok(())
+    }
+
+    /// Moves `cursor` past the records that have been given out.
+    pub fn update(&self, cursor: &mut Cursor) {
+        let Contents { recent, offset, head, .. } = &self.contents;
+        cursor.bookmark = self.parser.bookmark();
+        let before = &recent[..recent.len() - (offset - cursor.bookmark.offset) as usize];
+        cursor.tail = xxh3_64(&before[before.len().saturating_sub(TAIL_BYTES)..]);
+        cursor.head.clone_from(head);
+    }
+}

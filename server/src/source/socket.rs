@@ -1,0 +1,223 @@
+//! Reads records from TCP connections: one that it makes and keeps up, or any that it accepts.
+//!
+//! A socket has no acknowledgement, so what was read and not yet logged at a crash is lost. While
+//! the job is behind nothing is read, and TCP holds the sender back.
+
+use std::collections::VecDeque;
+use std::io::{self, Read as _};
+use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::compression::BLOCK_BYTES;
+use super::{Drained, Intake, Read, Setup, Source, SourceError};
+use crate::format::{Bookmark, Format, Parser};
+use crate::job::Socket;
+use crate::log::SplitId;
+
+/// Further senders wait in the listener's backlog.
+const MAX_CONNECTIONS: usize = 256;
+const CONNECT_WAIT: Duration = Duration::from_secs(1);
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
+/// How long one call waits for input.
+const POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+
+struct Connection {
+    stream: TcpStream,
+    peer: SocketAddr,
+    parser: Parser,
+    /// The parser may have whole records already.
+    has_backlog: bool,
+    has_ended: bool,
+}
+
+pub struct SocketSource {
+    setup: Setup,
+    settings: Socket,
+    listener: Option<TcpListener>,
+    /// The one that was read last is at the back, so each gets its turn.
+    connections: VecDeque<Connection>,
+    retry_at: Instant,
+    backoff: Duration,
+    last_problem: Option<String>,
+    block: Vec<u8>,
+}
+
+impl SocketSource {
+    pub fn new(setup: Setup, settings: Socket) -> Self {
+        let (connections, block) = (VecDeque::new(), vec![0; BLOCK_BYTES]);
+        Self {
+            setup,
+            settings,
+            listener: None,
+            connections,
+            retry_at: Instant::now(),
+            backoff: FIRST_BACKOFF,
+            last_problem: None,
+            block,
+        }
+    }
+
+    pub fn listen(address: &str) -> Result<TcpListener, SourceError> {
+        let listener = TcpListener::bind(address)
+            .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
+        listener.map_err(|error| SourceError(format!("cannot listen on {address}: {error}")))
+    }
+
+    /// Binds or connects.
+    fn establish(&mut self) -> Result<(), SourceError> {
+        match &self.settings {
+            Socket::Listen(address) => self.listener = Some(Self::listen(address)?),
+            Socket::Connect(address) => {
+                let address = address.clone();
+                let connected = connect(&address).and_then(|stream| self.add(stream));
+                connected.map_err(|error| {
+                    SourceError(format!("cannot connect to {address}: {error}"))
+                })?;
+            }
+        }
+        self.last_problem = None;
+        Ok(())
+    }
+
+    fn add(&mut self, stream: TcpStream) -> io::Result<()> {
+        stream.set_nonblocking(true)?;
+        // Otherwise a peer that vanishes without a word would be waited for for ever.
+        rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
+        rustix::net::sockopt::set_tcp_keepidle(&stream, Duration::from_secs(30))?;
+        let Setup { plan, limits, .. } = &self.setup;
+        let format = plan.input.format_for(Some(Format::Text), &plan.fields);
+        let parser = Parser::new(format, &plan.input, &plan.fields, *limits, Bookmark::default());
+        self.connections.push_back(Connection {
+            peer: stream.peer_addr()?,
+            stream,
+            parser,
+            has_backlog: false,
+            has_ended: false,
+        });
+        Ok(())
+    }
+
+    fn back_off(&mut self, problem: String) {
+        self.last_problem = Some(problem);
+        self.retry_at = Instant::now() + self.backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
+        self.backoff = MAX_BACKOFF.min(self.backoff * 2);
+    }
+
+    /// Waits a moment for input, accepts who is waiting, and takes out the first connection with any.
+    fn next_ready(&mut self) -> io::Result<Option<Connection>> {
+        if let Some(index) = self.connections.iter().position(|connection| connection.has_backlog) {
+            return Ok(self.connections.remove(index));
+        }
+        let listener = self.listener.as_ref().filter(|_| self.connections.len() < MAX_CONNECTIONS);
+        let streams = self
+            .connections
+            .iter()
+            .map(|connection| PollFd::new(&connection.stream, PollFlags::IN));
+        let mut waited: Vec<_> =
+            streams.chain(listener.map(|listener| PollFd::new(listener, PollFlags::IN))).collect();
+        rustix::io::retry_on_intr(|| poll(&mut waited, Some(&POLL)))?;
+        let ready =
+            waited[..self.connections.len()].iter().position(|waited| !waited.revents().is_empty());
+        match listener.map(TcpListener::accept) {
+            Some(Ok((stream, _))) => self.add(stream)?,
+            Some(Err(error)) if error.kind() != io::ErrorKind::WouldBlock && ready.is_none() => {
+                return Err(error);
+            }
+            _ => {}
+        }
+        Ok(ready.and_then(|index| self.connections.remove(index)))
+    }
+}
+
+impl Connection {
+    /// Gives `intake` what has arrived, and says whether the connection has more to give.
+    fn read(&mut self, block: &mut [u8], intake: &mut dyn Intake) -> io::Result<bool> {
+        if !self.has_backlog {
+            match self.stream.read(block) {
+                // Only a clean close makes a record of a last line that has no newline.
+                Ok(0) => {
+                    self.parser.close();
+                    self.has_ended = true;
+                }
+                Ok(length) => {
+                    self.parser.push(&block[..length]);
+                    self.parser.pause();
+                }
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+                    ) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.has_backlog =
+            intake.drain(&mut self.parser).map_err(io::Error::other)? == Drained::Full;
+        Ok(self.has_backlog || !self.has_ended)
+    }
+}
+
+impl Source for SocketSource {
+    fn read(&mut self, intake: &mut dyn Intake) -> Result<Read, SourceError> {
+        if self.listener.is_none() && self.connections.is_empty() {
+            if let Some(wait) = self.retry_at.checked_duration_since(Instant::now()) {
+                return Ok(Read::Idle(wait));
+            }
+            if let Err(error) = self.establish() {
+                self.back_off(error.0);
+            }
+            return Ok(Read::Idle(Duration::ZERO));
+        }
+        let mut connection = match self.next_ready() {
+            Ok(Some(connection)) => connection,
+            Ok(None) => return Ok(Read::Idle(Duration::ZERO)),
+            Err(error) => {
+                self.last_problem = Some(format!("cannot accept a connection: {error}"));
+                return Ok(Read::Idle(FIRST_BACKOFF));
+            }
+        };
+        let peer = connection.peer;
+        match connection.read(&mut self.block, intake) {
+            Ok(true) => {
+                self.backoff = FIRST_BACKOFF;
+                self.connections.push_back(connection);
+            }
+            Ok(false) if self.listener.is_some() => {}
+            Ok(false) => self.back_off(format!("{peer} closed the connection")),
+            Err(error) => self.back_off(format!("dropped the connection with {peer}: {error}")),
+        }
+        Ok(Read::Records {
+            split: SplitId::PUSH,
+            name: format!("socket {peer}"),
+            cursor: Bytes::new(),
+        })
+    }
+
+    fn condition(&self) -> Option<String> {
+        let address = self.listener.as_ref().and_then(|listener| listener.local_addr().ok());
+        Some(match (address, self.connections.front(), &self.last_problem) {
+            (Some(address), _, problem) => {
+                let problem = problem
+                    .as_ref()
+                    .map(|problem| format!("; last problem: {problem}"))
+                    .unwrap_or_default();
+                format!("listening on {address}, {} connected{problem}", self.connections.len())
+            }
+            (None, Some(connection), _) => format!("connected to {}", connection.peer),
+            (None, None, Some(problem)) => format!("retrying: {problem}"),
+            (None, None, None) => "starting".to_owned(),
+        })
+    }
+}
+
+fn connect(address: &str) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::Error::other("the name has no address"));
+    for address in address.to_socket_addrs()? {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_WAIT));
+    }
+    outcome
+}

@@ -178,7 +178,7 @@ impl QueryableStateClient {
     /// Like [`ingest`](Self::ingest), streaming input that can be read only once, such as a pipe.
     ///
     /// Once it is past its first chunk, such an upload cannot be retried: it fails if the
-    /// connection breaks, and the error says how much the node had taken.
+    /// connection breaks, and the error says how much had arrived.
     pub async fn ingest_reader(
         &self,
         job: &str,

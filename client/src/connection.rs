@@ -30,6 +30,8 @@ use crate::{Error, ErrorKind};
 
 /// Further calls wait their turn.
 const MAX_IN_FLIGHT: usize = 1024;
+/// A node may hang up on a longer request, which would fail every call on the connection.
+const MAX_REQUEST_BYTES: usize = 1 << 20;
 const MAX_RESPONSE_BYTES: usize = 1 << 30;
 const READ_BYTES: usize = 32 << 10;
 /// A buffer that an outsize frame grew past this is given back.
@@ -147,11 +149,7 @@ impl Shared {
         if let Some(failure) = &traffic.failure {
             return Err(failure.clone());
         }
-        let id = traffic.next_id;
-        traffic.next_id += 1;
-        traffic.calls.insert(id, Slot::Waiting(None));
-        traffic.silent_since.get_or_insert_with(Instant::now);
-        wire::write_frame(id, request, &mut traffic.queue);
+        let id = traffic.enqueue(request)?;
         if traffic.flushing {
             return Ok(id);
         }
@@ -252,6 +250,23 @@ fn split_answers(
 }
 
 impl Traffic {
+    fn enqueue(&mut self, request: &Request) -> Result<u64, Error> {
+        let (id, start) = (self.next_id, self.queue.len());
+        wire::write_frame(id, request, &mut self.queue);
+        let length = self.queue.len() - start;
+        if length > MAX_REQUEST_BYTES {
+            self.queue.truncate(start);
+            self.queue.shrink_to(MAX_IDLE_BUFFER_BYTES);
+            let message =
+                format!("a request of {length} bytes is past the limit of {MAX_REQUEST_BYTES}");
+            return Err(Error::new(ErrorKind::Input, message));
+        }
+        self.next_id += 1;
+        self.calls.insert(id, Slot::Waiting(None));
+        self.silent_since.get_or_insert_with(Instant::now);
+        Ok(id)
+    }
+
     fn deliver(&mut self, answers: &mut Vec<(u64, Response)>, wakers: &mut Vec<Waker>) {
         self.silent_since = None;
         for (id, response) in answers.drain(..) {

@@ -166,7 +166,8 @@ impl Reader {
         let request = Request::Get {
             job: route.job,
             state: self.name.state.clone(),
-            key: target.key.into_owned(),
+            // The node folds case itself, so an outdated route cannot make it miss a key.
+            key: key.to_owned(),
             after: target.seen.get(),
         };
         match target.owner.call(&request).await {
@@ -179,6 +180,8 @@ impl Reader {
                 route.discard();
                 Err(error.into_transient())
             }
+            // The node has stopped waiting for a position, but the caller's deadline is what counts.
+            Err(error) if error.code() == Some(ErrorCode::Timeout) => Err(error.into_transient()),
             Err(error) => Err(error),
         }
     }

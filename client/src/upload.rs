@@ -28,7 +28,9 @@ pub(crate) async fn upload(
     let outcome = uploader.run().await;
     outcome.map_err(|error| match uploader.furthest_bytes {
         0 => error,
-        bytes => error.noting(format_args!("the node had already taken the first {bytes} bytes")),
+        bytes => {
+            error.noting(format_args!("{bytes} bytes had arrived, and records may have counted"))
+        }
     })
 }
 

@@ -13,6 +13,8 @@ use crate::{Error, ErrorKind};
 
 /// How long bytes from a slow pipe wait for their chunk to fill.
 const LINGER: Duration = Duration::from_millis(200);
+/// A node ends an upload that falls silent, so a pipe this quiet gives an empty chunk.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 pub(crate) trait Input {
     async fn next_chunk(&mut self) -> Result<Chunk, Error>;
@@ -85,8 +87,12 @@ impl<R: AsyncRead + Unpin> Pipe<R> {
 
     async fn read_chunk(&mut self) -> io::Result<Chunk> {
         let mut bytes = Vec::new();
-        let mut last = fill(&mut self.reader, &mut bytes, 1).await?;
-        if !last {
+        let start = fill(&mut self.reader, &mut bytes, 1);
+        let mut last = match self.progress {
+            PipeProgress::Unread => start.await?,
+            _ => timeout(KEEP_ALIVE, start).await.unwrap_or(Ok(false))?,
+        };
+        if !last && !bytes.is_empty() {
             let rest = fill(&mut self.reader, &mut bytes, Chunk::MAX_BYTES);
             last = timeout(LINGER, rest).await.unwrap_or(Ok(false))?;
         }
@@ -136,4 +142,25 @@ async fn fill(
 
 pub(crate) fn unreadable(name: &str, cause: io::Error) -> Error {
     Error::new(ErrorKind::Input, format!("cannot read {name}: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_quiet_pipe_keeps_its_upload_alive() {
+        let (mut writer, reader) = tokio::io::duplex(64);
+        let mut pipe = Pipe::new(reader, String::new());
+        let chunk = |text: &'static str, last| Chunk { bytes: Bytes::from(text), last };
+
+        writer.write_all(b"one").await.unwrap();
+        assert_eq!(pipe.next_chunk().await.unwrap(), chunk("one", false));
+        assert_eq!(pipe.next_chunk().await.unwrap(), chunk("", false));
+        writer.write_all(b"two").await.unwrap();
+        drop(writer);
+        assert_eq!(pipe.next_chunk().await.unwrap(), chunk("two", true));
+    }
 }

@@ -4,7 +4,8 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
 
-use qstate_client::{ErrorCode, ErrorKind, QueryableStateClient};
+use qstate_client::ErrorCode::{NotReady, Overloaded, Timeout, TooLarge};
+use qstate_client::{ErrorKind, QueryableStateClient};
 use qstate_proto::wire::Response;
 use tokio::join;
 use tokio::runtime::{Builder, Runtime};
@@ -97,6 +98,16 @@ async fn requests_and_values_larger_than_the_socket_arrive_whole() {
 }
 
 #[tokio::test]
+async fn an_outsize_request_is_refused_without_harming_the_connection() {
+    let (_node, peer, state) = located(LONG).await;
+    tokio::spawn(peer.echo_keys());
+    let huge = "1".repeat(2 << 20);
+    let (before, refused, after) = join!(state.get("1"), state.get(huge), state.get("2"));
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::Input);
+    assert_eq!((before.unwrap(), after.unwrap()), (Some(1), Some(2)));
+}
+
+#[tokio::test]
 async fn silence_ends_at_the_deadline_and_the_next_call_uses_a_new_connection() {
     let (node, mut silent, state) = located(SHORT).await;
     let error = join!(state.get("1"), silent.request()).0.unwrap_err();
@@ -150,12 +161,12 @@ async fn all_calls_fail_while_the_port_is_closed_and_work_once_it_is_back() {
 async fn a_busy_node_is_asked_again_and_a_firm_refusal_is_final() {
     let (_node, mut peer, state) = located(LONG).await;
     let node = async {
-        for code in [ErrorCode::NotReady, ErrorCode::Overloaded, ErrorCode::TooLarge] {
+        for code in [NotReady, Overloaded, Timeout, TooLarge] {
             peer.answer_read(refusal(code)).await;
         }
     };
     let error = join!(state.get("1"), node).0.unwrap_err();
-    assert_eq!((error.kind(), error.code()), (ErrorKind::Refused, Some(ErrorCode::TooLarge)));
+    assert_eq!((error.kind(), error.code()), (ErrorKind::Refused, Some(TooLarge)));
 }
 
 #[tokio::test]

@@ -107,7 +107,7 @@ async fn a_pipe_is_retried_only_within_its_first_chunk() {
     };
     let error = join!(client.ingest_reader("bumps", &records[..], |_| {}), node).0.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unreachable);
-    assert_mentions(&error, &["cannot be read again", "the first 262144 bytes"]);
+    assert_mentions(&error, &["cannot be read again", "262144 bytes had arrived"]);
 }
 
 #[tokio::test]

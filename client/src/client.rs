@@ -50,7 +50,7 @@ pub struct Builder {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// How often a state's location had to be looked up because it was not cached.
+    /// How often a state's location was not cached and had to be looked up. Each retry counts.
     pub location_lookups: u64,
 }
 

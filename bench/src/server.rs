@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use tokio::runtime::{self, Runtime};
 
 use crate::data::{Bumps, Keys};
-use crate::settings::{scratch_dir, work_dir};
+use crate::settings::scratch_dir;
 
 /// Short enough not to show in a timing, and long enough not to load the server.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -120,7 +120,6 @@ impl Process {
         let mut command = Command::new(binary);
         command.args(["run", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]).args(flags);
         command.arg("--data-dir").arg(directory.path().join("data"));
-        command.arg("--allow-path").arg(work_dir()?);
         // The variables stand for flags, which would quietly change what is measured.
         for (name, _) in env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"QSTATE_") {

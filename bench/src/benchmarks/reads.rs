@@ -24,6 +24,8 @@ const KEYS: Keys = Keys::THREE_CHARACTERS;
 const FILL_EVENTS: usize = 1_000_000;
 const WARM_UP: Duration = Duration::from_millis(500);
 const MEASURE: Duration = Duration::from_secs(5);
+/// Events are applied in batches, and a shorter spell may fall between two of them.
+const MIN_MEASURE: Duration = Duration::from_millis(500);
 const PIPELINE_DEPTH: u64 = 64;
 
 #[derive(Clone, Copy)]
@@ -39,6 +41,7 @@ pub fn run(settings: &Settings) -> Result<Table> {
         &["Ingest", "In flight", "p50 µs", "p99 µs", "Reads/s", "Events/s meanwhile"],
     );
     let fill_events = settings.scaled(FILL_EVENTS) as u64;
+    let length = settings.scaled_time(MEASURE).max(MIN_MEASURE);
     for ingest in [Ingest::Idle, Ingest::PerSecond(200_000), Ingest::Unthrottled] {
         eprintln!("reading, with ingest: {}", ingest.name());
         let server = Server::start(&settings.server()?, &[])?;
@@ -48,7 +51,7 @@ pub fn run(settings: &Settings) -> Result<Table> {
         let reader = Reader::new(&server);
         reader.measure(1, settings.scaled_time(WARM_UP))?;
         for in_flight in [1, PIPELINE_DEPTH] {
-            let figures = reader.measure(in_flight, settings.scaled_time(MEASURE))?;
+            let figures = reader.measure(in_flight, length)?;
             let micros = |quantile| figures.latency_ns.value_at_quantile(quantile) as f64 / 1e3;
             table.row(&[
                 &ingest.name(),

@@ -1,1 +1,46 @@
-//! x
+//! A harness for tests that treat qstate as its users do: real processes, sockets and files.
+//!
+//! ```text
+//! let mut server = Launch::run().job(CLICKS).flag("--max-log", "64KiB").start();
+//! let clicks = server.job("clicks");
+//! clicks.post(r#"{"item": "a"}"#);
+//! server.crash_and_recover();
+//! assert_eq!(clicks.value("counts", "a"), Some(json!(1)));
+//! assert_eq!(server.cli(&["get", "clicks", "counts", "a"]).success(), "1\n");
+//! ```
+//!
+//! Helpers panic rather than return errors, and every wait ends after [`PATIENCE`]. A process is
+//! killed when it is dropped, and what it printed is shown if the test failed. Linux only.
+//!
+//! The binaries are built on first use. To test others, such as a package's, set
+//! `QSTATE_TEST_BINARIES` to a directory laid out like `target/release`.
+
+mod binaries;
+mod http;
+mod job;
+mod launch;
+mod native;
+mod process;
+mod server;
+mod wait;
+
+pub use binaries::repository;
+pub use http::{Http, Reply, Request, percent_encode};
+pub use job::{Job, json_lines};
+pub use launch::Launch;
+pub use native::Connection;
+pub use process::{Output, Process, qstate};
+pub use rustix::process::Signal;
+pub use server::{ClosedPort, Server, Usage};
+pub use wait::{Background, Outcome, PATIENCE, block_on, eventually, eventually_eq};
+
+/// Asserts that a text contains each of some parts, and shows it if not.
+#[macro_export]
+macro_rules! assert_mentions {
+    ($text:expr, $($part:expr),+ $(,)?) => {{
+        let text = $text.to_string();
+        for part in [$($part.to_string()),+] {
+            assert!(text.contains(&part), "no mention of {part:?} in:\n{text}");
+        }
+    }};
+}

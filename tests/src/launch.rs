@@ -1,0 +1,123 @@
+//! How a server is started: its program, its settings and the files around it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Process, Server, binaries};
+
+/// A server's command line, and a temporary working directory for it.
+///
+/// Unless told otherwise it listens on free loopback ports and keeps its data in `./data`.
+pub struct Launch {
+    program: String,
+    arguments: Vec<String>,
+    pub(crate) flags: BTreeMap<String, String>,
+    variables: BTreeMap<String, String>,
+    directory: TempDir,
+}
+
+impl Launch {
+    /// `qstate-server run`.
+    pub fn run() -> Self {
+        Self::new("qstate-server", "run")
+    }
+
+    /// `qstate-server demo`.
+    pub fn demo() -> Self {
+        Self::new("qstate-server", "demo")
+    }
+
+    /// One of the programs in `server/examples`.
+    pub fn example(name: &str) -> Self {
+        Self::new(&format!("examples/{name}"), "run")
+    }
+
+    /// One of the jobs in this crate's `rust-jobs` program.
+    pub fn rust_job(name: &str) -> Self {
+        Self::new("rust-jobs", "run").env("RUST_JOB", name)
+    }
+
+    fn new(program: &str, subcommand: &str) -> Self {
+        let launch = Self {
+            program: program.to_owned(),
+            arguments: vec![subcommand.to_owned()],
+            flags: BTreeMap::new(),
+            variables: BTreeMap::new(),
+            directory: TempDir::with_prefix("qstate-test-").unwrap(),
+        };
+        let any_port = "127.0.0.1:0";
+        launch.flag("--listen", any_port).flag("--http", any_port).flag("--data-dir", "data")
+    }
+
+    /// Adds a job, as the file `job-1.toml`, `job-2.toml` and so on.
+    pub fn job(self, job_file: &str) -> Self {
+        let name = format!("job-{}.toml", self.arguments.len());
+        self.file(&name, job_file).arg(name)
+    }
+
+    /// Writes a file into the working directory.
+    pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+        self
+    }
+
+    /// Adds an argument.
+    pub fn arg(mut self, argument: impl ToString) -> Self {
+        self.arguments.push(argument.to_string());
+        self
+    }
+
+    /// Sets a flag, in place of any value that it had.
+    pub fn flag(mut self, flag: &str, value: impl ToString) -> Self {
+        self.flags.insert(flag.to_owned(), value.to_string());
+        self
+    }
+
+    /// Sets an environment variable.
+    pub fn env(mut self, name: &str, value: impl ToString) -> Self {
+        self.variables.insert(name.to_owned(), value.to_string());
+        self
+    }
+
+    /// Gives the flags set so far through their `QSTATE_*` variables instead.
+    pub fn flags_as_variables(mut self) -> Self {
+        for (flag, value) in std::mem::take(&mut self.flags) {
+            let name = flag.trim_start_matches('-').replace('-', "_").to_uppercase();
+            self.variables.insert(format!("QSTATE_{name}"), value);
+        }
+        self
+    }
+
+    /// The full path of something in the working directory.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    /// Starts the server, and waits until every partition serves.
+    #[track_caller]
+    pub fn start(self) -> Server {
+        let server = Server::spawn(self);
+        server.wait_until_ready();
+        server
+    }
+
+    /// Asserts that the server refuses to start, with exit status 2, and returns its message.
+    #[track_caller]
+    pub fn refused(&self) -> String {
+        Process::run(&mut self.command()).failure(2)
+    }
+
+    /// The command itself, for a run that is not meant to serve.
+    pub fn command(&self) -> Command {
+        let mut command = binaries::command(&self.program);
+        command.current_dir(&self.directory).envs(&self.variables).args(&self.arguments);
+        command.args(self.flags.iter().map(|(flag, value)| format!("{flag}={value}")));
+        command
+    }
+}

@@ -1,0 +1,149 @@
+//! A child process that cannot outlive its test, or block on a full output pipe.
+
+use std::io::Write;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::{fs, thread};
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use crate::{binaries, eventually};
+
+/// The `qstate` command, with no settings. [`crate::Server::cli`] is the short way to run it.
+pub fn qstate() -> Command {
+    binaries::command("qstate")
+}
+
+/// A running program, killed when dropped.
+pub struct Process {
+    command_line: String,
+    child: Child,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+impl Process {
+    /// Starts a command, with a pipe for its input.
+    pub fn spawn(command: &mut Command) -> Self {
+        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        command.stdin(Stdio::piped());
+        command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        let command_line = format!("{command:?}");
+        let child = command.spawn().unwrap_or_else(|error| panic!("{command_line}: {error}"));
+        Self { command_line, child, stdout, stderr }
+    }
+
+    /// Runs a command to its end.
+    #[track_caller]
+    pub fn run(command: &mut Command) -> Output {
+        Self::spawn(command).wait()
+    }
+
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// What it has printed to stdout so far.
+    pub fn stdout(&self) -> String {
+        text_of(&self.stdout)
+    }
+
+    /// What it has printed to stderr so far.
+    pub fn stderr(&self) -> String {
+        text_of(&self.stderr)
+    }
+
+    /// Writes a line to its input.
+    pub fn type_line(&mut self, line: &str) {
+        writeln!(self.child.stdin.as_mut().expect("the input is open"), "{line}").unwrap();
+    }
+
+    /// Whether it has yet to exit.
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    /// Sends it a signal.
+    #[track_caller]
+    pub fn signal(&mut self, signal: Signal) {
+        // Also keeps the signal from a stranger that has been given the same id.
+        assert!(self.is_running(), "the process has exited by itself");
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Sends it SIGSTOP, and waits until all of its threads have halted, or it has exited.
+    pub fn freeze(&mut self) {
+        if self.is_running() {
+            let id = Pid::from_child(&self.child);
+            kill_process(id, Signal::STOP).unwrap();
+            let halted = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            waitid(WaitId::Pid(id), halted).unwrap();
+        }
+    }
+
+    /// Ends its input and waits for it to exit.
+    #[track_caller]
+    pub fn wait(&mut self) -> Output {
+        self.child.stdin = None;
+        let status = eventually("the process exits", || self.child.try_wait().unwrap());
+        Output { status, stdout: self.stdout(), stderr: self.stderr() }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        let stderr = self.stderr();
+        if thread::panicking() {
+            let lines: Vec<_> = stderr.lines().collect();
+            let tail = lines[lines.len().saturating_sub(40)..].join("\n");
+            eprintln!("--- stderr of {}\n{tail}", self.command_line);
+        } else {
+            // Nothing that a test sends may cause a panic, even one that the server survives.
+            let is_fault = |line: &str| line.contains("panicked at") && !line.contains("rust-jobs");
+            assert!(!stderr.lines().any(is_fault), "{} panicked:\n{stderr}", self.command_line);
+        }
+    }
+}
+
+fn text_of(file: &NamedTempFile) -> String {
+    String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned()
+}
+
+/// How a program ended.
+#[derive(Debug)]
+#[must_use]
+pub struct Output {
+    /// Its exit status.
+    pub status: ExitStatus,
+    /// Its results.
+    pub stdout: String,
+    /// Everything else that it said.
+    pub stderr: String,
+}
+
+impl Output {
+    /// Asserts exit status 0, and returns stdout.
+    #[track_caller]
+    pub fn success(self) -> String {
+        assert!(self.status.success(), "{self:#?}");
+        self.stdout
+    }
+
+    /// Asserts exit status 0, and returns stdout as one JSON value.
+    #[track_caller]
+    pub fn json(self) -> Value {
+        let stdout = self.success();
+        serde_json::from_str(&stdout).unwrap_or_else(|error| panic!("{error} in:\n{stdout}"))
+    }
+
+    /// Asserts this exit status and that no result was printed, and returns stderr.
+    #[track_caller]
+    pub fn failure(self, code: i32) -> String {
+        assert_eq!((self.status.code(), self.stdout.as_str()), (Some(code), ""), "{self:#?}");
+        self.stderr
+    }
+}

@@ -1,0 +1,98 @@
+//! Jobs and events that several topics use.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use qstate_proto::report::JobReport;
+use qstate_tests::{Job, Server, eventually, json_lines};
+use serde_json::json;
+
+/// Counts posted events by their `item`. Few partitions make for a quick start.
+pub const CLICKS: &str = r#"name = "clicks"
+partitions = 2
+
+[[state]]
+name = "counts"
+key = "item"
+value = "count(*)"
+"#;
+
+/// [`CLICKS`] under another name.
+pub fn clicks_named(name: &str) -> String {
+    CLICKS.replace("clicks", name)
+}
+
+/// [`CLICKS`] with another number of partitions.
+pub fn clicks_in(partitions: u32) -> String {
+    CLICKS.replace("partitions = 2", &format!("partitions = {partitions}"))
+}
+
+/// [`CLICKS`] over a file.
+pub fn clicks_from(path: &str) -> String {
+    format!("{CLICKS}\n[source]\ntype = \"file\"\npath = \"{path}\"\n")
+}
+
+/// One event for each item.
+pub fn clicks_on(items: impl IntoIterator<Item: ToString>) -> String {
+    json_lines(items.into_iter().map(|item| json!({"item": item.to_string()})))
+}
+
+/// An item's count in [`CLICKS`]: 0 if it is unknown.
+#[track_caller]
+pub fn count(job: &Job, item: &str) -> u64 {
+    job.value("counts", item).map_or(0, |value| value.as_u64().expect("a count is an integer"))
+}
+
+/// A job's `(accepted, rejected)` records.
+pub fn records(report: &JobReport) -> (u64, u64) {
+    (report.events.accepted, report.events.rejected)
+}
+
+/// A state's `(applied, skipped, rejected)` events.
+#[track_caller]
+pub fn outcomes(report: &JobReport, state: &str) -> (u64, u64, u64) {
+    let state = report.states.iter().find(|each| each.name == state).expect("the state is listed");
+    (state.applied, state.skipped, state.rejected)
+}
+
+/// Holds up the fold of the Rust job `ledger` for as long as a test likes.
+pub struct Gate {
+    file: PathBuf,
+}
+
+impl Gate {
+    /// Posts a payment of 1 that blocks the fold, and returns once it does.
+    #[track_caller]
+    pub fn block(server: &Server, account: &str) -> Self {
+        let gate = Self { file: server.path("gate") };
+        let payment = json!({"account": account, "amount": 1, "wait_for": gate.file});
+        let post = server.job("ledger").request("POST", "/events?wait=durable");
+        post.body(payment.to_string()).send().expect(200);
+        gate.wait_until_reached();
+        gate
+    }
+
+    /// Waits for the fold to arrive at the gate, once more than it has before.
+    #[track_caller]
+    pub fn wait_until_reached(&self) {
+        let sign = self.file.with_extension("waiting");
+        eventually("the fold is blocked", || fs::remove_file(&sign));
+    }
+
+    pub fn open(&self) {
+        fs::write(&self.file, "").unwrap();
+    }
+
+    pub fn close(&self) {
+        fs::remove_file(&self.file).unwrap();
+    }
+}
+
+/// The files directly in `directory` that have this extension, sorted by name.
+pub fn files_in(directory: &Path, extension: &str) -> Vec<PathBuf> {
+    let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> =
+        paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect();
+    files.sort();
+    files
+}

@@ -63,10 +63,15 @@ pub struct JobReport {
     pub events: EventCounts,
     /// The event time up to which the job takes its input to be complete.
     pub watermark: Option<Timestamp>,
+    /// The split of the source that keeps the watermark from moving on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watermark_held_by: Option<String>,
     /// How far the slowest partition is behind the log.
     pub lag: Lag,
     /// The job's states, in the order that it declares them.
     pub states: Vec<StateReport>,
+    /// The job's sinks.
+    pub sinks: Vec<SinkReport>,
     /// Signs that the job may not be doing what was meant.
     pub warnings: Vec<String>,
 }
@@ -117,6 +122,12 @@ pub struct Lag {
 pub struct StateReport {
     /// The state's name.
     pub name: String,
+    /// The `type` of its windows, such as `tumbling`, if it has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window: Option<String>,
+    /// Whether it is a part of a Rust job that cannot be queried.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub private: bool,
     /// Events folded into the state.
     pub applied: u64,
     /// Events left out by `where`, or with a NULL key.
@@ -127,6 +138,23 @@ pub struct StateReport {
     pub late: u64,
     /// Events that the state could not take, such as one that would overflow a sum.
     pub rejected: u64,
+}
+
+/// Where one state's changes are sent.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct SinkReport {
+    /// The state's name.
+    pub state: String,
+    /// The sink's `type` in a job file, such as `redis`.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// How much output has not yet been delivered.
+    pub pending_bytes: u64,
+    /// Why the last delivery failed, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub condition: Option<String>,
 }
 
 /// What became of the records of one request.

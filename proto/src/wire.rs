@@ -38,6 +38,8 @@ pub enum Request {
         key: String,
         /// The answer must be no older than this.
         after: Option<Position>,
+        /// For a windowed state. Without it, that gives its newest windows.
+        windows: Option<Box<WindowQuery>>,
     },
     /// Answered by a [`Response::Report`] of `Vec<JobReport>`.
     Jobs,
@@ -56,6 +58,28 @@ pub enum Request {
     Ingest { upload: Upload, first: Chunk },
     /// Goes on with the connection's upload, once the chunk before has been answered.
     IngestMore(Chunk),
+}
+
+/// Which of a key's windows to read, and how. Times and spans are in milliseconds.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum WindowQuery {
+    /// The newest `limit` of the windows that start in `from..to`. Answered by [`Content::Windows`].
+    List { from: Option<i64>, to: Option<i64>, limit: Option<u32> },
+    /// All of the windows that start in `from..to`. Answered by one [`Content::Merged`] value.
+    Merge { from: Option<i64>, to: Option<i64> },
+    /// For each span, the windows that overlap that long up to `at`. Answered by [`Content::Merged`].
+    Trailing { spans: Vec<i64>, at: At },
+}
+
+/// The end of a trailing read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum At {
+    /// Now, or `Latest` once the job has finished.
+    #[default]
+    Default,
+    /// The job's newest event time.
+    Latest,
+    Time(i64),
 }
 
 /// What an upload is for, and how to read it.
@@ -127,6 +151,30 @@ pub struct Entry {
 pub enum Content {
     /// The value of a state without windows.
     Value(String),
+    /// Oldest first. `more` says that older ones were left out.
+    Windows {
+        windows: Vec<Window>,
+        more: bool,
+    },
+    Merged(Vec<Merged>),
+}
+
+/// One window of one key.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Window {
+    pub start: i64,
+    pub end: i64,
+    pub value: String,
+    pub is_complete: bool,
+    pub is_final: bool,
+}
+
+/// One value for several windows.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Merged {
+    /// The start and end that it covers. `None` for a merge that found no window.
+    pub covers: Option<(i64, i64)>,
+    pub value: String,
 }
 
 /// The peer does not follow the protocol, so nothing more can be read from it.

@@ -58,6 +58,11 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
+    pub fn rest(self) -> &'a [u8] {
+        self.0
+    }
+
+    #[inline]
     pub fn byte(&mut self) -> Result<u8, Corrupt> {
         self.0.split_off_first().copied().ok_or(Corrupt)
     }

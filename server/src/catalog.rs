@@ -193,7 +193,7 @@ mod tests {
 
     fn with_one_job(directory: &Path) -> (Catalog, PathBuf) {
         let mut catalog = Catalog::open(directory).unwrap();
-        let definition = Definition::Rust { partitions: 1, states: Vec::new() };
+        let definition = Definition::Rust { partitions: 1, outline: Vec::new() };
         let entry = JobEntry {
             id: 1.into(),
             name: "shop".into(),

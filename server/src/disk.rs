@@ -39,7 +39,7 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
 }
 
 /// Makes the creation, renaming or removal of `path` survive a power loss.
-fn sync_parent(path: &Path) -> Result<(), DiskError> {
+pub fn sync_parent(path: &Path) -> Result<(), DiskError> {
     let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
     let parent = parent.unwrap_or(Path::new("."));
     File::open(parent).and_then(|directory| directory.sync_all()).cannot("sync", parent)

@@ -38,6 +38,7 @@ mod log;
 mod store;
 
 mod operator;
+mod sink;
 mod source;
 
 mod router;
@@ -49,8 +50,15 @@ mod query;
 
 mod api;
 mod cli;
+mod harness;
 
 #[doc(hidden)]
 pub use cli::main;
 pub use cli::main_with;
-pub use job::rust::{Fold, Job, KeyedStream, Last, QueryableState, Source, Stream};
+pub use harness::Harness;
+pub use job::rust::{
+    Context, Declaration, EventTime, Fold, FoldState, Job, KeyedStream, Last, ListState, MapState,
+    Process, ProcessSettings, QueryableState, Reduce, Sink, Source, StateSettings, States, Stream,
+    ValueState, Window, WindowedStream,
+};
+pub use job::user::Timer;

@@ -35,7 +35,12 @@ pub fn printable(text: &str) -> String {
 /// The one of `known` that `given` is most likely a slip for.
 pub fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let given = excerpt(given, 64).to_lowercase();
-    let likeness = |name: &'a str| (strsim::jaro_winkler(&given, &name.to_lowercase()), name);
+    // The first measure is blind to swapped letters in a short name.
+    let likeness = |name: &'a str| {
+        let known = name.to_lowercase();
+        let is_one_slip = given.len() > 2 && strsim::osa_distance(&given, &known) == 1;
+        (strsim::jaro_winkler(&given, &known).max(if is_one_slip { 0.9 } else { 0.0 }), name)
+    };
     let best = known.into_iter().map(likeness).max_by(|a, b| a.0.total_cmp(&b.0));
     best.filter(|(likeness, _)| *likeness >= 0.7).map(|(_, name)| name)
 }

@@ -84,6 +84,11 @@ mod tag {
 }
 
 impl Accumulator {
+    /// How many elements it has, if it is a collection.
+    pub fn collection_len(&self) -> u64 {
+        if let Self::Collection { len, .. } = self { *len } else { 0 }
+    }
+
     /// The memory that this accumulator owns beyond its own size.
     #[inline]
     pub fn heap_bytes(&self) -> usize {

@@ -19,8 +19,8 @@ use crate::time::Millis;
 /// Keeps the elements of one key's collections.
 pub trait Collections {
     /// Adds `element` to the collection in `accumulator`, which is made if it is empty. A set counts
-    /// each element once.
-    fn add(&mut self, accumulator: &mut Accumulator, element: &str, is_set: bool);
+    /// each element once, however many `times` it comes.
+    fn add(&mut self, accumulator: &mut Accumulator, element: &str, times: u64, is_set: bool);
 }
 
 /// One aggregate call, such as `sum(distance)`.
@@ -112,6 +112,12 @@ impl Aggregates {
         Ok(None)
     }
 
+    /// Whether a row must be looked at before an event is added to it.
+    #[inline]
+    pub fn needs_check(&self) -> bool {
+        self.can_overflow || self.collections > 0
+    }
+
     /// How many of the aggregates keep a collection.
     pub fn collections(&self) -> usize {
         self.collections
@@ -148,7 +154,7 @@ impl Aggregates {
             match (column.function, column.read_input(&mut inputs)?) {
                 (_, None) => {}
                 (function, Some(Datum::Text(element))) if function.collects() => {
-                    collections.add(accumulator, element, function == Function::CountDistinct);
+                    collections.add(accumulator, element, 1, function == Function::CountDistinct);
                 }
                 (function, Some(input)) => function.add(accumulator, input, time),
             }
@@ -157,7 +163,6 @@ impl Aggregates {
     }
 
     /// See [`Function::merge`].
-    #[cfg_attr(not(test), expect(dead_code, reason = "only windows merge"))]
     pub fn merge(&self, row: &mut [Accumulator], later: &[Accumulator]) {
         for ((column, accumulator), later) in self.columns.iter().zip(row).zip(later) {
             column.function.merge(accumulator, later);

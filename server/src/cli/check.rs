@@ -17,6 +17,7 @@ use crate::job::{Files, Plan, SourcePlan};
 use crate::node::{Job, Node, Settings};
 use crate::query::{self, Target};
 use crate::text::printable;
+use crate::time::MAX_DURATION;
 
 /// How many of the newest rejects are shown.
 const SHOWN_REJECTS: usize = 10;
@@ -25,6 +26,7 @@ pub fn check(mut plan: Plan, sample: Option<&Path>, limits: &LimitFlags) -> Outc
     let Some(sample) = sample else {
         let states: Vec<_> = plan.states.iter().map(|state| state.name.as_str()).collect();
         tell(&format!("job '{}' is valid; its states are: {}", plan.name, states.join(", ")));
+        plan.warnings().iter().for_each(|warning| tell(&format!("warning: {warning}")));
         return Ok(());
     };
     let directory = tempfile::Builder::new().prefix("qstate-check-").tempdir();
@@ -45,6 +47,11 @@ pub fn check(mut plan: Plan, sample: Option<&Path>, limits: &LimitFlags) -> Outc
     }
     // With one partition, entries come out in the order of their keys.
     (plan.source, plan.partitions) = (SourcePlan::File(Files { path, follow: false }), 1);
+
+    // A trial changes nothing outside, and its keys must last until they are printed.
+    plan.states
+        .iter_mut()
+        .for_each(|state| (state.sink, state.ttl) = (None, state.ttl.map(|_| MAX_DURATION)));
 
     let settings = Settings::for_trial(directory.path().join("data"), limits.limits());
     let catalog = Catalog::open(&settings.data_directory).map_err(|error| error.to_string())?;

@@ -21,6 +21,7 @@ pub struct Compiler {
     fields: Fields,
     /// The fields that the steps so far have set, with their slots.
     set: Vec<(String, usize)>,
+    reads_of_set_fields: usize,
     depth: usize,
 }
 
@@ -53,6 +54,11 @@ impl Compiler {
         self.set.retain(|(earlier, _)| earlier != name);
         self.set.push((name.to_owned(), slot));
         slot
+    }
+
+    /// How often the expressions so far have read a field that a step sets.
+    pub fn reads_of_set_fields(&self) -> usize {
+        self.reads_of_set_fields
     }
 
     pub fn finish(self) -> Fields {
@@ -123,6 +129,7 @@ impl Compiler {
             .set
             .iter()
             .find(|(name, _)| matches!(&path[0], Segment::Name(first) if first == name));
+        self.reads_of_set_fields += usize::from(set.is_some());
         Ok(match set {
             Some((_, slot)) if path.len() == 1 => Expr::Slot(*slot),
             Some((_, slot)) => Expr::Inside(*slot, path.split_off(1)),

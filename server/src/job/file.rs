@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::plan::{self, Definition, Folding, Plan, Routing, Selection, StatePlan};
 use super::section::{Document, Problems, Section, Setting};
-use super::{source, steps};
+use super::{sink, source, steps, timing};
 use crate::aggregate::{Aggregate, Aggregates};
 use crate::expr::Compiler;
 use crate::format;
@@ -78,10 +78,18 @@ impl JobFile {
             .map(|table| table.section(|step| steps::check(step, &mut compiler)))
             .collect();
 
+        let time = job
+            .get("time")
+            .map(|table| table.section(|time| timing::check_time(time, &mut compiler)));
+
         let mut names = Vec::new();
         let tables = job.get("state").map(|states| states.items("written [[state]]"));
         let states: Vec<_> = (tables.iter().flatten())
-            .map(|table| table.section(|state| check_state(state, &mut names, &mut compiler)))
+            .map(|table| {
+                table.section(|state| {
+                    self.check_state(state, &mut names, time.is_some(), &mut compiler)
+                })
+            })
             .collect();
         if states.is_empty() {
             return job.problem("a job needs at least one [[state]]");
@@ -96,19 +104,57 @@ impl JobFile {
             source,
             input,
             fields: compiler.finish(),
+            time: time.flatten(),
             routing: Routing::Sql { steps: steps.into_iter().collect::<Option<_>>()?, selections },
             states,
         })
     }
 
+    fn check_state<'d>(
+        &self,
+        state: &mut Section<'d>,
+        names: &mut Vec<&'d str>,
+        has_event_time: bool,
+        compiler: &mut Compiler,
+    ) -> Option<(StatePlan, Selection)> {
+        let name = state.require("name", "\"clicksByItem\"").and_then(|name| {
+            name.parsed(|name| plan::check_state_name(name, names.iter().copied()).map(|()| name))
+        });
+        names.extend(name);
+        let key = state.require("key", "\"itemId\"").and_then(|key| key.expression(compiler));
+        let [delete_when, filter] = ["delete_when", "where"]
+            .map(|name| state.get(name).and_then(|condition| condition.expression(compiler)));
+        let value =
+            state.require("value", "\"count(*)\"").and_then(|value| aggregates(value, compiler));
+        let ignore_case = state.get("ignore_case").and_then(Setting::flag).unwrap_or(false);
+        let window = state.get("window");
+        let windowing =
+            window.and_then(|it| it.section(|it| timing::check_window(it, has_event_time)));
+        let ttl = state.get("ttl").and_then(Setting::positive_duration);
+        let dedup =
+            state.get("dedup").and_then(|it| it.section(|it| timing::check_dedup(it, compiler)));
+        let sink = state
+            .get("sink")
+            .and_then(|it| it.section(|it| sink::check(it, &self.directory, window.is_some())));
+
+        let (aggregates, (dedup_by, dedup_within)) = (Arc::new(value?), dedup.unzip());
+        let plan = StatePlan::new(name?.to_owned(), Folding::Aggregates(aggregates.clone()));
+        let plan = StatePlan { ignore_case, windowing, ttl, dedup_within, sink, ..plan };
+        Some((plan, Selection { key: key?, delete_when, filter, dedup_by, aggregates }))
+    }
+
     /// The settings, without the comments and layout, and with paths made absolute.
     fn settings(&self) -> Option<toml::Table> {
         let mut settings: toml::Table = self.text.parse().ok()?;
-        let path = settings.get_mut("source").and_then(|source| source.get_mut("path"));
-        if let Some(toml::Value::String(path)) = path {
-            let absolute: PathBuf = self.directory.join(&path).components().collect();
-            *path = absolute.to_string_lossy().into_owned();
-        }
+        let make_absolute = |table: Option<&mut toml::Value>| {
+            if let Some(toml::Value::String(path)) = table.and_then(|table| table.get_mut("path")) {
+                let absolute: PathBuf = self.directory.join(&path).components().collect();
+                *path = absolute.to_string_lossy().into_owned();
+            }
+        };
+        make_absolute(settings.get_mut("source"));
+        let states = settings.get_mut("state").and_then(toml::Value::as_array_mut);
+        states.into_iter().flatten().for_each(|state| make_absolute(state.get_mut("sink")));
         Some(settings)
     }
 }
@@ -118,28 +164,6 @@ impl PartialEq for JobFile {
     fn eq(&self, other: &Self) -> bool {
         self.settings() == other.settings()
     }
-}
-
-fn check_state<'d>(
-    state: &mut Section<'d>,
-    names: &mut Vec<&'d str>,
-    compiler: &mut Compiler,
-) -> Option<(StatePlan, Selection)> {
-    let name = state.require("name", "\"clicksByItem\"").and_then(|name| {
-        name.parsed(|name| plan::check_state_name(name, names.iter().copied()).map(|()| name))
-    });
-    names.extend(name);
-    let key = state.require("key", "\"itemId\"").and_then(|key| key.expression(compiler));
-    let [delete_when, filter] = ["delete_when", "where"]
-        .map(|name| state.get(name).and_then(|condition| condition.expression(compiler)));
-    let value =
-        state.require("value", "\"count(*)\"").and_then(|value| aggregates(value, compiler));
-    let ignore_case = state.get("ignore_case").and_then(Setting::flag).unwrap_or(false);
-
-    let aggregates = Arc::new(value?);
-    let folding = Folding::Aggregates(aggregates.clone());
-    let plan = StatePlan { name: name?.to_owned(), ignore_case, folding };
-    Some((plan, Selection { key: key?, delete_when, filter, aggregates }))
 }
 
 fn aggregates(value: Setting, compiler: &mut Compiler) -> Option<Aggregates> {

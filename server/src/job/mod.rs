@@ -5,10 +5,15 @@ mod file;
 mod plan;
 pub mod rust;
 mod section;
+mod sink;
 mod source;
 pub mod steps;
+mod timing;
+pub mod user;
 
 pub use file::JobFile;
-pub use plan::{Definition, Emit, Folding, Plan, Program, Routing, Selection, StatePlan, UserFold};
+pub use plan::{Definition, Folding, Plan, Routing, Selection, StatePlan};
 pub use section::Problems;
+pub use sink::{Destination, SinkPlan};
 pub use source::{Files, Generator, Socket, SourcePlan};
+pub use timing::EventTime;

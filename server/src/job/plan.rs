@@ -6,11 +6,13 @@ use qstate_proto::JobId;
 use serde::{Deserialize, Serialize};
 
 use super::steps::Step;
-use super::{JobFile, SourcePlan};
+use super::user::{Layout, ProcessFactory, Program, Show, UserFold};
+use super::{EventTime, JobFile, SinkPlan, SourcePlan};
 use crate::aggregate::Aggregates;
-use crate::expr::{Datum, Expr, Fault, Fields};
-use crate::format::{self, Format};
+use crate::expr::{Expr, Fields};
+use crate::format;
 use crate::text::Quoted;
+use crate::time::{Millis, Shape, WatermarkRule, Windowing};
 
 pub const DEFAULT_PARTITIONS: u32 = 8;
 pub const MAX_PARTITIONS: u32 = 256;
@@ -24,6 +26,8 @@ pub struct Plan {
     pub source: SourcePlan,
     pub input: format::Options,
     pub fields: Fields,
+    /// `None` times events by their arrival.
+    pub time: Option<EventTime>,
     pub routing: Routing,
     /// A state is known by its index here, in frames and in the store.
     pub states: Vec<StatePlan>,
@@ -37,7 +41,7 @@ pub enum Definition {
     /// The logic is in a user's binary, so only its outline can be kept.
     Rust {
         partitions: u32,
-        states: Vec<String>,
+        outline: Vec<String>,
     },
 }
 
@@ -57,6 +61,7 @@ pub struct Selection {
     pub delete_when: Option<Expr>,
     /// The state's `where`.
     pub filter: Option<Expr>,
+    pub dedup_by: Option<Expr>,
     pub aggregates: Arc<Aggregates>,
 }
 
@@ -65,6 +70,58 @@ pub struct StatePlan {
     pub name: String,
     pub ignore_case: bool,
     pub folding: Folding,
+    pub windowing: Option<Windowing>,
+    pub ttl: Option<Millis>,
+    /// How long an event's id is remembered. With it, each input starts with that id.
+    pub dedup_within: Option<Millis>,
+    pub sink: Option<SinkPlan>,
+    /// It cannot be queried.
+    pub is_private: bool,
+}
+
+impl StatePlan {
+    pub fn new(name: String, folding: Folding) -> Self {
+        Self {
+            name,
+            ignore_case: false,
+            folding,
+            windowing: None,
+            ttl: None,
+            dedup_within: None,
+            sink: None,
+            is_private: false,
+        }
+    }
+
+    /// All about a Rust job's state that its stored data depends on, apart from its types.
+    pub fn outline(&self) -> String {
+        let kind = match self.folding {
+            Folding::Aggregates(_) | Folding::Rust(_) => "fold",
+            Folding::Process(_) => "process function",
+            Folding::Managed { layout: Layout::Value, .. } => "value",
+            Folding::Managed { layout: Layout::List, .. } => "list",
+            Folding::Managed { layout: Layout::Map, .. } => "map",
+        };
+        let windows = self.windowing.iter().map(|windowing| {
+            let (first, second) = match &windowing.shape {
+                Shape::Aligned(aligned) => ([aligned.start(0), aligned.end(0)], aligned.start(1)),
+                Shape::Session { gap } => ([0, *gap], 0),
+            };
+            format!(
+                ", {} {first:?} {second}, retain {:?}, lateness {:?}",
+                windowing.kind(),
+                windowing.retain,
+                windowing.lateness
+            )
+        });
+        let sink = self.sink.as_ref().map(|sink| (sink.only_final, sink.every));
+        format!(
+            "{}: {kind}{}, ttl {:?}, sink {sink:?}",
+            self.name,
+            windows.collect::<String>(),
+            self.ttl
+        )
+    }
 }
 
 /// How a state's value changes with an event.
@@ -72,28 +129,50 @@ pub struct StatePlan {
 pub enum Folding {
     Aggregates(Arc<Aggregates>),
     Rust(Arc<dyn UserFold>),
-}
-
-/// Takes a state's index, a key, and the input for that state.
-pub type Emit<'e> = dyn FnMut(usize, &str, &[u8]) + 'e;
-
-/// The stateless part of a Rust job. It does not panic: a panic in user code is a fault.
-pub trait Program: Send + Sync {
-    fn route(&self, slots: &[Datum], format: Format, emit: &mut Emit) -> Result<(), Fault>;
-}
-
-/// A state of a Rust job, over serialized values. It does not panic either.
-///
-/// Decoding a value is what gives user code its own copy, so readers never wait for that code and
-/// a failure leaves the old value.
-pub trait UserFold: Send + Sync {
-    fn fold(&self, old: Option<&[u8]>, event: &[u8]) -> Result<Vec<u8>, Fault>;
-    fn write_json(&self, value: &[u8], out: &mut Vec<u8>) -> Result<(), Fault>;
+    /// It has no entries: only timers, and the states before it that it manages.
+    Process(Arc<dyn ProcessFactory>),
+    /// It takes no events: a process function changes it.
+    Managed {
+        layout: Layout,
+        show: Show,
+    },
 }
 
 impl Plan {
-    pub fn state_index(&self, name: &str) -> Option<usize> {
-        self.states.iter().position(|state| state.name == name)
+    pub fn watermark_rule(&self) -> Option<WatermarkRule> {
+        self.time.as_ref().map(|time| time.rule)
+    }
+
+    /// Whether anything can happen in the job by time alone.
+    pub fn needs_ticks(&self) -> bool {
+        let is_timed = |state: &StatePlan| {
+            let StatePlan { windowing, ttl, dedup_within, sink, folding, .. } = state;
+            windowing.is_some()
+                || ttl.or(*dedup_within).is_some()
+                || sink.is_some()
+                || matches!(folding, Folding::Process(_))
+        };
+        self.time.is_some() || self.states.iter().any(is_timed)
+    }
+
+    /// Signs, before any event, that the job may not do what was meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for StatePlan { name, windowing, ttl, sink, .. } in &self.states {
+            let Some(windowing) = windowing else { continue };
+            if windowing.grows_quickly() && ttl.is_none() {
+                warnings.push(format!(
+                    "state '{name}' keeps sub-hour windows for ever; set 'retain' in its window"
+                ));
+            }
+            if windowing.lateness.is_none()
+                && sink.as_ref().is_some_and(|sink| sink.only_final)
+                && !self.source.is_bounded()
+            {
+                warnings.push(format!("state '{name}' sends only final windows, and none will be; set 'allowed_lateness' in its window"));
+            }
+        }
+        warnings
     }
 }
 

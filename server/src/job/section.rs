@@ -9,6 +9,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::expr::{Compiler, Expr};
 use crate::text::{self, Quoted};
+use crate::time::{self, Millis};
 
 /// Past this many, more problems only bury the first ones.
 const MAX_PROBLEMS: usize = 50;
@@ -107,6 +108,35 @@ impl<'d> Section<'d> {
             .or_else(|| self.problem(format!("'{name}' is missing, as in {name} = {example}")))
     }
 
+    /// Which of `variants` the setting `type` names, or else `default`. Each comes with the settings
+    /// that are its own, and another's are reported.
+    pub fn variant(
+        &mut self,
+        what: &str,
+        default: Option<&'static str>,
+        variants: &[(&'static str, &[&'static str])],
+    ) -> Option<&'static str> {
+        let names: Vec<_> = variants.iter().map(|(name, _)| (*name, *name)).collect();
+        let chosen = match default {
+            Some(default) if self.get("type").is_none() => Some(default),
+            _ => self
+                .require("type", &format!("\"{}\"", names[0].0))
+                .and_then(|kind| kind.choice(what, &names)),
+        };
+        let own = variants.iter().find(|(name, _)| Some(*name) == chosen).map(|(_, own)| own);
+        for (variant, name) in variants
+            .iter()
+            .flat_map(|(variant, names)| names.iter().map(move |name| (variant, *name)))
+        {
+            let is_foreign =
+                !self.asked.contains(&name) && own.is_some_and(|own| !own.contains(&name));
+            if let Some(setting) = self.get(name).filter(|_| is_foreign) {
+                setting.problem::<()>(format!("'{name}' is for type = \"{variant}\""));
+            }
+        }
+        chosen
+    }
+
     /// Reports a problem with the table as a whole.
     pub fn problem<T>(&self, message: impl Into<String>) -> Option<T> {
         self.document.report(self.offset, message.into());
@@ -153,6 +183,16 @@ impl<'d> Setting<'d> {
 
     pub fn expression(self, compiler: &mut Compiler) -> Option<Expr> {
         self.parsed(|text| compiler.compile_text(text))
+    }
+
+    pub fn duration(self) -> Option<Millis> {
+        self.parsed(time::duration)
+    }
+
+    pub fn positive_duration(self) -> Option<Millis> {
+        self.duration().and_then(|duration| {
+            if duration > 0 { Some(duration) } else { self.expected("more than zero") }
+        })
     }
 
     /// The value's TOML type, such as `boolean`.

@@ -53,36 +53,35 @@ impl SourcePlan {
         }
     }
 
+    /// Whether the source comes to an end.
+    pub fn is_bounded(&self) -> bool {
+        matches!(
+            self,
+            Self::File(Files { follow: false, .. })
+                | Self::Generator(Generator { count: Some(_), .. })
+        )
+    }
+
     /// Whether events can be posted to the job.
     pub fn takes_posts(&self) -> bool {
         matches!(self, Self::Http | Self::Socket(_))
     }
 }
 
-/// A source type: how to check it, and its own settings.
-type Type = (fn(&mut Section, &Path) -> Option<SourcePlan>, &'static [&'static str]);
-
-const TYPES: [(&str, Type); 4] = [
-    ("http", (|_, _| Some(SourcePlan::Http), &[])),
-    ("file", (files, &["path", "follow"])),
-    ("socket", (socket, &["connect", "listen"])),
-    ("generator", (generator, &["rate", "count", "keys", "seed"])),
-];
-
 /// Relative paths start from `directory`.
 pub fn check(source: &mut Section, directory: &Path) -> Option<(SourcePlan, Options)> {
-    let chosen =
-        source.get("type").map_or(Some(TYPES[0].1), |kind| kind.choice("source type", &TYPES));
-    let plan = chosen.and_then(|(check, _)| check(source, directory));
-    for (kind, (_, settings)) in TYPES {
-        for &name in settings {
-            if let (Some(setting), Some((_, own))) = (source.get(name), chosen)
-                && !own.contains(&name)
-            {
-                setting.problem::<()>(format!("'{name}' is for a source with type = \"{kind}\""));
-            }
-        }
-    }
+    const TYPES: [(&str, &[&str]); 4] = [
+        ("http", &[]),
+        ("file", &["path", "follow"]),
+        ("socket", &["connect", "listen"]),
+        ("generator", &["rate", "count", "keys", "seed"]),
+    ];
+    let plan = source.variant("source type", Some("http"), &TYPES).and_then(|kind| match kind {
+        "http" => Some(SourcePlan::Http),
+        "file" => files(source, directory),
+        "socket" => socket(source),
+        _ => generator(source),
+    });
     let options = options(source);
     Some((plan?, options))
 }
@@ -93,7 +92,7 @@ fn files(source: &mut Section, directory: &Path) -> Option<SourcePlan> {
     Some(SourcePlan::File(Files { path: directory.join(path), follow }))
 }
 
-fn socket(source: &mut Section, _: &Path) -> Option<SourcePlan> {
+fn socket(source: &mut Section) -> Option<SourcePlan> {
     Some(SourcePlan::Socket(match (source.get("connect"), source.get("listen")) {
         (Some(connect), None) => Socket::Connect(connect.parsed(address)?),
         (None, Some(listen)) => Socket::Listen(listen.parsed(address)?),
@@ -113,7 +112,7 @@ fn address(text: &str) -> Result<String, String> {
     }
 }
 
-fn generator(source: &mut Section, _: &Path) -> Option<SourcePlan> {
+fn generator(source: &mut Section) -> Option<SourcePlan> {
     let mut integer = |name, least| source.get(name)?.integer(least..=u64::MAX);
     Some(SourcePlan::Generator(Generator {
         events_per_second: integer("rate", 1),

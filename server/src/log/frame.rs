@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! frame    head (`Head`, in the protocol's codec), then the sections' events, end to end
-//! event    twice the records since the section's last event, plus one for a deletion; key; input
+//! event    twice the records since the section's last event, plus one for a deletion; times; key; input
+//! times    only with event time: the change in `time` and in `high` since the section's last event
 //! ```
 //!
 //! Events use the primitives of [`crate::binary`]. An input is opaque here: only its state knows it.
@@ -12,7 +13,7 @@ use qstate_proto::codec;
 use serde::{Deserialize, Serialize};
 
 use crate::binary::{Corrupt, Put, Reader};
-use crate::time::Millis;
+use crate::time::{Millis, Report};
 
 /// A part of a source that is read in order, such as one file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -33,6 +34,8 @@ pub struct Tally {
     pub states: Vec<StateTally>,
     /// How many of the records could be decoded.
     pub decoded: u64,
+    /// How many of them had a time that looks like seconds, where milliseconds are expected.
+    pub suspect_times: u64,
     /// A bit for each of the job's slots that some record has had a value for.
     pub seen: Vec<u64>,
 }
@@ -63,6 +66,7 @@ impl Tally {
         self.filtered += more.filtered;
         self.rejected += more.rejected;
         self.decoded += more.decoded;
+        self.suspect_times += more.suspect_times;
         self.seen.resize(self.seen.len().max(more.seen.len()), 0);
         self.seen.iter_mut().zip(&more.seen).for_each(|(bits, more)| *bits |= more);
         self.states.resize(self.states.len().max(more.states.len()), StateTally::default());
@@ -106,6 +110,13 @@ impl Refused {
 pub struct Receipt {
     pub request: u128,
     pub records: u64,
+}
+
+/// Says that one state's sink has been given each partition's messages up to these offsets.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub state: u16,
+    pub offsets: Vec<u64>,
 }
 
 /// The source lines of a frame's records: an entry for each record that does not start on the line
@@ -154,7 +165,31 @@ pub struct Head {
     pub ends_source: bool,
     /// The split is gone for good, so its mark can be dropped.
     pub forgets_split: bool,
+    pub delivery: Option<Delivery>,
+    pub has_event_time: bool,
+    /// The highest time among the records, if any has one. Without event time, any number.
+    pub high: Option<Millis>,
+    /// The split has no more, and so no longer holds the watermark back.
+    pub ends_split: bool,
+    /// Whether the source has splits that it has not yet read, if the frame is from the source.
+    pub holds_back: Option<bool>,
     pub sections: Vec<Section>,
+}
+
+impl Head {
+    pub fn report(&self) -> Report<'_> {
+        let Self { clock, high, ends_source, holds_back, .. } = *self;
+        let ends_split = self.ends_split || self.forgets_split;
+        Report {
+            clock,
+            split: self.split.0,
+            split_name: &self.source,
+            high,
+            ends_split,
+            ends_source,
+            holds_back,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -180,7 +215,7 @@ impl Frame {
         let mut rest = &self.body[..];
         self.head.sections.iter().filter_map(move |section| {
             let bytes = rest.split_off(..section.bytes as usize)?;
-            let events = Events { reader: Reader::new(bytes), record: 0 };
+            let events = Events::new(bytes, self.head.has_event_time);
             (section.partition == partition).then_some((section.state.into(), events))
         })
     }
@@ -207,39 +242,65 @@ pub struct Event<'a> {
     /// The record's index in its frame.
     pub record: u32,
     pub key: &'a [u8],
-    /// The event removes its key, and has no input.
+    /// The event removes its key.
     pub is_deletion: bool,
     pub input: &'a [u8],
+    pub time: Millis,
+    /// The highest time before it in its frame, or [`Millis::MIN`]. With that, each partition can
+    /// tell the watermark at each event, though it sees only some of them.
+    pub high: Millis,
+}
+
+impl Default for Event<'_> {
+    fn default() -> Self {
+        Self { record: 0, key: &[], is_deletion: false, input: &[], time: 0, high: Millis::MIN }
+    }
 }
 
 /// Builds a section.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct EventWriter {
     bytes: Vec<u8>,
-    record: u32,
+    has_times: bool,
+    /// The numbers of the last event, from which the next one's are reckoned.
+    last: Event<'static>,
 }
 
 impl EventWriter {
+    pub fn new(has_times: bool) -> Self {
+        Self { bytes: Vec::new(), has_times, last: Event::default() }
+    }
+
     /// Returns how many bytes the event took.
     #[inline]
     pub fn push(&mut self, event: Event) -> usize {
-        let before = self.bytes.len();
-        self.bytes.put_unsigned(
-            u64::from(event.record - self.record) << 1 | u64::from(event.is_deletion),
+        let Self { bytes, last, .. } = self;
+        let before = bytes.len();
+        bytes.put_unsigned(
+            u64::from(event.record - last.record) << 1 | u64::from(event.is_deletion),
         );
-        self.bytes.put_bytes(event.key);
-        self.bytes.put_bytes(event.input);
-        self.record = event.record;
-        self.bytes.len() - before
+        last.record = event.record;
+        if self.has_times {
+            bytes.put_signed(event.time - last.time);
+            bytes.put_unsigned(event.high.abs_diff(last.high));
+            (last.time, last.high) = (event.time, event.high);
+        }
+        bytes.put_bytes(event.key);
+        bytes.put_bytes(event.input);
+        bytes.len() - before
     }
 
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
+    pub fn events(&self) -> Events<'_> {
+        Events::new(&self.bytes, self.has_times)
+    }
+
     pub fn clear(&mut self) {
         self.bytes.clear();
-        self.record = 0;
+        self.last = Event::default();
     }
 }
 
@@ -247,19 +308,33 @@ impl EventWriter {
 #[derive(Debug, Clone)]
 pub struct Events<'a> {
     reader: Reader<'a>,
-    record: u32,
+    has_times: bool,
+    last: Event<'a>,
 }
 
 impl<'a> Events<'a> {
+    fn new(bytes: &'a [u8], has_times: bool) -> Self {
+        Self { reader: Reader::new(bytes), has_times, last: Event::default() }
+    }
+
     #[inline]
     pub fn next(&mut self) -> Result<Option<Event<'a>>, Corrupt> {
-        if self.reader.is_empty() {
+        let Self { reader, last, .. } = self;
+        if reader.is_empty() {
             return Ok(None);
         }
-        let step = self.reader.unsigned()?;
-        self.record = self.record.wrapping_add((step >> 1) as u32);
-        let (key, input) = (self.reader.bytes()?, self.reader.bytes()?);
-        Ok(Some(Event { record: self.record, key, is_deletion: step & 1 == 1, input }))
+        let step = reader.unsigned()?;
+        last.record = last.record.wrapping_add((step >> 1) as u32);
+        if self.has_times {
+            last.time = last.time.wrapping_add(reader.signed()?);
+            last.high = last.high.wrapping_add_unsigned(reader.unsigned()?);
+        }
+        Ok(Some(Event {
+            is_deletion: step & 1 == 1,
+            key: reader.bytes()?,
+            input: reader.bytes()?,
+            ..*last
+        }))
     }
 }
 

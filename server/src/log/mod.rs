@@ -16,17 +16,18 @@ use std::time::Duration;
 
 use files::Files;
 pub use frame::{
-    Event, EventWriter, Events, Frame, Head, Lines, Mark, Receipt, Refused, Section, SplitId,
-    StateTally, Tally,
+    Delivery, Event, EventWriter, Events, Frame, Head, Lines, Mark, Receipt, Refused, Section,
+    SplitId, StateTally, Tally,
 };
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 pub use tail::{Ended, Progress, Tail};
 
 use crate::disk::{Context, DiskError};
 
 /// A point in a log, fine enough to tell how much of a frame a state has applied. So a read never
 /// has to wait for the rest of a frame to be sure that it does not go backwards.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Point(pub u64);
 
 impl Point {

@@ -32,6 +32,10 @@ pub struct Progress {
     checkpointed: Vec<u64>,
     /// Where the log ended when it was opened, once that is known.
     recovered: Option<u64>,
+    /// How far a partition must have come to answer reads, once that is known.
+    serving_from: Option<u64>,
+    /// By partition: the clock at which it has something to do.
+    ticks: Vec<Option<Millis>>,
     pub ended: Option<Ended>,
 }
 
@@ -43,6 +47,18 @@ impl Progress {
     /// Whether `partition` has applied all that may have been read before the log was opened.
     pub fn has_replayed(&self, partition: u32) -> bool {
         self.recovered.is_some_and(|end| self.applied[partition as usize] >= end)
+    }
+
+    pub fn is_serving(&self, partition: u32) -> bool {
+        self.serving_from.is_some_and(|start| self.applied[partition as usize] >= start)
+    }
+
+    pub fn all_are_serving(&self) -> bool {
+        self.serving_from.is_some_and(|start| self.applied_by_all() >= start)
+    }
+
+    pub fn next_tick(&self) -> Option<Millis> {
+        self.ticks.iter().flatten().copied().min()
     }
 
     pub fn all_have_replayed(&self) -> bool {
@@ -84,13 +100,15 @@ impl Tail {
     /// `checkpointed` has each partition's newest checkpoint.
     pub fn new(checkpointed: Vec<u64>, max_lag_bytes: usize, readers: Vec<Thread>) -> Self {
         let start = checkpointed.iter().copied().min().unwrap_or(0);
-        let applied = checkpointed.clone();
+        let (applied, ticks) = (checkpointed.clone(), vec![None; checkpointed.len()]);
         let progress = Progress {
             appended: start,
             durable: start,
             applied,
             checkpointed,
             recovered: None,
+            serving_from: None,
+            ticks,
             ended: None,
         };
         let (pending, unapplied) = Default::default();
@@ -175,9 +193,11 @@ impl Tail {
         state.unapplied.get(state.unapplied.len() - behind as usize).cloned()
     }
 
-    /// Says that `partition` has applied the frame that [`Self::next_for`] gave it.
-    pub fn applied(&self, partition: u32) {
+    /// Says that `partition` has applied the frame that [`Self::next_for`] gave it, and when it
+    /// next needs a tick.
+    pub fn applied(&self, partition: u32, next_tick: Option<Millis>) {
         let mut state = self.state.lock();
+        state.progress.ticks[partition as usize] = next_tick;
         state.progress.applied[partition as usize] += 1;
         let needed = state.progress.durable - state.progress.applied_by_all();
         if state.unapplied.len() as u64 > needed
@@ -196,6 +216,12 @@ impl Tail {
         state.progress.checkpointed[partition as usize] = sequence;
         state.wants_trim = true;
         self.has_work.notify_one();
+    }
+
+    /// Lets partitions answer reads once they have applied `sequence`. All must have replayed the log.
+    pub fn serve_from(&self, sequence: u64) {
+        self.state.lock().progress.serving_from = Some(sequence);
+        self.announce();
     }
 
     /// Refuses new frames. A failure replaces a close, and nothing replaces a failure.
@@ -280,7 +306,7 @@ mod tests {
         for partition in 0..2 {
             assert_eq!(tail.block_for_room(Duration::ZERO), Ok(false));
             assert!(tail.next_for(partition).is_some());
-            tail.applied(partition);
+            tail.applied(partition, None);
             assert!(tail.next_for(partition).is_none());
         }
         assert_eq!(tail.block_for_room(Duration::ZERO), Ok(true));

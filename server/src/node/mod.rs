@@ -14,6 +14,8 @@ pub use settings::Settings;
 use crate::catalog::{Catalog, JobEntry};
 use crate::disk::{Context, DiskError};
 use crate::job::{Definition, Plan};
+use crate::router::Gate;
+use crate::sink;
 use crate::source::{self, Setup};
 use crate::store::Engine;
 use crate::task::{Pool, Release};
@@ -140,7 +142,9 @@ impl Node {
             let (limits, created_at) = (self.settings().limits, time::now());
 source::probe(Setup { plan: plan.clone(), limits, marks: Default::default(), created_at })
                 .map_err(|error| ApiError::new(ErrorCode::BadRequest, error.to_string()))?;
-            let entry = JobEntry {
+            let sinks = plan.states.iter().flat_map(|state| &state.sink);
+sinks.map(|sink| &sink.destination).try_for_each(sink::probe).map_err(|problem| ApiError::new(ErrorCode::BadRequest, problem))?;
+let entry = JobEntry {
                 id: fastrand::u128(..).into(),
                 name: plan.name.clone(),
                 incarnation: fastrand::u64(..),
@@ -211,7 +215,7 @@ created_at,
             let job = self.job_by_id(id)?;
             catalog.set_cancelled(id, true).map_err(disk_failure)?;
             job.is_cancelled.store(true, Ordering::Relaxed);
-            job.runtime.iter().for_each(|runtime| runtime.stop_ingest());
+            job.runtime.iter().for_each(|runtime| runtime.stop_ingest(Gate::Cancelled));
             Ok(job)
         })
     }
@@ -233,7 +237,9 @@ created_at,
     pub fn stop(&self) -> Option<Catalog> {
         let catalog = self.catalog.lock().take();
         let jobs = self.jobs();
-        jobs.iter().flat_map(|job| &job.runtime).for_each(|runtime| runtime.log.close());
+        jobs.iter()
+            .flat_map(|job| &job.runtime)
+            .for_each(|runtime| runtime.stop_ingest(Gate::Stopping));
         jobs.iter().for_each(|job| job.stop(Release::Checkpoint));
         catalog
     }

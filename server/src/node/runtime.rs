@@ -1,4 +1,4 @@
-//! The running parts of one job: its log, its partitions and its router.
+//! The running parts of one job: its log, its partitions, and the threads that feed and drain them.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -12,14 +12,18 @@ use super::Resources;
 use crate::catalog::{JobDirectory, JobEntry};
 use crate::disk::DiskError;
 use crate::job::Plan;
-use crate::log::{self, Ended, Log};
-use crate::router::{self, Router, Stop};
+use crate::log::{self, Ended, Log, Progress};
+use crate::operator::Outbox;
+use crate::router::{self, Blocked, Gate, Router, Stop};
+use crate::sink::{self, Origin};
 use crate::store::Store;
 use crate::task::{HOME, Release, Restored, Schedule, View};
 use crate::time::Millis;
 
 /// How many requests may be routing into one job at once. Each takes a thread.
 const MAX_PUSHES: usize = 32;
+/// How long a stop waits for sinks, so that a restart does not send the same again.
+const DRAIN_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Runtime {
     pub id: JobId,
@@ -34,7 +38,9 @@ pub struct Runtime {
     pub pushes: Arc<Semaphore>,
     /// What the source is waiting for.
     pub condition: Mutex<Option<String>>,
-    /// The router's thread, unless the job is cancelled.
+    /// By state index: why its sink's last delivery failed.
+    pub sink_problems: Mutex<Vec<Option<String>>>,
+    /// The source's thread, unless the job is cancelled. The job's other threads end with its log.
     ingest: Mutex<Option<(Arc<Stop>, JoinHandle<()>)>>,
     resources: Arc<Resources>,
 }
@@ -64,7 +70,7 @@ impl Runtime {
     ) -> Result<Arc<Self>, DiskError> {
         let Resources { settings, engine, tasks } = &**resources;
         let restore =
-            |index| Restored::new(&plan, Store::open(engine, &directory.partition(index))?);
+            |index| Restored::new(plan.clone(), Store::open(engine, &directory.partition(index))?);
         let restored = (0..plan.partitions).map(restore).collect::<Result<Vec<_>, _>>()?;
         let views: Vec<_> = restored.iter().map(|partition| partition.view.clone()).collect();
         let owners: Vec<_> = restored.iter().map(|_| tasks.assign()).collect();
@@ -88,10 +94,11 @@ impl Runtime {
             let schedule = Schedule::new(settings.max_log_bytes, index, plan.partitions);
             owner.adopt(partition.attach(entry.id, index, log.tail.clone(), schedule, memory));
         }
-        Ok(Arc::new(Self {
+        let runtime = Arc::new(Self {
             id: entry.id,
             incarnation: entry.incarnation,
             created_at: entry.created_at,
+            sink_problems: Mutex::new(vec![None; plan.states.len()]),
             plan,
             log,
             views,
@@ -100,7 +107,9 @@ impl Runtime {
             condition: Mutex::default(),
             ingest: Mutex::default(),
             resources: resources.clone(),
-        }))
+        });
+        runtime.spawn("clock", |runtime| drop(runtime.take_over()));
+        Ok(runtime)
     }
 
     /// Why the job has stopped by itself, if it has.
@@ -111,72 +120,125 @@ impl Runtime {
         })
     }
 
-    pub fn start_ingest(self: &Arc<Self>) {
-        if let Some(router) = self.router.get() {
-            router.set_cancelled(false);
-        }
-        let (runtime, stop) = (self.clone(), Arc::new(Stop::default()));
-        let thread = thread::Builder::new().name("router".into()).spawn({
-            let stop = stop.clone();
-            move || runtime.route(&stop)
-        });
-        match thread {
-            Ok(thread) => *self.ingest.lock() = Some((stop, thread)),
-            Err(error) => self.fail(format!("cannot start its router: {error}")),
-        }
+    /// A state's outboxes by partition, or none if it has no sink.
+    pub fn outboxes(&self, state: usize) -> Vec<Arc<Outbox>> {
+        self.views.iter().filter_map(|view| view.states[state].outbox.clone()).collect()
     }
 
-    /// Once this returns, nothing more is appended to the log.
-    pub fn stop_ingest(&self) {
+    pub fn start_ingest(self: &Arc<Self>) {
+        self.router.get().inspect(|router| router.set_gate(Gate::Open));
+        let stop = Arc::new(Stop::default());
+        let thread = self.spawn("router", {
+            let stop = stop.clone();
+            move |runtime| runtime.pull(&stop)
+        });
+        *self.ingest.lock() = thread.map(|thread| (stop, thread));
+    }
+
+    /// Once this returns, no more records are appended to the log.
+    pub fn stop_ingest(&self, why: Gate) {
+        self.router.get().inspect(|router| router.set_gate(why));
         let ingest = self.ingest.lock().take();
         if let Some((stop, thread)) = ingest {
             stop.set();
             let _ = thread.join();
         }
-        if let Some(router) = self.router.get() {
-            router.set_cancelled(true);
-        }
         *self.condition.lock() = None;
     }
 
     pub fn stop(&self, how: Release) {
-        // First, so that senders hear that the job is stopping and not that it is cancelled.
+        self.stop_ingest(Gate::Stopping);
+        let outboxes: Vec<_> =
+            (0..self.plan.states.len()).flat_map(|state| self.outboxes(state)).collect();
+        if how == Release::Checkpoint
+            && !outboxes.is_empty()
+            && self.sink_problems.lock().iter().all(Option::is_none)
+        {
+            let is_drained = |log: &Progress| {
+                log.applied_by_all() >= log.appended
+                    && outboxes.iter().all(|it| it.pending_bytes() == 0)
+            };
+            let _ = self.log.tail.block_until(DRAIN_WAIT, is_drained);
+        }
         self.log.close();
-        self.stop_ingest();
         self.resources.tasks.release(self.id, how);
     }
 
-    fn route(&self, stop: &Stop) {
+    /// Makes the router once the log is replayed, starts the sinks, and then keeps the job's time.
+    fn take_over(self: &Arc<Self>) -> Result<(), Blocked> {
+        let (log, settings) = (&self.log.tail, &self.resources.settings);
+        while !log.block_until(Duration::from_secs(60), Progress::all_have_replayed)? {}
+        let home = &self.views[HOME as usize];
+        let ledger = home.ledger.lock().clone();
+        let start = router::Start {
+            marks: ledger.marks,
+            clock: ledger.watermarks.moment.clock,
+            receipts: home.receipts.clone(),
+            outboxes: (0..self.plan.states.len()).flat_map(|state| self.outboxes(state)).collect(),
+        };
+        let _ = self.router.set(Router::new(
+            self.plan.clone(),
+            settings.limits,
+            log.clone(),
+            settings.bounds(),
+            start,
+        ));
+        let router = self.router.get().expect("it has just been set");
+        if !self.plan.needs_ticks() {
+            log.serve_from(0);
+            return Ok(());
+        }
+        // What expired while the node was down must not be seen, so reads wait for the clock.
+        log.serve_from(router.tick()?);
+        for state in
+            (0..self.plan.states.len()).filter(|state| self.plan.states[*state].sink.is_some())
+        {
+            self.spawn("sink", move |runtime| drop(runtime.deliver(state)));
+        }
+        router.keep_time()
+    }
+
+    fn deliver(&self, state: usize) -> Option<Result<(), Blocked>> {
+        let plan = &self.plan.states[state];
+        let origin =
+            Origin { job: &self.plan.name, state: &plan.name, incarnation: self.incarnation };
+        let mut sink = sink::open(&plan.sink.as_ref()?.destination, &origin);
+        let report = |problem| self.sink_problems.lock()[state] = problem;
+        Some(self.router.get()?.deliver(state as u16, &self.outboxes(state), &mut *sink, report))
+    }
+
+    fn pull(&self, stop: &Stop) {
         loop {
-            match self
-                .log
-                .tail
-                .block_until(Duration::from_millis(100), |log| log.all_have_replayed())
-            {
+            match self.log.tail.block_until(Duration::from_millis(100), Progress::all_are_serving) {
                 Ok(true) => break,
                 Ok(false) if !stop.sleep(Duration::ZERO) => {}
                 _ => return,
             }
         }
-        let home = &self.views[HOME as usize];
-        let ledger = home.ledger.lock().clone();
-        if !self.router.initialized() {
-            let start = router::Start {
-                marks: ledger.marks,
-                clock: ledger.clock,
-                receipts: home.receipts.clone(),
-            };
-            let (settings, log) = (&self.resources.settings, self.log.tail.clone());
-            let router =
-                Router::new(self.plan.clone(), settings.limits, log, settings.reserve(), start);
-            let _ = self.router.set(router);
-        }
-        if let Some(router) = self.router.get().filter(|_| !ledger.source_has_ended)
+        let has_ended = self.views[HOME as usize].ledger.lock().watermarks.moment.has_ended;
+        if let Some(router) = self.router.get().filter(|_| !has_ended)
             && let Err(error) =
                 router.pull(self.created_at, stop, |condition| *self.condition.lock() = condition)
         {
             self.fail(error.to_string());
         }
+    }
+
+    /// Runs `work` on a thread of its own. If that cannot start, or panics, the job fails.
+    fn spawn(
+        self: &Arc<Self>,
+        name: &'static str,
+        work: impl FnOnce(&Arc<Self>) + Send + 'static,
+    ) -> Option<JoinHandle<()>> {
+        let runtime = self.clone();
+        let thread = thread::Builder::new().name(name.into()).spawn(move || {
+            if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(&runtime))).is_err() {
+                runtime.fail(format!(
+                    "its {name} met a bug in qstate; the node's standard error has the details"
+                ));
+            }
+        });
+        thread.inspect_err(|error| self.fail(format!("cannot start its {name}: {error}"))).ok()
     }
 
     fn fail(&self, reason: String) {

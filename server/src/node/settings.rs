@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::disk::Reserve;
 use crate::format::Limits;
+use crate::router::Bounds;
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -56,7 +57,9 @@ impl Settings {
         self.max_log_bytes as u64 / 8
     }
 
-    pub fn reserve(&self) -> Reserve {
-        Reserve { directory: self.data_directory.clone(), min_free_bytes: self.min_free_bytes }
+    pub fn bounds(&self) -> Bounds {
+        let reserve =
+            Reserve { directory: self.data_directory.clone(), min_free_bytes: self.min_free_bytes };
+        Bounds { reserve, max_outbox_bytes: (self.memory_bytes as u64 / 64).min(8 << 20) }
     }
 }

@@ -6,13 +6,18 @@ use super::table::{Table, Weigh};
 use crate::binary::Corrupt;
 use crate::disk::DiskError;
 use crate::store::keys::{self, Keyspace};
-use crate::store::{ReadError, Snapshot, Writer};
+use crate::store::{Order, Reach, ReadError, Snapshot, Writer};
 
 /// A value that can be stored. Its default stands for a key that has none, and one that encodes to
 /// nothing is deleted.
 pub trait Cached: Weigh + Default {
     fn encode(&self, out: &mut Vec<u8>);
     fn decode(bytes: &[u8]) -> Result<Self, Corrupt>;
+
+    /// Writes what is stored apart from the value, under keys that start with its own `key`.
+    fn save_parts(&self, _key: &mut Vec<u8>, _writer: &mut Writer) -> Result<(), DiskError> {
+        Ok(())
+    }
 }
 
 pub struct Cache<V> {
@@ -30,16 +35,21 @@ impl<V: Cached> Cache<V> {
         stored: &Snapshot,
         max_bytes: usize,
     ) -> Result<Self, ReadError> {
-        let (mut table, mut key) = (Table::default(), Vec::new());
+        let (mut table, mut key, mut part_bytes) = (Table::default(), Vec::new(), 0);
         let range = keyspace.prefix()..&keys::after_prefix(keyspace.prefix());
-        let is_complete = stored.scan(range, |stored_key, value| {
-            if table.memory_bytes() >= max_bytes {
-                return Ok(ControlFlow::Break(()));
-            }
-            keyspace.read(stored_key, &mut key).ok_or(Corrupt)?;
-            table.insert(table.hash(&key), &key, V::decode(value)?);
-            Ok(ControlFlow::Continue(()))
-        })?;
+        let is_complete =
+            stored.scan(range, Order::Ascending, Reach::Disk, |stored_key, value| {
+                if table.memory_bytes() + part_bytes >= max_bytes {
+                    return Ok(ControlFlow::Break(()));
+                }
+                // Parts are passed over, but count, so that the scan is bounded too.
+                if keyspace.read(stored_key, &mut key).ok_or(Corrupt)?.is_empty() {
+                    table.insert(table.hash(&key), &key, V::decode(value)?);
+                } else {
+                    part_bytes += stored_key.len() + value.len();
+                }
+                Ok(ControlFlow::Continue(()))
+            })?;
         Ok(Self { table, keyspace, is_complete })
     }
 
@@ -87,7 +97,8 @@ impl<V: Cached> Cache<V> {
             value.clear();
             self.keyspace.write(slot.key(), &mut key);
             slot.value.encode(&mut value);
-            if value.is_empty() { writer.delete(&key) } else { writer.put(&key, &value) }
+            writer.put_or_delete(&key, &value)?;
+            slot.value.save_parts(&mut key, writer)
         })
     }
 }

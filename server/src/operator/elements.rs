@@ -1,28 +1,57 @@
-//! The elements of a state's sets and maps, an entry each, so that the cost of an event does not
-//! depend on how large its collection is.
+//! The elements of a state's sets, maps and lists, an entry each, so that the cost of an event does
+//! not depend on how large its collection is.
 //!
-//! An element's key is its collection's prefix and then its text. A stored element is its count.
+//! An element's key is its collection's prefix and then its text. A stored element is a 0 and a
+//! number, or a 1 and a Rust job's value.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use super::cache::{Cache, Cached};
+use super::place::Stalled;
 use super::table::{ALLOCATION_BYTES, SlotId, Weigh};
-use crate::aggregate::{Accumulator, Collections};
+use crate::aggregate::{Accumulator, Aggregates, Collections};
 use crate::binary::{Corrupt, Put, Reader};
 use crate::disk::DiskError;
 use crate::store::keys::{self, Keyspace};
-use crate::store::{Reach, ReadError, Snapshot, Writer};
+use crate::store::{Order, Reach, ReadError, Snapshot, Writer};
 
+/// Each key keeps the event ids that it has seen in this collection, which no row refers to.
+pub const DEDUP_COLLECTION: u64 = 0;
+const FIRST_COLLECTION: u64 = 1;
 /// Ends a chain.
 const NO_SLOT: SlotId = SlotId::MAX;
 /// A reader that must not block gives up on a chain longer than this.
 const MAX_QUICK_ELEMENTS: usize = 1024;
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
+pub enum Payload {
+    /// The collection is known not to have the element.
+    #[default]
+    Absent,
+    /// How often it came, or for an event id when.
+    Number(u64),
+    Bytes(Box<[u8]>),
+}
+
+impl Payload {
+    pub fn count(&self) -> u64 {
+        if let Self::Number(count) = self { *count } else { 0 }
+    }
+
+    pub fn bytes(&self) -> Option<&[u8]> {
+        if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
+    }
+
+    fn is_present(&self) -> bool {
+        !matches!(self, Self::Absent)
+    }
+}
+
+#[derive(Debug, Clone, Default)]
 pub struct Element {
-    /// 0 if the collection is known not to have it.
-    count: u64,
+    payload: Payload,
     /// The dirty elements of a collection form a chain, which starts at its accumulator's hint. The
     /// clean ones need none, since a reader finds them in the store.
     next_dirty: SlotId,
@@ -30,18 +59,42 @@ pub struct Element {
 
 impl Weigh for Element {
     fn heap_bytes(&self) -> usize {
-        0
+        self.payload.bytes().map_or(0, |bytes| bytes.len() + ALLOCATION_BYTES)
     }
 }
 
 impl Cached for Element {
     fn encode(&self, out: &mut Vec<u8>) {
-        out.put_unsigned(self.count);
+        match &self.payload {
+            Payload::Absent => {}
+            Payload::Number(number) => {
+                out.push(0);
+                out.put_unsigned(*number);
+            }
+            Payload::Bytes(bytes) => out.extend([1].iter().chain(bytes)),
+        }
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, Corrupt> {
-        Ok(Self { count: Reader::new(bytes).unsigned()?, next_dirty: NO_SLOT })
+        let payload = match bytes {
+            [0, number @ ..] => Payload::Number(Reader::new(number).unsigned()?),
+            [1, bytes @ ..] => Payload::Bytes(bytes.into()),
+            _ => return Err(Corrupt),
+        };
+        Ok(Self { payload, next_dirty: NO_SLOT })
     }
+}
+
+thread_local! {
+    /// Saves an allocation for each element that is looked up.
+    static KEY: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
+fn with_key<T>(key: &[u8], id: u64, text: &[u8], take: impl FnOnce(&[u8]) -> T) -> T {
+    KEY.with_borrow_mut(|buffer| {
+        keys::write_element(key, id, text, buffer);
+        take(buffer)
+    })
 }
 
 pub struct Elements {
@@ -56,13 +109,6 @@ pub struct Elements {
     /// anything in the store.
     dropped: BTreeMap<Box<[u8]>, bool>,
     dropped_bytes: usize,
-    key: Vec<u8>,
-}
-
-/// A collection as a reader took it from the table, to be completed from the store.
-pub struct Gathered {
-    dirty: Vec<(Box<[u8]>, u64)>,
-    stored_prefix: Option<Vec<u8>>,
 }
 
 impl Elements {
@@ -70,8 +116,10 @@ impl Elements {
         let next_id = stored.get(&keys::next_collection(state), Reach::Disk, |bytes| {
             Reader::new(bytes).unsigned()
         })?;
-        let (cache, next_id) =
-            (Cache::warm(Keyspace::elements(state), stored, 0)?, next_id.unwrap_or(0));
+        let (cache, next_id) = (
+            Cache::warm(Keyspace::elements(state), stored, 0)?,
+            next_id.unwrap_or(FIRST_COLLECTION),
+        );
         Ok(Self {
             cache,
             state,
@@ -79,7 +127,6 @@ impl Elements {
             first_unsaved_id: next_id,
             dropped: BTreeMap::new(),
             dropped_bytes: 0,
-            key: Vec::new(),
         })
     }
 
@@ -87,25 +134,81 @@ impl Elements {
         self.cache.table.memory_bytes() + self.dropped_bytes
     }
 
-    /// The key of an element that must be fetched before it can be added to `collection`, if so.
-    #[inline]
-    pub fn missing(
-        &mut self,
-        key: &[u8],
-        collection: &Accumulator,
-        element: &str,
-    ) -> Option<Vec<u8>> {
-        let Accumulator::Collection { id, .. } = *collection else { return None };
-        if self.cache.is_complete || id >= self.first_unsaved_id {
-            return None;
-        }
-        keys::write_element(key, id, element.as_bytes(), &mut self.key);
-        self.cache.table.get(&self.key).is_none().then(|| self.key.clone())
+    /// An element of the collection `id` of `key`, unless it must first be fetched.
+    pub fn get(&self, key: &[u8], id: u64, text: &[u8]) -> Result<&Payload, Stalled> {
+        with_key(key, id, text, |element| match self.cache.table.get(element) {
+            Some(hot) => Ok(&hot.payload),
+            None if self.cache.is_complete || id >= self.first_unsaved_id => Ok(&Payload::Absent),
+            None => Err(Stalled::Element(element.to_vec())),
+        })
     }
 
-    /// The collections of one key. None of the elements to be added may be [`Self::missing`].
+    /// Stalls unless every element that `input` would add to `row` is at hand.
     #[inline]
-    pub fn of<'e>(&'e mut self, key: &'e [u8]) -> KeyCollections<'e> {
+    pub fn require(
+        &self,
+        key: &[u8],
+        aggregates: &Aggregates,
+        row: &[Accumulator],
+        input: &[u8],
+    ) -> Result<(), Stalled> {
+        let mut missing = None;
+        if aggregates.collections() > 0 && !self.cache.is_complete {
+            aggregates.elements(input, |column, text| {
+                if let (Accumulator::Collection { id, .. }, None) = (&row[column], &missing) {
+                    missing = self.get(key, *id, text.as_bytes()).err();
+                }
+            })?;
+        }
+        missing.map_or(Ok(()), Err)
+    }
+
+    fn slot_for(&mut self, element: &[u8]) -> SlotId {
+        let table = &mut self.cache.table;
+        let hash = table.hash(element);
+        table.find(hash, element).unwrap_or_else(|| table.insert(hash, element, Element::default()))
+    }
+
+    /// Changes an element that is at hand, unless `change` gives `None`. The collection is made if
+    /// `collection` is empty.
+    #[inline]
+    pub fn put(
+        &mut self,
+        key: &[u8],
+        collection: &mut Accumulator,
+        text: &[u8],
+        change: impl FnOnce(&Payload) -> Option<Payload>,
+    ) {
+        if !matches!(collection, Accumulator::Collection { .. }) {
+            *collection = Accumulator::Collection { id: self.next_id, len: 0, hint: NO_SLOT };
+            self.next_id += 1;
+        }
+        let Accumulator::Collection { id, len, hint } = collection else { return };
+        with_key(key, *id, text, |element| {
+            let slot = self.slot_for(element);
+            let old = &self.cache.table.slot(slot).value;
+            let Some(payload) = change(&old.payload) else { return };
+            *len = *len + u64::from(payload.is_present()) - u64::from(old.payload.is_present());
+            let mut next_dirty = old.next_dirty;
+            if !self.cache.table.is_dirty(slot) {
+                next_dirty = self.first_dirty(
+                    &element[..element.len() - text.len()],
+                    std::mem::replace(hint, slot),
+                );
+            }
+            self.cache.table.update(slot, |element| *element = Element { payload, next_dirty });
+        });
+    }
+
+    /// Sets an element of a collection that is never read whole.
+    pub fn put_loose(&mut self, key: &[u8], id: u64, text: &[u8], payload: Payload) {
+        let slot = with_key(key, id, text, |element| self.slot_for(element));
+        self.cache.table.update(slot, |element| element.payload = payload);
+    }
+
+    /// The collections of one key, for aggregates to add to.
+    #[inline]
+    pub fn of<'e>(&'e mut self, key: &'e [u8]) -> impl Collections {
         KeyCollections { elements: self, key }
     }
 
@@ -113,11 +216,21 @@ impl Elements {
     pub fn drop_all(&mut self, key: &[u8], row: &[Accumulator]) {
         for accumulator in row {
             if let Accumulator::Collection { id, .. } = *accumulator {
-                keys::write_element(key, id, &[], &mut self.key);
-                self.dropped_bytes += self.key.len() + 4 * ALLOCATION_BYTES;
-                self.dropped.insert(self.key.as_slice().into(), id < self.first_unsaved_id);
+                let prefix: Box<[u8]> = with_key(key, id, &[], |prefix| prefix.into());
+                self.dropped_bytes += prefix.len() + 4 * ALLOCATION_BYTES;
+                self.dropped.insert(prefix, id < self.first_unsaved_id);
             }
         }
+    }
+
+    /// Deletes the collections that earlier checkpoints stored for any row of `key`.
+    pub fn wipe(&self, key: &[u8], writer: &mut Writer) -> Result<(), DiskError> {
+        if self.first_unsaved_id == FIRST_COLLECTION {
+            return Ok(());
+        }
+        let first =
+            with_key(key, FIRST_COLLECTION, &[], |prefix| self.cache.keyspace.stored(prefix));
+        writer.delete_range(&first, &keys::after_prefix(&first[..first.len() - 1]))
     }
 
     /// The start of a chain. A checkpoint ends all chains without a visit to their accumulators, so
@@ -137,22 +250,22 @@ impl Elements {
         hint: SlotId,
         reach: Reach,
     ) -> Result<Gathered, ReadError> {
-        let mut prefix = Vec::new();
-        keys::write_element(key, id, &[], &mut prefix);
-        let (mut dirty, mut next) = (Vec::new(), self.first_dirty(&prefix, hint));
-        let is_stored = id < self.first_unsaved_id;
-        while next != NO_SLOT && (reach == Reach::Disk || dirty.len() < MAX_QUICK_ELEMENTS) {
+        let mut gathered = if id < self.first_unsaved_id {
+            Gathered::stored(self.cache.keyspace, key, id, reach)?
+        } else {
+            Gathered::default()
+        };
+        let (mut next, prefix_bytes) =
+            with_key(key, id, &[], |prefix| (self.first_dirty(prefix, hint), prefix.len()));
+        while next != NO_SLOT {
+            if reach == Reach::Memory && gathered.dirty.len() == MAX_QUICK_ELEMENTS {
+                return Err(ReadError::WouldBlock);
+            }
             let slot = self.cache.table.slot(next);
-            dirty.push((slot.key()[prefix.len()..].into(), slot.value.count));
+            gathered.dirty.push((slot.key()[prefix_bytes..].into(), slot.value.payload.clone()));
             next = slot.value.next_dirty;
         }
-        if reach == Reach::Memory && (is_stored || next != NO_SLOT) {
-            return Err(ReadError::WouldBlock);
-        }
-        Ok(Gathered {
-            dirty,
-            stored_prefix: is_stored.then(|| self.cache.keyspace.stored(&prefix)),
-        })
+        Ok(gathered)
     }
 
     pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
@@ -180,6 +293,13 @@ impl Elements {
     }
 }
 
+/// A collection as a reader took it from the table, to be completed from the store.
+#[derive(Default)]
+pub struct Gathered {
+    dirty: Vec<(Box<[u8]>, Payload)>,
+    stored_prefix: Option<Vec<u8>>,
+}
+
 impl Gathered {
     /// A collection of `key` that has no dirty elements.
     pub fn stored(
@@ -188,59 +308,52 @@ impl Gathered {
         id: u64,
         reach: Reach,
     ) -> Result<Self, ReadError> {
-        let mut prefix = Vec::new();
-        keys::write_element(key, id, &[], &mut prefix);
-        let gathered = Self { dirty: Vec::new(), stored_prefix: Some(keyspace.stored(&prefix)) };
-        if reach == Reach::Disk { Ok(gathered) } else { Err(ReadError::WouldBlock) }
+        let stored_prefix = Some(with_key(key, id, &[], |prefix| keyspace.stored(prefix)));
+        if reach == Reach::Disk {
+            Ok(Self { dirty: Vec::new(), stored_prefix })
+        } else {
+            Err(ReadError::WouldBlock)
+        }
     }
 
     /// All of the collection's elements. `stored` is the snapshot that went with the table.
-    pub fn complete(self, stored: &Snapshot) -> Result<Accumulator, ReadError> {
+    pub fn complete(self, stored: &Snapshot) -> Result<BTreeMap<Box<str>, Payload>, ReadError> {
         let text = |element: &[u8]| str::from_utf8(element).map(Box::from).map_err(|_| Corrupt);
         let mut elements = Vec::new();
         if let Some(prefix) = &self.stored_prefix {
-            stored.scan(prefix..&keys::after_prefix(prefix), |key, value| {
-                elements.push((text(&key[prefix.len()..])?, Element::decode(value)?.count));
-                Ok(ControlFlow::Continue(()))
-            })?;
+            stored.scan(
+                prefix..&keys::after_prefix(prefix),
+                Order::Ascending,
+                Reach::Disk,
+                |key, value| {
+                    elements.push((text(&key[prefix.len()..])?, Element::decode(value)?.payload));
+                    Ok(ControlFlow::Continue(()))
+                },
+            )?;
         }
         let mut elements = BTreeMap::from_iter(elements);
-        for (element, count) in self.dirty {
-            elements.insert(text(&element)?, count);
+        for (element, payload) in self.dirty {
+            if payload.is_present() {
+                elements.insert(text(&element)?, payload)
+            } else {
+                elements.remove(&text(&element)?)
+            };
         }
-        Ok(Accumulator::Elements(Box::new(elements)))
+        Ok(elements)
     }
 }
 
-pub struct KeyCollections<'e> {
+struct KeyCollections<'e> {
     elements: &'e mut Elements,
     key: &'e [u8],
 }
 
 impl Collections for KeyCollections<'_> {
-    fn add(&mut self, accumulator: &mut Accumulator, element: &str, is_set: bool) {
-        let all = &mut *self.elements;
-        if !matches!(accumulator, Accumulator::Collection { .. }) {
-            *accumulator = Accumulator::Collection { id: all.next_id, len: 0, hint: NO_SLOT };
-            all.next_id += 1;
-        }
-        let Accumulator::Collection { id, len, hint } = accumulator else { return };
-        keys::write_element(self.key, *id, element.as_bytes(), &mut all.key);
-        let table = &mut all.cache.table;
-        let hash = table.hash(&all.key);
-        let slot = table
-            .find(hash, &all.key)
-            .unwrap_or_else(|| table.insert(hash, &all.key, Element::default()));
-        let mut changed = table.slot(slot).value;
-        if is_set && changed.count > 0 {
-            return;
-        }
-        if !table.is_dirty(slot) {
-            changed.next_dirty = all.first_dirty(&all.key[..all.key.len() - element.len()], *hint);
-            *hint = slot;
-        }
-        *len += u64::from(changed.count == 0);
-        changed.count += 1;
-        all.cache.table.update(slot, |element| *element = changed);
+    #[inline]
+    fn add(&mut self, accumulator: &mut Accumulator, element: &str, times: u64, is_set: bool) {
+        self.elements.put(self.key, accumulator, element.as_bytes(), |old| match is_set {
+            true => (!old.is_present()).then_some(Payload::Number(1)),
+            false => Some(Payload::Number(old.count() + times)),
+        });
     }
 }

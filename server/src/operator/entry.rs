@@ -1,16 +1,19 @@
 //! What a state holds for one key.
 //!
 //! ```text
-//! entry    updated at; row
+//! entry    updated at; 0, row; or for a windowed state 1, how many cells, their last end, their last `at`
 //! row      width; that many accumulators
 //! ```
 
 use std::ops::{Deref, DerefMut};
 
 use super::cache::Cached;
+use super::cells::Cells;
 use super::table::{ALLOCATION_BYTES, Weigh};
 use crate::aggregate::Accumulator;
 use crate::binary::{Corrupt, Put, Reader};
+use crate::disk::DiskError;
+use crate::store::Writer;
 use crate::time::Millis;
 
 /// An accumulator for each of a state's aggregates. One alone needs no allocation.
@@ -27,6 +30,11 @@ impl Row {
             1 => Self::One(Accumulator::Empty),
             _ => Self::Many(vec![Accumulator::Empty; width].into()),
         }
+    }
+
+    /// The value of a Rust job.
+    pub fn opaque(&self) -> Option<&[u8]> {
+        if let Self::One(Accumulator::Opaque(value)) = self { Some(value) } else { None }
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
@@ -82,31 +90,104 @@ impl Weigh for Row {
 }
 
 #[derive(Debug, Clone, Default)]
+pub enum Body {
+    /// The key is known to have nothing.
+    #[default]
+    Absent,
+    Row(Row),
+    Cells(Box<Cells>),
+}
+
+#[derive(Debug, Clone, Default)]
 pub struct Entry {
     /// The clock of the key's newest event.
     pub updated_at: Millis,
-    /// `None` if the key is known to have no value.
-    pub row: Option<Row>,
+    pub body: Body,
+}
+
+impl Entry {
+    #[inline]
+    pub fn exists(&self) -> bool {
+        match &self.body {
+            Body::Absent => false,
+            Body::Row(_) => true,
+            Body::Cells(cells) => cells.count > 0,
+        }
+    }
+
+    #[inline]
+    pub fn cells(&self) -> Option<&Cells> {
+        if let Body::Cells(cells) = &self.body { Some(cells) } else { None }
+    }
+
+    pub fn cells_mut(&mut self) -> Option<&mut Cells> {
+        if let Body::Cells(cells) = &mut self.body { Some(cells) } else { None }
+    }
+
+    #[inline]
+    pub fn cells_or_new(&mut self) -> &mut Cells {
+        if self.cells().is_none() {
+            self.body = Body::Cells(Box::new(Cells::new()));
+        }
+        self.cells_mut().expect("it has just been made")
+    }
+
+    #[inline]
+    pub fn row_or_new(&mut self, width: usize) -> &mut Row {
+        if !matches!(self.body, Body::Row(_)) {
+            self.body = Body::Row(Row::empty(width));
+        }
+        let Body::Row(row) = &mut self.body else { unreachable!("it has just been made") };
+        row
+    }
 }
 
 impl Weigh for Entry {
     #[inline]
     fn heap_bytes(&self) -> usize {
-        self.row.as_ref().map_or(0, Row::heap_bytes)
+        match &self.body {
+            Body::Absent => 0,
+            Body::Row(row) => row.heap_bytes(),
+            Body::Cells(cells) => cells.heap_bytes(),
+        }
     }
 }
 
 impl Cached for Entry {
     fn encode(&self, out: &mut Vec<u8>) {
-        if let Some(row) = &self.row {
+        if self.exists() {
             out.put_signed(self.updated_at);
-            row.encode(out);
+            out.push(self.cells().is_some().into());
+            match &self.body {
+                Body::Absent => {}
+                Body::Row(row) => row.encode(out),
+                Body::Cells(cells) => cells.encode(out),
+            }
         }
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, Corrupt> {
         let mut reader = Reader::new(bytes);
-        Ok(Self { updated_at: reader.signed()?, row: Some(Row::decode(&mut reader)?) })
+        let updated_at = reader.signed()?;
+        let body = match reader.byte()? {
+            0 => Body::Row(Row::decode(&mut reader)?),
+            1 => Body::Cells(Box::new(Cells::decode(&mut reader)?)),
+            _ => return Err(Corrupt),
+        };
+        Ok(Self { updated_at, body })
+    }
+
+    fn save_parts(&self, key: &mut Vec<u8>, writer: &mut Writer) -> Result<(), DiskError> {
+        let (entry_bytes, mut value) = (key.len(), Vec::new());
+        self.cells().iter().flat_map(|cells| cells.range(i64::MIN..i64::MAX)).try_for_each(
+            |(id, cell)| {
+                key.truncate(entry_bytes);
+                id.write(key);
+                value.clear();
+                cell.iter().for_each(|cell| cell.encode(&mut value));
+                writer.put_or_delete(key, &value)
+            },
+        )
     }
 }
 

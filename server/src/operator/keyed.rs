@@ -1,258 +1,270 @@
-//! The task's side of one state in one partition: it folds events into the hot table.
+//! The task's side of one state in one partition: it takes events to their entries, and does for
+//! them whatever cannot be done under the lock.
 
 use std::sync::Arc;
 
-use parking_lot::RecursiveRwLock;
+use parking_lot::{RecursiveRwLock, RecursiveRwLockWriteGuard};
 
-use super::cache::{Cache, Cached};
+use super::cache::Cache;
+use super::chain::{Flow, Turn};
 use super::elements::Elements;
-use super::entry::{Entry, Row};
-use super::fold::{Outcome, Stalled};
-use super::state::{Contents, State};
-use super::table::SlotId;
-use crate::aggregate::{Accumulator, Aggregates};
-use crate::binary::Corrupt;
+use super::fold::{Folder, Side};
+use super::outbox::Outbox;
+use super::outcomes::Outcome;
+use super::place::{Located, Stalled};
+use super::state::{Contents, State, Wiped};
+use super::timers::Timers;
+use crate::aggregate::Aggregates;
 use crate::disk::DiskError;
-
-use crate::job::{Folding, UserFold};
-use crate::log::{Event, Events, Point};
+use crate::job::user::Instance;
+use crate::job::{Folding, StatePlan};
+use crate::log::{Events, Point};
 use crate::store::keys::Keyspace;
-use crate::store::{Reach, ReadError, Snapshot, Writer};
-use crate::time::Millis;
+use crate::store::{ReadError, Snapshot, Writer};
+use crate::time::{Moment, Shape};
 
 /// Events are looked up and folded this many at a time: enough to overlap their cache misses, and
 /// few enough that a reader waits only a microsecond or two.
 const RUN_EVENTS: usize = 128;
 
-/// An event, and where its key's entry is.
-struct Located<'a> {
-    event: Event<'a>,
-    hash: u32,
-    slot: SlotId,
-}
-
 pub struct Operator {
-    state: Arc<State>,
+    pub(super) index: u16,
+    pub(super) state: Arc<State>,
+    pub(super) side: Side,
+    /// A process function, once it is opened.
+    pub(super) function: Option<Box<dyn Instance>>,
 }
 
 impl Operator {
-    pub fn open(index: u16, folding: Folding, stored: Snapshot) -> Result<Self, ReadError> {
-        let entries = Cache::warm(Keyspace::entries(index), &stored, 0)?;
-        let elements = Elements::open(index, &stored)?;
-        let contents =
-            RecursiveRwLock::new(Contents { entries, elements, stored, point: Point::default() });
-        Ok(Self { state: Arc::new(State { folding, contents }) })
+    pub fn open(
+        index: u16,
+        plan: &StatePlan,
+        has_event_time: bool,
+        moment: Moment,
+        stored: Snapshot,
+    ) -> Result<Self, ReadError> {
+        let outbox = plan
+            .sink
+            .as_ref()
+            .map(|_| Outbox::open(index, stored.clone()).map(Arc::new))
+            .transpose()?;
+        let has_sessions =
+            plan.windowing.as_ref().is_some_and(|it| matches!(it.shape, Shape::Session { .. }));
+        let times_windows = outbox.is_some() || (has_sessions && !has_event_time);
+        let side =
+            Side { timers: Timers::open(index, &stored)?, outbox: outbox.clone(), times_windows };
+        let (entries, elements) =
+            (Cache::warm(Keyspace::entries(index), &stored, 0)?, Elements::open(index, &stored)?);
+        let contents = Contents {
+            entries,
+            elements,
+            wiped: Wiped::default(),
+            stored,
+            point: Point::default(),
+            moment,
+        };
+        let state = Arc::new(State {
+            plan: plan.clone(),
+            outbox,
+            contents: RecursiveRwLock::new(contents),
+        });
+        Ok(Self { index, state, side, function: None })
     }
 
-    pub fn state(&self) -> Arc<State> {
-        self.state.clone()
+    /// The only way to the exclusive lock. Unlocking fairly lets a waiting reader in before the task
+    /// can take the lock again.
+    #[inline]
+    pub(super) fn write<T>(&mut self, change: impl FnOnce(&mut Folder) -> T) -> T {
+        let mut contents = self.state.contents.write();
+        let result = change(&mut Folder {
+            plan: &self.state.plan,
+            contents: &mut contents,
+            side: &mut self.side,
+        });
+        RecursiveRwLockWriteGuard::unlock_fair(contents);
+        result
+    }
+
+    /// Folds in the rest of this state's events of a frame, and fires each timer just before the
+    /// first event whose moment has passed it.
+    pub fn apply(&mut self, events: Option<Events>, turn: &mut Turn) -> Result<Flow, ReadError> {
+        if let Some(mut events) = events {
+            let (mut run, mut to_skip) = (Vec::new(), turn.events_done);
+            loop {
+                run.clear();
+                while run.len() < RUN_EVENTS
+                    && let Some(mut event) = events.next()?
+                {
+                    if event.record < turn.pass.first_new_record {
+                        continue;
+                    }
+                    if let Some(left) = to_skip.checked_sub(1) {
+                        to_skip = left;
+                        continue;
+                    }
+                    if !turn.pass.has_event_time {
+                        event.time = turn.pass.horizon.before.clock;
+                    }
+                    let watermark = turn.pass.horizon.at(event.high).watermark;
+                    run.push(Located { event, watermark, hash: 0, slot: 0, has_cells: false });
+                }
+                if run.is_empty() {
+                    break;
+                }
+                if self.apply_run(&mut run, turn)? == Flow::Paused {
+                    return Ok(Flow::Paused);
+                }
+            }
+        }
+        self.fire(turn.pass.horizon.after, turn)
+    }
+
+    fn apply_run(&mut self, mut run: &mut [Located], turn: &mut Turn) -> Result<Flow, ReadError> {
+        let state = self.state.clone();
+        if !matches!(state.plan.folding, Folding::Process(_)) {
+            self.locate(run)?;
+        }
+        loop {
+            let done_before = turn.events_done;
+            let folded = match &state.plan.folding {
+                Folding::Aggregates(aggregates) => self.aggregate(aggregates, run, turn),
+                Folding::Rust(fold) => {
+                    self.one_at_a_time(run, turn, |this, it, turn| this.fold(&**fold, it, turn))?
+                }
+                Folding::Process(_) | Folding::Managed { .. } => {
+                    self.one_at_a_time(run, turn, Self::call_for_event)?
+                }
+            };
+            run = &mut run[turn.events_done - done_before..];
+            let (Err(stalled), Some(next)) = (folded, run.first_mut()) else {
+                return Ok(Flow::Done);
+            };
+            match stalled {
+                Stalled::Timers if self.fire(turn.moment_of(next), turn)? == Flow::Paused => {
+                    return Ok(Flow::Paused);
+                }
+                Stalled::Timers => {}
+                Stalled::Bridge if let Folding::Aggregates(aggregates) = &state.plan.folding => {
+                    let outcome = self.bridge(aggregates, next, turn)?;
+                    turn.finish_event(self.index, next, outcome);
+                    run = &mut run[1..];
+                }
+                other => self.fetch(other, next)?,
+            }
+        }
+    }
+
+    /// Folds events under one lock, until one stalls.
+    fn aggregate(
+        &mut self,
+        aggregates: &Aggregates,
+        run: &[Located],
+        turn: &mut Turn,
+    ) -> Result<(), Stalled> {
+        if aggregates.collections() > 0 || self.state.plan.dedup_within.is_some() {
+            self.reserve_elements(run.len() * (aggregates.collections() + 1));
+        }
+        let index = self.index;
+        self.write(|folder| {
+            let folded = run.iter().try_for_each(|it| {
+                folder.begin_event(it, turn)?;
+                let outcome = folder.aggregate(aggregates, it)?;
+                turn.finish_event(index, it, outcome);
+                Ok(())
+            });
+            folder.contents.point = turn.point();
+            folded
+        })
+    }
+
+    /// Takes each event through user code, which runs outside the lock, until one stalls.
+    fn one_at_a_time(
+        &mut self,
+        run: &[Located],
+        turn: &mut Turn,
+        take: impl Fn(&mut Self, &Located, &mut Turn) -> Result<Result<Outcome, Stalled>, ReadError>,
+    ) -> Result<Result<(), Stalled>, ReadError> {
+        for it in run {
+            let begun = self.write(|folder| folder.begin_event(it, turn));
+            let taken = match begun {
+                Ok(()) => take(self, it, turn)?,
+                Err(stalled) => Err(stalled),
+            };
+            match taken {
+                Ok(outcome) => turn.finish_event(self.index, it, outcome),
+                Err(stalled) => return Ok(Err(stalled)),
+            }
+        }
+        Ok(Ok(()))
     }
 
     pub fn memory_bytes(&self) -> usize {
-        let contents = self.state.contents.read();
-        contents.entries.table.memory_bytes() + contents.elements.memory_bytes()
+        let Contents { entries, elements, wiped, .. } = &*self.state.contents.read();
+        let outbox = self.side.outbox.as_ref().map_or(0, |outbox| outbox.memory_bytes());
+        entries.table.memory_bytes()
+            + elements.memory_bytes()
+            + wiped.memory_bytes()
+            + self.side.timers.memory_bytes()
+            + outbox
     }
 
-    /// Folds in a section of the frame after `start`, less its records below `first_new_record`,
-    /// and tells `outcomes` what became of each event.
-    pub fn apply(
-        &mut self,
-        mut events: Events,
-        first_new_record: u32,
-        (start, clock): (Point, Millis),
-        outcomes: &mut impl FnMut(&Event, Outcome),
-    ) -> Result<(), ReadError> {
-        let mut run = Vec::new();
-        let mut point = start;
-        loop {
-            run.clear();
-            while run.len() < RUN_EVENTS
-                && let Some(event) = events.next()?
-            {
-                if event.record >= first_new_record {
-                    run.push(Located { event, hash: 0, slot: 0 });
-                }
-            }
-            if run.is_empty() {
-                return Ok(());
-            }
-            self.locate(&mut run)?;
-            match &self.state.folding {
-                Folding::Aggregates(aggregates) => {
-                    self.aggregate(aggregates, &run, point, clock, outcomes)?
-                }
-                Folding::Rust(fold) => self.fold(&**fold, &run, point, clock, outcomes),
-            }
-            point = point.plus_events(run.len());
-        }
-    }
-
-    /// Finds each event's entry, and brings in those that are not hot.
-    fn locate(&self, run: &mut [Located]) -> Result<(), ReadError> {
-        let contents = self.state.contents.read();
-        let table = &contents.entries.table;
-        run.iter_mut().for_each(|it| it.hash = table.hash(it.event.key));
-        run.iter().for_each(|it| table.prefetch(it.hash));
-        let mut misses = Vec::new();
-        for it in run {
-            match table.find(it.hash, it.event.key) {
-                Some(slot) => it.slot = slot,
-                None => misses.push(it),
-            }
-        }
-        if misses.is_empty() {
-            return Ok(());
-        }
-
-        // No one else writes, so this slow work under the shared lock holds up no reader.
-        let mut fetched = Vec::with_capacity(misses.len());
-        contents.entries.fetch(
-            misses.iter().map(|it| it.event.key),
-            &contents.stored,
-            &mut fetched,
-        )?;
-        let larger_index = table.larger_index(misses.len());
-        drop(contents);
-
-        let _old_index = self.write(|contents| {
-            let table = &mut contents.entries.table;
-            let old_index = larger_index.map(|index| table.set_index(index));
-            for (it, entry) in misses.into_iter().zip(fetched) {
-                // An earlier event of this run may have had the same key.
-                let known = table.find(it.hash, it.event.key);
-                it.slot = known.unwrap_or_else(|| table.insert(it.hash, it.event.key, entry));
-            }
-            old_index
-        });
-        Ok(())
-    }
-
-    /// Folds a run under the lock, and lets go of it whenever an event needs the store.
-    fn aggregate(
-        &self,
-        aggregates: &Aggregates,
-        run: &[Located],
-        point: Point,
-        clock: Millis,
-        outcomes: &mut impl FnMut(&Event, Outcome),
-    ) -> Result<(), ReadError> {
-        if aggregates.collections() > 0 {
-            let larger = self
-                .state
-                .contents
-                .read()
-                .elements
-                .cache
-                .table
-                .larger_index(run.len() * aggregates.collections());
-            let _old_index = larger
-                .map(|index| self.write(|contents| contents.elements.cache.table.set_index(index)));
-        }
-        let mut done = 0;
-        loop {
-            let folded = self.write(|contents| {
-                let folded = run[done..].iter().try_for_each(|Located { event, slot, .. }| {
-                    outcomes(event, contents.aggregate(aggregates, *slot, event, clock)?);
-                    done += 1;
-                    Ok(())
-                });
-                contents.point = point.plus_events(done);
-                folded
-            });
-            match folded {
-                Ok(()) => return Ok(()),
-                Err(Stalled::Element(key)) => self.fetch_element(&key)?,
-                Err(Stalled::Corrupt) => return Err(Corrupt.into()),
-            }
-        }
-    }
-
-    fn fetch_element(&self, key: &[u8]) -> Result<(), ReadError> {
-        let contents = self.state.contents.read();
-        let element = contents.stored.get(
-            &contents.elements.cache.keyspace.stored(key),
-            Reach::Disk,
-            Cached::decode,
-        )?;
-        drop(contents);
-        self.write(|contents| {
-            let table = &mut contents.elements.cache.table;
-            table.insert(table.hash(key), key, element.unwrap_or_default());
-        });
-        Ok(())
-    }
-
-    /// User code may be slow or may panic, so its result is swapped in after it returns.
-    fn fold(
-        &self,
-        fold: &dyn UserFold,
-        run: &[Located],
-        point: Point,
-        clock: Millis,
-        outcomes: &mut impl FnMut(&Event, Outcome),
-    ) {
-        for (done, Located { event, slot, .. }) in (1..).zip(run) {
-            let folded = match &self.state.contents.read().entries.table.slot(*slot).value.row {
-                Some(Row::One(Accumulator::Opaque(old))) => fold.fold(Some(old), event.input),
-                _ => fold.fold(None, event.input),
-            };
-            match folded {
-                Ok(value) => self.write(|contents| {
-                    let row = Some(Row::One(Accumulator::Opaque(value.into())));
-                    contents
-                        .entries
-                        .table
-                        .update(*slot, |entry| *entry = Entry { updated_at: clock, row });
-                    contents.point = point.plus_events(done);
-                    outcomes(event, Outcome::Applied);
-                }),
-                Err(fault) => outcomes(event, Outcome::Rejected(fault)),
-            }
-        }
-    }
-
-    /// Writes what has changed since the last checkpoint.
+    /// Writes what has changed since the last checkpoint, in the order of the store's keys.
     pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
-        let contents = self.state.contents.read();
-        contents.entries.save(writer, |_| true)?;
-        contents.elements.save(writer)
+        self.state.contents.read().save(writer)?;
+        self.side.timers.save(writer)?;
+        self.side.outbox.iter().try_for_each(|outbox| outbox.save(writer))
     }
 
     /// Says that `stored` has all that [`Self::save`] wrote.
-    pub fn saved(&mut self, stored: Snapshot) {
-        let _freed_unlocked = self.write(|contents| {
+    pub fn saved(&mut self, stored: &Snapshot) -> Result<(), ReadError> {
+        let _freed_unlocked = self.write(|Folder { contents, .. }| {
             contents.entries.table.mark_clean();
-            (contents.elements.saved(), std::mem::replace(&mut contents.stored, stored))
+            (
+                contents.elements.saved(),
+                std::mem::take(&mut contents.wiped),
+                std::mem::replace(&mut contents.stored, stored.clone()),
+            )
         });
+        self.side.outbox.iter().for_each(|outbox| outbox.saved(stored.clone()));
+        self.side.timers = Timers::open(self.index, stored)?;
+        Ok(())
     }
 
-    /// Evicts at least half of the hot table, which must be clean.
+    /// Evicts at least half of the hot tables, which must be clean.
     pub fn evict(&mut self) {
-        // The store has it all, so readers can do without the table while it is thinned.
-        let (entries, elements) =
-            self.write(|contents| (contents.entries.take(), contents.elements.cache.take()));
+        // The store has it all, so readers can do without the tables while they are thinned.
+        let (entries, elements) = self.write(|Folder { contents, .. }| {
+            (contents.entries.take(), contents.elements.cache.take())
+        });
         let thinned = (entries.thinned(), elements.thinned());
-        self.write(|contents| (contents.entries, contents.elements.cache) = thinned);
+        self.write(|Folder { contents, .. }| (contents.entries, contents.elements.cache) = thinned);
     }
 
-    /// Fills the hot table from the store, up to `max_bytes`. Nothing may have been applied yet.
+    /// Fills the hot tables from the store, up to `max_bytes`. Nothing may have been applied yet.
     pub fn warm(&mut self, max_bytes: usize) -> Result<(), ReadError> {
         let contents = self.state.contents.read();
         let entries = Cache::warm(contents.entries.keyspace, &contents.stored, max_bytes)?;
         let left = max_bytes.saturating_sub(entries.table.memory_bytes());
         let elements = Cache::warm(contents.elements.cache.keyspace, &contents.stored, left)?;
         drop(contents);
-        self.write(|contents| (contents.entries, contents.elements.cache) = (entries, elements));
+        self.write(|Folder { contents, .. }| {
+            (contents.entries, contents.elements.cache) = (entries, elements)
+        });
         Ok(())
     }
+}
 
-    /// The only way to the exclusive lock. Unlocking fairly lets a waiting reader in before the task
-    /// can take the lock again.
+impl Folder<'_> {
+    /// Moves the state to an event's moment, unless timers must fire first.
     #[inline]
-    fn write<T>(&self, change: impl FnOnce(&mut Contents) -> T) -> T {
-        let mut contents = self.state.contents.write();
-        let result = change(&mut contents);
-        parking_lot::RecursiveRwLockWriteGuard::unlock_fair(contents);
-        result
+    fn begin_event(&mut self, it: &Located, turn: &Turn) -> Result<(), Stalled> {
+        (self.contents.moment, self.contents.point) = (turn.moment_of(it), turn.point());
+        if self.side.timers.next_due(&self.contents.moment).is_some() {
+            return Err(Stalled::Timers);
+        }
+        if self.plan.windowing.is_some() {
+            self.touch(it.slot);
+        }
+        Ok(())
     }
 }

@@ -1,20 +1,34 @@
-//! Operators: what a partition keeps, how events change it, and how it is read.
+//! Operators: what a partition keeps, how events and timers change it, and how it is read.
 //!
-//! A state has two sides. Its [`Operator`] belongs to one task, and is the only writer. Its
-//! [`State`] is shared, and readers use it from their own threads. They meet at one lock, which the
-//! task holds only to change memory, and for microseconds at a time: never over I/O, user code or
-//! work that grows with the table.
+//! A state has two sides. Its [`Operator`](keyed::Operator) belongs to one task, and is the only
+//! writer. Its [`State`] is shared, and readers use it from their own threads. They meet at one
+//! lock, which the task holds exclusively only to change memory, for microseconds at a time: never
+//! over I/O, user code or work that grows with the table.
 
 mod cache;
+mod cells;
+mod chain;
 mod elements;
 mod entry;
+mod firing;
 mod fold;
 mod keyed;
+mod load;
+mod outbox;
+mod outcomes;
+mod place;
+mod process;
+mod read;
 mod receipts;
+mod slow;
 mod state;
 mod table;
+mod timers;
+mod view;
 
-pub use fold::Outcome;
-pub use keyed::Operator;
+pub use chain::{Flow, Operators, Pass, Within};
+pub use outbox::Outbox;
+pub use outcomes::{Outcomes, StateCounts};
+pub use read::Reading;
 pub use receipts::Receipts;
 pub use state::{ReadFailure, State};

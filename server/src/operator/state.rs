@@ -1,32 +1,75 @@
 //! The shared side of one state in one partition. Any thread may read it.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use parking_lot::RecursiveRwLock;
-use qstate_proto::wire::{self, Content};
 
-use super::cache::{Cache, Cached};
-use super::elements::{Elements, Gathered};
+use super::cache::Cache;
+use super::cells::CellId;
+use super::elements::Elements;
 use super::entry::Entry;
-use crate::aggregate::Accumulator;
+use super::outbox::Outbox;
 use crate::binary::Corrupt;
+use crate::disk::DiskError;
 use crate::expr::Fault;
-use crate::job::Folding;
+use crate::job::StatePlan;
 use crate::log::Point;
-use crate::store::{Reach, ReadError, Snapshot, keys};
+use crate::store::{Order, Reach, ReadError, Snapshot, Writer, keys};
+use crate::time::Moment;
 
-/// The hot table and the snapshot change together, so a reader sees one moment of the state.
+/// The hot tables and the snapshot change together, so a reader sees one moment of the state.
 pub(super) struct Contents {
     pub entries: Cache<Entry>,
     pub elements: Elements,
-    /// The newest checkpoint, for all that is not in the table.
+    pub wiped: Wiped,
+    /// The newest checkpoint, for all that is not in the tables.
     pub stored: Snapshot,
     /// The last event that is applied.
     pub point: Point,
+    pub moment: Moment,
+}
+
+/// The keys that were removed since the last checkpoint while they had windows in the store. Their
+/// entries no longer lead to those, so all that is left is to free the space.
+#[derive(Default)]
+pub(super) struct Wiped {
+    keys: Vec<Box<[u8]>>,
+    bytes: usize,
+}
+
+impl Wiped {
+    pub fn push(&mut self, key: &[u8]) {
+        self.keys.push(key.into());
+        self.bytes += key.len() + 2 * size_of::<Box<[u8]>>();
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Contents {
+    pub fn cell_key(&self, key: &[u8], id: CellId) -> Vec<u8> {
+        let mut stored = self.entries.keyspace.stored(key);
+        id.write(&mut stored);
+        stored
+    }
+
+    pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
+        for key in &self.wiped.keys {
+            let entry = self.entries.keyspace.stored(key);
+            writer.delete_range(&entry, &keys::after_prefix(&entry))?;
+            self.elements.wipe(key, writer)?;
+        }
+        self.entries.save(writer, |_| true)?;
+        self.elements.save(writer)
+    }
 }
 
 pub struct State {
-    pub(super) folding: Folding,
+    pub(super) plan: StatePlan,
+    pub outbox: Option<Arc<Outbox>>,
     /// It favours readers: a short read must not queue behind a task that waits for a long one.
     pub(super) contents: RecursiveRwLock<Contents>,
 }
@@ -35,9 +78,12 @@ pub struct State {
 pub enum ReadFailure {
     #[error(transparent)]
     Store(#[from] ReadError),
-    /// A Rust job's type cannot show the value.
+    /// A Rust job's code cannot show or merge the value.
     #[error(transparent)]
     Value(#[from] Fault),
+    /// The state is not of a kind that can be read so.
+    #[error("{0}")]
+    Unsupported(&'static str),
 }
 
 impl From<Corrupt> for ReadFailure {
@@ -47,68 +93,6 @@ impl From<Corrupt> for ReadFailure {
 }
 
 impl State {
-    /// The entry for `key`, and the last event of this state that had been applied.
-    pub fn get(
-        &self,
-        key: &str,
-        reach: Reach,
-    ) -> Result<(Option<wire::Entry>, Point), ReadFailure> {
-        let contents = self.contents.read();
-        let (point, cache) = (contents.point, &contents.entries);
-        let Some(hot) = cache.table.get(key.as_bytes()) else {
-            if cache.is_complete {
-                return Ok((None, point));
-            }
-            // An entry is evicted only when clean, so the store has all of it, its elements too.
-            let (stored, stored_key) =
-                (contents.stored.clone(), cache.keyspace.stored(key.as_bytes()));
-            let elements = contents.elements.cache.keyspace;
-            drop(contents);
-            let entry = stored.get(&stored_key, reach, Entry::decode)?.unwrap_or_default();
-            let gathered =
-                self.gather(&entry, |id, _| Gathered::stored(elements, key.as_bytes(), id, reach))?;
-            return Ok((self.show(entry, gathered.map(|it| (it, stored)))?, point));
-        };
-        let entry = hot.clone();
-        let gathered = self
-            .gather(&entry, |id, hint| contents.elements.gather(key.as_bytes(), id, hint, reach))?;
-        let gathered = gathered.map(|it| (it, contents.stored.clone()));
-        drop(contents);
-        Ok((self.show(entry, gathered)?, point))
-    }
-
-    /// The collections whose elements the value shows, with their columns, if there are any.
-    fn gather(
-        &self,
-        entry: &Entry,
-        gather: impl Fn(u64, u32) -> Result<Gathered, ReadError>,
-    ) -> Result<Option<Vec<(usize, Gathered)>>, ReadError> {
-        let (Folding::Aggregates(aggregates), Some(row)) = (&self.folding, &entry.row) else {
-            return Ok(None);
-        };
-        let shown = row.iter().enumerate().filter_map(|(column, accumulator)| match *accumulator {
-            Accumulator::Collection { id, hint, .. } if aggregates.shows_elements(column) => {
-                Some(gather(id, hint).map(|it| (column, it)))
-            }
-            _ => None,
-        });
-        Ok(Some(shown.collect::<Result<Vec<_>, _>>()?).filter(|all| !all.is_empty()))
-    }
-
-    fn show(
-        &self,
-        entry: Entry,
-        gathered: Option<(Vec<(usize, Gathered)>, Snapshot)>,
-    ) -> Result<Option<wire::Entry>, ReadFailure> {
-        let Entry { updated_at, row: Some(mut row) } = entry else { return Ok(None) };
-        if let Some((gathered, stored)) = gathered {
-            for (column, collection) in gathered {
-                row[column] = collection.complete(&stored)?;
-            }
-        }
-        Ok(Some(wire::Entry { updated_at, content: Content::Value(self.json(&row)?) }))
-    }
-
     /// Shows `visit` each key that is in the newest checkpoint, in order, until it returns false.
     pub fn for_each_stored_key(
         &self,
@@ -118,26 +102,12 @@ impl State {
         let (stored, keyspace, mut key) =
             (contents.stored.clone(), contents.entries.keyspace, Vec::new());
         drop(contents);
-        let scanned = stored.scan(
-            keyspace.prefix()..&keys::after_prefix(keyspace.prefix()),
-            |stored_key, _| {
-                let is_entry = keyspace.read(stored_key, &mut key).ok_or(Corrupt)?.is_empty();
-                let goes_on = !is_entry || visit(str::from_utf8(&key).map_err(|_| Corrupt)?);
-                Ok(if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-            },
-        );
+        let range = keyspace.prefix()..&keys::after_prefix(keyspace.prefix());
+        let scanned = stored.scan(range, Order::Ascending, Reach::Disk, |stored_key, _| {
+            let is_entry = keyspace.read(stored_key, &mut key).ok_or(Corrupt)?.is_empty();
+            let goes_on = !is_entry || visit(str::from_utf8(&key).map_err(|_| Corrupt)?);
+            Ok(if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        });
         scanned.map(drop)
-    }
-
-    fn json(&self, row: &[Accumulator]) -> Result<String, ReadFailure> {
-        let mut json = Vec::new();
-        match (&self.folding, row) {
-            (Folding::Aggregates(aggregates), _) => aggregates.write_json(row, &mut json)?,
-            (Folding::Rust(fold), [Accumulator::Opaque(value)]) => {
-                fold.write_json(value, &mut json)?
-            }
-            (Folding::Rust(_), _) => return Err(Corrupt.into()),
-        }
-        Ok(String::from_utf8(json).map_err(|_| Corrupt)?)
     }
 }

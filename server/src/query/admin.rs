@@ -38,7 +38,7 @@ pub async fn submit(
         ))
     })
     .await?;
-    Ok((settled_report(&job, |log| log.all_have_replayed()).await, submitted))
+    Ok((settled_report(&job, |log| log.all_are_serving()).await, submitted))
 }
 
 pub async fn cancel(node: &Arc<Node>, job: &str) -> Result<JobReport, ApiError> {

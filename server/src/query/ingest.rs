@@ -35,6 +35,8 @@ pub struct Ingest {
     pub name: String,
     /// `None` is the job's own.
     pub format: Option<Format>,
+    /// It is a file as someone saved it, and not a body that a program made.
+    pub is_file: bool,
     /// From [`request_hash`].
     pub request: Option<u128>,
     pub wait: Wait,
@@ -104,13 +106,13 @@ pub async fn ingest(job: &Job, ingest: Ingest, body: Body) -> Result<IngestRepor
     let deadline = Instant::now() + ROOM_WAIT;
     let turn = timeout_at(deadline.into(), runtime.pushes.clone().acquire_owned()).await;
     let turn = turn.ok().and_then(Result::ok).ok_or(Blocked::Behind)?;
-    let Ingest { name, format, request, wait } = ingest;
+    let Ingest { name, format, is_file, request, wait } = ingest;
     let Pushed { tally, errors, sequence } = blocking({
         let runtime = runtime.clone();
         move || {
             let _turn = turn;
             let router = runtime.router.get().expect("it was waited for");
-            router.push(Push { name, format, request, deadline }, body.into_stream()?)
+            router.push(Push { name, format, is_file, request, deadline }, body.into_stream()?)
         }
     })
     .await?;

@@ -3,15 +3,19 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use qstate_proto::wire::{Entry, Location, Reading};
+use qstate_proto::wire::{Entry, Location, Reading, WindowQuery};
 use qstate_proto::{ApiError, ErrorCode, Position};
 
 use super::{READY_WAIT, blocking, not_ready, runtime_of};
 use crate::log::Point;
 use crate::node::{Job, Runtime};
-use crate::operator::ReadFailure;
+use crate::operator::{self, ReadFailure};
 use crate::store::{Reach, ReadError};
 use crate::text::Quoted;
+use crate::time::{self, MAX_DURATION};
+
+const MAX_WINDOWS: u32 = 10_000;
+const MAX_SPANS: usize = 32;
 
 /// One state of one job.
 #[derive(Clone)]
@@ -26,6 +30,8 @@ pub struct Get {
     pub key: String,
     /// The answer must be no older than this.
     pub after: Option<Position>,
+    /// For a windowed state. Without it, that gives its newest windows.
+    pub windows: Option<WindowQuery>,
 }
 
 /// Why a read has no answer yet.
@@ -38,9 +44,14 @@ enum Pending {
 impl Target {
     pub fn new(job: &Job, state: &str) -> Result<Self, ApiError> {
         let runtime = runtime_of(job)?.clone();
-        let Some(state) = runtime.plan.state_index(state) else {
-            let names: Vec<_> =
-                runtime.plan.states.iter().map(|state| state.name.as_str()).collect();
+        let states = &runtime.plan.states;
+        let Some(state) = states.iter().position(|known| known.name == state && !known.is_private)
+        else {
+            let names: Vec<_> = states
+                .iter()
+                .filter(|state| !state.is_private)
+                .map(|state| state.name.as_str())
+                .collect();
             let message = format!(
                 "job '{}' has no state {}; its states are: {}",
                 job.name,
@@ -86,7 +97,7 @@ impl Target {
                 Err(Pending::Replay) => {
                     let replayed = tokio::time::timeout(
                         READY_WAIT,
-                        log.wait_until(|log| log.all_have_replayed()),
+                        log.wait_until(|log| log.all_are_serving()),
                     );
                     let replayed = replayed
                         .await
@@ -114,14 +125,24 @@ impl Target {
         &self,
         mut visit: impl FnMut(&str, Entry) -> bool,
     ) -> Result<(), ApiError> {
+        const EVERY_WINDOW: WindowQuery =
+            WindowQuery::List { from: None, to: None, limit: Some(MAX_WINDOWS) };
+        let has_windows = self.runtime.plan.states[self.state].windowing.is_some();
         let internal = |error: ReadFailure| ApiError::new(ErrorCode::Internal, error.to_string());
         self.runtime.views.iter().try_for_each(|view| {
             let (state, mut outcome) = (&view.states[self.state], Ok(()));
-            let scanned = state.for_each_stored_key(|key| match state.get(key, Reach::Disk) {
-                Ok((entry, _)) => entry.is_none_or(|entry| visit(key, entry)),
-                Err(error) => {
-                    outcome = Err(error);
-                    false
+            let scanned = state.for_each_stored_key(|key| {
+                match state.get(
+                    key,
+                    Some(&EVERY_WINDOW).filter(|_| has_windows),
+                    time::now,
+                    Reach::Disk,
+                ) {
+                    Ok(reading) => reading.entry.is_none_or(|entry| visit(key, entry)),
+                    Err(error) => {
+                        outcome = Err(error);
+                        false
+                    }
                 }
             });
             scanned.map_err(ReadFailure::from).and(outcome).map_err(internal)
@@ -134,22 +155,57 @@ impl Target {
         let partition = qstate_proto::partition_of(&key, plan.partitions);
         let applied = log
             .tail
-            .progress(|log| log.has_replayed(partition).then(|| log.applied[partition as usize]));
+            .progress(|log| log.is_serving(partition).then(|| log.applied[partition as usize]));
         let Some(applied) = applied else { return Ok(Err(Pending::Replay)) };
-        let (entry, point) = match views[partition as usize].states[self.state].get(&key, reach) {
-            Ok((entry, point)) => (entry, point.max(Point::after(applied))),
-            Err(ReadFailure::Store(ReadError::WouldBlock)) => return Ok(Err(Pending::Disk)),
-            Err(error) => return Err(ApiError::new(ErrorCode::Internal, error.to_string())),
-        };
+        get.windows.iter().try_for_each(check_limits)?;
+        let state = &views[partition as usize].states[self.state];
+        let operator::Reading { entry, point, moment } =
+            match state.get(&key, get.windows.as_ref(), time::now, reach) {
+                Ok(reading) => reading,
+                Err(ReadFailure::Unsupported(why)) => {
+                    let message = format!(
+                        "state '{}' cannot be read that way: {why}",
+                        plan.states[self.state].name
+                    );
+                    return Err(ApiError::new(ErrorCode::BadRequest, message));
+                }
+                Err(ReadFailure::Store(ReadError::WouldBlock)) => return Ok(Err(Pending::Disk)),
+                Err(error) => return Err(ApiError::new(ErrorCode::Internal, error.to_string())),
+            };
+        let point = point.max(Point::after(applied));
         // A position in another log, such as that of a deleted job of this name, says nothing here.
         let after = get.after.filter(|after| after.incarnation() == *incarnation);
         Ok(match after.map(|after| Point(after.sequence())) {
             Some(after) if after > point => Err(Pending::Position(after)),
             _ => Ok(Reading {
                 position: Position::new(*incarnation, point.0),
-                watermark: None,
+                watermark: moment.known_watermark(),
                 entry,
             }),
         })
     }
+}
+
+fn check_limits(query: &WindowQuery) -> Result<(), ApiError> {
+    let problem = match query {
+        WindowQuery::List { limit: Some(limit), .. } if !(1..=MAX_WINDOWS).contains(limit) => {
+            format!("'windows' must be from 1 to {MAX_WINDOWS}")
+        }
+        WindowQuery::List { from: Some(from), to: Some(to), .. }
+        | WindowQuery::Merge { from: Some(from), to: Some(to) }
+            if from > to =>
+        {
+            "'from' must not be after 'to'".to_owned()
+        }
+        WindowQuery::Trailing { spans, .. } if !(1..=MAX_SPANS).contains(&spans.len()) => {
+            format!("a read takes from 1 to {MAX_SPANS} spans")
+        }
+        WindowQuery::Trailing { spans, .. }
+            if !spans.iter().all(|span| (1..=MAX_DURATION).contains(span)) =>
+        {
+            "a span must be more than zero, and at most 100 years".to_owned()
+        }
+        _ => return Ok(()),
+    };
+    Err(ApiError::new(ErrorCode::BadRequest, problem))
 }

@@ -1,7 +1,7 @@
 //! How a job is doing.
 
 use qstate_proto::ApiError;
-use qstate_proto::report::{JobReport, JobStatus, Reject, StateReport};
+use qstate_proto::report::{JobReport, JobStatus, Reject, SinkReport, StateReport};
 
 use super::{not_ready, runtime_of};
 use crate::log::{Refused, Tally};
@@ -25,7 +25,7 @@ pub fn report(job: &Job) -> JobReport {
 fn describe(runtime: &Runtime, report: &mut JobReport) {
     let Runtime { plan, log, views, .. } = runtime;
     // Looked at before the counters, so that a job never shows as running with old ones.
-    let has_replayed = log.tail.progress(|log| log.all_have_replayed());
+    let has_replayed = log.tail.progress(|log| log.all_are_serving());
     report.partitions = plan.partitions;
     report.source.kind = plan.source.kind().to_owned();
     report.source.condition = runtime.condition.lock().clone();
@@ -37,10 +37,17 @@ fn describe(runtime: &Runtime, report: &mut JobReport) {
         let ledger = view.ledger.lock();
         if ledger.sequence < slowest {
             (slowest, tally) = (ledger.sequence, ledger.tally());
+            report.watermark = ledger.watermarks.moment.known_watermark().map(time::timestamp);
+            report.watermark_held_by = plan
+                .watermark_rule()
+                .and_then(|rule| ledger.watermarks.holder(rule))
+                .map(str::to_owned);
         }
-        has_ended &= ledger.source_has_ended;
+        has_ended &= ledger.watermarks.moment.has_ended;
         for (state, counts) in report.states.iter_mut().zip(&ledger.states) {
             state.applied += counts.applied;
+            state.duplicate += counts.duplicate;
+            state.late += counts.late;
             state.rejected += counts.rejected;
         }
     }
@@ -49,11 +56,14 @@ fn describe(runtime: &Runtime, report: &mut JobReport) {
     (events.filtered, events.rejected) = (tally.filtered, tally.rejected);
     for (index, state) in report.states.iter_mut().enumerate() {
         let routed = tally.states.get(index).copied().unwrap_or_default();
-        state.name.clone_from(&plan.states[index].name);
+        let plan = &plan.states[index];
+        (state.name, state.private) = (plan.name.clone(), plan.is_private);
+        state.window = plan.windowing.as_ref().map(|windowing| windowing.kind().to_owned());
         state.skipped += routed.skipped;
         state.rejected += routed.rejected;
     }
 
+    report.sinks = sinks(runtime);
     report.warnings = super::warnings::warnings(plan, report, &tally);
 
     let (records, oldest) = log.tail.lag();
@@ -64,6 +74,21 @@ fn describe(runtime: &Runtime, report: &mut JobReport) {
         (true, false) => JobStatus::Running,
         (true, true) => JobStatus::Finished,
     };
+}
+
+fn sinks(runtime: &Runtime) -> Vec<SinkReport> {
+    let problems = runtime.sink_problems.lock().clone();
+    let reports = runtime.plan.states.iter().zip(problems).enumerate().filter_map(
+        |(index, (state, problem))| {
+            let mut report = SinkReport::default();
+            (report.state, report.kind, report.condition) =
+                (state.name.clone(), state.sink.as_ref()?.kind().to_owned(), problem);
+            report.pending_bytes =
+                runtime.outboxes(index).iter().map(|outbox| outbox.pending_bytes()).sum();
+            Some(report)
+        },
+    );
+    reports.collect()
 }
 
 /// Newest first.
@@ -87,7 +112,7 @@ pub fn rejects(job: &Job) -> Result<Vec<Reject>, ApiError> {
 /// Succeeds if every partition of every job can answer reads.
 pub fn check_ready(node: &Node) -> Result<(), ApiError> {
     node.jobs().iter().try_for_each(|job| {
-        if runtime_of(job)?.log.tail.progress(|log| log.all_have_replayed()) {
+        if runtime_of(job)?.log.tail.progress(|log| log.all_are_serving()) {
             return Ok(());
         }
         let why = job

@@ -7,7 +7,7 @@ use crate::log::Tally;
 use crate::text::Quoted;
 
 pub fn warnings(plan: &Plan, report: &JobReport, tally: &Tally) -> Vec<String> {
-    let mut warnings = Vec::new();
+    let mut warnings = plan.warnings();
     let events = report.events;
     if events.rejected > 0 {
         warnings.push(format!(
@@ -20,6 +20,23 @@ pub fn warnings(plan: &Plan, report: &JobReport, tally: &Tally) -> Vec<String> {
             "state '{}' rejected {} of its events; see the job's rejects",
             state.name, state.rejected
         ));
+    }
+    for state in report.states.iter().filter(|state| state.late > 0) {
+        warnings.push(format!(
+            "{} events came too late for state '{}'; see max_delay and allowed_lateness",
+            state.late, state.name
+        ));
+    }
+    if tally.suspect_times > 0 {
+        let count = tally.suspect_times;
+        warnings.push(format!("{count} events have a time in early 1970; if times are in seconds, set format = \"epoch_s\" in [time]"));
+    }
+    for sink in &report.sinks {
+        warnings.extend(
+            sink.condition
+                .iter()
+                .map(|problem| format!("the sink of state '{}' is failing: {problem}", sink.state)),
+        );
     }
     if tally.decoded > 0 {
         for (_, path) in plan.fields.named().filter(|(slot, _)| !tally.has_seen(*slot)) {

@@ -9,12 +9,15 @@ use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 use qstate_proto::report::LineError;
 
+use super::timing::{self, Timed};
 use crate::expr::{self, Datum, Fault, Scope};
 use crate::format::{Format, Limits, Parser, Record, Unreadable};
-use crate::job::{Plan, Program, Routing, Selection, steps};
+use crate::job::user::Program;
+use crate::job::{Plan, Routing, Selection, steps};
 use crate::log::{Event, EventWriter, Frame, Head, Lines, Refused, Section, StateTally, Tally};
 use crate::source::{Drained, Intake};
 use crate::text::excerpt;
+use crate::time::{self, Millis};
 use crate::units::Size;
 
 /// A frame is full at either bound. Larger ones save little, and delay reads of what they hold.
@@ -44,6 +47,10 @@ struct Draft<'p> {
     input: Vec<u8>,
     /// The slots that no record has had a value for, since the batch was made.
     unseen: Vec<usize>,
+    /// The time of the event that is being offered, and the highest of those before it.
+    time: Millis,
+    high: Millis,
+    now: Millis,
 }
 
 impl<'p> Batch<'p> {
@@ -51,7 +58,10 @@ impl<'p> Batch<'p> {
         let draft = Draft {
             plan,
             limits,
-            sections: vec![EventWriter::default(); plan.partitions as usize * plan.states.len()],
+            sections: vec![
+                EventWriter::new(plan.time.is_some());
+                plan.partitions as usize * plan.states.len()
+            ],
             bytes: 0,
             tally: empty_tally(plan),
             max_records: FRAME_RECORDS,
@@ -59,6 +69,9 @@ impl<'p> Batch<'p> {
             refused: VecDeque::new(),
             line_errors: Vec::new(),
             input: Vec::new(),
+            time: 0,
+            high: Millis::MIN,
+            now: time::now(),
             unseen: plan.fields.named().map(|(slot, _)| slot).collect(),
         };
         Self { arena: Bump::new(), draft }
@@ -82,7 +95,15 @@ impl<'p> Batch<'p> {
         let draft = &mut self.draft;
         let (lines, refused) =
             (std::mem::take(&mut draft.lines), draft.refused.drain(..).collect());
-        let mut head = Head { lines, refused, ..Head::default() };
+        let high = Some(std::mem::replace(&mut draft.high, Millis::MIN))
+            .filter(|high| *high != Millis::MIN);
+        let mut head = Head {
+            lines,
+            refused,
+            high,
+            has_event_time: draft.plan.time.is_some(),
+            ..Head::default()
+        };
         head.mark.tally = std::mem::replace(&mut draft.tally, empty_tally(draft.plan));
         let mut body = Vec::with_capacity(std::mem::take(&mut draft.bytes));
         let states = draft.plan.states.len();
@@ -123,32 +144,71 @@ impl<'p> Draft<'p> {
         'p: 'a,
     {
         self.lines.push(self.tally.received as u32, record.line);
-        let routed = record.slots.and_then(|slots| {
-            self.note_fields(slots);
-            match &self.plan.routing {
-                Routing::Sql { steps, selections } if steps.is_empty() => {
-                    self.offer(selections, Scope { slots, arena }, record.bytes);
-                    Ok(1)
-                }
-                Routing::Sql { steps, selections } => {
-                    // A record counts whole or not at all, so its events wait until every step has run.
-                    let mut events = ArenaVec::new_in(arena);
-                    steps::run(steps, slots, arena, &mut events)?;
-                    events.iter().for_each(|slots| {
-                        self.offer(selections, Scope { slots, arena }, record.bytes)
-                    });
-                    Ok(events.len())
-                }
-                Routing::Rust(program) => {
-                    self.run(&**program, slots, record.format, record.bytes, arena)
-                }
-            }
-        });
+        let routed =
+            record.slots.and_then(|slots| self.route(slots, record.format, record.bytes, arena));
         match routed {
             Ok(events) => self.tally.filtered += u64::from(events == 0),
             Err(fault) => self.reject_record(&fault, record.line, record.bytes),
         }
         self.tally.received += 1;
+    }
+
+    /// Returns how many events the record gave. After an error it has given none.
+    #[inline]
+    fn route<'a>(
+        &mut self,
+        slots: &mut [Datum<'a>],
+        format: Format,
+        record: &[u8],
+        arena: &'a Bump,
+    ) -> Result<usize, Fault>
+    where
+        'p: 'a,
+    {
+        self.note_fields(slots);
+        let (before_steps, after_steps) = match &self.plan.time {
+            Some(rule) if rule.follows_steps => (None, Some(rule)),
+            rule => (rule.as_ref(), None),
+        };
+        let timed = before_steps.map_or(Ok(Timed::default()), |rule| {
+            timing::time_of(rule, Scope { slots, arena }, &mut self.now)
+        })?;
+        self.time = timed.time;
+        let events = match &self.plan.routing {
+            Routing::Rust(program) => self.run(&**program, slots, format, record, arena)?,
+            Routing::Sql { steps, selections } if steps.is_empty() => {
+                self.offer(selections, Scope { slots, arena }, record);
+                1
+            }
+            Routing::Sql { steps, selections } => {
+                // A record counts whole or not at all, so its events wait until nothing can fail.
+                let (mut events, mut times) = (ArenaVec::new_in(arena), ArenaVec::new_in(arena));
+                steps::run(steps, slots, arena, &mut events)?;
+                for (rule, slots) in after_steps
+                    .iter()
+                    .flat_map(|rule| events.iter().map(move |slots| (rule, slots)))
+                {
+                    times.push(timing::time_of(rule, Scope { slots, arena }, &mut self.now)?);
+                }
+                for (index, slots) in events.iter().enumerate() {
+                    self.time = times.get(index).map_or(self.time, |timed| timed.time);
+                    self.offer(selections, Scope { slots, arena }, record);
+                    times.get(index).inspect(|timed| self.pass(**timed));
+                }
+                events.len()
+            }
+        };
+        if after_steps.is_none() {
+            self.pass(timed);
+        }
+        Ok(events)
+    }
+
+    /// Moves past a record's or an event's time.
+    #[inline]
+    fn pass(&mut self, timed: Timed) {
+        self.high = self.high.max(timed.time);
+        self.tally.suspect_times += u64::from(timed.is_suspect);
     }
 
     #[inline]
@@ -175,7 +235,7 @@ impl<'p> Draft<'p> {
             events.push((state, &*arena.alloc_str(key), &*arena.alloc_slice_copy(input)));
         })?;
         for &(state, key, input) in &events {
-            if let Err(fault) = self.push(state, key, Some(input)) {
+            if let Err(fault) = self.push(state, key, false, input) {
                 self.reject_event(state, &fault, record);
             }
         }
@@ -214,15 +274,23 @@ impl<'p> Draft<'p> {
             return Ok(false);
         }
         let Some(key) = selection.key.eval(event)?.to_key(event.arena) else { return Ok(false) };
+        if let Some(id) = &selection.dedup_by {
+            Datum::encode(id.eval(event)?.to_key(event.arena).map(Datum::Text), input);
+        }
         if !is_deletion {
             selection.aggregates.write_inputs(event, input)?;
         }
-        self.push(state, key, (!is_deletion).then_some(input)).map(|()| true)
+        self.push(state, key, is_deletion, input).map(|()| true)
     }
 
-    /// No input is a deletion.
     #[inline]
-    fn push(&mut self, state: usize, key: &str, input: Option<&[u8]>) -> Result<(), Fault> {
+    fn push(
+        &mut self,
+        state: usize,
+        key: &str,
+        is_deletion: bool,
+        input: &[u8],
+    ) -> Result<(), Fault> {
         let key = if self.plan.states[state].ignore_case {
             qstate_proto::fold_case(key)
         } else {
@@ -238,8 +306,10 @@ impl<'p> Draft<'p> {
         let event = Event {
             record: self.tally.received as u32,
             key: key.as_bytes(),
-            is_deletion: input.is_none(),
-            input: input.unwrap_or_default(),
+            is_deletion,
+            input,
+            time: self.time,
+            high: self.high,
         };
         self.bytes += self.sections[partition * self.plan.states.len() + state].push(event);
         Ok(())

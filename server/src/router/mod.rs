@@ -1,16 +1,19 @@
 //! The router turns a job's records into frames, and appends them to its log.
 //!
-//! Decoding happens in a [`Batch`](batch::Batch), on whichever thread has the input. Only the commit
+//! Decoding happens in a [`Batch`](batch::Batch), on whichever thread has the input. Only the append
 //! is serial: it gives the frame its clock and its place in its split.
 
 mod batch;
+mod deliver;
 mod pull;
 mod push;
 mod requests;
+mod ticks;
+mod timing;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 pub use pull::Stop;
@@ -21,7 +24,7 @@ use crate::disk::Reserve;
 use crate::format::Limits;
 use crate::job::Plan;
 use crate::log::{Ended, Frame, Mark, SplitId, Tail};
-use crate::operator::Receipts;
+use crate::operator::{Outbox, Receipts};
 use crate::time::{self, Millis};
 use crate::units::Size;
 
@@ -30,6 +33,8 @@ use crate::units::Size;
 pub enum Blocked {
     #[error("the job is behind with the events that it already has")]
     Behind,
+    #[error("the job's sink is behind with the output that it already has")]
+    SinkBehind,
     #[error("only {free} of disk is free, and ingest needs {needed} (--min-free)")]
     DiskFull { free: Size, needed: Size },
     #[error("the job is cancelled")]
@@ -38,17 +43,33 @@ pub enum Blocked {
     Ended(#[from] Ended),
 }
 
+/// Whether records are let in.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Gate {
+    Open,
+    Cancelled,
+    Stopping,
+}
+
+/// What makes ingest wait, besides the log's own bound.
+pub struct Bounds {
+    pub reserve: Reserve,
+    /// For all of the job's outboxes together.
+    pub max_outbox_bytes: u64,
+}
+
 /// Where the log stood when the router took over.
 pub struct Start {
     pub marks: BTreeMap<SplitId, Mark>,
     pub clock: Millis,
     pub receipts: Arc<Receipts>,
+    pub outboxes: Vec<Arc<Outbox>>,
 }
 
 struct Sequencer {
     marks: BTreeMap<SplitId, Mark>,
     clock: Millis,
-    is_cancelled: bool,
+    gate: Gate,
 }
 
 /// Any thread may call it.
@@ -56,7 +77,8 @@ pub struct Router {
     plan: Arc<Plan>,
     limits: Limits,
     log: Arc<Tail>,
-    reserve: Reserve,
+    bounds: Bounds,
+    outboxes: Vec<Arc<Outbox>>,
     sequencer: Mutex<Sequencer>,
     requests: Requests,
 }
@@ -66,43 +88,50 @@ impl Router {
         plan: Arc<Plan>,
         limits: Limits,
         log: Arc<Tail>,
-        reserve: Reserve,
+        bounds: Bounds,
         start: Start,
     ) -> Self {
-        let Start { marks, clock, receipts } = start;
-        let sequencer = Mutex::new(Sequencer { marks, clock, is_cancelled: false });
-        Self { plan, limits, requests: Requests::new(receipts), log, reserve, sequencer }
+        let Start { marks, clock, receipts, outboxes } = start;
+        let sequencer = Mutex::new(Sequencer { marks, clock, gate: Gate::Open });
+        Self { plan, limits, requests: Requests::new(receipts), log, bounds, outboxes, sequencer }
     }
 
-    /// Once this has set it, no frame is appended.
-    pub fn set_cancelled(&self, is_cancelled: bool) {
-        self.sequencer.lock().is_cancelled = is_cancelled;
+    /// Once this has closed the gate, no more records are appended. Ticks and delivery marks still are.
+    pub fn set_gate(&self, gate: Gate) {
+        self.sequencer.lock().gate = gate;
     }
 
-    fn check_open(&self, sequencer: &Sequencer) -> Result<(), Blocked> {
-        match self.log.progress(|log| log.ended.clone()) {
-            Some(ended) => Err(ended.into()),
-            None if sequencer.is_cancelled => Err(Blocked::Cancelled),
-            None => Ok(()),
-        }
+    fn is_outbox_full(&self) -> bool {
+        self.outboxes.iter().map(|outbox| outbox.pending_bytes()).sum::<u64>()
+            >= self.bounds.max_outbox_bytes
     }
 
-    /// Blocks until the log and the disk have room for a frame.
+    /// Blocks until the disk, the outboxes and the log have room for a frame.
     fn admit(&self, patience: Duration) -> Result<(), Blocked> {
-        self.check_open(&self.sequencer.lock())?;
-        if let Some(free) = self.reserve.shortfall() {
+        let deadline = Instant::now() + patience;
+        self.sequencer.lock().gate.check()?;
+        if let Some(free) = self.bounds.reserve.shortfall() {
             return Err(Blocked::DiskFull {
                 free: Size(free),
-                needed: Size(self.reserve.min_free_bytes),
+                needed: Size(self.bounds.reserve.min_free_bytes),
             });
         }
-        if self.log.block_for_room(patience)? { Ok(()) } else { Err(Blocked::Behind) }
+        if self.is_outbox_full() && !self.log.block_until(patience, |_| !self.is_outbox_full())? {
+            return Err(Blocked::SinkBehind);
+        }
+        if self.log.block_for_room(deadline.saturating_duration_since(Instant::now()))? {
+            Ok(())
+        } else {
+            Err(Blocked::Behind)
+        }
     }
 
-    /// Appends a batch's frame after the last one of its split, and returns its sequence.
-    fn commit(&self, mut frame: Frame) -> Result<u64, Blocked> {
+    /// Appends a frame after the last one of its split, and returns its sequence.
+    fn append(&self, mut frame: Frame, is_input: bool) -> Result<u64, Blocked> {
         let mut sequencer = self.sequencer.lock();
-        self.check_open(&sequencer)?;
+        if is_input {
+            sequencer.gate.check()?;
+        }
         let head = &mut frame.head;
         sequencer.clock = sequencer.clock.max(time::now());
         head.clock = sequencer.clock;
@@ -115,5 +144,15 @@ impl Router {
         }
         // An append fails only once the log has ended for good, so the marks are never used again.
         Ok(self.log.append(frame)?)
+    }
+}
+
+impl Gate {
+    fn check(self) -> Result<(), Blocked> {
+        match self {
+            Self::Open => Ok(()),
+            Self::Cancelled => Err(Blocked::Cancelled),
+            Self::Stopping => Err(Ended::Closed.into()),
+        }
     }
 }

@@ -54,7 +54,7 @@ impl Router {
             // Room comes first, so that what has been read never waits.
             match self.admit(PATIENCE) {
                 Ok(()) => report(source.condition()),
-                Err(Blocked::Behind) => continue,
+                Err(Blocked::Behind | Blocked::SinkBehind) => continue,
                 Err(full @ Blocked::DiskFull { .. }) => {
                     report(Some(format!("disk_full: {full}")));
                     pause = PATIENCE;
@@ -71,6 +71,8 @@ impl Router {
                 }
                 Read::Records { split, name, cursor } => {
                     frame = batch.take_frame();
+                    (frame.head.holds_back, frame.head.ends_split) =
+                        (Some(source.holds_back()), source.has_ended(split));
                     (frame.head.split, frame.head.source, frame.head.mark.cursor) =
                         (split, name, cursor);
                 }
@@ -82,7 +84,7 @@ impl Router {
                 }
             }
             let is_last = frame.head.ends_source;
-            if self.commit(frame).is_err() || is_last {
+            if self.append(frame, true).is_err() || is_last {
                 break;
             }
         }

@@ -9,7 +9,7 @@ use qstate_proto::{ApiError, ErrorCode};
 use super::batch::Batch;
 use super::requests::Claim;
 use super::{Blocked, Router};
-use crate::format::{Bookmark, Format, Parser};
+use crate::format::{Bookmark, Format, Options, Parser};
 use crate::log::{Ended, Frame, SplitId, Tally};
 use crate::source::compression::{self, BLOCK_BYTES};
 use crate::source::{Drained, Intake};
@@ -20,6 +20,8 @@ pub struct Push {
     pub name: String,
     /// `None` is the job's own.
     pub format: Option<Format>,
+    /// It is a file as someone saved it, and not a body that a program made.
+    pub is_file: bool,
     /// The hash of its idempotency key and its body.
     pub request: Option<u128>,
     /// When to give up, if nothing has been written by then.
@@ -37,7 +39,7 @@ pub struct Pushed {
 impl From<Blocked> for ApiError {
     fn from(blocked: Blocked) -> Self {
         let code = match blocked {
-            Blocked::Behind => ErrorCode::Overloaded,
+            Blocked::Behind | Blocked::SinkBehind => ErrorCode::Overloaded,
             Blocked::DiskFull { .. } => ErrorCode::DiskFull,
             Blocked::Cancelled | Blocked::Ended(Ended::Failed(_)) => ErrorCode::Conflict,
             Blocked::Ended(Ended::Closed) => ErrorCode::NotReady,
@@ -94,8 +96,10 @@ impl Attempt<'_> {
         let told = self.push.format.filter(|told| *told != Format::Text);
         let format =
             told.unwrap_or_else(|| plan.input.format_for(Some(Format::Text), &plan.fields));
-        let mut parser =
-            Parser::new(format, &plan.input, &plan.fields, *limits, Bookmark::default());
+        // JSON on the wire is UTF-8, so anything else is damage and not an old code page.
+        let strict = (format == Format::Json && !self.push.is_file).then_some(encoding_rs::UTF_8);
+        let options = Options { encoding: plan.input.encoding.or(strict), ..plan.input.clone() };
+        let mut parser = Parser::new(format, &options, &plan.fields, *limits, Bookmark::default());
         let mut batch = Batch::new(plan, *limits);
         let mut at_end = false;
         loop {
@@ -133,7 +137,7 @@ impl Attempt<'_> {
         frame.head.split = SplitId::PUSH;
         frame.head.source.clone_from(&self.push.name);
         frame.head.receipt = self.claim.as_ref().map(|claim| claim.receipt(records));
-        let sequence = self.router.commit(frame)?;
+        let sequence = self.router.append(frame, true)?;
         if let Some(claim) = &self.claim {
             claim.logged(records, sequence, self.router.log.progress(|log| log.applied_by_all()));
         }
@@ -148,7 +152,7 @@ impl Attempt<'_> {
         }
         loop {
             match self.router.admit(Duration::from_secs(1)) {
-                Err(Blocked::Behind) => {}
+                Err(Blocked::Behind | Blocked::SinkBehind) => {}
                 outcome => return outcome,
             }
         }

@@ -54,6 +54,16 @@ pub trait Source: Send {
     /// It must return soon, since the job is not stopped in the middle of it.
     fn read(&mut self, intake: &mut dyn Intake) -> Result<Read, SourceError>;
 
+    /// Whether there are splits that have not been read up to now, and may have older events.
+    fn holds_back(&self) -> bool {
+        false
+    }
+
+    /// Whether `split`, which has just been read, will never have more.
+    fn has_ended(&self, _split: SplitId) -> bool {
+        false
+    }
+
     /// What the source is doing or waiting for, for the job's status.
     fn condition(&self) -> Option<String> {
         None

@@ -4,8 +4,11 @@
 //! 0                                   the ledger
 //! 1, day: u32, request: u128          a receipt
 //! 2, state: u16, 0, key               an entry
+//! 2, state: u16, 0, key, cell         one of its windows, or panes of windows
 //! 2, state: u16, 1, key, id, text     an element of the collection `id`, which is in LEB128
 //! 2, state: u16, 2                    the state's next collection id
+//! 2, state: u16, 3 + queue, timer     a timer, in order of time
+//! 2, state: u16, 16, offset: u64      a message for the state's sink
 //! ```
 //!
 //! Other integers are big-endian, so that they sort. A key is each of its bytes plus one, and
@@ -16,6 +19,8 @@ use crate::binary::Put;
 const ENTRIES: u8 = 0;
 const ELEMENTS: u8 = 1;
 const NEXT_COLLECTION: u8 = 2;
+const TIMERS: u8 = 3;
+const OUTBOX: u8 = 16;
 
 pub const LEDGER: &[u8] = &[0];
 
@@ -32,8 +37,24 @@ pub fn next_collection(state: u16) -> [u8; 4] {
     in_state(state, NEXT_COLLECTION)
 }
 
+/// The bytes of a signed number, which sort as it does.
+pub fn sortable(number: i64) -> [u8; 8] {
+    (number ^ i64::MIN).to_be_bytes()
+}
+
+pub fn from_sortable(bytes: [u8; 8]) -> i64 {
+    i64::from_be_bytes(bytes) ^ i64::MIN
+}
+
+/// Puts the key that `stored` starts with in `key`, and returns what follows it.
+pub fn read_key<'a>(stored: &'a [u8], key: &mut Vec<u8>) -> Option<&'a [u8]> {
+    let end = memchr::memchr(0, stored)?;
+    key.extend(stored[..end].iter().map(|byte| byte - 1));
+    Some(&stored[end + 1..])
+}
+
 #[inline]
-fn write_key(key: &[u8], out: &mut Vec<u8>) {
+pub fn write_key(key: &[u8], out: &mut Vec<u8>) {
     out.extend(key.iter().map(|byte| byte.wrapping_add(1)));
     out.push(0);
 }
@@ -69,6 +90,14 @@ impl Keyspace {
         Self(in_state(state, ELEMENTS))
     }
 
+    pub fn timers(state: u16, queue: u8) -> Self {
+        Self(in_state(state, TIMERS + queue))
+    }
+
+    pub fn outbox(state: u16) -> Self {
+        Self(in_state(state, OUTBOX))
+    }
+
     pub fn prefix(&self) -> &[u8] {
         &self.0
     }
@@ -94,9 +123,7 @@ impl Keyspace {
             key.extend_from_slice(rest);
             return Some(&[]);
         }
-        let end = memchr::memchr(0, rest)?;
-        key.extend(rest[..end].iter().map(|byte| byte - 1));
-        Some(&rest[end + 1..])
+        read_key(rest, key)
     }
 }
 

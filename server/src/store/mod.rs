@@ -13,7 +13,7 @@ use std::{fs, io};
 
 pub use engine::Engine;
 use rocksdb::{DB, IngestExternalFileOptions, SstFileWriter};
-pub use snapshot::{Reach, ReadError, Snapshot};
+pub use snapshot::{Order, Reach, ReadError, Snapshot};
 
 use crate::disk::{Context, DiskError};
 
@@ -122,6 +122,11 @@ impl Writer<'_> {
 
     pub fn delete(&mut self, key: &[u8]) -> Result<(), DiskError> {
         self.file.delete(key).map_err(to_io).cannot("write", self.path)
+    }
+
+    /// An empty value stands for none.
+    pub fn put_or_delete(&mut self, key: &[u8], value: &[u8]) -> Result<(), DiskError> {
+        if value.is_empty() { self.delete(key) } else { self.put(key, value) }
     }
 
     /// Deletes what earlier checkpoints stored in `from..to`. It may come in any order.

@@ -17,6 +17,12 @@ pub enum Reach {
     Disk,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Order {
+    Ascending,
+    Descending,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     /// Only with [`Reach::Memory`].
@@ -105,18 +111,35 @@ impl Snapshot {
     pub fn scan(
         &self,
         range: Range<&[u8]>,
-        mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, ReadError>,
+        order: Order,
+        reach: Reach,
+        visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, ReadError>,
     ) -> Result<bool, ReadError> {
-        let mut options = self.options(Reach::Disk);
-        options.set_iterate_upper_bound(range.end);
+        self.scan_with(range, order, reach, visit)
+    }
+
+    /// [`Self::scan`] for a visitor with errors of its own.
+    pub fn scan_with<E: From<ReadError>>(
+        &self,
+        range: Range<&[u8]>,
+        order: Order,
+        reach: Reach,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, E>,
+    ) -> Result<bool, E> {
+        let mut options = self.options(reach);
+        options.set_iterate_range(range);
         let mut cursor = self.db().raw_iterator_opt(options);
-        cursor.seek(range.start);
+        if order == Order::Ascending {
+            cursor.seek_to_first()
+        } else {
+            cursor.seek_to_last()
+        }
         while let Some((key, value)) = cursor.item() {
             if visit(key, value)?.is_break() {
                 return Ok(false);
             }
-            cursor.next();
+            if order == Order::Ascending { cursor.next() } else { cursor.prev() }
         }
-        cursor.status().map(|()| true).map_err(|error| self.failed(error))
+        cursor.status().map(|()| true).map_err(|error| self.failed(error).into())
     }
 }

@@ -1,5 +1,5 @@
-//! All that a partition keeps besides its states: its place in the log, its marks, its counters and
-//! its newest rejects.
+//! All that a partition keeps besides its states: its place in the log, its marks and watermarks,
+//! its counters and its newest rejects.
 //!
 //! It is stored as the version of the store's format, then the ledger, in the protocol's codec.
 
@@ -11,17 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::disk::DiskError;
 use crate::log::{Head, Mark, Refused, SplitId, Tally};
-use crate::time::Millis;
+use crate::operator::{StateCounts, Within};
+use crate::time::{Millis, WatermarkRule, Watermarks};
 
 /// Covers every key and value in a partition's store.
 const VERSION: u32 = 1;
-
-/// What a partition did with the events of one state.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct StateCounts {
-    pub applied: u64,
-    pub rejected: u64,
-}
 
 /// A reject, with where it came from.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -38,11 +32,13 @@ pub struct KeptReject {
 pub struct Ledger {
     /// The last frame that is applied.
     pub sequence: u64,
-    pub clock: Millis,
+    /// How much of the next one is.
+    pub within: Within,
+    pub watermarks: Watermarks,
     pub marks: BTreeMap<SplitId, Mark>,
     /// The tallies of the splits whose marks have been dropped.
     forgotten: Tally,
-    pub source_has_ended: bool,
+
     /// By state index.
     pub states: Vec<StateCounts>,
     /// Oldest first.
@@ -62,15 +58,14 @@ impl Ledger {
     }
 
     /// Moves past a frame that is not ignored.
-    pub fn advance(&mut self, head: &Head) {
-        self.clock = self.clock.max(head.clock);
+    pub fn advance(&mut self, head: &Head, rule: Option<WatermarkRule>) {
+        self.watermarks.advance(rule, &head.report());
         if head.forgets_split {
             self.marks.remove(&head.split);
             self.forgotten.add(&head.mark.tally);
         } else {
             self.marks.entry(head.split).or_default().clone_from(&head.mark);
         }
-        self.source_has_ended |= head.ends_source;
     }
 
     /// Keeps a reject from the frame that is being applied.
@@ -124,7 +119,7 @@ mod tests {
     #[test]
     fn the_mark_lets_each_record_through_once() {
         let mut ledger = Ledger::default();
-        ledger.advance(&frame_of(0..10));
+        ledger.advance(&frame_of(0..10), None);
         let first_new = |records| ledger.first_new_record(&frame_of(records));
         assert_eq!(first_new(10..20), Some(0), "the next frame");
         assert_eq!(first_new(10..10), Some(0), "one with only a new cursor");

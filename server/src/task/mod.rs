@@ -166,7 +166,10 @@ impl Task {
 
     fn handle(&mut self, mail: Mail) {
         match mail {
-            Mail::Adopt(partition) => self.partitions.push(*partition),
+            Mail::Adopt(mut partition) => match partition.open() {
+                Ok(()) => self.partitions.push(*partition),
+                Err(reason) => partition.fail(&reason),
+            },
             Mail::Release { job, how, done } => {
                 for mut partition in
                     self.partitions.extract_if(.., |partition| partition.job == job)

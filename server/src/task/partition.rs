@@ -7,15 +7,14 @@ use parking_lot::Mutex;
 use qstate_proto::JobId;
 
 use super::budget::Share;
-use super::ledger::{Ledger, StateCounts};
+use super::ledger::Ledger;
 use super::schedule::Schedule;
 use crate::disk::DiskError;
-use crate::expr::{Datum, Fault};
 use crate::job::Plan;
-use crate::log::{Ended, Event, Frame, Point, Refused, Tail};
-use crate::operator::{Operator, Outcome, Receipts, State};
+use crate::log::{Ended, Frame, Point, Tail};
+use crate::operator::{Flow, Operators, Outcomes, Pass, Receipts, State, StateCounts};
 use crate::store::{Reach, ReadError, Store, keys};
-use crate::text::excerpt;
+use crate::time::Millis;
 
 /// The partition that also keeps what belongs to the whole job: receipts and the router's rejects.
 pub const HOME: u32 = 0;
@@ -24,7 +23,7 @@ pub const HOME: u32 = 0;
 pub struct View {
     /// By state index.
     pub states: Vec<Arc<State>>,
-    /// As of the last whole frame.
+
     pub ledger: Mutex<Ledger>,
     pub receipts: Arc<Receipts>,
 }
@@ -32,12 +31,13 @@ pub struct View {
 /// A partition as of its last checkpoint, before it has a log.
 pub struct Restored {
     store: Store,
-    operators: Vec<Operator>,
+    plan: Arc<Plan>,
+    operators: Operators,
     pub view: Arc<View>,
 }
 
 impl Restored {
-    pub fn new(plan: &Plan, store: Store) -> Result<Self, DiskError> {
+    pub fn new(plan: Arc<Plan>, store: Store) -> Result<Self, DiskError> {
         let stored = store.snapshot();
         let named = |error| name_store(error, &store);
         let bytes =
@@ -45,14 +45,17 @@ impl Restored {
         let mut ledger = bytes
             .map_or(Ok(Ledger::default()), |bytes| Ledger::decode(&bytes, store.directory()))?;
         ledger.states.resize(plan.states.len(), StateCounts::default());
-        let operators: Vec<_> = ((0..).zip(&plan.states))
-            .map(|(index, state)| Operator::open(index, state.folding.clone(), stored.clone()))
-            .collect::<Result<_, _>>()
-            .map_err(named)?;
-        let states = operators.iter().map(Operator::state).collect();
+        let operators = Operators::restore(
+            &plan.states,
+            plan.time.is_some(),
+            ledger.watermarks.moment,
+            &stored,
+        )
+        .map_err(named)?;
+        let states = operators.states();
         let view =
             View { states, ledger: Mutex::new(ledger), receipts: Arc::new(Receipts::new(stored)) };
-        Ok(Self { store, operators, view: Arc::new(view) })
+        Ok(Self { store, plan, operators, view: Arc::new(view) })
     }
 
     pub fn attach(
@@ -63,8 +66,19 @@ impl Restored {
         schedule: Schedule,
         memory: Share,
     ) -> Partition {
-        let Self { store, operators, view } = self;
-        Partition { job, index, store, operators, view, log, schedule, memory, has_applied: false }
+        let Self { store, plan, operators, view } = self;
+        Partition {
+            job,
+            index,
+            store,
+            plan,
+            operators,
+            view,
+            log,
+            schedule,
+            memory,
+            has_applied: false,
+        }
     }
 }
 
@@ -72,7 +86,8 @@ pub struct Partition {
     pub job: JobId,
     index: u32,
     store: Store,
-    operators: Vec<Operator>,
+    plan: Arc<Plan>,
+    operators: Operators,
     view: Arc<View>,
     log: Arc<Tail>,
     schedule: Schedule,
@@ -81,13 +96,20 @@ pub struct Partition {
 }
 
 impl Partition {
+    /// Opens the job's process functions. It comes first, on the task's own thread.
+    pub fn open(&mut self) -> Result<(), String> {
+        self.operators
+            .open_functions()
+            .map_err(|fault| format!("cannot open a process function: {fault}"))
+    }
+
     /// Does one bounded piece of work, and says whether there was any.
     pub fn step(&mut self) -> Result<bool, DiskError> {
         let must_evict = self.memory.is_excessive();
         if must_evict || self.schedule.is_due() {
             if self.try_checkpoint()? {
                 if must_evict {
-                    self.operators.iter_mut().for_each(Operator::evict);
+                    self.operators.evict();
                 }
                 self.account_memory();
                 return Ok(true);
@@ -97,7 +119,7 @@ impl Partition {
                 return Ok(false);
             }
         }
-        self.apply_next()
+        Ok(self.apply_next()?.is_some())
     }
 
     /// How long the task may sleep if nothing wakes it.
@@ -105,9 +127,10 @@ impl Partition {
         self.schedule.next_look()
     }
 
-    /// Applies what the closed log still has, and checkpoints.
+    /// Applies what the closed log still has, and checkpoints. A frame with many timers to fire is
+    /// left for the next start.
     pub fn close(&mut self) -> Result<(), DiskError> {
-        while self.apply_next()? {}
+        while self.apply_next()? == Some(Flow::Done) {}
         self.checkpoint()
     }
 
@@ -123,17 +146,26 @@ impl Partition {
         self.abandon();
     }
 
-    fn apply_next(&mut self) -> Result<bool, DiskError> {
-        let Some(frame) = self.log.next_for(self.index) else { return Ok(false) };
+    /// `None` if there is no frame to apply.
+    fn apply_next(&mut self) -> Result<Option<Flow>, DiskError> {
+        let Some(frame) = self.log.next_for(self.index) else { return Ok(None) };
         if !std::mem::replace(&mut self.has_applied, true) {
             self.warm_for_replay().map_err(|error| name_store(error, &self.store))?;
         }
         let began = Instant::now();
-        self.apply(&frame).map_err(|error| name_store(error, &self.store))?;
-        self.log.applied(self.index);
-        self.schedule.applied(frame.weight_bytes(), began);
+        let flow = self.apply(&frame).map_err(|error| name_store(error, &self.store))?;
+        if flow == Flow::Done {
+            self.log.applied(self.index, self.next_tick());
+        }
+        self.schedule.applied(if flow == Flow::Done { frame.weight_bytes() } else { 0 }, began);
         self.account_memory();
-        Ok(true)
+        Ok(Some(flow))
+    }
+
+    fn next_tick(&self) -> Option<Millis> {
+        let watermarks = &self.view.ledger.lock().watermarks;
+        let idleness = self.plan.watermark_rule().and_then(|rule| watermarks.due(rule));
+        self.operators.next_tick(&watermarks.moment).into_iter().chain(idleness).min()
     }
 
     /// Reading cold keys one run at a time would be most of a replay.
@@ -141,49 +173,58 @@ impl Partition {
         if self.log.progress(|log| log.has_replayed(self.index)) {
             return Ok(());
         }
-        let max_bytes = self.memory.fair_bytes() / self.operators.len();
-        self.operators.iter_mut().try_for_each(|operator| operator.warm(max_bytes))
+        self.operators.warm(self.memory.fair_bytes())
     }
 
-    fn apply(&mut self, frame: &Frame) -> Result<(), ReadError> {
-        let head = &frame.head;
+    /// Applies a frame, or the next part of one that makes many timers due.
+    fn apply(&mut self, frame: &Frame) -> Result<Flow, ReadError> {
+        let (head, rule) = (&frame.head, self.plan.watermark_rule());
         let mut ledger = self.view.ledger.lock();
-        let Some(first_new) = ledger.first_new_record(head) else {
+        let Some(first_new_record) = ledger.first_new_record(head) else {
             ledger.sequence += 1;
-            return Ok(());
+            return Ok(Flow::Done);
         };
-        let moment = (Point::after(ledger.sequence), ledger.clock.max(head.clock));
+        let (horizon, start) =
+            (ledger.watermarks.horizon(rule, &head.report()), Point::after(ledger.sequence));
+        let pass = Pass { horizon, has_event_time: rule.is_some(), start, first_new_record };
+        let (mut within, mut outcomes) = (ledger.within, Outcomes::new(ledger.states.len()));
         drop(ledger);
 
-        let mut sections = Vec::new();
-        for (state, events) in frame.sections(self.index) {
-            let mut outcomes =
-                SectionOutcomes { state: state as u16, ..SectionOutcomes::default() };
-            self.operators[state].apply(events, first_new, moment, &mut |event, outcome| {
-                outcomes.add(event, outcome)
-            })?;
-            sections.push(outcomes);
-        }
-
-        let mut refused = Vec::new();
-        if self.index == HOME {
-            refused.extend(head.refused.iter().filter(|it| it.record >= first_new).cloned());
-            if let Some(receipt) = head.receipt {
-                self.view.receipts.add(receipt, moment.1);
-            }
-        }
-        let mut ledger = self.view.ledger.lock();
-        for section in sections {
-            let counts = &mut ledger.states[usize::from(section.state)];
-            counts.applied += section.counts.applied;
-            counts.rejected += section.counts.rejected;
-            refused.extend(section.refused);
+        let flow =
+            self.operators.apply(frame.sections(self.index), &pass, &mut within, &mut outcomes)?;
+        let mut refused = Vec::from(outcomes.refused);
+        if flow == Flow::Done {
+            self.take_marks(frame, horizon.after.clock);
+            refused.extend(
+                head.refused
+                    .iter()
+                    .filter(|it| self.index == HOME && it.record >= first_new_record)
+                    .cloned(),
+            );
         }
         refused.sort_by_key(|refused| refused.record);
+
+        let mut ledger = self.view.ledger.lock();
+        ledger.states.iter_mut().zip(outcomes.counts).for_each(|(counts, more)| counts.add(more));
         refused.into_iter().for_each(|refused| ledger.keep(head, refused));
-        ledger.advance(head);
-        ledger.sequence += 1;
-        Ok(())
+        ledger.within = within;
+        if flow == Flow::Done {
+            ledger.advance(head, rule);
+            ledger.sequence += 1;
+        }
+        Ok(flow)
+    }
+
+    /// Takes a frame's receipt and its delivery mark.
+    fn take_marks(&self, frame: &Frame, clock: Millis) {
+        if let Some(receipt) = frame.head.receipt.filter(|_| self.index == HOME) {
+            self.view.receipts.add(receipt, clock);
+        }
+        if let Some(delivery) = &frame.head.delivery
+            && let Some(outbox) = &self.view.states[usize::from(delivery.state)].outbox
+        {
+            outbox.delivered(delivery.offsets[self.index as usize]);
+        }
     }
 
     /// Checkpoints unless compaction is behind or the disk is full, and says whether it did.
@@ -207,16 +248,17 @@ impl Partition {
         }
         let began = Instant::now();
         let ledger = self.view.ledger.lock().clone();
+        let clock = ledger.watermarks.moment.clock.max(0);
         self.store.checkpoint(|writer| {
             writer.put(keys::LEDGER, &ledger.encode())?;
             if self.index == HOME {
-                self.view.receipts.save(ledger.clock, writer)?;
+                self.view.receipts.save(clock, writer)?;
             }
-            self.operators.iter().try_for_each(|operator| operator.save(writer))
+            self.operators.save(writer)
         })?;
         let stored = self.store.snapshot();
-        self.operators.iter_mut().for_each(|operator| operator.saved(stored.clone()));
-        self.view.receipts.saved(ledger.clock, stored);
+        self.operators.saved(&stored).map_err(|error| name_store(error, &self.store))?;
+        self.view.receipts.saved(clock, stored);
         self.log.checkpointed(self.index, ledger.sequence);
         self.schedule.checkpointed(began);
         tracing::debug!(job = %self.job, partition = self.index, took = ?began.elapsed(), "checkpoint");
@@ -224,8 +266,7 @@ impl Partition {
     }
 
     fn account_memory(&mut self) {
-        let tables: usize = self.operators.iter().map(Operator::memory_bytes).sum();
-        self.memory.set(tables + self.view.receipts.memory_bytes());
+        self.memory.set(self.operators.memory_bytes() + self.view.receipts.memory_bytes());
     }
 }
 
@@ -233,44 +274,5 @@ fn name_store(error: ReadError, store: &Store) -> DiskError {
     match error {
         ReadError::Disk(error) => *error,
         other => DiskError::damaged(store.directory(), other),
-    }
-}
-
-/// What became of the events of one section.
-#[derive(Default)]
-struct SectionOutcomes {
-    state: u16,
-    counts: StateCounts,
-    /// The newest ones.
-    refused: std::collections::VecDeque<Refused>,
-}
-
-impl SectionOutcomes {
-    #[inline]
-    fn add(&mut self, event: &Event, outcome: Outcome) {
-        match outcome {
-            Outcome::Applied => self.counts.applied += 1,
-            Outcome::Rejected(fault) => self.rejected(event, &fault),
-        }
-    }
-
-    #[cold]
-    fn rejected(&mut self, event: &Event, fault: &Fault) {
-        self.counts.rejected += 1;
-        // The log has only the event, not the record that it came from.
-        let mut text = b"{\"key\":".to_vec();
-        Datum::Text(&String::from_utf8_lossy(event.key)).write_json(&mut text);
-        text.push(b'}');
-        let [reason, text] = [fault.to_string().as_str(), &String::from_utf8_lossy(&text)]
-            .map(|text| excerpt(text, Refused::MAX_TEXT_BYTES));
-        if self.refused.len() == Refused::KEPT {
-            self.refused.pop_front();
-        }
-        self.refused.push_back(Refused {
-            record: event.record,
-            state: Some(self.state),
-            reason,
-            text,
-        });
     }
 }

@@ -1,9 +1,33 @@
-//! Time. Inside the server a time is a number of milliseconds since the epoch.
+//! Time: reading it, watermarks and windows. Inside the server a time is a number of milliseconds
+//! since the epoch.
+
+mod parse;
+mod spelling;
+mod watermark;
+mod window;
 
 use jiff::Timestamp;
+use jiff::tz::{TimeZone, TimeZoneDatabase};
+pub use parse::{TimeFormat, TimeReader};
+pub use watermark::{Horizon, Moment, Report, WatermarkRule, Watermarks};
+pub use window::{Aligned, Length, Shape, Windowing};
+
+use crate::text::{self, Quoted};
 
 /// A time, or a length of time, in milliseconds.
 pub type Millis = i64;
+
+pub const SECOND: Millis = 1000;
+pub const MINUTE: Millis = 60 * SECOND;
+pub const HOUR: Millis = 60 * MINUTE;
+pub const DAY: Millis = 24 * HOUR;
+/// Bounds every setting, so that no sum of a time and a few durations can overflow.
+pub const MAX_DURATION: Millis = 36_600 * DAY;
+/// The years 1 to 8999, which leaves calendar arithmetic room on both sides.
+const EVENT_TIMES: std::ops::Range<Millis> = -62_135_596_800_000..221_845_392_000_000;
+
+const UNITS: [(&str, Millis); 6] =
+    [("w", 7 * DAY), ("d", DAY), ("h", HOUR), ("m", MINUTE), ("s", SECOND), ("ms", 1)];
 
 /// The time of day. Tasks must not call this: their clock is the one written in the log.
 #[expect(clippy::disallowed_methods, reason = "the one place that reads the time of day")]
@@ -15,4 +39,73 @@ pub fn now() -> Millis {
 pub fn timestamp(time: Millis) -> Timestamp {
     let nearest = if time < 0 { Timestamp::MIN } else { Timestamp::MAX };
     Timestamp::from_millisecond(time).unwrap_or(nearest)
+}
+
+/// Reads a duration such as `250ms`, `7d` or `1h30m`.
+pub fn duration(text: &str) -> Result<Millis, String> {
+    let parse = || {
+        let (mut rest, mut total) = (text.trim(), None::<Millis>);
+        while !rest.is_empty() {
+            let (digits, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
+            let (unit, tail) =
+                tail.split_at(tail.find(|c: char| c.is_ascii_digit()).unwrap_or(tail.len()));
+            let (_, unit) = UNITS.iter().find(|(name, _)| *name == unit.trim())?;
+            total = Some(
+                total
+                    .unwrap_or(0)
+                    .saturating_add(digits.parse::<Millis>().ok()?.saturating_mul(*unit)),
+            );
+            rest = tail;
+        }
+        total
+    };
+    match parse() {
+        Some(total) if total > MAX_DURATION => {
+            Err(format!("{} is longer than 100 years", Quoted(text)))
+        }
+        Some(total) => Ok(total),
+        None => {
+            Err(format!("{} is not a duration such as 250ms, 30s, 15m, 1h or 7d", Quoted(text)))
+        }
+    }
+}
+
+/// A duration in its largest whole unit, up to days.
+pub fn show_duration(duration: Millis) -> String {
+    let (name, unit) =
+        UNITS[1..].iter().find(|(_, unit)| duration % unit == 0).unwrap_or(&UNITS[5]);
+    format!("{}{name}", duration / unit)
+}
+
+/// Finds a zone by its IANA name, or by an offset such as `+05:30`.
+pub fn zone(name: &str) -> Result<TimeZone, String> {
+    let zones = TimeZoneDatabase::bundled();
+    let by_offset = || Some(TimeZone::fixed(spelling::whole_offset(name)?));
+    zones.get(name).ok().filter(|zone| !zone.is_unknown()).or_else(by_offset).ok_or_else(|| {
+        let names: Vec<_> = zones.available().map(|name| name.to_string()).collect();
+        let nearest =
+            text::nearest(name, names.iter().map(String::as_str)).unwrap_or("Europe/Berlin");
+        format!("unknown time zone {}; did you mean '{nearest}'?", Quoted(name))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_and_print() {
+        assert_eq!(duration("250ms"), Ok(250));
+        assert_eq!(duration("1h 30m").map(show_duration).as_deref(), Ok("90m"));
+        assert_eq!(duration("2w").map(show_duration).as_deref(), Ok("14d"));
+        for wrong in ["", "15", "m", "-1s", "1.5h", "1mo", "99999999999999999999d", "40000d"] {
+            assert!(duration(wrong).is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn a_misspelt_zone_gets_its_nearest_name() {
+        assert!(zone("America/NewYork").unwrap_err().contains("'America/New_York'"));
+        assert_eq!(zone("+05:30").unwrap().to_offset(Timestamp::UNIX_EPOCH).seconds(), 19_800);
+    }
 }

@@ -35,6 +35,7 @@ pub async fn post(
     let ingest = Ingest {
         name: "http".to_owned(),
         format: told_format(&headers),
+        is_file: false,
         request: key.map(|key| query::request_hash(key.as_bytes(), &body)),
         wait: wait.unwrap_or(Wait::Applied),
     };

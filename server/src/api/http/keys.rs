@@ -29,7 +29,8 @@ pub async fn by_parameter(
 }
 
 async fn get(api: &Api, job: &str, state: &str, key: String, mut parameters: Parameters) -> Reply {
-    let get = Get { key, after: parameters.parsed("after", str::parse)? };
+    let (windows, spans) = super::windows::query(&mut parameters)?;
+    let get = Get { key, windows, after: parameters.parsed("after", str::parse)? };
     // One node is the owner of all that it has, so its answers are never stale.
     parameters.parsed("stale", str::parse::<bool>)?;
     parameters.finish()?;
@@ -43,5 +44,5 @@ async fn get(api: &Api, job: &str, state: &str, key: String, mut parameters: Par
         )
         .into());
     };
-    reply::json(&EntryJson::new(key, &entry).read_at(position, watermark))
+    reply::json(&EntryJson::new(key, &entry).with_spans(&spans).read_at(position, watermark))
 }

@@ -6,6 +6,7 @@ mod jobs;
 mod keys;
 mod reply;
 mod request;
+mod windows;
 
 use std::io;
 use std::sync::Arc;

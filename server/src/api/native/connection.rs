@@ -95,9 +95,11 @@ impl Connection {
     fn start(&mut self, id: u64, request: Request) -> Result<Option<Response>, ApiError> {
         let node = &self.node;
         Ok(Some(match request {
-            Request::Get { job, state, key, after } => {
-                let (target, get) =
-                    (Target::new(&*node.job_by_id(job)?, &state)?, Get { key, after });
+            Request::Get { job, state, key, after, windows } => {
+                let (target, get) = (
+                    Target::new(&*node.job_by_id(job)?, &state)?,
+                    Get { key, after, windows: windows.map(|query| *query) },
+                );
                 match target.get_now(&get) {
                     Some(reading) => Response::Reading(reading?),
                     None => {

@@ -45,6 +45,7 @@ impl Uploader {
             request: upload
                 .idempotency_key
                 .map(|key| query::request_hash(key.as_bytes(), &first.bytes)),
+            is_file: upload.file_name.is_some(),
             wait: Wait::Applied,
         };
         let (chunks, receiver) = mpsc::channel(1);

@@ -1,46 +1,89 @@
 //! Jobs whose logic is Rust.
 
 mod cells;
+mod handles;
+mod process;
 mod serial;
+mod settings;
+mod source;
 mod state;
 mod stream;
 
 use std::cell::RefCell;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
+pub use handles::{Declaration, FoldState, ListState, MapState, States, ValueState};
+pub use process::{Context, Process};
 use serde::de::DeserializeOwned;
-pub use state::{Fold, Last, QueryableState};
+pub(crate) use serial::encode;
+pub use settings::{Sink, Window};
+pub use source::{EventTime, Source};
+pub use state::{Fold, Last, QueryableState, Reduce};
 use stream::Consumer;
-pub use stream::{KeyedStream, Stream};
+pub use stream::{KeyedStream, ProcessSettings, StateSettings, Stream, WindowedStream};
 
-use super::plan::{self, Definition, Emit, Plan, Program, Routing, StatePlan};
-use super::{Files, Problems, SourcePlan};
-use crate::expr::{Datum, Fault, Fields, Path};
-use crate::format::{self, Format};
+use super::plan::{self, Definition, Folding, Plan, Routing, StatePlan};
+use super::user::{Emit, Program};
+use super::{Destination, Problems, sink};
+use crate::expr::{Compiler, Datum, Fault};
+use crate::format::Format;
+use crate::time::{MAX_DURATION, Millis};
 
-/// Where a [`Job`]'s events come from.
-#[derive(Debug, Clone)]
-pub struct Source {
-    plan: SourcePlan,
-    input: format::Options,
+fn millis(duration: Duration) -> Millis {
+    duration.as_millis().min(MAX_DURATION as u128) as Millis
 }
 
-impl Source {
-    fn new(plan: SourcePlan) -> Self {
-        Self { plan, input: format::Options::default() }
+/// The states of a job so far, shared by all of its streams. A window can be checked only once it is
+/// known whether the job has event time.
+#[derive(Clone, Default)]
+pub(crate) struct Declared(Rc<RefCell<Vec<Unchecked>>>);
+
+type Unchecked = (StatePlan, Option<Window>);
+
+impl Declared {
+    /// Returns the state's index.
+    fn push(&self, plan: StatePlan, window: Option<Window>) -> usize {
+        let mut states = self.0.borrow_mut();
+        states.push((plan, window));
+        states.len() - 1
     }
 
-    /// Events are posted to the job, over HTTP or with a client.
-    pub fn http() -> Self {
-        Self::new(SourcePlan::Http)
+    fn change(&self, index: usize, change: impl FnOnce(&mut StatePlan)) {
+        change(&mut self.0.borrow_mut()[index].0);
     }
 
-    /// Events are read from a file or a glob, in the format of its extension. The job finishes at
-    /// the end.
-    pub fn file(path: impl Into<PathBuf>) -> Self {
-        Self::new(SourcePlan::File(Files { path: path.into(), follow: false }))
+    pub fn check(&self, has_event_time: bool) -> Result<Vec<StatePlan>, String> {
+        let mut states: Vec<StatePlan> = Vec::new();
+        for (mut state, window) in self.0.take() {
+            plan::check_state_name(&state.name, states.iter().map(|state| state.name.as_str()))?;
+            let checked = check_state(&mut state, window, has_event_time);
+            checked.map_err(|problem| format!("state '{}': {problem}", state.name))?;
+            states.push(state);
+        }
+        Ok(states)
+    }
+}
+
+fn check_state(
+    state: &mut StatePlan,
+    window: Option<Window>,
+    has_event_time: bool,
+) -> Result<(), String> {
+    state.windowing = window.map(|window| window.check(has_event_time)).transpose()?;
+    if let (Folding::Rust(fold), Some(windowing)) = (&state.folding, &state.windowing)
+        && windowing.kind() != "tumbling"
+        && !fold.can_merge()
+    {
+        return Err(format!("a fold over {} windows needs Fold::merge", windowing.kind()));
+    }
+    if state.ttl == Some(0) {
+        return Err("a ttl must be at least a millisecond".to_owned());
+    }
+    match state.sink.as_ref().map(|sink| &sink.destination) {
+        Some(Destination::Redis(url)) => sink::check_redis_url(url),
+        _ => Ok(()),
     }
 }
 
@@ -52,7 +95,7 @@ pub struct Job {
     name: String,
     partitions: u32,
     sources: Vec<(Source, Box<FinishProgram>)>,
-    states: Rc<RefCell<Vec<StatePlan>>>,
+    declared: Declared,
 }
 
 type FinishProgram = dyn FnOnce() -> Arc<dyn Program>;
@@ -61,7 +104,7 @@ impl Job {
     /// Starts a job. A name begins with a letter, and holds letters, digits, `_` and `-`.
     pub fn new(name: impl Into<String>) -> Self {
         let partitions = plan::DEFAULT_PARTITIONS;
-        Self { name: name.into(), partitions, sources: Vec::new(), states: Rc::default() }
+        Self { name: name.into(), partitions, sources: Vec::new(), declared: Declared::default() }
     }
 
     /// Sets how many partitions the keys are spread over. The default is 8, and the number cannot
@@ -74,32 +117,17 @@ impl Job {
     /// Sets the job's one source, and decodes each of its records into a `T`. A record that is not
     /// a `T` is rejected.
     pub fn source<T: DeserializeOwned + 'static>(&mut self, source: Source) -> Stream<T> {
-        let stream = Stream::new(self.states.clone());
+        let stream = Stream::new(self.declared.clone());
         let downstream = stream.downstream();
         self.sources.push((source, Box::new(|| Arc::new(Pipeline(downstream())))));
         stream
     }
 
-    pub(crate) fn into_plan(mut self) -> Result<Plan, Problems> {
-        let states = self.states.take();
-        self.check(&states).map_err(Problems::one)?;
-        let (source, finish_program) = self.sources.remove(0);
-        let names = states.iter().map(|state| state.name.clone()).collect();
-        let mut fields = Fields::default();
-        fields.slot_of(Path::default());
-        Ok(Plan {
-            name: self.name,
-            partitions: self.partitions,
-            definition: Definition::Rust { partitions: self.partitions, states: names },
-            source: source.plan,
-            input: source.input,
-            fields,
-            routing: Routing::Rust(finish_program()),
-            states,
-        })
+    pub(crate) fn into_plan(self) -> Result<Plan, Problems> {
+        self.check().map_err(Problems::one)
     }
 
-    fn check(&self, states: &[StatePlan]) -> Result<(), String> {
+    fn check(mut self) -> Result<Plan, String> {
         plan::check_name(&self.name)?;
         if !(1..=plan::MAX_PARTITIONS).contains(&self.partitions) {
             return Err(format!("a job has from 1 to {} partitions", plan::MAX_PARTITIONS));
@@ -107,22 +135,56 @@ impl Job {
         if self.sources.len() != 1 {
             return Err(format!("a job has one source, but this has {}", self.sources.len()));
         }
+        let (source, finish_program) = self.sources.remove(0);
+        let mut compiler = Compiler::default();
+        compiler.whole_event();
+        let time = source.time.map(|time| time.check(&mut compiler)).transpose()?;
+        let states = self.declared.check(time.is_some())?;
         if states.is_empty() {
             return Err("a job needs at least one state".to_owned());
         }
-        states.iter().enumerate().try_for_each(|(index, state)| {
-            let earlier = states[..index].iter().map(|state| state.name.as_str());
-            plan::check_state_name(&state.name, earlier)
+        let outline = states
+            .iter()
+            .map(StatePlan::outline)
+            .chain(time.iter().map(|_| "event time".to_owned()));
+        Ok(Plan {
+            name: self.name,
+            partitions: self.partitions,
+            definition: Definition::Rust {
+                partitions: self.partitions,
+                outline: outline.collect(),
+            },
+            source: source.plan,
+            input: source.input,
+            fields: compiler.finish(),
+            time,
+            routing: Routing::Rust(finish_program()),
+            states,
         })
     }
+}
+
+/// The states of one process function and then the function itself, outside any job.
+pub(crate) fn lone_process<T, P>(
+    make: impl FnOnce(&mut States) -> P,
+) -> Result<Vec<StatePlan>, String>
+where
+    T: DeserializeOwned + 'static,
+    P: Process<T>,
+{
+    let declared = Declared::default();
+    let function = make(&mut States::new(declared.clone()));
+    let plan = process::Factory::plan("function".to_owned(), function);
+    declared.push(StatePlan { sink: Some(Sink::stdout().0), ..plan }, None);
+    declared.check(true)
 }
 
 struct Pipeline<T>(Consumer<T>);
 
 impl<T: DeserializeOwned> Program for Pipeline<T> {
     fn route(&self, slots: &[Datum], format: Format, emit: &mut Emit) -> Result<(), Fault> {
-        let [Datum::Json(record)] = slots else {
-            unreachable!("a Rust job's only field is the whole record");
+        let [Datum::Json(record), ..] = slots else {
+            unreachable!("a Rust job's first field is the whole record");
         };
         serial::contain_panic(|| {
             let event = match format {

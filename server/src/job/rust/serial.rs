@@ -36,11 +36,18 @@ pub fn not_a<T>(what: &str, error: impl Display) -> Fault {
     Fault::new(format!("{what} is not a {}: {error}", type_name::<T>()))
 }
 
+/// Ends the user's call that is under way, as a panic would. State handles use it, so that user code
+/// is not made to handle errors that it could do nothing about.
+pub fn or_reject<T>(result: Result<T, Fault>) -> T {
+    result.unwrap_or_else(|fault| panic::resume_unwind(Box::new(fault)))
+}
+
 /// Runs user code, and turns a panic into a fault. That is safe because the code holds only copies.
 pub fn contain_panic<T>(code: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
     panic::catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str);
         let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Err(Fault::new(format!("the job's code panicked: {message}")))
+        let panicked = || Fault::new(format!("the job's code panicked: {message}"));
+        Err(panic.downcast_ref().cloned().unwrap_or_else(panicked))
     })
 }

@@ -8,9 +8,10 @@ use serde::de::DeserializeOwned;
 
 use super::serial;
 use crate::expr::Fault;
-use crate::job::UserFold;
+use crate::job::user::{Show, UserFold};
 
-/// A kind of state for events of type `T`: [`Fold`] or [`Last`]. Other crates cannot add kinds.
+/// A kind of state for events of type `T`: [`Fold`], [`Reduce`] or [`Last`]. Other crates cannot
+/// add kinds.
 pub trait QueryableState<T> {
     #[doc(hidden)]
     fn erase(self) -> Erased;
@@ -23,9 +24,11 @@ pub struct Erased(pub(super) Arc<dyn UserFold>);
 pub struct Fold<S, T> {
     initial: S,
     step: Box<Step<S, T>>,
+    merge: Option<Box<Combine<S>>>,
 }
 
 type Step<S, T> = dyn Fn(S, &T) -> S + Send + Sync;
+type Combine<S> = dyn Fn(S, S) -> S + Send + Sync;
 
 impl<S, T> Fold<S, T> {
     /// A key starts at `initial`, and `step` gives its value after each event.
@@ -33,7 +36,13 @@ impl<S, T> Fold<S, T> {
     /// Recovery runs `step` again, so its result must depend on its arguments alone. If it panics,
     /// the event is rejected and the key keeps its value.
     pub fn new(initial: S, step: impl Fn(S, &T) -> S + Send + Sync + 'static) -> Self {
-        Self { initial, step: Box::new(step) }
+        Self { initial, step: Box::new(step), merge: None }
+    }
+
+    /// Says how to join the values of an earlier and a later stretch of time. Sliding windows,
+    /// sessions and merged reads need it. Each stretch starts at `initial`, so that must add nothing.
+    pub fn merge(self, merge: impl Fn(S, S) -> S + Send + Sync + 'static) -> Self {
+        Self { merge: Some(Box::new(merge)), ..self }
     }
 }
 
@@ -59,16 +68,72 @@ where
         })
     }
 
-    fn write_json(&self, value: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
-        serial::write_json::<S>(value, out)
+    fn can_merge(&self) -> bool {
+        self.merge.is_some()
+    }
+
+    fn merge(&self, earlier: &[u8], later: &[u8]) -> Result<Vec<u8>, Fault> {
+        combine(
+            self.merge.as_deref().ok_or_else(|| Fault::new("the fold cannot merge"))?,
+            earlier,
+            later,
+        )
+    }
+
+    fn show(&self) -> Show {
+        serial::write_json::<S>
     }
 }
 
-/// Value state: each key holds its newest event.
+fn combine<S: Serialize + DeserializeOwned>(
+    combine: &Combine<S>,
+    earlier: &[u8],
+    later: &[u8],
+) -> Result<Vec<u8>, Fault> {
+    serial::contain_panic(|| {
+        serial::encode(&combine(serial::decode(earlier)?, serial::decode(later)?))
+    })
+}
+
+/// State that is itself an event: the first one, joined with each that follows.
+pub struct Reduce<T>(Box<Combine<T>>);
+
+impl<T> Reduce<T> {
+    /// `combine` is given what is held and then what is newer. It also merges windows.
+    pub fn new(combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
+        Self(Box::new(combine))
+    }
+}
+
+impl<T: Serialize + DeserializeOwned + 'static> QueryableState<T> for Reduce<T> {
+    fn erase(self) -> Erased {
+        Erased(Arc::new(self))
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> UserFold for Reduce<T> {
+    fn fold(&self, old: Option<&[u8]>, event: &[u8]) -> Result<Vec<u8>, Fault> {
+        old.map_or_else(|| Ok(event.to_vec()), |old| self.merge(old, event))
+    }
+
+    fn can_merge(&self) -> bool {
+        true
+    }
+
+    fn merge(&self, earlier: &[u8], later: &[u8]) -> Result<Vec<u8>, Fault> {
+        combine(&*self.0, earlier, later)
+    }
+
+    fn show(&self) -> Show {
+        serial::write_json::<T>
+    }
+}
+
+/// Value state: each key holds the event that arrived last.
 pub struct Last<T>(PhantomData<fn() -> T>);
 
 impl<T> Last<T> {
-    /// Keeps the newest event of each key.
+    /// Keeps the last event of each key.
     pub fn new() -> Self {
         Self(PhantomData)
     }
@@ -91,7 +156,15 @@ impl<T: Serialize + DeserializeOwned> UserFold for Last<T> {
         Ok(event.to_vec())
     }
 
-    fn write_json(&self, value: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
-        serial::write_json::<T>(value, out)
+    fn can_merge(&self) -> bool {
+        true
+    }
+
+    fn merge(&self, _: &[u8], later: &[u8]) -> Result<Vec<u8>, Fault> {
+        Ok(later.to_vec())
+    }
+
+    fn show(&self) -> Show {
+        serial::write_json::<T>
     }
 }

@@ -1,14 +1,20 @@
-//! The chain of stateless steps between a Rust job's source and its states.
+//! The chain of stateless steps between a Rust job's source and its states. The whole chain runs in
+//! one thread, and an event is serialized only where it is keyed.
 
 use std::cell::RefCell;
+use std::ops::Deref;
 use std::rc::Rc;
+use std::time::Duration;
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::serial;
+use super::process::{Factory, Process};
 use super::state::QueryableState;
+use super::{Declared, Sink, States, Window, millis, serial};
 use crate::expr::Fault;
-use crate::job::{Emit, Folding, StatePlan};
+use crate::job::user::Emit;
+use crate::job::{Folding, StatePlan};
 
 /// Takes an event through the rest of the chain.
 pub(super) type Consumer<T> = Box<dyn Fn(&T, &mut Emit) -> Result<(), Fault> + Send + Sync>;
@@ -16,15 +22,17 @@ pub(super) type Consumer<T> = Box<dyn Fn(&T, &mut Emit) -> Result<(), Fault> + S
 /// Makes a consumer once the job is whole, since until then a stream may gain more of them.
 type Finish<T> = Box<dyn FnOnce() -> Consumer<T>>;
 
-/// The events of a [`Job`](super::Job) at one point on their way. It can feed several states.
+/// The events of a [`Job`](super::Job) at one point on their way. It can feed several others.
+///
+/// If a step panics, its record is rejected, and none of that record's events count.
 pub struct Stream<T> {
     consumers: Rc<RefCell<Vec<Finish<T>>>>,
-    states: Rc<RefCell<Vec<StatePlan>>>,
+    declared: Declared,
 }
 
 impl<T: 'static> Stream<T> {
-    pub(super) fn new(states: Rc<RefCell<Vec<StatePlan>>>) -> Self {
-        Self { consumers: Rc::default(), states }
+    pub(super) fn new(declared: Declared) -> Self {
+        Self { consumers: Rc::default(), declared }
     }
 
     /// All of this stream's consumers, as one.
@@ -33,6 +41,43 @@ impl<T: 'static> Stream<T> {
         Box::new(move || {
             let consumers: Vec<_> = consumers.take().into_iter().map(|finish| finish()).collect();
             Box::new(move |event, emit| consumers.iter().try_for_each(|next| next(event, emit)))
+        })
+    }
+
+    /// A stream of what `step` passes on to its second argument.
+    fn chain<U: 'static>(
+        &self,
+        step: impl Fn(&T, &mut dyn FnMut(&U) -> Result<(), Fault>) -> Result<(), Fault>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Stream<U> {
+        let next = Stream::new(self.declared.clone());
+        let downstream = next.downstream();
+        self.consumers.borrow_mut().push(Box::new(move || {
+            let downstream = downstream();
+            Box::new(move |event, emit| step(event, &mut |made| downstream(made, emit)))
+        }));
+        next
+    }
+
+    /// A stream of what `change` makes of each event.
+    pub fn map<U: 'static>(&self, change: impl Fn(&T) -> U + Send + Sync + 'static) -> Stream<U> {
+        self.chain(move |event, pass_on| pass_on(&change(event)))
+    }
+
+    /// A stream of the events that `is_wanted`.
+    pub fn filter(&self, is_wanted: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
+        self.chain(move |event, pass_on| if is_wanted(event) { pass_on(event) } else { Ok(()) })
+    }
+
+    /// A stream of all that `expand` makes of each event.
+    pub fn flat_map<U: 'static, I: IntoIterator<Item = U>>(
+        &self,
+        expand: impl Fn(&T) -> I + Send + Sync + 'static,
+    ) -> Stream<U> {
+        self.chain(move |event, pass_on| {
+            expand(event).into_iter().try_for_each(|made| pass_on(&made))
         })
     }
 
@@ -45,7 +90,7 @@ impl<T: 'static> Stream<T> {
         T: Serialize,
     {
         let fed: Rc<RefCell<Vec<usize>>> = Rc::default();
-        let keyed = KeyedStream { fed: fed.clone(), stream: Self::new(self.states.clone()) };
+        let keyed = KeyedStream { fed: fed.clone(), stream: Self::new(self.declared.clone()) };
         self.consumers.borrow_mut().push(Box::new(move || {
             let fed = fed.take();
             Box::new(move |event, emit| {
@@ -71,11 +116,91 @@ impl<T> KeyedStream<T> {
         &self,
         name: impl Into<String>,
         state: impl QueryableState<T>,
-    ) -> &Self {
-        let mut states = self.stream.states.borrow_mut();
-        self.fed.borrow_mut().push(states.len());
-        let folding = Folding::Rust(state.erase().0);
-        states.push(StatePlan { name: name.into(), ignore_case: false, folding });
+    ) -> StateSettings<'_, T> {
+        self.feed(StatePlan::new(name.into(), Folding::Rust(state.erase().0)), None)
+    }
+
+    /// Groups each key's events by time as well.
+    pub fn window(&self, window: Window) -> WindowedStream<'_, T> {
+        WindowedStream { keyed: self, window }
+    }
+
+    /// Calls a [`Process`] function for each event. `make` declares its states, and each partition
+    /// gets a clone of what it returns. `name` stands for the function in counters and rejects.
+    pub fn process<P>(
+        &self,
+        name: impl Into<String>,
+        make: impl FnOnce(&mut States) -> P,
+    ) -> ProcessSettings<'_, T>
+    where
+        P: Process<T>,
+        T: DeserializeOwned + 'static,
+    {
+        let function = make(&mut States::new(self.stream.declared.clone()));
+        ProcessSettings(self.feed(Factory::plan(name.into(), function), None))
+    }
+
+    fn feed(&self, plan: StatePlan, window: Option<Window>) -> StateSettings<'_, T> {
+        let index = self.stream.declared.push(plan, window);
+        self.fed.borrow_mut().push(index);
+        StateSettings { keyed: self, index }
+    }
+}
+
+/// Events that are grouped by key and by window.
+pub struct WindowedStream<'k, T> {
+    keyed: &'k KeyedStream<T>,
+    window: Window,
+}
+
+impl<'k, T> WindowedStream<'k, T> {
+    /// Keeps a value for each key and window, and serves them under `name`.
+    pub fn as_queryable_state(
+        &self,
+        name: impl Into<String>,
+        state: impl QueryableState<T>,
+    ) -> StateSettings<'k, T> {
+        self.keyed.feed(
+            StatePlan::new(name.into(), Folding::Rust(state.erase().0)),
+            Some(self.window.clone()),
+        )
+    }
+}
+
+/// A state that has just been declared. It also stands for its stream, to declare the next one.
+pub struct StateSettings<'k, T> {
+    keyed: &'k KeyedStream<T>,
+    index: usize,
+}
+
+impl<T> StateSettings<'_, T> {
+    /// Forgets a key this long after its last event arrived.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        self.keyed.stream.declared.change(self.index, |plan| plan.ttl = Some(millis(ttl)));
         self
+    }
+
+    /// Also sends the state's changes to `sink`.
+    pub fn sink(self, sink: Sink) -> Self {
+        self.keyed.stream.declared.change(self.index, |plan| plan.sink = Some(sink.0));
+        self
+    }
+}
+
+impl<T> Deref for StateSettings<'_, T> {
+    type Target = KeyedStream<T>;
+
+    fn deref(&self) -> &KeyedStream<T> {
+        self.keyed
+    }
+}
+
+/// A process function that has just been declared.
+pub struct ProcessSettings<'k, T>(StateSettings<'k, T>);
+
+impl<T> ProcessSettings<'_, T> {
+    /// Sends the function's output to `sink`. Without one, its output is dropped.
+    pub fn sink(self, sink: Sink) -> Self {
+        Self(self.0.sink(sink))
     }
 }

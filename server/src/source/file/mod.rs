@@ -270,6 +270,15 @@ impl Source for FileSource {
         Ok(Read::Records { split, name, cursor: encoded.into() })
     }
 
+    fn holds_back(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
+    fn has_ended(&self, split: SplitId) -> bool {
+        !self.settings.follow
+            && self.splits.cursors.get(&split).is_some_and(|cursor| cursor.read_to_end.is_some())
+    }
+
     fn condition(&self) -> Option<String> {
         let waiting = || format!("waiting for {}", self.settings.path.display());
         self.problems

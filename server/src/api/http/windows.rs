@@ -1,0 +1,54 @@
+//! The parameters that choose a key's windows.
+
+use qstate_proto::wire::{At, WindowQuery};
+
+use super::reply::{Failure, bad_request};
+use super::request::Parameters;
+use crate::expr::Datum;
+use crate::time::{self, Millis, TimeReader};
+
+/// The query, if any of its parameters is given, and for `spans` each as it was written.
+pub fn query(parameters: &mut Parameters) -> Result<(Option<WindowQuery>, Vec<String>), Failure> {
+    let (from, to) = (parameters.parsed("from", instant)?, parameters.parsed("to", instant)?);
+    let limit = parameters.parsed("windows", str::parse::<u32>)?;
+    let merge = parameters.parsed("merge", str::parse::<bool>)?.unwrap_or(false);
+    let last = parameters.parsed("last", time::duration)?;
+    let spans = parameters.parsed("spans", |list| {
+        list.split(',')
+            .map(|span| Ok((span.trim().to_owned(), time::duration(span)?)))
+            .collect::<Result<(Vec<_>, Vec<_>), String>>()
+    })?;
+    let at = parameters.parsed("at", |at| {
+        if at == "latest" { Ok(At::Latest) } else { instant(at).map(At::Time) }
+    })?;
+
+    let has_range = from.is_some() || to.is_some() || limit.is_some();
+    let trailing = |spans| Some(WindowQuery::Trailing { spans, at: at.unwrap_or_default() });
+    Ok(match (last, spans) {
+        (Some(_), Some(_)) => return Err(bad_request("give either 'last' or 'spans'")),
+        (Some(_), _) | (_, Some(_)) if has_range => {
+            return Err(bad_request(
+                "'last' and 'spans' end at 'at', and take no 'from', 'to' or 'windows'",
+            ));
+        }
+        (Some(span), None) => (trailing(vec![span]), Vec::new()),
+        (None, Some((names, spans))) => (trailing(spans), names),
+        (None, None) if at.is_some() => {
+            return Err(bad_request("'at' goes with 'last' or 'spans'"));
+        }
+        (None, None) if merge && limit.is_some() => {
+            return Err(bad_request(
+                "'merge' takes all the windows from 'from' to 'to', so 'windows' does not apply",
+            ));
+        }
+        (None, None) if merge => (Some(WindowQuery::Merge { from, to }), Vec::new()),
+        (None, None) => (has_range.then_some(WindowQuery::List { from, to, limit }), Vec::new()),
+    })
+}
+
+fn instant(text: &str) -> Result<Millis, &'static str> {
+    // The plus of an offset that was not escaped arrives as a space.
+    let spellings = [text.to_owned(), text.replace(' ', "+")];
+    let time = spellings.iter().find_map(|text| TimeReader::default().read(Datum::Text(text)).ok());
+    time.ok_or("expected a time such as 2024-03-05T14:00:00Z")
+}

@@ -1,0 +1,113 @@
+//! The windows and sinks of a Rust job.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::millis;
+use crate::job::{Destination, SinkPlan};
+use crate::time::{self, Aligned, Length, Shape, Windowing};
+
+#[derive(Debug, Clone, Copy)]
+enum Kind {
+    Aligned { size: Length, slide: Length },
+    Session(Duration),
+}
+
+/// How a key's events are grouped by time. The settings are those of `window` in a job file.
+#[derive(Debug, Clone)]
+pub struct Window {
+    kind: Kind,
+    zone: Option<String>,
+    retain: Option<Duration>,
+    lateness: Option<Duration>,
+}
+
+impl Window {
+    fn new(kind: Kind) -> Self {
+        Self { kind, zone: None, retain: None, lateness: None }
+    }
+
+    /// Windows of `size`, end to end.
+    pub fn tumbling(size: Duration) -> Self {
+        Self::sliding(size, size)
+    }
+
+    /// Windows of `count` calendar months, end to end.
+    pub fn months(count: u8) -> Self {
+        let size = Length::Months(count.into());
+        Self::new(Kind::Aligned { size, slide: size })
+    }
+
+    /// A window of `size` that starts every `slide`. Its state must be able to merge.
+    pub fn sliding(size: Duration, slide: Duration) -> Self {
+        Self::new(Kind::Aligned {
+            size: Length::Fixed(millis(size)),
+            slide: Length::Fixed(millis(slide)),
+        })
+    }
+
+    /// Windows that end `gap` after their last event. Their state must be able to merge.
+    pub fn session(gap: Duration) -> Self {
+        Self::new(Kind::Session(gap))
+    }
+
+    /// Days and months start at midnight in this zone, such as `Europe/Berlin`.
+    pub fn zone(self, name: impl Into<String>) -> Self {
+        Self { zone: Some(name.into()), ..self }
+    }
+
+    /// A window is dropped once the watermark is this far past its end. The default is never.
+    pub fn retain(self, duration: Duration) -> Self {
+        Self { retain: Some(duration), ..self }
+    }
+
+    /// A window refuses events once the watermark is this far past its end. By default it takes them
+    /// for as long as it is retained.
+    pub fn allowed_lateness(self, duration: Duration) -> Self {
+        Self { lateness: Some(duration), ..self }
+    }
+
+    pub(super) fn check(&self, has_event_time: bool) -> Result<Windowing, String> {
+        let shape = match self.kind {
+            Kind::Aligned { size, slide } => Shape::Aligned(Aligned::new(
+                size,
+                slide,
+                self.zone.as_deref().map(time::zone).transpose()?,
+            )?),
+            Kind::Session(gap) => Shape::Session { gap: millis(gap) },
+        };
+        Windowing::new(shape, self.retain.map(millis), self.lateness.map(millis), has_event_time)
+    }
+}
+
+/// Where a state's changes, or a process function's output, are sent: at least once, and in order
+/// for each key.
+#[derive(Clone)]
+pub struct Sink(pub(super) SinkPlan);
+
+impl Sink {
+    /// A line of JSON for each, on standard output.
+    pub fn stdout() -> Self {
+        Self(SinkPlan::new(Destination::Stdout))
+    }
+
+    /// A line of JSON for each, appended to a file.
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self(SinkPlan::new(Destination::File(path.into())))
+    }
+
+    /// A Redis key for each key, at a URL such as `redis://127.0.0.1:6379`.
+    pub fn redis(url: impl Into<String>) -> Self {
+        Self(SinkPlan::new(Destination::Redis(url.into())))
+    }
+
+    /// A window is sent only once it is final, and not when it completes or a late event changes it.
+    pub fn only_final(self) -> Self {
+        Self(SinkPlan { only_final: true, ..self.0 })
+    }
+
+    /// Without windows, a key that changes is sent at most this often. The default is a second.
+    pub fn every(self, period: Duration) -> Self {
+        Self(SinkPlan { every: millis(period).max(1), ..self.0 })
+    }
+}

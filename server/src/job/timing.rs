@@ -1,0 +1,84 @@
+//! The settings of a job file that concern time: `[time]`, and a state's `window` and `dedup`.
+
+use super::section::{Section, Setting};
+use crate::expr::{Compiler, Expr};
+use crate::time::{
+    self, Aligned, HOUR, Length, MINUTE, Millis, Shape, TimeFormat, TimeReader, WatermarkRule,
+    Windowing,
+};
+
+/// How a job's events get their time.
+#[derive(Debug, Clone)]
+pub struct EventTime {
+    pub field: Expr,
+    /// The field is one that a step sets, so each event is timed after the steps. Otherwise the
+    /// record is timed before them, and moves the watermark even if it is filtered out.
+    pub follows_steps: bool,
+    pub reader: TimeReader,
+    pub rule: WatermarkRule,
+    pub max_future: Millis,
+}
+
+impl EventTime {
+    pub fn new(field: Expr) -> Self {
+        let rule = WatermarkRule { max_delay: 0, idle_after: MINUTE };
+        Self { field, follows_steps: false, reader: TimeReader::default(), rule, max_future: HOUR }
+    }
+}
+
+/// The steps must have been compiled.
+pub fn check_time(table: &mut Section, compiler: &mut Compiler) -> Option<EventTime> {
+    let reads_before = compiler.reads_of_set_fields();
+    let field =
+        table.require("field", "\"timestamp\"").and_then(|field| field.expression(compiler));
+    let format = table.get("format").and_then(|format| format.parsed(TimeFormat::new));
+    let zone = table.get("zone").and_then(|zone| zone.parsed(time::zone));
+    let [max_delay, max_future] =
+        ["max_delay", "max_future"].map(|name| table.get(name).and_then(Setting::duration));
+    let idle_after = table.get("idle_after").and_then(Setting::positive_duration);
+    let default = EventTime::new(field?);
+    Some(EventTime {
+        follows_steps: compiler.reads_of_set_fields() > reads_before,
+        reader: TimeReader {
+            format: format.unwrap_or_default(),
+            zone: zone.unwrap_or(default.reader.zone),
+        },
+        rule: WatermarkRule {
+            max_delay: max_delay.unwrap_or(default.rule.max_delay),
+            idle_after: idle_after.unwrap_or(default.rule.idle_after),
+        },
+        max_future: max_future.unwrap_or(default.max_future),
+        field: default.field,
+    })
+}
+
+pub fn check_window(window: &mut Section, has_event_time: bool) -> Option<Windowing> {
+    const TYPES: [(&str, &[&str]); 3] = [
+        ("tumbling", &["size", "zone"]),
+        ("sliding", &["size", "slide", "zone"]),
+        ("session", &["gap"]),
+    ];
+    let kind = window.variant("window type", None, &TYPES);
+    let [retain, lateness] =
+        ["retain", "allowed_lateness"].map(|name| window.get(name).and_then(Setting::duration));
+    let zone = window.get("zone").and_then(|zone| zone.parsed(time::zone));
+    let mut length = |name| window.require(name, "\"1m\"")?.parsed(Length::parse);
+    let shape = match kind? {
+        "tumbling" => {
+            length("size").map(|size| Aligned::new(size, size, zone).map(Shape::Aligned))?
+        }
+        "sliding" => length("size")
+            .zip(length("slide"))
+            .map(|(size, slide)| Aligned::new(size, slide, zone).map(Shape::Aligned))?,
+        _ => Ok(Shape::Session { gap: window.require("gap", "\"30m\"")?.duration()? }),
+    };
+    shape
+        .and_then(|shape| Windowing::new(shape, retain, lateness, has_event_time))
+        .map_or_else(|problem| window.problem(problem), Some)
+}
+
+/// The id, and how long it is remembered.
+pub fn check_dedup(dedup: &mut Section, compiler: &mut Compiler) -> Option<(Expr, Millis)> {
+    let by = dedup.require("by", "\"event_id\"").and_then(|by| by.expression(compiler));
+    by.zip(dedup.require("within", "\"1d\"").and_then(Setting::positive_duration))
+}

@@ -1,0 +1,163 @@
+//! All the operators of one partition, which take each frame in the order of their states.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::keyed::Operator;
+use super::outcomes::{Outcome, Outcomes};
+use super::place::Located;
+use super::state::State;
+use crate::disk::DiskError;
+use crate::expr::Fault;
+use crate::job::{Folding, StatePlan};
+use crate::log::{Events, Point};
+use crate::store::{ReadError, Snapshot, Writer};
+use crate::time::{Horizon, Millis, Moment};
+
+/// One frame can make any number of timers due. After this many the task gets its turn back, to
+/// serve its other partitions and to checkpoint if memory is short.
+const TIMERS_AT_ONCE: usize = 2048;
+
+/// What all operators know about a frame.
+pub struct Pass {
+    pub horizon: Horizon,
+    pub has_event_time: bool,
+    /// The end of the frame before.
+    pub start: Point,
+    /// The records below this one have been seen before.
+    pub first_new_record: u32,
+}
+
+/// How far into a frame the operators have come. A checkpoint can fall here.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Within {
+    state: usize,
+    events: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Flow {
+    Done,
+    /// There is more to do, from a [`Within`].
+    Paused,
+}
+
+/// One operator's go at a frame.
+pub(super) struct Turn<'t> {
+    pub pass: &'t Pass,
+    pub events_done: usize,
+    /// How many more timers may fire.
+    pub fuel: usize,
+    pub outcomes: &'t mut Outcomes,
+    /// The operators that have had their turn. A process function's states are among them.
+    pub earlier: &'t mut [Operator],
+}
+
+impl Turn<'_> {
+    #[inline]
+    pub fn point(&self) -> Point {
+        self.pass.start.plus_events(self.events_done)
+    }
+
+    #[inline]
+    pub fn moment_of(&self, it: &Located) -> Moment {
+        Moment { watermark: it.watermark, ..self.pass.horizon.before }
+    }
+
+    #[inline]
+    pub fn finish_event(&mut self, state: u16, it: &Located, outcome: Outcome) {
+        self.outcomes.add(state, it.subject(), outcome);
+        self.events_done += 1;
+    }
+}
+
+/// Dropping it closes the process functions.
+pub struct Operators {
+    all: Vec<Operator>,
+    has_event_time: bool,
+}
+
+impl Operators {
+    pub fn restore(
+        states: &[StatePlan],
+        has_event_time: bool,
+        moment: Moment,
+        stored: &Snapshot,
+    ) -> Result<Self, ReadError> {
+        let all = (0..).zip(states).map(|(index, plan)| {
+            Operator::open(index, plan, has_event_time, moment, stored.clone())
+        });
+        Ok(Self { all: all.collect::<Result<_, _>>()?, has_event_time })
+    }
+
+    /// Opens the process functions, on the thread that will call them.
+    pub fn open_functions(&mut self) -> Result<(), Fault> {
+        for operator in &mut self.all {
+            if let Folding::Process(factory) = &operator.state.plan.folding {
+                operator.function = Some(factory.open()?);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn close_functions(&mut self) {
+        self.all.iter_mut().for_each(|operator| operator.function = None);
+    }
+
+    /// By state index.
+    pub fn states(&self) -> Vec<Arc<State>> {
+        self.all.iter().map(|operator| operator.state.clone()).collect()
+    }
+
+    /// Applies a frame's `sections`, which are in the order of their states, from `within` on.
+    pub fn apply<'f>(
+        &mut self,
+        sections: impl Iterator<Item = (usize, Events<'f>)>,
+        pass: &Pass,
+        within: &mut Within,
+        outcomes: &mut Outcomes,
+    ) -> Result<Flow, ReadError> {
+        let first = within.state;
+        let (mut sections, mut fuel) =
+            (sections.skip_while(|(state, _)| *state < first).peekable(), TIMERS_AT_ONCE);
+        while let Some((earlier, [operator, ..])) = self.all.split_at_mut_checked(within.state) {
+            let events =
+                sections.next_if(|(state, _)| *state == within.state).map(|(_, events)| events);
+            let mut turn = Turn { pass, events_done: within.events, fuel, outcomes, earlier };
+            if operator.apply(events, &mut turn)? == Flow::Paused {
+                within.events = turn.events_done;
+                return Ok(Flow::Paused);
+            }
+            (fuel, *within) = (turn.fuel, Within { state: within.state + 1, events: 0 });
+        }
+        *within = Within::default();
+        Ok(Flow::Done)
+    }
+
+    /// The clock at which something will happen if no event comes.
+    pub fn next_tick(&self, moment: &Moment) -> Option<Millis> {
+        self.all.iter().filter_map(|operator| operator.next_tick(self.has_event_time, moment)).min()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.all.iter().map(Operator::memory_bytes).sum()
+    }
+
+    pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
+        self.all.iter().try_for_each(|operator| operator.save(writer))
+    }
+
+    pub fn saved(&mut self, stored: &Snapshot) -> Result<(), ReadError> {
+        self.all.iter_mut().try_for_each(|operator| operator.saved(stored))
+    }
+
+    pub fn evict(&mut self) {
+        self.all.iter_mut().for_each(Operator::evict);
+    }
+
+    pub fn warm(&mut self, max_bytes: usize) -> Result<(), ReadError> {
+        let share = max_bytes / self.all.len();
+        self.all.iter_mut().try_for_each(|operator| operator.warm(share))
+    }
+}

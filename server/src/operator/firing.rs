@@ -1,0 +1,192 @@
+//! What a state's timers do when they come due.
+
+use super::cells::CellId;
+use super::chain::{Flow, Turn};
+use super::elements::{DEDUP_COLLECTION, Payload};
+use super::fold::emit_time;
+use super::keyed::Operator;
+use super::state::ReadFailure;
+use super::timers::{Action, Due, Fired};
+use crate::aggregate::Accumulator;
+use crate::sink::{Removal, Update};
+use crate::store::ReadError;
+use crate::text::printable;
+use crate::time::{Millis, Moment, Shape};
+
+impl Operator {
+    /// Moves the state to `moment`, and fires the timers that are due by then, in order of time.
+    pub(super) fn fire(&mut self, moment: Moment, turn: &mut Turn) -> Result<Flow, ReadError> {
+        // Readers check expiry themselves, so from here on they see none of what is to be removed.
+        self.write(|folder| {
+            (folder.contents.moment, folder.contents.point) = (moment, turn.point())
+        });
+        while let Some(due) = self.side.timers.next_due(&moment) {
+            let Some(fuel) = turn.fuel.checked_sub(1) else { return Ok(Flow::Paused) };
+            turn.fuel = fuel;
+            let fired = self.side.timers.pop(due, &self.state.contents.read().stored)?;
+            let Some(fired) = fired else { continue };
+            match fired.action {
+                Action::Expire => self.expire(&fired)?,
+                Action::Flush => drop(self.emit(&fired.key, None)?),
+                Action::Update(window) => drop(self.emit(&fired.key, Some(window))?),
+                Action::Complete(window) => self.complete(&fired, window)?,
+                Action::Drop(cell) => self.drop_cell(&fired, cell)?,
+                Action::Forget(seen, ref id) => self.forget(&fired.key, id, seen)?,
+                Action::Call => self.call_for_timer(&fired, moment, turn)?,
+            }
+        }
+        Ok(Flow::Done)
+    }
+
+    /// Sets a timer again if it has fired before its new time, and says whether it has.
+    fn postpone(&mut self, fired: &Fired, time: Millis) -> bool {
+        if time > fired.time {
+            self.side.timers.set(fired.due, time, &fired.key, &fired.action);
+        }
+        time > fired.time
+    }
+
+    fn expire(&mut self, fired: &Fired) -> Result<(), ReadError> {
+        let slot = self.locate_key(&fired.key)?.slot;
+        let contents = self.state.contents.read();
+        let entry = &contents.entries.table.slot(slot).value;
+        let expiry =
+            self.state.plan.ttl.filter(|_| entry.exists()).map(|ttl| entry.updated_at + ttl);
+        drop(contents);
+        if expiry.is_some_and(|expiry| !self.postpone(fired, expiry)) {
+            self.write(|folder| {
+                folder.touch(slot);
+                folder.remove(slot, &fired.key, Removal::Expired);
+            });
+        }
+        Ok(())
+    }
+
+    /// Gives the sink a key's value, or one of its windows, and says whether there was one.
+    fn emit(&mut self, key: &[u8], window: Option<i64>) -> Result<bool, ReadError> {
+        match self.state.for_sink(key, window) {
+            Ok(Some((window, value, point))) => {
+                self.side.send(key, window, Update::Value(value), point)
+            }
+            Ok(None) => return Ok(false),
+            Err(ReadFailure::Store(error)) => return Err(error),
+            Err(error) => tracing::warn!(
+                state = self.state.plan.name,
+                "a sink misses a value: {}",
+                printable(&error.to_string())
+            ),
+        }
+        Ok(true)
+    }
+
+    fn complete(&mut self, fired: &Fired, window: i64) -> Result<(), ReadError> {
+        let state = self.state.clone();
+        let Some(windowing) = &state.plan.windowing else { return Ok(()) };
+        let Shape::Aligned(aligned) = &windowing.shape else {
+            let time_for = |end| emit_time(&state.plan, windowing, end);
+            let id = CellId::at(window);
+            if let Some(slot) = self.cell_if_due(fired, id, time_for)? {
+                self.write(|folder| {
+                    let mark = |cell: &mut Option<super::cells::Cell>| {
+                        cell.iter_mut().for_each(|cell| cell.was_emitted = true)
+                    };
+                    folder
+                        .contents
+                        .entries
+                        .table
+                        .update(slot, |entry| entry.cells_or_new().update(id, mark));
+                });
+                if self.side.outbox.is_some() {
+                    self.emit(&fired.key, Some(window))?;
+                }
+            }
+            return Ok(());
+        };
+        // A pane sets one timer, which goes on from window to window until it meets an empty one.
+        if self.emit(&fired.key, Some(window))? && !aligned.tumbles() {
+            let time = emit_time(&state.plan, windowing, aligned.end(window + 1));
+            self.side.timers.set(Due::Watermark, time, &fired.key, &Action::Complete(window + 1));
+        }
+        Ok(())
+    }
+
+    fn drop_cell(&mut self, fired: &Fired, id: CellId) -> Result<(), ReadError> {
+        let retain =
+            self.state.plan.windowing.as_ref().and_then(|windowing| windowing.retain).unwrap_or(0);
+        if let Some(slot) = self.cell_if_due(fired, id, |end| end + retain)? {
+            self.write(|folder| {
+                let cell = folder
+                    .contents
+                    .entries
+                    .table
+                    .update(slot, |entry| entry.cells_or_new().take(id));
+                cell.iter()
+                    .for_each(|cell| folder.contents.elements.drop_all(&fired.key, &cell.row));
+            });
+        }
+        Ok(())
+    }
+
+    /// Makes a timer's cell hot, and returns its entry, unless the cell is gone or has grown so that
+    /// `time_for` its end is still to come.
+    fn cell_if_due(
+        &mut self,
+        fired: &Fired,
+        id: CellId,
+        time_for: impl Fn(Millis) -> Millis,
+    ) -> Result<Option<u32>, ReadError> {
+        let slot = self.locate_key(&fired.key)?.slot;
+        self.write(|folder| folder.touch(slot));
+        self.load_cell(slot, &fired.key, id)?;
+        let contents = self.state.contents.read();
+        let end = contents
+            .entries
+            .table
+            .slot(slot)
+            .value
+            .cells()
+            .and_then(|cells| Some(cells.get(id)?.as_ref()?.end));
+        drop(contents);
+        Ok(end.filter(|end| !self.postpone(fired, time_for(*end))).map(|_| slot))
+    }
+
+    fn forget(&mut self, key: &[u8], id: &[u8], seen: Millis) -> Result<(), ReadError> {
+        self.reserve_elements(1);
+        self.load_element(
+            key,
+            &Accumulator::Collection { id: DEDUP_COLLECTION, len: 0, hint: 0 },
+            id,
+        )?;
+        self.write(|folder| {
+            let elements = &mut folder.contents.elements;
+            if matches!(elements.get(key, DEDUP_COLLECTION, id), Ok(Payload::Number(last)) if *last as Millis == seen) {
+                elements.put_loose(key, DEDUP_COLLECTION, id, Payload::Absent);
+            }
+        });
+        Ok(())
+    }
+
+    /// The clock at which something will happen to this state if no event comes.
+    pub(super) fn next_tick(&self, has_event_time: bool, moment: &Moment) -> Option<Millis> {
+        let timers = &self.side.timers;
+        let by_clock = [Due::Clock, Due::ClockOrEnd].map(|due| timers.earliest(due));
+        if has_event_time {
+            return by_clock.into_iter().flatten().min();
+        }
+        // Aligned windows need no timer to complete or to vanish: only a clock that has passed them.
+        let edges =
+            self.state.plan.windowing.iter().filter(|_| moment.latest != Millis::MIN).flat_map(
+                |windowing| {
+                    let Shape::Aligned(aligned) = &windowing.shape else { return [None; 2] };
+                    let last = aligned.windows_of(aligned.pane_of(moment.latest)).1;
+                    [Some(0), windowing.retain].map(|delay| {
+                        let next = Some(aligned.first_ending_after(moment.clock - delay?))
+                            .filter(|next| *next <= last);
+                        Some(aligned.end(next?) + delay?)
+                    })
+                },
+            );
+        let by_watermark = [Due::Watermark, Due::Retention].map(|due| timers.earliest(due));
+        by_clock.into_iter().chain(by_watermark).chain(edges).flatten().min()
+    }
+}

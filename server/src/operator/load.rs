@@ -1,0 +1,157 @@
+//! Brings what an event needs from the store into the hot tables.
+
+use std::ops::ControlFlow;
+
+use super::cache::Cached;
+use super::cells::{Cell, CellId};
+use super::keyed::Operator;
+use super::place::{Located, Stalled};
+use super::table::SlotId;
+use crate::aggregate::Accumulator;
+use crate::binary::Corrupt;
+use crate::log::Event;
+use crate::store::{Order, Reach, ReadError};
+use crate::time::Millis;
+
+impl Operator {
+    /// Finds each event's entry, and brings in those that are not hot.
+    pub(super) fn locate(&mut self, run: &mut [Located]) -> Result<(), ReadError> {
+        let contents = self.state.contents.read();
+        let table = &contents.entries.table;
+        run.iter_mut().for_each(|it| it.hash = table.hash(it.event.key));
+        run.iter().for_each(|it| table.prefetch(it.hash));
+        let mut misses = Vec::new();
+        for it in run {
+            match table.find(it.hash, it.event.key) {
+                Some(slot) => it.slot = slot,
+                None => misses.push(it),
+            }
+        }
+        if misses.is_empty() {
+            return Ok(());
+        }
+
+        // No one else writes, so this slow work under the shared lock holds up no reader.
+        let mut fetched = Vec::with_capacity(misses.len());
+        contents.entries.fetch(
+            misses.iter().map(|it| it.event.key),
+            &contents.stored,
+            &mut fetched,
+        )?;
+        let larger_index = table.larger_index(misses.len());
+        drop(contents);
+
+        let _old_index = self.write(|folder| {
+            let table = &mut folder.contents.entries.table;
+            let old_index = larger_index.map(|index| table.set_index(index));
+            for (it, entry) in misses.into_iter().zip(fetched) {
+                // An earlier event of this run may have had the same key.
+                let known = table.find(it.hash, it.event.key);
+                it.slot = known.unwrap_or_else(|| table.insert(it.hash, it.event.key, entry));
+            }
+            old_index
+        });
+        Ok(())
+    }
+
+    /// The entry of one key, as for an event that has nothing else.
+    pub(super) fn locate_key<'k>(&mut self, key: &'k [u8]) -> Result<Located<'k>, ReadError> {
+        let event = Event { key, ..Event::default() };
+        let mut run =
+            [Located { event, watermark: Millis::MIN, hash: 0, slot: 0, has_cells: false }];
+        self.locate(&mut run)?;
+        let [located] = run;
+        Ok(located)
+    }
+
+    /// Brings in what an event has stalled for.
+    pub(super) fn fetch(&mut self, stalled: Stalled, it: &mut Located) -> Result<(), ReadError> {
+        match stalled {
+            Stalled::Element(key) => return self.fetch_element(&key),
+            Stalled::Cell(id) => self.load_cell(it.slot, it.event.key, id)?,
+            Stalled::Sessions(start, end) => self.load_sessions(it, start, end)?,
+            Stalled::Timers | Stalled::Bridge | Stalled::Corrupt => return Err(Corrupt.into()),
+        }
+        it.has_cells = true;
+        Ok(())
+    }
+
+    pub(super) fn reserve_elements(&mut self, more: usize) {
+        let larger = self.state.contents.read().elements.cache.table.larger_index(more);
+        let _old_index = larger.map(|index| {
+            self.write(|folder| folder.contents.elements.cache.table.set_index(index))
+        });
+    }
+
+    /// Makes sure that it is known whether `collection` has an element.
+    pub(super) fn load_element(
+        &mut self,
+        key: &[u8],
+        collection: &Accumulator,
+        text: &[u8],
+    ) -> Result<(), ReadError> {
+        let Accumulator::Collection { id, .. } = *collection else { return Ok(()) };
+        let known = self.state.contents.read().elements.get(key, id, text).map(drop);
+        if let Err(Stalled::Element(key)) = known { self.fetch_element(&key) } else { Ok(()) }
+    }
+
+    fn fetch_element(&mut self, key: &[u8]) -> Result<(), ReadError> {
+        let contents = self.state.contents.read();
+        let element = contents.stored.get(
+            &contents.elements.cache.keyspace.stored(key),
+            Reach::Disk,
+            Cached::decode,
+        )?;
+        drop(contents);
+        self.write(|folder| {
+            let table = &mut folder.contents.elements.cache.table;
+            table.insert(table.hash(key), key, element.unwrap_or_default());
+        });
+        Ok(())
+    }
+
+    /// Makes a cell hot, if the key has it. The entry must have been touched.
+    pub(super) fn load_cell(
+        &mut self,
+        slot: SlotId,
+        key: &[u8],
+        id: CellId,
+    ) -> Result<(), ReadError> {
+        let contents = self.state.contents.read();
+        let cells = contents.entries.table.slot(slot).value.cells();
+        if cells.is_none_or(|cells| id.at > cells.stored_until || cells.get(id).is_some()) {
+            return Ok(());
+        }
+        let cell = contents.stored.get(&contents.cell_key(key, id), Reach::Disk, Cell::decode)?;
+        drop(contents);
+        self.make_hot(slot, cell.map(|cell| (id, cell)));
+        Ok(())
+    }
+
+    /// Makes hot the stored sessions that start before `end`, back to the last that starts by `start`.
+    fn load_sessions(&mut self, it: &Located, start: Millis, end: Millis) -> Result<(), ReadError> {
+        let (contents, mut found) = (self.state.contents.read(), Vec::new());
+        let [from, to] = [i64::MIN, end].map(|at| contents.cell_key(it.event.key, CellId::at(at)));
+        contents.stored.scan(&from..&to, Order::Descending, Reach::Disk, |key, value| {
+            let id = CellId::read(&key[from.len() - size_of::<i64>()..])?;
+            found.push((id, Cell::decode(value)?));
+            Ok(if id.at <= start { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })?;
+        drop(contents);
+        self.make_hot(it.slot, found);
+        Ok(())
+    }
+
+    fn make_hot(&mut self, slot: SlotId, stored: impl IntoIterator<Item = (CellId, Cell)>) {
+        self.write(|folder| {
+            folder.contents.entries.table.update(slot, |entry| {
+                let cells = entry.cells_or_new();
+                for (id, cell) in stored {
+                    if cells.get(id).is_none() {
+                        cells.update(id, |hot| *hot = Some(cell));
+                    }
+                }
+            });
+        });
+    }
+}

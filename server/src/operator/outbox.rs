@@ -1,0 +1,164 @@
+//! What one state of one partition has for its sink, until a mark in the log says that it has been
+//! delivered.
+//!
+//! A message's offset is the bytes of all messages up to its own end, so an offset is both a place
+//! and a measure of what is pending. A replay makes the same messages, and so the same offsets.
+//!
+//! ```text
+//! offset 0    the offsets of the last delivered message and of the last message
+//! offset n    a message, in the protocol's codec
+//! ```
+
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use qstate_proto::codec;
+
+use crate::binary::{Corrupt, Put, Reader};
+use crate::disk::DiskError;
+use crate::sink::Message;
+use crate::store::keys::Keyspace;
+use crate::store::{Order, Reach, ReadError, Snapshot, Writer};
+
+/// The task adds to it, and the sink's thread reads it.
+pub struct Outbox {
+    keyspace: Keyspace,
+    contents: Mutex<Contents>,
+    /// Apart from the lock, which a checkpoint holds while it writes.
+    pending_bytes: AtomicU64,
+}
+
+struct Contents {
+    delivered: u64,
+    end: u64,
+    /// `delivered` and `end` at the last checkpoint.
+    saved: (u64, u64),
+    /// The undelivered messages since the last checkpoint, with their offsets.
+    unsaved: VecDeque<(u64, Vec<u8>)>,
+    stored: Snapshot,
+}
+
+impl Outbox {
+    pub fn open(state: u16, stored: Snapshot) -> Result<Self, ReadError> {
+        let keyspace = Keyspace::outbox(state);
+        let saved = stored.get(&keyspace.stored(&[0; 8]), Reach::Disk, |bytes| {
+            let mut reader = Reader::new(bytes);
+            Ok((reader.unsigned()?, reader.unsigned()?))
+        })?;
+        let saved = saved.unwrap_or_default();
+        Ok(Self {
+            keyspace,
+            pending_bytes: AtomicU64::new(saved.1 - saved.0),
+            contents: Mutex::new(Contents {
+                delivered: saved.0,
+                end: saved.1,
+                saved,
+                unsaved: VecDeque::new(),
+                stored,
+            }),
+        })
+    }
+
+    fn key(&self, offset: u64) -> Vec<u8> {
+        self.keyspace.stored(&offset.to_be_bytes())
+    }
+
+    /// It never refuses: a task must not wait for a sink. It is the routers that pause.
+    pub fn push(&self, message: &Message) {
+        let mut bytes = Vec::new();
+        codec::encode(message, &mut bytes);
+        let contents = &mut *self.contents.lock();
+        contents.end += bytes.len() as u64;
+        contents.unsaved.push_back((contents.end, bytes));
+        self.pending_bytes.store(contents.end - contents.delivered, Relaxed);
+    }
+
+    pub fn pending_bytes(&self) -> u64 {
+        self.pending_bytes.load(Relaxed)
+    }
+
+    /// Appends about `max_bytes` of the undelivered messages that follow the offset `sent`, and
+    /// returns the offset of the last.
+    pub fn read(
+        &self,
+        sent: u64,
+        max_bytes: u64,
+        messages: &mut Vec<Message>,
+    ) -> Result<u64, ReadError> {
+        let contents = self.contents.lock();
+        let start = sent.max(contents.delivered);
+        let mut last = start;
+        let mut take = |bytes: &[u8]| {
+            messages.push(codec::decode(bytes).map_err(|_| Corrupt)?.0);
+            last += bytes.len() as u64;
+            Ok(if last - start < max_bytes {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            })
+        };
+        if start < contents.saved.1 {
+            let stored = contents.stored.clone();
+            drop(contents);
+            stored.scan(
+                &self.key(start + 1)..&self.key(u64::MAX),
+                Order::Ascending,
+                Reach::Disk,
+                |_, bytes| take(bytes),
+            )?;
+        } else {
+            for (_, bytes) in contents
+                .unsaved
+                .range(contents.unsaved.partition_point(|(offset, _)| *offset <= start)..)
+            {
+                if take(bytes)?.is_break() {
+                    break;
+                }
+            }
+        }
+        Ok(last)
+    }
+
+    pub fn delivered(&self, offset: u64) {
+        let contents = &mut *self.contents.lock();
+        contents.delivered = contents.delivered.max(offset.min(contents.end));
+        self.pending_bytes.store(contents.end - contents.delivered, Relaxed);
+        contents
+            .unsaved
+            .drain(..contents.unsaved.partition_point(|(offset, _)| *offset <= contents.delivered));
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        let contents = self.contents.lock();
+        // A vector that grew by doubling is about half again as large as what it holds.
+        (contents.end - contents.delivered.max(contents.saved.1)) as usize * 3 / 2
+            + contents.unsaved.len() * size_of::<(u64, Vec<u8>)>()
+    }
+
+    pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
+        let contents = self.contents.lock();
+        let (was_delivered, saved_end) = contents.saved;
+        if was_delivered < saved_end.min(contents.delivered) {
+            writer.delete_range(&self.key(1), &self.key(contents.delivered + 1))?;
+        }
+        let mut offsets = Vec::new();
+        offsets.put_unsigned(contents.delivered);
+        offsets.put_unsigned(contents.end);
+        writer.put(&self.key(0), &offsets)?;
+        contents
+            .unsaved
+            .iter()
+            .try_for_each(|(offset, bytes)| writer.put(&self.key(*offset), bytes))
+    }
+
+    /// Says that `stored` has all that [`Self::save`] wrote.
+    pub fn saved(&self, stored: Snapshot) {
+        let contents = &mut *self.contents.lock();
+        (contents.saved, contents.unsaved, contents.stored) =
+            ((contents.delivered, contents.end), VecDeque::new(), stored);
+    }
+}

@@ -1,0 +1,120 @@
+//! The folds that may be slow. Each makes its row outside the exclusive lock, and then swaps it in.
+
+use super::chain::Turn;
+use super::entry::Row;
+use super::keyed::Operator;
+use super::outcomes::Outcome;
+use super::place::{Located, Stalled, Verdict};
+use crate::aggregate::{Accumulator, Aggregates, Collections};
+use crate::binary::Corrupt;
+use crate::job::user::UserFold;
+use crate::store::{Reach, ReadError};
+
+impl Operator {
+    /// User code may be slow or may panic, so its result is swapped in after it returns.
+    pub(super) fn fold(
+        &mut self,
+        fold: &dyn UserFold,
+        it: &Located,
+        turn: &mut Turn,
+    ) -> Result<Result<Outcome, Stalled>, ReadError> {
+        let contents = self.state.contents.read();
+        let admitted = match contents.admit(&self.state.plan, it) {
+            Ok(admitted) => admitted,
+            Err(stalled) => return Ok(Err(stalled)),
+        };
+        let folded = match admitted.verdict {
+            Verdict::Fold(place) => match contents
+                .entries
+                .table
+                .slot(it.slot)
+                .value
+                .rows(place)
+                .map(|row| row?.opaque())
+            {
+                [Some(earlier), Some(later)] => {
+                    fold.merge(earlier, later).and_then(|old| fold.fold(Some(&old), admitted.input))
+                }
+                [old, _] => fold.fold(old, admitted.input),
+            },
+            Verdict::Refuse(_) | Verdict::Delete => Ok(Vec::new()),
+        };
+        drop(contents);
+        let value = match folded {
+            Ok(value) => Accumulator::Opaque(value.into()),
+            Err(fault) => return Ok(Ok(Outcome::Rejected(fault))),
+        };
+        Ok(Ok(self.write(|folder| {
+            folder.contents.point = turn.point().plus_events(1);
+            folder.commit(it, admitted, 1, |row, _| {
+                *row = Row::One(value);
+                Ok(())
+            })
+        })?))
+    }
+
+    /// Folds an event that joins two sessions. Their rows are merged outside the lock, and of each
+    /// pair of collections the smaller is poured into the larger.
+    pub(super) fn bridge(
+        &mut self,
+        aggregates: &Aggregates,
+        it: &Located,
+        turn: &Turn,
+    ) -> Result<Outcome, ReadError> {
+        let (state, key) = (self.state.clone(), it.event.key);
+        let contents = state.contents.read();
+        let admitted = contents.admit(&state.plan, it).map_err(|_| Corrupt)?;
+        let Verdict::Fold(place) = admitted.verdict else { return Err(Corrupt.into()) };
+        let [Some(earlier), Some(later)] = contents.entries.table.slot(it.slot).value.rows(place)
+        else {
+            return Err(Corrupt.into());
+        };
+        let (mut merged, mut absorbed, mut poured) = (earlier.clone(), later.clone(), Vec::new());
+        let mut emptied = Vec::new();
+        for (column, (kept, other)) in merged.iter_mut().zip(absorbed.iter_mut()).enumerate() {
+            if other.collection_len() > kept.collection_len() {
+                std::mem::swap(kept, other);
+            }
+            if let Accumulator::Collection { id, hint, .. } = *other {
+                poured.push((
+                    column,
+                    contents
+                        .elements
+                        .gather(key, id, hint, Reach::Disk)?
+                        .complete(&contents.stored)?,
+                ));
+                emptied.push(std::mem::take(other));
+            }
+        }
+        drop(contents);
+        aggregates.merge(&mut merged, &absorbed);
+        if let Some(fault) = aggregates.refusal(&merged, admitted.input)? {
+            return Ok(Outcome::Rejected(fault));
+        }
+
+        let mut needed: Vec<_> = poured
+            .iter()
+            .flat_map(|(column, all)| all.keys().map(|text| (*column, &**text)))
+            .collect();
+        aggregates.elements(admitted.input, |column, text| needed.push((column, text)))?;
+        self.reserve_elements(needed.len() + 1);
+        needed.into_iter().try_for_each(|(column, text)| {
+            self.load_element(key, &merged[column], text.as_bytes())
+        })?;
+        let input = admitted.input;
+        Ok(self.write(|folder| {
+            folder.contents.point = turn.point().plus_events(1);
+            folder.commit(it, admitted, aggregates.width(), |row, elements| {
+                *row = merged;
+                elements.drop_all(key, &emptied);
+                for (column, all) in &poured {
+                    let is_set = !aggregates.shows_elements(*column);
+                    all.iter().for_each(|(text, payload)| {
+                        elements.of(key).add(&mut row[*column], text, payload.count(), is_set)
+                    });
+                }
+                aggregates.add(row, input, it.event.time, &mut elements.of(key))
+            })
+        })?)
+    }
+}

@@ -1,0 +1,40 @@
+//! Writes the clock into the log when something is due by it, so that an idle job writes nothing.
+
+use std::time::Duration;
+
+use super::{Blocked, Router};
+use crate::log::{Frame, Progress};
+use crate::time;
+
+/// The least time between two ticks, which is about how late an expiry can be seen.
+const TICK_SPACING: Duration = Duration::from_millis(10);
+/// The time of day can be set forward, which no timeout notices.
+const MAX_SLEEP: Duration = Duration::from_secs(1);
+
+impl Router {
+    /// Appends a frame that has only the clock, and returns its sequence.
+    pub fn tick(&self) -> Result<u64, Blocked> {
+        self.append(Frame::default(), false)
+    }
+
+    /// Ticks whenever a partition is waiting for one, until the log ends.
+    pub fn keep_time(&self) -> Result<(), Blocked> {
+        loop {
+            let due = self.log.progress(Progress::next_tick);
+            let wait = due.map(|due| {
+                Duration::from_millis(due.saturating_sub(time::now()).try_into().unwrap_or(0))
+            });
+            if wait != Some(Duration::ZERO) {
+                let wait = wait.map_or(Duration::from_secs(3600), |wait| wait.min(MAX_SLEEP));
+                self.log.block_until(wait, |log| log.next_tick() != due)?;
+                continue;
+            }
+            // Timers make output too, so a full outbox stops the clock as it does the source.
+            if !self.is_outbox_full() {
+                let sequence = self.tick()?;
+                while !self.log.block_until(MAX_SLEEP, |log| log.applied_by_all() >= sequence)? {}
+            }
+            self.log.block_until(TICK_SPACING, |_| false)?;
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The `stdout` and `file` sinks: a line of JSON for each message.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+use qstate_proto::Position;
+
+use super::{Message, Sink, Update};
+use crate::expr::{Datum, json};
+use crate::{disk, time};
+
+/// How every line starts.
+const START: &[u8] = b"{\"key\":";
+
+/// Sinks may share a file, and one must not take another's line in progress for a torn one.
+static APPENDING: Mutex<()> = Mutex::new(());
+
+pub struct Lines {
+    /// `None` is standard output.
+    pub path: Option<PathBuf>,
+    pub incarnation: u64,
+}
+
+impl Sink for Lines {
+    fn send(&mut self, messages: &[Message]) -> Result<(), String> {
+        let mut lines = Vec::new();
+        messages.iter().for_each(|message| self.write_line(message, &mut lines));
+        match &self.path {
+            Some(path) => append(path, &lines)
+                .map_err(|error| format!("cannot write {}: {error}", path.display())),
+            None => {
+                let mut out = io::stdout().lock();
+                out.write_all(&lines)
+                    .and_then(|()| out.flush())
+                    .map_err(|error| format!("cannot write to stdout: {error}"))
+            }
+        }
+    }
+}
+
+impl Lines {
+    fn write_line(&self, message: &Message, out: &mut Vec<u8>) {
+        let window = message
+            .window
+            .map(|(start, end)| [start, end].map(|edge| time::timestamp(edge).to_string()));
+        let position = Position::new(self.incarnation, message.point.0).to_string();
+        let update = match &message.update {
+            Update::Value(value) => ("value", Datum::Json(value)),
+            Update::Removed(why) => ("removed", Datum::Text(why.as_str())),
+        };
+        let edges = window
+            .iter()
+            .flat_map(|[start, end]| [("start", Datum::Text(start)), ("end", Datum::Text(end))]);
+        let members = [("key", Datum::Text(&message.key))]
+            .into_iter()
+            .chain(edges)
+            .chain([update, ("position", Datum::Text(&position))]);
+        json::write_object(members, out, Datum::write_json);
+        out.push(b'\n');
+    }
+}
+
+/// The file is opened each time, so that it can be rotated away.
+fn append(path: &Path, lines: &[u8]) -> io::Result<()> {
+    if path.metadata().is_ok_and(|it| !it.is_file()) {
+        // A pipe or a device, which has no end to mend and nothing to sync.
+        return if lines.is_empty() && !path.is_dir() {
+            Ok(())
+        } else {
+            File::options().append(true).open(path)?.write_all(lines)
+        };
+    }
+    let turn = APPENDING.lock();
+    let mut file = File::options().read(true).append(true).create(true).open(path)?;
+    let length = file.metadata()?.len();
+    if length == 0 {
+        disk::sync_parent(path).map_err(io::Error::other)?;
+    }
+    end_last_line(&mut file, length)?;
+    file.write_all(lines)?;
+    drop(turn);
+    file.sync_data()
+}
+
+/// Removes half a line that a crash has left, since it is about to be sent again. Half a line that
+/// is not a sink's is kept, and ended.
+fn end_last_line(file: &mut File, length: u64) -> io::Result<()> {
+    let (mut line_start, mut block) = (length, [0; 4096]);
+    while line_start > 0 {
+        let from = line_start.saturating_sub(block.len() as u64);
+        let block = &mut block[..(line_start - from) as usize];
+        file.read_exact_at(block, from)?;
+        let newline = memchr::memrchr(b'\n', block);
+        line_start = newline.map_or(from, |newline| from + newline as u64 + 1);
+        if newline.is_some() {
+            break;
+        }
+    }
+    let start = &mut block[..START.len().min((length - line_start) as usize)];
+    file.read_exact_at(start, line_start)?;
+    match start {
+        [] => Ok(()),
+        _ if START.starts_with(start) => file.set_len(line_start),
+        _ => file.write_all(b"\n"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_a_line_is_removed_only_if_it_is_a_sinks() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let long = format!("a\n{{\"key\":\"{}", "k".repeat(9000));
+        for (before, after) in
+            [("a\n", "a\nb\n"), ("a\n{\"ke", "a\nb\n"), (&long, "a\nb\n"), ("notes", "notes\nb\n")]
+        {
+            std::fs::write(&file, before).unwrap();
+            append(file.path(), b"b\n").unwrap();
+            assert_eq!(std::fs::read_to_string(&file).unwrap(), after);
+        }
+    }
+}

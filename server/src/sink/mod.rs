@@ -1,0 +1,83 @@
+//! Sinks: where a state's changes are sent, at least once. A sink sends; the outbox remembers what
+//! is still to be sent.
+
+mod lines;
+mod redis;
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::Destination;
+use crate::log::Point;
+use crate::time::Millis;
+
+/// Why a key or a window is gone.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+
+pub enum Removal {
+    Deleted,
+    Expired,
+    /// A session has become part of one that starts earlier.
+    Merged,
+}
+
+impl Removal {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Deleted => "deleted",
+            Self::Expired => "expired",
+            Self::Merged => "merged",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Update {
+    /// As JSON.
+    Value(String),
+    Removed(Removal),
+}
+
+/// An upsert or a removal, by key and window start.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub key: String,
+    /// The start and the end. `None` is the whole key.
+    pub window: Option<(Millis, Millis)>,
+    pub update: Update,
+    pub point: Point,
+}
+
+pub trait Sink: Send {
+    /// Returns once the destination has all of `messages`. After an error it is given them again.
+    fn send(&mut self, messages: &[Message]) -> Result<(), String>;
+}
+
+/// Whose messages a sink sends.
+pub struct Origin<'a> {
+    pub job: &'a str,
+    pub state: &'a str,
+    pub incarnation: u64,
+}
+
+/// It connects when it is first used.
+pub fn open(destination: &Destination, origin: &Origin) -> Box<dyn Sink> {
+    let incarnation = origin.incarnation;
+    match destination {
+        Destination::Stdout => Box::new(lines::Lines { path: None, incarnation }),
+        Destination::File(path) => Box::new(lines::Lines { path: Some(path.clone()), incarnation }),
+        Destination::Redis(url) => {
+            Box::new(redis::Redis::new(url, format!("{}:{}:", origin.job, origin.state)))
+        }
+    }
+}
+
+/// Finds what would stop a new job's sink for good, so that the job can be refused instead. A server
+/// that is down may come up, so that is not among it.
+pub fn probe(destination: &Destination) -> Result<(), String> {
+    match destination {
+        Destination::File(path) => {
+            lines::Lines { path: Some(path.clone()), incarnation: 0 }.send(&[])
+        }
+        Destination::Stdout | Destination::Redis(_) => Ok(()),
+    }
+}

@@ -1,0 +1,226 @@
+//! The ways that people and programs write a date and a time, where only one reading is possible.
+
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+
+const MONTHS: [&str; 12] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
+const WEEKDAYS: [&str; 7] =
+    ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Unread {
+    /// Its day and month could be swapped, or its century is missing.
+    Ambiguous,
+    Invalid,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Number {
+    value: i32,
+    digits: usize,
+}
+
+/// The parts of a time, in whatever order they come.
+#[derive(Default)]
+struct Parts {
+    date: [Number; 3],
+    date_len: usize,
+    month_name: Option<i32>,
+    /// Hour, minute, second and millisecond.
+    clock: Option<[i32; 4]>,
+    is_pm: Option<bool>,
+    offset: Option<Offset>,
+}
+
+/// The wall-clock time that `text` spells, and its offset from UTC if it gives one.
+#[inline]
+pub fn read(text: &str) -> Result<(DateTime, Option<Offset>), Unread> {
+    let mut parts = Parts::default();
+    parts.scan(&mut Scanner(text.as_bytes())).ok_or(Unread::Invalid)?;
+    let (year, month, day) = parts.date()?;
+    let [hour, minute, second, millisecond] = parts.clock.unwrap_or_default();
+    let hour = match parts.is_pm {
+        Some(is_pm) if (1..=12).contains(&hour) => hour % 12 + if is_pm { 12 } else { 0 },
+        Some(_) => return Err(Unread::Invalid),
+        None => hour,
+    };
+    // A leap second counts as the second before it.
+    let second = if second == 60 { 59 } else { second };
+    let small = |number: i32| i8::try_from(number).unwrap_or(-1);
+    let time = DateTime::new(
+        year as i16,
+        small(month),
+        small(day),
+        small(hour),
+        small(minute),
+        small(second),
+        millisecond * 1_000_000,
+    );
+    Ok((time.map_err(|_| Unread::Invalid)?, parts.offset))
+}
+
+/// An offset such as `+05:30`, with nothing else.
+pub fn whole_offset(text: &str) -> Option<Offset> {
+    let mut scanner = Scanner(text.as_bytes());
+    scanner.offset().filter(|_| scanner.0.is_empty())
+}
+
+impl Parts {
+    #[inline]
+    fn scan(&mut self, text: &mut Scanner) -> Option<()> {
+        while let Some(&next) = text.0.first() {
+            match next {
+                b'0'..=b'9' => self.number(text)?,
+                b'+' | b'-' if self.clock.is_some() => self.offset = Some(text.offset()?),
+                b'a'..=b'z' | b'A'..=b'Z' => self.word(text.take_while(u8::is_ascii_alphabetic))?,
+                // A zone's name after its offset adds nothing: "+01:00[Europe/Paris]", "+0100 (CET)".
+                b'[' | b'(' if self.offset.is_some() => break,
+                b' ' | b'-' | b'/' | b'.' | b',' | b':' | b'_' | b'[' | b']' => {
+                    text.0 = &text.0[1..]
+                }
+                // The narrow and the non-breaking space that formatters put before AM and PM.
+                _ => {
+                    text.0 = text
+                        .0
+                        .strip_prefix("\u{202f}".as_bytes())
+                        .or(text.0.strip_prefix("\u{a0}".as_bytes()))?
+                }
+            }
+        }
+        Some(())
+    }
+
+    #[inline]
+    fn number(&mut self, text: &mut Scanner) -> Option<()> {
+        let Number { value, digits } = text.number()?;
+        let split = |value: i32| [value / 10_000, value / 100 % 100, value % 100];
+        match (digits, self.date_len) {
+            (1 | 2, _) if self.clock.is_none() && text.skip(b':') => {
+                let minute = text.two_digits()?;
+                let second = if text.skip(b':') { text.two_digits()? } else { 0 };
+                self.clock = Some([value, minute, second, text.fraction()]);
+            }
+            (8, 0) => {
+                let [year, month, day] = split(value);
+                self.date = [(year, 4), (month, 2), (day, 2)]
+                    .map(|(value, digits)| Number { value, digits });
+                self.date_len = 3;
+            }
+            (6, 3) if self.clock.is_none() => {
+                let [hour, minute, second] = split(value);
+                self.clock = Some([hour, minute, second, text.fraction()]);
+            }
+            (1 | 2 | 4, 0..3) => {
+                self.date[self.date_len] = Number { value, digits };
+                self.date_len += 1;
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn word(&mut self, word: &[u8]) -> Option<()> {
+        let is = |name: &str| word.eq_ignore_ascii_case(name.as_bytes());
+        let abbreviates = |name: &&str| word.len() >= 3 && name.get(..word.len()).is_some_and(is);
+        if ["z", "utc", "gmt"].into_iter().any(is) {
+            self.offset = self.offset.or(Some(Offset::UTC));
+        } else if is("am") || is("pm") {
+            self.is_pm = Some(is("pm"));
+        } else if let Some(month) =
+            MONTHS.iter().position(abbreviates).filter(|_| self.month_name.is_none())
+        {
+            self.month_name = Some(month as i32 + 1);
+        } else if !["t", "at", "st", "nd", "rd", "th"].into_iter().any(is)
+            && !WEEKDAYS.iter().any(abbreviates)
+        {
+            // Such as EST or IST, which mean different offsets in different places.
+            return None;
+        }
+        Some(())
+    }
+
+    /// The year, month and day.
+    #[inline]
+    fn date(&self) -> Result<(i32, i32, i32), Unread> {
+        let digits = self.date.map(|number| number.digits);
+        let [a, b, c] = self.date.map(|number| number.value);
+        match (self.month_name, digits) {
+            (None, [4, 1 | 2, 1 | 2]) => Ok((a, b, c)),
+            (None, [1 | 2, 1 | 2, 4]) if a > 12 || a == b => Ok((c, b, a)),
+            (None, [1 | 2, 1 | 2, 4]) if b > 12 => Ok((c, a, b)),
+            (Some(month), [4, 1 | 2, 0]) => Ok((a, month, b)),
+            (Some(month), [1 | 2, 4, 0]) => Ok((b, month, a)),
+            (None, [1 | 2, 1 | 2, 2 | 4]) | (Some(_), [1 | 2, 2, 0]) => Err(Unread::Ambiguous),
+            _ => Err(Unread::Invalid),
+        }
+    }
+}
+
+struct Scanner<'a>(&'a [u8]);
+
+impl<'a> Scanner<'a> {
+    #[inline]
+    fn take_while(&mut self, is_wanted: impl Fn(&u8) -> bool) -> &'a [u8] {
+        let (taken, rest) =
+            self.0.split_at(self.0.iter().take_while(|byte| is_wanted(byte)).count());
+        self.0 = rest;
+        taken
+    }
+
+    #[inline]
+    fn skip(&mut self, byte: u8) -> bool {
+        self.0.strip_prefix(&[byte]).map(|rest| self.0 = rest).is_some()
+    }
+
+    #[inline]
+    fn number(&mut self) -> Option<Number> {
+        let digits = self.take_while(u8::is_ascii_digit);
+        let value = || digits.iter().fold(0, |value, digit| value * 10 + i32::from(digit - b'0'));
+        (1..=8).contains(&digits.len()).then(|| Number { value: value(), digits: digits.len() })
+    }
+
+    #[inline]
+    fn two_digits(&mut self) -> Option<i32> {
+        self.number().filter(|number| number.digits == 2).map(|number| number.value)
+    }
+
+    /// The whole milliseconds of a fraction of a second, if one comes next.
+    #[inline]
+    fn fraction(&mut self) -> i32 {
+        let [b'.' | b',', b'0'..=b'9', ..] = self.0 else { return 0 };
+        self.0 = &self.0[1..];
+        let digits = self.take_while(u8::is_ascii_digit);
+        digits
+            .iter()
+            .zip([100, 10, 1])
+            .map(|(digit, weight)| i32::from(digit - b'0') * weight)
+            .sum()
+    }
+
+    fn offset(&mut self) -> Option<Offset> {
+        let sign = if self.skip(b'-') { -1 } else { self.skip(b'+').then_some(1)? };
+        let (hours, minutes) = match self.number()? {
+            Number { value, digits: 4 } => (value / 100, value % 100),
+            Number { value, digits: 1 | 2 } => {
+                (value, if self.skip(b':') { self.two_digits()? } else { 0 })
+            }
+            _ => return None,
+        };
+        Offset::from_seconds(sign * (hours * 3600 + minutes * 60))
+            .ok()
+            .filter(|_| hours < 24 && minutes < 60)
+    }
+}

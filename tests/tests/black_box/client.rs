@@ -153,14 +153,14 @@ fn a_job_is_managed_from_submission_to_deletion() {
 #[test]
 fn a_file_may_be_larger_than_a_request_and_reports_its_progress() {
     let server = Launch::run().job(CLICKS).flag("--max-request", "512KiB").start();
-    let (path, text) =
-        (server.path("clicks.csv"), "item\n".to_owned() + &"abcdefgh\n".repeat(80_000));
+    let (path, item) = (server.path("clicks.csv"), "a".repeat(99));
+    let text = "item\n".to_owned() + &format!("{item}\n").repeat(8000);
     fs::write(&path, &text).unwrap();
 
     let (client, mut progress) = (server.client(), Vec::new());
     let report = block_on(client.ingest_file("clicks", &path, |sent| progress.push(sent))).unwrap();
-    assert_eq!((report.accepted, report.rejected), (80_000, 0));
-    assert_eq!(count(&server.job("clicks"), "abcdefgh"), 80_000);
+    assert_eq!((report.accepted, report.rejected), (8000, 0));
+    assert_eq!(count(&server.job("clicks"), &item), 8000);
     assert!(progress.len() > 1 && progress.is_sorted(), "{progress:?}");
     assert_eq!(progress.last(), Some(&(text.len() as u64)));
 }

@@ -31,6 +31,11 @@ impl Launch {
         Self::new("qstate-server", "demo")
     }
 
+    /// `qstate-server check`, which takes none of a node's flags.
+    pub fn check() -> Self {
+        Self { flags: BTreeMap::new(), ..Self::new("qstate-server", "check") }
+    }
+
     /// One of the programs in `server/examples`.
     pub fn example(name: &str) -> Self {
         Self::new(&format!("examples/{name}"), "run")

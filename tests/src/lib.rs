@@ -22,6 +22,7 @@ mod launch;
 mod native;
 mod process;
 mod server;
+mod trial;
 mod wait;
 
 pub use binaries::repository;
@@ -32,6 +33,7 @@ pub use native::Connection;
 pub use process::{Output, Process, qstate};
 pub use rustix::process::Signal;
 pub use server::{ClosedPort, Server, Usage};
+pub use trial::Trial;
 pub use wait::{Background, Outcome, PATIENCE, block_on, eventually, eventually_eq};
 
 /// Asserts that a text contains each of some parts, and shows it if not.

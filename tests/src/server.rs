@@ -205,6 +205,8 @@ pub struct Usage {
     pub open_files: u64,
     /// Its resident memory.
     pub resident_bytes: u64,
+    /// The most resident memory that it has had.
+    pub peak_resident_bytes: u64,
     /// The most address space that it has had, which counts memory allocated but never touched.
     pub peak_virtual_bytes: u64,
 }
@@ -220,6 +222,7 @@ impl Usage {
             threads: number("Threads:"),
             open_files: fs::read_dir(format!("/proc/{process_id}/fd")).unwrap().count() as u64,
             resident_bytes: number("VmRSS:") << 10,
+            peak_resident_bytes: number("VmHWM:") << 10,
             peak_virtual_bytes: number("VmPeak:") << 10,
         }
     }

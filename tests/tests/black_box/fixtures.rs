@@ -1,6 +1,7 @@
 //! Jobs and events that several topics use.
 
 use std::fs;
+use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 
 use qstate_proto::report::JobReport;
@@ -95,4 +96,21 @@ pub fn files_in(directory: &Path, extension: &str) -> Vec<PathBuf> {
         paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect();
     files.sort();
     files
+}
+
+/// Waits until the condition of a job's source mentions `part`, and returns it.
+#[track_caller]
+pub fn wait_for_condition(job: &Job, part: &str) -> String {
+    let report = job.wait_for(&format!("the source's condition mentions {part:?}"), |report| {
+        report.source.condition.as_ref().is_some_and(|condition| condition.contains(part))
+    });
+    report.source.condition.unwrap()
+}
+
+/// Connects to a job that listens, at the address that its condition shows.
+#[track_caller]
+pub fn sender_to(job: &Job) -> TcpStream {
+    let condition = wait_for_condition(job, "listening on 127.0.0.1:");
+    let address = condition.split([' ', ',']).find_map(|word| word.parse::<SocketAddr>().ok());
+    TcpStream::connect(address.expect("the condition has an address")).unwrap()
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 use std::{env, fs};
 
 use qstate_proto::report::JobStatus;
@@ -84,16 +85,19 @@ fn example(file: &str) -> PathBuf {
 }
 
 /// The file that `FLIGHTS_CSV` names, or else a copy that is fetched once and kept.
-fn whole_table() -> PathBuf {
-    if let Some(path) = env::var_os("FLIGHTS_CSV") {
-        return repository().join(path);
-    }
-    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("flights.csv");
-    if !path.exists() {
-        let fetch = Command::new(example("fetch")).arg(&path).output().unwrap();
-        assert!(fetch.status.success(), "{}", String::from_utf8_lossy(&fetch.stderr));
-    }
-    path
+pub fn whole_table() -> &'static Path {
+    static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
+        if let Some(path) = env::var_os("FLIGHTS_CSV") {
+            return repository().join(path);
+        }
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("flights.csv");
+        if !path.exists() {
+            let fetch = Command::new(example("fetch")).arg(&path).output().unwrap();
+            assert!(fetch.status.success(), "{}", String::from_utf8_lossy(&fetch.stderr));
+        }
+        path
+    });
+    &PATH
 }
 
 #[test]

@@ -49,6 +49,15 @@ pub fn records(report: &JobReport) -> (u64, u64) {
     (report.events.accepted, report.events.rejected)
 }
 
+/// Asserts the [`records`] of a job that pulls them. Its counters wait for its slowest partition, so
+/// they may follow a value that has been seen.
+#[track_caller]
+pub fn assert_comes_to(job: &Job, expected: (u64, u64)) {
+    let all = expected.0 + expected.1;
+    let report = job.wait_for(&format!("it has {all} records"), |it| it.events.received >= all);
+    assert_eq!(records(&report), expected);
+}
+
 /// A state's `(applied, skipped, rejected)` events.
 #[track_caller]
 pub fn outcomes(report: &JobReport, state: &str) -> (u64, u64, u64) {

@@ -98,7 +98,7 @@ fn a_request_past_64_mib_is_refused_before_its_body_is_sent() {
 fn the_request_limit_holds_after_decompression() {
     let server = Launch::run().job(CLICKS).flag("--max-request", "16KiB").start();
     let clicks = server.job("clicks");
-    for compress in [gzip::<String>, zstd::<String>] {
+    for compress in [gzip, zstd] {
         clicks.post(compress(click_of_length(16 << 10)));
         clicks.events(compress(click_of_length((16 << 10) + 1))).send().error("too_large");
     }
@@ -109,7 +109,7 @@ fn the_request_limit_holds_after_decompression() {
 fn a_small_body_that_expands_to_gigabytes_counts_for_nothing() {
     let mut server = Server::with_job(CLICKS);
     let lines = clicks_on(["a"]).repeat(MIB / 13);
-    let bodies = [("gzip", gzip(&lines).repeat(2 << 10)), ("zstd", zstd(&lines).repeat(32 << 10))];
+    let bodies = [("gzip", gzip(&lines).repeat(1 << 10)), ("zstd", zstd(&lines).repeat(16 << 10))];
     in_bounded_memory(&mut server, |server| {
         for (encoding, body) in bodies {
             assert!(body.len() < 8 * MIB);

@@ -7,7 +7,7 @@ use std::thread;
 use qstate_proto::report::JobStatus;
 use qstate_tests::{ClosedPort, Job, Server, Signal, assert_mentions, eventually, eventually_eq};
 
-use crate::fixtures::{CLICKS, clicks_on, count, records, sender_to, wait_for_condition};
+use crate::fixtures::{CLICKS, assert_comes_to, clicks_on, count, sender_to, wait_for_condition};
 
 fn clicks_over(setting: &str, address: impl std::fmt::Display) -> (Server, Job) {
     let source = format!("[source]\ntype = 'socket'\n{setting} = '{address}'\n");
@@ -47,7 +47,7 @@ fn a_job_connects_once_it_can_and_again_whenever_it_must() {
     server.crash_and_recover();
     send(&mut accept(&TcpListener::bind(port.address()).unwrap()), clicks_on(["b"]));
     eventually_eq(|| count(&clicks, "b"), 1);
-    assert_eq!(records(&clicks.report()), (3, 0));
+    assert_comes_to(&clicks, (3, 0));
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn half_a_line_is_not_joined_to_the_next_connection() {
     send(&mut accept(&listener), r#"{"item": "a"#);
     send(&mut accept(&listener), clicks_on(["b"]));
     eventually_eq(|| count(&clicks, "b"), 1);
-    assert_eq!(records(&clicks.report()), (1, 1));
+    assert_comes_to(&clicks, (1, 1));
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn several_senders_do_not_mix_their_lines_or_wait_for_a_silent_one() {
     send(&mut silent, r#"ow"}"#);
     drop(silent);
     eventually_eq(|| count(&clicks, "slow"), 1);
-    assert_eq!(records(&clicks.report()), (20_001, 0));
+    assert_comes_to(&clicks, (20_001, 0));
 }
 
 #[test]
@@ -91,6 +91,7 @@ fn a_bad_line_names_its_sender_and_the_connection_goes_on() {
     let too_long = "x".repeat(3 << 20);
     send(&mut sender, format!("{{\"item\": \"cut\n{too_long}\n{}", clicks_on(["a"])));
     eventually_eq(|| count(&clicks, "a"), 1);
+    assert_comes_to(&clicks, (1, 2));
 
     let rejects = clicks.rejects();
     assert_eq!(rejects.iter().map(|reject| reject.line).collect::<Vec<_>>(), [2, 1]);

@@ -10,7 +10,9 @@ use qstate_proto::report::JobStatus;
 use qstate_tests::{Job, Launch, Server, assert_mentions, eventually_eq};
 
 use crate::encodings::{BOM, gzip, utf16le, zstd};
-use crate::fixtures::{clicks_from, clicks_on, count, records, wait_for_condition};
+use crate::fixtures::{
+    assert_comes_to, clicks_from, clicks_on, count, records, wait_for_condition,
+};
 
 fn following(path: &str) -> (Server, Job) {
     let job_file = clicks_from(path) + "follow = true\n";
@@ -38,8 +40,8 @@ fn a_file_is_waited_for_and_read_as_it_grows() {
     append(&log, format!("oops\n{}", clicks_on(["b"])));
     server.start_again();
     eventually_eq(|| count(&clicks, "b"), 1);
-    let report = clicks.report();
-    assert_eq!((report.status, records(&report)), (JobStatus::Running, (4, 1)));
+    assert_comes_to(&clicks, (4, 1));
+    assert_eq!(clicks.report().status, JobStatus::Running);
     assert_eq!(clicks.rejects()[0].line, 4);
 }
 
@@ -62,7 +64,7 @@ fn a_half_written_line_waits_for_its_end_also_through_a_kill() {
 
         append(&server.path(name), rest);
         eventually_eq(|| count(&clicks, "long😀"), 1);
-        assert_eq!(records(&clicks.report()), (2, 0), "{name}");
+        assert_comes_to(&clicks, (2, 0));
     }
 }
 
@@ -80,7 +82,7 @@ fn new_files_are_found_each_with_its_own_header() {
     append(&server.path("logs/tuesday.csv"), "b;di\n");
     server.start_again();
     eventually_eq(|| (count(&clicks, "a"), count(&clicks, "b")), (3, 2));
-    assert_eq!(records(&clicks.report()), (5, 0));
+    assert_comes_to(&clicks, (5, 0));
 }
 
 #[test]
@@ -96,7 +98,7 @@ fn a_file_that_is_truncated_or_replaced_is_read_from_its_start() {
     fs::remove_file(&log).unwrap();
     append(&log, clicks_on(["c"]));
     eventually_eq(|| count(&clicks, "c"), 1);
-    assert_eq!(records(&clicks.report()), (6, 0));
+    assert_comes_to(&clicks, (6, 0));
 }
 
 #[test]

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use qstate_tests::{Background, Job, Server, eventually_eq, json_lines};
+use qstate_tests::{Background, Job, Launch, Server, eventually_eq, json_lines};
 use serde_json::json;
 
 use super::{append, following};
 use crate::encodings::gzip;
-use crate::fixtures::{clicks_on, count, records};
+use crate::fixtures::{assert_comes_to, clicks_from, clicks_on, count};
 
 /// A job may name the log alone, or its rotated generations too.
 const PATHS: [&str; 2] = ["logs/app.log", "logs/app.log*"];
@@ -75,7 +75,7 @@ impl Log {
         let marks = self.catch_up(clicks);
         let counted = (0..self.generations.len()).map(|item| count(clicks, &item.to_string()));
         assert_eq!(counted.collect::<Vec<_>>(), self.generations);
-        assert_eq!(records(&clicks.report()), (self.generations.iter().sum::<u64>() + marks, 0));
+        assert_comes_to(clicks, (self.generations.iter().sum::<u64>() + marks, 0));
     }
 
     /// Has the job look at its files twice more, so that it has read all that it is going to. This
@@ -87,6 +87,7 @@ impl Log {
             append(&self.path, clicks_on(["mark"]));
             eventually_eq(|| count(clicks, "mark"), marks);
         }
+        clicks.wait_for("every partition has caught up", |report| report.lag.records == 0);
         before + 2
     }
 }
@@ -165,6 +166,26 @@ fn identical_generations_by_copy_and_truncate() {
 #[test]
 fn identical_generations_by_rename_and_compression() {
     assert_identical_generations_each_count(Rotation::RenameAndCompress);
+}
+
+#[test]
+fn a_generation_is_no_copy_of_a_newer_one_that_has_only_its_header() {
+    for path in PATHS {
+        let job_file = clicks_from(path) + "follow = true\nformat = 'csv'\n";
+        let mut server = Launch::run().file("logs/app.log", "item\na\n").job(&job_file).start();
+        let clicks = server.job("clicks");
+        let mut log = Log::new(&server, Rotation::Rename);
+        assert_comes_to(&clicks, (1, 0));
+
+        server.kill();
+        for generation in ["item\nb\n", "item\n"] {
+            log.rotate();
+            append(&log.path, generation);
+        }
+        server.start_again();
+        eventually_eq(|| count(&clicks, "b"), 1);
+        assert_comes_to(&clicks, (2, 0));
+    }
 }
 
 #[test]

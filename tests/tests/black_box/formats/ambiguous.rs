@@ -5,12 +5,18 @@ use serde_json::{Value, json};
 
 use super::{CSV, assert_each_gives_the_clean_state, cities, sales, sample};
 
-/// Asserts that the file gives no state until `setting` is set, and returns the state that it then gives.
+#[track_caller]
+fn assert_names(message: &str, setting: &str) {
+    let ways = [format!("'{setting}'"), format!("{setting} = ")];
+    assert!(ways.iter().any(|way| message.contains(way)), "{setting} is not named in:\n{message}");
+}
+
+/// Asserts that the file gives no state without `setting`, and returns what it gives with it.
 #[track_caller]
 fn decided_by(setting: &str, value: &str, table: impl AsRef<[u8]>) -> Value {
     let undecided = Trial::of(&sales(""), "sales.csv", &table);
     assert_eq!(undecided.states(), json!({}), "it was guessed at");
-    assert_mentions!(undecided.0.stderr, format!("'{setting}'"));
+    assert_names(&undecided.0.stderr, setting);
 
     let decided = Trial::of(&sales(&format!("{setting} = {value}")), "sales.csv", &table);
     assert!(decided.0.status.success() && decided.warnings().is_empty(), "{decided:#?}");
@@ -48,7 +54,7 @@ fn a_late_decimal_comma_in_a_file_of_points_is_not_taken_for_thousands() {
     let table = format!("city;unit_price\n{}Bern;1,5\n", "Oslo;0.5\n".repeat(10_000));
     let trial = Trial::of(&sales(""), "sales.csv", table);
     assert_eq!(trial.rejected_lines(), [10_002], "{trial:#?}");
-    assert_mentions!(trial.0.stderr, "'decimal'");
+    assert_names(&trial.0.stderr, "decimal");
 }
 
 #[test]

@@ -61,13 +61,19 @@ fn among_pretty_printed_objects() {
 
 #[test]
 fn in_csv_and_tsv() {
-    let broken = ["Bern,1", "Bern,1,a,extra", "Bern,1,\"never closed", "Bern,plenty,a"];
+    let broken = ["Bern,1", "Bern,1,a,extra", "Bern,plenty,a"];
     assert_each_gives_the_clean_state(broken.into_iter().flat_map(|broken| {
         let table = with_line(CSV, 3, broken);
         let tabs = table.replace(',', "\t");
         [sample(broken, "sales.csv", table), sample(broken, "sales.tsv", tabs)]
             .map(|sample| sample.rejecting(3))
     }));
+}
+
+#[test]
+fn a_quote_that_is_never_closed_does_not_take_the_rest_of_a_csv() {
+    let table = with_line(CSV, 3, "Bern,1,\"never closed");
+    assert_each_gives_the_clean_state([sample("a stray quote", "sales.csv", table).rejecting(3)]);
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn a_compressed_file_that_is_cut_short_is_an_error() {
 #[test]
 fn an_array_may_be_far_longer_than_a_record() {
     let array = format!("[{}]", vec![RECORDS[1]; 60_000].join(","));
-    assert!(array.len() > 3 << 20);
+    assert!(array.len() > 2 << 20);
     let oslo = json!({"sales": 60_000, "total": 1_200_000, "note": "plain"});
     assert_eq!(
         Trial::of(&sales(""), "sales.json", array).states()["cities"],

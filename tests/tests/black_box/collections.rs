@@ -45,7 +45,7 @@ const SITES: [&str; 4] = ["s", "s\0", "s\0s", "s\0ss"];
 
 #[test]
 fn sets_and_maps_stay_exact_through_eviction_checkpoints_kills_and_deletions() {
-    // The pages come to more than all of the memory, so most of them must be in the store.
+    // A round brings about 14 MB of elements, so the memory cannot keep those of earlier ones.
     let launch = Launch::run().job(VISITS).flag("--memory", "32MiB").flag("--max-log", "4MiB");
     let mut server = launch.start();
     let job = server.job("visits");

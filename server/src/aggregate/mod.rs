@@ -8,6 +8,8 @@ mod compile;
 mod function;
 mod picks;
 mod sketches;
+#[cfg(test)]
+mod tests;
 
 pub use accumulator::Accumulator;
 pub use function::Function;

@@ -156,7 +156,11 @@ impl LikeOptions {
         let mut characters = pattern.chars();
         while let Some(character) = characters.next() {
             let literal = match character {
-                _ if Some(character) == self.escape => characters.next().unwrap_or(character),
+                _ if Some(character) == self.escape => match characters.next() {
+                    Some(escaped) => escaped,
+                    // A pattern that ends with its escape matches nothing.
+                    None => return regex(r"[^\s\S]"),
+                },
                 '%' | '_' => {
                     translated.push_str(if character == '%' { ".*" } else { "." });
                     continue;

@@ -10,6 +10,8 @@ pub mod json;
 pub mod number;
 mod operators;
 mod parse;
+#[cfg(test)]
+pub mod tests;
 
 pub use compile::{Compiler, plain_arguments};
 pub use datum::Datum;

@@ -73,6 +73,8 @@ fn uncommon_spelling(text: &str, decimal: Decimal) -> Spelling {
     }
     match (decimal, with_point, with_mark(text, ',')) {
         (_, Spelling::Other, Spelling::Other) => Spelling::Other,
+        // Dots alone are more likely an address, such as 192.168.100.200, than foreign thousands.
+        (Decimal::Point, ..) if !text.contains(',') => Spelling::Other,
         (_, point, comma) if point == comma => point,
         (Decimal::Either, only, Spelling::Other) => only,
         (Decimal::Either, Spelling::Other, only) => only,
@@ -171,6 +173,7 @@ mod tests {
             ("1,5", Point, Ambiguous),
             ("1.5", Comma, Ambiguous),
             ("1,2,3", Point, Other),
+            ("192.168.100.200", Point, Other),
             ("01.02.2024", Comma, Other),
             ("inf", Point, Other),
             ("N/A", Point, Missing),

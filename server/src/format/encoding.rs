@@ -45,8 +45,8 @@ impl Charset {
             return Err(Unreadable(format!("it is {what}")));
         }
         let unmarked_utf16 = match start {
-            [1..=127, 0, 1..=127, 0, ..] => Some(UTF_16LE),
-            [0, 1..=127, 0, 1..=127, ..] => Some(UTF_16BE),
+            [1..=255, 0, 1..=255, 0, ..] => Some(UTF_16LE),
+            [0, 1..=255, 0, 1..=255, ..] => Some(UTF_16BE),
             _ => None,
         };
         let (encoding, mark_bytes) = Encoding::for_bom(start).unzip();
@@ -96,6 +96,8 @@ impl Charset {
     ) -> Result<Cow<'b, str>, Fault> {
         let encoding = match (*self, given) {
             (Self::Given, Some(given)) => given,
+            // This byte is more often damage than the letter ÿ, so it is no evidence.
+            (Self::Unknown, _) if bytes.contains(&0xff) => UTF_8,
             (Self::Unknown | Self::Windows1252, _) if looks_western(bytes) => {
                 *self = Self::Windows1252;
                 WINDOWS_1252

@@ -5,6 +5,8 @@ mod csv;
 mod encoding;
 mod json;
 mod parser;
+#[cfg(test)]
+mod tests;
 mod text;
 
 pub use encoding::decode_document;

@@ -4,13 +4,15 @@ use bumpalo::Bump;
 use serde::{Deserialize, Serialize};
 
 use super::encoding::Charset;
-use super::json::{Cut, Nesting};
+use super::json::{Cut, Scan};
 use super::{Format, Input, Limits, Options, Record, Unreadable, csv, json, text};
 use crate::expr::{Datum, Fault, Fields};
 use crate::units::Size;
 
 /// Enough of an input to tell its encoding, and whether it is text at all.
 const SIGNATURE_BYTES: usize = 8;
+/// Room for what shows that a record has ended, such as a comma, a CR and an LF.
+const LINE_END_BYTES: usize = 3;
 
 /// A point between two records, with all that is needed to go on from it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -23,14 +25,11 @@ pub struct Bookmark {
     newline: Option<u8>,
     dialect: Option<csv::Dialect>,
     in_array: bool,
-    skipping: Option<Skip>,
-}
-
-/// The rest of a record that has been rejected for its length.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum Skip {
-    Line,
-    Value(Nesting),
+    /// The search for the end of a record that has been rejected for its length.
+    skipping: Option<Scan>,
+    /// A search for the end of a record has failed this far ahead, and repeating it from each record
+    /// would take quadratic time. So up to there CSV rows are single lines, and JSON is not.
+    searched_bytes: usize,
 }
 
 enum Decoder {
@@ -66,9 +65,6 @@ struct Reader {
     /// Where the next record starts in the buffer.
     start: usize,
     at: Bookmark,
-    /// A search for the end of a record has failed up to this offset, and repeating it from each
-    /// record would take quadratic time. So up to here CSV rows are single lines, and JSON is not.
-    searched_until: u64,
 }
 
 impl Parser {
@@ -90,16 +86,7 @@ impl Parser {
             .and_then(Charset::wide)
             .map(|wide| wide.new_decoder_without_bom_handling());
         let (options, fields) = (options.clone(), fields.clone());
-        let reader = Reader {
-            format,
-            options,
-            fields,
-            limits,
-            decoder,
-            start: 0,
-            at: from,
-            searched_until: 0,
-        };
+        let reader = Reader { format, options, fields, limits, decoder, start: 0, at: from };
         Self { buffer: Vec::new(), transcoder, flow: Flow::Open, reader }
     }
 
@@ -174,12 +161,13 @@ impl Reader {
     fn learn(&mut self, buffer: &[u8], flow: Flow) -> Result<bool, Unreadable> {
         let bytes = &buffer[self.start..];
         let (is_closed, is_long) = (flow == Flow::Closed, bytes.len() >= csv::SAMPLE_BYTES);
+        let sample = &bytes[..bytes.len().min(csv::SAMPLE_BYTES)];
         let newline = match self.at.newline {
             Some(known) => known,
-            None if bytes.contains(&b'\n') => b'\n',
+            None if sample.contains(&b'\n') => b'\n',
             None if !is_closed && !is_long => return Ok(false),
             // As old Macs and Excel's "CSV (Macintosh)" end lines.
-            None if bytes.trim_ascii_end().contains(&b'\r') => b'\r',
+            None if sample.trim_ascii_end().contains(&b'\r') => b'\r',
             None => b'\n',
         };
         self.at.newline = Some(newline);
@@ -207,7 +195,7 @@ impl Reader {
                     &self.fields,
                 )
             };
-            let found = match detect(bytes.len().min(csv::SAMPLE_BYTES))? {
+            let found = match detect(sample.len())? {
                 None if is_long => detect(bytes.len())?,
                 found => found,
             };
@@ -240,37 +228,37 @@ impl Reader {
             if input.bytes.is_empty() {
                 return None;
             }
-            if let Some(skip) = self.at.skipping {
-                self.skip(skip, input);
+            if let Some(scan) = self.at.skipping {
+                self.skip(scan, input);
                 continue;
             }
+            // A record is judged on as many bytes as it may have, and not on how many have arrived.
+            let reach = self.limits.max_record_bytes + LINE_END_BYTES;
+            let is_full = input.bytes.len() >= reach;
+            let input = if is_full {
+                Input { bytes: &input.bytes[..reach], newline, is_closed: false }
+            } else {
+                input
+            };
             let (line, format) = (self.at.lines + 1, self.format);
             if let Some((bytes, slots)) = self.take_json_line(input, arena) {
                 return Some(Record { line, bytes, format, slots: Ok(slots) });
             }
-            let (length, is_whole) = match self.cut(input) {
-                Cut::Filler(length) => {
+            match self.cut(input, is_full) {
+                Cut::Filler(length) => self.consume(&input.bytes[..length], newline),
+                Cut::Record(length) => {
                     self.consume(&input.bytes[..length], newline);
-                    continue;
+                    let bytes = without_newline(&input.bytes[..length]);
+                    if let Some(slots) = self.decode(bytes, arena).transpose() {
+                        return Some(Record { line, bytes, format, slots });
+                    }
                 }
-                Cut::Record(length) => (length, true),
-                Cut::Unfinished if input.bytes.len() <= self.limits.max_record_bytes + 2 => {
-                    return None;
+                Cut::Unfinished(scan) if is_full => {
+                    self.at.skipping = Some(scan);
+                    let slots = Err(self.too_long());
+                    return Some(Record { line, bytes: input.bytes, format, slots });
                 }
-                Cut::Unfinished => (input.bytes.len(), false),
-            };
-            let bytes = without_newline(&input.bytes[..length]);
-            if is_whole {
-                self.consume(&input.bytes[..length], newline);
-            } else {
-                // A long line of JSON may be cut short anywhere, and then its brackets never balance.
-                let spans_lines = format == Format::Json
-                    && (self.at.in_array || bytes.starts_with(b"{") && bytes.contains(&newline));
-                self.at.skipping =
-                    Some(if spans_lines { Skip::Value(Nesting::default()) } else { Skip::Line });
-            }
-            if let Some(slots) = self.decode(bytes, arena).transpose() {
-                return Some(Record { line, bytes, format, slots });
+                Cut::Unfinished(_) => return None,
             }
         }
     }
@@ -285,35 +273,41 @@ impl Reader {
         if self.format != Format::Json
             || self.at.in_array
             || input.bytes[0] != b'{'
-            || self.at.offset < self.searched_until
+            || self.at.searched_bytes > 0
         {
             return None;
         }
-        let length = input.line_end(0).unwrap_or(input.bytes.len());
+        let line_end = input.line_end(0);
+        let length = line_end.unwrap_or(input.bytes.len());
         let bytes = without_newline(&input.bytes[..length]);
-        let is_whole = bytes.ends_with(b"}") && (bytes.len() < length || input.is_closed);
+        let is_whole = line_end.is_some() && bytes.ends_with(b"}");
         let Some(Ok(Some(slots))) = is_whole.then(|| self.decode(bytes, arena)) else {
-            self.searched_until = self.at.offset + length as u64;
+            self.at.searched_bytes = length;
             return None;
         };
         self.advance(&input.bytes[..length], 1);
         Some((bytes, slots))
     }
 
-    fn cut(&mut self, input: Input) -> Cut {
+    /// `is_full` says that a record which does not end in `input` is too long.
+    fn cut(&mut self, input: Input, is_full: bool) -> Cut {
         let length = match &self.decoder {
             Decoder::Json(_) => return json::cut(input, &mut self.at.in_array),
-            Decoder::Text(_) | Decoder::Csv(None) => input.line_end(0),
-            Decoder::Csv(Some(_)) if self.at.offset < self.searched_until => input.line_end(0),
-            Decoder::Csv(Some(decoder)) => {
-                let give_up = input.bytes.len() > self.limits.max_record_bytes + 2;
-                csv::row_end(input, decoder.dialect.delimiter, give_up).map(|(length, searched)| {
-                    self.searched_until = self.at.offset + searched as u64;
+            Decoder::Csv(Some(decoder)) if self.at.searched_bytes == 0 => {
+                csv::row_end(input, decoder.dialect.delimiter, is_full).map(|(length, searched)| {
+                    self.at.searched_bytes = searched;
                     length
                 })
             }
+            Decoder::Csv(_) | Decoder::Text(_) => input.line_end(0),
         };
-        length.map_or(Cut::Unfinished, Cut::Record)
+        length.map_or(Cut::Unfinished(Scan::line()), Cut::Record)
+    }
+
+    #[cold]
+    fn too_long(&self) -> Fault {
+        let limit = Size::of(self.limits.max_record_bytes);
+        Fault::new(format!("the record is longer than {limit} (--max-record)"))
     }
 
     /// `None` if the bytes are blank, and so no record.
@@ -324,8 +318,7 @@ impl Reader {
         arena: &'a Bump,
     ) -> Result<Option<&'a mut [Datum<'a>]>, Fault> {
         if bytes.len() > self.limits.max_record_bytes {
-            let limit = Size::of(self.limits.max_record_bytes);
-            return Err(Fault::new(format!("the record is longer than {limit} (--max-record)")));
+            return Err(self.too_long());
         }
         let charset = self.at.charset.get_or_insert(Charset::Unknown);
         // A byte order mark turns up in the middle when files are joined, and Ctrl-Z ends a DOS file.
@@ -349,12 +342,9 @@ impl Reader {
         Ok(is_record.then_some(slots))
     }
 
-    fn skip(&mut self, mut skip: Skip, input: Input) {
-        let end = match &mut skip {
-            Skip::Line => input.line_end(0),
-            Skip::Value(nesting) => nesting.rest_of_item(input.bytes),
-        };
-        self.at.skipping = end.is_none().then_some(skip);
+    fn skip(&mut self, mut scan: Scan, input: Input) {
+        let end = scan.end(input);
+        self.at.skipping = end.is_none().then_some(scan);
         self.consume(&input.bytes[..end.unwrap_or(input.bytes.len())], input.newline);
     }
 
@@ -367,6 +357,7 @@ impl Reader {
     fn advance(&mut self, bytes: &[u8], lines: usize) {
         self.start += bytes.len();
         self.at.lines += lines as u64;
+        self.at.searched_bytes = self.at.searched_bytes.saturating_sub(bytes.len());
         self.at.offset += match self.at.charset {
             Some(Charset::Utf16 { .. }) => bytes.iter().map(|&byte| utf16_bytes(byte)).sum(),
             _ => bytes.len() as u64,

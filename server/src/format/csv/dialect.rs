@@ -4,6 +4,7 @@
 //! under the delimiter that reveals the most of them.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use bumpalo::Bump;
 use serde::{Deserialize, Serialize};
@@ -107,6 +108,7 @@ impl Dialect {
                 if !is_final && reading.rows.len() < index + 3 {
                     return Ok(None);
                 }
+                check_is_split(row, &names)?;
                 check_is_header(row, &names)?;
                 (row.cells.clone(), &reading.rows[index + 1..], row.end)
             }
@@ -174,7 +176,7 @@ fn sep_line(sample: Input) -> Option<(u8, usize)> {
     let line = &sample.bytes[..end];
     match line.strip_prefix(b"\"").unwrap_or(line) {
         [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter, rest @ ..]
-            if delimiter.is_ascii() =>
+            if delimiter.is_ascii() && !b"\"\r\n".contains(delimiter) =>
         {
             rest.iter()
                 .all(|byte| b"\"\r\n".contains(byte) || byte == delimiter)
@@ -205,6 +207,23 @@ pub fn columns_for(field: &str, columns: &[String]) -> Vec<usize> {
 
 fn known_count(names: &[String], cells: &[String]) -> usize {
     names.iter().filter(|name| !columns_for(name, cells).is_empty()).count()
+}
+
+/// One cell that holds the job's fields between signs is a header with a delimiter that was not tried.
+fn check_is_split(row: &Row, names: &[String]) -> Result<(), Unreadable> {
+    let [only] = &row.cells[..] else { return Ok(()) };
+    let signs: BTreeSet<_> =
+        only.chars().filter(|sign| sign.is_ascii() && !sign.is_alphanumeric()).collect();
+    let reveals =
+        |sign: &char| known_count(names, &only.split(*sign).map(str::to_owned).collect::<Vec<_>>());
+    match signs.into_iter().max_by_key(reveals).filter(|sign| reveals(sign) > 0) {
+        Some(sign) => Err(Unreadable(format!(
+            "line {} has only one column, {}. If {sign:?} separates the columns, set 'delimiter' to it in [source]",
+            row.line,
+            Quoted(only)
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// A row with none of the job's fields is still taken for the header, since the job may have

@@ -8,13 +8,14 @@ use crate::expr::Fault;
 use crate::expr::json::Strings;
 use crate::format::Input;
 
-/// How far into a value a scan has come.
+/// The brackets and the string that are open at some point in a value.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Nesting {
+struct Nesting {
     depth: usize,
     strings: Strings,
-    /// The outermost bracket, and the last byte of structure that was not white space.
-    outer: u8,
+    /// A bit for each of the outermost 64 brackets, set if it is a brace.
+    braces: u64,
+    /// The last byte of structure that was not white space.
     last: u8,
 }
 
@@ -23,47 +24,154 @@ impl Nesting {
     #[inline]
     fn follow(&mut self, byte: u8) -> bool {
         if self.strings.is_inside_after(byte) {
+            // No string holds a raw line break, so this one has lost its closing quote.
+            if matches!(byte, b'\n' | b'\r') {
+                (self.strings, self.last) = (Strings::default(), b'"');
+            }
             return false;
-        }
-        if self.depth == 0 {
-            self.outer = byte;
         }
         if !byte.is_ascii_whitespace() {
             self.last = byte;
         }
         match byte {
-            b'{' | b'[' => self.depth += 1,
+            b'{' | b'[' => {
+                self.depth += 1;
+                let bit = self.innermost_bit();
+                self.braces = if byte == b'{' { self.braces | bit } else { self.braces & !bit };
+            }
             b'}' | b']' => self.depth = self.depth.saturating_sub(1),
             _ => {}
         }
         true
     }
 
-    /// Whether `byte` can only start the next record, because this one has lost a closing brace.
-    fn is_sibling(&self, byte: u8) -> bool {
-        byte == b'{'
-            && self.depth == 1
-            && self.outer == b'{'
-            && self.last != b':'
-            && self.strings == Strings::default()
+    fn innermost_bit(&self) -> u64 {
+        if (1..=64).contains(&self.depth) { 1 << (self.depth - 1) } else { 0 }
     }
 
-    /// How many more bytes belong to this item of an array, if it ends in `bytes`.
-    pub fn rest_of_item(&mut self, bytes: &[u8]) -> Option<usize> {
+    /// Whether `byte` can only start the next record, because this one was cut short.
+    fn is_sibling(&self, byte: u8) -> bool {
+        if byte != b'{' || self.innermost_bit() == 0 || self.strings != Strings::default() {
+            return false;
+        }
+        // Between two objects in a list, a lost comma is likelier, and the second is no record.
+        let may_precede: &[u8] =
+            if self.braces & self.innermost_bit() == 0 { b"[,}" } else { b":" };
+        !may_precede.contains(&self.last)
+    }
+}
+
+/// A search for the end of one record. It can go on in later input, so a record that is too long to
+/// keep ends just where it would if it were kept.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Scan {
+    part: Part,
+    nesting: Nesting,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Part {
+    /// An item of an array.
+    Item,
+    /// An object outside any array. If it is broken, it ends at what could be the next record.
+    Object(Layout),
+    /// Another object may follow it. Anything else on its line spoils it.
+    AfterObject,
+    /// Whatever is left of the line.
+    Line,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+struct Layout {
+    starts_line: bool,
+    spans_lines: bool,
+    is_indented: bool,
+}
+
+impl Layout {
+    /// Takes note of a line that starts with `byte`, and says whether it is part of the object.
+    fn takes_line(&mut self, byte: u8, nesting: &Nesting) -> bool {
+        // Only output with no indentation starts a line with a nested object.
+        let may_nest =
+            !self.is_indented && b"[,:".contains(&nesting.last) && !nesting.is_sibling(byte);
+        let is_taken = if self.spans_lines {
+            byte != b'{' || may_nest
+        } else {
+            byte.is_ascii_whitespace() || b"\"}],".contains(&byte)
+        };
+        self.is_indented |= byte.is_ascii_whitespace();
+        self.spans_lines = true;
+        is_taken
+    }
+}
+
+impl Scan {
+    /// A search that ends with the line, which also suits other formats.
+    pub fn line() -> Self {
+        Self::of(Part::Line)
+    }
+
+    fn of(part: Part) -> Self {
+        Self { part, nesting: Nesting::default() }
+    }
+
+    /// How many bytes of `input` are still the record's, if it ends there.
+    pub(in crate::format) fn end(&mut self, input: Input) -> Option<usize> {
+        let end = match self.part {
+            Part::Item => self.end_of_item(input.bytes),
+            Part::Object(layout) => self.end_of_object(layout, input),
+            Part::AfterObject => self.end_after_object(input, 0),
+            Part::Line => input.line_end(0),
+        };
+        end.or(input.is_closed.then_some(input.bytes.len()))
+    }
+
+    fn end_of_item(&mut self, bytes: &[u8]) -> Option<usize> {
         for (index, &byte) in bytes.iter().enumerate() {
-            if self.is_sibling(byte) {
+            if self.nesting.is_sibling(byte) {
                 return Some(index);
             }
-            let was_nested = self.depth > 0;
-            match (self.follow(byte), byte) {
-                (true, b'}' | b']') if was_nested && self.depth == 0 => return Some(index + 1),
-                (true, b',' | b']' | b'\n') if !was_nested => return Some(index),
-                // No string holds a raw newline, so this one has lost its closing quote.
-                (false, b'\n') => self.strings = Strings::default(),
+            let was_nested = self.nesting.depth > 0;
+            match (self.nesting.follow(byte), byte) {
+                (true, b'}' | b']') if was_nested && self.nesting.depth == 0 => {
+                    return Some(index + 1);
+                }
+                (true, b',' | b']') | (_, b'\n' | b'\r') if !was_nested => return Some(index),
                 _ => {}
             }
         }
         None
+    }
+
+    fn end_of_object(&mut self, mut layout: Layout, input: Input) -> Option<usize> {
+        for (index, &byte) in input.bytes.iter().enumerate() {
+            if layout.starts_line && !layout.takes_line(byte, &self.nesting) {
+                return Some(index);
+            }
+            layout.starts_line = byte == input.newline;
+            let is_structure = self.nesting.follow(byte);
+            if !is_structure && matches!(byte, b'\n' | b'\r') && !layout.spans_lines {
+                self.part = Part::Line;
+                return input.line_end(index);
+            }
+            if self.nesting.depth == 0 {
+                self.part = Part::AfterObject;
+                return self.end_after_object(input, index + 1);
+            }
+        }
+        self.part = Part::Object(layout);
+        None
+    }
+
+    fn end_after_object(&mut self, input: Input, end: usize) -> Option<usize> {
+        match input.bytes[end..].iter().find(|&&byte| byte == input.newline || !is_filler(byte)) {
+            None => input.is_closed.then_some(end),
+            Some(&next) if next == input.newline || next == b'{' => Some(end),
+            Some(_) => {
+                self.part = Part::Line;
+                input.line_end(end)
+            }
+        }
     }
 }
 
@@ -73,99 +181,57 @@ pub enum Cut {
     Filler(usize),
     /// This many bytes that should be a record.
     Record(usize),
-    /// The start of a record. Its end has not arrived.
-    Unfinished,
+    /// The start of a record whose end has not arrived, and how to search for that from its start.
+    Unfinished(Scan),
 }
 
 /// `in_array` says whether the input starts among the items of an array, and is kept up to date.
+/// The input is not empty.
 pub fn cut(input: Input, in_array: &mut bool) -> Cut {
-    let bytes = input.bytes;
-    let is_filler = |byte: &&u8| byte.is_ascii_whitespace() || **byte == b',';
-    let filler = bytes.iter().take_while(is_filler).count();
-    let length = match bytes.first() {
-        None => None,
-        _ if filler > 0 => return Cut::Filler(filler),
-        Some(b']') if *in_array => {
+    let part = match input.bytes[0] {
+        first if is_filler(first) => {
+            return Cut::Filler(input.bytes.iter().take_while(|byte| is_filler(**byte)).count());
+        }
+        b']' if *in_array => {
             *in_array = false;
             return Cut::Filler(1);
         }
-        _ if *in_array => {
-            Nesting::default().rest_of_item(bytes).or(input.is_closed.then_some(bytes.len()))
+        _ if *in_array => Part::Item,
+        b'[' if opens_array(input) => {
+            *in_array = true;
+            return Cut::Filler(1);
         }
-        Some(b'[') => match opens_array(input) {
-            Some(true) => {
-                *in_array = true;
-                return Cut::Filler(1);
-            }
-            Some(false) => input.line_end(0),
-            None => None,
-        },
-        Some(b'{') => object(input),
-        Some(_) => input.line_end(0),
+        b'{' => Part::Object(Layout::default()),
+        _ => Part::Line,
     };
-    length.map_or(Cut::Unfinished, Cut::Record)
+    Scan::of(part).end(input).map_or(Cut::Unfinished(Scan::of(part)), Cut::Record)
 }
 
-/// Tells an array of records from a stray line such as `[INFO] started` or `[1, 2]`, once it can.
-fn opens_array(input: Input) -> Option<bool> {
-    let line_end = input.line_end(0);
-    let first_line = input.bytes[1..line_end.unwrap_or(input.bytes.len())].trim_ascii();
-    match first_line.first() {
-        Some(b'{' | b']') => Some(true),
-        None => line_end.map(|_| true),
-        // Its first item is no record, but a later one is.
+fn is_filler(byte: u8) -> bool {
+    byte.is_ascii_whitespace() || byte == b','
+}
+
+/// Tells an array of records from a stray line such as `[INFO] started` or `[1, 2]`. Until the line
+/// is whole, only a yes is final.
+fn opens_array(input: Input) -> bool {
+    let mut rest = input.bytes[1..].iter();
+    match rest.find(|&&byte| byte == input.newline || !byte.is_ascii_whitespace()) {
+        Some(&first) if first == input.newline || b"{]".contains(&first) => true,
+        // Its first item is no record, but a later one may be.
         Some(first) if b"\"-ntf".contains(first) || first.is_ascii_digit() => {
-            let has_record =
-                first_line.windows(2).any(|pair| pair == b"{\"") && !first_line.contains(&b']');
-            line_end
-                .map(|_| has_record || first_line.ends_with(b"}]"))
-                .or(has_record.then_some(true))
-        }
-        Some(_) => Some(false),
-    }
-}
-
-/// The length of the object that starts the input. If it is broken, this is as much as must be
-/// given up to reach what could be the next record: a line that starts with a brace.
-fn object(input: Input) -> Option<usize> {
-    let bytes = input.bytes;
-    let mut nesting = Nesting::default();
-    let (mut lines, mut is_indented) = (1, false);
-    for (index, &byte) in bytes.iter().enumerate() {
-        let starts_line = index > 0 && bytes[index - 1] == input.newline;
-        if starts_line {
-            // Only output with no indentation starts a line with a nested object.
-            let may_nest =
-                !is_indented && b"[,:".contains(&nesting.last) && !nesting.is_sibling(byte);
-            is_indented |= byte.is_ascii_whitespace();
-            let is_foreign = lines == 1 && !byte.is_ascii_whitespace() && !b"\"}],".contains(&byte);
-            if is_foreign || (byte == b'{' && !may_nest) {
-                return Some(index);
-            }
-            lines += 1;
-        }
-        if !nesting.follow(byte) {
-            if byte == input.newline {
-                if lines == 1 {
-                    return Some(index + 1);
+            let mut nesting = Nesting::default();
+            for &byte in input.bytes.iter().take_while(|byte| **byte != input.newline) {
+                let is_item = nesting.depth == 1 && nesting.last == b',';
+                if nesting.follow(byte) && is_item && byte == b'{' {
+                    return true;
                 }
-                nesting.strings = Strings::default();
+                if nesting.depth == 0 {
+                    break;
+                }
             }
-        } else if nesting.depth == 0 {
-            return end_of_object(input, index + 1);
+            false
         }
-    }
-    input.is_closed.then_some(bytes.len())
-}
-
-/// An object that closes at `end` may be followed by another. Anything else on its line spoils it.
-fn end_of_object(input: Input, end: usize) -> Option<usize> {
-    let is_gap =
-        |byte: &&u8| **byte != input.newline && (byte.is_ascii_whitespace() || **byte == b',');
-    match input.bytes[end..].iter().find(|byte| !is_gap(byte)) {
-        None => input.is_closed.then_some(end),
-        Some(&next) if next == input.newline || next == b'{' => Some(end),
-        Some(_) => input.line_end(end),
+        _ => false,
     }
 }
 

@@ -3,5 +3,5 @@
 mod framing;
 mod projection;
 
-pub use framing::{Cut, Nesting, check_nesting, cut};
+pub use framing::{Cut, Scan, check_nesting, cut};
 pub use projection::Projection;

@@ -49,10 +49,7 @@ impl Projection {
         if let Some(slot) = self.slot {
             slots[slot] = Datum::Json(record);
         }
-        self.decode_parts(record, slots, arena).map_err(|error| {
-            // Its lines count from the record's start, which would mislead beside the input's own.
-            Fault::new(format!("invalid JSON: {error}").replace(" at line 1 column", " at column"))
-        })
+        self.decode_parts(record, slots, arena).map_err(|error| invalid(record, &error))
     }
 
     #[inline]
@@ -71,6 +68,18 @@ impl Projection {
         }?;
         parser.end()
     }
+}
+
+#[cold]
+fn invalid(record: &str, error: &serde_json::Error) -> Fault {
+    // Its lines count from the record's start, which would mislead beside the input's own.
+    let problem = error.to_string().replace(" at line 1 column", " at column");
+    let problem = problem.replace(" at line ", " at the record's line ");
+    let line = record.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
+    let is_float = rest.starts_with("NaN") || rest.starts_with("Infinity");
+    let hint = if is_float { "; JSON has no NaN or Infinity, so write null" } else { "" };
+    Fault::new(format!("invalid JSON: {problem}{hint}"))
 }
 
 struct Parts<'s, 'a> {

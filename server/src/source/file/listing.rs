@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, Metadata};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
@@ -11,12 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::time::Millis;
 
+const COMPRESSION_DELAY_NANOS: u64 = 1_000_000_000;
+
 /// One file, whatever it is called. The time of birth tells apart two that had the same inode.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FileId {
-    inode: u64,
+    pub inode: u64,
     /// In nanoseconds, or 0 where the file system does not keep it.
-    pub born: u64,
+    born: u64,
 }
 
 /// Changes whenever a file's contents do.
@@ -33,11 +35,13 @@ impl Stamp {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Listed {
     pub path: PathBuf,
     pub id: FileId,
     pub stamp: Stamp,
+    /// It has no name any more, and lives on only because it is open.
+    pub is_deleted: bool,
 }
 
 impl Listed {
@@ -52,7 +56,31 @@ impl Listed {
             path,
             id,
             stamp: Stamp { modified, length: metadata.len() },
+            is_deleted: metadata.nlink() == 0,
         })
+    }
+
+    /// Whether its name is one that rotation gives.
+    pub fn is_rotated(&self) -> bool {
+        originals(&self.path).next().is_some()
+    }
+
+    /// Whether names and times allow that this file was copied from `original`, as opposed to being
+    /// an earlier generation that happens to hold the same.
+    pub fn may_be_copy_of(&self, original: &Self) -> bool {
+        let is_compressed = self.path.extension().is_some_and(|end| end == "gz" || end == "zst");
+        if is_compressed && self.path.with_extension("") == original.path {
+            return true;
+        }
+        // Rotation by rename makes the new file first, and only then compresses the old one.
+        let delay = if is_compressed { COMPRESSION_DELAY_NANOS } else { 0 };
+        let made = self.id.born.min(self.stamp.modified.unsigned_abs());
+        // Appending would have made the original longer, so a later write has replaced its lines.
+        let is_rewritten = original.stamp.length == self.stamp.length
+            && original.stamp.modified > self.stamp.modified;
+        (original.id.born == 0 || original.id.born + delay < made)
+            && !is_rewritten
+            && originals(&self.path).any(|path| path == original.path)
     }
 
     fn at(path: PathBuf) -> Option<Self> {
@@ -82,20 +110,20 @@ pub fn matching(path: &Path) -> Result<Vec<Listed>, String> {
 /// The files beside any of `paths` for which `is_wanted`, given a path and an inode.
 pub fn beside<'p>(
     paths: impl Iterator<Item = &'p Path>,
-    is_wanted: impl Fn(&Path, &dyn Fn(FileId) -> bool) -> bool,
+    is_wanted: impl Fn(&Path, u64) -> bool,
 ) -> Vec<Listed> {
-    use std::os::unix::fs::DirEntryExt;
     let directories: BTreeSet<_> = paths.filter_map(Path::parent).collect();
     let entries = directories.into_iter().flat_map(fs::read_dir).flatten().flatten();
-    let wanted = entries.filter(|entry| is_wanted(&entry.path(), &|id| id.inode == entry.ino()));
+    let wanted = entries.filter(|entry| is_wanted(&entry.path(), entry.ino()));
     wanted.filter_map(|entry| Listed::at(entry.path())).collect()
 }
 
-/// The paths that `path` could be a rotation of: `app.log` for `app.log.1`, `app.log.2.gz` or
-/// `app.log-20240101`.
+/// The paths that `path` could have been made from: `app.log` for `app.log.1` or `app.log-20240101`,
+/// and both `app.log.2` and `app.log` for `app.log.2.gz`.
 pub fn originals(path: &Path) -> impl Iterator<Item = PathBuf> {
     let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-    let name = [".gz", ".zst"].iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name);
+    let uncompressed = [".gz", ".zst"].iter().find_map(|ending| name.strip_suffix(ending));
+    let name = uncompressed.unwrap_or(name);
     let is_ending = |ending: &str| {
         ending.ends_with(|last: char| last.is_ascii_digit())
             && ending.bytes().all(|byte| byte.is_ascii_digit() || b".-_".contains(&byte))
@@ -103,5 +131,6 @@ pub fn originals(path: &Path) -> impl Iterator<Item = PathBuf> {
     let cuts = name
         .match_indices(['.', '-', '_'])
         .filter(move |(cut, _)| *cut > 0 && is_ending(&name[*cut..]));
-    cuts.map(move |(cut, _)| path.with_file_name(&name[..cut]))
+    let names = uncompressed.into_iter().chain(cuts.map(move |(cut, _)| &name[..cut]));
+    names.map(|name| path.with_file_name(name))
 }

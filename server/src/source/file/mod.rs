@@ -7,7 +7,10 @@
 mod listing;
 mod reader;
 mod splits;
+#[cfg(test)]
+mod tests;
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::io;
@@ -15,10 +18,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use listing::{FileId, Listed, Stamp};
+use listing::{FileId, Listed};
 use qstate_proto::codec;
 use reader::{Contents, Cursor, Likeness, Reader, Stopped};
-use splits::Splits;
+use splits::{Round, Splits};
 
 use super::{Intake, Read, Setup, Source, SourceError};
 use crate::format::{Format, Parser};
@@ -31,6 +34,22 @@ const POLL: Duration = Duration::from_millis(100);
 const MAX_HELD_FILES: usize = 32;
 /// For this long after its last line, since its writer may not have noticed.
 const HOLD: Duration = Duration::from_secs(60);
+/// How soon a followed file is tried again when the system has refused to read it.
+const RETRY: Duration = Duration::from_secs(1);
+
+/// What is wrong with a followed file.
+struct Problem {
+    file: Listed,
+    message: String,
+    /// `None` if the fault is in the contents, so that only a change can mend it.
+    retry_at: Option<Instant>,
+}
+
+impl Problem {
+    fn is_due(&self) -> bool {
+        self.retry_at.is_some_and(|due| due <= Instant::now())
+    }
+}
 
 struct Held {
     file: Arc<File>,
@@ -43,12 +62,13 @@ pub struct FileSource {
     settings: Files,
     splits: Splits,
     /// The files of the last round, to tell whether anything has changed.
-    last_listing: Option<Vec<(FileId, Stamp)>>,
+    last_listing: Option<Vec<Listed>>,
+    /// Why the last round could not list the files.
+    listing_problem: Option<String>,
     queue: VecDeque<Listed>,
     current: Option<(SplitId, Listed, Reader)>,
     held: VecDeque<Held>,
-    /// What is wrong with followed files, by name. They are tried again when they change.
-    problems: BTreeMap<String, String>,
+    problems: BTreeMap<FileId, Problem>,
     /// What ends the job, once the records before it are logged.
     failure: Option<SourceError>,
 }
@@ -67,6 +87,7 @@ impl FileSource {
             settings,
             splits,
             last_listing: None,
+            listing_problem: None,
             queue,
             current: None,
             held,
@@ -86,33 +107,23 @@ impl FileSource {
             listed => listed,
         }
         .map_err(|problem| cannot_read(&path, problem))?;
-        let named = files.len();
+        let named: BTreeSet<_> = files.iter().map(|file| file.id).collect();
         if self.settings.follow {
             files.extend(self.rotated_away(&files));
         }
         let mut seen = BTreeSet::new();
-        let mut files: Vec<_> =
-            files.into_iter().enumerate().filter(|(_, file)| seen.insert(file.id)).collect();
-        let listing: Vec<_> = files.iter().map(|(_, file)| (file.id, file.stamp)).collect();
-        if self.last_listing.replace(listing.clone()) == Some(listing) {
+        files.retain(|file| seen.insert(file.id));
+        if self.last_listing.as_ref() == Some(&files)
+            && !self.problems.values().any(Problem::is_due)
+        {
             return Ok(());
         }
-        // An original must have its split before its copy is judged.
-        files.sort_by_key(|(_, file)| {
-            self.settings.follow && listing::originals(&file.path).next().is_some()
-        });
-        let may_be_new = |(index, file): &(usize, Listed)| {
-            *index < named || file.stamp.modified() >= self.setup.created_at
-        };
-        let (may_be_new, mut files): (Vec<_>, Vec<_>) =
-            files.into_iter().map(|it| (may_be_new(&it), it.1)).unzip();
-        self.problems
-            .retain(|name, _| files.iter().any(|file| file.path.to_string_lossy() == **name));
-        for (file, problem) in self.assign(&files, &may_be_new) {
-            self.report(&file, problem)?;
-        }
+        self.last_listing = Some(files.clone());
+        self.problems.retain(|_, problem| !problem.is_due() && files.contains(&problem.file));
+        self.assign(&files, &named)?;
 
         let is_read = |split| self.splits.cursors[split].read_to_end;
+        files.retain(|file| !self.problems.contains_key(&file.id));
         files.retain(|file| {
             let read_to_end = self.splits.bound.get(&file.id).map(is_read);
             read_to_end.is_some_and(|stamp| {
@@ -136,9 +147,10 @@ impl FileSource {
             .chain(named.iter().map(|file| &*file.path))
             .chain([&*self.settings.path])
             .collect();
-        let mut files = listing::beside(followed.iter().copied(), |path, has_inode| {
-            listing::originals(path).any(|original| followed.contains(&*original))
-                || cursors().any(|cursor| has_inode(cursor.id))
+        let inodes: BTreeSet<_> = cursors().map(|cursor| cursor.id.inode).collect();
+        let mut files = listing::beside(followed.iter().copied(), |path, inode| {
+            inodes.contains(&inode)
+                || listing::originals(path).any(|original| followed.contains(&*original))
         });
         self.held.retain(|held| held.since.elapsed() < HOLD);
         files.extend(
@@ -149,46 +161,36 @@ impl FileSource {
         files
     }
 
-    /// Gives each file its split, and returns the files for which that failed.
-    fn assign(&mut self, files: &[Listed], may_be_new: &[bool]) -> Vec<(Listed, io::Error)> {
-        let (splits, is_followed) = (&mut self.splits, self.settings.follow);
-        let open = &|file: &Listed| open(&self.held, file);
-        splits.release(files, open);
-        let unsure = splits.reclaim(files, open);
-        let mut failures = Vec::new();
-        for (file, may_be_new) in files.iter().zip(may_be_new) {
-            if splits.bound.contains_key(&file.id) || file.stamp.length == 0 {
-                continue;
-            }
-            let mut assign = || {
-                if unsure.contains(&file.id) {
-                    return open(file).map(drop);
-                }
-                if splits.adopt(file, open)?
-                    || !may_be_new
-                    || is_followed && splits.is_copy(file, files, open)?
-                {
-                    return Ok(());
-                }
-                if !is_followed
-                    && splits.cursors.values().any(|cursor| Path::new(&cursor.path) == file.path)
-                {
-                    return Err(io::Error::other("it has changed since the job began to read it"));
-                }
-                splits.add(file, open)
-            };
-            failures.extend(assign().err().map(|error| (file.clone(), error)));
+    /// Gives each of `files` its split. The job's path matches those that are `named`.
+    fn assign(&mut self, files: &[Listed], named: &BTreeSet<FileId>) -> Result<(), SourceError> {
+        let is_outdated = Cell::new(false);
+        let failures = self.splits.assign(&Round {
+            files,
+            is_followed: self.settings.follow,
+            open: &|file| {
+                open(&self.held, file).inspect(|it| is_outdated.update(|was| was || it.is_none()))
+            },
+            may_be_new: &|file| {
+                named.contains(&file.id) || file.stamp.modified() >= self.setup.created_at
+            },
+            is_resting: &|file| self.problems.contains_key(&file.id),
+        });
+        // A file was renamed after it was listed, so what was left undecided needs another round.
+        if is_outdated.get() {
+            self.last_listing = None;
+            self.splits.passed_over.clear();
         }
-        failures
+        failures.into_iter().try_for_each(|(file, problem)| self.report(&file, problem))
     }
 
     /// A followed file that cannot be read is passed over, since it may be half written.
     fn report(&mut self, file: &Listed, problem: io::Error) -> Result<(), SourceError> {
+        let retry_at = problem.raw_os_error().map(|_| Instant::now() + RETRY);
         let error = cannot_read(&file.path, problem);
         if !self.settings.follow {
             return Err(error);
         }
-        self.problems.insert(file.path.to_string_lossy().into_owned(), error.0);
+        self.problems.insert(file.id, Problem { file: file.clone(), message: error.0, retry_at });
         Ok(())
     }
 
@@ -245,10 +247,8 @@ impl Source for FileSource {
             if let Some(split) = self.splits.forget_one() {
                 return Ok(Read::Forget(split));
             }
-            match self.start_round() {
-                Err(error) => drop(self.problems.insert(String::new(), error.0)),
-                Ok(()) => drop(self.advance()?),
-            }
+            self.listing_problem = self.start_round().err().map(|error| error.0);
+            self.advance()?;
         }
         let Some((split, file, mut reader)) = self.current.take() else {
             return Ok(if self.settings.follow { Read::Idle(POLL) } else { Read::Finished });
@@ -263,7 +263,7 @@ impl Source for FileSource {
         codec::encode(cursor, &mut encoded);
         match stopped {
             Ok(Stopped::Midway) => self.current = Some((split, file, reader)),
-            Ok(Stopped::AtEnd) => drop(self.problems.remove(&name)),
+            Ok(Stopped::AtEnd) => {}
             Ok(Stopped::Truncated) => self.queue.push_front(file),
             Err(problem) => self.failure = self.report(&file, problem).err(),
         }
@@ -281,10 +281,8 @@ impl Source for FileSource {
 
     fn condition(&self) -> Option<String> {
         let waiting = || format!("waiting for {}", self.settings.path.display());
-        self.problems
-            .values()
-            .next()
-            .cloned()
+        let of_files = self.problems.values().map(|problem| &problem.message);
+        (self.listing_problem.iter().chain(of_files).next().cloned())
             .or_else(|| self.last_listing.as_ref()?.is_empty().then(waiting))
     }
 }

@@ -15,6 +15,8 @@ use crate::source::{Drained, Intake};
 
 const HEAD_BYTES: usize = 256;
 const TAIL_BYTES: usize = 1024;
+/// How much of two files is compared, to tell whether one is a copy of the other.
+const COMPARED_BYTES: u64 = 256 << 10;
 /// A file with no record in this many blocks gives the router its turn back all the same.
 const MAX_BLOCKS_AT_ONCE: usize = 64;
 
@@ -113,6 +115,19 @@ impl Contents {
             || self.file.read_exact_at(&mut now, self.offset - tail.len() as u64).is_ok()
                 && now == tail
     }
+}
+
+/// Whether `file` starts with the contents of `copy`.
+pub fn starts_with(file: &File, copy: &File) -> io::Result<bool> {
+    let start_of = |mut file: &File| {
+        file.rewind()?;
+        let mut start = Vec::new();
+        compression::decompressed(BufReader::new(file))?
+            .take(COMPARED_BYTES)
+            .read_to_end(&mut start)?;
+        io::Result::Ok(start)
+    };
+    Ok(start_of(file)?.starts_with(&start_of(copy)?))
 }
 
 /// Why a reader stopped.

@@ -3,14 +3,15 @@
 //! Contents decide, so a split survives rotation, compression and a move to another machine. Inodes
 //! and names only choose between splits whose contents fit alike.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::listing::{self, FileId, Listed};
-use super::reader::{Contents, Cursor, Likeness};
+use super::listing::{FileId, Listed};
+use super::reader::{self, Contents, Cursor, Likeness};
 use crate::log::SplitId;
 
 /// How many splits whose files are gone are remembered, in case those come back.
@@ -21,6 +22,19 @@ pub struct Splits {
     pub cursors: BTreeMap<SplitId, Cursor>,
     /// The split of each file that is present. A split that has no file is an orphan.
     pub bound: BTreeMap<FileId, SplitId>,
+    /// The files that were given no split. That stands until they change or a split changes its file.
+    pub passed_over: BTreeSet<Listed>,
+}
+
+/// One listing, and how to treat it.
+pub struct Round<'r> {
+    pub files: &'r [Listed],
+    pub is_followed: bool,
+    pub open: Open<'r>,
+    /// Whether a file that continues no split is to be read.
+    pub may_be_new: &'r dyn Fn(&Listed) -> bool,
+    /// Whether a file is to be left as it is, since it could not be read a moment ago.
+    pub is_resting: &'r dyn Fn(&Listed) -> bool,
 }
 
 /// Opens a listed file. `None` if its name has passed to another file, which the next listing shows.
@@ -32,58 +46,109 @@ impl Splits {
         self.cursors.keys().rev().filter(|split| !bound.contains(split)).copied().collect()
     }
 
+    /// Gives each file its split, and returns the files for which that failed.
+    pub fn assign(&mut self, round: &Round) -> Vec<(Listed, io::Error)> {
+        self.release(round);
+        let present: BTreeSet<_> = round.files.iter().collect();
+        self.passed_over.retain(|file| present.contains(file));
+        let mut strangers: Vec<_> = round.files.iter().collect();
+        strangers.retain(|file| {
+            !self.bound.contains_key(&file.id)
+                && file.stamp.length > 0
+                && !file.is_deleted
+                && !self.passed_over.contains(file)
+                && !(round.is_resting)(file)
+        });
+
+        // Each stage sees every file that the ones before it have not settled.
+        let mut failures = Vec::new();
+        let mut stage = |files: &mut Vec<&Listed>, settle: &mut dyn FnMut(&Listed) -> _| {
+            files.retain(|file| {
+                !Result::unwrap_or_else(settle(file), |error| {
+                    failures.push(((*file).clone(), error));
+                    true
+                })
+            });
+        };
+        // A file that was truncated has been several splits, and can only be the last of them.
+        let last_split: BTreeMap<_, _> =
+            self.cursors.iter().map(|(split, cursor)| (cursor.id, *split)).collect();
+        stage(&mut strangers, &mut |file| {
+            last_split.get(&file.id).map_or(Ok(false), |split| self.reclaim(file, *split, round))
+        });
+        if round.is_followed {
+            // Of files that fit an orphan alike, the one that was rotated last is its sequel.
+            strangers.sort_by_key(|file| Reverse((file.is_rotated(), file.stamp)));
+        }
+        let mut vacant = self.orphans();
+        let deleted = round.files.iter().filter(|file| file.is_deleted);
+        vacant.extend(deleted.filter_map(|file| self.bound.get(&file.id)));
+        stage(&mut strangers, &mut |file| self.adopt(file, &mut vacant, round.open));
+        if round.is_followed {
+            // An original must have its split before its copy is judged.
+            strangers.sort_by_key(|file| (file.is_rotated(), file.stamp.modified(), &file.path));
+        }
+        stage(&mut strangers, &mut |file| {
+            let has_name = |split| Path::new(&self.cursors[split].path) == file.path;
+            if !round.is_followed && vacant.iter().any(has_name) {
+                return Err(io::Error::other("it has changed since the job began to read it"));
+            }
+            if !(round.may_be_new)(file) || round.is_followed && self.is_copy(file, round)? {
+                self.passed_over.insert(file.clone());
+            } else {
+                self.add(file, round.open)?;
+            }
+            Ok(true)
+        });
+        failures
+    }
+
     /// Makes an orphan of each split whose file is gone, or has lost what the split has read.
-    pub fn release(&mut self, files: &[Listed], open: Open) {
-        let files: BTreeMap<_, _> = files.iter().map(|file| (file.id, file)).collect();
+    fn release(&mut self, round: &Round) {
+        let files: BTreeMap<_, _> = round.files.iter().map(|file| (file.id, file)).collect();
+        let before = self.bound.len();
         self.bound.retain(|id, split| {
             files.get(id).is_some_and(|file| {
-                !matches!(
-                    likeness(file, &self.cursors[split], open),
-                    Ok(Some(Likeness::Shorter | Likeness::Different))
-                )
+                (round.is_resting)(file)
+                    || !matches!(
+                        likeness(file, &self.cursors[split], round.open),
+                        Ok(Some(Likeness::Shorter | Likeness::Different))
+                    )
             })
         });
-    }
-
-    /// Gives each orphan its own file back, if that still fits. This comes before any file is taken
-    /// for another, or for new. Returns the files that could not be looked at.
-    pub fn reclaim(&mut self, files: &[Listed], open: Open) -> BTreeSet<FileId> {
-        let files: BTreeMap<_, _> = files.iter().map(|file| (file.id, file)).collect();
-        let mut unsure = BTreeSet::new();
-        // Newest first: a file that was truncated has been several splits, and is the last of them.
-        for split in self.orphans() {
-            let Some(file) = files
-                .get(&self.cursors[&split].id)
-                .filter(|file| !self.bound.contains_key(&file.id))
-            else {
-                continue;
-            };
-            match likeness(file, &self.cursors[&split], open) {
-                Ok(Some(Likeness::Same)) => drop(self.bound.insert(file.id, split)),
-                Ok(Some(_)) => {}
-                Ok(None) | Err(_) => drop(unsure.insert(file.id)),
-            }
+        if self.bound.len() < before || round.files.iter().any(|file| self.is_leaving(file)) {
+            self.passed_over.clear();
         }
-        unsure
     }
 
-    /// Binds `file` to an orphan that it continues, if there is one, and says whether there was.
-    pub fn adopt(&mut self, file: &Listed, open: Open) -> io::Result<bool> {
-        let path = file.path.to_string_lossy();
-        let mut orphans = self.orphans();
+    /// Whether `file` is deleted, and its split may pass to another file.
+    fn is_leaving(&self, file: &Listed) -> bool {
+        file.is_deleted && self.bound.contains_key(&file.id)
+    }
+
+    /// Gives an orphan its own file back if that still fits, and says whether the file is settled.
+    fn reclaim(&mut self, file: &Listed, split: SplitId, round: &Round) -> io::Result<bool> {
+        let likeness = likeness(file, &self.cursors[&split], round.open)?;
+        if likeness == Some(Likeness::Same) {
+            self.bound.insert(file.id, split);
+        }
+        Ok(matches!(likeness, Some(Likeness::Same) | None))
+    }
+
+    /// Binds `file` to the one of the `vacant` splits that it continues, and says whether there is one.
+    fn adopt(&mut self, file: &Listed, vacant: &mut Vec<SplitId>, open: Open) -> io::Result<bool> {
+        let path = |split: &SplitId| Path::new(&self.cursors[split].path);
         // Only the newest split of a name can still be at that name.
-        let newest_here = self
-            .cursors
-            .iter()
-            .rev()
-            .find(|(_, cursor)| cursor.path == path)
-            .map(|(split, _)| *split);
-        orphans.retain(|split| self.cursors[split].path != path || Some(*split) == newest_here);
-        orphans.sort_by_key(|split| {
-            Path::new(&self.cursors[split].path).file_name() != file.path.file_name()
-        });
-        for split in orphans {
+        let is_outdated = |split: &SplitId| {
+            path(split) == file.path
+                && self.cursors.range(split..).skip(1).any(|(later, _)| path(later) == file.path)
+        };
+        let mut candidates: Vec<_> = vacant.iter().copied().filter(|it| !is_outdated(it)).collect();
+        candidates.sort_by_key(|it| (path(it).file_name() != file.path.file_name(), Reverse(*it)));
+        for split in candidates {
             if likeness_of_contents(file, &self.cursors[&split], open)? == Some(Likeness::Same) {
+                vacant.retain(|other| *other != split);
+                self.bound.retain(|_, other| *other != split);
                 self.bind(file, split);
                 return Ok(true);
             }
@@ -91,25 +156,44 @@ impl Splits {
         Ok(false)
     }
 
-    /// Whether `file` is a copy that rotation has made of a file that it then truncates. Until the
-    /// truncation, or if the copy lacks lines that were read, the original has all that it has.
-    pub fn is_copy(&self, file: &Listed, files: &[Listed], open: Open) -> io::Result<bool> {
-        let originals: Vec<_> = listing::originals(&file.path).collect();
-        for original in files
-            .iter()
-            .filter(|other| originals.contains(&other.path) && other.id.born <= file.id.born)
-        {
+    /// Whether `file` is a copy, made to be compressed or ahead of a truncation, and has no line that
+    /// is not read elsewhere.
+    fn is_copy(&self, file: &Listed, round: &Round) -> io::Result<bool> {
+        if !file.is_rotated() {
+            return Ok(false);
+        }
+        let likeness = |file, cursor| likeness_of_contents(file, cursor, round.open);
+        for original in round.files.iter().filter(|other| file.may_be_copy_of(other)) {
+            let (Some(whole), Some(copy)) = ((round.open)(original)?, (round.open)(file)?) else {
+                return Ok(true);
+            };
+            if reader::starts_with(&whole, &copy)? {
+                return Ok(true);
+            }
+            // Once the original is truncated, only its cursor knows what it held.
             for cursor in self.cursors.values().filter(|cursor| cursor.id == original.id) {
-                if likeness_of_contents(file, cursor, open)? != Some(Likeness::Different) {
+                if likeness(original, cursor)? != Some(Likeness::Same)
+                    && likeness(file, cursor)? != Some(Likeness::Different)
+                {
                     return Ok(true);
                 }
+            }
+        }
+        // The original may have been written to and read after it was copied, and then deleted.
+        let is_named = |id| round.files.iter().any(|other| other.id == id && !other.is_deleted);
+        for cursor in self.cursors.values() {
+            if cursor.read_to_end.is_some_and(|read| file.stamp.modified() <= read.modified())
+                && !is_named(cursor.id)
+                && likeness(file, cursor)? == Some(Likeness::Shorter)
+            {
+                return Ok(true);
             }
         }
         Ok(false)
     }
 
     /// Starts a new split with `file`.
-    pub fn add(&mut self, file: &Listed, open: Open) -> io::Result<()> {
+    fn add(&mut self, file: &Listed, open: Open) -> io::Result<()> {
         let Some(opened) = open(file)? else { return Ok(()) };
         let split =
             SplitId(self.cursors.keys().next_back().map_or(SplitId::PUSH.0, |last| last.0) + 1);

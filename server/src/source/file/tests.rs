@@ -1,0 +1,213 @@
+//! Rotations one step at a time, with the source looking in between, as it may at any moment.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use bumpalo::Bump;
+use flate2::write::GzEncoder;
+
+use super::FileSource;
+use crate::format::{Limits, Parser, Unreadable};
+use crate::job::{JobFile, SourcePlan};
+use crate::log::{Mark, SplitId};
+use crate::source::{Drained, Intake, Read, Setup, Source};
+
+const JOB: &str = r#"
+name = "logs"
+source = { type = "file", path = "app.log", follow = true }
+state = [{ name = "lines", key = "line", value = "count(*)" }]
+"#;
+
+#[derive(Default)]
+struct Lines(Vec<String>);
+
+impl Intake for Lines {
+    fn drain(&mut self, parser: &mut Parser) -> Result<Drained, Unreadable> {
+        while let Some(record) = parser.next(&Bump::new())? {
+            self.0.push(String::from_utf8_lossy(record.bytes).into_owned());
+        }
+        Ok(Drained::Parser)
+    }
+}
+
+/// A directory in which `app.log` is followed.
+struct Logs {
+    directory: tempfile::TempDir,
+    marks: BTreeMap<SplitId, Mark>,
+    /// `None` while the node is down.
+    source: Option<FileSource>,
+    frames: usize,
+}
+
+impl Logs {
+    fn new() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let logs = Self { directory, marks: BTreeMap::new(), source: None, frames: 0 };
+        logs.write("job.toml", JOB);
+        logs
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    fn append(&self, name: &str, text: &str) {
+        let mut file = File::options().append(true).open(self.path(name)).unwrap();
+        file.write_all(text.as_bytes()).unwrap();
+    }
+
+    fn rename(&self, from: &str, to: &str) {
+        fs::rename(self.path(from), self.path(to)).unwrap();
+    }
+
+    fn remove(&self, name: &str) {
+        fs::remove_file(self.path(name)).unwrap();
+    }
+
+    /// Dates a file to before the job was made.
+    fn age(&self, name: &str) {
+        File::open(self.path(name)).unwrap().set_modified(UNIX_EPOCH).unwrap();
+    }
+
+    fn compress(&self, name: &str) {
+        let copy = File::create(self.path(&format!("{name}.gz"))).unwrap();
+        let mut copy = GzEncoder::new(copy, flate2::Compression::none());
+        copy.write_all(&fs::read(self.path(name)).unwrap()).unwrap();
+        copy.finish().unwrap();
+    }
+
+    fn open(&self) -> FileSource {
+        let plan = Arc::new(JobFile::load(&self.path("job.toml")).unwrap().check().unwrap());
+        let SourcePlan::File(settings) = plan.source.clone() else { panic!("it reads files") };
+        let limits = Limits { max_key_bytes: 1024, max_record_bytes: 1024, max_nesting: 8 };
+        let setup = Setup { plan, limits, marks: self.marks.clone(), created_at: 1000 };
+        FileSource::open(setup, settings).unwrap()
+    }
+
+    /// The lines that are new, sorted.
+    fn read(&mut self) -> Vec<String> {
+        let mut source = self.source.take().unwrap_or_else(|| self.open());
+        let mut lines = Lines::default();
+        for _ in 0..100 {
+            match source.read(&mut lines).unwrap() {
+                Read::Records { split, cursor, .. } => {
+                    self.marks.entry(split).or_default().cursor = cursor;
+                    self.frames += 1;
+                }
+                Read::Idle(pause) if pause > Duration::ZERO => {
+                    self.source = Some(source);
+                    lines.0.sort();
+                    return lines.0;
+                }
+                _ => {}
+            }
+        }
+        panic!("the source never rests");
+    }
+
+    #[track_caller]
+    fn assert_nothing_new_also_after_a_restart(&mut self) {
+        assert_eq!(self.read(), [""; 0]);
+        self.source = None;
+        assert_eq!(self.read(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_rotated_file_counts_once_while_it_is_compressed() {
+    let mut logs = Logs::new();
+    logs.write("app.log", "a\n");
+    assert_eq!(logs.read(), ["a"]);
+    logs.rename("app.log", "app.log.1");
+    logs.append("app.log.1", "b\n");
+    logs.write("app.log", "c\n");
+    assert_eq!(logs.read(), ["b", "c"]);
+    logs.compress("app.log.1");
+    assert_eq!(logs.read(), [""; 0]);
+    logs.remove("app.log.1");
+    logs.assert_nothing_new_also_after_a_restart();
+}
+
+#[test]
+fn a_compressed_copy_that_lacks_the_last_lines_is_not_new() {
+    let mut logs = Logs::new();
+    logs.write("app.log", "a\n");
+    assert_eq!(logs.read(), ["a"]);
+    logs.rename("app.log", "app.log.1");
+    logs.compress("app.log.1");
+    logs.append("app.log.1", "b\n");
+    assert_eq!(logs.read(), ["b"]);
+    logs.remove("app.log.1");
+    logs.assert_nothing_new_also_after_a_restart();
+}
+
+#[test]
+fn a_rotation_from_before_the_job_is_not_read_when_it_is_compressed() {
+    let mut logs = Logs::new();
+    logs.write("app.log.1", "old\n");
+    logs.age("app.log.1");
+    logs.write("app.log", "a\n");
+    assert_eq!(logs.read(), ["a"]);
+    logs.compress("app.log.1");
+    assert_eq!(logs.read(), [""; 0]);
+    logs.age("app.log.1.gz");
+    logs.remove("app.log.1");
+    logs.assert_nothing_new_also_after_a_restart();
+}
+
+#[test]
+fn a_file_that_is_replaced_by_a_longer_copy_gives_only_what_was_added() {
+    let mut logs = Logs::new();
+    logs.write("app.log", "a\n");
+    assert_eq!(logs.read(), ["a"]);
+    logs.write("incoming", "a\nb\n");
+    logs.rename("incoming", "app.log");
+    assert_eq!(logs.read(), ["b"]);
+    logs.assert_nothing_new_also_after_a_restart();
+}
+
+#[test]
+fn a_missed_generation_is_read_though_every_one_starts_with_the_same_long_line() {
+    let (mut logs, banner) = (Logs::new(), "#".repeat(300));
+    logs.write("app.log", format!("{banner}\na\nb\n"));
+    assert_eq!(logs.read(), [&banner, "a", "b"]);
+    logs.source = None;
+    logs.write("app.log.2", format!("{banner}\na\nb\n"));
+    logs.write("app.log.1", format!("{banner}\nc\n"));
+    logs.write("app.log", format!("{banner}\nd\ne\n"));
+    assert_eq!(logs.read(), [&banner, &banner, "c", "d", "e"]);
+    logs.assert_nothing_new_also_after_a_restart();
+}
+
+#[test]
+fn a_truncated_file_does_not_go_back_to_an_earlier_split() {
+    let mut logs = Logs::new();
+    for lines in ["a\n", "b\nc\n", "a\n"] {
+        logs.write("app.log", lines);
+        assert_eq!(logs.read(), lines.lines().collect::<Vec<_>>());
+    }
+    logs.assert_nothing_new_also_after_a_restart();
+}
+
+#[test]
+fn a_file_that_cannot_be_read_rests_until_it_changes() {
+    let mut logs = Logs::new();
+    logs.write("app.log.1", b"PK\x03\x04 an archive\n");
+    logs.write("app.log", "a\n");
+    assert_eq!(logs.read(), ["a"]);
+    let frames = logs.frames;
+    logs.append("app.log", "b\n");
+    assert_eq!((logs.read(), logs.frames), (vec!["b".to_owned()], frames + 1));
+    assert!(logs.source.as_ref().unwrap().condition().unwrap().contains("zip archive"));
+    logs.write("app.log.1", "c\n");
+    assert_eq!(logs.read(), ["c"]);
+    assert_eq!(logs.source.unwrap().condition(), None);
+}

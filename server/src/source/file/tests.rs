@@ -211,3 +211,16 @@ fn a_file_that_cannot_be_read_rests_until_it_changes() {
     assert_eq!(logs.read(), ["c"]);
     assert_eq!(logs.source.unwrap().condition(), None);
 }
+
+#[test]
+fn a_file_that_was_written_after_its_copy_and_is_no_longer_is_a_new_generation() {
+    let mut logs = Logs::new();
+    logs.write("app.log", "same\n");
+    assert_eq!(logs.read(), ["same"]);
+    logs.write("app.log.1", "same\n");
+    let log = File::open(logs.path("app.log")).unwrap();
+    let copied = fs::metadata(logs.path("app.log.1")).unwrap().modified().unwrap();
+    log.set_modified(copied + Duration::from_secs(1)).unwrap();
+    assert_eq!(logs.read(), ["same"]);
+    logs.assert_nothing_new_also_after_a_restart();
+}

@@ -23,7 +23,8 @@ pub enum ErrorKind {
     Unreachable,
     /// The deadline passed. A write may or may not have happened.
     Timeout,
-    /// The value cannot be read as the Rust type that was asked for.
+    /// The value cannot be read as the Rust type that was asked for, or a windowed state was read
+    /// as a plain one.
     WrongType,
     /// What the caller gave cannot be used: a malformed address, say, or an unreadable file.
     Input,

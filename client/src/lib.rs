@@ -30,8 +30,9 @@ mod upload;
 pub use client::{Builder, QueryableStateClient, Stats};
 pub use error::{Error, ErrorKind};
 pub use qstate_proto::report::{
-    EventCounts, IngestReport, JobReport, JobStatus, Lag, LineError, Reject, SourceReport,
-    StateReport,
+    EventCounts, IngestReport, JobReport, JobStatus, Lag, LineError, Reject, SinkReport,
+    SourceReport, StateReport,
 };
 pub use qstate_proto::{ErrorCode, JobId, Position, Timestamp, Value};
+pub use state::windows::{At, Merged, Spans, Window, WindowRange, Windows};
 pub use state::{Entry, KeyLocation, State};

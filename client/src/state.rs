@@ -1,12 +1,14 @@
 //! Typed reads of one state.
 
+pub(crate) mod windows;
+
 use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use qstate_proto::wire::{Content, Reading, Request, Response};
+use qstate_proto::wire::{Content, Reading, Request, Response, WindowQuery};
 use qstate_proto::{ErrorCode, Position, Timestamp};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -78,30 +80,54 @@ impl<T> State<T> {
 impl<T: DeserializeOwned> State<T> {
     /// The value of `key`, or `None` if the state holds nothing for it.
     ///
-    /// An unknown job or state is an error, and so is a value that does not fit `T`.
+    /// An unknown job or state is an error, and so is a value that does not fit `T`. A windowed
+    /// state is read with [`windows`](Self::windows) instead.
     pub async fn get(&self, key: impl AsRef<str>) -> Result<Option<T>, Error> {
         let key = key.as_ref();
-        let (reading, _) = self.reader.read(key).await?;
-        reading.entry.map(|entry| self.decode(key, &entry.content)).transpose()
+        let (reading, _) = self.reader.read(key, None).await?;
+        reading.entry.map(|entry| self.plain_value(key, &entry.content)).transpose()
     }
 
     /// Like [`get`](Self::get), and also tells how fresh the value is.
     pub async fn entry(&self, key: impl AsRef<str>) -> Result<Option<Entry<T>>, Error> {
-        let key = key.as_ref();
-        let (reading, route) = self.reader.read(key).await?;
+        let Some(entry) = self.raw_entry(key.as_ref(), None).await? else { return Ok(None) };
+        let Entry { key, value, updated_at, position, watermark } = entry;
+        let value = self.plain_value(&key, &value)?;
+        Ok(Some(Entry { key, value, updated_at, position, watermark }))
+    }
+
+    async fn raw_entry(
+        &self,
+        key: &str,
+        windows: Option<WindowQuery>,
+    ) -> Result<Option<Entry<Content>>, Error> {
+        let (reading, route) = self.reader.read(key, windows.as_ref()).await?;
         let Some(entry) = reading.entry else { return Ok(None) };
-        let time = |ms| Timestamp::from_millisecond(ms).map_err(Error::bad_answer);
         Ok(Some(Entry {
             key: route.target(key).key.into_owned(),
-            value: self.decode(key, &entry.content)?,
-            updated_at: time(entry.updated_at)?,
+            value: entry.content,
+            updated_at: timestamp(entry.updated_at)?,
             position: reading.position,
-            watermark: reading.watermark.map(time).transpose()?,
+            watermark: reading.watermark.map(timestamp).transpose()?,
         }))
     }
 
-    fn decode(&self, key: &str, content: &Content) -> Result<T, Error> {
-        let Content::Value(json) = content;
+    fn plain_value(&self, key: &str, content: &Content) -> Result<T, Error> {
+        match content {
+            Content::Value(json) => self.decode(key, json),
+            Content::Windows { .. } => {
+                let message = format!(
+                    "state '{}' has a value for each window; \
+                     read it with `windows`, `merged`, `last` or `spans`",
+                    self.reader.name.state
+                );
+                Err(Error::new(ErrorKind::WrongType, message))
+            }
+            Content::Merged(_) => Err(Error::wrong_answer()),
+        }
+    }
+
+    fn decode(&self, key: &str, json: &str) -> Result<T, Error> {
         serde_json::from_str(json).map_err(|mismatch| {
             if let Err(fault) = serde_json::from_str::<IgnoredAny>(json) {
                 return Error::bad_answer(format_args!("the value is not JSON: {fault}"));
@@ -114,6 +140,10 @@ impl<T: DeserializeOwned> State<T> {
             Error::new(ErrorKind::WrongType, message)
         })
     }
+}
+
+fn timestamp(epoch_ms: i64) -> Result<Timestamp, Error> {
+    Timestamp::from_millisecond(epoch_ms).map_err(Error::bad_answer)
 }
 
 fn json_type(valid_json: &str) -> &'static str {
@@ -149,8 +179,12 @@ struct Reader {
 }
 
 impl Reader {
-    async fn read(&self, key: &str) -> Result<(Reading, Arc<Route>), Error> {
-        let outcome = retrying(self.core.timeout, || self.try_read(key)).await;
+    async fn read(
+        &self,
+        key: &str,
+        windows: Option<&WindowQuery>,
+    ) -> Result<(Reading, Arc<Route>), Error> {
+        let outcome = retrying(self.core.timeout, || self.try_read(key, windows)).await;
         // An owner that died without a word looks like this.
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Timeout)
             && let Some(route) = &*self.last_route.lock()
@@ -160,7 +194,11 @@ impl Reader {
         outcome
     }
 
-    async fn try_read(&self, key: &str) -> Result<(Reading, Arc<Route>), Error> {
+    async fn try_read(
+        &self,
+        key: &str,
+        windows: Option<&WindowQuery>,
+    ) -> Result<(Reading, Arc<Route>), Error> {
         let route = self.route().await?;
         let target = route.target(key);
         let request = Request::Get {
@@ -169,6 +207,7 @@ impl Reader {
             // The node folds case itself, so an outdated route cannot make it miss a key.
             key: key.to_owned(),
             after: target.seen.get(),
+            windows: windows.cloned().map(Box::new),
         };
         match target.owner.call(&request).await {
             Ok(Response::Reading(reading)) => {

@@ -146,7 +146,11 @@ pub fn value(json: &str) -> Response {
 }
 
 pub fn value_at(json: &str, position: Position) -> Response {
-    let entry = Entry { updated_at: 1000, content: Content::Value(json.to_owned()) };
+    content_at(Content::Value(json.to_owned()), position)
+}
+
+pub fn content_at(content: Content, position: Position) -> Response {
+    let entry = Entry { updated_at: 1000, content };
     Response::Reading(Reading { position, watermark: Some(2000), entry: Some(entry) })
 }
 

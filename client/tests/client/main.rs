@@ -5,3 +5,4 @@ mod fake;
 mod jobs;
 mod locations;
 mod uploads;
+mod windows;

@@ -8,6 +8,8 @@ use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use jiff::{Span, SpanRelativeTo};
 
+use crate::read::WindowFlags;
+
 /// Query and manage the jobs of a qstate server
 #[derive(Parser)]
 #[command(
@@ -34,7 +36,7 @@ pub struct Options {
 
     /// How long to wait for an answer, such as 250ms or 30s
     #[arg(long, global = true, env = "QSTATE_TIMEOUT", value_name = "DURATION")]
-    #[arg(default_value = "10s", value_parser = parse_timeout)]
+    #[arg(default_value = "10s", value_parser = parse_duration)]
     pub timeout: Duration,
 
     /// Print JSON, in the shapes of the HTTP API
@@ -55,7 +57,7 @@ pub enum Command {
         /// The job's name or id
         job: String,
     },
-    /// Print the values of keys
+    /// Print the values or windows of keys
     Get {
         /// The job's name or id
         job: String,
@@ -64,6 +66,8 @@ pub enum Command {
         /// Put -- before a key that starts with a dash
         #[arg(required = true, allow_negative_numbers = true, value_name = "KEY")]
         keys: Vec<String>,
+        #[command(flatten)]
+        windows: WindowFlags,
     },
     /// Create a job from a job file, or resume it
     Submit {
@@ -119,7 +123,7 @@ impl Cli {
     }
 }
 
-fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     let signed = |span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours());
     let duration = text.parse().and_then(signed).and_then(Duration::try_from);
     let positive = duration.ok().filter(|duration| !duration.is_zero());
@@ -155,12 +159,12 @@ mod tests {
     }
 
     #[test]
-    fn a_timeout_needs_a_unit_and_is_above_zero() {
+    fn a_duration_needs_a_unit_and_is_above_zero() {
         for (text, ms) in [("250ms", 250), ("30s", 30_000), ("15m", 900_000), ("1d", 86_400_000)] {
-            assert_eq!(parse_timeout(text), Ok(Duration::from_millis(ms)));
+            assert_eq!(parse_duration(text), Ok(Duration::from_millis(ms)));
         }
         for wrong in ["", "30", "0s", "-1s", "soon", "1mo", "99999999999999999999h"] {
-            assert!(parse_timeout(wrong).is_err(), "{wrong}");
+            assert!(parse_duration(wrong).is_err(), "{wrong}");
         }
     }
 }

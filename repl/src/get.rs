@@ -1,33 +1,44 @@
 //! `qstate get`
 
-use qstate_client::State;
-use serde_json::value::RawValue;
-
+use crate::answer::{Answer, AnyState};
 use crate::outcome::{Exit, Failure};
 use crate::output::{escape, note, print, to_json};
+use crate::read::Read;
 use crate::table::Table;
 
-/// Values stay the text that the server sent, so no number loses a digit on the way.
-pub type AnyState = State<Box<RawValue>>;
-
-pub async fn run(state: &AnyState, keys: &[String], json: bool) -> Result<Exit, Failure> {
+pub async fn run(
+    state: &AnyState,
+    keys: &[String],
+    read: &Read,
+    json: bool,
+) -> Result<Exit, Failure> {
     let mut exit = Exit::Success;
-    let mut table = Table::without_headings();
+    // Single values share a table, and an answer that is a table itself comes under its key.
+    let mut values = Table::without_headings();
+    let mut has_tables = false;
     for key in keys {
-        let entry = state.entry(key).await?;
-        if entry.is_none() {
+        let answer = Answer::fetch(state, key, read).await?;
+        if answer.is_none() {
             note(format_args!("unknown key '{}'", escape(key)));
             exit = Exit::UnknownKey;
         }
-        match entry {
-            entry if json => print(to_json(&entry))?,
-            Some(entry) if keys.len() == 1 => print(to_json(&entry.value))?,
-            Some(entry) => table.row([key, &to_json(&entry.value)]),
-            None => table.row([key, &"(unknown key)"]),
+        match &answer {
+            answer if json => print(to_json(answer))?,
+            Some(answer) if keys.len() == 1 => print(answer.text())?,
+            Some(answer) if answer.is_table() => {
+                let gap = if has_tables { "\n" } else { "" };
+                print(format_args!("{gap}{}\n{}", escape(key), answer.text()))?;
+                has_tables = true;
+            }
+            Some(answer) => values.row([key, &answer.text()]),
+            None => values.row([key, &"(unknown key)"]),
+        }
+        if let Some(answer) = answer.filter(|_| !json) {
+            answer.note_extent();
         }
     }
-    if !json && keys.len() > 1 {
-        print(table)?;
+    if !json && !has_tables && keys.len() > 1 {
+        print(values)?;
     }
     Ok(exit)
 }

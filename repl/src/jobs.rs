@@ -1,6 +1,6 @@
 //! What the commands that manage jobs print.
 
-use qstate_client::{EventCounts, JobReport, Reject};
+use qstate_client::{EventCounts, JobReport, Reject, StateReport};
 use serde_json::json;
 
 use crate::outcome::Failure;
@@ -31,8 +31,12 @@ pub fn print_list(jobs: &[JobReport], json: bool) -> Result<(), Failure> {
     print(table)
 }
 
+pub fn queryable_states(job: &JobReport) -> impl Iterator<Item = &StateReport> {
+    job.states.iter().filter(|state| !state.private)
+}
+
 pub fn state_names(job: &JobReport) -> String {
-    job.states.iter().map(|state| state.name.as_str()).collect::<Vec<_>>().join(", ")
+    queryable_states(job).map(|state| state.name.as_str()).collect::<Vec<_>>().join(", ")
 }
 
 pub fn print_status(job: &JobReport, json: bool) -> Result<(), Failure> {
@@ -40,6 +44,9 @@ pub fn print_status(job: &JobReport, json: bool) -> Result<(), Failure> {
         return print(to_json(job));
     }
     print(format_args!("{}\n\n{}", summary(job), state_counters(job)))?;
+    if !job.sinks.is_empty() {
+        print(format_args!("\n{}", sinks(job)))?;
+    }
     note_warnings(job);
     Ok(())
 }
@@ -62,8 +69,14 @@ fn summary(job: &JobReport) -> Table<2> {
         "{received} received: {accepted} accepted, {filtered} filtered, {rejected} rejected"
     );
     table.row([&"Records", &records]);
-    if let Some(watermark) = &job.watermark {
-        table.row([&"Watermark", watermark]);
+    let watermark = job.watermark.map(|time| time.to_string());
+    match (watermark, &job.watermark_held_by) {
+        (watermark, Some(split)) => {
+            let watermark = watermark.as_deref().unwrap_or("none yet");
+            table.row([&"Watermark", &format!("{watermark} (held by {split})")]);
+        }
+        (Some(watermark), None) => table.row([&"Watermark", &watermark]),
+        (None, None) => {}
     }
     table.row([&"Lag", &format!("{} records, {} ms", job.lag.records, job.lag.ms)]);
     table
@@ -79,7 +92,26 @@ fn state_counters(job: &JobReport) -> Table<6> {
         ("REJECTED", Right),
     ]);
     for s in &job.states {
-        table.row([&s.name, &s.applied, &s.skipped, &s.duplicate, &s.late, &s.rejected]);
+        let name = match (s.private, &s.window) {
+            (true, _) => format!("{} (private)", s.name),
+            (false, Some(kind)) => format!("{} ({kind})", s.name),
+            (false, None) => s.name.clone(),
+        };
+        table.row([&name, &s.applied, &s.skipped, &s.duplicate, &s.late, &s.rejected]);
+    }
+    table
+}
+
+fn sinks(job: &JobReport) -> Table<4> {
+    let mut table = Table::new([
+        ("SINK OF", Left),
+        ("TYPE", Left),
+        ("PENDING BYTES", Right),
+        ("CONDITION", Left),
+    ]);
+    for sink in &job.sinks {
+        let condition = sink.condition.as_deref().unwrap_or("ok");
+        table.row([&sink.state, &sink.kind, &sink.pending_bytes, &condition]);
     }
     table
 }
@@ -129,4 +161,33 @@ pub fn print_rejects(rejects: &[Reject], json: bool) -> Result<(), Failure> {
         table.row([&at, &reject.source, &reject.line, &state, &reject.reason, &reject.record]);
     }
     print(table)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn status_shows_what_a_job_is_waiting_for() {
+        let job: JobReport = serde_json::from_value(json!({
+            "source": { "type": "socket", "condition": "reconnecting" },
+            "watermark": "2013-03-01T00:00:00Z",
+            "watermark_held_by": "a\u{1b}.log",
+            "states": [{ "name": "seen", "private": true }, { "name": "hits", "window": "session" }],
+            "sinks": [{ "state": "hits", "type": "redis", "pending_bytes": 7, "condition": "refused" }],
+        }))
+        .unwrap();
+        let text = format!("{}\n{}\n{}", summary(&job), state_counters(&job), sinks(&job));
+        let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        for part in [
+            "socket (reconnecting)",
+            r"2013-03-01T00:00:00Z (held by a\u{1b}.log)",
+            "seen (private)",
+            "hits (session)",
+            "hits redis 7 refused",
+        ] {
+            assert!(text.contains(part), "{part:?} is not in: {text}");
+        }
+        assert_eq!(state_names(&job), "hits");
+    }
 }

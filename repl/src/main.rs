@@ -1,5 +1,6 @@
 //! The `qstate` command and REPL.
 
+mod answer;
 mod args;
 mod get;
 mod ingest;
@@ -7,6 +8,7 @@ mod job_file;
 mod jobs;
 mod outcome;
 mod output;
+mod read;
 mod repl;
 mod table;
 
@@ -39,8 +41,8 @@ async fn run(command: Command, options: &Options) -> Result<Exit, Failure> {
     let json = options.json;
     match command {
         Command::Repl { job } => return repl::run(client, &job, options).await,
-        Command::Get { job, state, keys } => {
-            return get::run(&client.state(&job, &state), &keys, json).await;
+        Command::Get { job, state, keys, windows } => {
+            return get::run(&client.state(&job, &state), &keys, &windows.into_read()?, json).await;
         }
         Command::Ingest { job, file } => ingest::run(client, &job, &file, json).await?,
         Command::Jobs => jobs::print_list(&client.jobs().await?, json)?,

@@ -5,16 +5,20 @@ mod line;
 
 use std::time::Instant;
 
-use qstate_client::{JobReport, QueryableStateClient};
+use qstate_client::{JobReport, QueryableStateClient, StateReport, WindowRange};
 use serde_json::json;
 
 use self::input::Input;
 use self::line::{HELP, Line};
+use crate::answer::{Answer, AnyState};
 use crate::args::Options;
-use crate::get::AnyState;
-use crate::jobs::state_names;
+use crate::jobs::{queryable_states, state_names};
 use crate::outcome::{Exit, Failure};
 use crate::output::{escape, note, print, to_json};
+use crate::read::Read;
+
+/// How many windows a bare key shows: few enough to leave the screen readable.
+const NEWEST_WINDOWS: u32 = 10;
 
 /// A mistake or a failed query ends nothing. With piped input, it shows in the exit status.
 pub async fn run(
@@ -59,6 +63,7 @@ struct Session<'a> {
     job: &'a str,
     state_name: String,
     state: AnyState,
+    is_windowed: bool,
 }
 
 impl<'a> Session<'a> {
@@ -68,17 +73,22 @@ impl<'a> Session<'a> {
         options: &'a Options,
     ) -> Result<Self, Failure> {
         let report = client.status(job).await?;
-        let Some(first) = report.states.first() else {
+        let Some(first) = queryable_states(&report).next() else {
             return Err(Failure::new(format!("job '{}' has no state to query", report.name)));
         };
         announce(&report, &first.name);
         let state = client.state(job, &first.name);
-        Ok(Self { client, options, job, state_name: first.name.clone(), state })
+        let is_windowed = first.window.is_some();
+        Ok(Self { client, options, job, state_name: first.name.clone(), state, is_windowed })
     }
 
     async fn obey(&mut self, line: Line) -> Result<Exit, Failure> {
         match line {
-            Line::Get(key) => return self.query(&key).await,
+            Line::Get(key, Read::Plain) if self.is_windowed => {
+                let newest = Read::Windows(WindowRange::all().newest(NEWEST_WINDOWS));
+                return self.query(&key, &newest).await;
+            }
+            Line::Get(key, read) => return self.query(&key, &read).await,
             Line::Where(key) => self.locate(&key).await?,
             Line::Use(state) => self.switch_to(state).await?,
             Line::States => self.list_states().await?,
@@ -88,7 +98,7 @@ impl<'a> Session<'a> {
         Ok(Exit::Success)
     }
 
-    async fn query(&self, key: &str) -> Result<Exit, Failure> {
+    async fn query(&self, key: &str, read: &Read) -> Result<Exit, Failure> {
         let lookups_before = self.lookups();
         // The time covers the lookup and the read, and not the printing between them.
         let start = Instant::now();
@@ -96,20 +106,22 @@ impl<'a> Session<'a> {
         let locating = start.elapsed();
         note(format_args!("[info] Querying key '{}'", escape(&stored_key)));
         let start = Instant::now();
-        let entry = self.state.entry(key).await?;
+        let answer = Answer::fetch(&self.state, key, read).await?;
         let ms = (locating + start.elapsed()).as_secs_f64() * 1e3;
 
         if self.options.debug {
             note(format_args!("[debug] Location {}", self.provenance(lookups_before)));
         }
-        match &entry {
-            entry if self.options.json => print(to_json(entry))?,
-            Some(entry) => {
-                print(format_args!("{} (query took {ms:.1} ms)", to_json(&entry.value)))?
+        match &answer {
+            answer if self.options.json => print(to_json(answer))?,
+            Some(answer) => {
+                let gap = if answer.is_table() { '\n' } else { ' ' };
+                answer.note_extent();
+                print(format_args!("{}{gap}(query took {ms:.1} ms)", answer.text()))?
             }
             None => note(format_args!("unknown key (query took {ms:.1} ms)")),
         }
-        Ok(if entry.is_some() { Exit::Success } else { Exit::UnknownKey })
+        Ok(if answer.is_some() { Exit::Success } else { Exit::UnknownKey })
     }
 
     async fn locate(&self, key: &str) -> Result<(), Failure> {
@@ -140,26 +152,32 @@ impl<'a> Session<'a> {
 
     async fn switch_to(&mut self, state: String) -> Result<(), Failure> {
         let job = self.client.status(self.job).await?;
-        if !job.states.iter().any(|known| known.name == state) {
+        let Some(found) = queryable_states(&job).find(|known| known.name == state) else {
             let (name, known) = (&job.name, state_names(&job));
             return Err(Failure::new(format!(
                 "job '{name}' has no state '{state}'; it has {known}"
             )));
-        }
+        };
         announce(&job, &state);
         self.state = self.client.state(self.job, &state);
+        self.is_windowed = found.window.is_some();
         self.state_name = state;
         Ok(())
     }
 
     async fn list_states(&self) -> Result<(), Failure> {
-        let states = self.client.status(self.job).await?.states;
+        let job = self.client.status(self.job).await?;
+        let states: Vec<&StateReport> = queryable_states(&job).collect();
         if self.options.json {
             return print(to_json(&json!({ "states": states })));
         }
         states.iter().try_for_each(|state| {
             let marker = if state.name == self.state_name { '*' } else { ' ' };
-            print(format_args!("{marker} {}", escape(&state.name)))
+            let line = match &state.window {
+                Some(kind) => format!("{marker} {} ({kind} windows)", state.name),
+                None => format!("{marker} {}", state.name),
+            };
+            print(escape(&line))
         })
     }
 }

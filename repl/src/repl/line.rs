@@ -1,6 +1,8 @@
 //! What a line of input asks for.
 
+use crate::args::parse_duration;
 use crate::outcome::Failure;
+use crate::read::{Read, WindowFlags, parse_at, parse_count, parse_span, parse_time};
 
 pub const HELP: &str = r#"KEY          Query a key: the whole line, exactly as it is
 .get KEY     The same, for a key that starts with a dot, or "in JSON quotes": .get ""
@@ -8,12 +10,20 @@ pub const HELP: &str = r#"KEY          Query a key: the whole line, exactly as i
 .states      List the job's states
 .use STATE   Query another state
 .help        Show this
-.quit        Leave, as Ctrl-D does"#;
+.quit        Leave, as Ctrl-D does
+
+On a windowed state a key shows its newest windows. A TIME is RFC 3339 or a date.
+.windows [--from TIME] [--to TIME] [--windows N] KEY   The windows that start in a range
+.merge [--from TIME] [--to TIME] KEY                   One value for all of them
+.last 15m [--at TIME|latest] KEY                       One value for a trailing span
+.spans 10m,1h,24h [--at TIME|latest] KEY               One for each of several"#;
+
+const NEEDS_KEY: &str = r#"needs a key; the empty key is written """#;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line {
     Blank,
-    Get(String),
+    Get(String, Read),
     Where(String),
     States,
     Use(String),
@@ -27,13 +37,14 @@ impl Line {
             return Ok(Self::Blank);
         }
         if !text.starts_with('.') {
-            return Ok(Self::Get(text.to_owned()));
+            return Ok(Self::Get(text.to_owned(), Read::Plain));
         }
-        let (command, argument) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+        let (command, argument) = first_word(text);
         let mistake = |what: &str| Err(Failure::new(format!("{command} {what}")));
-        match (command, argument.trim()) {
-            (".get" | ".where", "") => mistake(r#"needs a key; the empty key is written """#),
-            (".get", key) => unquote(key).map(Self::Get),
+        match (command, argument) {
+            (".get" | ".where", "") => mistake(NEEDS_KEY),
+            (".get", key) => Ok(Self::Get(unquote(key)?, Read::Plain)),
+            (".windows" | ".merge" | ".last" | ".spans", rest) => window_read(command, rest),
             (".where", key) => unquote(key).map(Self::Where),
             (".use", "") => mistake("needs the name of a state; .states lists them"),
             (".use", state) => Ok(Self::Use(state.to_owned())),
@@ -46,6 +57,60 @@ impl Line {
     }
 }
 
+/// The key comes last, so that it may hold spaces.
+fn window_read(command: &str, mut rest: &str) -> Result<Line, Failure> {
+    let mut flags = WindowFlags { merge: command == ".merge", ..WindowFlags::default() };
+    match command {
+        ".last" => flags.last = Some(take(command, &mut rest, parse_duration)?),
+        ".spans" => {
+            flags.spans =
+                take(command, &mut rest, |list| list.split(',').map(parse_span).collect())?
+        }
+        _ => {}
+    }
+    while rest.starts_with("--") {
+        let flag;
+        (flag, rest) = first_word(rest);
+        match (command, flag) {
+            (".windows" | ".merge", "--from") => {
+                flags.from = Some(take(flag, &mut rest, parse_time)?)
+            }
+            (".windows" | ".merge", "--to") => flags.to = Some(take(flag, &mut rest, parse_time)?),
+            (".windows", "--windows") => flags.windows = Some(take(flag, &mut rest, parse_count)?),
+            (".last" | ".spans", "--at") => flags.at = Some(take(flag, &mut rest, parse_at)?),
+            _ => return Err(Failure::new(format!("{command} takes no {flag}; see .help"))),
+        }
+    }
+    if rest.is_empty() {
+        return Err(Failure::new(format!("{command} {NEEDS_KEY}")));
+    }
+    // Taken as part of the key, a misplaced flag would only give "unknown key".
+    if rest.contains(" --") && !rest.starts_with('"') {
+        return Err(Failure::new("flags come before the key; put a key that holds -- in quotes"));
+    }
+    let read = match command {
+        ".windows" => Read::Windows(flags.range()),
+        _ => flags.into_read()?,
+    };
+    Ok(Line::Get(unquote(rest)?, read))
+}
+
+/// Takes the value of `name` off the front of `rest`.
+fn take<T>(
+    name: &str,
+    rest: &mut &str,
+    parse: impl Fn(&str) -> Result<T, &'static str>,
+) -> Result<T, Failure> {
+    let word;
+    (word, *rest) = first_word(rest);
+    parse(word).map_err(|advice| Failure::new(format!("{name} cannot take '{word}': {advice}")))
+}
+
+fn first_word(text: &str) -> (&str, &str) {
+    let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+    (word, rest.trim())
+}
+
 fn unquote(key: &str) -> Result<String, Failure> {
     if !key.starts_with('"') {
         return Ok(key.to_owned());
@@ -56,6 +121,8 @@ fn unquote(key: &str) -> Result<String, Failure> {
 
 #[cfg(test)]
 mod tests {
+    use qstate_client::{At, WindowRange};
+
     use super::*;
 
     #[test]
@@ -68,9 +135,28 @@ mod tests {
             (r#".get """#, ""),
             (r#".get " \n\u0000""#, " \n\0"),
         ] {
-            assert_eq!(Line::parse(text), Ok(Line::Get(key.to_owned())), "{text}");
+            assert_eq!(Line::parse(text), Ok(Line::Get(key.to_owned(), Read::Plain)), "{text}");
         }
         assert_eq!(Line::parse(" \t"), Ok(Line::Blank));
+    }
+
+    #[test]
+    fn a_window_read_ends_with_its_key() {
+        let (all, march) = (WindowRange::all(), parse_time("2013-03-01").unwrap());
+        let spans = ["10m", "1h"].map(|name| parse_span(name).unwrap()).to_vec();
+        for (text, key, read) in [
+            (".windows New York", "New York", Read::Windows(all)),
+            (
+                ".windows --to 2013-03-01  --windows 3 a",
+                "a",
+                Read::Windows(all.to(march).newest(3)),
+            ),
+            (r#".merge --from 2013-03-01 "a --b""#, "a --b", Read::Merge(all.from(march))),
+            (".last 10m 1h", "1h", Read::Last(spans[0].length, At::Now)),
+            (".spans 10m,1h --at latest a", "a", Read::Spans(spans, At::Latest)),
+        ] {
+            assert_eq!(Line::parse(text), Ok(Line::Get(key.to_owned(), read)), "{text}");
+        }
     }
 
     #[test]
@@ -82,6 +168,11 @@ mod tests {
             (".use ", "needs the name"),
             (".quit now", "takes no argument"),
             (r#".get "open"#, "JSON string"),
+            (".last 15m", "needs a key"),
+            (".last a", "write a duration"),
+            (".windows --from a", "write a time"),
+            (".merge --at latest a", "takes no --at"),
+            (".windows a --windows 3", "before the key"),
         ] {
             let parsed = Line::parse(text);
             let explained =

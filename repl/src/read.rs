@@ -1,0 +1,178 @@
+//! The ways to read a key, as the command line and the REPL spell them.
+
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::FalseyValueParser;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+use qstate_client::{At, Timestamp, WindowRange};
+
+use crate::args::parse_duration;
+use crate::outcome::Failure;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Read {
+    /// The value, or the newest windows if the state has windows.
+    Plain,
+    Windows(WindowRange),
+    Merge(WindowRange),
+    Last(Duration, At),
+    Spans(Vec<Span>, At),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Span {
+    /// As it was typed, which is how the answer names it.
+    pub name: String,
+    pub length: Duration,
+}
+
+#[derive(Debug, Default, PartialEq, Args)]
+#[command(next_help_heading = "Windows")]
+pub struct WindowFlags {
+    /// Only windows that start at this time or later: RFC 3339, or a date
+    #[arg(long, env = "QSTATE_FROM", value_name = "TIME", value_parser = parse_time)]
+    pub from: Option<Timestamp>,
+
+    /// Only windows that start before this time
+    #[arg(long, env = "QSTATE_TO", value_name = "TIME", value_parser = parse_time)]
+    pub to: Option<Timestamp>,
+
+    /// How many of the newest windows to show [default: 100]
+    #[arg(long, env = "QSTATE_WINDOWS", value_name = "N", value_parser = parse_count)]
+    pub windows: Option<u32>,
+
+    /// One value for all the windows between --from and --to
+    #[arg(long, env = "QSTATE_MERGE", value_parser = FalseyValueParser::new())]
+    pub merge: bool,
+
+    /// One value for the windows that overlap this long up to --at, such as 15m
+    #[arg(long, env = "QSTATE_LAST", value_name = "DURATION", value_parser = parse_duration)]
+    pub last: Option<Duration>,
+
+    /// Several such values at one position, such as 10m,1h,24h
+    #[arg(long, env = "QSTATE_SPANS", value_name = "DURATIONS")]
+    #[arg(value_delimiter = ',', value_parser = parse_span)]
+    pub spans: Vec<Span>,
+
+    /// A time, or `latest` for the job's newest event [default: now; latest for a finished job]
+    #[arg(long, env = "QSTATE_AT", value_name = "TIME", value_parser = parse_at)]
+    pub at: Option<At>,
+}
+
+impl WindowFlags {
+    /// A flag that would have no effect is a mistake.
+    pub fn into_read(self) -> Result<Read, Failure> {
+        let mistake = |message: &str| Err(Failure::new(message));
+        let range = self.range();
+        let has_range = range != WindowRange::all();
+        let at = self.at.unwrap_or_default();
+        match (self.last, self.spans.is_empty()) {
+            (Some(_), false) => mistake("give either --last or --spans"),
+            (None, true) if self.at.is_some() => mistake("--at needs --last or --spans"),
+            (None, true) if self.merge && self.windows.is_some() => {
+                mistake("--merge takes every window between --from and --to, so drop --windows")
+            }
+            (None, true) if self.merge => Ok(Read::Merge(range)),
+            (None, true) if has_range => Ok(Read::Windows(range)),
+            (None, true) => Ok(Read::Plain),
+            _ if has_range => {
+                mistake("--last and --spans end at --at, and take no --from, --to or --windows")
+            }
+            (Some(span), true) => Ok(Read::Last(span, at)),
+            (None, false) => Ok(Read::Spans(without_repeats(self.spans), at)),
+        }
+    }
+
+    pub fn range(&self) -> WindowRange {
+        let range = WindowRange::all();
+        let range = self.from.map_or(range, |from| range.from(from));
+        let range = self.to.map_or(range, |to| range.to(to));
+        self.windows.map_or(range, |windows| range.newest(windows))
+    }
+}
+
+/// The names become the keys of a JSON object.
+fn without_repeats(mut spans: Vec<Span>) -> Vec<Span> {
+    let mut seen = std::collections::HashSet::new();
+    spans.retain(|span| seen.insert(span.name.clone()));
+    spans
+}
+
+/// A time without an offset is in UTC, and a date is its midnight.
+pub fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
+    let in_utc = || {
+        // Parsing as a civil time would drop a zone in brackets without a word.
+        let civil: DateTime = text.parse().ok().filter(|_| !text.contains('['))?;
+        Offset::UTC.to_timestamp(civil).ok()
+    };
+    let time = text.parse().ok().or_else(in_utc);
+    time.ok_or("write a time such as 2013-03-01T09:30:00Z, or a date such as 2013-03-01")
+}
+
+pub fn parse_at(text: &str) -> Result<At, &'static str> {
+    if text == "latest" {
+        return Ok(At::Latest);
+    }
+    parse_time(text)
+        .map(At::Time)
+        .map_err(|_| "write `latest`, a time such as 2013-03-01T09:30:00Z, or a date")
+}
+
+pub fn parse_count(text: &str) -> Result<u32, &'static str> {
+    text.parse().ok().filter(|&count| count > 0).ok_or("write a whole number above zero")
+}
+
+pub fn parse_span(text: &str) -> Result<Span, &'static str> {
+    Ok(Span { name: text.to_owned(), length: parse_duration(text)? })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Get {
+        #[command(flatten)]
+        flags: WindowFlags,
+    }
+
+    fn read(flags: &str) -> Result<Read, Failure> {
+        Get::parse_from(format!("get {flags}").split_whitespace()).flags.into_read()
+    }
+
+    #[test]
+    fn the_flags_choose_the_read() {
+        let march = parse_time("2013-03-01").unwrap();
+        let spans = ["60m", "1h"].map(|name| parse_span(name).unwrap()).to_vec();
+        for (flags, expected) in [
+            ("", Read::Plain),
+            ("--to 2013-03-01 --windows 3", Read::Windows(WindowRange::all().to(march).newest(3))),
+            ("--merge --from 2013-03-01", Read::Merge(WindowRange::all().from(march))),
+            ("--last 1m --at 2013-03-01", Read::Last(Duration::from_secs(60), At::Time(march))),
+            ("--spans 60m,1h,60m --at latest", Read::Spans(spans, At::Latest)),
+        ] {
+            assert_eq!(read(flags), Ok(expected), "{flags}");
+        }
+        for idle in
+            ["--at latest", "--last 1m --spans 1h", "--last 1m --windows 2", "--merge --windows 2"]
+        {
+            assert!(read(idle).is_err(), "{idle}");
+        }
+    }
+
+    #[test]
+    fn a_time_is_in_utc_unless_it_says_otherwise() {
+        for text in
+            ["2013-03-01", "2013-03-01 00:00", "2013-03-01T00:00:00Z", "2013-02-28T19:00:00-05:00"]
+        {
+            assert_eq!(parse_time(text).unwrap().to_string(), "2013-03-01T00:00:00Z", "{text}");
+        }
+        for wrong in ["", "latest", "01/03/2013", "2013-02-30", "2013-03-01T00:00[Asia/Tokyo]"] {
+            assert!(parse_time(wrong).is_err(), "{wrong}");
+        }
+    }
+}

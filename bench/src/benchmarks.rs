@@ -1,8 +1,12 @@
 //! The benchmarks, by name.
 
+mod collections;
 mod count;
+mod expiry;
 mod memory;
 mod reads;
+mod timers;
+mod windows;
 
 use std::fmt;
 
@@ -19,6 +23,14 @@ pub enum Benchmark {
     Reads,
     /// Peak memory with far more keys than fit in --memory
     Memory,
+    /// count(distinct) and count_by on one key, with few elements and with many
+    Collections,
+    /// Plain counting, beside tumbling windows and sliding ones with 60 overlaps
+    Windows,
+    /// Peak memory with millions of pending timers
+    Timers,
+    /// Disk use under endless new keys, with a ttl and without
+    Expiry,
 }
 
 impl Benchmark {
@@ -28,6 +40,10 @@ impl Benchmark {
             Self::Count => count::run(settings),
             Self::Reads => reads::run(settings),
             Self::Memory => memory::run(settings),
+            Self::Collections => collections::run(settings),
+            Self::Windows => windows::run(settings),
+            Self::Timers => timers::run(settings),
+            Self::Expiry => expiry::run(settings),
         }
     }
 }

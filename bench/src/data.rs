@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 
 use crate::settings::work_dir;
 
-const SEED: u64 = 2013;
+pub const SEED: u64 = 2013;
 
 /// A numbered set of keys.
 #[derive(Clone, Copy)]
@@ -53,11 +53,11 @@ impl Bumps {
         Self::in_order("uniform", &order, keys)
     }
 
-    /// Every key comes twice, anywhere in the file.
-    pub fn each_twice(keys: Keys) -> Result<Self> {
-        let mut order: Vec<_> = (0..keys.len).chain(0..keys.len).collect();
+    /// Every key comes exactly `times` times, anywhere in the file.
+    pub fn shuffled(keys: Keys, times: usize) -> Result<Self> {
+        let mut order: Vec<_> = (0..times).flat_map(|_| 0..keys.len).collect();
         Rng::with_seed(SEED).shuffle(&mut order);
-        Self::in_order("twice", &order, keys)
+        Self::in_order("shuffled", &order, keys)
     }
 
     fn in_order(name: &str, order: &[usize], keys: Keys) -> Result<Self> {
@@ -80,17 +80,27 @@ impl Bumps {
     }
 
     /// The file of a job `bumps`, whose state `itemCounts` counts these events by item.
+    /// Lines added at its end are settings of that state.
     pub fn counting_job(&self) -> String {
-        // A JSON string is also a TOML string.
-        let path = serde_json::Value::from(self.path.to_string_lossy());
+        let source = file_source(&self.path);
         format!(
             r#"
             name = "bumps"
-            source = {{ type = "file", path = {path}, format = "json" }}
-            state = [{{ name = "itemCounts", key = "itemId", value = "count(*)" }}]
+            source = {source}
+            [[state]]
+            name = "itemCounts"
+            key = "itemId"
+            value = "count(*)"
             "#
         )
     }
+}
+
+/// The `source` of a job that reads JSON events from `path`.
+pub fn file_source(path: &Path) -> String {
+    // A JSON string is also a TOML string.
+    let path = serde_json::Value::from(path.to_string_lossy());
+    format!(r#"{{ type = "file", path = {path}, format = "json" }}"#)
 }
 
 /// Returns a file of `line(0)` to `line(lines - 1)`, which is written unless an earlier run left it.

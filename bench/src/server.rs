@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -54,7 +54,11 @@ impl Server {
     }
 
     /// Returns the first report on `job` that satisfies `done`.
-    pub fn wait_until(&self, job: &str, done: impl Fn(&JobReport) -> bool) -> Result<JobReport> {
+    pub fn wait_until(
+        &self,
+        job: &str,
+        mut done: impl FnMut(&JobReport) -> bool,
+    ) -> Result<JobReport> {
         let mut progress = None;
         let mut progressed_at = Instant::now();
         loop {
@@ -72,6 +76,10 @@ impl Server {
             ensure!(progressed_at.elapsed() < PATIENCE, "job {job} is stuck: {report:?}");
             thread::sleep(POLL_INTERVAL);
         }
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, job: &str, state: &str, key: &str) -> Result<Option<T>> {
+        Ok(self.block_on(self.client.state(job, state).get(key))?)
     }
 
     /// Reads every key, and hands its number and value to `visit`, in no set order.
@@ -107,6 +115,23 @@ impl Server {
         let kib: f64 = field.with_context(|| format!("{path} has no VmHWM"))?.trim().parse()?;
         Ok(kib / 1024.0)
     }
+
+    /// The size of all the files in the data directory.
+    pub fn data_mib(&self) -> Result<f64> {
+        let bytes = tree_bytes(&self.process.directory.path().join("data"));
+        Ok(bytes.context("cannot measure the data directory")? as f64 / f64::from(1 << 20))
+    }
+}
+
+/// A file that the server removes meanwhile counts as empty.
+fn tree_bytes(path: &Path) -> io::Result<u64> {
+    let bytes = fs::symlink_metadata(path).and_then(|metadata| {
+        if !metadata.is_dir() {
+            return Ok(metadata.len());
+        }
+        fs::read_dir(path)?.map(|entry| tree_bytes(&entry?.path())).sum()
+    });
+    bytes.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(0) } else { Err(error) })
 }
 
 struct Process {

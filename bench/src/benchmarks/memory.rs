@@ -10,8 +10,8 @@ use crate::settings::Settings;
 use crate::table::{Table, Target, grouped};
 
 const KEY_COUNTS: [usize; 2] = [2_000_000, 20_000_000];
-const MEMORY: &str = "256MiB";
-const PEAK_MIB: Target = Target::Under(384.0);
+pub const MEMORY: &str = "256MiB";
+pub const PEAK_MIB: Target = Target::Under(384.0);
 
 pub fn run(settings: &Settings) -> Result<Table> {
     let mut table = Table::new(
@@ -19,7 +19,7 @@ pub fn run(settings: &Settings) -> Result<Table> {
         &["Keys", "Events/s", "Peak MiB after ingest", "Reads/s", "Peak MiB after reading"],
     );
     for full_size in KEY_COUNTS {
-        let bumps = Bumps::each_twice(Keys::many(settings.scaled(full_size)))?;
+        let bumps = Bumps::shuffled(Keys::many(settings.scaled(full_size)), 2)?;
         let keys = grouped(bumps.keys.len as f64);
         let server = Server::start(&settings.server()?, &["--memory", MEMORY])?;
 

@@ -124,6 +124,15 @@ impl Parser {
         self.reader.at.offset
     }
 
+    /// Shows `visit` the slot of each field that the input has had, if only as NULL.
+    pub fn for_each_seen(&self, mut visit: impl FnMut(usize)) {
+        match &self.reader.decoder {
+            Decoder::Json(projection) => projection.for_each_seen(&mut visit),
+            Decoder::Csv(decoder) => decoder.iter().flat_map(csv::Decoder::slots).for_each(visit),
+            Decoder::Text(decoder) => decoder.slots().for_each(visit),
+        }
+    }
+
     /// The next record, or `None` if more input is needed or the input has ended.
     #[inline]
     pub fn next<'a>(&'a mut self, arena: &'a Bump) -> Result<Option<Record<'a>>, Unreadable> {

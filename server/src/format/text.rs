@@ -30,6 +30,11 @@ impl Decoder {
         Self { fields: fields.collect(), whole: used.whole(), locations }
     }
 
+    /// The slots of the fields that a line has.
+    pub fn slots(&self) -> impl Iterator<Item = usize> {
+        self.fields.iter().filter_map(|(.., slot)| *slot)
+    }
+
     pub fn decode<'a>(
         &mut self,
         line: &'a str,

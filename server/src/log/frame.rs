@@ -36,7 +36,7 @@ pub struct Tally {
     pub decoded: u64,
     /// How many of them had a time that looks like seconds, where milliseconds are expected.
     pub suspect_times: u64,
-    /// A bit for each of the job's slots that some record has had a value for.
+    /// A bit for each of the job's slots that some record has had.
     pub seen: Vec<u64>,
 }
 

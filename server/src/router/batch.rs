@@ -45,8 +45,7 @@ struct Draft<'p> {
     /// The first rejected records since the batch was made.
     line_errors: Vec<LineError>,
     input: Vec<u8>,
-    /// The slots that no record has had a value for, since the batch was made.
-    unseen: Vec<usize>,
+
     /// The time of the event that is being offered, and the highest of those before it.
     time: Millis,
     high: Millis,
@@ -72,7 +71,6 @@ impl<'p> Batch<'p> {
             time: 0,
             high: Millis::MIN,
             now: time::now(),
-            unseen: plan.fields.named().map(|(slot, _)| slot).collect(),
         };
         Self { arena: Bump::new(), draft }
     }
@@ -122,6 +120,7 @@ impl<'p> Batch<'p> {
 
 impl Intake for Batch<'_> {
     fn drain(&mut self, parser: &mut Parser) -> Result<Drained, Unreadable> {
+        let mut drained = Drained::Full;
         while self.draft.bytes < FRAME_BYTES && self.draft.tally.received < self.draft.max_records {
             // A reset keeps the largest chunk, which would count against every later record.
             if self.arena.allocated_bytes() > FRAME_BYTES {
@@ -130,10 +129,14 @@ impl Intake for Batch<'_> {
             self.arena.reset();
             match parser.next(&self.arena)? {
                 Some(record) => self.draft.add(record, &self.arena),
-                None => return Ok(Drained::Parser),
+                None => {
+                    drained = Drained::Parser;
+                    break;
+                }
             }
         }
-        Ok(Drained::Full)
+        parser.for_each_seen(|slot| self.draft.tally.see(slot));
+        Ok(drained)
     }
 }
 
@@ -165,7 +168,7 @@ impl<'p> Draft<'p> {
     where
         'p: 'a,
     {
-        self.note_fields(slots);
+        self.tally.decoded += 1;
         let (before_steps, after_steps) = match &self.plan.time {
             Some(rule) if rule.follows_steps => (None, Some(rule)),
             rule => (rule.as_ref(), None),
@@ -209,16 +212,6 @@ impl<'p> Draft<'p> {
     fn pass(&mut self, timed: Timed) {
         self.high = self.high.max(timed.time);
         self.tally.suspect_times += u64::from(timed.is_suspect);
-    }
-
-    #[inline]
-    fn note_fields(&mut self, slots: &[Datum]) {
-        self.tally.decoded += 1;
-        if !self.unseen.is_empty() {
-            self.unseen
-                .extract_if(.., |slot| slots[*slot] != Datum::Null)
-                .for_each(|slot| self.tally.see(slot));
-        }
     }
 
     /// Takes a record through a Rust job, and returns how many events came of it.

@@ -5,7 +5,9 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use qstate_server::{Fold, Job, Last, Source};
+use qstate_server::{
+    Context, EventTime, Fold, Job, Last, Process, Reduce, Sink, Source, Timer, Window,
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -31,6 +33,9 @@ fn main() -> ExitCode {
         Ok("ledger") => ledger(Source::http()),
         Ok("ledger-from-file") => ledger(Source::file("payments.jsonl")),
         Ok("twin-states") => twin_states(),
+        Ok("readings") => readings(),
+        Ok("alarms") => alarms(),
+        Ok("unmergeable") => unmergeable(),
         other => panic!("RUST_JOB names no job: {other:?}"),
     };
     qstate_server::main_with(job)
@@ -69,6 +74,112 @@ fn twin_states() -> Job {
     let by_account = job.source::<Payment>(Source::http()).key_by(|p| p.account.clone());
     by_account.as_queryable_state("castor", Last::new());
     by_account.as_queryable_state("castor", Last::new());
+    job
+}
+
+#[derive(Serialize, Deserialize)]
+struct Batch {
+    sensor: String,
+    values: Vec<i64>,
+}
+
+/// A sensor, and one of its values.
+type Reading = (String, i64);
+
+/// Every kind of step, and a state for every kind of window. It takes `at`, in milliseconds.
+fn readings() -> Job {
+    let mut job = Job::new("readings");
+    let readings = job
+        .source::<Batch>(Source::http().event_time(EventTime::field("at")))
+        .flat_map(|batch| {
+            batch.values.iter().map(|value| (batch.sensor.clone(), *value)).collect::<Vec<_>>()
+        })
+        .filter(|(_, value)| *value >= 0)
+        .map(|(sensor, value)| {
+            (
+                sensor.to_lowercase(),
+                Some(*value).filter(|value| *value != 666_666).expect("an unlucky value"),
+            )
+        })
+        .key_by(|(sensor, _)| sensor.clone());
+    // Joining lists shows the order in which windows are merged.
+    let list = || {
+        Fold::new(Vec::new(), |list: Vec<i64>, (_, value): &Reading| [list, vec![*value]].concat())
+            .merge(|earlier, later| [earlier, later].concat())
+    };
+    let second = Duration::from_secs(1);
+    readings
+        .as_queryable_state("total", Reduce::new(|(sensor, a): Reading, (_, b)| (sensor, a + b)));
+    readings.window(Window::tumbling(second)).as_queryable_state("tumbling", list());
+    readings.window(Window::sliding(2 * second, second)).as_queryable_state("sliding", list());
+    readings.window(Window::session(second)).as_queryable_state("sessions", list());
+    job
+}
+
+fn unmergeable() -> Job {
+    let mut job = Job::new("unmergeable");
+    job.source::<Batch>(Source::http())
+        .key_by(|batch| batch.sensor.clone())
+        .window(Window::session(Duration::from_secs(1)))
+        .as_queryable_state("visits", Fold::new(0, |count, _| count + 1));
+    job
+}
+
+/// What to do about a key's timers.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Order {
+    key: String,
+    /// Event times.
+    set: Vec<i64>,
+    cancel: Vec<i64>,
+    /// Milliseconds of the clock.
+    after: Vec<i64>,
+}
+
+/// Lists, in the state `trace`, each event and timer in the order that it is called for them.
+#[derive(Clone)]
+struct Alarms {
+    trace: qstate_server::ListState<(String, i64)>,
+}
+
+impl Process<Order> for Alarms {
+    type Output = i64;
+
+    fn open(&mut self) {
+        println!("open");
+    }
+
+    fn on_event(&mut self, order: &Order, context: &mut Context<i64>) {
+        self.trace.push(context, &("event".to_owned(), context.time()));
+        order.set.iter().for_each(|time| context.set_timer(Timer::EventTime(*time)));
+        order.cancel.iter().for_each(|time| context.cancel_timer(Timer::EventTime(*time)));
+        order
+            .after
+            .iter()
+            .for_each(|delay| context.set_timer(Timer::ProcessingTime(context.clock() + delay)));
+    }
+
+    fn on_timer(&mut self, timer: Timer, context: &mut Context<i64>) {
+        let kind = if matches!(timer, Timer::EventTime(_)) { "timer" } else { "clock" };
+        self.trace.push(context, &(kind.to_owned(), context.time()));
+        context.emit(context.time());
+    }
+
+    fn close(&mut self) {
+        println!("close");
+    }
+}
+
+fn alarms() -> Job {
+    let mut job = Job::new("alarms");
+    job.partitions(env::var("PARTITIONS").map_or(2, |count| count.parse().expect("a number")));
+    job.source::<Order>(
+        Source::http().event_time(EventTime::field("at").max_delay(Duration::from_millis(20))),
+    )
+    .key_by(|order| order.key.clone())
+    .process("alarms", |states| Alarms { trace: states.declare("trace").queryable().list() })
+    .sink(Sink::file("alarms.jsonl"));
     job
 }
 

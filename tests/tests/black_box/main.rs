@@ -19,6 +19,7 @@ mod ingest;
 mod jobs;
 mod limits;
 mod native;
+mod operators;
 mod queries;
 mod rust_jobs;
 mod sockets;

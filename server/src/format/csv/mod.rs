@@ -50,6 +50,11 @@ impl Decoder {
         Ok(Self { dialect, used, whole: fields.whole(), names })
     }
 
+    /// The slots of the fields that the header has.
+    pub fn slots(&self) -> impl Iterator<Item = usize> {
+        self.used.iter().map(|(_, slot)| *slot)
+    }
+
     /// Says whether the row is a record. A row of empty cells is not, nor is the header again, as
     /// it comes when files are joined.
     #[inline]

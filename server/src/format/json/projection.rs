@@ -1,5 +1,6 @@
 //! Takes the fields that a job uses out of a JSON object. The rest is checked and skipped.
 
+use std::cell::Cell;
 use std::fmt;
 
 use bumpalo::Bump;
@@ -14,15 +15,25 @@ use crate::expr::{Datum, Fault, Fields, Segment, json};
 pub struct Projection {
     slot: Option<usize>,
     parts: Vec<(Segment, Projection)>,
+    /// Some record has had this value, if only as null.
+    is_seen: Cell<bool>,
 }
 
 impl Projection {
     pub fn new(fields: &Fields) -> Self {
-        let mut root = Self { slot: fields.whole(), parts: Vec::new() };
+        let mut root = Self { slot: fields.whole(), ..Self::default() };
         for (slot, path) in fields.named() {
             path.0.iter().fold(&mut root, Self::part_mut).slot = Some(slot);
         }
         root
+    }
+
+    /// Shows `visit` the slot of each field that some record has had.
+    pub fn for_each_seen(&self, visit: &mut dyn FnMut(usize)) {
+        for (_, part) in self.parts.iter().filter(|(_, part)| part.is_seen.get()) {
+            part.slot.into_iter().for_each(&mut *visit);
+            part.for_each_seen(visit);
+        }
     }
 
     fn part_mut(&mut self, segment: &Segment) -> &mut Self {
@@ -92,6 +103,7 @@ impl<'a> Parts<'_, 'a> {
     #[inline]
     fn take<E: de::Error>(&mut self, part: &Projection, value: &'a RawValue) -> Result<(), E> {
         let value = value.get();
+        part.is_seen.set(true);
         if let Some(slot) = part.slot {
             self.slots[slot] = json::datum(value, self.arena).map_err(E::custom)?;
         }

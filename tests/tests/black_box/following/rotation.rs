@@ -145,6 +145,13 @@ fn assert_identical_generations_each_count(rotation: Rotation) {
         server.kill();
         for _ in 0..2 {
             log.rotate();
+            // A copy and its original that agree in every byte and in their time of writing cannot
+            // be told from a copy whose original is yet to be truncated.
+            let probe = server.path("clock");
+            let now =
+                || fs::write(&probe, "tick").and_then(|()| probe.metadata()?.modified()).unwrap();
+            let rotated_at = now();
+            qstate_tests::eventually("the file system's clock to move", || now() > rotated_at);
             append(&log.path, &lines);
         }
         server.start_again();

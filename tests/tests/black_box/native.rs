@@ -10,7 +10,7 @@ use qstate_tests::{Connection, Server};
 use crate::fixtures::{CLICKS, clicks_in, clicks_on, count, records};
 
 pub fn get(job: JobId, state: &str, key: &str) -> Request {
-    Request::Get { job, state: state.to_owned(), key: key.to_owned(), after: None }
+    Request::Get { job, state: state.to_owned(), key: key.to_owned(), after: None, windows: None }
 }
 
 fn chunk(text: &str, last: bool) -> Chunk {
@@ -26,7 +26,10 @@ fn ingest(idempotency_key: &str, first: Chunk) -> Request {
 #[track_caller]
 fn value_of(response: Response) -> Option<String> {
     let Response::Reading(reading) = response else { panic!("not a reading: {response:?}") };
-    reading.entry.map(|wire::Entry { content: Content::Value(json), .. }| json)
+    reading.entry.map(|wire::Entry { content, .. }| match content {
+        Content::Value(json) => json,
+        other => panic!("not a plain value: {other:?}"),
+    })
 }
 
 #[track_caller]

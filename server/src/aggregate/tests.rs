@@ -72,12 +72,12 @@ fn tables(rng: &mut Rng) -> Vec<Vec<Event>> {
 struct Gathered;
 
 impl Collections for Gathered {
-    fn add(&mut self, accumulator: &mut Accumulator, element: &str, _: bool) {
+    fn add(&mut self, accumulator: &mut Accumulator, element: &str, times: u64, _: bool) {
         if let Accumulator::Empty = accumulator {
             *accumulator = Accumulator::Elements(Box::default());
         }
         let Accumulator::Elements(elements) = accumulator else { panic!("{accumulator:?}") };
-        *elements.entry(element.into()).or_default() += 1;
+        *elements.entry(element.into()).or_default() += times;
     }
 }
 

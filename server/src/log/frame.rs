@@ -180,15 +180,9 @@ impl Head {
     pub fn report(&self) -> Report<'_> {
         let Self { clock, high, ends_source, holds_back, .. } = *self;
         let ends_split = self.ends_split || self.forgets_split;
-        Report {
-            clock,
-            split: self.split.0,
-            split_name: &self.source,
-            high,
-            ends_split,
-            ends_source,
-            holds_back,
-        }
+        let split_name =
+            if self.split == SplitId::PUSH { "posted and socket input" } else { &self.source };
+        Report { clock, split: self.split.0, split_name, high, ends_split, ends_source, holds_back }
     }
 }
 

@@ -168,8 +168,7 @@ impl Function {
             (Self::Count | Self::CountDistinct | Self::ApproxCountDistinct, A::Empty) => {
                 Datum::Int(0)
             }
-            (Self::CountBy, A::Empty) => Datum::Json("{}"),
-            (Self::LastN(_), A::Empty) => Datum::Json("[]"),
+
             (_, A::Empty) => Datum::Null,
             (_, A::Count(count)) | (Self::CountDistinct, A::Collection { len: count, .. }) => {
                 Datum::Json(digits.format(*count))

@@ -2,7 +2,7 @@
 //! not depend on how large its collection is.
 //!
 //! An element's key is its collection's prefix and then its text. A stored element is a 0 and a
-//! number, or a 1 and a Rust job's value.
+//! number, or a 1 and bytes.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -30,7 +30,7 @@ pub enum Payload {
     /// The collection is known not to have the element.
     #[default]
     Absent,
-    /// How often it came, or for an event id when.
+    /// How often it came.
     Number(u64),
     Bytes(Box<[u8]>),
 }

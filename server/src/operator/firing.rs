@@ -1,11 +1,12 @@
 //! What a state's timers do when they come due.
 
-use super::cells::CellId;
+use super::cells::{CellId, HotCell};
 use super::chain::{Flow, Turn};
-use super::elements::{DEDUP_COLLECTION, Payload};
+use super::elements::DEDUP_COLLECTION;
 use super::fold::emit_time;
 use super::keyed::Operator;
 use super::state::ReadFailure;
+use super::table::SlotId;
 use super::timers::{Action, Due, Fired};
 use crate::aggregate::Accumulator;
 use crate::sink::{Removal, Update};
@@ -87,7 +88,7 @@ impl Operator {
             let id = CellId::at(window);
             if let Some(slot) = self.cell_if_due(fired, id, time_for)? {
                 self.write(|folder| {
-                    let mark = |cell: &mut Option<super::cells::Cell>| {
+                    let mark = |cell: &mut HotCell| {
                         cell.iter_mut().for_each(|cell| cell.was_emitted = true)
                     };
                     folder
@@ -134,7 +135,7 @@ impl Operator {
         fired: &Fired,
         id: CellId,
         time_for: impl Fn(Millis) -> Millis,
-    ) -> Result<Option<u32>, ReadError> {
+    ) -> Result<Option<SlotId>, ReadError> {
         let slot = self.locate_key(&fired.key)?.slot;
         self.write(|folder| folder.touch(slot));
         self.load_cell(slot, &fired.key, id)?;
@@ -157,12 +158,7 @@ impl Operator {
             &Accumulator::Collection { id: DEDUP_COLLECTION, len: 0, hint: 0 },
             id,
         )?;
-        self.write(|folder| {
-            let elements = &mut folder.contents.elements;
-            if matches!(elements.get(key, DEDUP_COLLECTION, id), Ok(Payload::Number(last)) if *last as Millis == seen) {
-                elements.put_loose(key, DEDUP_COLLECTION, id, Payload::Absent);
-            }
-        });
+        self.write(|folder| folder.contents.elements.set_time_of(key, id, seen, false));
         Ok(())
     }
 

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::cells::{Cell, CellId, Cells};
-use super::elements::{DEDUP_COLLECTION, Elements, Payload};
+use super::elements::Elements;
 use super::entry::{Body, Entry, Row};
 use super::outbox::Outbox;
 use super::outcomes::Outcome;
@@ -145,26 +145,24 @@ impl Folder<'_> {
     }
 
     fn remember(&mut self, it: &Located, id: &str, within: Millis) {
-        let (key, id, elements) = (it.event.key, id.as_bytes(), &mut self.contents.elements);
-        let time = it.event.time;
-        if !matches!(elements.get(key, DEDUP_COLLECTION, id), Ok(Payload::Number(seen)) if *seen as Millis > time)
-        {
-            elements.put_loose(key, DEDUP_COLLECTION, id, Payload::Number(time as u64));
-            // An event from behind the watermark gets as long as any other, or its twin would count.
-            self.side.timers.set(
-                Due::Retention,
-                time.max(it.watermark) + within,
-                key,
-                &Action::Forget(time, id.into()),
-            );
-        }
+        let (key, id, time) = (it.event.key, id.as_bytes(), it.event.time);
+        self.contents.elements.set_time_of(key, id, time, true);
+        // An event from behind the watermark gets as long as any other, or its twin would count.
+        self.side.timers.set(
+            Due::Retention,
+            time.max(it.watermark) + within,
+            key,
+            &Action::Forget(time, id.into()),
+        );
     }
 
     /// Removes a key with all that it has, apart from the ids that it has seen.
     pub fn remove(&mut self, slot: SlotId, key: &[u8], why: Removal) {
         let Contents { entries, elements, point, wiped, .. } = &mut *self.contents;
         let old = entries.table.update(slot, std::mem::take);
-        if old.exists() {
+        // A sink keeps the windows that retention drops, so it may have a key that the state has not.
+        let has_retention = self.plan.windowing.as_ref().is_some_and(|it| it.retain.is_some());
+        if old.exists() || has_retention {
             self.side.send(key, None, Update::Removed(why), *point);
         }
         match &old.body {

@@ -8,6 +8,7 @@
 mod cache;
 mod cells;
 mod chain;
+mod dedup;
 mod elements;
 mod entry;
 mod firing;

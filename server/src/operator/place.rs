@@ -1,7 +1,7 @@
 //! Decides where an event goes, without changing anything.
 
 use super::cells::{CellId, Cells};
-use super::elements::{DEDUP_COLLECTION, Payload};
+
 use super::entry::{Body, Entry, Row};
 use super::outcomes::{Outcome, Subject};
 use super::state::Contents;
@@ -86,10 +86,8 @@ impl Contents {
             let mut reader = Reader::new(input);
             if let Some(Datum::Text(text)) = Datum::decode(&mut reader)? {
                 id = Some(text);
-                if let Payload::Number(seen) =
-                    self.elements.get(it.event.key, DEDUP_COLLECTION, text.as_bytes())?
-                    && (it.event.time - *seen as Millis).abs() < within
-                {
+                let mut counted = self.elements.times_of(it.event.key, text.as_bytes())?;
+                if counted.any(|time| (it.event.time - time).abs() < within) {
                     return Ok(Admitted {
                         verdict: Verdict::Refuse(Outcome::Duplicate),
                         input,

@@ -56,7 +56,7 @@ pub enum Action {
     /// Gives the sink this window again.
     Update(i64),
     Drop(CellId),
-    /// Forgets the event id, if it was last seen at this time.
+    /// Forgets that the event id counted at this time.
     Forget(Millis, Box<[u8]>),
     /// Calls the process function.
     Call,

@@ -108,7 +108,7 @@ fn states() -> [State; 3] {
     );
     let count_by = |x: &str, condition: &str| {
         format!(
-            "json((SELECT json_group_object({x}, times) \
+            "json((SELECT nullif(json_group_object({x}, times), '{{}}') \
                    FROM (SELECT {x}, count(*) AS times FROM {GROUP} AND {condition} GROUP BY {x})))"
         )
     };

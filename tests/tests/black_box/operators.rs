@@ -167,12 +167,13 @@ fn timers_that_come_due_while_the_node_is_down_fire_once_and_in_order() {
     eventually("the timers to be due", || posted.elapsed().as_millis() > 1500);
 
     for _ in ["after the downtime", "after another crash"] {
-        server.crash_and_recover();
+        server.start_again();
         let trace: Vec<(String, i64)> =
             serde_json::from_value(alarms.value("trace", "a").unwrap()).unwrap();
         let after_first: Vec<_> =
             trace[1..].iter().map(|(kind, time)| (kind.as_str(), time - trace[1].1)).collect();
         assert_eq!(after_first, [("clock", 0), ("clock", 200), ("clock", 400)]);
+        server.kill();
     }
 }
 

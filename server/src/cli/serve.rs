@@ -38,6 +38,8 @@ pub fn serve(
     let settings = flags.settings();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(settings.threads)
+        // Posts that wait for a job take threads of this pool, and must leave some for cold reads.
+        .max_blocking_threads(4096)
         .thread_name("api")
         .enable_all()
         .build()

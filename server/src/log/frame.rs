@@ -105,11 +105,19 @@ impl Refused {
     pub const MAX_TEXT_BYTES: usize = 1024;
 }
 
-/// Says that the first `records` of the request with this hash are in the log.
+/// How many of a request's records are in the log, and what became of them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Logged {
+    pub records: u64,
+    pub filtered: u64,
+    pub rejected: u64,
+}
+
+/// What is logged of the request with this hash.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Receipt {
     pub request: u128,
-    pub records: u64,
+    pub logged: Logged,
 }
 
 /// Says that one state's sink has been given each partition's messages up to these offsets.

@@ -16,8 +16,8 @@ use std::time::Duration;
 
 use files::Files;
 pub use frame::{
-    Delivery, Event, EventWriter, Events, Frame, Head, Lines, Mark, Receipt, Refused, Section,
-    SplitId, StateTally, Tally,
+    Delivery, Event, EventWriter, Events, Frame, Head, Lines, Logged, Mark, Receipt, Refused,
+    Section, SplitId, StateTally, Tally,
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};

@@ -22,6 +22,7 @@ use crate::time::Millis;
 
 /// How many requests may be routing into one job at once. Each takes a thread.
 const MAX_PUSHES: usize = 32;
+const MAX_STREAMS: usize = 16;
 /// How long a stop waits for sinks, so that a restart does not send the same again.
 const DRAIN_WAIT: Duration = Duration::from_secs(2);
 
@@ -36,6 +37,9 @@ pub struct Runtime {
     /// Set once the log is replayed, since only then are the marks known.
     pub router: SetOnce<Router>,
     pub pushes: Arc<Semaphore>,
+    pub streams: Arc<Semaphore>,
+    /// What the router's gate is, or is to be once there is a router.
+    gate: Mutex<Gate>,
     /// What the source is waiting for.
     pub condition: Mutex<Option<String>>,
     /// By state index: why its sink's last delivery failed.
@@ -104,6 +108,8 @@ impl Runtime {
             views,
             router: SetOnce::new(),
             pushes: Arc::new(Semaphore::new(MAX_PUSHES)),
+            streams: Arc::new(Semaphore::new(MAX_STREAMS)),
+            gate: Mutex::new(Gate::Cancelled),
             condition: Mutex::default(),
             ingest: Mutex::default(),
             resources: resources.clone(),
@@ -125,8 +131,14 @@ impl Runtime {
         self.views.iter().filter_map(|view| view.states[state].outbox.clone()).collect()
     }
 
+    fn set_gate(&self, gate: Gate) {
+        let mut current = self.gate.lock();
+        *current = gate;
+        self.router.get().inspect(|router| router.set_gate(gate));
+    }
+
     pub fn start_ingest(self: &Arc<Self>) {
-        self.router.get().inspect(|router| router.set_gate(Gate::Open));
+        self.set_gate(Gate::Open);
         let stop = Arc::new(Stop::default());
         let thread = self.spawn("router", {
             let stop = stop.clone();
@@ -137,7 +149,7 @@ impl Runtime {
 
     /// Once this returns, no more records are appended to the log.
     pub fn stop_ingest(&self, why: Gate) {
-        self.router.get().inspect(|router| router.set_gate(why));
+        self.set_gate(why);
         let ingest = self.ingest.lock().take();
         if let Some((stop, thread)) = ingest {
             stop.set();
@@ -176,13 +188,12 @@ impl Runtime {
             receipts: home.receipts.clone(),
             outboxes: (0..self.plan.states.len()).flat_map(|state| self.outboxes(state)).collect(),
         };
-        let _ = self.router.set(Router::new(
-            self.plan.clone(),
-            settings.limits,
-            log.clone(),
-            settings.bounds(),
-            start,
-        ));
+        let router =
+            Router::new(self.plan.clone(), settings.limits, log.clone(), settings.bounds(), start);
+        let gate = self.gate.lock();
+        router.set_gate(*gate);
+        let _ = self.router.set(router);
+        drop(gate);
         let router = self.router.get().expect("it has just been set");
         if !self.plan.needs_ticks() {
             log.serve_from(0);

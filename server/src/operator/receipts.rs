@@ -1,6 +1,6 @@
 //! How much of each request with an idempotency key is in the log.
 //!
-//! A stored receipt is its count of records and then its clock. Receipts are filed by day, so that
+//! A stored receipt is its three counts and then its clock. Receipts are filed by day, so that
 //! one range deletion forgets the old ones.
 
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::binary::{Put, Reader};
 use crate::disk::DiskError;
-use crate::log::Receipt;
+use crate::log::{Logged, Receipt};
 use crate::store::{Reach, ReadError, Snapshot, Writer, keys};
 use crate::time::Millis;
 
@@ -20,8 +20,8 @@ const DAY: Millis = 24 * 60 * 60 * 1000;
 pub struct Receipts(Mutex<Contents>);
 
 struct Contents {
-    /// By day and request: the count of records, and the clock.
-    unsaved: BTreeMap<(u32, u128), (u64, Millis)>,
+    /// By day and request: what is logged, and the clock.
+    unsaved: BTreeMap<(u32, u128), (Logged, Millis)>,
     stored: Snapshot,
     /// No receipt of an earlier day is stored.
     first_day: u32,
@@ -42,11 +42,11 @@ impl Receipts {
     }
 
     pub fn add(&self, receipt: Receipt, clock: Millis) {
-        self.0.lock().unsaved.insert((day_of(clock), receipt.request), (receipt.records, clock));
+        self.0.lock().unsaved.insert((day_of(clock), receipt.request), (receipt.logged, clock));
     }
 
-    /// How many records of `request` have been applied.
-    pub fn records_of(&self, request: u128, now: Millis) -> Result<u64, ReadError> {
+    /// What has been applied of `request`.
+    pub fn of(&self, request: u128, now: Millis) -> Result<Logged, ReadError> {
         for day in [day_of(now), day_of(now - DAY)] {
             let contents = self.0.lock();
             let (unsaved, stored) =
@@ -55,20 +55,25 @@ impl Receipts {
             let receipt = match unsaved {
                 None => stored.get(&keys::receipt(day, request), Reach::Disk, |bytes| {
                     let mut reader = Reader::new(bytes);
-                    Ok((reader.unsigned()?, reader.signed()?))
+                    let logged = Logged {
+                        records: reader.unsigned()?,
+                        filtered: reader.unsigned()?,
+                        rejected: reader.unsigned()?,
+                    };
+                    Ok((logged, reader.signed()?))
                 })?,
                 unsaved => unsaved,
             };
-            if let Some((records, clock)) = receipt {
-                return Ok(if Self::holds(clock, now) { records } else { 0 });
+            if let Some((logged, clock)) = receipt {
+                return Ok(if Self::holds(clock, now) { logged } else { Logged::default() });
             }
         }
-        Ok(0)
+        Ok(Logged::default())
     }
 
     pub fn memory_bytes(&self) -> usize {
         // A tree's nodes are about two thirds full.
-        self.0.lock().unsaved.len() * size_of::<((u32, u128), (u64, Millis))>() * 3 / 2
+        self.0.lock().unsaved.len() * size_of::<((u32, u128), (Logged, Millis))>() * 3 / 2
     }
 
     pub fn save(&self, clock: Millis, writer: &mut Writer) -> Result<(), DiskError> {
@@ -79,9 +84,11 @@ impl Receipts {
         }
         let mut value = Vec::new();
         contents.unsaved.range((yesterday, 0)..).try_for_each(
-            |(&(day, request), &(records, clock))| {
+            |(&(day, request), &(logged, clock))| {
                 value.clear();
-                value.put_unsigned(records);
+                [logged.records, logged.filtered, logged.rejected]
+                    .into_iter()
+                    .for_each(|count| value.put_unsigned(count));
                 value.put_signed(clock);
                 writer.put(&keys::receipt(day, request), &value)
             },
@@ -110,14 +117,16 @@ mod tests {
             receipts.saved(clock, store.snapshot());
         };
         let noon = 100 * DAY + DAY / 2;
-        receipts.add(Receipt { request: 9, records: 3 }, noon);
-        assert_eq!(receipts.records_of(9, noon).unwrap(), 3);
+        let (logged, nothing) =
+            (Logged { records: 7, filtered: 2, rejected: 1 }, Logged::default());
+        receipts.add(Receipt { request: 9, logged }, noon);
+        assert_eq!(receipts.of(9, noon).unwrap(), logged);
         checkpoint(noon);
         checkpoint(noon + DAY);
-        assert_eq!(receipts.records_of(9, noon + DAY).unwrap(), 3);
-        assert_eq!(receipts.records_of(9, noon + DAY + 1).unwrap(), 0);
+        assert_eq!(receipts.of(9, noon + DAY).unwrap(), logged);
+        assert_eq!(receipts.of(9, noon + DAY + 1).unwrap(), nothing);
 
         checkpoint(noon + 2 * DAY);
-        assert_eq!(receipts.records_of(9, noon).unwrap(), 0, "it is gone from the store");
+        assert_eq!(receipts.of(9, noon).unwrap(), nothing, "it is gone from the store");
     }
 }

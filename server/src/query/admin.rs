@@ -22,7 +22,8 @@ pub async fn submit(
     let (job, submitted) = blocking(move || {
         let bad = |message: String| ApiError::new(ErrorCode::BadRequest, message);
         let existing = name.as_ref().and_then(|name| Some(node.job(name).ok()?.id));
-        if let Some(id) = existing.filter(|_| job_file.is_empty()) {
+        if let Some(name) = name.as_ref().filter(|_| job_file.is_empty()) {
+            let id = node.job(name)?.id;
             return Ok((node.resume(id)?, Submitted::Existing));
         }
         let plan = JobFile::from_bytes(&job_file).and_then(|file| file.check());

@@ -44,8 +44,8 @@ pub struct Ingest {
 
 /// The records of a post, which may be compressed.
 pub enum Body {
-    /// It is refused whole if it does not decompress, or comes to more than `max_bytes`.
-    Whole { bytes: Bytes, max_bytes: usize },
+    /// With `max_bytes`, it is refused whole if it does not decompress, or comes to more.
+    Whole { bytes: Bytes, max_bytes: Option<usize> },
     /// It may be of any length, and is read on a thread that may block.
     Stream(Box<dyn BufRead + Send>),
 }
@@ -53,7 +53,8 @@ pub enum Body {
 impl Body {
     fn into_stream(self) -> Result<Box<dyn BufRead + Send>, ApiError> {
         let (bytes, max_bytes) = match self {
-            Self::Whole { bytes, max_bytes } => (bytes, max_bytes as u64),
+            Self::Whole { bytes, max_bytes: Some(max_bytes) } => (bytes, max_bytes as u64),
+            Self::Whole { bytes, max_bytes: None } => return Ok(Box::new(io::Cursor::new(bytes))),
             Self::Stream(stream) => return Ok(stream),
         };
         // Decompressing twice costs less than holding the result, which may be a thousand times larger.
@@ -75,11 +76,13 @@ impl Body {
     }
 }
 
-/// What tells a retry of a request from any other.
-pub fn request_hash(idempotency_key: &[u8], body: &[u8]) -> u128 {
+/// What tells a retry of a request from any other. A body that is sent again as another format
+/// has other records, and so is no retry.
+pub fn request_hash(idempotency_key: &[u8], format: Option<Format>, body: &[u8]) -> u128 {
     let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
     hasher.update(&(idempotency_key.len() as u64).to_le_bytes());
     hasher.update(idempotency_key);
+    hasher.update(&[format.map_or(u8::MAX, |format| format as u8)]);
     hasher.update(body);
     hasher.digest128()
 }
@@ -104,15 +107,25 @@ pub async fn ingest(job: &Job, ingest: Ingest, body: Body) -> Result<IngestRepor
     timeout(READY_WAIT, runtime.router.wait()).await.map_err(starting)?;
 
     let deadline = Instant::now() + ROOM_WAIT;
-    let turn = timeout_at(deadline.into(), runtime.pushes.clone().acquire_owned()).await;
-    let turn = turn.ok().and_then(Result::ok).ok_or(Blocked::Behind)?;
+    // A stream may be silent for long, so it must not use up the turns of whole bodies.
+    let is_live = matches!(body, Body::Stream(_));
+    let turns = if is_live { &runtime.streams } else { &runtime.pushes };
+    let turn =
+        timeout_at(deadline.into(), turns.clone().acquire_owned()).await.ok().and_then(Result::ok);
+    let busy = || {
+        ApiError::new(ErrorCode::Overloaded, "the job has as many uploads under way as it takes")
+    };
+    let turn = turn.ok_or_else(|| if is_live { busy() } else { Blocked::Behind.into() })?;
     let Ingest { name, format, is_file, request, wait } = ingest;
-    let Pushed { tally, errors, sequence } = blocking({
+    let Pushed { logged, errors, sequence } = blocking({
         let runtime = runtime.clone();
         move || {
             let _turn = turn;
             let router = runtime.router.get().expect("it was waited for");
-            router.push(Push { name, format, is_file, request, deadline }, body.into_stream()?)
+            router.push(
+                Push { name, format, is_file, is_live, request, deadline },
+                body.into_stream()?,
+            )
         }
     })
     .await?;
@@ -134,7 +147,7 @@ pub async fn ingest(job: &Job, ingest: Ingest, body: Body) -> Result<IngestRepor
 
     let mut report = IngestReport::default();
     (report.accepted, report.filtered, report.rejected) =
-        (tally.accepted(), tally.filtered, tally.rejected);
+        (logged.records - logged.filtered - logged.rejected, logged.filtered, logged.rejected);
     (report.errors, report.position) =
         (errors, Position::new(runtime.incarnation, Point::after(sequence).0));
     Ok(report)

@@ -10,7 +10,7 @@ use super::batch::Batch;
 use super::requests::Claim;
 use super::{Blocked, Router};
 use crate::format::{Bookmark, Format, Options, Parser};
-use crate::log::{Ended, Frame, SplitId, Tally};
+use crate::log::{Ended, Frame, Logged, SplitId};
 use crate::source::compression::{self, BLOCK_BYTES};
 use crate::source::{Drained, Intake};
 
@@ -22,6 +22,8 @@ pub struct Push {
     pub format: Option<Format>,
     /// It is a file as someone saved it, and not a body that a program made.
     pub is_file: bool,
+    /// It arrives bit by bit, so what has come is written without waiting for a frame's worth.
+    pub is_live: bool,
     /// The hash of its idempotency key and its body.
     pub request: Option<u128>,
     /// When to give up, if nothing has been written by then.
@@ -30,7 +32,7 @@ pub struct Push {
 
 /// What became of a request's records, in this attempt or an earlier one.
 pub struct Pushed {
-    pub tally: Tally,
+    pub logged: Logged,
     pub errors: Vec<LineError>,
     /// A frame at or after the last of them.
     pub sequence: u64,
@@ -53,11 +55,10 @@ struct Attempt<'r> {
     router: &'r Router,
     push: Push,
     claim: Option<Claim<'r>>,
-    /// How many of the request's records are in the log.
-    logged: u64,
-    /// Of the records that have been routed. Those that an earlier attempt logged are routed again,
-    /// and not written, so that a retry gets the same answer.
-    tally: Tally,
+    logged: Logged,
+    /// How many records have been routed. Those that an earlier attempt logged are routed again, and
+    /// not written, to find where the rest begin.
+    routed: u64,
     /// The last frame that this attempt appended.
     sequence: Option<u64>,
 }
@@ -69,19 +70,13 @@ impl Router {
             .request
             .map(|request| self.requests.claim(request, push.deadline).ok_or(Blocked::Behind));
         let claim = claim.transpose()?;
-        let logged = claim.as_ref().map_or(Ok(0), Claim::logged_records);
+        let logged = claim.as_ref().map_or(Ok(Logged::default()), Claim::earlier);
         let logged =
             logged.map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))?;
-        let mut attempt =
-            Attempt { router: self, push, claim, logged, tally: Tally::default(), sequence: None };
-        let errors = attempt.route(body).map_err(|error| match attempt.logged {
-            0 => error,
-            logged => {
-                ApiError::new(error.code, format!("{error}; the first {logged} records were taken"))
-            }
-        })?;
+        let mut attempt = Attempt { router: self, push, claim, logged, routed: 0, sequence: None };
+        let errors = attempt.route(body).map_err(|error| attempt.explain(error))?;
         let sequence = attempt.sequence.unwrap_or_else(|| self.log.progress(|log| log.appended));
-        Ok(Pushed { tally: attempt.tally, errors, sequence })
+        Ok(Pushed { logged: attempt.logged, errors, sequence })
     }
 }
 
@@ -103,12 +98,15 @@ impl Attempt<'_> {
         let mut batch = Batch::new(plan, *limits);
         let mut at_end = false;
         loop {
-            if self.tally.received < self.logged {
-                batch.stop_after(self.logged - self.tally.received);
+            if self.routed < self.logged.records {
+                batch.stop_after(self.logged.records - self.routed);
             }
             match batch.drain(&mut parser).map_err(|error| unreadable(&error))? {
                 Drained::Full => self.write(batch.take_frame())?,
                 Drained::Parser if at_end => break,
+                Drained::Parser if self.push.is_live && batch.tally().received > 0 => {
+                    self.write(batch.take_frame())?
+                }
                 Drained::Parser => {
                     let block = body.fill_buf().map_err(|error| unreadable(&error))?;
                     let length = block.len().min(BLOCK_BYTES);
@@ -117,6 +115,8 @@ impl Attempt<'_> {
                     at_end = length == 0;
                     if at_end {
                         parser.close();
+                    } else if self.push.is_live {
+                        parser.pause();
                     }
                 }
             }
@@ -128,21 +128,39 @@ impl Attempt<'_> {
     }
 
     fn write(&mut self, mut frame: Frame) -> Result<(), Blocked> {
-        self.tally.add(&frame.head.mark.tally);
-        let records = self.tally.received;
-        if records <= self.logged {
+        let tally = &frame.head.mark.tally;
+        self.routed += tally.received;
+        if self.routed <= self.logged.records {
             return Ok(());
         }
+        let (filtered, rejected) =
+            (self.logged.filtered + tally.filtered, self.logged.rejected + tally.rejected);
+        let logged = Logged { records: self.routed, filtered, rejected };
         self.admit()?;
         frame.head.split = SplitId::PUSH;
         frame.head.source.clone_from(&self.push.name);
-        frame.head.receipt = self.claim.as_ref().map(|claim| claim.receipt(records));
+        frame.head.receipt = self.claim.as_ref().map(|claim| claim.receipt(logged));
         let sequence = self.router.append(frame, true)?;
         if let Some(claim) = &self.claim {
-            claim.logged(records, sequence, self.router.log.progress(|log| log.applied_by_all()));
+            claim.logged(logged, sequence, self.router.log.progress(|log| log.applied_by_all()));
         }
-        (self.logged, self.sequence) = (records, Some(sequence));
+        (self.logged, self.sequence) = (logged, Some(sequence));
         Ok(())
+    }
+
+    /// Says how far a request had come when `error` stopped it.
+    fn explain(&self, error: ApiError) -> ApiError {
+        match (self.logged.records, error.code) {
+            (0, _) => error,
+            // That code invites a retry, which without a key would count these records twice.
+            (records, ErrorCode::NotReady) if self.claim.is_none() => ApiError::new(
+                ErrorCode::Timeout,
+                format!("{error}; only the first {records} records were taken"),
+            ),
+            (records, code) => {
+                ApiError::new(code, format!("{error}; the first {records} records were taken"))
+            }
+        }
     }
 
     /// `overloaded` promises that nothing was written, so an attempt that has begun waits it out.

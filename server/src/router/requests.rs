@@ -7,7 +7,7 @@ use std::time::Instant;
 use lru::LruCache;
 use parking_lot::{Condvar, Mutex};
 
-use crate::log::Receipt;
+use crate::log::{Logged, Receipt};
 use crate::operator::Receipts;
 use crate::store::ReadError;
 use crate::time::{self, Millis};
@@ -25,11 +25,11 @@ struct State {
     claimed: HashSet<u128>,
     /// The newest receipts, among them all that are logged and not yet in `applied`. It outgrows
     /// its size only by those, which the log's lag bounds.
-    recent: LruCache<u128, Logged>,
+    recent: LruCache<u128, Recent>,
 }
 
-struct Logged {
-    records: u64,
+struct Recent {
+    logged: Logged,
     sequence: u64,
     at: Millis,
 }
@@ -59,26 +59,26 @@ impl Requests {
 }
 
 impl Claim<'_> {
-    /// How many of the request's records earlier attempts have put in the log.
-    pub fn logged_records(&self) -> Result<u64, ReadError> {
+    /// What earlier attempts have put in the log.
+    pub fn earlier(&self) -> Result<Logged, ReadError> {
         let now = time::now();
         let recent =
-            self.requests.state.lock().recent.peek(&self.request).map(|it| (it.records, it.at));
+            self.requests.state.lock().recent.peek(&self.request).map(|it| (it.logged, it.at));
         match recent {
-            Some((records, at)) if Receipts::holds(at, now) => Ok(records),
-            _ => self.requests.applied.records_of(self.request, now),
+            Some((logged, at)) if Receipts::holds(at, now) => Ok(logged),
+            _ => self.requests.applied.of(self.request, now),
         }
     }
 
-    pub fn receipt(&self, records: u64) -> Receipt {
-        Receipt { request: self.request, records }
+    pub fn receipt(&self, logged: Logged) -> Receipt {
+        Receipt { request: self.request, logged }
     }
 
-    /// Notes that the frame `sequence` carries the receipt for `records`, and that all partitions
+    /// Notes that the frame `sequence` carries the receipt for `logged`, and that all partitions
     /// have applied the log up to `applied`.
-    pub fn logged(&self, records: u64, sequence: u64, applied: u64) {
+    pub fn logged(&self, logged: Logged, sequence: u64, applied: u64) {
         let recent = &mut self.requests.state.lock().recent;
-        recent.put(self.request, Logged { records, sequence, at: time::now() });
+        recent.put(self.request, Recent { logged, sequence, at: time::now() });
         while recent.len() > RECENT_RECEIPTS
             && recent.peek_lru().is_some_and(|(_, oldest)| oldest.sequence <= applied)
         {

@@ -21,6 +21,7 @@ mod limits;
 mod native;
 mod operators;
 mod queries;
+mod retries;
 mod rust_jobs;
 mod sockets;
 mod sources;

@@ -58,10 +58,15 @@ impl Bodies {
             let Some(data) = frame.data_ref() else { continue };
             let length = held.bytes.len() + data.len();
             self.check_length(length)?;
-            if length > SMALL_BYTES && held.room.is_none() {
-                // All at once: bodies that each held a part could wait for one another for ever.
-                held.room = Some(self.reserve(declared.unwrap_or(self.max_bytes)).await?);
-                held.bytes.reserve_exact(declared.unwrap_or(length) - held.bytes.len());
+            let reserved = held.room.as_ref().map_or(0, |room| room.num_permits() * 1024);
+            if length > SMALL_BYTES.max(reserved) {
+                // A known length is reserved at once, since bodies that each hold a part can block one
+                // another until one gives up. An unknown one must not claim the most on a guess.
+                let wanted = declared.unwrap_or(2 * length).clamp(length, self.max_bytes);
+                let mut room = self.reserve(wanted - reserved).await?;
+                held.room.take().into_iter().for_each(|earlier| room.merge(earlier));
+                held.room = Some(room);
+                held.bytes.reserve_exact(wanted - held.bytes.len());
             }
             held.bytes.extend_from_slice(data);
         }

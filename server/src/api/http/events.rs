@@ -32,26 +32,28 @@ pub async fn post(
     })?;
     parameters.finish()?;
     let key = headers.get("idempotency-key").filter(|key| !key.is_empty());
+    let format = told_format(&headers);
     let ingest = Ingest {
         name: "http".to_owned(),
-        format: told_format(&headers),
+        format,
         is_file: false,
-        request: key.map(|key| query::request_hash(key.as_bytes(), &body)),
+        request: key.map(|key| query::request_hash(key.as_bytes(), format, &body)),
         wait: wait.unwrap_or(Wait::Applied),
     };
     check_encoding(&headers, &body)?;
-    let body = query::Body::Whole { bytes: body, max_bytes: api.node.settings().max_request_bytes };
+    let body =
+        query::Body::Whole { bytes: body, max_bytes: Some(api.node.settings().max_request_bytes) };
     let report = query::ingest(&*api.node.job(&job)?, ingest, body).await?;
-    match report.errors.first() {
-        Some(first) if report.accepted + report.filtered == 0 => {
-            let message =
-                format!("every record was rejected; line {}: {}", first.line, first.reason);
-            let error = ApiError::new(ErrorCode::BadRequest, message);
-            Ok((StatusCode::BAD_REQUEST, reply::json(&AllRejected { error, report })?)
-                .into_response())
-        }
-        _ => reply::json(&report),
+    if report.rejected == 0 || report.accepted + report.filtered > 0 {
+        return reply::json(&report);
     }
+    let first =
+        report.errors.first().map(|first| format!("; line {}: {}", first.line, first.reason));
+    let error = ApiError::new(
+        ErrorCode::BadRequest,
+        format!("every record was rejected{}", first.unwrap_or_default()),
+    );
+    Ok((StatusCode::BAD_REQUEST, reply::json(&AllRejected { error, report })?).into_response())
 }
 
 /// Both an error and a report, for callers that look for either.

@@ -8,41 +8,40 @@ use serde_json::json;
 
 use super::Shared;
 use super::reply::{self, Reply};
-use super::request::{Names, Parameters};
+use super::request::{Names, NoParameters};
 use crate::node::Submitted;
 use crate::query;
 
-pub async fn list(State(api): Shared) -> Reply {
+pub async fn list(State(api): Shared, _: NoParameters) -> Reply {
     let jobs: Vec<_> = api.node.jobs().iter().map(|job| query::report(job)).collect();
     reply::json(&json!({ "jobs": jobs }))
 }
 
-pub async fn status(State(api): Shared, Names(job): Names<String>) -> Reply {
+pub async fn status(State(api): Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
     reply::json(&query::report(&*api.node.job(&job)?))
 }
 
-pub async fn rejects(State(api): Shared, Names(job): Names<String>) -> Reply {
+pub async fn rejects(State(api): Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
     reply::json(&json!({ "rejects": query::rejects(&*api.node.job(&job)?)? }))
 }
 
 pub async fn submit(
     State(api): Shared,
     Names(job): Names<String>,
-    parameters: Parameters,
+    _: NoParameters,
     body: Body,
 ) -> Reply {
-    parameters.finish()?;
     let (report, submitted) =
         query::submit(&api.node, Some(job), api.bodies.read(body).await?).await?;
     let status = if submitted == Submitted::Created { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, reply::json(&report)?).into_response())
 }
 
-pub async fn cancel(State(api): Shared, Names(job): Names<String>) -> Reply {
+pub async fn cancel(State(api): Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
     reply::json(&query::cancel(&api.node, &job).await?)
 }
 
-pub async fn delete(State(api): Shared, Names(job): Names<String>) -> Reply {
+pub async fn delete(State(api): Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
     query::delete(&api.node, &job).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }

@@ -49,6 +49,17 @@ impl<S: Send + Sync> FromRequestParts<S> for Parameters {
     }
 }
 
+/// The query string of a route that takes none.
+pub struct NoParameters;
+
+impl<S: Send + Sync> FromRequestParts<S> for NoParameters {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
+        Parameters::from_request_parts(parts, state).await?.finish().map(|()| Self)
+    }
+}
+
 impl Parameters {
     pub fn text(&mut self, name: &'static str) -> Option<String> {
         self.asked.push(name);

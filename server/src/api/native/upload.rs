@@ -39,21 +39,25 @@ impl Uploader {
     ) -> Result<impl Future<Output = Result<Response, ApiError>> + use<>, ApiError> {
         self.0 = None;
         let job = node.job(&upload.job)?;
+        let format = upload.file_name.as_deref().and_then(Format::of_file);
         let ingest = Ingest {
-            format: upload.file_name.as_deref().and_then(Format::of_file),
+            format,
             name: excerpt(upload.file_name.as_deref().unwrap_or("client"), 256),
             request: upload
                 .idempotency_key
-                .map(|key| query::request_hash(key.as_bytes(), &first.bytes)),
+                .map(|key| query::request_hash(key.as_bytes(), format, &first.bytes)),
             is_file: upload.file_name.is_some(),
             wait: Wait::Applied,
         };
         let (chunks, receiver) = mpsc::channel(1);
         let body =
             Body { receiver, runtime: Handle::current(), bytes: Bytes::new(), is_last: false };
-        let outcome = tokio::spawn(async move {
-            query::ingest(&job, ingest, query::Body::Stream(Box::new(body))).await
-        });
+        let body = if first.last {
+            query::Body::Whole { bytes: first.bytes.clone(), max_bytes: None }
+        } else {
+            query::Body::Stream(Box::new(body))
+        };
+        let outcome = tokio::spawn(async move { query::ingest(&job, ingest, body).await });
         self.0 = Some(Arc::new(Mutex::new(Some(Underway { chunks, outcome }))));
         self.send(first)
     }

@@ -45,15 +45,22 @@ impl Job {
         self.request("GET", &format!("/states/{state}/value?key={}", percent_encode(key)))
     }
 
-    /// A key's value, or `None` for `unknown_key`.
+    /// A key's entry, read with parameters such as `last=1h`, or `None` for `unknown_key`.
     #[track_caller]
-    pub fn value(&self, state: &str, key: &str) -> Option<Value> {
-        let reply = self.lookup(state, key).send();
+    pub fn entry(&self, state: &str, key: &str, parameters: &str) -> Option<Value> {
+        let path = format!("/states/{state}/value?key={}&{parameters}", percent_encode(key));
+        let reply = self.request("GET", path.trim_end_matches('&')).send();
         if reply.status == 404 {
             reply.error("unknown_key");
             return None;
         }
-        Some(reply.expect(200).get_mut("value").expect("an entry has a value").take())
+        Some(reply.expect(200))
+    }
+
+    /// A key's value, or `None` for `unknown_key`.
+    #[track_caller]
+    pub fn value(&self, state: &str, key: &str) -> Option<Value> {
+        Some(self.entry(state, key, "")?.get_mut("value").expect("an entry has a value").take())
     }
 
     /// Its status and counters, having checked that they add up.

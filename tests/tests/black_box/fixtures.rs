@@ -4,9 +4,10 @@ use std::fs;
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use qstate_proto::report::JobReport;
 use qstate_tests::{Job, Server, eventually, json_lines};
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// Counts posted events by their `item`. Few partitions make for a quick start.
 pub const CLICKS: &str = r#"name = "clicks"
@@ -122,4 +123,35 @@ pub fn sender_to(job: &Job) -> TcpStream {
     let condition = wait_for_condition(job, "listening on 127.0.0.1:");
     let address = condition.split([' ', ',']).find_map(|word| word.parse::<SocketAddr>().ok());
     TcpStream::connect(address.expect("the condition has an address")).unwrap()
+}
+
+/// A time as the server writes it.
+pub fn rfc3339(epoch_seconds: i64) -> String {
+    Timestamp::from_second(epoch_seconds).unwrap().to_string()
+}
+
+/// Waits until a job's sinks have been given all the output so far.
+#[track_caller]
+pub fn wait_for_sinks(job: &Job) {
+    job.wait_for("its sinks have caught up", |report| {
+        !report.sinks.is_empty() && report.sinks.iter().all(|sink| sink.pending_bytes == 0)
+    });
+}
+
+/// The messages in a sink's file.
+#[track_caller]
+pub fn sent_to(file: &Path) -> Vec<Value> {
+    messages(&fs::read_to_string(file).unwrap_or_default())
+}
+
+/// A sink's whole lines, less the position that each must have.
+#[track_caller]
+pub fn messages(output: &str) -> Vec<Value> {
+    let message = |line: &str| {
+        let mut message: Value = serde_json::from_str(line).expect(line);
+        let position = message.as_object_mut().unwrap().remove("position");
+        assert!(position.is_some_and(|position| position.is_string()), "no position in {line}");
+        message
+    };
+    output.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(message).collect()
 }

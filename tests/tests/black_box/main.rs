@@ -18,6 +18,7 @@ mod formats;
 mod ingest;
 mod jobs;
 mod limits;
+mod model;
 mod native;
 mod operators;
 mod queries;

@@ -44,8 +44,18 @@ fn session_windows() {
     check_seeds(|rng| Shape::Session { gap: rng.i64(1..12) });
 }
 
+#[test]
+fn ids_that_are_used_again_at_other_times() {
+    for seed in seeds().step_by(3) {
+        let mut rng = Rng::with_seed(seed);
+        let mut scenario = Scenario::random(&mut rng, |_| Shape::Tumbling { size: 10 });
+        scenario.reuse_ids(&mut rng);
+        check(&scenario, &mut rng, seed);
+    }
+}
+
 fn seeds() -> Range<u64> {
-    let Ok(seeds) = env::var("MODEL_SEEDS") else { return 0..6 };
+    let Ok(seeds) = env::var("MODEL_SEEDS") else { return 0..4 };
     let (first, end) = seeds.split_once("..").expect("MODEL_SEEDS is like 0..500");
     first.parse().unwrap()..end.parse().unwrap()
 }

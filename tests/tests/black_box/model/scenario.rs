@@ -124,6 +124,16 @@ impl Scenario {
         }
     }
 
+    /// Draws the ids from a few, so that each comes at many times, and has every state look at them.
+    pub fn reuse_ids(&mut self, rng: &mut Rng) {
+        for event in self.events.iter_mut().filter(|event| event.op != Op::Delete) {
+            event.id = usize::MAX / 2 - rng.usize(..12);
+        }
+        for state in &mut self.states {
+            state.dedup_within = Some(rng.i64(1..40));
+        }
+    }
+
     /// Each state's sink is the file of its name in `sinks`.
     pub fn job_file(&self, name: &str, sinks: &Path) -> String {
         let Self { partitions, max_delay, .. } = self;
@@ -154,11 +164,19 @@ fn events(rng: &mut Rng) -> Vec<Event> {
             time: now - if rng.bool() { rng.i64(0..=disorder) } else { 0 },
             key: if rng.u8(..20) == 0 { KEYS[3] } else { KEYS[rng.usize(..3)] },
             op,
-            id: if op == Op::Delete { 100 + n } else { rng.usize(..12) },
+            id: n,
             x: (rng.u8(..5) > 0).then(|| rng.i64(-50..50)),
             tag: rng.char('p'..='t'),
             ballast: "-".repeat(600),
         }
     };
-    (0..300).map(event).collect()
+    let mut events: Vec<_> = (0..300).map(event).collect();
+    // A sender's retries.
+    for n in 1..events.len() {
+        let earlier = &events[n - rng.usize(1..=n.min(40))];
+        if rng.u8(..6) == 0 && earlier.op == Op::Add {
+            events[n] = Event { n, ..earlier.clone() };
+        }
+    }
+    events
 }

@@ -155,3 +155,19 @@ pub fn messages(output: &str) -> Vec<Value> {
     };
     output.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(message).collect()
 }
+
+/// [`CLICKS`] by event time, with this window. More settings of the state may be appended.
+pub fn windowed_clicks(window: &str) -> String {
+    let timed = CLICKS.replace("[[state]]", "[time]\nfield = \"time\"\n\n[[state]]");
+    format!("{timed}window = {{ {window} }}\n")
+}
+
+/// A time this many minutes into 2024.
+pub fn minute(minutes: i64) -> String {
+    rfc3339(1_704_067_200 + minutes * 60)
+}
+
+/// An event for [`windowed_clicks`] at each [`minute`].
+pub fn clicks_at(item: &str, minutes: impl IntoIterator<Item = i64>) -> String {
+    json_lines(minutes.into_iter().map(|at| json!({"item": item, "time": minute(at)})))
+}

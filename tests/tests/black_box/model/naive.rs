@@ -63,9 +63,8 @@ impl Model {
             Op::Filter => {}
             Op::Skip => self.counters.skipped += 1,
             Op::Delete if self.state.deletes => {
-                if self.windows.extract_if(.., |window| window.key == event.key).count() > 0 {
-                    self.sink.retain(|(key, _), _| key != event.key);
-                }
+                self.windows.retain(|window| window.key != event.key);
+                self.sink.retain(|(key, _), _| key != event.key);
                 self.counters.applied += 1;
             }
             _ if self.is_duplicate(event) => self.counters.duplicate += 1,
@@ -198,8 +197,8 @@ impl Model {
             let by_tag: BTreeMap<_, _> = tags.iter().map(|&tag| (tag, count(tag))).collect();
             let tail = events[events.len().saturating_sub(3)..].iter().map(|event| event.n);
             value["tags"] = json!(tags.len());
-            value["by_tag"] = json!(by_tag);
-            value["tail"] = tail.collect();
+            value["by_tag"] = json!((!events.is_empty()).then_some(by_tag));
+            value["tail"] = json!((!events.is_empty()).then(|| Vec::from_iter(tail)));
         }
         value
     }

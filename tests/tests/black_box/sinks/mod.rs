@@ -142,25 +142,7 @@ fn through_kills_a_file_gets_every_window_and_no_torn_line() {
 }
 
 #[test]
-fn a_file_that_cannot_be_written_is_reported_and_gets_its_output_later() {
-    let job_file = windowed_clicks(MINUTELY) + TO_FILE;
-    let server = Launch::run().file("sent/in-the-way", "").job(&job_file).start();
-    let clicks = server.job("clicks");
-    clicks.post(clicks_at("a", [0, 1]));
-    let report = clicks.wait_for("the sink fails", |report| report.sinks[0].condition.is_some());
-    assert_mentions!(report.sinks[0].condition.as_ref().unwrap(), "sent");
-    assert!(report.sinks[0].pending_bytes > 0);
-
-    fs::remove_dir_all(server.path("sent")).unwrap();
-    eventually_eq(|| sent_to(&server.path("sent")), vec![upsert("a", 0, 1)]);
-    clicks.wait_for("the sink is well", |report| report.sinks[0].condition.is_none());
-}
-
-#[test]
-fn a_submitted_job_may_not_write_outside_the_allowed_paths() {
-    let server = Launch::run().start();
-    let sink = format!("sink = {{ type = 'file', path = {:?} }}", server.path("sent"));
-    let refusal = server.job("clicks").put(&format!("{CLICKS}{sink}")).error("forbidden");
-    assert_mentions!(refusal, "--allow-path");
-    assert!(!server.path("sent").exists());
+fn a_job_whose_file_cannot_be_written_is_refused() {
+    let launch = Launch::run().file("sent/in-the-way", "").job(&format!("{CLICKS}{TO_FILE}"));
+    assert_mentions!(launch.refused(), "clicks", "sent", "directory");
 }

@@ -8,7 +8,12 @@ use std::borrow::Cow;
 #[inline]
 pub fn partition_of(key: &str, partitions: u32) -> u32 {
     let hash = xxhash_rust::xxh3::xxh3_64(key.as_bytes());
-    (hash % u64::from(partitions)) as u32
+    // The same result without a division, for the usual counts.
+    if partitions.is_power_of_two() {
+        hash as u32 & (partitions - 1)
+    } else {
+        (hash % u64::from(partitions)) as u32
+    }
 }
 
 /// The form in which a state with `ignore_case` stores a key, and hashes it.

@@ -38,7 +38,10 @@ impl Put for Vec<u8> {
     #[inline]
     fn put_bytes(&mut self, bytes: &[u8]) {
         self.put_unsigned(bytes.len() as u64);
-        self.extend_from_slice(bytes);
+        // A count's input is empty, and even an empty copy is a call.
+        if !bytes.is_empty() {
+            self.extend_from_slice(bytes);
+        }
     }
 }
 

@@ -33,14 +33,15 @@ impl Settings {
     }
 }
 
-// What these leave of the memory is for buffers, compaction and the allocator's slack.
+// What these leave of the memory is for buffers, compaction and the allocator's slack. Part of that
+// is the same at any size, and so is taken off first.
 impl Settings {
     pub fn hot_table_bytes(&self) -> usize {
-        self.memory_bytes / 2
+        (self.memory_bytes / 2).saturating_sub(32 << 20).max(self.memory_bytes / 4)
     }
 
     pub fn block_cache_bytes(&self) -> usize {
-        self.memory_bytes / 4
+        (self.memory_bytes / 4).saturating_sub(16 << 20).max(self.memory_bytes / 8)
     }
 
     /// For all request bodies that are held at once. One of the largest always fits.

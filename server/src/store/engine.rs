@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, LogLevel, LruCacheOptions,
-    Options,
+    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompactionStyle, DBCompressionType, LogLevel,
+    LruCacheOptions, Options, UniversalCompactOptions,
 };
 
 #[derive(Clone)]
@@ -29,7 +29,17 @@ impl Engine {
         let mut options = Options::default();
         options.set_block_based_table_factory(&tables);
         options.set_compression_type(DBCompressionType::Lz4);
-        options.set_level_compaction_dynamic_level_bytes(true);
+        // Each checkpoint spans all keys, so leveled compaction would rewrite the whole store after
+        // every few of them.
+        options.set_compaction_style(DBCompactionStyle::Universal);
+        options.set_level_zero_file_num_compaction_trigger(6);
+        let mut tiers = UniversalCompactOptions::default();
+        tiers.set_size_ratio(25);
+        tiers.set_min_merge_width(3);
+        tiers.set_max_size_amplification_percent(100);
+        options.set_universal_compaction_options(&tiers);
+        // The default takes 2 MiB for each file that is being compacted.
+        options.set_compaction_readahead_size(256 << 10);
         // This sizes the one pool of the default environment, which every store uses.
         options.increase_parallelism(i32::try_from(compaction_threads).unwrap_or(i32::MAX));
         // Memtables are never written, but each reserves a first block in proportion.

@@ -7,8 +7,10 @@ mod engine;
 pub mod keys;
 mod snapshot;
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 use std::{fs, io};
 
 pub use engine::Engine;
@@ -19,10 +21,17 @@ use crate::disk::{Context, DiskError};
 
 /// Past this many files that overlap, reads are slow enough that checkpoints wait for compaction.
 const MAX_OVERLAPPING_FILES: u64 = 24;
+/// Fewer deleted keys than this are not worth a compaction.
+const MIN_RECLAIMED_KEYS: u64 = 1000;
+/// A guess at how many keys a range deletion covers.
+const KEYS_IN_A_RANGE: u64 = 16;
 
 pub struct Store {
     db: Arc<DB>,
     engine: Engine,
+    /// How many keys have been deleted since the last full compaction, roughly.
+    deleted: Cell<u64>,
+    compaction: Option<JoinHandle<()>>,
 }
 
 impl Store {
@@ -48,7 +57,12 @@ impl Store {
         let db = DB::open_cf_with_opts(options, directory, family)
             .map_err(to_io)
             .cannot("open", directory)?;
-        let store = Self { db: Arc::new(db), engine: engine.clone() };
+        let store = Self {
+            db: Arc::new(db),
+            engine: engine.clone(),
+            deleted: Cell::new(0),
+            compaction: None,
+        };
         // A crash may have left one. It was either ingested whole, or not at all.
         let _ = fs::remove_file(store.draft_path());
         Ok(store)
@@ -92,7 +106,7 @@ impl Store {
     ) -> Result<(), DiskError> {
         let file = SstFileWriter::create(self.engine.options());
         file.open(path).map_err(to_io).cannot("create", path)?;
-        let mut writer = Writer { file, path };
+        let mut writer = Writer { file, path, deleted: &self.deleted };
         write(&mut writer)?;
         writer.file.finish().map_err(to_io).cannot("write", path)
     }
@@ -103,9 +117,24 @@ impl Store {
         files.is_ok_and(|files| files >= Some(MAX_OVERLAPPING_FILES))
     }
 
+    /// Starts a full compaction if much has been deleted. RocksDB would wait for more to be written,
+    /// which may be never. No snapshot from before the deletions should be left.
+    pub fn reclaim(&mut self) {
+        let live =
+            || self.db.property_int_value(c"rocksdb.estimate-num-keys").ok().flatten().unwrap_or(0);
+        let is_idle = self.compaction.as_ref().is_none_or(JoinHandle::is_finished);
+        if is_idle && self.deleted.get() >= MIN_RECLAIMED_KEYS && self.deleted.get() >= live() / 2 {
+            let db = self.db.clone();
+            let compact = move || db.compact_range(None::<&[u8]>, None::<&[u8]>);
+            self.compaction = thread::Builder::new().name("compaction".into()).spawn(compact).ok();
+            self.deleted.set(0);
+        }
+    }
+
     /// Stops compaction, so that the directory can be erased while readers still hold snapshots.
-    pub fn halt(&self) {
+    pub fn halt(self) {
         self.db.cancel_all_background_work(true);
+        let _ = self.compaction.map(JoinHandle::join);
     }
 }
 
@@ -113,6 +142,7 @@ impl Store {
 pub struct Writer<'a> {
     file: SstFileWriter<'a>,
     path: &'a Path,
+    deleted: &'a Cell<u64>,
 }
 
 impl Writer<'_> {
@@ -121,6 +151,7 @@ impl Writer<'_> {
     }
 
     pub fn delete(&mut self, key: &[u8]) -> Result<(), DiskError> {
+        self.deleted.update(|keys| keys + 1);
         self.file.delete(key).map_err(to_io).cannot("write", self.path)
     }
 
@@ -131,6 +162,7 @@ impl Writer<'_> {
 
     /// Deletes what earlier checkpoints stored in `from..to`. It may come in any order.
     pub fn delete_range(&mut self, from: &[u8], to: &[u8]) -> Result<(), DiskError> {
+        self.deleted.update(|keys| keys + KEYS_IN_A_RANGE);
         self.file.delete_range(from, to).map_err(to_io).cannot("write", self.path)
     }
 }
@@ -141,4 +173,27 @@ fn to_io(error: rocksdb::Error) -> io::Error {
     let message = error.into_string();
     let is_full = message.contains("No space left on device");
     io::Error::new(if is_full { io::ErrorKind::StorageFull } else { io::ErrorKind::Other }, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_space_of_deleted_keys_comes_back_with_no_further_writes() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut store =
+            Store::create(&Engine::new(1 << 20, 1), &directory.path().join("p")).unwrap();
+        let size = |store: &Store| {
+            store.db.property_int_value(c"rocksdb.live-sst-files-size").unwrap().unwrap()
+        };
+        let keys = || (0..20_000u64).map(u64::to_be_bytes);
+        store.checkpoint(|writer| keys().try_for_each(|key| writer.put(&key, &key))).unwrap();
+        let full = size(&store);
+
+        store.checkpoint(|writer| keys().skip(10).try_for_each(|key| writer.delete(&key))).unwrap();
+        store.reclaim();
+        store.compaction.take().unwrap().join().unwrap();
+        assert!(size(&store) < full / 20, "{} of {full} bytes are left", size(&store));
+    }
 }

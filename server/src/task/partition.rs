@@ -259,6 +259,7 @@ impl Partition {
         let stored = self.store.snapshot();
         self.operators.saved(&stored).map_err(|error| name_store(error, &self.store))?;
         self.view.receipts.saved(clock, stored);
+        self.store.reclaim();
         self.log.checkpointed(self.index, ledger.sequence);
         self.schedule.checkpointed(began);
         tracing::debug!(job = %self.job, partition = self.index, took = ?began.elapsed(), "checkpoint");

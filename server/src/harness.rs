@@ -58,19 +58,18 @@ impl<T: Serialize + DeserializeOwned + 'static> Harness<T> {
         let mut events = EventWriter::new(true);
         events.push(Event { key: key.as_bytes(), input: &input, time, ..Event::default() });
         self.moment.latest = self.moment.latest.max(time);
-        self.apply(Some(&events));
+        self.apply(Some(&events), 0);
     }
 
     /// Moves the watermark up to `time`, and fires the event-time timers that it reaches.
     pub fn advance_watermark(&mut self, time: i64) {
         self.moment.watermark = self.moment.watermark.max(time);
-        self.apply(None);
+        self.apply(None, 0);
     }
 
     /// Moves the clock on, which expires states and fires processing-time timers.
     pub fn advance_clock(&mut self, by: Duration) {
-        self.moment.clock += Millis::try_from(by.as_millis()).expect("the clock can go that far");
-        self.apply(None);
+        self.apply(None, Millis::try_from(by.as_millis()).expect("the clock can go that far"));
     }
 
     /// Closes the function and opens a fresh clone on its saved states and timers, as a restart of
@@ -122,10 +121,17 @@ impl<T: Serialize + DeserializeOwned + 'static> Harness<T> {
         std::mem::take(&mut self.rejects)
     }
 
-    fn apply(&mut self, events: Option<&EventWriter>) {
+    fn apply(&mut self, events: Option<&EventWriter>, elapsed: Millis) {
+        let start_clock = self.moment.clock;
+        self.moment.clock += elapsed;
         let horizon = Horizon::still(self.moment, self.moment);
-        let pass =
-            Pass { horizon, has_event_time: true, start: Point::default(), first_new_record: 0 };
+        let pass = Pass {
+            horizon,
+            has_event_time: true,
+            start: Point::default(),
+            start_clock,
+            first_new_record: 0,
+        };
         let (mut within, mut outcomes) = (Within::default(), Outcomes::new(self.plans.len()));
         let section = || events.map(|events| (self.plans.len() - 1, events.events())).into_iter();
         while self

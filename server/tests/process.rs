@@ -19,6 +19,8 @@ enum Command {
     Report,
     /// Sets a timer that sets itself again for the same time.
     Echo(i64),
+    /// Sets a timer by the clock, which adds the last number to the list again.
+    RepeatAt(i64),
     Panic,
 }
 
@@ -67,12 +69,17 @@ impl Process<Vec<Command>> for Everything {
                     context.emit(report);
                 }
                 Command::Echo(time) => context.set_timer(Timer::EventTime(time)),
+                Command::RepeatAt(time) => context.set_timer(Timer::ProcessingTime(time)),
                 Command::Panic => panic!("as asked"),
             }
         }
     }
 
     fn on_timer(&mut self, timer: Timer, context: &mut Context<Report>) {
+        if let Timer::ProcessingTime(_) = timer {
+            let last = self.last.get(context).unwrap_or(0);
+            return self.list.push(context, &last);
+        }
         self.list.push(context, &(context.time() as u64));
         context.set_timer(timer);
     }
@@ -172,4 +179,17 @@ fn a_timer_that_sets_itself_again_moves_on() {
     harness.event("k", &vec![Command::Echo(5)], 0);
     harness.advance_watermark(7);
     assert_eq!(harness.get("list", "k"), Some(vec![5, 6, 7]));
+}
+
+#[test]
+fn a_timer_that_fires_late_sees_its_states_as_of_its_own_time() {
+    let mut harness = Harness::new(everything);
+    harness.event(
+        "k",
+        &vec![Command::Add(7), Command::RepeatAt(9_999), Command::RepeatAt(10_000)],
+        0,
+    );
+    harness.advance_clock(100 * TTL);
+    assert_eq!(harness.get("list", "k"), Some(vec![7, 7, 0]));
+    assert_eq!(harness.get::<u64>("last", "k"), None);
 }

@@ -25,6 +25,7 @@ pub struct Pass {
     pub has_event_time: bool,
     /// The end of the frame before.
     pub start: Point,
+    pub start_clock: Millis,
     /// The records below this one have been seen before.
     pub first_new_record: u32,
 }

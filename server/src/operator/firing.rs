@@ -3,7 +3,7 @@
 use super::cells::{CellId, HotCell};
 use super::chain::{Flow, Turn};
 use super::elements::DEDUP_COLLECTION;
-use super::fold::emit_time;
+use super::fold::{Folder, emit_time};
 use super::keyed::Operator;
 use super::state::ReadFailure;
 use super::table::SlotId;
@@ -12,31 +12,46 @@ use crate::aggregate::Accumulator;
 use crate::sink::{Removal, Update};
 use crate::store::ReadError;
 use crate::text::printable;
-use crate::time::{Millis, Moment, Shape};
+use crate::time::{Millis, Moment, Shape, Windowing};
 
 impl Operator {
     /// Moves the state to `moment`, and fires the timers that are due by then, in order of time.
     pub(super) fn fire(&mut self, moment: Moment, turn: &mut Turn) -> Result<Flow, ReadError> {
         // Readers check expiry themselves, so from here on they see none of what is to be removed.
-        self.write(|folder| {
-            (folder.contents.moment, folder.contents.point) = (moment, turn.point())
+        self.write(|Folder { contents, .. }| {
+            contents.moment = Moment { clock: moment.clock.max(contents.moment.clock), ..moment };
+            contents.point = contents.point.max(turn.point());
         });
+        let cost = self.timer_cost();
         while let Some(due) = self.side.timers.next_due(&moment) {
-            let Some(fuel) = turn.fuel.checked_sub(1) else { return Ok(Flow::Paused) };
-            turn.fuel = fuel;
+            let clock = self.clock_for(due, &moment, turn);
+            if turn.fuel == 0 || self.expire_states(clock, turn)? == Flow::Paused {
+                return Ok(Flow::Paused);
+            }
+            turn.fuel = turn.fuel.saturating_sub(cost);
             let fired = self.side.timers.pop(due, &self.state.contents.read().stored)?;
             let Some(fired) = fired else { continue };
             match fired.action {
                 Action::Expire => self.expire(&fired)?,
                 Action::Flush => drop(self.emit(&fired.key, None)?),
-                Action::Update(window) => drop(self.emit(&fired.key, Some(window))?),
+                Action::Update { window, last } => self.update(&fired, window, last)?,
                 Action::Complete(window) => self.complete(&fired, window)?,
                 Action::Drop(cell) => self.drop_cell(&fired, cell)?,
                 Action::Forget(seen, ref id) => self.forget(&fired.key, id, seen)?,
-                Action::Call => self.call_for_timer(&fired, moment, turn)?,
+                Action::Call => self.call_for_timer(&fired, moment, clock, turn)?,
             }
         }
-        Ok(Flow::Done)
+        self.expire_states(moment.clock, turn)
+    }
+
+    /// A timer that sends a sliding window has to merge all of its panes.
+    fn timer_cost(&self) -> usize {
+        match (&self.state.plan.windowing, &self.side.outbox) {
+            (Some(Windowing { shape: Shape::Aligned(aligned), .. }), Some(_)) => {
+                1 + aligned.span() as usize / 16
+            }
+            _ => 1,
+        }
     }
 
     /// Sets a timer again if it has fired before its new time, and says whether it has.
@@ -80,6 +95,20 @@ impl Operator {
         Ok(true)
     }
 
+    fn update(&mut self, fired: &Fired, window: i64, last: i64) -> Result<(), ReadError> {
+        if let Some(Windowing { shape: Shape::Aligned(aligned), .. }) = &self.state.plan.windowing
+            && window < last
+        {
+            self.side.timers.set(
+                Due::Watermark,
+                aligned.end(window + 1),
+                &fired.key,
+                &Action::Update { window: window + 1, last },
+            );
+        }
+        self.emit(&fired.key, Some(window)).map(drop)
+    }
+
     fn complete(&mut self, fired: &Fired, window: i64) -> Result<(), ReadError> {
         let state = self.state.clone();
         let Some(windowing) = &state.plan.windowing else { return Ok(()) };
@@ -112,9 +141,10 @@ impl Operator {
     }
 
     fn drop_cell(&mut self, fired: &Fired, id: CellId) -> Result<(), ReadError> {
-        let retain =
-            self.state.plan.windowing.as_ref().and_then(|windowing| windowing.retain).unwrap_or(0);
-        if let Some(slot) = self.cell_if_due(fired, id, |end| end + retain)? {
+        let state = self.state.clone();
+        let time_for =
+            |end| state.plan.windowing.as_ref().and_then(|it| it.removed_at(end)).unwrap_or(end);
+        if let Some(slot) = self.cell_if_due(fired, id, time_for)? {
             self.write(|folder| {
                 let cell = folder
                     .contents
@@ -175,11 +205,20 @@ impl Operator {
                 |windowing| {
                     let Shape::Aligned(aligned) = &windowing.shape else { return [None; 2] };
                     let last = aligned.windows_of(aligned.pane_of(moment.latest)).1;
-                    [Some(0), windowing.retain].map(|delay| {
-                        let next = Some(aligned.first_ending_after(moment.clock - delay?))
-                            .filter(|next| *next <= last);
-                        Some(aligned.end(next?) + delay?)
-                    })
+                    let end_of = |window| (window <= last).then(|| aligned.end(window));
+                    // The oldest pane's timer is for its last window, and its earlier ones vanish before that.
+                    let vanishes = windowing.retain.zip(timers.earliest(Due::Retention)).and_then(
+                        |(retain, removal)| {
+                            let oldest = aligned.first_ending_after(removal - retain - 1);
+                            let first = aligned.windows_of(aligned.panes_of(oldest).start).0;
+                            Some(
+                                end_of(
+                                    first.max(aligned.first_ending_after(moment.clock - retain)),
+                                )? + retain,
+                            )
+                        },
+                    );
+                    [end_of(aligned.first_ending_after(moment.clock)), vanishes]
                 },
             );
         let by_watermark = [Due::Watermark, Due::Retention].map(|due| timers.earliest(due));

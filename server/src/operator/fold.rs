@@ -112,7 +112,9 @@ impl Folder<'_> {
         match admitted.verdict {
             Verdict::Refuse(outcome) => return Ok(outcome),
             Verdict::Delete => self.remove(it.slot, it.event.key, Removal::Deleted),
-            Verdict::Fold(place) => self.change_row(it, place, width, change)?,
+            Verdict::Fold(place) => {
+                self.change_row(it, place, self.contents.moment.clock, width, change)?
+            }
         }
         if let (Some(id), Some(within)) = (admitted.id, self.plan.dedup_within) {
             self.remember(it, id, within);
@@ -125,16 +127,17 @@ impl Folder<'_> {
         &mut self,
         it: &Located,
         place: Place,
+        clock: Millis,
         width: usize,
         change: impl FnOnce(&mut Row, &mut Elements) -> Result<(), Corrupt>,
     ) -> Result<(), Corrupt> {
-        let Contents { entries, elements, moment, point, .. } = &mut *self.contents;
+        let Contents { entries, elements, point, .. } = &mut *self.contents;
         let (plan, side) = (self.plan, &mut *self.side);
         entries.table.update(it.slot, |entry| {
             if plan.ttl.is_some() || plan.sink.is_some() {
-                set_key_timers(plan, side, it.event.key, entry, moment.clock);
+                set_key_timers(plan, side, it.event.key, entry, clock);
             }
-            entry.updated_at = moment.clock;
+            entry.updated_at = clock.max(entry.updated_at);
             let Some(windowing) = &plan.windowing else {
                 return change(entry.row_or_new(width), elements);
             };
@@ -231,15 +234,27 @@ impl Windows<'_> {
         }
         if self.side.times_windows && (is_new || self.it.event.time < self.it.watermark) {
             let (first, last) = aligned.windows_of(id.at);
-            for window in first + i64::from(id.skip)..=last {
-                let time = emit_time(self.plan, self.windowing, aligned.end(window));
-                let is_past = time <= self.it.watermark;
-                let action =
-                    if is_past { Action::Update(window) } else { Action::Complete(window) };
-                self.side.timers.set(Due::Watermark, time, self.it.event.key, &action);
-                if !is_past {
-                    break;
-                }
+            let mut window = first + i64::from(id.skip);
+            let (key, time_for) = (self.it.event.key, |window| {
+                emit_time(self.plan, self.windowing, aligned.end(window))
+            });
+            if time_for(window) <= self.it.watermark {
+                let last = last.min(aligned.first_ending_after(self.it.watermark) - 1);
+                self.side.timers.set(
+                    Due::Watermark,
+                    time_for(window),
+                    key,
+                    &Action::Update { window, last },
+                );
+                window = last + 1;
+            }
+            if window <= last {
+                self.side.timers.set(
+                    Due::Watermark,
+                    time_for(window),
+                    key,
+                    &Action::Complete(window),
+                );
             }
         }
         id
@@ -288,13 +303,8 @@ impl Windows<'_> {
     }
 
     fn insert(&mut self, id: CellId, cell: Cell, is_new: bool) {
-        if let Some(retain) = self.windowing.retain.filter(|_| is_new) {
-            self.side.timers.set(
-                Due::Retention,
-                cell.end + retain,
-                self.it.event.key,
-                &Action::Drop(id),
-            );
+        if let Some(time) = self.windowing.removed_at(cell.end).filter(|_| is_new) {
+            self.side.timers.set(Due::Retention, time, self.it.event.key, &Action::Drop(id));
         }
         self.cells.count += 1;
         self.cells.last_end = self.cells.last_end.max(cell.end);

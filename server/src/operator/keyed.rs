@@ -88,6 +88,16 @@ impl Operator {
     /// Folds in the rest of this state's events of a frame, and fires each timer just before the
     /// first event whose moment has passed it.
     pub fn apply(&mut self, events: Option<Events>, turn: &mut Turn) -> Result<Flow, ReadError> {
+        // Its function decides when such a state's keys expire, among the function's own timers.
+        if matches!(self.state.plan.folding, Folding::Managed { .. }) {
+            return Ok(Flow::Done);
+        }
+        if self.function.is_some()
+            && turn.events_done == 0
+            && self.fire(turn.pass.horizon.before, turn)? == Flow::Paused
+        {
+            return Ok(Flow::Paused);
+        }
         if let Some(mut events) = events {
             let (mut run, mut to_skip) = (Vec::new(), turn.events_done);
             loop {

@@ -140,7 +140,7 @@ fn pane(
     }
 }
 
-/// `None` if the event would change a session that is final, or make one.
+/// `None` if the event overlaps a final session, or is too old to be the start of one.
 fn session(
     windowing: &Windowing,
     gap: Millis,
@@ -169,7 +169,9 @@ fn session(
                 (start.min(other_start), end.max(other_end), [Some(other_start), joins[0]]);
         }
     }
-    Ok((!is_final(end)).then_some(Place::Session { start, end, joins }))
+    // A session must not grow back to where a final one may have been, and been removed.
+    let is_inside = joins[0].is_some_and(|joined| joined <= time);
+    Ok((is_inside || !is_final(time + gap)).then_some(Place::Session { start, end, joins }))
 }
 
 impl Entry {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::chain::Turn;
+use super::chain::{Flow, Turn};
 use super::elements::Payload;
 use super::entry::Row;
 use super::keyed::Operator;
@@ -11,6 +11,7 @@ use super::place::{Located, Place, Stalled};
 use super::timers::{Action, Due, Fired};
 use crate::aggregate::Accumulator;
 use crate::binary::Corrupt;
+use crate::job::Folding;
 use crate::job::user::{Call, Change, Stored, Timer};
 use crate::log::Point;
 use crate::sink::{Removal, Update};
@@ -18,19 +19,55 @@ use crate::store::{Reach, ReadError};
 use crate::time::{Millis, Moment};
 
 impl Operator {
+    /// Expires the keys of a process function's states up to `clock`. So a timer sees them as they
+    /// were at its own time, however late it fires.
+    pub(super) fn expire_states(&self, clock: Millis, turn: &mut Turn) -> Result<Flow, ReadError> {
+        if !matches!(self.state.plan.folding, Folding::Process(_)) {
+            return Ok(Flow::Done);
+        }
+        let Turn { pass, events_done, fuel, outcomes, earlier } = turn;
+        let is_managed = |operator: &&mut Operator| {
+            matches!(operator.state.plan.folding, Folding::Managed { .. })
+        };
+        let mut inner =
+            Turn { pass, events_done: *events_done, fuel: *fuel, outcomes, earlier: &mut [] };
+        for state in earlier.iter_mut().rev().take_while(is_managed) {
+            if state.fire(Moment { clock, ..pass.horizon.before }, &mut inner)? == Flow::Paused {
+                return Ok(Flow::Paused);
+            }
+        }
+        *fuel = inner.fuel;
+        Ok(Flow::Done)
+    }
+
+    /// The clock for the states of a process function, when the first timer of a queue fires.
+    pub(super) fn clock_for(&self, due: Due, moment: &Moment, turn: &Turn) -> Millis {
+        let time = self
+            .side
+            .timers
+            .earliest(due)
+            .filter(|_| due == Due::Clock || !turn.pass.has_event_time);
+        // One that was set for the past fires now.
+        time.filter(|time| (turn.pass.start_clock + 1..moment.clock).contains(time))
+            .unwrap_or(moment.clock)
+    }
+
     pub(super) fn call_for_event(
         &mut self,
         it: &Located,
         turn: &mut Turn,
     ) -> Result<Result<Outcome, Stalled>, ReadError> {
         let call = Call::Event { input: it.event.input, time: it.event.time };
-        self.call(it.event.key, call, turn.moment_of(it), turn.point().plus_events(1), turn).map(Ok)
+        let moment = turn.moment_of(it);
+        self.call(it.event.key, call, moment, (turn.point().plus_events(1), moment.clock), turn)
+            .map(Ok)
     }
 
     pub(super) fn call_for_timer(
         &mut self,
         fired: &Fired,
         moment: Moment,
+        clock: Millis,
         turn: &mut Turn,
     ) -> Result<(), ReadError> {
         // How far the watermark has really come depends on how events were batched, and this does not.
@@ -39,7 +76,7 @@ impl Operator {
             _ => (Timer::EventTime(fired.time), Moment { watermark: fired.time, ..moment }),
         };
         if let rejected @ Outcome::Rejected(_) =
-            self.call(&fired.key, Call::Timer(timer), moment, turn.point(), turn)?
+            self.call(&fired.key, Call::Timer(timer), moment, (turn.point(), clock), turn)?
         {
             turn.outcomes.add(
                 self.index,
@@ -50,12 +87,13 @@ impl Operator {
         Ok(())
     }
 
+    /// Changes to states are as of `point` and `clock`.
     fn call(
         &mut self,
         key: &[u8],
         call: Call,
         moment: Moment,
-        point: Point,
+        (point, clock): (Point, Millis),
         turn: &mut Turn,
     ) -> Result<Outcome, ReadError> {
         let (function, text) =
@@ -69,7 +107,7 @@ impl Operator {
             Err(fault) => return Ok(Outcome::Rejected(fault)),
         };
         for (state, change) in effects.changes {
-            turn.earlier[state].commit_change(key, change, point)?;
+            turn.earlier[state].commit_change(key, change, point, clock)?;
             turn.outcomes.counts[state].applied += 1;
         }
         for (timer, is_set) in effects.timers {
@@ -90,7 +128,13 @@ impl Operator {
     }
 
     /// Changes a state that a process function manages. A reader sees all of the change or none.
-    fn commit_change(&mut self, key: &[u8], change: Change, point: Point) -> Result<(), ReadError> {
+    fn commit_change(
+        &mut self,
+        key: &[u8],
+        change: Change,
+        point: Point,
+        clock: Millis,
+    ) -> Result<(), ReadError> {
         let it = self.locate_key(key)?;
         if !change.elements.is_empty() {
             self.reserve_elements(change.elements.len());
@@ -107,7 +151,7 @@ impl Operator {
             }
             let mut is_empty = change.value.is_none() && change.elements.is_empty();
             if !is_empty {
-                folder.change_row(&it, Place::Whole, 1, |row, elements| {
+                folder.change_row(&it, Place::Whole, clock, 1, |row, elements| {
                     if let Some(value) = change.value {
                         *row = Row::One(Accumulator::Opaque(value.into()));
                     }

@@ -17,10 +17,12 @@ use crate::expr::json;
 use crate::job::Folding;
 use crate::job::user::Layout;
 use crate::log::Point;
-use crate::store::{Order, Reach};
+use crate::store::{Order, Reach, ReadError};
 use crate::time::{Aligned, Millis, Moment, Shape, Windowing};
 
 const DEFAULT_WINDOWS: u32 = 100;
+/// A reader that must not block gives up on more merges than this.
+const MAX_QUICK_MERGES: usize = 8192;
 
 pub struct Reading {
     /// `None` for an unknown key.
@@ -347,12 +349,20 @@ impl<'w> Listing<'w> {
         state: &State,
         view: View<Stop>,
     ) -> Result<Content, ReadFailure> {
-        let (mut cells, complete_until) = (Vec::new(), view.moment.complete_until());
+        let (mut cells, complete_until, reach) =
+            (Vec::new(), view.moment.complete_until(), view.reach);
         view.walk(|id, end, row| {
             self.add(id, end);
             cells.push((self.windows_of(id), end, row));
             Ok(())
         })?;
+        let is_sliding = self.windowing.kind() == "sliding";
+        if reach == Reach::Memory
+            && is_sliding
+            && self.windows.len() * cells.len() > MAX_QUICK_MERGES
+        {
+            return Err(ReadError::WouldBlock.into());
+        }
         cells.reverse();
         let more = self.windows.len() > self.limit;
         let windows = self.windows.iter().take(self.limit).rev().map(|&window| {

@@ -53,8 +53,11 @@ pub enum Action {
     Flush,
     /// Gives the sink this window, by its number or a session's start, and goes on to the next.
     Complete(i64),
-    /// Gives the sink this window again.
-    Update(i64),
+    /// Gives the sink this window again, and goes on up to the last.
+    Update {
+        window: i64,
+        last: i64,
+    },
     Drop(CellId),
     /// Forgets that the event id counted at this time.
     Forget(Millis, Box<[u8]>),
@@ -81,7 +84,7 @@ fn encode(time: Millis, key: &[u8], action: &Action) -> Encoded {
         Action::Expire => (0, None, &[]),
         Action::Flush => (1, None, &[]),
         Action::Complete(window) => (2, Some(*window), &[]),
-        Action::Update(window) => (3, Some(*window), &[]),
+        Action::Update { window, last } => (3, Some(*window), &keys::sortable(*last)),
         Action::Drop(cell) => (4, Some(cell.at), &cell.skip.to_be_bytes()),
         Action::Forget(seen, id) => (5, Some(*seen), id),
         Action::Call => (6, None, &[]),
@@ -103,7 +106,7 @@ fn decode(due: Due, timer: &[u8]) -> Option<Fired> {
         0 => Action::Expire,
         1 => Action::Flush,
         2 => Action::Complete(time_of(fields)),
-        3 => Action::Update(time_of(fields)),
+        3 => Action::Update { window: time_of(fields), last: time_of(fields.get(8..)?) },
         4 => Action::Drop(CellId::read(fields).ok()?),
         5 => Action::Forget(time_of(fields), fields.get(8..)?.into()),
         6 => Action::Call,

@@ -38,7 +38,7 @@ pub struct Copied {
 pub struct View<'v, Stop> {
     state: &'v State,
     key: &'v [u8],
-    reach: Reach,
+    pub reach: Reach,
     pub point: Point,
     pub moment: Moment,
     /// Without its hot cells, or its row.

@@ -1,7 +1,7 @@
 //! The `stdout` and `file` sinks: a line of JSON for each message.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, BufReader, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -79,14 +79,16 @@ fn append(path: &Path, lines: &[u8]) -> io::Result<()> {
     if length == 0 {
         disk::sync_parent(path).map_err(io::Error::other)?;
     }
-    end_last_line(&mut file, length)?;
+    if !lines.is_empty() {
+        end_last_line(&mut file, length)?;
+    }
     file.write_all(lines)?;
     drop(turn);
     file.sync_data()
 }
 
-/// Removes half a line that a crash has left, since it is about to be sent again. Half a line that
-/// is not a sink's is kept, and ended.
+/// Removes half a line that a crash has left, since it is about to be sent again. A line that is
+/// whole, or is not a sink's, is kept and ended.
 fn end_last_line(file: &mut File, length: u64) -> io::Result<()> {
     let (mut line_start, mut block) = (length, [0; 4096]);
     while line_start > 0 {
@@ -103,9 +105,14 @@ fn end_last_line(file: &mut File, length: u64) -> io::Result<()> {
     file.read_exact_at(start, line_start)?;
     match start {
         [] => Ok(()),
-        _ if START.starts_with(start) => file.set_len(line_start),
+        _ if START.starts_with(start) && !is_json(file, line_start)? => file.set_len(line_start),
         _ => file.write_all(b"\n"),
     }
+}
+
+fn is_json(file: &mut File, from: u64) -> io::Result<bool> {
+    file.seek(SeekFrom::Start(from))?;
+    Ok(serde_json::from_reader::<_, serde::de::IgnoredAny>(BufReader::new(file)).is_ok())
 }
 
 #[cfg(test)]
@@ -116,9 +123,13 @@ mod tests {
     fn half_a_line_is_removed_only_if_it_is_a_sinks() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let long = format!("a\n{{\"key\":\"{}", "k".repeat(9000));
-        for (before, after) in
-            [("a\n", "a\nb\n"), ("a\n{\"ke", "a\nb\n"), (&long, "a\nb\n"), ("notes", "notes\nb\n")]
-        {
+        for (before, after) in [
+            ("a\n", "a\nb\n"),
+            ("a\n{\"ke", "a\nb\n"),
+            (&long, "a\nb\n"),
+            ("notes", "notes\nb\n"),
+            ("{\"key\":1}", "{\"key\":1}\nb\n"),
+        ] {
             std::fs::write(&file, before).unwrap();
             append(file.path(), b"b\n").unwrap();
             assert_eq!(std::fs::read_to_string(&file).unwrap(), after);

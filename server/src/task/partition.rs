@@ -186,7 +186,9 @@ impl Partition {
         };
         let (horizon, start) =
             (ledger.watermarks.horizon(rule, &head.report()), Point::after(ledger.sequence));
-        let pass = Pass { horizon, has_event_time: rule.is_some(), start, first_new_record };
+        let start_clock = ledger.watermarks.moment.clock;
+        let pass =
+            Pass { horizon, has_event_time: rule.is_some(), start, start_clock, first_new_record };
         let (mut within, mut outcomes) = (ledger.within, Outcomes::new(ledger.states.len()));
         drop(ledger);
 

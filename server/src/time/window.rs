@@ -146,6 +146,11 @@ impl Aligned {
         Ok(Self { grid, step: step / pane, span: length / pane })
     }
 
+    /// How many panes a window is made of.
+    pub fn span(&self) -> i64 {
+        self.span
+    }
+
     pub fn tumbles(&self) -> bool {
         self.span == 1
     }
@@ -247,6 +252,13 @@ impl Windowing {
     /// The watermark at which a window that ends at `end` is final.
     pub fn final_at(&self, end: Millis) -> Millis {
         self.lateness.map_or(Millis::MAX, |lateness| end + lateness)
+    }
+
+    /// The watermark at which what ends at `end` is removed. A session outlasts its retention by a gap,
+    /// unseen, since until then an event could still overlap it.
+    pub fn removed_at(&self, end: Millis) -> Option<Millis> {
+        let grace = if let Shape::Session { gap } = self.shape { gap } else { 0 };
+        Some(end + self.retain? + grace)
     }
 
     pub fn is_dropped(&self, end: Millis, moment: &Moment) -> bool {

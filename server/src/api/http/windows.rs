@@ -47,6 +47,9 @@ pub fn query(parameters: &mut Parameters) -> Result<(Option<WindowQuery>, Vec<St
 }
 
 fn instant(text: &str) -> Result<Millis, &'static str> {
+    if text.parse::<f64>().is_ok_and(|number| (1.0..1e10).contains(&number)) {
+        return Err("a number is taken for epoch milliseconds, and this one is in early 1970");
+    }
     // The plus of an offset that was not escaped arrives as a space.
     let spellings = [text.to_owned(), text.replace(' ', "+")];
     let time = spellings.iter().find_map(|text| TimeReader::default().read(Datum::Text(text)).ok());

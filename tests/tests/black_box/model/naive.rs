@@ -41,6 +41,8 @@ pub struct Model {
     pub sink: BTreeMap<(String, String), Value>,
     watermark: i64,
     windows: Vec<Window>,
+    /// What `retain` has dropped. It is final, so no session may overlap it.
+    dropped: Vec<Window>,
     seen: Vec<SeenId>,
 }
 
@@ -53,6 +55,7 @@ impl Model {
             sink: BTreeMap::new(),
             watermark: i64::MIN,
             windows: Vec::new(),
+            dropped: Vec::new(),
             seen: Vec::new(),
         }
     }
@@ -64,6 +67,7 @@ impl Model {
             Op::Skip => self.counters.skipped += 1,
             Op::Delete if self.state.deletes => {
                 self.windows.retain(|window| window.key != event.key);
+                self.dropped.retain(|window| window.key != event.key);
                 self.sink.retain(|(key, _), _| key != event.key);
                 self.counters.applied += 1;
             }
@@ -81,7 +85,8 @@ impl Model {
         self.watermark = watermark;
         self.send_what_is_due();
         if let Some(retain) = self.state.retain {
-            self.windows.retain(|window| watermark < window.end + retain);
+            self.dropped
+                .extend(self.windows.extract_if(.., |window| watermark >= window.end + retain));
         }
         self.seen.retain(|seen| watermark < seen.forgotten_at);
     }
@@ -126,7 +131,10 @@ impl Model {
         let old: Vec<_> = self.windows.iter().filter(|it| overlaps(it)).cloned().collect();
         let start = old.iter().map(|it| it.start).fold(event.time, i64::min);
         let end = old.iter().map(|it| it.end).fold(event.time + gap, i64::max);
-        if self.is_final(end) || old.iter().any(|it| self.is_final(it.end)) {
+        let is_first = old.iter().all(|it| event.time < it.start);
+        let meets_final =
+            old.iter().any(|it| self.is_final(it.end)) || self.dropped.iter().any(overlaps);
+        if meets_final || (is_first && self.is_final(event.time + gap)) {
             return false;
         }
         self.windows.retain(|it| !overlaps(it));

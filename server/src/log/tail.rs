@@ -70,6 +70,8 @@ struct State {
     progress: Progress,
     /// Appended, and not yet taken by the writer.
     pending: Vec<Frame>,
+    /// The clock of the first frame that the writer has taken, and not yet made durable.
+    writing_since: Option<Millis>,
     /// Durable, and not yet applied by all. The last is number `progress.durable`.
     unapplied: VecDeque<Arc<Frame>>,
     /// Of all that is appended and not yet applied by all.
@@ -112,8 +114,15 @@ impl Tail {
             ended: None,
         };
         let (pending, unapplied) = Default::default();
-        let state =
-            State { progress, pending, unapplied, lag_bytes: 0, lag_records: 0, wants_trim: true };
+        let state = State {
+            progress,
+            pending,
+            writing_since: None,
+            unapplied,
+            lag_bytes: 0,
+            lag_records: 0,
+            wants_trim: true,
+        };
         let (has_work, changed, changed_async) = Default::default();
         Self { state: Mutex::new(state), max_lag_bytes, has_work, changed, changed_async, readers }
     }
@@ -125,8 +134,9 @@ impl Tail {
     /// How many records the slowest partition is behind, and the clock of the oldest of them.
     pub fn lag(&self) -> (u64, Option<Millis>) {
         let state = self.state.lock();
-        let oldest = state.unapplied.front().map(|frame| &**frame).or(state.pending.first());
-        (state.lag_records, oldest.map(|frame| frame.head.clock))
+        let clock = |frame: &Frame| frame.head.clock;
+        let oldest = state.unapplied.front().map(|frame| clock(frame)).or(state.writing_since);
+        (state.lag_records, oldest.or(state.pending.first().map(clock)))
     }
 
     /// Blocks until `is_met`, and says whether that happened within `timeout`.
@@ -261,6 +271,7 @@ impl Tail {
             self.has_work.wait(&mut state);
         }
         state.wants_trim = false;
+        state.writing_since = state.pending.first().map(|frame| frame.head.clock);
         Work {
             frames: std::mem::take(&mut state.pending),
             checkpointed: state.progress.checkpointed.iter().copied().min().unwrap_or(0),
@@ -271,6 +282,7 @@ impl Tail {
     /// Releases frames that have become durable.
     pub(super) fn publish(&self, frames: Vec<Frame>) {
         let mut state = self.state.lock();
+        state.writing_since = None;
         state.progress.durable += frames.len() as u64;
         state.unapplied.extend(frames.into_iter().map(Arc::new));
         drop(state);
@@ -302,7 +314,9 @@ mod tests {
         assert_eq!(tail.append(Frame::default()), Ok(1));
         assert!(tail.next_for(0).is_none());
 
-        tail.publish(tail.take_work().frames);
+        let taken = tail.take_work().frames;
+        assert_eq!(tail.lag().1, Some(0), "a frame that is being written still counts");
+        tail.publish(taken);
         for partition in 0..2 {
             assert_eq!(tail.block_for_room(Duration::ZERO), Ok(false));
             assert!(tail.next_for(partition).is_some());

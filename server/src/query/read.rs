@@ -7,12 +7,13 @@ use qstate_proto::wire::{Entry, Location, Reading, WindowQuery};
 use qstate_proto::{ApiError, ErrorCode, Position};
 
 use super::{READY_WAIT, blocking, not_ready, runtime_of};
+use crate::job::Folding;
 use crate::log::Point;
 use crate::node::{Job, Runtime};
 use crate::operator::{self, ReadFailure};
 use crate::store::{Reach, ReadError};
 use crate::text::Quoted;
-use crate::time::{self, MAX_DURATION};
+use crate::time::{self, MAX_DURATION, Millis};
 
 const MAX_WINDOWS: u32 = 10_000;
 const MAX_SPANS: usize = 32;
@@ -149,6 +150,14 @@ impl Target {
         })
     }
 
+    /// A key whose last event is no newer than this has expired, even if its timer is yet to fire. A
+    /// process function's states are left to their timers, since a late one may still change them.
+    fn expired_until(&self) -> Option<Millis> {
+        let state = &self.runtime.plan.states[self.state];
+        let ttl = state.ttl.filter(|_| !matches!(state.folding, Folding::Managed { .. }))?;
+        Some(self.runtime.router.get()?.settled_clock() - ttl)
+    }
+
     fn attempt(&self, get: &Get, reach: Reach) -> Result<Result<Reading, Pending>, ApiError> {
         let Runtime { plan, log, views, incarnation, .. } = &*self.runtime;
         let key = self.stored_form(&get.key);
@@ -158,6 +167,8 @@ impl Target {
             .progress(|log| log.is_serving(partition).then(|| log.applied[partition as usize]));
         let Some(applied) = applied else { return Ok(Err(Pending::Replay)) };
         get.windows.iter().try_for_each(check_limits)?;
+        // Taken before the read, so that every event that is older than it is in what is read.
+        let expired_until = self.expired_until();
         let state = &views[partition as usize].states[self.state];
         let operator::Reading { entry, point, moment } =
             match state.get(&key, get.windows.as_ref(), time::now, reach) {
@@ -172,6 +183,7 @@ impl Target {
                 Err(ReadFailure::Store(ReadError::WouldBlock)) => return Ok(Err(Pending::Disk)),
                 Err(error) => return Err(ApiError::new(ErrorCode::Internal, error.to_string())),
             };
+        let entry = entry.filter(|entry| Some(entry.updated_at) > expired_until);
         let point = point.max(Point::after(applied));
         // A position in another log, such as that of a deleted job of this name, says nothing here.
         let after = get.after.filter(|after| after.incarnation() == *incarnation);

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::{Blocked, Router};
 use crate::log::{Frame, Progress};
-use crate::time;
+use crate::time::{self, Millis};
 
-/// The least time between two ticks, which is about how late an expiry can be seen.
+/// The least time between two ticks, which is about how late a timer can fire.
 const TICK_SPACING: Duration = Duration::from_millis(10);
 /// The time of day can be set forward, which no timeout notices.
 const MAX_SLEEP: Duration = Duration::from_secs(1);
@@ -15,6 +15,14 @@ impl Router {
     /// Appends a frame that has only the clock, and returns its sequence.
     pub fn tick(&self) -> Result<u64, Blocked> {
         self.append(Frame::default(), false)
+    }
+
+    /// A clock that no event still to be applied is older than. What has expired by then stays
+    /// expired, so a read need not wait for the tick that says so.
+    pub fn settled_clock(&self) -> Millis {
+        let mut sequencer = self.sequencer.lock();
+        sequencer.clock = sequencer.clock.max(time::now());
+        self.log.lag().1.unwrap_or(sequencer.clock)
     }
 
     /// Ticks whenever a partition is waiting for one, until the log ends.

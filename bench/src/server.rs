@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use tokio::runtime::{self, Runtime};
 
 use crate::data::{Bumps, Keys};
-use crate::settings::scratch_dir;
+use crate::settings::{scratch_dir, work_dir};
 
 /// Short enough not to show in a timing, and long enough not to load the server.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -151,6 +151,8 @@ impl Process {
                 command.env_remove(name);
             }
         }
+        // As a variable, so that a binary without the flag can still be measured.
+        command.env("QSTATE_ALLOW_PATH", work_dir()?);
         let log = File::create(directory.path().join("log"))?;
         let child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn();
         let child = child.with_context(|| format!("cannot start {}", binary.display()))?;

@@ -29,6 +29,8 @@ pub struct JobEntry {
     pub incarnation: u64,
     pub created_at: Millis,
     pub definition: Definition,
+    /// It arrived over the network, and so may use only what the node allows.
+    pub confined: bool,
     pub cancelled: bool,
 }
 
@@ -200,6 +202,7 @@ mod tests {
             incarnation: 1,
             created_at: 0,
             definition,
+            confined: false,
             cancelled: false,
         };
         catalog.create(entry, |job| disk::create_directory(&job.log())).unwrap();

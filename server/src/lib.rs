@@ -21,6 +21,7 @@
 //! ```
 
 // A module imports only from its own group and the groups above it; see docs/architecture.md.
+mod access;
 mod binary;
 mod disk;
 mod text;

@@ -14,7 +14,7 @@ use super::Outcome;
 use super::flags::LimitFlags;
 use crate::catalog::Catalog;
 use crate::job::{Files, Plan, SourcePlan};
-use crate::node::{Job, Node, Settings};
+use crate::node::{Job, Node, Settings, Submitter};
 use crate::query::{self, Target};
 use crate::text::printable;
 use crate::time::MAX_DURATION;
@@ -58,7 +58,7 @@ pub fn check(mut plan: Plan, sample: Option<&Path>, limits: &LimitFlags) -> Outc
     let plan = Arc::new(plan);
     let node =
         Node::start(settings, catalog, Some(plan.clone())).map_err(|error| error.to_string())?;
-    let (job, _) = node.submit(&plan).map_err(|error| error.message)?;
+    let (job, _) = node.submit(&plan, Submitter::Operator).map_err(|error| error.message)?;
     while matches!(query::report(&job).status, JobStatus::Starting | JobStatus::Running) {
         std::thread::sleep(Duration::from_millis(2));
     }

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use crate::access::Access;
 use crate::format::Limits;
+use crate::job;
 use crate::node::Settings;
 use crate::units::Size;
 
@@ -29,6 +31,14 @@ pub struct NodeFlags {
     /// The address for HTTP
     #[arg(long, env = "QSTATE_HTTP", value_name = "ADDR", default_value = "127.0.0.1:8081")]
     pub http: String,
+
+    /// A directory whose files a job that is sent over the network may use; may be repeated
+    #[arg(long, env = "QSTATE_ALLOW_PATH", value_name = "DIR", value_delimiter = ':', value_parser = directory)]
+    allow_path: Vec<PathBuf>,
+
+    /// A host that such a job may use; loopback needs no flag on a node that listens only there
+    #[arg(long, env = "QSTATE_ALLOW_HOST", value_name = "HOST:PORT", value_delimiter = ',', value_parser = job::address)]
+    allow_host: Vec<String>,
 
     /// Below this much free disk, ingest gets disk_full
     #[arg(long, env = "QSTATE_MIN_FREE", value_name = "SIZE", default_value = "256MiB")]
@@ -69,6 +79,11 @@ fn size(least: u64, most: u64) -> impl Fn(&str) -> Result<Size, String> + Clone 
     }
 }
 
+fn directory(text: &str) -> Result<PathBuf, String> {
+    let real = std::fs::canonicalize(text).map_err(|error| error.to_string())?;
+    if real.is_dir() { Ok(real) } else { Err("it is not a directory".to_owned()) }
+}
+
 impl LimitFlags {
     pub fn limits(&self) -> Limits {
         Limits {
@@ -90,6 +105,11 @@ impl NodeFlags {
             max_log_bytes: self.max_log.bytes(),
             max_request_bytes: self.max_request.bytes(),
             limits: self.limits.limits(),
+            access: Access {
+                directories: self.allow_path.clone(),
+                hosts: self.allow_host.clone(),
+                allows_loopback: false,
+            },
         }
     }
 }

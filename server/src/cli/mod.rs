@@ -88,6 +88,7 @@ pub fn main_with(job: rust::Job) -> ExitCode {
         Custom { command: Some(CustomCommand::Run(arguments)), .. } => arguments,
         Custom { command: None, flags } => Run { jobs: Vec::new(), flags },
     };
+    rust::quiet_contained_panics();
     let plan = job.into_plan().map_err(|problems| problems.to_string());
     finish(plan.and_then(|plan| run(&arguments, Some(Arc::new(plan)))))
 }

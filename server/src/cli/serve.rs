@@ -16,7 +16,7 @@ use super::flags::NodeFlags;
 use crate::api;
 use crate::catalog::Catalog;
 use crate::job::Plan;
-use crate::node::Node;
+use crate::node::{Node, Submitter};
 
 /// How long the last answers get to reach their callers.
 const DRAIN_WAIT: Duration = Duration::from_secs(2);
@@ -35,7 +35,7 @@ pub fn serve(
     announce: impl FnOnce(Listening),
 ) -> Outcome {
     raise_open_file_limit();
-    let settings = flags.settings();
+    let mut settings = flags.settings();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(settings.threads)
         // Posts that wait for a job take threads of this pool, and must leave some for cold reads.
@@ -51,10 +51,11 @@ pub fn serve(
         let (native_listener, native) = bind("--listen", &flags.listen).await?;
         let (http_listener, http) = bind("--http", &flags.http).await?;
 
+        settings.access.allows_loopback = native.ip().is_loopback() && http.ip().is_loopback();
         let node = Arc::new(
             Node::start(settings, catalog, built_in.clone()).map_err(|error| error.to_string())?,
         );
-        let submit = |plan: &Arc<Plan>| match node.submit(plan) {
+        let submit = |plan: &Arc<Plan>| match node.submit(plan, Submitter::Operator) {
             Ok((job, _)) => Ok(job.id),
             Err(error) => Err(format!("job '{}': {error}", plan.name)),
         };

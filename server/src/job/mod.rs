@@ -15,5 +15,5 @@ pub use file::JobFile;
 pub use plan::{Definition, Folding, Plan, Routing, Selection, StatePlan};
 pub use section::Problems;
 pub use sink::{Destination, SinkPlan};
-pub use source::{Files, Generator, Socket, SourcePlan};
+pub use source::{Files, Generator, Socket, SourcePlan, address};
 pub use timing::EventTime;

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::steps::Step;
 use super::user::{Layout, ProcessFactory, Program, Show, UserFold};
-use super::{EventTime, JobFile, SinkPlan, SourcePlan};
+use super::{EventTime, JobFile, SinkPlan, Socket, SourcePlan};
+use crate::access::Access;
 use crate::aggregate::Aggregates;
 use crate::expr::{Expr, Fields};
 use crate::format;
@@ -141,6 +142,21 @@ pub enum Folding {
 impl Plan {
     pub fn watermark_rule(&self) -> Option<WatermarkRule> {
         self.time.as_ref().map(|time| time.rule)
+    }
+
+    /// Checks the files and hosts that the job names.
+    pub fn check_access(&self, access: &Access) -> Result<(), String> {
+        match &self.source {
+            SourcePlan::File(files) => access.check_path(&files.path)?,
+            SourcePlan::Socket(Socket::Connect(address) | Socket::Listen(address)) => {
+                access.check_host(address)?
+            }
+            SourcePlan::Http | SourcePlan::Generator(_) => {}
+        }
+        self.states
+            .iter()
+            .flat_map(|state| &state.sink)
+            .try_for_each(|sink| sink.destination.check_access(access))
     }
 
     /// Whether anything can happen in the job by time alone.

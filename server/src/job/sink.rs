@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::section::Section;
+use crate::access::Access;
 use crate::time::{Millis, SECOND};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -11,6 +12,23 @@ pub enum Destination {
     File(PathBuf),
     /// A URL, which may hold a password and so is never shown.
     Redis(String),
+}
+
+impl Destination {
+    pub fn check_access(&self, access: &Access) -> Result<(), String> {
+        match self {
+            Self::Stdout => Ok(()),
+            Self::File(path) => access.check_path(path),
+            Self::Redis(url) => {
+                let url = redis::parse_redis_url(url).ok_or("the Redis sink has no valid url")?;
+                access.check_host(&format!(
+                    "{}:{}",
+                    url.host_str().unwrap_or_default(),
+                    url.port().unwrap_or(6379)
+                ))
+            }
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -103,7 +103,8 @@ fn socket(source: &mut Section) -> Option<SourcePlan> {
     }))
 }
 
-fn address(text: &str) -> Result<String, String> {
+/// Checks that `text` is a `host:port`.
+pub fn address(text: &str) -> Result<String, String> {
     match text.rsplit_once(':') {
         Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => {
             Ok(text.to_owned())

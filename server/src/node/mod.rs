@@ -56,6 +56,14 @@ impl Job {
     }
 }
 
+/// Who asks for a job.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Submitter {
+    /// Whoever started the node.
+    Operator,
+    Network,
+}
+
 /// Whether a submitted job was new.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Submitted {
@@ -127,7 +135,11 @@ impl Node {
     }
 
     /// Creates a job, or finds the same one already there.
-    pub fn submit(&self, plan: &Arc<Plan>) -> Result<(Arc<Job>, Submitted), ApiError> {
+    pub fn submit(
+        &self,
+        plan: &Arc<Plan>,
+        submitter: Submitter,
+    ) -> Result<(Arc<Job>, Submitted), ApiError> {
         self.change(|catalog| {
             if let Some(entry) = catalog.jobs().iter().find(|entry| entry.name == plan.name) {
                 if entry.definition != plan.definition {
@@ -139,8 +151,12 @@ impl Node {
                 }
                 return Ok((self.job_by_id(entry.id)?, Submitted::Existing));
             }
-            let (limits, created_at) = (self.settings().limits, time::now());
-source::probe(Setup { plan: plan.clone(), limits, marks: Default::default(), created_at })
+            let confined = submitter == Submitter::Network;
+let access = self.settings().access_for(confined);
+// Before anything is opened, so that a refusal does not tell what exists.
+access.iter().try_for_each(|access| plan.check_access(access)).map_err(|problem| ApiError::new(ErrorCode::Forbidden, problem))?;
+let (limits, created_at) = (self.settings().limits, time::now());
+source::probe(Setup { plan: plan.clone(), limits, marks: Default::default(), created_at, access })
                 .map_err(|error| ApiError::new(ErrorCode::BadRequest, error.to_string()))?;
             let sinks = plan.states.iter().flat_map(|state| &state.sink);
 sinks.map(|sink| &sink.destination).try_for_each(sink::probe).map_err(|problem| ApiError::new(ErrorCode::BadRequest, problem))?;
@@ -150,7 +166,8 @@ let entry = JobEntry {
                 incarnation: fastrand::u64(..),
 created_at,
                 definition: plan.definition.clone(),
-                cancelled: false,
+                confined,
+cancelled: false,
             };
             let make = |directory: &_| Runtime::create(&self.resources, directory, &entry, plan);
             catalog.create(entry.clone(), make).map_err(disk_failure)?;

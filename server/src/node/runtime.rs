@@ -9,6 +9,7 @@ use qstate_proto::JobId;
 use tokio::sync::{Semaphore, SetOnce};
 
 use super::Resources;
+use crate::access::Access;
 use crate::catalog::{JobDirectory, JobEntry};
 use crate::disk::DiskError;
 use crate::job::Plan;
@@ -30,6 +31,7 @@ pub struct Runtime {
     pub id: JobId,
     pub incarnation: u64,
     created_at: Millis,
+    access: Option<Access>,
     pub plan: Arc<Plan>,
     pub log: Log,
     /// By partition.
@@ -102,6 +104,7 @@ impl Runtime {
             id: entry.id,
             incarnation: entry.incarnation,
             created_at: entry.created_at,
+            access: settings.access_for(entry.confined),
             sink_problems: Mutex::new(vec![None; plan.states.len()]),
             plan,
             log,
@@ -211,10 +214,21 @@ impl Runtime {
 
     fn deliver(&self, state: usize) -> Option<Result<(), Blocked>> {
         let plan = &self.plan.states[state];
-        let origin =
-            Origin { job: &self.plan.name, state: &plan.name, incarnation: self.incarnation };
-        let mut sink = sink::open(&plan.sink.as_ref()?.destination, &origin);
+        let origin = Origin {
+            job: &self.plan.name,
+            state: &plan.name,
+            incarnation: self.incarnation,
+            access: self.access.clone(),
+        };
+        let destination = &plan.sink.as_ref()?.destination;
+        let mut sink = sink::open(destination, &origin);
         let report = |problem| self.sink_problems.lock()[state] = problem;
+        if let Some(Err(problem)) =
+            self.access.as_ref().map(|access| destination.check_access(access))
+        {
+            report(Some(problem));
+            return None;
+        }
         Some(self.router.get()?.deliver(state as u16, &self.outboxes(state), &mut *sink, report))
     }
 
@@ -226,10 +240,18 @@ impl Runtime {
                 _ => return,
             }
         }
+        // The node may have been started again with fewer rights, which leaves the state readable.
+        if let Some(Err(problem)) =
+            self.access.as_ref().map(|access| self.plan.check_access(access))
+        {
+            return self.fail(problem);
+        }
         let has_ended = self.views[HOME as usize].ledger.lock().watermarks.moment.has_ended;
         if let Some(router) = self.router.get().filter(|_| !has_ended)
             && let Err(error) =
-                router.pull(self.created_at, stop, |condition| *self.condition.lock() = condition)
+                router.pull(self.created_at, self.access.clone(), stop, |condition| {
+                    *self.condition.lock() = condition
+                })
         {
             self.fail(error.to_string());
         }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::access::Access;
 use crate::disk::Reserve;
 use crate::format::Limits;
 use crate::router::Bounds;
@@ -15,9 +16,15 @@ pub struct Settings {
     pub max_log_bytes: usize,
     pub max_request_bytes: usize,
     pub limits: Limits,
+    pub access: Access,
 }
 
 impl Settings {
+    /// What a job may use, if it is confined.
+    pub fn access_for(&self, is_confined: bool) -> Option<Access> {
+        is_confined.then(|| self.access.clone())
+    }
+
     /// For trying a job on a sample.
     pub fn for_trial(data_directory: PathBuf, limits: Limits) -> Self {
         let (memory_bytes, max_log_bytes) = (512 << 20, 256 << 20);
@@ -29,6 +36,7 @@ impl Settings {
             max_log_bytes,
             max_request_bytes: 0,
             limits,
+            access: Access::default(),
         }
     }
 }

@@ -8,7 +8,7 @@ use qstate_proto::{ApiError, ErrorCode};
 
 use super::{READY_WAIT, blocking, report};
 use crate::job::JobFile;
-use crate::node::{Job, Node, Submitted};
+use crate::node::{Job, Node, Submitted, Submitter};
 use crate::text::Quoted;
 
 /// Creates or resumes the job in `job_file`, which must be `name` if that is given. With a name and
@@ -32,7 +32,8 @@ pub async fn submit(
         if let Some(name) = name.filter(|name| *name != plan.name) {
             return Err(bad(format!("the job file is for '{}', not {}", plan.name, Quoted(&name))));
         }
-        let (id, submitted) = node.submit(&plan).map(|(job, submitted)| (job.id, submitted))?;
+        let (id, submitted) =
+            node.submit(&plan, Submitter::Network).map(|(job, submitted)| (job.id, submitted))?;
         Ok((
             if submitted == Submitted::Existing { node.resume(id)? } else { node.job_by_id(id)? },
             submitted,

@@ -6,6 +6,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::batch::Batch;
 use super::{Blocked, Router};
+use crate::access::Access;
 use crate::log::Frame;
 use crate::source::{self, Read, Setup, SourceError};
 use crate::time::Millis;
@@ -42,11 +43,13 @@ impl Router {
     pub fn pull(
         &self,
         created_at: Millis,
+        access: Option<Access>,
         stop: &Stop,
         report: impl Fn(Option<String>),
     ) -> Result<(), SourceError> {
         let marks = self.sequencer.lock().marks.clone();
-        let setup = Setup { plan: self.plan.clone(), limits: self.limits, marks, created_at };
+        let setup =
+            Setup { plan: self.plan.clone(), limits: self.limits, marks, created_at, access };
         let Some(mut source) = source::open(setup)? else { return Ok(()) };
         let mut batch = Batch::new(&self.plan, self.limits);
         let mut pause = Duration::ZERO;

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use qstate_proto::Position;
 
 use super::{Message, Sink, Update};
+use crate::access::Access;
 use crate::expr::{Datum, json};
 use crate::{disk, time};
 
@@ -22,10 +23,14 @@ pub struct Lines {
     /// `None` is standard output.
     pub path: Option<PathBuf>,
     pub incarnation: u64,
+    pub access: Option<Access>,
 }
 
 impl Sink for Lines {
     fn send(&mut self, messages: &[Message]) -> Result<(), String> {
+        if let (Some(access), Some(path)) = (&self.access, &self.path) {
+            access.check_path(path)?;
+        }
         let mut lines = Vec::new();
         messages.iter().for_each(|message| self.write_line(message, &mut lines));
         match &self.path {

@@ -6,6 +6,7 @@ mod redis;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::Access;
 use crate::job::Destination;
 use crate::log::Point;
 use crate::time::Millis;
@@ -57,14 +58,18 @@ pub struct Origin<'a> {
     pub job: &'a str,
     pub state: &'a str,
     pub incarnation: u64,
+    /// What the job may use, if it is confined.
+    pub access: Option<Access>,
 }
 
 /// It connects when it is first used.
 pub fn open(destination: &Destination, origin: &Origin) -> Box<dyn Sink> {
-    let incarnation = origin.incarnation;
+    let (incarnation, access) = (origin.incarnation, origin.access.clone());
     match destination {
-        Destination::Stdout => Box::new(lines::Lines { path: None, incarnation }),
-        Destination::File(path) => Box::new(lines::Lines { path: Some(path.clone()), incarnation }),
+        Destination::Stdout => Box::new(lines::Lines { path: None, incarnation, access }),
+        Destination::File(path) => {
+            Box::new(lines::Lines { path: Some(path.clone()), incarnation, access })
+        }
         Destination::Redis(url) => {
             Box::new(redis::Redis::new(url, format!("{}:{}:", origin.job, origin.state)))
         }
@@ -76,7 +81,7 @@ pub fn open(destination: &Destination, origin: &Origin) -> Box<dyn Sink> {
 pub fn probe(destination: &Destination) -> Result<(), String> {
     match destination {
         Destination::File(path) => {
-            lines::Lines { path: Some(path.clone()), incarnation: 0 }.send(&[])
+            lines::Lines { path: Some(path.clone()), incarnation: 0, access: None }.send(&[])
         }
         Destination::Stdout | Destination::Redis(_) => Ok(()),
     }

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use crate::access::Access;
 use crate::format::{Limits, Parser, Unreadable};
 use crate::job::{Plan, Socket, SourcePlan};
 use crate::log::{Mark, SplitId};
@@ -77,6 +78,8 @@ pub struct Setup {
     pub marks: BTreeMap<SplitId, Mark>,
     /// When the job was made.
     pub created_at: Millis,
+    /// What the job may use, if it is confined.
+    pub access: Option<Access>,
 }
 
 /// `None` if the job's input is only posted.

@@ -69,6 +69,7 @@ fn the_server_is_named_by_flag_or_variable_and_a_dead_one_is_an_error() {
 #[test]
 fn submit_finds_files_beside_the_job_file() {
     let server = Launch::run()
+        .flag("--allow-path", ".")
         .file("jobs/clicks.toml", clicks_from("clicks.jsonl"))
         .file("jobs/clicks.jsonl", clicks_on(["a"]))
         .start();

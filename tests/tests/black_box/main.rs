@@ -1,5 +1,6 @@
 //! qstate as its users meet it. All topics share this one binary, so that it is linked once.
 
+mod access;
 mod aggregates;
 mod back_pressure;
 mod check;

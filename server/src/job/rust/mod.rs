@@ -17,7 +17,7 @@ use std::time::Duration;
 pub use handles::{Declaration, FoldState, ListState, MapState, States, ValueState};
 pub use process::{Context, Process};
 use serde::de::DeserializeOwned;
-pub(crate) use serial::encode;
+pub(crate) use serial::{encode, quiet_contained_panics};
 pub use settings::{Sink, Window};
 pub use source::{EventTime, Source};
 pub use state::{Fold, Last, QueryableState, Reduce};

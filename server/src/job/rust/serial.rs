@@ -4,6 +4,7 @@
 //! holds every float, and unlike bincode it lets a type gain a field.
 
 use std::any::type_name;
+use std::cell::Cell;
 use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 
@@ -11,6 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::expr::Fault;
+use crate::text;
 
 pub fn encode<T: Serialize>(value: &T) -> Result<Vec<u8>, Fault> {
     rmp_serde::to_vec_named(value)
@@ -42,9 +44,32 @@ pub fn or_reject<T>(result: Result<T, Fault>) -> T {
     result.unwrap_or_else(|fault| panic::resume_unwind(Box::new(fault)))
 }
 
+thread_local! {
+    static IS_CONTAINED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Logs a contained panic as one inert line. It may quote an event, and may come with every event,
+/// so its raw text and a backtrace do not belong on a terminal.
+pub fn quiet_contained_panics() {
+    let default = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        if IS_CONTAINED.get() {
+            tracing::warn!(
+                "the job's code {}",
+                text::printable(&text::excerpt(&panic.to_string(), 1024))
+            );
+        } else {
+            default(panic);
+        }
+    }));
+}
+
 /// Runs user code, and turns a panic into a fault. That is safe because the code holds only copies.
 pub fn contain_panic<T>(code: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
-    panic::catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|panic| {
+    let was_contained = IS_CONTAINED.replace(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(code));
+    IS_CONTAINED.set(was_contained);
+    outcome.unwrap_or_else(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str);
         let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
         let panicked = || Fault::new(format!("the job's code panicked: {message}"));

@@ -118,6 +118,15 @@ impl FileSource {
         {
             return Ok(());
         }
+        if let Some(access) = &self.setup.access {
+            // A file that is held open may have left the directory, and was checked before it did.
+            let is_held = |file: &&Listed| self.held.iter().any(|held| held.listed.id == file.id);
+            files
+                .iter()
+                .filter(|file| !is_held(file))
+                .try_for_each(|file| access.check_path(&file.path))
+                .map_err(SourceError)?;
+        }
         self.last_listing = Some(files.clone());
         self.problems.retain(|_, problem| !problem.is_due() && files.contains(&problem.file));
         self.assign(&files, &named)?;

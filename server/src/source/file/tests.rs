@@ -88,7 +88,8 @@ impl Logs {
         let plan = Arc::new(JobFile::load(&self.path("job.toml")).unwrap().check().unwrap());
         let SourcePlan::File(settings) = plan.source.clone() else { panic!("it reads files") };
         let limits = Limits { max_key_bytes: 1024, max_record_bytes: 1024, max_nesting: 8 };
-        let setup = Setup { plan, limits, marks: self.marks.clone(), created_at: 1000 };
+        let setup =
+            Setup { plan, limits, marks: self.marks.clone(), created_at: 1000, access: None };
         FileSource::open(setup, settings).unwrap()
     }
 

@@ -1,0 +1,111 @@
+//! The files and hosts that a job may use if it arrived over the network. A job from the node's own
+//! command line or binary has the operator's rights, and is not confined.
+
+use std::net::IpAddr;
+use std::path::{Component, Path, PathBuf};
+
+use crate::text::Quoted;
+
+#[derive(Debug, Clone, Default)]
+pub struct Access {
+    /// With no symbolic links in them.
+    pub directories: Vec<PathBuf>,
+    /// Each a `host:port`.
+    pub hosts: Vec<String>,
+    /// Only programs on this machine can reach the node, and they can reach loopback themselves.
+    pub allows_loopback: bool,
+}
+
+impl Access {
+    /// Checks where `path` leads now. Links can change, so it is checked again at each use.
+    pub fn check_path(&self, path: &Path) -> Result<(), String> {
+        if resolve(path).is_some_and(|real| self.directories.iter().any(|it| real.starts_with(it)))
+        {
+            return Ok(());
+        }
+        Err(format!(
+            "a job that is sent over the network may not use {}; start the node with --allow-path for its \
+             directory, or name the job file on the node's command line",
+            path.display()
+        ))
+    }
+
+    /// `address` is a `host:port`. Names are compared as they are written, and never looked up.
+    pub fn check_host(&self, address: &str) -> Result<(), String> {
+        let is_listed = self.hosts.iter().any(|host| host.eq_ignore_ascii_case(address));
+        if is_listed || (self.allows_loopback && is_loopback(address)) {
+            return Ok(());
+        }
+        Err(format!(
+            "a job that is sent over the network may not use {}; start the node with --allow-host for it",
+            Quoted(address)
+        ))
+    }
+}
+
+fn is_loopback(address: &str) -> bool {
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost")
+        || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+/// The real path of the part that exists, and then the rest. `None` if it cannot be told where the
+/// path leads: through a link to nothing, or a `..` after something that is not there.
+fn resolve(path: &Path) -> Option<PathBuf> {
+    let existing = path.ancestors().find(|start| start.symlink_metadata().is_ok())?;
+    let rest = path.strip_prefix(existing).ok()?;
+    let only_descends = rest.components().all(|part| matches!(part, Component::Normal(_)));
+    Some(existing.canonicalize().ok().filter(|_| only_descends)?.join(rest))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_path_is_judged_by_where_it_leads() {
+        let scratch = tempfile::tempdir().unwrap();
+        let root = scratch.path().canonicalize().unwrap();
+        for directory in ["open", "open-not", "closed"] {
+            std::fs::create_dir(root.join(directory)).unwrap();
+        }
+        symlink(root.join("closed"), root.join("open/out")).unwrap();
+        symlink(root.join("closed/new"), root.join("open/dangling")).unwrap();
+        symlink(root.join("open"), root.join("closed/in")).unwrap();
+
+        let access = Access { directories: vec![root.join("open")], ..Access::default() };
+        let allows = |path: &str| access.check_path(&root.join(path)).is_ok();
+        for path in ["open/a.csv", "open/*/new/*.csv", "closed/../open/a", "closed/in/a"] {
+            assert!(allows(path), "{path}");
+        }
+        for path in [
+            "open-not/a",
+            "open/../closed/a",
+            "open/*/../../closed/a",
+            "open/out/a",
+            "open/dangling",
+            "*/a",
+        ] {
+            assert!(!allows(path), "{path}");
+        }
+    }
+
+    #[test]
+    fn loopback_needs_no_flag_only_on_a_node_that_listens_there() {
+        let mut access = Access { hosts: vec!["Cache.example:6379".into()], ..Access::default() };
+        let addresses = [
+            "cache.example:6379",
+            "localhost:1",
+            "[::1]:1",
+            "cache.example:1",
+            "0.0.0.0:1",
+            "127.0.0.1.example:1",
+        ];
+        let allowed = |access: &Access| addresses.map(|address| access.check_host(address).is_ok());
+        assert_eq!(allowed(&access), [true, false, false, false, false, false]);
+        access.allows_loopback = true;
+        assert_eq!(allowed(&access), [true, true, true, false, false, false]);
+    }
+}

@@ -124,7 +124,8 @@ fn a_small_body_that_expands_to_gigabytes_counts_for_nothing() {
 
 #[test]
 fn a_huge_line_in_a_file_or_an_upload_is_one_reject() {
-    let mut server = Server::with_job(&CLICKS.replace("clicks", "uploads"));
+    let launch = Launch::run().job(&CLICKS.replace("clicks", "uploads"));
+    let mut server = launch.flag("--allow-path", ".").start();
     let (start, end) = (zstd(r#"{"item": ""#), zstd(format!("\"}}\n{}", clicks_on(["a"]))));
     let file = [start, zstd("x".repeat(MIB)).repeat(192), end].concat();
     fs::write(server.path("huge.jsonl.zst"), file).unwrap();

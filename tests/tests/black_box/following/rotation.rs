@@ -155,6 +155,8 @@ fn assert_identical_generations_each_count(rotation: Rotation) {
             append(&log.path, &lines);
         }
         server.start_again();
+        // Nor can it once the original has grown, so the marks wait until the files have been seen.
+        eventually_eq(|| count(&clicks, "same"), 300);
         log.catch_up(&clicks);
         assert_eq!(count(&clicks, "same"), 300, "following {path}");
     }

@@ -121,6 +121,12 @@ impl<'a> Datum<'a> {
     /// This datum as a key, in which `42`, `42.0` and `"42"` are the same. `None` is NULL.
     #[inline]
     pub fn to_key(self, arena: &'a Bump) -> Option<&'a str> {
+        // Most keys are text, and should not pay for a call.
+        if let Self::Text(text) = self { Some(text) } else { self.spell_key(arena) }
+    }
+
+    #[inline(never)]
+    fn spell_key(self, arena: &'a Bump) -> Option<&'a str> {
         match self {
             // Adding zero turns -0 into 0.
             Self::Float(float) => {

@@ -67,6 +67,33 @@ impl Folder<'_> {
         }
     }
 
+    /// Whether every event of `run` will simply be added to its key's row: none can stall, be
+    /// refused or set a timer. Plain counting is so, and skips the questions.
+    pub fn only_adds(&self, aggregates: &Aggregates, run: &[Located]) -> bool {
+        matches!(
+            self.plan,
+            StatePlan { windowing: None, ttl: None, dedup_within: None, sink: None, .. }
+        ) && !aggregates.needs_check()
+            && run.iter().all(|it| !it.event.is_deletion)
+    }
+
+    /// Folds a run that [`Self::only_adds`].
+    pub fn add_all(
+        &mut self,
+        aggregates: &Aggregates,
+        run: &[Located],
+        clock: Millis,
+    ) -> Result<(), Corrupt> {
+        let Contents { entries, elements, .. } = &mut *self.contents;
+        run.iter().try_for_each(|Located { event, slot, .. }| {
+            entries.table.update(*slot, |entry| {
+                entry.updated_at = clock;
+                let row = entry.row_or_new(aggregates.width());
+                aggregates.add(row, event.input, event.time, &mut elements.of(event.key))
+            })
+        })
+    }
+
     /// Built-in aggregates cannot fail halfway, so they change a row in place.
     #[inline]
     pub fn aggregate(&mut self, aggregates: &Aggregates, it: &Located) -> Result<Outcome, Stalled> {

@@ -176,6 +176,14 @@ impl Operator {
         }
         let index = self.index;
         self.write(|folder| {
+            if let Some(last) = run.last().filter(|_| folder.only_adds(aggregates, run)) {
+                folder.add_all(aggregates, run, turn.pass.horizon.before.clock)?;
+                turn.outcomes.counts[usize::from(index)].applied += run.len() as u64;
+                turn.events_done += run.len();
+                (folder.contents.moment, folder.contents.point) =
+                    (turn.moment_of(last), turn.point());
+                return Ok(());
+            }
             let folded = run.iter().try_for_each(|it| {
                 folder.begin_event(it, turn)?;
                 let outcome = folder.aggregate(aggregates, it)?;

@@ -290,10 +290,7 @@ impl<'p> Draft<'p> {
             key.into()
         };
         if key.len() > self.limits.max_key_bytes {
-            let (length, limit) = (key.len(), Size::of(self.limits.max_key_bytes));
-            return Err(Fault::new(format!(
-                "the key is {length} bytes long, and the limit is {limit} (--max-key)"
-            )));
+            return Err(key_too_long(key.len(), self.limits));
         }
         let partition = qstate_proto::partition_of(&key, self.plan.partitions) as usize;
         let event = Event {
@@ -340,6 +337,12 @@ impl<'p> Draft<'p> {
         });
         reason
     }
+}
+
+#[cold]
+fn key_too_long(length: usize, limits: Limits) -> Fault {
+    let limit = Size::of(limits.max_key_bytes);
+    Fault::new(format!("the key is {length} bytes long, and the limit is {limit} (--max-key)"))
 }
 
 fn empty_tally(plan: &Plan) -> Tally {

@@ -31,7 +31,8 @@ test: ## Run every test
 
 soak: ## Run the seeded fault tests for far longer, from new seeds
 	@scripts/setup test
-	now=$$(date +%s); SIMULATION_SEEDS=$$now..$$((now + 5000)) cargo test --workspace --lib -- simulation::every
+	now=$$(date +%s); SIMULATION_SEEDS=$$now..$$((now + 5000)) cargo test --workspace --lib -- simulation::one_machine::every
+	now=$$(date +%s); SIMULATION_SEEDS=$$now..$$((now + 1000)) cargo test --workspace --lib -- simulation::cluster::every
 	SOAK_SECONDS=1200 cargo test --workspace --test black_box -- soak:: --nocapture
 	KEY_MIB=800 cargo test --workspace --test black_box -- memory::aggregates --nocapture
 	CHAOS_SEED=$$(date +%s) CHAOS_ROUNDS=20 scripts/services kafka etcd s3 -- \

@@ -2,19 +2,23 @@
 
 use std::time::Duration;
 
-const FIRST: Duration = Duration::from_millis(50);
-const LONGEST: Duration = Duration::from_secs(2);
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-/// Pauses that double with each failure. Start a new one after a success.
-#[derive(Debug, Default)]
-pub struct Backoff {
-    last: Duration,
+/// Pauses that double with each failure, up to 2 s. Start a new one after a success.
+pub struct Backoff(ExponentialBackoff);
+
+impl Default for Backoff {
+    /// Jitter adds up to as much again, so that those who failed together do not come back together.
+    fn default() -> Self {
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(25))
+            .with_max_delay(Duration::from_secs(1));
+        Self(pauses.with_jitter().without_max_times().build())
+    }
 }
 
 impl Backoff {
-    /// Each is shortened at random, so that those who failed together do not come back together.
     pub fn next_pause(&mut self) -> Duration {
-        self.last = (self.last * 2).clamp(FIRST, LONGEST);
-        self.last.mul_f64(0.5 + fastrand::f64() / 2.0)
+        self.0.next().expect("the pauses have no end")
     }
 }

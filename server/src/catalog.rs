@@ -26,7 +26,7 @@ const VERSION: u32 = 2;
 /// A retry is known for one until this many other updates have come between.
 const KEPT_REQUESTS: usize = 32;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct JobEntry {
     pub id: JobId,
     pub name: String,
@@ -73,7 +73,7 @@ impl JobEntry {
         }
     }
 
-    /// Whether a runtime for `other` would be the same as one for this.
+    /// Whether the job of `other` would run just as this one does.
     pub fn runs_as(&self, other: &Self) -> bool {
         self.definition == other.definition && self.schema == other.schema
     }
@@ -89,7 +89,7 @@ impl JobEntry {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-struct Contents {
+struct Listing {
     jobs: Vec<JobEntry>,
     /// Jobs that are half made or half deleted. Only what is listed here is ever erased, so a lost
     /// or old catalog cannot cost a job its data.
@@ -116,6 +116,10 @@ impl JobDirectory {
     pub fn partition(&self, index: u32) -> PathBuf {
         self.0.join(format!("partition-{index}"))
     }
+
+    pub fn partitions(&self, count: u32) -> impl Iterator<Item = PathBuf> {
+        (0..count).map(|index| self.partition(index))
+    }
 }
 
 /// Where a node of a cluster keeps its replicas.
@@ -138,7 +142,7 @@ impl From<DiskError> for ApiError {
 /// Holding a catalog is holding the data directory's lock. Each change is durable when it returns.
 pub struct Catalog {
     directory: PathBuf,
-    contents: Contents,
+    listing: Listing,
     _lock: File,
 }
 
@@ -147,14 +151,14 @@ impl Catalog {
         disk::create_directory(directory)?;
         let mut catalog = Self {
             directory: directory.into(),
-            contents: Contents::default(),
+            listing: Listing::default(),
             _lock: lock(directory)?,
         };
         let path = catalog.path();
         match fs::read(&path) {
             Ok(bytes) => {
                 let version;
-                (version, catalog.contents) = decode(&bytes, &path)?;
+                (version, catalog.listing) = decode(&bytes, &path)?;
                 // An older qstate must refuse the directory before this one's logs puzzle it. A full
                 // disk takes no frames either, and must not keep the state from being read.
                 if version < VERSION {
@@ -171,14 +175,14 @@ impl Catalog {
             Err(error) => return Err(error).cannot("read", &path),
         }
         disk::remove_directory(&scratch_in(directory))?;
-        for id in catalog.contents.debris.clone() {
+        for id in catalog.listing.debris.clone() {
             catalog.erase(id)?;
         }
         Ok(catalog)
     }
 
     pub fn jobs(&self) -> &[JobEntry] {
-        &self.contents.jobs
+        &self.listing.jobs
     }
 
     pub fn job_named(&self, name: &str) -> Option<&JobEntry> {
@@ -190,35 +194,35 @@ impl Catalog {
     }
 
     /// Lists a job once `make` has filled its directory. A crash or an error leaves no trace of it.
-    pub fn create(
+    pub fn create<E: From<DiskError>>(
         &mut self,
         entry: JobEntry,
-        make: impl FnOnce(&JobDirectory) -> Result<(), DiskError>,
-    ) -> Result<(), DiskError> {
+        make: impl FnOnce(&JobDirectory) -> Result<(), E>,
+    ) -> Result<(), E> {
         let id = entry.id;
-        self.change(|contents| contents.debris.push(id))?;
+        self.change(|listing| listing.debris.push(id))?;
         if let Err(error) = make(&self.directory_of(id)) {
             let _ = self.erase(id);
             return Err(error);
         }
-        self.change(|contents| {
-            contents.debris.retain(|debris| *debris != id);
-            contents.jobs.push(entry);
-        })
+        Ok(self.change(|listing| {
+            listing.debris.retain(|debris| *debris != id);
+            listing.jobs.push(entry);
+        })?)
     }
 
     /// Puts `entry` in the place of the one with its id.
     pub fn replace(&mut self, entry: JobEntry) -> Result<(), DiskError> {
-        self.change(|contents| {
-            if let Some(old) = contents.jobs.iter_mut().find(|job| job.id == entry.id) {
+        self.change(|listing| {
+            if let Some(old) = listing.jobs.iter_mut().find(|job| job.id == entry.id) {
                 *old = entry;
             }
         })
     }
 
     pub fn set_cancelled(&mut self, id: JobId, cancelled: bool) -> Result<(), DiskError> {
-        self.change(|contents| {
-            contents
+        self.change(|listing| {
+            listing
                 .jobs
                 .iter_mut()
                 .filter(|job| job.id == id)
@@ -228,9 +232,9 @@ impl Catalog {
 
     /// Unlists a job, lets `stop` close its files, and erases them.
     pub fn delete(&mut self, id: JobId, stop: impl FnOnce()) -> Result<(), DiskError> {
-        self.change(|contents| {
-            contents.jobs.retain(|job| job.id != id);
-            contents.debris.push(id);
+        self.change(|listing| {
+            listing.jobs.retain(|job| job.id != id);
+            listing.debris.push(id);
         })?;
         stop();
         self.erase(id)
@@ -238,21 +242,21 @@ impl Catalog {
 
     fn erase(&mut self, id: JobId) -> Result<(), DiskError> {
         disk::remove_directory(&self.directory_of(id).0)?;
-        self.change(|contents| contents.debris.retain(|debris| *debris != id))
+        self.change(|listing| listing.debris.retain(|debris| *debris != id))
     }
 
     fn path(&self) -> PathBuf {
         self.directory.join("catalog.json")
     }
 
-    fn change(&mut self, edit: impl FnOnce(&mut Contents)) -> Result<(), DiskError> {
-        let (path, mut contents) = (self.path(), self.contents.clone());
-        edit(&mut contents);
-        let catalog = serde_json::value::to_raw_value(&contents).cannot("write", &path)?;
+    fn change(&mut self, edit: impl FnOnce(&mut Listing)) -> Result<(), DiskError> {
+        let (path, mut listing) = (self.path(), self.listing.clone());
+        edit(&mut listing);
+        let catalog = serde_json::value::to_raw_value(&listing).cannot("write", &path)?;
         let checksum = crc32fast::hash(catalog.get().as_bytes());
         let bytes = serde_json::to_vec(&Envelope { version: VERSION, checksum, catalog: &catalog });
         disk::replace_file(&path, &bytes.cannot("write", &path)?)?;
-        self.contents = contents;
+        self.listing = listing;
         Ok(())
     }
 }
@@ -267,7 +271,7 @@ fn lock(directory: &Path) -> Result<File, DiskError> {
     locked.map(|()| file).cannot("lock the data directory", directory)
 }
 
-fn decode(bytes: &[u8], path: &Path) -> Result<(u32, Contents), DiskError> {
+fn decode(bytes: &[u8], path: &Path) -> Result<(u32, Listing), DiskError> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,

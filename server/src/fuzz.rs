@@ -36,7 +36,7 @@ pub const TARGETS: [Target; 7] = [
             ])
         },
     },
-    Target { name: "log", run: crate::log::fuzz::segment, seeds: crate::log::fuzz::seeds },
+    Target { name: "log", run: crate::log::files::fuzz::segment, seeds: crate::log::files::fuzz::seeds },
     Target {
         name: "cursors",
         run: cursors,
@@ -117,7 +117,7 @@ fn native(input: &[u8]) {
     }
     survives_encoding::<Request>(input);
     survives_encoding::<Response>(input);
-    let _ = crate::cluster::Call::decode(input);
+    let _ = crate::runtime::Call::decode::<crate::runtime::Call>(input);
 }
 
 fn native_seeds() -> Vec<Vec<u8>> {
@@ -190,7 +190,7 @@ fn job_files(input: &[u8]) {
             .as_bytes(),
     );
     parser.close();
-    let _ = crate::router::Batch::new(&plan, limits, Default::default()).drain(&mut parser);
+    let _ = crate::router::Batch::new(&plan, limits, Default::default(), Default::default()).drain(&mut parser);
 }
 
 #[test]

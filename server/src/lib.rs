@@ -25,6 +25,7 @@ mod access;
 mod backoff;
 mod binary;
 mod disk;
+mod exec;
 mod meter;
 mod text;
 mod units;
@@ -51,7 +52,12 @@ mod task;
 
 mod savepoint;
 
+mod runtime;
+
+mod coordinator;
+
 mod cluster;
+mod local;
 
 mod node;
 

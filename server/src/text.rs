@@ -3,6 +3,24 @@
 use std::borrow::Cow;
 use std::fmt;
 
+/// Something that a user wrote cannot be used, such as a flag, a setting or an expression. The text says
+/// why, and there is nothing to do but show it.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+impl From<String> for Invalid {
+    fn from(why: String) -> Self {
+        Self(why)
+    }
+}
+
+impl From<&str> for Invalid {
+    fn from(why: &str) -> Self {
+        Self(why.to_owned())
+    }
+}
+
 /// The start of `text`, of at most `max_bytes`, with an ellipsis if there was more.
 pub fn excerpt(text: &str, max_bytes: usize) -> String {
     match text.split_at(text.floor_char_boundary(max_bytes)) {

@@ -13,7 +13,7 @@ use tokio_rustls::TlsAcceptor;
 use super::timings::Timings;
 use super::tokens::{Role, Tokens};
 use crate::node::Node;
-use crate::query::{self, Place};
+use crate::query::{self, LargePermit};
 use crate::time::{self, Millis};
 
 /// A request or an answer this small costs about what its connection does. It needs no room set
@@ -98,7 +98,7 @@ pub struct Turn {
 pub struct Room {
     permit: Option<OwnedSemaphorePermit>,
     /// For one of the largest answers, which keeps the next from being made until it is sent.
-    place: Option<Place>,
+    place: Option<LargePermit>,
 }
 
 impl Room {
@@ -212,7 +212,7 @@ impl Gate {
         let permit = self.answers.clone().try_acquire_many_owned(wanted);
         let busy = |_| overloaded("the node's memory for large answers is in use (--memory)");
         // The next large answer might find no room beside this one, and be made for nothing.
-        let place = query::kept_place().filter(|_| bytes > self.bounds.answers_bytes / 4);
+        let place = query::kept_permit().filter(|_| bytes > self.bounds.answers_bytes / 4);
         Ok(Room { permit: Some(permit.map_err(busy)?), place })
     }
 }

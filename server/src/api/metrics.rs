@@ -14,7 +14,8 @@ use qstate_proto::report::{JobReport, JobStats, JobStatus, NodeStats};
 use super::Gate;
 use crate::job::{Destination, Plan};
 use crate::meter::Activity;
-use crate::node::{Job, Node};
+use crate::node::Node;
+use crate::runtime::Job;
 use crate::query::{self, Measured};
 use crate::sink::has_timed_out;
 
@@ -32,10 +33,10 @@ const STATUSES: [JobStatus; 5] = [
 
 /// In a cluster the job manager alone speaks for the jobs, so that nothing is counted twice.
 pub async fn scrape(node: &Node, gate: &Gate) -> String {
-    let jobs = if node.manages_jobs() { node.jobs() } else { Vec::new() };
+    let jobs = if node.coordinator.is_job_manager() { node.jobs() } else { Vec::new() };
     let look = |job: Arc<Job>| async move {
         let plan = job.replicas().ok().map(|replicas| replicas.plan.clone());
-        (plan, tokio::join!(query::status(&job), query::measure(&job), query::job_stats(&job)))
+        (plan, tokio::join!(query::status(node, &job), query::measure(&job), query::job_stats(node, &job)))
     };
     let jobs = join_all(Vec::from_iter(jobs.into_iter().map(look))).await;
     let mut page = Page::default();

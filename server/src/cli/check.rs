@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use qstate_proto::ApiError;
+use qstate_proto::{ApiError, ErrorCode};
 use qstate_proto::report::{JobReport, JobStatus};
 use qstate_proto::wire::{Scan, WindowQuery};
 
@@ -15,7 +15,10 @@ use super::Outcome;
 use super::flags::LimitFlags;
 use crate::catalog::Catalog;
 use crate::job::{Files, Plan, SourcePlan};
-use crate::node::{Consent, Job, Node, Settings, Submission, Submitter};
+use crate::coordinator::{Submission, Submitter};
+use crate::local::Local;
+use crate::node::Node;
+use crate::runtime::{Job, Runtime, Settings};
 use crate::query::{self, MAX_WINDOWS, ReadOptions, Target};
 use crate::text::printable;
 use crate::time::MAX_DURATION;
@@ -56,20 +59,27 @@ pub fn check(mut plan: Plan, sample: Option<&Path>, limits: &LimitFlags) -> Outc
 
     let settings = Settings::for_trial(directory.path().join("data"), limits.limits());
     let catalog = Catalog::open(&settings.data_directory).map_err(|error| error.to_string())?;
-    let node = Node::start(settings, catalog, None, None).map_err(|error| error.to_string())?;
-    let trial = Submission::new(Arc::new(plan), Submitter::Operator);
-    let job = node.submit(&trial).map_err(|error| error.message)?.job;
-    node.begin(&[], &Consent::default())?;
-    while matches!(query::report(&job).status, JobStatus::Starting | JobStatus::Running) {
-        std::thread::sleep(Duration::from_millis(2));
+    let runtime = Runtime::start(settings, None).map_err(|error| error.to_string())?;
+    let node = Node::new(runtime.clone(), Arc::new(Local::open(runtime, catalog)));
+    let threads = tokio::runtime::Builder::new_current_thread().enable_time().build();
+    let threads = threads.map_err(|error| format!("cannot start threads: {error}"))?;
+    Ok(threads.block_on(run_trial(&node, plan)).map_err(|error| error.message)?)
+}
+
+async fn run_trial(node: &Arc<Node>, plan: Plan) -> Result<(), ApiError> {
+    let job = node.submit(&Submission::new(Arc::new(plan), Submitter::Operator)).await?.job;
+    node.coordinator.begin();
+    let mut report = query::status(node, &job).await;
+    while matches!(report.status, JobStatus::Starting | JobStatus::Running) {
+        tokio::time::sleep(Duration::from_millis(2)).await;
+        report = query::status(node, &job).await;
     }
-    let report = query::report(&job);
-    let _lock = node.stop();
-    report.error.clone().map_or(Ok(()), Err)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
-    let runtime = runtime.map_err(|error| format!("cannot start to read: {error}"))?;
-    runtime.block_on(print_entries(&job, &report)).map_err(|error| error.message)?;
-    runtime.block_on(summarize(&job, &report)).map_err(|error| error.message)
+    node.stop().await;
+    if let Some(reason) = report.error {
+        return Err(ApiError::new(ErrorCode::BadRequest, reason));
+    }
+    print_entries(&job, &report).await?;
+    summarize(node, &job, &report).await
 }
 
 async fn print_entries(job: &Job, report: &JobReport) -> Result<(), ApiError> {
@@ -96,7 +106,7 @@ async fn print_entries(job: &Job, report: &JobReport) -> Result<(), ApiError> {
     Ok(())
 }
 
-async fn summarize(job: &Job, report: &JobReport) -> Result<(), ApiError> {
+async fn summarize(node: &Node, job: &Job, report: &JobReport) -> Result<(), ApiError> {
     let events = report.events;
     tell(&format!(
         "{} records: {} accepted, {} filtered, {} rejected",
@@ -109,7 +119,7 @@ async fn summarize(job: &Job, report: &JobReport) -> Result<(), ApiError> {
         ));
     }
     report.warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
-    for reject in query::rejects(job).await?.iter().take(SHOWN_REJECTS).rev() {
+    for reject in query::rejects(node, job).await?.iter().take(SHOWN_REJECTS).rev() {
         let state =
             reject.state.as_ref().map(|state| format!("state '{state}': ")).unwrap_or_default();
         tell(&format!("reject: line {}: {state}{}", reject.line, reject.reason));

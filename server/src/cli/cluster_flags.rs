@@ -8,7 +8,10 @@ use clap::Args;
 use qstate_proto::wire::Token;
 
 use super::gate_flags::{duration, token};
-use crate::cluster::{EtcdSettings, NodeRecord, Settings};
+use crate::text::Invalid;
+use crate::cluster::etcd::EtcdSettings;
+use crate::cluster::registry::NodeRecord;
+use crate::cluster::{Services, Settings};
 use crate::job;
 
 #[derive(Debug, Args)]
@@ -71,11 +74,11 @@ pub struct ClusterFlags {
     pub peer_ca: Option<PathBuf>,
 }
 
-fn name(text: &str) -> Result<String, String> {
-    job::check_name(text).map(|()| text.to_owned())
+fn name(text: &str) -> Result<String, Invalid> {
+    job::check_name(text).map(|()| text.to_owned()).map_err(Invalid::from)
 }
 
-fn lease(text: &str) -> Result<Duration, String> {
+fn lease(text: &str) -> Result<Duration, Invalid> {
     let is_fit =
         |lease: &Duration| lease.subsec_nanos() == 0 && (2..=3600).contains(&lease.as_secs());
     Some(duration(text)?)
@@ -90,10 +93,10 @@ impl ClusterFlags {
         native: SocketAddr,
         (scheme, http): (&str, SocketAddr),
         rust_job: Option<String>,
-    ) -> Result<Option<Settings>, String> {
+    ) -> Result<Option<(Settings, Services)>, Invalid> {
         let Some(checkpoints) = self.checkpoints.clone() else { return Ok(None) };
         if self.advertise.is_none() && native.ip().is_unspecified() {
-            return Err(format!("no other node can reach {native}; give --advertise HOST:PORT"));
+            return Err(format!("no other node can reach {native}; give --advertise HOST:PORT").into());
         }
         let address = self.advertise.clone().unwrap_or_else(|| native.to_string());
         let http = match address.rsplit_once(':').filter(|_| http.ip().is_unspecified()) {
@@ -104,7 +107,7 @@ impl ClusterFlags {
             let parts = user.split_once(':').map(|(name, password)| (name.into(), password.into()));
             parts.ok_or("--etcd-user must be NAME:PASSWORD")
         });
-        Ok(Some(Settings {
+        let services = Services {
             name: self.cluster_name.clone(),
             etcd: EtcdSettings {
                 urls: self.etcd.clone(),
@@ -114,19 +117,16 @@ impl ClusterFlags {
             },
             brokers: self.kafka.clone(),
             kafka_properties: self.read_kafka_properties()?,
+        };
+        let settings = Settings {
             checkpoints,
             checkpoint_interval: self.checkpoint_every,
             standbys: self.standbys.into(),
             lease: self.lease,
             address,
-            record: NodeRecord {
-                protocol: NodeRecord::PROTOCOL,
-                http,
-                is_draining: false,
-                fetching: Vec::new(),
-                rust_job,
-            },
-        }))
+            record: NodeRecord::new(http, rust_job),
+        };
+        Ok(Some((settings, services)))
     }
 
     pub fn secret_files(&self) -> impl Iterator<Item = &PathBuf> {
@@ -134,7 +134,7 @@ impl ClusterFlags {
     }
 
     /// An error names only a line's number, since the line may be a secret.
-    fn read_kafka_properties(&self) -> Result<Vec<(String, String)>, String> {
+    fn read_kafka_properties(&self) -> Result<Vec<(String, String)>, Invalid> {
         let Some(path) = &self.kafka_properties else { return Ok(Vec::new()) };
         let blame = |problem: String| format!("--kafka-properties {}: {problem}", path.display());
         let bytes = std::fs::read(path).map_err(|error| blame(error.to_string()))?;
@@ -146,6 +146,6 @@ impl ClusterFlags {
             Some((name, value)) => Ok((name.trim().to_owned(), value.trim().to_owned())),
             None => Err(blame(format!("line {number} is not NAME=VALUE"))),
         };
-        settings.map(property).collect()
+        Ok(settings.map(property).collect::<Result<_, _>>()?)
     }
 }

@@ -9,9 +9,11 @@ use url::Url;
 use super::cluster_flags::ClusterFlags;
 use super::gate_flags::GateFlags;
 use super::logging::LogFormat;
+use crate::text::Invalid;
 use crate::access::Access;
 use crate::format::Limits;
-use crate::node::{Consent, Settings};
+use crate::node::Consent;
+use crate::runtime::Settings;
 use crate::units::Size;
 use crate::{job, time};
 
@@ -141,31 +143,31 @@ pub struct LimitFlags {
     max_nesting: u16,
 }
 
-fn size(least: u64, most: u64) -> impl Fn(&str) -> Result<Size, String> + Clone {
+fn size(least: u64, most: u64) -> impl Fn(&str) -> Result<Size, Invalid> + Clone {
     move |text| match text.parse::<Size>()? {
         size if (least..=most).contains(&size.0) => Ok(size),
-        _ => Err(format!("it must be from {} to {}", Size(least), Size(most))),
+        _ => Err(format!("it must be from {} to {}", Size(least), Size(most)).into()),
     }
 }
 
-fn span(text: &str) -> Result<Duration, String> {
+fn span(text: &str) -> Result<Duration, Invalid> {
     match time::duration(text)? {
         millis @ 100..=time::HOUR => Ok(Duration::from_millis(millis as u64)),
-        _ => Err("it must be from 100ms to 1h".to_owned()),
+        _ => Err("it must be from 100ms to 1h".into()),
     }
 }
 
-fn directory(text: &str) -> Result<PathBuf, String> {
+fn directory(text: &str) -> Result<PathBuf, Invalid> {
     let real = std::fs::canonicalize(text).map_err(|error| error.to_string())?;
-    if real.is_dir() { Ok(real) } else { Err("it is not a directory".to_owned()) }
+    if real.is_dir() { Ok(real) } else { Err("it is not a directory".into()) }
 }
 
-fn savepoint_url(text: &str) -> Result<String, String> {
+fn savepoint_url(text: &str) -> Result<String, Invalid> {
     if text.contains("://") {
         return Ok(text.to_owned());
     }
     let url = std::path::absolute(text).ok().and_then(|path| Url::from_file_path(path).ok());
-    url.map(String::from).ok_or_else(|| "it is no path and no URL".to_owned())
+    url.map(String::from).ok_or_else(|| "it is no path and no URL".to_owned()).map_err(Invalid::from)
 }
 
 impl LimitFlags {

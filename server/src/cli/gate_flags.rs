@@ -8,9 +8,10 @@ use qstate_client::peers::Peers;
 use qstate_client::{QueryableStateClient, Tls};
 use qstate_proto::wire::Token;
 
+use crate::text::Invalid;
 use crate::api::http::{self, Sites};
 use crate::api::{Bounds, Gate, Role, Timings, Tokens, tls};
-use crate::node::Settings;
+use crate::runtime::Settings;
 use crate::time;
 
 const DEFAULT_MAX_CONNECTIONS: usize = 4096;
@@ -72,14 +73,14 @@ pub fn token(text: &str) -> Result<Token, std::convert::Infallible> {
     Ok(Token(text.to_owned()))
 }
 
-pub fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, Invalid> {
     let millis = u64::try_from(time::duration(text)?).ok().filter(|millis| *millis > 0);
-    millis.map(Duration::from_millis).ok_or_else(|| "it must be more than 0s".to_owned())
+    millis.map(Duration::from_millis).ok_or_else(|| "it must be more than 0s".to_owned()).map_err(Invalid::from)
 }
 
 impl GateFlags {
     /// `open_files` is the process's limit on them.
-    pub fn gate(&self, settings: &Settings, open_files: u64) -> Result<Gate, String> {
+    pub fn gate(&self, settings: &Settings, open_files: u64) -> Result<Gate, Invalid> {
         let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
         let tls = files.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
         let bounds = Bounds {
@@ -93,7 +94,7 @@ impl GateFlags {
         Ok(Gate::new(self.tokens()?, tls, bounds, Timings::new(settings.averaging_span)))
     }
 
-    fn tokens(&self) -> Result<Tokens, String> {
+    fn tokens(&self) -> Result<Tokens, Invalid> {
         let mut tokens = Tokens::default();
         for (role, token) in [
             (Role::Admin, &self.admin_token),
@@ -118,7 +119,7 @@ impl GateFlags {
         address: &str,
         authority: Option<&Path>,
         patience: Duration,
-    ) -> Result<Peers, String> {
+    ) -> Result<Peers, Invalid> {
         let mut builder = QueryableStateClient::builder(address).timeout(patience);
         match (&self.admin_token, self.write_token.is_some() || self.read_token.is_some()) {
             (Some(Token(token)), _) => builder = builder.token(token.trim()),
@@ -140,7 +141,7 @@ impl GateFlags {
             };
             builder = builder.tls(tls);
         }
-        builder.peers().map_err(|error| error.to_string())
+        builder.peers().map_err(|error| error.to_string()).map_err(Invalid::from)
     }
 
     /// `address` is what `--http` says.
@@ -152,7 +153,7 @@ impl GateFlags {
 }
 
 /// Connections get at most half of the open files, since a job fails if it cannot open one.
-fn max_connections(asked: Option<u32>, open_files: u64) -> Result<usize, String> {
+fn max_connections(asked: Option<u32>, open_files: u64) -> Result<usize, Invalid> {
     let half = usize::try_from(open_files / 2).unwrap_or(usize::MAX);
     let most = half.saturating_sub(Bounds::SPARE_CONNECTIONS).max(1);
     match asked.map(|asked| asked as usize) {
@@ -162,7 +163,7 @@ fn max_connections(asked: Option<u32>, open_files: u64) -> Result<usize, String>
             "--max-connections {asked} would leave jobs too few of the {open_files} files that this \
              process may open; give at most {most}, or raise `ulimit -n` to {}",
             2 * (asked + Bounds::SPARE_CONNECTIONS)
-        )),
+        ).into()),
     }
 }
 

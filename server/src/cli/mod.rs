@@ -16,6 +16,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use flags::{LimitFlags, NodeFlags};
 use serve::{Listening, serve};
 
+use crate::text::Invalid;
 use crate::job::{JobFile, Plan, Problems, rust};
 
 /// Folds event streams into per-key state, and serves that state live
@@ -72,7 +73,7 @@ enum CustomCommand {
 }
 
 /// What went wrong, a line for each problem.
-type Outcome = Result<(), String>;
+type Outcome = Result<(), Invalid>;
 
 /// The whole of the `qstate-server` command.
 pub fn main() -> ExitCode {
@@ -103,12 +104,12 @@ pub fn main_with(job: rust::Job) -> ExitCode {
     };
     logging::start(arguments.flags.log_format);
     rust::quiet_contained_panics();
-    let plan = job.into_plan().map_err(|problems| problems.to_string());
+    let plan = job.into_plan().map_err(|problems| Invalid(problems.to_string()));
     finish(plan.and_then(|plan| run(&arguments, Some(Arc::new(plan)))))
 }
 
 fn finish(outcome: Outcome) -> ExitCode {
-    let Err(problems) = outcome else { return ExitCode::SUCCESS };
+    let Err(Invalid(problems)) = outcome else { return ExitCode::SUCCESS };
     problems.lines().for_each(logging::fatal);
     ExitCode::from(2)
 }
@@ -119,7 +120,7 @@ fn run(arguments: &Run, built_in: Option<Arc<Plan>>) -> Outcome {
     serve(&arguments.flags, built_in, plans, |_| {})
 }
 
-fn load(path: &Path) -> Result<Plan, String> {
+fn load(path: &Path) -> Result<Plan, Invalid> {
     let in_file = |problems: Problems| {
         let lines: Vec<_> = problems
             .to_string()
@@ -128,7 +129,7 @@ fn load(path: &Path) -> Result<Plan, String> {
             .collect();
         lines.join("\n")
     };
-    JobFile::load(path).and_then(|file| file.check()).map_err(in_file)
+    JobFile::load(path).and_then(|file| file.check()).map_err(in_file).map_err(Invalid::from)
 }
 
 fn demo(flags: &NodeFlags) -> Outcome {

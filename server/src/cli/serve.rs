@@ -15,10 +15,13 @@ use super::flags::NodeFlags;
 use super::{Outcome, logging};
 use crate::api::{self, Gate, Listener};
 use crate::catalog::Catalog;
-use crate::cluster::{self, Cluster};
-use crate::disk;
+use crate::cluster::{self, Member};
 use crate::job::Plan;
+use crate::local::Local;
 use crate::node::Node;
+use crate::runtime::Runtime;
+use crate::text::Invalid;
+use crate::{disk, exec};
 
 /// How long the last answers get to reach their callers.
 const DRAIN_WAIT: Duration = Duration::from_secs(2);
@@ -40,7 +43,7 @@ pub fn serve(
     let open_files = raise_open_file_limit();
     let mut settings = flags.settings();
     let gate = Arc::new(flags.gate.gate(&settings, open_files)?);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
+    let threads = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(settings.threads)
         // Posts that wait for a job take threads of this pool, and must leave some for cold reads.
         .max_blocking_threads(4096)
@@ -48,7 +51,7 @@ pub fn serve(
         .enable_all()
         .build()
         .map_err(|error| format!("cannot start threads: {error}"))?;
-    let outcome = runtime.block_on(async {
+    let outcome = threads.block_on(async {
         let mut signals =
             Signals::listen().map_err(|error| format!("cannot listen for signals: {error}"))?;
         disk::create_private_directory(&settings.data_directory).map_err(|it| it.with_advice())?;
@@ -66,26 +69,31 @@ pub fn serve(
         settings.access.allows_loopback =
             [native_address, http.address].iter().chain(&resp_address).all(is_loopback);
         let rust_job = built_in.as_ref().map(|plan| plan.name.clone());
-        let cluster =
-            match flags.cluster.settings(native_address, (scheme, http.address), rust_job)? {
-                Some(wanted) => Some(start_cluster(wanted, flags, &catalog).await?),
-                None => None,
-            };
-        cluster.iter().for_each(|it| settings.address.clone_from(&it.settings.address));
-        let node = Node::start(settings, catalog, built_in, cluster);
-        let node = Arc::new(node.map_err(|error| error.to_string())?);
-
-        // The other nodes of a cluster call this one from the moment that it joins.
-        let (mut native, mut serving) = (Some(native), Vec::new());
-        let mut serve_native =
-            || native.take().map(|it| tokio::spawn(api::native::serve(it, node.clone())));
-        if let Some(cluster) = &node.cluster {
-            signals.unless_stopped("it joined the cluster", node.join(cluster)).await??;
-            serving.extend(serve_native());
+        let cluster = flags.cluster.settings(native_address, (scheme, http.address), rust_job)?;
+        if let Some((cluster, _)) = &cluster {
+            settings.address.clone_from(&cluster.address);
+            // Each replica has threads that use little memory, and would each be given whole huge pages.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::thread::disable_transparent_huge_pages(true);
         }
-        let jobs = begin(&node, flags, plans, &mut signals).await?;
-        serving.extend(serve_native());
-        serving.push(tokio::spawn(node.clone().revive_jobs()));
+        let runtime = Runtime::start(settings, built_in).map_err(|error| error.to_string())?;
+
+        let (node, jobs, _lock);
+        let mut serving = Vec::new();
+        if let Some(cluster) = cluster {
+            let member = join(runtime.clone(), cluster, flags, &catalog);
+            let member = signals.unless_stopped("it joined the cluster", member).await??;
+            (node, _lock) = (Node::new(runtime, Arc::new(member)), catalog);
+            // The other nodes call this one from the moment that it joins.
+            serving.push(tokio::spawn(api::native::serve(native, node.clone())));
+            jobs = begin(&node, flags, &plans, &mut signals, true).await?;
+        } else {
+            let local = Local::open(runtime.clone(), catalog);
+            node = Node::new(runtime, Arc::new(local.clone()));
+            jobs = begin(&node, flags, &plans, &mut signals, false).await?;
+            serving.push(tokio::spawn(api::native::serve(native, node.clone())));
+            serving.push(tokio::spawn(local.revive_jobs()));
+        }
         serving.extend(resp.map(|it| tokio::spawn(api::resp::serve(it, node.clone()))));
         let sites = flags.gate.sites(&flags.http, !is_loopback(&http.address));
         let (stop_http, http_stopped) = oneshot::channel::<()>();
@@ -105,10 +113,10 @@ pub fn serve(
         tracing::info!(
             "stopping; a second signal stops at once, and loses nothing that was acknowledged"
         );
-        let _lock = tokio::select! {
-            catalog = stop(node) => catalog,
+        tokio::select! {
+            () = node.stop() => {}
             () = signals.next() => die(),
-        };
+        }
         serving.iter().for_each(JoinHandle::abort);
         drop(stop_http);
         if tokio::time::timeout(DRAIN_WAIT, serving_http).await.is_err() {
@@ -117,68 +125,56 @@ pub fn serve(
         tracing::info!("stopped");
         Ok(())
     });
-    runtime.shutdown_timeout(DRAIN_WAIT);
+    threads.shutdown_timeout(DRAIN_WAIT);
     outcome
 }
 
-/// Starts the jobs that the command line asks for. After an error the node is stopped.
+/// Starts the jobs that the command line asks for. After an error the node is stopped. A signal ends the
+/// submitting only if that `may_wait_without_end`, as it does for a cluster's services.
 async fn begin(
     node: &Arc<Node>,
     flags: &NodeFlags,
-    plans: Vec<Arc<Plan>>,
+    plans: &[Arc<Plan>],
     signals: &mut Signals,
-) -> Result<Vec<JobId>, String> {
-    if let Some(url) = flags.from_savepoint.clone() {
-        let (restoring, plans, consent) = (node.clone(), plans.clone(), flags.consent());
-        let restored = blocking(move || restoring.restore_first(&plans, &consent, &url));
-        let outcome = signals.unless_stopped("the savepoint was restored", restored).await;
-        outcome.flatten().inspect_err(|_| drop(node.stop()))?;
-    }
-    let (beginning, consent) = (node.clone(), flags.consent());
-    let begun = blocking(move || beginning.begin(&plans, &consent));
-    // Only a cluster's node can wait here without end.
-    let begun = match node.cluster {
-        Some(_) => signals.unless_stopped("its jobs were submitted", begun).await.flatten(),
-        None => begun.await,
+    may_wait_without_end: bool,
+) -> Result<Vec<JobId>, Invalid> {
+    let begun = async {
+        if let Some(url) = flags.from_savepoint.clone() {
+            let (node, plans, consent) = (node.clone(), plans.to_vec(), flags.consent());
+            let restored = exec::blocking(move || node.restore_first(&plans, &consent, &url));
+            let restored = signals.unless_stopped("the savepoint was restored", restored).await?;
+            restored.map_err(|error| error.message)?;
+        }
+        let consent = flags.consent();
+        let begun = match node.begin(plans, &consent) {
+            begun if may_wait_without_end => signals.unless_stopped("its jobs were submitted", begun).await?,
+            begun => begun.await,
+        };
+        Ok(begun.map_err(|error| error.message)?)
     };
+    let begun = begun.await;
     if begun.is_err() {
-        stop(node.clone()).await;
+        node.stop().await;
     }
     begun
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, String> + Send + 'static,
-) -> Result<T, String> {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.to_string()))
-}
-
-async fn start_cluster(
-    settings: cluster::Settings,
+async fn join(
+    runtime: Arc<Runtime>,
+    (settings, services): (cluster::Settings, cluster::Services),
     flags: &NodeFlags,
     catalog: &Catalog,
-) -> Result<Arc<Cluster>, String> {
+) -> Result<Member, Invalid> {
     if let Some(job) = catalog.jobs().first() {
         return Err(format!(
             "the data directory has the job '{}', which runs on this machine alone; move it with a \
              savepoint, and give the cluster's node another --data-dir",
             job.name
-        ));
+        ).into());
     }
-    // Each replica has threads that use little memory, and would each be given whole huge pages.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let peers =
         flags.gate.peers(&settings.address, flags.cluster.peer_ca.as_deref(), settings.lease)?;
-    Cluster::start(settings, peers).await
-}
-
-/// What it returns still holds the data directory's lock.
-async fn stop(node: Arc<Node>) -> Option<Catalog> {
-    if let Some(cluster) = &node.cluster {
-        node.leave(cluster).await;
-    }
-    tokio::task::spawn_blocking(move || node.stop()).await.ok().flatten()
+    Member::join(runtime, cluster::connect(settings, services, Box::new(peers)).await?).await
 }
 
 struct Listeners {
@@ -188,7 +184,7 @@ struct Listeners {
 }
 
 impl Listeners {
-    async fn bind(flags: &NodeFlags, gate: &Arc<Gate>) -> Result<Self, String> {
+    async fn bind(flags: &NodeFlags, gate: &Arc<Gate>) -> Result<Self, Invalid> {
         let native = bind("--listen", &flags.listen, flags, gate).await?;
         let http = bind("--http", &flags.http, flags, gate).await?;
         let resp = match &flags.resp {
@@ -204,7 +200,7 @@ async fn bind(
     address: &str,
     flags: &NodeFlags,
     gate: &Arc<Gate>,
-) -> Result<Listener, String> {
+) -> Result<Listener, Invalid> {
     let cannot = |error| format!("cannot listen on {address} ({flag}): {error}");
     let addresses: Vec<_> = tokio::net::lookup_host(address).await.map_err(cannot)?.collect();
     if !addresses.iter().all(is_loopback) {
@@ -212,13 +208,13 @@ async fn bind(
             return Err(format!(
                 "{flag} {address} is beyond loopback, where anyone could read and change every job; \
                  set --admin-token, or --allow-anonymous if the network is trusted"
-            ));
+            ).into());
         }
         if !gate.tokens.is_empty() && gate.tls.is_none() {
             tracing::warn!("tokens travel unencrypted to {address}; see --tls-cert");
         }
     }
-    Listener::bind(&addresses, gate.clone()).map_err(cannot)
+    Listener::bind(&addresses, gate.clone()).map_err(cannot).map_err(Invalid::from)
 }
 
 fn is_loopback(address: &SocketAddr) -> bool {
@@ -244,10 +240,10 @@ impl Signals {
         &mut self,
         goal: &str,
         work: impl Future<Output = T>,
-    ) -> Result<T, String> {
+    ) -> Result<T, Invalid> {
         tokio::select! {
             done = work => Ok(done),
-            () = self.next() => Err(format!("stopped before {goal}")),
+            () = self.next() => Err(format!("stopped before {goal}").into()),
         }
     }
 

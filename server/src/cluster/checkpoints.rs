@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::registry::Epoch;
 use crate::disk::{self, Context};
+use crate::log::ResumePoint;
 use crate::savepoint::{Interrupt, Place, Retries};
 
 const PIECE_BYTES: u64 = 8 << 20;
@@ -54,15 +55,19 @@ impl StoredFile {
 pub struct Checksums(HashMap<String, (u64, u64)>);
 
 impl Checkpoint {
+    pub fn resume_point(&self) -> ResumePoint {
+        ResumePoint { sequence: self.sequence, next_offset: self.next_offset }
+    }
+
     pub fn bytes(&self) -> u64 {
         self.files.iter().map(|file| file.bytes).sum()
     }
 }
 
 /// Where one partition's checkpoints are.
-pub struct Shelf(Place);
+pub struct CheckpointStore(Place);
 
-impl Shelf {
+impl CheckpointStore {
     /// `root` is the cluster's `--checkpoints`.
     pub fn new(
         root: &str,
@@ -83,7 +88,7 @@ impl Shelf {
         &self,
         directory: &Path,
         epoch: Epoch,
-        (sequence, next_offset): (u64, i64),
+        ResumePoint { sequence, next_offset }: ResumePoint,
         last: Option<&Checkpoint>,
         known: &mut Checksums,
     ) -> Result<Checkpoint, ApiError> {
@@ -196,11 +201,11 @@ mod tests {
     fn only_new_files_are_uploaded_and_only_older_garbage_is_collected() {
         let scratch = tempfile::tempdir().unwrap();
         let (store, copy) = (scratch.path().join("store"), scratch.path().join("copy"));
-        let root = format!("file://{}/shelf", scratch.path().display());
-        let shelf = Shelf::new(&root, 1.into(), 0, Interrupt::default()).unwrap();
+        let root = format!("file://{}/checkpoints", scratch.path().display());
+        let checkpoints = CheckpointStore::new(&root, 1.into(), 0, Interrupt::default()).unwrap();
         let write = |name: &str, text: &str| fs::write(store.join(name), text).unwrap();
         let upload = |epoch, last| {
-            shelf.upload(&store, epoch, (1, 2), last, &mut Checksums::default()).unwrap()
+            checkpoints.upload(&store, epoch, ResumePoint::default(), last, &mut Checksums::default()).unwrap()
         };
         fs::create_dir(&store).unwrap();
         [("1.sst", "old"), ("2.sst", "kept"), ("CURRENT", "a")]
@@ -213,12 +218,12 @@ mod tests {
         let second = upload(5, Some(&first));
         write("CURRENT", "c");
         let successor = upload(6, Some(&second));
-        shelf.collect(&second, 5).unwrap();
-        assert_eq!(shelf.0.list().unwrap().len(), 3, "one 2.sst, and the last two CURRENTs");
+        checkpoints.collect(&second, 5).unwrap();
+        assert_eq!(checkpoints.0.list().unwrap().len(), 3, "one 2.sst, and the last two CURRENTs");
 
-        assert!(shelf.download(&first, &copy).unwrap_err().message.contains("missing"));
+        assert!(checkpoints.download(&first, &copy).unwrap_err().message.contains("missing"));
         for (checkpoint, text) in [(second, "b"), (successor, "c")] {
-            shelf.download(&checkpoint, &copy).unwrap();
+            checkpoints.download(&checkpoint, &copy).unwrap();
             assert_eq!(fs::read_to_string(copy.join("CURRENT")).unwrap(), text);
             assert_eq!(fs::read_dir(&copy).unwrap().count(), 2);
         }

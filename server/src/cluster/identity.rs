@@ -6,14 +6,17 @@
 
 use std::path::Path;
 
-use super::{Cluster, Key};
+use super::etcd::Transaction;
+use super::membership::Cluster;
+use super::registry::Key;
 use crate::disk::{self, Context, DiskError};
+use crate::text::Invalid;
 
 const FILE: &str = "cluster-id";
 
 impl Cluster {
     /// Notes the registry's id in `data_directory`, unless that has `replicas` from another.
-    pub async fn claim(&self, data_directory: &Path, replicas: &Path) -> Result<(), String> {
+    pub async fn claim(&self, data_directory: &Path, replicas: &Path) -> Result<(), Invalid> {
         let (id, path) = (self.id().await, data_directory.join(FILE));
         let noted = read(&path).map_err(|error| error.with_advice())?;
         let has_replicas = replicas.read_dir().is_ok_and(|mut all| all.next().is_some());
@@ -24,8 +27,8 @@ impl Cluster {
                  records; check --etcd and --cluster-name, or restore etcd. To join anyway, and erase \
                  the replicas of jobs that etcd does not list, remove {}",
                 path.display()
-            )),
-            _ => disk::replace_file(&path, id.as_bytes()).map_err(|error| error.with_advice()),
+            ).into()),
+            _ => disk::replace_file(&path, id.as_bytes()).map_err(|error| error.with_advice().into()),
         }
     }
 
@@ -37,8 +40,7 @@ impl Cluster {
                 return id;
             }
             let (key, id) = (Key::ClusterId, format!("{:032x}", fastrand::u128(..)));
-            let made = self.etcd.change().if_created(&key, 0).put(&key, &id, None).commit();
-            self.settle(made.await.ok().flatten()).await;
+            self.attempt(Transaction::default().if_created(&key, 0).put(&key, &id, None)).await;
         }
     }
 }

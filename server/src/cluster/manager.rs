@@ -3,12 +3,16 @@
 
 use std::sync::Arc;
 
-use qstate_proto::{ApiError, ErrorCode, JobId};
+use qstate_proto::{ApiError, JobId};
 
-use super::balance::Loads;
-use super::placement::{Placement, Situation};
-use super::{Cluster, JobRecord, Key, Registry, Session, Shelf};
+use super::checkpoints::CheckpointStore;
+use super::etcd::{Step, Transaction};
+use super::membership::Cluster;
+use super::placement::{Loads, Placement, Situation};
+use super::registry::{JobRecord, Key, Registry};
+use super::session::Session;
 use crate::backoff::Backoff;
+use crate::exec;
 
 fn session_if_elected(cluster: &Cluster, registry: &Registry) -> Option<Arc<Session>> {
     let (_, epoch) = registry.job_manager()?;
@@ -26,15 +30,14 @@ pub async fn place(cluster: &Cluster) {
                 let next = next_placement(cluster, registry, &job.value);
                 current.is_none_or(|current| current.value != next).then(|| {
                     let key = Key::Placement(entry.id);
-                    (session.change(&cluster.etcd))
+                    session.transaction()
                         .if_created(&Key::Job(entry.name.clone()), job.created)
                         .if_modified(&key, current.map_or(0, |current| current.modified))
                         .put(&key, &next, None)
                 })
             })
         });
-        let written = step.await.commit().await;
-        cluster.settle(written.ok().flatten()).await;
+        cluster.attempt(step.await).await;
     }
 }
 
@@ -64,7 +67,7 @@ fn next_placement(cluster: &Cluster, registry: &Registry, job: &JobRecord) -> Pl
 }
 
 /// Erases the jobs whose maker or eraser has died half-way, or has given up.
-pub async fn clear_debris(cluster: &Arc<Cluster>) {
+pub async fn clear_debris(cluster: &Cluster) {
     let mut backoff = Backoff::default();
     loop {
         let orphan = cluster.until(|registry| {
@@ -73,23 +76,23 @@ pub async fn clear_debris(cluster: &Arc<Cluster>) {
             registry.debris.iter().find(|(_, owner)| !is_alive(owner.value)).map(|(job, _)| *job)
         });
         let job = orphan.await;
-        if let Err(error) = cluster.erase(job).await {
+        if let Err(error) = erase(cluster, job).await {
             tracing::warn!(%job, "cannot yet erase what is left of a job: {error}");
             tokio::time::sleep(backoff.next_pause()).await;
         }
     }
 }
 
-impl Cluster {
-    /// Removes the log and the checkpoints of a job that is listed as debris.
-    pub async fn erase(self: &Arc<Self>, job: JobId) -> Result<(), ApiError> {
-        let unready = |problem: String| ApiError::new(ErrorCode::NotReady, problem);
-        self.topic_of(job).delete().await.map_err(unready)?;
-        let (root, interrupt) = (self.settings.checkpoints.clone(), self.interrupt.clone());
-        let erased = tokio::task::spawn_blocking(move || Shelf::erase(&root, job, interrupt));
-        erased.await.map_err(|error| unready(error.to_string()))??;
-        let forgotten = self.etcd.change().delete_checkpoints(job).delete(&Key::Debris(job));
-        self.settle(forgotten.commit().await?).await;
-        Ok(())
-    }
+/// Removes the log and the checkpoints of a job that is listed as debris.
+pub async fn erase(cluster: &Cluster, job: JobId) -> Result<(), ApiError> {
+    let (log, interrupt) = ((cluster.logs)(job, 0, 0), cluster.interrupt.clone());
+    let root = cluster.settings.checkpoints.clone();
+    exec::blocking(move || {
+        log.delete()?;
+        CheckpointStore::erase(&root, job, interrupt)
+    })
+    .await?;
+    let forget = Transaction::default().then(Step::DeleteCheckpoints(job)).delete(&Key::Debris(job));
+    cluster.sync_to(cluster.etcd.commit(forget).await?.unwrap_or(0)).await;
+    Ok(())
 }

@@ -21,13 +21,12 @@ use qstate_proto::JobId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Placement;
+use super::placement::Placement;
 use crate::catalog::JobEntry;
 use crate::job::Definition;
 use crate::log::Generation;
+use crate::runtime::Address;
 
-/// A node's native address, as the others reach it. It is also the node's name.
-pub type Address = String;
 pub type Epoch = i64;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -52,6 +51,10 @@ impl NodeRecord {
     /// Nodes share a cluster only if they agree on it. Raise it when the calls between nodes change,
     /// or the log's messages, or the checkpoints, or what a frame does to a state.
     pub const PROTOCOL: u32 = 2;
+
+    pub fn new(http: String, rust_job: Option<String>) -> Self {
+        Self { protocol: Self::PROTOCOL, http, is_draining: false, rust_job, fetching: Vec::new() }
+    }
 
     pub fn can_run(&self, job: &JobEntry) -> bool {
         let has_code = !matches!(job.definition, Definition::Rust { .. })
@@ -141,10 +144,13 @@ pub struct Stamped<T> {
     pub modified: i64,
 }
 
-impl<T: DeserializeOwned> Stamped<T> {
-    pub(super) fn decode(stored: &etcd_client::KeyValue) -> Result<Self, serde_json::Error> {
-        let (created, modified) = (stored.create_revision(), stored.mod_revision());
-        Ok(Self { value: serde_json::from_slice(stored.value())?, created, modified })
+/// A value as etcd has it.
+pub type Stored = Stamped<Vec<u8>>;
+
+impl Stored {
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<Stamped<T>, serde_json::Error> {
+        let Self { created, modified, .. } = *self;
+        Ok(Stamped { value: serde_json::from_slice(&self.value)?, created, modified })
     }
 }
 
@@ -163,21 +169,21 @@ pub struct Registry {
 
 impl Registry {
     /// Takes a key's new value, or its deletion.
-    pub(super) fn apply(&mut self, key: &str, stored: Option<&etcd_client::KeyValue>) {
+    pub fn apply(&mut self, key: &str, stored: Option<&Stored>) {
         fn set<K: Ord, V: DeserializeOwned>(
             map: &mut BTreeMap<K, Stamped<V>>,
             key: K,
-            stored: Option<&etcd_client::KeyValue>,
+            stored: Option<&Stored>,
         ) -> Result<(), serde_json::Error> {
             match stored {
-                Some(stored) => map.insert(key, Stamped::decode(stored)?),
+                Some(stored) => map.insert(key, stored.decode()?),
                 None => map.remove(&key),
             };
             Ok(())
         }
         let applied = match Key::parse(key) {
             Some(Key::ClusterId) => {
-                let id = stored.map(Stamped::decode).transpose();
+                let id = stored.map(Stored::decode).transpose();
                 id.map(|id| self.cluster_id = id.map(|id| id.value))
             }
             Some(Key::Node(address)) => set(&mut self.nodes, address, stored),

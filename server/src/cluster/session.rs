@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use qstate_proto::JobId;
 
-use super::etcd::{Change, Etcd, EtcdError, LeaseId};
-use super::registry::{Address, Epoch, Key, NodeRecord};
+use super::etcd::{Etcd, EtcdError, LeaseId, Transaction};
+use super::registry::{Epoch, Key, NodeRecord};
+use crate::runtime::{Address, Lease};
 use crate::time::{self, Millis};
 
 /// A lease is renewed this many times in its length.
@@ -32,23 +33,22 @@ struct Moment(Instant, Millis);
 
 impl Moment {
     fn now() -> Self {
-        Self(Instant::now(), time::now())
+        Self(time::instant(), time::now())
     }
 }
 
 impl Session {
     /// `None` while an earlier process at this address still has its lease.
     pub async fn open(
-        etcd: &Etcd,
+        etcd: &dyn Etcd,
         address: &Address,
         record: &NodeRecord,
         length: Duration,
     ) -> Result<Option<Self>, EtcdError> {
         let (began, key) = (Moment::now(), Key::Node(address.clone()));
         let (lease, length) = etcd.grant(length).await?;
-        let joined =
-            etcd.change().if_created(&key, 0).put(&key, record, Some(lease)).commit().await?;
-        let Some(epoch) = joined else { return etcd.revoke(lease).await.map(|()| None) };
+        let join = Transaction::default().if_created(&key, 0).put(&key, record, Some(lease));
+        let Some(epoch) = etcd.commit(join).await? else { return etcd.revoke(lease).await.map(|()| None) };
         let session = Self {
             address: address.clone(),
             epoch,
@@ -65,7 +65,7 @@ impl Session {
     /// Whether etcd cannot yet have let the lease go. It goes by this machine's clocks, which run on
     /// while the process is paused. If the time of day is set forward, this is false until a renewal.
     pub fn is_valid(&self) -> bool {
-        self.began.elapsed() < Duration::from_micros(self.valid_for_micros.load(Ordering::Acquire))
+        time::instant() - self.began < Duration::from_micros(self.valid_for_micros.load(Ordering::Acquire))
             && time::now() < self.valid_until.load(Ordering::Acquire)
     }
 
@@ -80,7 +80,7 @@ impl Session {
 
     /// Renews the lease until etcd says that it has ended. A lease outlasts a restart of etcd, so
     /// one that has lapsed here may yet go on.
-    pub async fn keep(&self, etcd: &Etcd) {
+    pub async fn keep(&self, etcd: &dyn Etcd) {
         // The first try is short, to leave time for another member. The rest allow for a slow etcd.
         let mut patience = self.length / RENEWALS;
         loop {
@@ -106,48 +106,37 @@ impl Session {
     }
 
     /// A transaction that happens only while this session lasts.
-    pub fn change<'e>(&self, etcd: &'e Etcd) -> Change<'e> {
-        etcd.change().if_created(&Key::Node(self.address.clone()), self.epoch)
+    pub fn transaction(&self) -> Transaction {
+        Transaction::default().if_created(&Key::Node(self.address.clone()), self.epoch)
     }
 }
 
-/// One spell of owning a partition. No two overlap: the key is created only if there is none, and
+/// One term of owning a partition. No two overlap: the key is created only if there is none, and
 /// goes only once its holder has stopped, or must have.
-pub struct Tenure {
-    pub session: Arc<Session>,
+pub struct PartitionLease {
+    session: Arc<Session>,
     pub epoch: Epoch,
-    key: Key,
+    pub key: Key,
     is_released: AtomicBool,
 }
 
-impl Tenure {
+impl PartitionLease {
     /// `None` if the partition has an owner.
     pub async fn acquire(
-        etcd: &Etcd,
+        etcd: &dyn Etcd,
         session: &Arc<Session>,
         job: JobId,
         partition: u32,
     ) -> Result<Option<Self>, EtcdError> {
         let key = Key::Owner(job, partition);
-        let claim = session.change(etcd).if_created(&key, 0).put(
+        let claim = session.transaction().if_created(&key, 0).put(
             &key,
             &session.address,
             Some(session.lease),
         );
-        let tenure =
+        let lease =
             |epoch| Self { session: session.clone(), epoch, key, is_released: false.into() };
-        Ok(claim.commit().await?.map(tenure))
-    }
-
-    /// Whether no other node can own the partition now.
-    pub fn holds(&self) -> bool {
-        !self.is_released.load(Ordering::Acquire) && self.session.is_valid()
-    }
-
-    /// Whether it will never hold again.
-    pub fn is_over(&self) -> bool {
-        self.is_released.load(Ordering::Acquire)
-            || self.session.valid_for_micros.load(Ordering::Acquire) == 0
+        Ok(etcd.commit(claim).await?.map(lease))
     }
 
     /// Stops acting as the owner. The key is then free to be deleted.
@@ -156,8 +145,19 @@ impl Tenure {
     }
 
     /// A transaction that happens only while the partition has had no other owner.
-    pub fn change<'e>(&self, etcd: &'e Etcd) -> Change<'e> {
-        etcd.change().if_created(&self.key, self.epoch)
+    pub fn transaction(&self) -> Transaction {
+        Transaction::default().if_created(&self.key, self.epoch)
+    }
+}
+
+impl Lease for PartitionLease {
+    fn holds(&self) -> bool {
+        !self.is_released.load(Ordering::Acquire) && self.session.is_valid()
+    }
+
+    fn is_over(&self) -> bool {
+        self.is_released.load(Ordering::Acquire)
+            || self.session.valid_for_micros.load(Ordering::Acquire) == 0
     }
 }
 

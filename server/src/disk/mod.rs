@@ -8,8 +8,6 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
-/// The advice that ends the reason of a job that has failed for lack of room on the disk.
-pub const FREE_SOME_SPACE: &str = "; free some space";
 /// Enough to open a store and to begin a segment, many times over.
 const PROBED_BYTES: usize = 1 << 20;
 
@@ -47,7 +45,7 @@ impl DiskError {
         if self.is_damage() {
             text + "; put back a good copy of the data directory, or restore from a savepoint"
         } else if self.is_disk_full() {
-            text + FREE_SOME_SPACE
+            text + "; free some space"
         } else if text.contains("Too many open files") {
             text + "; raise the limit (ulimit -n), and start the node again"
         } else {

@@ -101,7 +101,7 @@ impl Ticket {
 
 /// One partition's refusals, by the sequence of their frames.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Backlog {
+pub struct UnsentRefusals {
     frames: VecDeque<(u64, Refusals)>,
     /// Nothing is known of the frames up to this one.
     known_after: u64,
@@ -115,14 +115,14 @@ struct State {
     tickets: BTreeMap<u64, Weak<Ticket>>,
     /// By partition, for those on other nodes: the last frame that it has told of.
     heard: BTreeMap<u32, u64>,
-    backlog: Backlog,
+    backlog: UnsentRefusals,
     backlog_bytes: usize,
 }
 
 impl Feedback {
     /// For a log that is applied from after the frame `checkpointed`, or from within the next.
     pub fn new(checkpointed: u64) -> Self {
-        let backlog = Backlog { known_after: checkpointed + 1, ..Backlog::default() };
+        let backlog = UnsentRefusals { known_after: checkpointed + 1, ..UnsentRefusals::default() };
         Self(Mutex::new(State { backlog, ..State::default() }))
     }
 
@@ -152,15 +152,15 @@ impl Feedback {
     }
 
     /// What a replica has been told of the frames after `sequence`.
-    pub fn backlog_after(&self, sequence: u64) -> Backlog {
-        let Backlog { frames, known_after } = &self.0.lock().backlog;
+    pub fn backlog_after(&self, sequence: u64) -> UnsentRefusals {
+        let UnsentRefusals { frames, known_after } = &self.0.lock().backlog;
         let newer = frames.range(frames.partition_point(|(at, _)| *at <= sequence)..);
-        Backlog { frames: newer.cloned().collect(), known_after: *known_after }
+        UnsentRefusals { frames: newer.cloned().collect(), known_after: *known_after }
     }
 
     /// From the owner of `partition`, which has applied the log up to `applied`. Reports may repeat
     /// one another.
-    pub fn hear(&self, partition: u32, applied: u64, backlog: &Backlog) {
+    pub fn hear(&self, partition: u32, applied: u64, backlog: &UnsentRefusals) {
         let State { tickets, heard, .. } = &mut *self.0.lock();
         let heard = heard.entry(partition).or_default();
         let is_news = |sequence: u64| sequence > *heard && sequence <= applied;

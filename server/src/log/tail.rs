@@ -2,7 +2,6 @@
 //! there to the partitions. Its bound is the job's back pressure. Any thread may call it.
 
 use std::collections::VecDeque;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::thread::Thread;
 use std::time::{Duration, Instant};
@@ -12,8 +11,30 @@ use tokio::sync::Notify;
 
 use super::feedback::Feedback;
 use super::frame::Frame;
+use crate::disk::DiskError;
 use crate::meter::{Activity, Stages};
 use crate::time::Millis;
+
+/// Why a job has stopped by itself.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}")]
+pub struct Failure {
+    pub reason: String,
+    /// It may work again once the disk has room.
+    pub is_disk_full: bool,
+}
+
+impl Failure {
+    pub fn new(reason: impl ToString) -> Self {
+        Self { reason: reason.to_string(), is_disk_full: false }
+    }
+}
+
+impl From<DiskError> for Failure {
+    fn from(error: DiskError) -> Self {
+        Self { reason: error.with_advice(), is_disk_full: error.is_disk_full() }
+    }
+}
 
 /// Why a log takes no more frames.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -21,8 +42,8 @@ pub enum Ended {
     #[error("the job is stopping")]
     Closed,
     #[error("the job has failed: {0}")]
-    Failed(String),
-    /// In a cluster: another node may be writing the log, and frames that were not durable never will be.
+    Failed(Failure),
+    /// Another node may be writing the log, and frames that were not durable never will be.
     #[error("the job's events are now taken by another node")]
     Lost,
 }
@@ -34,7 +55,6 @@ pub struct Progress {
     pub durable: u64,
     /// By partition.
     pub applied: Vec<u64>,
-    checkpointed: Vec<u64>,
     /// Where the log ended when it was opened, once that is known.
     recovered: Option<u64>,
     /// How far a partition must have come to answer reads, once that is known.
@@ -88,16 +108,25 @@ struct State {
     /// Of all that is appended and not yet applied by all.
     lag_bytes: usize,
     lag_records: u64,
-    wants_trim: bool,
+    /// Partitions with their new checkpoints, for which the log is yet to be trimmed.
+    checkpoints: Vec<(u32, u64)>,
+    /// While the log is paused: the last frame that may be written.
+    paused_after: Option<u64>,
     /// By partition, where those are on other nodes: how far each says that it has come.
     reported: Vec<u64>,
 }
 
-/// What the log's thread is to do next.
-pub struct Work {
-    pub frames: Vec<Frame>,
-    pub checkpointed: u64,
-    pub is_last: bool,
+/// No frame after `end` is written until this is dropped. They can still be appended.
+pub struct Paused<'t> {
+    tail: &'t Tail,
+    pub end: u64,
+}
+
+impl Drop for Paused<'_> {
+    fn drop(&mut self) {
+        self.tail.state.lock().paused_after = None;
+        self.tail.has_work.notify_one();
+    }
 }
 
 pub struct Tail {
@@ -123,15 +152,13 @@ impl Tail {
         stages: Stages,
     ) -> Self {
         let start = checkpointed.iter().copied().min().unwrap_or(0);
-        let (applied, ticks) = (checkpointed.clone(), vec![None; checkpointed.len()]);
         let progress = Progress {
             appended: start,
             durable: start,
-            applied,
-            checkpointed,
+            ticks: vec![None; checkpointed.len()],
+            applied: checkpointed,
             recovered: None,
             serving_from: None,
-            ticks,
             ended: None,
         };
         let (pending, unapplied) = Default::default();
@@ -143,7 +170,8 @@ impl Tail {
             unapplied,
             lag_bytes: 0,
             lag_records: 0,
-            wants_trim: true,
+            checkpoints: Vec::new(),
+            paused_after: None,
             reported: Vec::new(),
         };
         let (has_work, changed, changed_async) = Default::default();
@@ -204,7 +232,10 @@ impl Tail {
             if let Some(ended) = &state.progress.ended {
                 return Err(ended.clone());
             }
-            if is_met(&state) || self.changed.wait_until(&mut state, deadline).timed_out() {
+            if is_met(&state)
+                || timeout.is_zero()
+                || self.changed.wait_until(&mut state, deadline).timed_out()
+            {
                 return Ok(is_met(&state));
             }
         }
@@ -293,7 +324,7 @@ impl Tail {
         let applied = state.unapplied.len().saturating_sub(needed);
         for (_, frame) in state.unapplied.drain(..applied) {
             state.lag_bytes -= frame.weight_bytes();
-            state.lag_records -= frame.records();
+            state.lag_records -= frame.record_count();
         }
         if applied > 0 {
             self.note_backlog(state);
@@ -309,15 +340,14 @@ impl Tail {
 
     /// Says that `partition` will never again need the frames up to `sequence`.
     pub fn checkpointed(&self, partition: u32, sequence: u64) {
-        let mut state = self.state.lock();
-        state.progress.checkpointed[partition as usize] = sequence;
-        state.wants_trim = true;
+        self.state.lock().checkpoints.push((partition, sequence));
         self.has_work.notify_one();
     }
 
-    /// Lets partitions answer reads once they have applied `sequence`. All must have replayed the log.
+    /// Lets partitions answer reads once they have applied `sequence`, unless they already may. All
+    /// must have replayed the log.
     pub fn serve_from(&self, sequence: u64) {
-        self.state.lock().progress.serving_from = Some(sequence);
+        self.state.lock().progress.serving_from.get_or_insert(sequence);
         self.announce();
     }
 
@@ -334,41 +364,64 @@ impl Tail {
         self.announce();
     }
 
-    /// Hands on a frame from the disk, once there is room for it.
-    pub(super) fn replay(&self, frame: Frame) -> ControlFlow<()> {
-        let waiting = self.stages.log.begin(Activity::Blocked);
-        loop {
-            match self.block_for_room(Duration::from_secs(60)) {
-                Ok(true) => break,
-                Ok(false) => {}
-                Err(_) => return ControlFlow::Break(()),
-            }
-        }
-        drop(waiting);
-        self.state.lock().admit(&frame);
-        self.publish(vec![frame]);
-        ControlFlow::Continue(())
+    /// Ends the log with a failure of its job.
+    pub fn fail(&self, failure: impl Into<Failure>) {
+        self.end(Ended::Failed(failure.into()));
     }
 
+    /// Holds the log still after the frames that it has now. Only one caller may at a time.
+    pub fn pause(&self) -> Paused<'_> {
+        let mut state = self.state.lock();
+        state.paused_after = Some(state.progress.appended);
+        Paused { tail: self, end: state.progress.appended }
+    }
+
+    /// The same after at most `frames` that are not yet durable.
+    #[cfg(test)]
+    pub fn pause_within(&self, frames: u64) -> Paused<'_> {
+        let mut paused = self.pause();
+        let mut state = self.state.lock();
+        paused.end = paused.end.min(state.progress.durable + frames);
+        state.paused_after = Some(paused.end);
+        paused
+    }
+
+    /// Hands on a frame that was read from the log.
+    pub(super) fn replay(&self, frame: Frame) {
+        self.state.lock().admit(&frame);
+        self.publish(vec![frame]);
+    }
+
+    /// Says that the frames which were replayed are all that the log has.
     pub(super) fn recovered(&self, end: u64) {
         self.state.lock().progress.recovered = Some(end);
         self.announce();
     }
 
-    /// Blocks until there is something to write or to trim, or the log has ended.
-    pub fn take_work(&self) -> Work {
+    /// The next group of frames to write. It is empty if there is none within `patience`, or if there
+    /// are only [checkpoints](Self::take_checkpoints). The last one must have been published.
+    pub(super) fn take_group(&self, patience: Duration) -> Result<Vec<Frame>, Ended> {
         let mut state = self.state.lock();
-        while state.pending.is_empty() && !state.wants_trim && state.progress.ended.is_none() {
-            self.has_work.wait(&mut state);
+        let is_idle = |state: &mut State| {
+            state.writable() == 0 && state.checkpoints.is_empty() && state.progress.ended.is_none()
+        };
+        if !patience.is_zero() {
+            self.has_work.wait_while_for(&mut state, is_idle, patience);
         }
-        state.wants_trim = false;
-        state.writing_since = state.pending.first().map(|frame| frame.head.clock);
-        state.writing_records_since = first_record_clock(&state.pending);
-        Work {
-            frames: std::mem::take(&mut state.pending),
-            checkpointed: state.progress.checkpointed.iter().copied().min().unwrap_or(0),
-            is_last: state.progress.ended.is_some(),
+        let writable = state.writable();
+        if let Some(ended) = &state.progress.ended
+            && (writable == 0 || *ended == Ended::Lost)
+        {
+            return Err(ended.clone());
         }
+        let group = Vec::from_iter(state.pending.drain(..writable));
+        state.writing_since = group.first().map(|frame| frame.head.clock);
+        state.writing_records_since = first_record_clock(&group);
+        Ok(group)
+    }
+
+    pub(super) fn take_checkpoints(&self) -> Vec<(u32, u64)> {
+        std::mem::take(&mut self.state.lock().checkpoints)
     }
 
     /// Releases frames that have become durable.
@@ -405,6 +458,12 @@ impl Tail {
 }
 
 impl State {
+    /// How many of the pending frames may be written.
+    fn writable(&self) -> usize {
+        let held_back = self.paused_after.map_or(0, |end| self.progress.appended - end);
+        self.pending.len().saturating_sub(held_back as usize)
+    }
+
     /// A report can overtake the news that its frames are durable. It counts only from then, since
     /// until then it may be about another writer's frames of the same numbers.
     fn take_reports(&mut self) {
@@ -417,17 +476,18 @@ impl State {
     fn admit(&mut self, frame: &Frame) {
         self.progress.appended += 1;
         self.lag_bytes += frame.weight_bytes();
-        self.lag_records += frame.records();
+        self.lag_records += frame.record_count();
     }
 }
 
 fn first_record_clock<'f>(frames: impl IntoIterator<Item = &'f Frame>) -> Option<Millis> {
-    frames.into_iter().find(|frame| frame.records() > 0).map(|frame| frame.head.clock)
+    frames.into_iter().find(|frame| frame.record_count() > 0).map(|frame| frame.head.clock)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::log::{Head, Records};
 
     fn tail(checkpointed: Vec<u64>, max_lag_bytes: usize) -> Tail {
         let stages = Stages::new(Duration::from_secs(1), &[0, 0], 0);
@@ -440,7 +500,7 @@ mod tests {
         assert_eq!(tail.append(Frame::default()), Ok(1));
         assert!(tail.next_for(0).is_none());
 
-        let taken = tail.take_work().frames;
+        let taken = tail.take_group(Duration::ZERO).unwrap();
         assert_eq!(tail.lag().1, Some(0), "a frame that is being written still counts");
         tail.publish(taken);
         for partition in 0..2 {
@@ -457,12 +517,13 @@ mod tests {
         for (records, expected) in [(0, None), (1, Some(20))] {
             let tail = tail(vec![0, 0], usize::MAX);
             for (clock, records) in [(10, 0), (20, records)] {
-                let mut frame = Frame::default();
-                (frame.head.clock, frame.head.mark.tally.received) = (clock, records);
-                tail.append(frame).unwrap();
+                let mut payload = Records::default();
+                payload.mark.tally.received = records;
+                let head = Head { clock, revision: 0 };
+                tail.append(Frame { head, payload: payload.into(), next_offset: 0 }).unwrap();
             }
             assert_eq!(tail.oldest_unapplied_record(), expected, "while queued");
-            let taken = tail.take_work().frames;
+            let taken = tail.take_group(Duration::ZERO).unwrap();
             assert_eq!(tail.oldest_unapplied_record(), expected, "while being written");
             tail.publish(taken);
             for _ in 0..2 {
@@ -474,9 +535,21 @@ mod tests {
     }
 
     #[test]
+    fn a_paused_log_writes_only_what_it_already_had() {
+        let tail = tail(vec![0, 0], usize::MAX);
+        tail.append(Frame::default()).unwrap();
+        let paused = tail.pause();
+        tail.append(Frame::default()).unwrap();
+        let group_size = || tail.take_group(Duration::ZERO).unwrap().len();
+        assert_eq!((paused.end, group_size(), group_size()), (1, 1, 0));
+        drop(paused);
+        assert_eq!(group_size(), 1);
+    }
+
+    #[test]
     fn replay_skips_what_a_partition_has_checkpointed() {
         let tail = tail(vec![4, 5], usize::MAX);
-        assert!(tail.replay(Frame::default()).is_continue());
+        tail.replay(Frame::default());
         assert!(tail.next_for(0).is_some() && tail.next_for(1).is_none());
         assert!(!tail.progress(|progress| progress.has_replayed(1)), "the end is not known yet");
 

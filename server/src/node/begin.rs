@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use qstate_proto::{ApiError, JobId, Overrides};
+use qstate_proto::{ApiError, ErrorCode, JobId, Overrides};
 
-use super::{Node, Submission, Submitted, Submitter};
-use crate::catalog::{Catalog, JobEntry};
+use super::{Node, Submitted};
+use crate::backoff::Backoff;
+use crate::catalog::JobEntry;
+use crate::coordinator::{Submission, Submitter};
 use crate::job::Plan;
 use crate::text::Quoted;
 
@@ -28,15 +30,15 @@ const FLAGS: [(&str, ListIn); 3] = [
 
 impl Node {
     /// Makes the one job that [`Self::begin`] is to be given from a savepoint. Every start with the
-    /// same URL is the same request, so only the first one does.
+    /// same URL is the same request, so only the first one does. It blocks.
     pub fn restore_first(
         &self,
         plans: &[Arc<Plan>],
         consent: &Consent,
         url: &str,
-    ) -> Result<(), String> {
+    ) -> Result<(), ApiError> {
         let [plan] = self.built_in.iter().chain(plans).collect::<Vec<_>>()[..] else {
-            return Err("--from-savepoint needs exactly one job to restore".to_owned());
+            return Err(ApiError::new(ErrorCode::BadRequest, "--from-savepoint needs exactly one job to restore"));
         };
         let (own, mut overrides) = (format!("{}:", plan.name), consent.overrides.clone());
         for (_, list_in) in FLAGS {
@@ -49,34 +51,40 @@ impl Node {
             request: Some(xxhash_rust::xxh3::xxh3_128(url.as_bytes())),
             ..Submission::new(plan.clone(), Submitter::Operator)
         };
-        self.restore(&submission, url).map(drop).map_err(|error| blame(&plan.name, &error))
+        self.restore(&submission, url).map(drop).map_err(|error| blame(&plan.name, error))
     }
 
     /// Creates or updates the binary's own job and those of `plans`, and then lets events into every
     /// job. Returns the ids of the first two kinds.
-    pub fn begin(&self, plans: &[Arc<Plan>], consent: &Consent) -> Result<Vec<JobId>, String> {
-        let plans = self.built_in.iter().chain(plans);
-        let entries: Vec<_> = match &self.cluster {
-            Some(cluster) => {
-                cluster.registry().jobs.values().map(|job| job.value.entry.clone()).collect()
-            }
-            None => self.catalog.lock().iter().flat_map(Catalog::jobs).cloned().collect(),
-        };
-        let submissions = submissions(&entries, plans, consent)?;
-        let submit = |submission: &Submission| {
+    pub async fn begin(&self, plans: &[Arc<Plan>], consent: &Consent) -> Result<Vec<JobId>, ApiError> {
+        let entries = Vec::from_iter(self.jobs().iter().map(|job| job.entry.clone()));
+        let mut ids = Vec::new();
+        for submission in submissions(&entries, self.built_in.iter().chain(plans), consent)? {
             let Plan { name, definition, .. } = &*submission.plan;
-            let Submitted { job, .. } = self
-                .when_ready(name, || self.submit(submission))
-                .map_err(|error| blame(name, &error))?;
+            let submitted = self.submit_when_ready(&submission).await;
+            let Submitted { job, .. } = submitted.map_err(|error| blame(name, error))?;
             if job.replicas().is_ok_and(|replicas| replicas.plan.definition != *definition) {
                 let why = "it was updated over the network, and its file has not changed since";
                 tracing::warn!(job = name, "the job differs from its file: {why}");
             }
-            Ok(job.id)
-        };
-        let ids = submissions.iter().map(submit).collect::<Result<_, String>>()?;
-        self.jobs().iter().filter(|_| self.cluster.is_none()).for_each(|job| job.start());
+            ids.push(job.id);
+        }
+        self.coordinator.begin();
         Ok(ids)
+    }
+
+    /// A node that starts together with the services that it needs has no caller who would try again.
+    async fn submit_when_ready(&self, submission: &Submission) -> Result<Submitted, ApiError> {
+        let (job, mut backoff) = (&submission.plan.name, Backoff::default());
+        loop {
+            match self.submit(submission).await {
+                Err(error) if error.code == ErrorCode::NotReady => {
+                    tracing::warn!(job, "waiting to submit the job: {}", error.message);
+                }
+                outcome => return outcome,
+            }
+            tokio::time::sleep(backoff.next_pause()).await;
+        }
     }
 }
 
@@ -85,11 +93,11 @@ fn submissions<'p>(
     entries: &[JobEntry],
     plans: impl Iterator<Item = &'p Arc<Plan>>,
     consent: &Consent,
-) -> Result<Vec<Submission>, String> {
+) -> Result<Vec<Submission>, ApiError> {
     let mut all: Vec<Submission> = Vec::new();
     for plan in plans {
         if all.iter().any(|earlier| earlier.plan.name == plan.name) {
-            return Err(format!("two of the jobs are called '{}'", plan.name));
+            return Err(ApiError::new(ErrorCode::BadRequest, format!("two of the jobs are called '{}'", plan.name)));
         }
         let submission = Submission::new(plan.clone(), Submitter::Operator);
         all.push(Submission { forces_replay: consent.forces_replay, ..submission });
@@ -111,11 +119,11 @@ fn submissions<'p>(
             (None, _) => "no job on the command line has that state",
             (Some(_), Some(_)) => "several jobs have that state, so write JOB:STATE",
         };
-        return Err(format!("{flag} {}: {problem}", Quoted(&given)));
+        return Err(ApiError::new(ErrorCode::BadRequest, format!("{flag} {}: {problem}", Quoted(&given))));
     }
     for submission in &all {
         if let Some(old) = entries.iter().find(|it| it.name == submission.plan.name) {
-            submission.applied_to(old).map_err(|error| blame(&old.name, &error))?;
+            submission.applied_to(old).map_err(|error| blame(&old.name, error))?;
         }
     }
     Ok(all)
@@ -130,6 +138,6 @@ fn has_had(entries: &[JobEntry], plan: &Plan, state: &str) -> bool {
         })
 }
 
-fn blame(job: &str, error: &ApiError) -> String {
-    format!("job '{job}': {error}")
+fn blame(job: &str, error: ApiError) -> ApiError {
+    ApiError::new(error.code, format!("job '{job}': {error}"))
 }

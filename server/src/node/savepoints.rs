@@ -3,7 +3,6 @@
 //! Both work in a scratch directory and not on any job's own files. So they need not take turns with
 //! the calls that change jobs, and what a crash leaves is erased by the next start.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
@@ -11,15 +10,16 @@ use qstate_proto::report::SubmitAction;
 use qstate_proto::{ApiError, ErrorCode};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::submit::{probe_sinks, report_on_states};
-use super::{Job, Node, Submission, Submitted, Submitter};
+use super::{Node, Submitted};
 use crate::catalog::{JobDirectory, JobEntry};
+use crate::coordinator::{Draft, Submission, Submitter, probe_sinks, report_on_states};
+use crate::exec::block_on;
 use crate::job::{Plan, Successor};
-use crate::log::{Log, Progress};
+use crate::runtime::Job;
 use crate::savepoint::{self, Interrupt, Origin, Place, Savepoint};
 use crate::store::Store;
-use crate::task::{self, CutFailure, Restored};
-use crate::{disk, time};
+use crate::task::Restored;
+use crate::time;
 
 /// Each takes a thread, and memory for a piece.
 const MAX_TRANSFERS: usize = 2;
@@ -62,13 +62,17 @@ impl Node {
     ) -> Result<(), ApiError> {
         let _under_way = self.transfers.under_way.read();
         let id = self.job(job)?.id;
-        let place = self.place_at(url, Submitter::Network)?;
+        let place = self.directory_at(url, Submitter::Network)?;
         if savepoint::is_taken(&place, request)? {
             return Ok(());
         }
         let scratch = self.settings().scratch()?;
-        let (origin, slices) = cut(&*self.job_by_id(id)?, scratch.path())?;
-        let name = origin.name.clone();
+        let job = self.job_by_id(id)?;
+        let slices = block_on(self.coordinator.cut(&job, scratch.path()))?;
+        let JobEntry { name, created_at, definition, .. } = job.entry.clone();
+        // A job that is deleted meanwhile must not stay in memory for the upload.
+        drop(job);
+        let origin = Origin { id, name: name.clone(), created_at, definition };
         savepoint::write(&place, origin, request, &slices)?;
         tracing::info!(job = name, url = %place, "took a savepoint");
         Ok(())
@@ -78,17 +82,15 @@ impl Node {
     pub fn restore(&self, submission: &Submission, url: &str) -> Result<Submitted, ApiError> {
         let Submission { plan, submitter, overrides, request, .. } = submission;
         let _under_way = self.transfers.under_way.read();
-        let namesake = || match &self.cluster {
-            Some(cluster) => self.entry_in(cluster, &plan.name),
-            None => self.change(|catalog| Ok(catalog.job_named(&plan.name).cloned())),
-        };
-        if let Some(job) = self.restored_earlier(namesake()?.as_ref(), submission)? {
+        if let Some(job) = self.restored_earlier(submission)? {
             return Ok(Submitted { job, is_new: false, report: SubmitAction::Restored.into() });
         }
         let mut entry = JobEntry::new(plan, *submitter == Submitter::Network);
         submission.record_in(&mut entry);
-        self.check_access(plan, &entry)?;
-        let place = self.place_at(url, *submitter)?;
+        let admission = self.admission();
+        admission.check_access(plan, &entry)?;
+        admission.check_memory(plan)?;
+        let place = self.directory_at(url, *submitter)?;
         let savepoint = Savepoint::open(&place)?;
         let (saved, of) = (&savepoint.ledger.schema, &savepoint.job().definition);
         entry.schema = saved.evolve(Successor { plan, of }, overrides, time::now())?;
@@ -99,41 +101,28 @@ impl Node {
         ledger.adopt(&entry.schema);
         // A finished job's files need not have come along.
         if !ledger.watermarks.moment.has_ended {
-            self.probe_source(plan, &entry)?;
+            admission.probe_source(plan, &entry)?;
         }
         probe_sinks(plan)?;
 
         let scratch = self.settings().scratch()?;
-        let draft = JobDirectory(scratch.path().join("job"));
-        self.build(&draft, &entry, plan, &savepoint)?;
-        while let Some(cluster) = &self.cluster {
-            if let Some(job) =
-                self.create_in(cluster, entry.clone(), Some((&draft, savepoint.ledger.sequence)))?
-            {
-                return Ok(restored(job, true));
-            }
-            if let Some(job) = self.restored_earlier(namesake()?.as_ref(), submission)? {
+        let directory = JobDirectory(scratch.path().join("job"));
+        self.build(&directory, &entry, plan, &savepoint)?;
+        let draft = Draft { directory, sequence: savepoint.ledger.sequence };
+        let _turn = block_on(self.creating.lock());
+        while !block_on(self.coordinator.create(&entry, submission, Some(&draft)))? {
+            if let Some(job) = self.restored_earlier(submission)? {
                 return Ok(restored(job, false));
             }
             entry.id = fastrand::u128(..).into();
         }
-        self.change(|catalog| {
-            if let Some(job) = self.restored_earlier(catalog.job_named(&plan.name), submission)? {
-                return Ok(restored(job, false));
-            }
-            catalog
-                .create(entry.clone(), |directory| disk::move_directory(&draft.0, &directory.0))?;
-            tracing::info!(job = entry.name, url = %place, "restored a savepoint");
-            Ok(restored(self.add(catalog, &entry, submission), true))
-        })
+        tracing::info!(job = entry.name, url = %place, "restored a savepoint");
+        Ok(restored(self.job_by_id(entry.id)?, true))
     }
 
     /// The job that an earlier attempt has made. Any other of that name is a `conflict`.
-    fn restored_earlier(
-        &self,
-        namesake: Option<&JobEntry>,
-        submission: &Submission,
-    ) -> Result<Option<Arc<Job>>, ApiError> {
+    fn restored_earlier(&self, submission: &Submission) -> Result<Option<Arc<Job>>, ApiError> {
+        let namesake = block_on(self.coordinator.entry(&submission.plan.name))?;
         let Some(entry) = namesake else { return Ok(None) };
         if submission.request.is_some() && entry.restored_by == submission.request {
             return self.job_by_id(entry.id).map(Some);
@@ -145,7 +134,7 @@ impl Node {
         Err(ApiError::new(ErrorCode::Conflict, message))
     }
 
-    /// Makes the files of the job of `entry`.
+    /// Makes the stores of the job of `entry`.
     fn build(
         &self,
         directory: &JobDirectory,
@@ -153,13 +142,7 @@ impl Node {
         plan: &Plan,
         savepoint: &Savepoint,
     ) -> Result<(), ApiError> {
-        // The frames are numbered on, since that is what orders the rejects.
-        Log::create(&directory.log(), entry.incarnation, savepoint.ledger.sequence)?;
-        let create = |index| {
-            disk::create_directory(&directory.partition(index))?;
-            Store::create(&self.resources.engine, &directory.partition(index))
-        };
-        let stores = (0..plan.partitions).map(create).collect::<Result<Vec<_>, _>>()?;
+        let stores = Store::create_all(&self.resources.engine, directory.partitions(plan.partitions))?;
         savepoint::deal(savepoint, &entry.schema, &stores, &self.settings().bounds().reserve)?;
         // Converting can take long, and can fail, so it is not left to the job's first start.
         let plan = Arc::new(entry.schema.fitted(plan));
@@ -169,43 +152,9 @@ impl Node {
         Ok(())
     }
 
-    fn place_at(&self, url: &str, submitter: Submitter) -> Result<Place, ApiError> {
+    fn directory_at(&self, url: &str, submitter: Submitter) -> Result<Place, ApiError> {
         let access = self.settings().access_for(submitter == Submitter::Network);
         let place = Place::new(url, access, self.transfers.interrupt.clone())?;
         place.check_interrupt().map(|()| place)
     }
-}
-
-fn cut(job: &Job, directory: &Path) -> Result<(Origin, Vec<task::Slice>), ApiError> {
-    if let Some(hosted) = &job.hosted {
-        let JobEntry { id, name, created_at, definition, .. } = hosted.record.entry.clone();
-        return Ok((Origin { id, name, created_at, definition }, hosted.slices(directory)?));
-    }
-    let unavailable = |why: &str| match job.failure() {
-        Some(reason) => {
-            let message =
-                format!("job '{}' has failed, and its state is not whole: {reason}", job.name);
-            ApiError::new(ErrorCode::Conflict, message)
-        }
-        None => ApiError::new(ErrorCode::NotReady, format!("job '{}' {why}", job.name)),
-    };
-    let runtime = job.runtime.as_ref().ok();
-    let runtime = runtime.filter(|runtime| runtime.log.tail.progress(Progress::all_have_replayed));
-    let runtime = runtime.ok_or_else(|| unavailable("is replaying its log"))?;
-    let slices =
-        task::cut(&runtime.log.tail, &runtime.views, directory).map_err(
-            |failure| match failure {
-                CutFailure::Stopped => unavailable("is stopping"),
-                CutFailure::Behind => {
-                    let message = format!(
-                        "job '{}' is stuck on events that the savepoint must have",
-                        job.name
-                    );
-                    ApiError::new(ErrorCode::Timeout, message)
-                }
-                CutFailure::Disk(error) => error.into(),
-            },
-        )?;
-    let (created_at, definition) = (runtime.created_at, runtime.plan.definition.clone());
-    Ok((Origin { id: job.id, name: job.name.clone(), created_at, definition }, slices))
 }

@@ -1,20 +1,27 @@
-//! Making, changing, stopping and erasing jobs.
+//! Making, changing, stopping and erasing jobs, and taking savepoints. Each goes on to its end if its
+//! caller hangs up.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
-use qstate_proto::report::{JobReport, JobStatus, SubmitAction};
+use qstate_proto::report::{FiguresUnknown, JobReport, JobStatus, SubmitAction};
 use qstate_proto::{ApiError, ErrorCode, Overrides};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::savepoints::restore;
-use super::{READY_WAIT, blocking, replicas_of, request_hash, status};
+use super::READY_WAIT;
+use super::ingest::request_hash;
+use super::report::status;
+use crate::coordinator::{Submission, Submitter};
+use crate::exec;
 use crate::job::{JobFile, Plan};
-use crate::node::{Job, Node, Submission, Submitted, Submitter};
+use crate::log::Progress;
+use crate::node::{Node, Submitted};
+use crate::runtime::Job;
 use crate::text::Quoted;
 
-/// How long a cluster gets to find owners for a job that is new or changed.
-const CLUSTER_WAIT: Duration = Duration::from_secs(5);
+/// How long a job that is new or changed gets to find its owners, and its place in its source.
+const START_WAIT: Duration = Duration::from_secs(5);
 
 /// A request to create, update or resume a job.
 pub struct Submit {
@@ -30,12 +37,12 @@ pub struct Submit {
 }
 
 impl Submit {
-    /// `None` if there is nothing to do but resume the job.
-    pub(super) fn plan(&self, node: &Node) -> Result<Option<Arc<Plan>>, ApiError> {
+    /// `None` if there is nothing to do but resume the job. It blocks.
+    fn plan(&self, node: &Node) -> Result<Option<Arc<Plan>>, ApiError> {
         if let Some(job) = self.job.as_ref().filter(|_| self.job_file.is_empty()) {
             let job = node.job(job)?;
             return (!self.overrides.reset.is_empty())
-                .then(|| Ok(replicas_of(&job)?.plan.clone()))
+                .then(|| Ok(job.replicas()?.plan.clone()))
                 .transpose();
         }
         let bad = |message: String| ApiError::new(ErrorCode::BadRequest, message);
@@ -50,27 +57,38 @@ impl Submit {
             None => Ok(Some(Arc::new(plan))),
         }
     }
-
-    fn carry_out(self, node: &Node) -> Result<Submitted, ApiError> {
-        let Some(plan) = self.plan(node)? else {
-            let job = node.job(&self.job.unwrap_or_default())?;
-            let report = SubmitAction::Unchanged.into();
-            return resume(node, Submitted { job, is_new: false, report });
-        };
-        let asked = [self.overrides.reset.join(",").as_bytes(), b"\n", &self.job_file].concat();
-        let request = self.idempotency_key.map(|key| request_hash(&key, None, &asked));
-        let submission = Submission {
-            overrides: self.overrides,
-            request,
-            only_resets: self.job_file.is_empty(),
-            ..Submission::new(plan, Submitter::Network)
-        };
-        let submitted = node.submit(&submission)?;
-        if submitted.is_new { Ok(submitted) } else { resume(node, submitted) }
-    }
 }
 
-fn resume(node: &Node, submitted: Submitted) -> Result<Submitted, ApiError> {
+/// Also says whether this attempt made the job.
+pub async fn submit(node: &Arc<Node>, mut submit: Submit) -> Result<(JobReport, bool), ApiError> {
+    let Submitted { job, is_new, report: submitted } = match submit.from_savepoint.take() {
+        Some(url) => restore(node, submit, url).await?,
+        None => exec::spawn(carry_out(node.clone(), submit)).await?,
+    };
+    let mut report = settled_report(node, &job, Progress::all_are_serving).await;
+    report.submitted = Some(submitted);
+    Ok((report, is_new))
+}
+
+async fn carry_out(node: Arc<Node>, submit: Submit) -> Result<Submitted, ApiError> {
+    let checking = node.clone();
+    let (plan, submit) = exec::blocking(move || Ok((submit.plan(&checking)?, submit))).await?;
+    let Some(plan) = plan else {
+        let (job, report) = (node.job(&submit.job.unwrap_or_default())?, SubmitAction::Unchanged.into());
+        return resume(&node, Submitted { job, is_new: false, report }).await;
+    };
+    let asked = [submit.overrides.reset.join(",").as_bytes(), b"\n", &submit.job_file].concat();
+    let submission = Submission {
+        overrides: submit.overrides,
+        request: submit.idempotency_key.map(|key| request_hash(&key, None, &asked)),
+        only_resets: submit.job_file.is_empty(),
+        ..Submission::new(plan, Submitter::Network)
+    };
+    let submitted = node.submit(&submission).await?;
+    if submitted.is_new { Ok(submitted) } else { resume(&node, submitted).await }
+}
+
+async fn resume(node: &Node, submitted: Submitted) -> Result<Submitted, ApiError> {
     let Submitted { job, is_new, mut report } = submitted;
     if report.action == SubmitAction::Unchanged && (job.is_cancelled() || job.failure().is_some()) {
         report.action = SubmitAction::Resumed;
@@ -78,51 +96,93 @@ fn resume(node: &Node, submitted: Submitted) -> Result<Submitted, ApiError> {
     // A failed job cannot be opened again while it is held.
     let id = job.id;
     drop(job);
-    Ok(Submitted { job: node.resume(id)?, is_new, report })
+    node.coordinator.resume(id).await?;
+    Ok(Submitted { job: node.job_by_id(id)?, is_new, report })
 }
 
-/// Also says whether this attempt made the job.
-pub async fn submit(node: &Arc<Node>, mut submit: Submit) -> Result<(JobReport, bool), ApiError> {
-    let Submitted { job, is_new, report: submitted } = match submit.from_savepoint.take() {
-        Some(url) => restore(node, submit, url).await?,
-        None => {
-            let node = node.clone();
-            blocking(move || submit.carry_out(&node)).await?
-        }
-    };
-    let mut report = settled_report(&job, |log| log.all_are_serving()).await;
-    report.submitted = Some(submitted);
-    Ok((report, is_new))
+pub async fn cancel(node: &Node, job: &str) -> Result<JobReport, ApiError> {
+    let (coordinator, id) = (node.coordinator.clone(), node.job(job)?.id);
+    exec::spawn(async move { coordinator.cancel(id).await }).await?;
+    Ok(settled_report(node, &*node.job_by_id(id)?, |log| log.applied_by_all() >= log.appended).await)
 }
 
-pub async fn cancel(node: &Arc<Node>, job: &str) -> Result<JobReport, ApiError> {
-    let (node, id) = (node.clone(), node.job(job)?.id);
-    let job = blocking(move || node.cancel(id)).await?;
-    Ok(settled_report(&job, |log| log.applied_by_all() >= log.appended).await)
-}
-
-pub async fn delete(node: &Arc<Node>, job: &str) -> Result<(), ApiError> {
-    let (node, id) = (node.clone(), node.job(job)?.id);
-    blocking(move || node.delete(id)).await
+pub async fn delete(node: &Node, job: &str) -> Result<(), ApiError> {
+    let (coordinator, id) = (node.coordinator.clone(), node.job(job)?.id);
+    exec::spawn(async move { coordinator.delete(id).await }).await
 }
 
 /// A report that has had a moment to show the effect of the change.
-async fn settled_report(
-    job: &Job,
-    has_settled: impl Fn(&crate::log::Progress) -> bool,
-) -> JobReport {
-    if let Ok(runtime) = &job.runtime {
-        let _ = tokio::time::timeout(READY_WAIT, runtime.log.tail.wait_until(has_settled)).await;
-    }
-    let deadline = Instant::now() + CLUSTER_WAIT;
+async fn settled_report(node: &Node, job: &Job, has_settled: fn(&Progress) -> bool) -> JobReport {
+    give_a_moment(job, has_settled).await;
+    let deadline = Instant::now() + START_WAIT;
     loop {
-        let report = status(job).await;
-        if job.hosted.is_none()
-            || report.status != JobStatus::Starting
-            || Instant::now() >= deadline
-        {
+        let report = status(node, job).await;
+        let is_replaying = report.figures_unknown == Some(FiguresUnknown::Replaying);
+        if report.status != JobStatus::Starting || is_replaying || Instant::now() >= deadline {
             return report;
         }
-        tokio::time::sleep(Duration::from_millis(25)).await;
+        sleep(Duration::from_millis(25)).await;
     }
+}
+
+/// Waits a little for the job's log to come so far, if its sequencer is on this node.
+fn give_a_moment(job: &Job, is_met: fn(&Progress) -> bool) -> impl Future<Output = ()> + use<> {
+    let tail = job.sequencer().map(|sequencer| sequencer.tail.clone());
+    async move {
+        if let Ok(tail) = tail {
+            let _ = timeout(READY_WAIT, tail.wait_until(is_met)).await;
+        }
+    }
+}
+
+/// Returns once the savepoint is whole.
+pub async fn take_savepoint(
+    node: &Arc<Node>,
+    job: String,
+    url: String,
+    idempotency_key: Option<&[u8]>,
+) -> Result<(), ApiError> {
+    let replayed = give_a_moment(&*node.job(&job)?, Progress::all_have_replayed);
+    replayed.await;
+    let request = idempotency_key.map(|key| request(key, &url, job.as_bytes()));
+    in_turn(node, move |node| node.take_savepoint(&job, &url, request)).await
+}
+
+/// Creates the job that `submit` describes from the savepoint at `url`.
+async fn restore(
+    node: &Arc<Node>,
+    submit: Submit,
+    url: String,
+) -> Result<Submitted, ApiError> {
+    let no_file = || ApiError::new(ErrorCode::BadRequest, "restoring needs the job file");
+    if submit.job_file.is_empty() {
+        return Err(no_file());
+    }
+    in_turn(node, move |node| {
+        let plan = submit.plan(node)?.ok_or_else(no_file)?;
+        let Submit { job_file, overrides, idempotency_key, .. } = submit;
+        let request = idempotency_key.map(|key| request(&key, &url, &job_file));
+        node.restore(
+            &Submission { overrides, request, ..Submission::new(plan, Submitter::Network) },
+            &url,
+        )
+    })
+    .await
+}
+
+/// What a retry has in common with the first attempt.
+fn request(idempotency_key: &[u8], url: &str, job: &[u8]) -> u128 {
+    request_hash(idempotency_key, None, &[url.as_bytes(), b"\n", job].concat())
+}
+
+async fn in_turn<T: Send + 'static>(
+    node: &Arc<Node>,
+    work: impl FnOnce(&Node) -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    let (turn, node) = (node.transfers.wait_for_turn().await, node.clone());
+    exec::blocking(move || {
+        let _turn = turn;
+        work(&node)
+    })
+    .await
 }

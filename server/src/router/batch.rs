@@ -16,7 +16,7 @@ use crate::format::{Format, Limits, Message, MessageDecoder, Parser, Record, Unr
 use crate::job::user::Program;
 use crate::job::{Plan, Routing, Selection, steps};
 use crate::log::{
-    Event, EventWriter, Frame, Head, Lines, MAX_LINE_ERRORS, Refused, Section, StateTally, Tally,
+    Event, EventWriter, Lines, MAX_LINE_ERRORS, Records, Refused, Section, StateTally, Tally,
     Times,
 };
 use crate::source::{Drained, Intake};
@@ -61,7 +61,7 @@ struct Draft<'p> {
 }
 
 impl<'p> Batch<'p> {
-    pub fn new(plan: &'p Plan, limits: Limits, allowance: Allowance<'p>) -> Self {
+    pub fn new(plan: &'p Plan, limits: Limits, allowance: Allowance<'p>, strays: Strays) -> Self {
         let draft = Draft {
             plan,
             limits,
@@ -81,15 +81,9 @@ impl<'p> Batch<'p> {
             time: 0,
             high: Millis::MIN,
             now: time::now(),
-            strays: Strays::default(),
+            strays,
         };
         Self { arena: Bump::new(), draft }
-    }
-
-    /// Has it judge events from the future by those of the job's other batches too.
-    pub(super) fn among(mut self, strays: &Strays) -> Self {
-        self.draft.strays = strays.clone();
-        self
     }
 
     pub fn tally(&self) -> &Tally {
@@ -110,35 +104,31 @@ impl<'p> Batch<'p> {
         self.draft.line_errors.into_iter().flatten()
     }
 
-    /// Empties the batch into a frame, whose mark has the tally of these records alone.
-    pub fn take_frame(&mut self) -> Frame {
+    /// Empties the batch into a frame's payload, whose mark has the tally of these records alone.
+    pub fn take_records(&mut self) -> Records {
         let draft = &mut self.draft;
-        let (lines, refused) =
-            (std::mem::take(&mut draft.lines), draft.refused.drain(..).collect());
-        let high = Some(std::mem::replace(&mut draft.high, Millis::MIN))
-            .filter(|high| *high != Millis::MIN);
-        let mut head = Head {
-            lines,
-            refused,
-            high,
+        let mut records = Records {
+            lines: std::mem::take(&mut draft.lines),
+            refused: draft.refused.drain(..).collect(),
+            high: Some(std::mem::replace(&mut draft.high, Millis::MIN)).filter(|it| *it != Millis::MIN),
             times: if draft.plan.time.is_some() { Times::Version2 } else { Times::None },
-            ..Head::default()
+            ..Records::default()
         };
-        head.mark.tally = std::mem::replace(&mut draft.tally, empty_tally(draft.plan));
+        records.mark.tally = std::mem::replace(&mut draft.tally, empty_tally(draft.plan));
         let mut body = Vec::with_capacity(std::mem::take(&mut draft.bytes));
         let states = draft.plan.states.len();
         for (index, events) in
             draft.sections.iter_mut().enumerate().filter(|(_, it)| !it.bytes().is_empty())
         {
             let (partition, state) = ((index / states) as u32, (index % states) as u16);
-            head.sections.push(Section { partition, state, bytes: events.bytes().len() as u32 });
+            records.sections.push(Section { partition, state, bytes: events.bytes().len() as u32 });
             body.extend_from_slice(events.bytes());
             events.clear();
         }
         draft.max_records = FRAME_RECORDS;
         draft.events.fill(0);
         draft.strays.end_frame();
-        Frame { head, body: body.into(), next_offset: 0 }
+        Records { body: body.into(), ..records }
     }
 }
 

@@ -5,7 +5,6 @@
 
 mod answer;
 mod batch;
-mod deliver;
 mod expansion;
 mod metered;
 mod pull;
@@ -22,18 +21,18 @@ use std::time::{Duration, Instant};
 
 #[cfg(any(test, fuzzing))]
 pub use batch::Batch;
-pub use deliver::Courier;
 use expansion::Expansion;
 use parking_lot::{Condvar, Mutex};
 pub use pull::{SourceStatus, Stop};
 pub use push::{Push, Pushed, Taken, Upload};
 use requests::Requests;
+pub use ticks::Ticker;
 use timing::Strays;
 
 use crate::disk::Reserve;
 use crate::format::Limits;
 use crate::job::{Plan, Revision};
-use crate::log::{Ended, Frame, Mark, SplitId, Tail, Ticket};
+use crate::log::{Delivery, Ended, Frame, Head, Mark, Payload, SplitId, Tail, Ticket};
 use crate::operator::{Outbox, Receipts};
 use crate::time::{self, Millis};
 use crate::units::Size;
@@ -82,7 +81,8 @@ pub struct Start {
     pub outboxes: Vec<Arc<Outbox>>,
 }
 
-struct Sequencer {
+/// What appends take turns on.
+struct Serial {
     marks: BTreeMap<SplitId, Mark>,
     clock: Millis,
     /// Reads take no key for expired by a later clock than this.
@@ -98,7 +98,7 @@ struct Drafting<'r>(&'r Router);
 
 impl Drop for Drafting<'_> {
     fn drop(&mut self) {
-        self.0.sequencer.lock().drafts -= 1;
+        self.0.serial.lock().drafts -= 1;
         self.0.draft_ended.notify_all();
     }
 }
@@ -114,7 +114,7 @@ pub struct Router {
     outboxes: Vec<Arc<Outbox>>,
     /// The bytes in the outboxes that are on other nodes.
     output_elsewhere: AtomicU64,
-    sequencer: Mutex<Sequencer>,
+    serial: Mutex<Serial>,
     draft_ended: Condvar,
     requests: Requests,
     strays: Strays,
@@ -129,7 +129,7 @@ impl Router {
         start: Start,
     ) -> Self {
         let Start { revision, marks, clock, receipts, outboxes } = start;
-        let sequencer = Mutex::new(Sequencer {
+        let serial = Mutex::new(Serial {
             marks,
             clock,
             expiry_limit: Millis::MAX,
@@ -149,32 +149,32 @@ impl Router {
             bounds,
             outboxes,
             output_elsewhere: AtomicU64::new(0),
-            sequencer,
+            serial,
             draft_ended,
         }
     }
 
     /// Once this has closed the gate, no more records are appended. Ticks and delivery marks still are.
     pub fn set_gate(&self, gate: Gate) {
-        self.sequencer.lock().gate = gate;
+        self.serial.lock().gate = gate;
     }
 
     /// Lets no further pushed frame begin, for good, and returns once those begun are appended.
     pub fn hold(&self) {
-        let mut sequencer = self.sequencer.lock();
-        sequencer.is_held = true;
-        self.draft_ended.wait_while(&mut sequencer, |sequencer| sequencer.drafts > 0);
+        let mut serial = self.serial.lock();
+        serial.is_held = true;
+        self.draft_ended.wait_while(&mut serial, |serial| serial.drafts > 0);
     }
 
     pub fn is_held(&self) -> bool {
-        self.sequencer.lock().is_held
+        self.serial.lock().is_held
     }
 
     /// `None` once the router is held.
     fn begin_frame(&self) -> Option<Drafting<'_>> {
-        let mut sequencer = self.sequencer.lock();
-        sequencer.drafts += usize::from(!sequencer.is_held);
-        (!sequencer.is_held).then(|| Drafting(self))
+        let mut serial = self.serial.lock();
+        serial.drafts += usize::from(!serial.is_held);
+        (!serial.is_held).then(|| Drafting(self))
     }
 
     fn is_outbox_full(&self) -> bool {
@@ -182,8 +182,19 @@ impl Router {
         here + self.output_elsewhere.load(Relaxed) >= self.bounds.max_outbox_bytes
     }
 
-    /// The same, and keeps the job's meters up with it.
-    fn note_outboxes(&self) -> bool {
+    /// Says how much the outboxes of partitions on other nodes hold together.
+    pub fn set_output_elsewhere(&self, bytes: u64) {
+        self.output_elsewhere.store(bytes, Relaxed);
+        self.note_outboxes();
+    }
+
+    /// A delivery mark asks for no room: the log may be full precisely because this outbox is.
+    pub fn mark_delivered(&self, state: usize, offsets: Vec<u64>) -> Result<(), Blocked> {
+        self.append(Payload::Delivered(Delivery { state: state as u16, offsets }), None).map(drop)
+    }
+
+    /// Tells the job's meters whether the outboxes are full, and returns that.
+    pub fn note_outboxes(&self) -> bool {
         self.plan.states.iter().any(|state| state.sink.is_some())
             && self.log.stages.note_outboxes(|| self.is_outbox_full())
     }
@@ -191,7 +202,7 @@ impl Router {
     /// Blocks until the disk, the outboxes and the log have room for a frame.
     fn admit(&self, patience: Duration) -> Result<(), Blocked> {
         let deadline = Instant::now() + patience;
-        self.sequencer.lock().gate.check()?;
+        self.serial.lock().gate.check()?;
         if let Some(free) = self.bounds.reserve.shortfall() {
             self.log.stages.note_disk_full();
             return Err(Blocked::DiskFull {
@@ -210,38 +221,31 @@ impl Router {
         }
     }
 
-    /// Appends a frame after the last one of its split, and returns its sequence.
-    fn append(&self, frame: Frame, is_input: bool) -> Result<u64, Blocked> {
-        self.append_with(frame, is_input, None)
-    }
-
-    /// The same, and has the partitions add to `ticket` what they do not count.
-    fn append_with(
-        &self,
-        mut frame: Frame,
-        is_input: bool,
-        ticket: Option<&Arc<Ticket>>,
-    ) -> Result<u64, Blocked> {
-        let mut sequencer = self.sequencer.lock();
-        if is_input {
-            sequencer.gate.check()?;
+    /// Appends a frame, after the last one of its split if it has records, and returns its sequence.
+    /// The partitions add to `ticket` what they do not count.
+    fn append(&self, mut payload: Payload, ticket: Option<&Arc<Ticket>>) -> Result<u64, Blocked> {
+        let mut serial = self.serial.lock();
+        if !matches!(payload, Payload::Tick | Payload::Delivered(_)) {
+            serial.gate.check()?;
         }
-        let head = &mut frame.head;
-        sequencer.clock = sequencer.clock.max(time::now());
-        (head.revision, head.clock) = (self.revision, sequencer.clock);
-        let mark = sequencer.marks.entry(head.split).or_default();
-        head.first_record = mark.tally.received;
-        head.mark.tally.add(&mark.tally);
-        mark.clone_from(&head.mark);
-        if head.forgets_split {
-            sequencer.marks.remove(&head.split);
+        match &mut payload {
+            Payload::Records(records) => {
+                let mark = serial.marks.entry(records.split()).or_default();
+                records.first_record = mark.tally.received;
+                records.mark.tally.add(&mark.tally);
+                mark.clone_from(&records.mark);
+            }
+            Payload::SplitForgotten(split) => drop(serial.marks.remove(split)),
+            Payload::Tick | Payload::Delivered(_) | Payload::SourceEnded => {}
         }
+        serial.clock = serial.clock.max(time::now());
+        let head = Head { revision: self.revision, clock: serial.clock };
         if let Some(ticket) = ticket {
             let (last, applied) = self.log.progress(|log| (log.appended, log.applied_by_all()));
             self.log.feedback.expect(last + 1, ticket, applied);
         }
         // An append fails only once the log has ended for good, so the marks are never used again.
-        Ok(self.log.append(frame)?)
+        Ok(self.log.append(Frame { head, payload, next_offset: 0 })?)
     }
 }
 

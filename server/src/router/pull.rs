@@ -10,7 +10,7 @@ use super::batch::Batch;
 use super::metered::Metered;
 use super::{Blocked, PATIENCE, Router};
 use crate::access::Access;
-use crate::log::{Frame, SplitId, Tail};
+use crate::log::{Origin, Payload, Records, SplitId, Tail};
 use crate::source::{self, Read, Setup, Source, SourceError};
 use crate::time::Millis;
 
@@ -69,7 +69,7 @@ impl Unconfirmed {
 
 impl Router {
     /// Routes the job's source from its marks until it ends, fails or is stopped. `report` is told how
-    /// the source is doing. `kept` has the source of the job's last runtime, if any, and is left with
+    /// the source is doing. `kept` has the source of the job's last sequencer, if any, and is left with
     /// this one.
     pub fn pull(
         &self,
@@ -79,7 +79,7 @@ impl Router {
         stop: &Stop,
         report: impl Fn(SourceStatus),
     ) -> Result<(), SourceError> {
-        let marks = self.sequencer.lock().marks.clone();
+        let marks = self.serial.lock().marks.clone();
         let end = self.log.progress(|log| log.appended);
         let cursors = marks.iter().map(|(split, mark)| (end, *split, mark.cursor.clone()));
         let mut unconfirmed = Unconfirmed(cursors.collect());
@@ -93,7 +93,7 @@ impl Router {
             return Ok(());
         };
         let mut batch =
-            Batch::new(&self.plan, self.limits, self.expansion.for_source()).among(&self.strays);
+            Batch::new(&self.plan, self.limits, self.expansion.for_source(), self.strays.clone());
         let mut metered = Metered::new(&self.log.stages);
         let mut pause = Duration::ZERO;
         while !stop.sleep(std::mem::take(&mut pause)) {
@@ -114,35 +114,34 @@ impl Router {
                 }
                 Err(Blocked::Cancelled | Blocked::Ended(_)) => return Ok(()),
             }
-            let mut frame = Frame::default();
-            match metered.read(&mut *source, &mut batch)? {
+            let (payload, reached) = match metered.read(&mut *source, &mut batch)? {
                 Read::Records { cursor, .. }
                     if cursor.is_empty() && batch.tally().received == 0 =>
                 {
                     continue;
                 }
                 Read::Records { split, name, cursor } => {
-                    frame = batch.take_frame();
-                    frame.head.is_behind = source.is_behind();
-                    (frame.head.holds_back, frame.head.ends_split) =
-                        (Some(source.holds_back()), source.has_ended(split));
-                    (frame.head.split, frame.head.source, frame.head.mark.cursor) =
-                        (split, name, cursor);
+                    let origin = Origin::Pulled {
+                        split,
+                        is_behind: source.is_behind(),
+                        holds_back: source.holds_back(),
+                        ends_split: source.has_ended(split),
+                    };
+                    let mut records = Records { origin, source: name, ..batch.take_records() };
+                    records.mark.cursor = cursor.clone();
+                    (records.into(), Some((split, cursor)))
                 }
-                Read::Forget(split) => (frame.head.split, frame.head.forgets_split) = (split, true),
-                Read::Finished => frame.head.ends_source = true,
+                Read::Forget(split) => (Payload::SplitForgotten(split), None),
+                Read::Finished => (Payload::SourceEnded, None),
                 Read::Idle(duration) => {
                     pause = duration;
                     continue;
                 }
-            }
-            let is_last = frame.head.ends_source;
-            let (split, cursor) = (frame.head.split, frame.head.mark.cursor.clone());
-            let appended = self.append(frame, true);
-            unconfirmed
-                .0
-                .extend(appended.iter().map(|sequence| (*sequence, split, cursor.clone())));
-            if appended.is_err() || is_last {
+            };
+            let is_last = payload == Payload::SourceEnded;
+            let sequence = self.append(payload, None).ok();
+            unconfirmed.0.extend(sequence.zip(reached).map(|(at, (split, to))| (at, split, to)));
+            if sequence.is_none() || is_last {
                 unconfirmed.confirm_last(&self.log, &*source);
                 return Ok(());
             }

@@ -12,7 +12,7 @@ use super::requests::Claim;
 use super::{Blocked, PATIENCE, Router};
 use crate::format::{Bookmark, Format, Limits, Parser};
 use crate::job::Plan;
-use crate::log::{Ended, Logged, SplitId, Ticket};
+use crate::log::{Ended, Logged, Origin, Ticket};
 use crate::meter::Activity;
 use crate::source::compression::{self, BLOCK_BYTES};
 use crate::source::{Drained, Intake};
@@ -165,15 +165,13 @@ impl Router {
     pub fn push(&self, upload: &mut Upload, deadline: Instant) -> Result<Option<Pushed>, ApiError> {
         let claim = |request| self.requests.claim(request, deadline).ok_or(Blocked::Behind);
         let claim = upload.push.request.map(claim).transpose()?;
+        let mut ticket = Arc::default();
         if let Some(claim) = &claim {
-            let earlier = claim.earlier();
-            upload.logged =
-                earlier.map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))?;
+            (upload.logged, ticket) = claim.earlier()?;
         }
         let mut parser = upload.parser_for(&self.plan, self.limits);
         let mut batch =
-            Batch::new(&self.plan, self.limits, self.expansion.for_post()).among(&self.strays);
-        let ticket = claim.as_ref().and_then(Claim::earlier_ticket).unwrap_or_default();
+            Batch::new(&self.plan, self.limits, self.expansion.for_post(), self.strays.clone());
         upload.answer.begin_leg(&self.plan, &ticket);
         let mut attempt = Attempt { router: self, upload, claim, ticket, deadline, sequence: None };
         let is_done = attempt.route(&mut parser, &mut batch);
@@ -227,8 +225,8 @@ impl Attempt<'_> {
     }
 
     fn write(&mut self, batch: &mut Batch) -> Result<(), Blocked> {
-        let (events, mut frame) = (batch.events().to_vec(), batch.take_frame());
-        let (tally, before) = (&frame.head.mark.tally, self.upload.logged);
+        let (events, mut records) = (batch.events().to_vec(), batch.take_records());
+        let (tally, before) = (&records.mark.tally, self.upload.logged);
         self.upload.answer.add_frame(tally, &events);
         self.upload.routed += tally.received;
         if self.upload.routed <= before.records {
@@ -238,10 +236,9 @@ impl Attempt<'_> {
             (before.filtered + tally.filtered, before.rejected + tally.rejected);
         let logged = Logged { records: self.upload.routed, filtered, rejected };
         self.admit()?;
-        frame.head.split = SplitId::PUSH;
-        frame.head.source.clone_from(&self.upload.push.name);
-        frame.head.receipt = self.claim.as_ref().map(|claim| claim.receipt(logged));
-        let sequence = self.router.append_with(frame, true, Some(&self.ticket))?;
+        records.source.clone_from(&self.upload.push.name);
+        records.origin = Origin::Posted(self.claim.as_ref().map(|claim| claim.receipt(logged)));
+        let sequence = self.router.append(records.into(), Some(&self.ticket))?;
         self.ticket.account().logged.iter_mut().zip(events).for_each(|(sum, more)| *sum += more);
         if let Some(claim) = &self.claim {
             let applied = self.router.log.progress(|log| log.applied_by_all());

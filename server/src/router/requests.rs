@@ -60,22 +60,15 @@ impl Requests {
 }
 
 impl Claim<'_> {
-    /// What earlier attempts have put in the log.
-    pub fn earlier(&self) -> Result<Logged, ReadError> {
-        let now = time::now();
-        let recent =
-            self.requests.state.lock().recent.peek(&self.request).map(|it| (it.logged, it.at));
-        match recent {
-            Some((logged, at)) if Receipts::holds(at, now) => Ok(logged),
-            _ => self.requests.applied.of(self.request, now),
+    /// What earlier attempts have put in the log, and their ticket. That is a new one if it is no
+    /// longer remembered.
+    pub fn earlier(&self) -> Result<(Logged, Arc<Ticket>), ReadError> {
+        let (now, state) = (time::now(), self.requests.state.lock());
+        if let Some(recent) = state.recent.peek(&self.request).filter(|it| Receipts::holds(it.at, now)) {
+            return Ok((recent.logged, recent.ticket.clone()));
         }
-    }
-
-    /// What became of the events that earlier attempts logged, if that is remembered.
-    pub fn earlier_ticket(&self) -> Option<Arc<Ticket>> {
-        let state = self.requests.state.lock();
-        let recent = state.recent.peek(&self.request);
-        recent.filter(|it| Receipts::holds(it.at, time::now())).map(|it| it.ticket.clone())
+        drop(state);
+        Ok((self.requests.applied.of(self.request, now)?, Arc::default()))
     }
 
     pub fn receipt(&self, logged: Logged) -> Receipt {

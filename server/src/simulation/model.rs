@@ -6,12 +6,14 @@ use fastrand::Rng;
 use qstate_proto::wire::Content;
 use serde_json::{Value, json};
 
+use crate::job::{JobFile, Plan};
 use crate::time::{MINUTE, Millis, SECOND};
 
 const TTL: Millis = 30 * SECOND;
 pub const STATES: usize = 5;
 
-pub fn job_file(partitions: u32) -> String {
+/// `more_states` follow the model's own in the job file.
+pub fn job_file(partitions: u32, more_states: &str) -> String {
     format!(
         r#"name = "simulated"
         partitions = {partitions}
@@ -22,8 +24,13 @@ pub fn job_file(partitions: u32) -> String {
             {{ name = "kept", key = "key", delete_when = "amount = 9", value = "count(*)" }},
             {{ name = "recent", key = "key", value = "count(*)", ttl = "30s" }},
             {{ name = "minutes", key = "key", value = "count(*)", window = {{ type = "tumbling", size = "1m" }} }},
+            {more_states}
         ]"#
     )
+}
+
+pub fn plan(partitions: u32, more_states: &str) -> Plan {
+    JobFile::from_bytes(job_file(partitions, more_states).as_bytes()).unwrap().check().unwrap()
 }
 
 pub fn key(number: u8) -> String {

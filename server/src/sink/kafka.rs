@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::health::TIMED_OUT;
-use super::{Message, Origin, Sink, Step, Update};
+use super::{Message, Origin, Sink, SinkError, Step, Update};
 use crate::access::Access;
 use crate::job::Topic;
 use crate::kafka::{Producer, Undelivered};
@@ -93,12 +93,12 @@ impl Kafka {
     }
 
     /// Sends the next part of `messages`, or waits for the one that is on its way.
-    fn advance(&mut self, messages: &[Message], step: Step) -> Result<(), String> {
+    fn advance(&mut self, messages: &[Message], step: Step) -> Result<(), SinkError> {
         let Progress { next, queued_until, next_has_failed, was_too_large } = self.progress;
         let for_windows = self.is_for_windows(&messages[next]);
         let producer = match self.producer.take() {
             Some((is_for_windows, producer)) if is_for_windows == for_windows => producer,
-            _ => Producer::new(&self.topic, self.access.as_ref(), for_windows, self.batch_bytes)?,
+            _ => Producer::new(&self.topic, self.access.as_ref(), for_windows, self.batch_bytes).map_err(SinkError::new)?,
         };
         // If a step fails the producer is dropped, with all that it has queued.
         self.progress.queued_until = None;
@@ -132,7 +132,7 @@ impl Kafka {
             Err(Undelivered::Pending(problem)) => {
                 self.progress.queued_until = Some(end);
                 self.producer = Some((for_windows, producer));
-                Err(format!("{TIMED_OUT}: {problem}"))
+                Err(SinkError::new(format!("{TIMED_OUT}: {problem}")))
             }
             // The producer is dropped, since some failures leave it unusable.
             Err(Undelivered::Failed { number, is_too_large, problem }) => {
@@ -144,8 +144,8 @@ impl Kafka {
                 };
                 match (is_too_large, next_has_failed) {
                     (true, false) => Ok(()),
-                    (true, true) => Err(self.too_large(&messages[number])),
-                    (false, _) => Err(problem),
+                    (true, true) => Err(SinkError::new(self.too_large(&messages[number]))),
+                    (false, _) => Err(SinkError::new(problem)),
                 }
             }
         }
@@ -164,7 +164,7 @@ impl Kafka {
 }
 
 impl Sink for Kafka {
-    fn send(&mut self, messages: &[Message], step: Step) -> Result<(), String> {
+    fn send(&mut self, messages: &[Message], step: Step) -> Result<(), SinkError> {
         while self.progress.next < messages.len() {
             self.advance(messages, step)?;
         }

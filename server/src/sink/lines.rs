@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::{Message, Sink, Step};
+use super::{Message, Sink, SinkError, Step};
 use crate::access::Access;
 use crate::disk;
 
@@ -22,9 +22,9 @@ pub struct Lines {
 }
 
 impl Sink for Lines {
-    fn send(&mut self, messages: &[Message], step: Step) -> Result<(), String> {
+    fn send(&mut self, messages: &[Message], step: Step) -> Result<(), SinkError> {
         if let (Some(access), Some(path)) = (&self.access, &self.path) {
-            access.check_path(path)?;
+            access.check_path(path).map_err(SinkError::new)?;
         }
         let mut lines = Vec::new();
         for message in messages {
@@ -35,7 +35,7 @@ impl Sink for Lines {
             Some(path) => append(path, &lines, step),
             None => write_to_stream(&mut io::stdout().lock(), &lines, step),
         };
-        written.map_err(|error| error.to_string())
+        written.map_err(SinkError::new)
     }
 }
 

@@ -67,24 +67,35 @@ impl Message {
 /// A sink calls it just before each write, and often while it waits for one that it could take back.
 /// That shows that the sink is not stuck. After an error it must write no more, since a successor may
 /// be sending newer values.
-pub type Step<'s> = &'s dyn Fn() -> Result<(), String>;
+pub type Step<'s> = &'s dyn Fn() -> Result<(), SinkError>;
 
-/// An error says what went wrong, and leaves it to the caller to say where.
+/// The destination has not taken the messages, and the caller is to try again. It says what went wrong,
+/// and leaves it to the caller to say where.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SinkError(String);
+
+impl SinkError {
+    pub fn new(problem: impl ToString) -> Self {
+        Self(problem.to_string())
+    }
+}
+
 pub trait Sink: Send {
     /// Returns once the destination has all of `messages`. After an error the next call must have the
     /// same ones, since a sink may go on from where it was. So no two callers can share a sink.
-    fn send(&mut self, messages: &[Message], step: Step) -> Result<(), String>;
+    fn send(&mut self, messages: &[Message], step: Step) -> Result<(), SinkError>;
 
     /// Removes the state's keys that `is_cleared`, if the destination can list them.
-    fn clear(&mut self, _is_cleared: &dyn Fn(&str) -> bool, _step: Step) -> Result<(), String> {
+    fn clear(&mut self, _is_cleared: &dyn Fn(&str) -> bool, _step: Step) -> Result<(), SinkError> {
         Ok(())
     }
 }
 
 /// Whose messages a sink sends.
-pub struct Origin<'a> {
-    pub job: &'a str,
-    pub state: &'a str,
+pub struct Origin {
+    pub job: String,
+    pub state: String,
     pub has_windows: bool,
     pub incarnation: u64,
     /// What the job may use, if it is confined.
@@ -106,12 +117,12 @@ pub fn open(destination: &Destination, origin: &Origin) -> Box<dyn Sink> {
 
 /// Finds what would stop a new job's sink for good, so that the job can be refused instead. A server
 /// that is down may come up, so that is not among it.
-pub fn probe(destination: &Destination) -> Result<(), String> {
+pub fn probe(destination: &Destination) -> Result<(), SinkError> {
     match destination {
         Destination::File(path) => {
-            lines::probe(path).map_err(|error| format!("cannot write {}: {error}", path.display()))
+            lines::probe(path).map_err(|error| SinkError(format!("cannot write {}: {error}", path.display())))
         }
-        Destination::Kafka(topic) => crate::kafka::probe(topic),
+        Destination::Kafka(topic) => crate::kafka::probe(topic).map_err(SinkError::new),
         Destination::Stdout | Destination::Redis(_) => Ok(()),
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use redis::{Client, Cmd, Connection, RedisError, ServerError, Value};
 
 use super::health::TIMED_OUT;
-use super::{Message, Origin, Sink, Step, Update};
+use super::{Message, Origin, Sink, SinkError, Step, Update};
 use crate::access::Access;
 use crate::job::Destination;
 use crate::text::{bare_json, excerpt, printable};
@@ -35,8 +35,8 @@ enum Failure {
     Client(#[from] RedisError),
     #[error(transparent)]
     Server(#[from] ServerError),
-    #[error("{0}")]
-    Other(String),
+    #[error(transparent)]
+    Other(#[from] SinkError),
 }
 
 /// A command, and the Redis key that it changes.
@@ -50,7 +50,7 @@ impl Redis {
 
     fn connect(&self) -> Result<Connection, Failure> {
         if let Some(access) = &self.access {
-            Destination::Redis(self.url.clone()).check_access(access).map_err(Failure::Other)?;
+            Destination::Redis(self.url.clone()).check_access(access).map_err(SinkError::new)?;
         }
         let connection = Client::open(self.url.as_str())?.get_connection_with_timeout(WAIT)?;
         connection.set_read_timeout(Some(WAIT))?;
@@ -62,10 +62,10 @@ impl Redis {
     fn with_connection(
         &mut self,
         work: impl FnOnce(&Self, &mut Connection) -> Result<(), Failure>,
-    ) -> Result<(), String> {
+    ) -> Result<(), SinkError> {
         let connection = self.connection.take().map_or_else(|| self.connect(), Ok);
         let done = connection.and_then(|mut it| work(self, &mut it).map(|()| it));
-        self.connection = Some(done.map_err(|failure| self.describe(&failure))?);
+        self.connection = Some(done.map_err(|failure| SinkError::new(self.describe(&failure)))?);
         Ok(())
     }
 
@@ -101,7 +101,7 @@ impl Redis {
 }
 
 impl Sink for Redis {
-    fn send(&mut self, messages: &[Message], step: Step) -> Result<(), String> {
+    fn send(&mut self, messages: &[Message], step: Step) -> Result<(), SinkError> {
         self.with_connection(|sink, connection| {
             messages.chunks(TRANSACTION_COMMANDS).try_for_each(|messages| {
                 let writes = messages.iter().map(|message| sink.write_for(message));
@@ -110,12 +110,12 @@ impl Sink for Redis {
         })
     }
 
-    fn clear(&mut self, is_cleared: &dyn Fn(&str) -> bool, step: Step) -> Result<(), String> {
+    fn clear(&mut self, is_cleared: &dyn Fn(&str) -> bool, step: Step) -> Result<(), SinkError> {
         self.with_connection(|sink, connection| {
             // The names of jobs and states have nothing that is special in a pattern.
             let (pattern, mut cursor) = (format!("{}*", sink.prefix), 0_u64);
             loop {
-                step().map_err(Failure::Other)?;
+                step()?;
                 let mut scan = redis::cmd("SCAN");
                 scan.arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(TRANSACTION_COMMANDS);
                 let (next, found): (u64, Vec<Vec<u8>>) = scan.query(connection)?;
@@ -160,7 +160,7 @@ fn transact(
 ) -> Result<Vec<(String, ServerError)>, Failure> {
     let keys = || writes.iter().map(|(key, _)| key);
     redis::cmd("WATCH").arg(Vec::from_iter(keys())).exec(connection)?;
-    step().map_err(Failure::Other)?;
+    step()?;
 
     let mut packed = redis::cmd("MULTI").get_packed_command();
     writes.iter().for_each(|(_, command)| packed.extend(command.get_packed_command()));
@@ -175,7 +175,7 @@ fn transact(
         };
     }
     let Value::Array(results) = reply else {
-        return Err(Failure::Other("another client is writing the same keys".to_owned()));
+        return Err(SinkError::new("another client is writing the same keys").into());
     };
     let refusals = keys().zip(results).filter_map(|(key, result)| match result {
         Value::ServerError(error) => Some((key.clone(), error)),

@@ -96,6 +96,24 @@ impl Store {
         move || db.strong_count() == 0
     }
 
+    /// Makes each of `directories`, with an empty store in it.
+    pub fn create_all(
+        engine: &Engine,
+        directories: impl Iterator<Item = PathBuf>,
+    ) -> Result<Vec<Self>, DiskError> {
+        directories
+            .map(|path| crate::disk::create_directory(&path).and_then(|()| Self::create(engine, &path)))
+            .collect()
+    }
+
+    /// A failed read of this store, as an error that names it.
+    pub fn blame(&self, error: ReadError) -> DiskError {
+        match error {
+            ReadError::Disk(error) => *error,
+            other => DiskError::damaged(self.directory(), other),
+        }
+    }
+
     /// The store as of its newest checkpoint.
     pub fn snapshot(&self) -> Snapshot {
         Snapshot::of(self.db.clone())

@@ -4,6 +4,7 @@ use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use rocksdb::{DB, ErrorKind, ReadOptions, ReadTier};
+use qstate_proto::{ApiError, ErrorCode};
 
 use super::to_io;
 use crate::binary::Corrupt;
@@ -34,6 +35,12 @@ pub enum ReadError {
     Corrupt(#[from] Corrupt),
     #[error(transparent)]
     Disk(Box<DiskError>),
+}
+
+impl From<ReadError> for ApiError {
+    fn from(error: ReadError) -> Self {
+        Self::new(ErrorCode::Internal, error.to_string())
+    }
 }
 
 impl From<DiskError> for ReadError {

@@ -4,9 +4,8 @@
 //! that the next start does it again.
 
 use super::ledger::Ledger;
-use super::partition::name_store;
 use crate::disk::DiskError;
-use crate::job::{Destination, Plan, Schema};
+use crate::job::{Destination, Plan, Schema, SinkPlan};
 use crate::log::Point;
 use crate::operator::{self, Within};
 use crate::store::Store;
@@ -30,25 +29,26 @@ pub fn convert(
     let is_reopened = had_ended && !moment.has_ended;
 
     for (new, state) in schema.states.iter().zip(ledger.plans(plan)) {
-        let before_reset = old.state(&new.name).filter(|old| old.id != new.id);
-        if let (Some(old), Some(sink)) = (before_reset, &state.sink) {
+        let kept = old.index_of(new.id).map(|index| &old.states[index]);
+        let is_redis = |sink: &SinkPlan| matches!(sink.destination, Destination::Redis(_));
+        let replaced = match (kept, &state.sink) {
+            (None, _) => old.state(&new.name),
+            // Redis may have keys from an earlier sink, which the state has lost since.
+            (Some(kept), Some(sink)) if is_redis(sink) && state.windowing.is_none() => {
+                kept.timing.sends_every.is_none().then_some(kept)
+            }
+            _ => None,
+        };
+        if let (Some(replaced), Some(sink)) = (replaced, &state.sink) {
             let point = Point::after(ledger.sequence);
-            operator::announce_reset(old, new.id, &sink.destination, point, store)
-                .map_err(|error| name_store(error, store))?;
+            operator::announce_reset(replaced, new.id, &sink.destination, point, store)
+                .map_err(|error| store.blame(error))?;
         }
-        let Some(old) = old.index_of(new.id).map(|index| &old.states[index]) else { continue };
-        // Redis may have keys from an earlier sink, which the state has lost since. It gets all the rest.
-        if let (None, Some(sink), None) = (old.timing.sends_every, &state.sink, &state.windowing)
-            && matches!(sink.destination, Destination::Redis(_))
-        {
-            let point = Point::after(ledger.sequence);
-            operator::announce_reset(old, new.id, &sink.destination, point, store)
-                .map_err(|error| name_store(error, store))?;
-        }
+        let Some(old) = kept else { continue };
         let waits_for_end = state.sink.is_some() || state.windowing.is_some();
         if old.timers_since != new.timers_since || (is_reopened && waits_for_end) {
             operator::rearm(new.id, &state, old.timing, plan.time.is_some(), moment, store)
-                .map_err(|error| name_store(error, store))?;
+                .map_err(|error| store.blame(error))?;
         }
     }
     store.checkpoint(|writer| {

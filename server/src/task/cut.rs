@@ -5,11 +5,13 @@
 //! leaves nothing to undo.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TrySendError};
-use std::time::{Duration, Instant};
+use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
+use std::time::Duration;
 
-use super::{Ledger, View};
+use futures_util::future::try_join_all;
+use tokio::sync::oneshot;
+
+use super::ledger::Ledger;
 use crate::disk::DiskError;
 use crate::log::Tail;
 use crate::store::Frozen;
@@ -37,7 +39,7 @@ pub enum CutFailure {
 pub(super) struct Order {
     sequence: u64,
     pub directory: PathBuf,
-    pub reply: SyncSender<Result<Slice, DiskError>>,
+    pub reply: oneshot::Sender<Result<Slice, DiskError>>,
 }
 
 /// The end at which any thread asks a partition for its slice.
@@ -64,26 +66,22 @@ impl Waiting {
 
 /// Cuts a job after all that is durable in its `log`, which every partition must have replayed.
 /// The slices are by partition, and their files are in `directory`.
-pub fn cut(log: &Tail, views: &[Arc<View>], directory: &Path) -> Result<Vec<Slice>, CutFailure> {
-    let order = |sequence, (index, view): (usize, &Arc<View>)| {
-        let (reply, answer) = mpsc::sync_channel(1);
+pub async fn cut(
+    log: &Tail,
+    partitions: &[&Orders],
+    directory: &Path,
+) -> Result<Vec<Slice>, CutFailure> {
+    let order = |sequence, (index, orders): (usize, &&Orders)| {
+        let (reply, answer) = oneshot::channel();
         let directory = directory.join(format!("partition-{index}"));
-        match view.cuts.0.try_send(Order { sequence, directory, reply }) {
-            Ok(()) => Ok(answer),
+        match orders.0.try_send(Order { sequence, directory, reply }) {
+            Ok(()) => Ok(async { answer.await.or(Err(CutFailure::Stopped))?.map_err(CutFailure::Disk) }),
             Err(TrySendError::Full(_)) => Err(CutFailure::Behind),
             Err(TrySendError::Disconnected(_)) => Err(CutFailure::Stopped),
         }
     };
-    let answers: Vec<_> = log.at_durable_end(|sequence| {
-        views.iter().enumerate().map(|view| order(sequence, view)).collect::<Result<_, _>>()
+    let slices: Vec<_> = log.at_durable_end(|sequence| {
+        partitions.iter().enumerate().map(|it| order(sequence, it)).collect::<Result<_, _>>()
     })?;
-    let deadline = Instant::now() + PATIENCE;
-    let slices = answers.iter().map(|answer| {
-        match answer.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-            Ok(slice) => slice.map_err(CutFailure::Disk),
-            Err(RecvTimeoutError::Timeout) => Err(CutFailure::Behind),
-            Err(RecvTimeoutError::Disconnected) => Err(CutFailure::Stopped),
-        }
-    });
-    slices.collect()
+    tokio::time::timeout(PATIENCE, try_join_all(slices)).await.or(Err(CutFailure::Behind))?
 }

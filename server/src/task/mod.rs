@@ -12,20 +12,25 @@ mod partition;
 mod schedule;
 
 use std::io;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
 use std::thread::{self, Thread};
+use std::time::Duration;
 
 use budget::{Budget, Share};
 pub use cut::{CutFailure, Slice, cut};
 pub use ledger::Ledger;
-pub use partition::{HOME, Partition, Released, Restored, Seat, View};
+pub use partition::{HOME, Partition, Released, Restored, Wiring, View};
 use qstate_proto::JobId;
 pub use schedule::Schedule;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use crate::disk::DiskError;
+use crate::exec::{self, Worker};
+use crate::log::Failure;
 
 /// How much mail may wait, which is also the most that a task takes between two turns of its work.
 const MAILBOX_CAPACITY: usize = 16;
@@ -39,7 +44,7 @@ pub fn task_name(number: usize) -> String {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Release {
     Checkpoint,
-    /// They apply the whole log and checkpoint, and their stores stay open for another runtime.
+    /// They apply the whole log and checkpoint, and their stores stay open for the next plan.
     HandOver,
     /// They are about to be erased.
     Abandon,
@@ -52,7 +57,7 @@ enum Mail {
         job: JobId,
         only: Option<u32>,
         how: Release,
-        done: SyncSender<Released>,
+        done: UnboundedSender<Released>,
     },
 }
 
@@ -88,10 +93,10 @@ impl Pool {
         let peers = Arc::new(std::sync::OnceLock::new());
         let start = |number| {
             let (sender, mail) = mpsc::sync_channel(MAILBOX_CAPACITY);
-            let task =
+            let mut task =
                 Task { mail, partitions: Vec::new(), budget: budget.clone(), peers: peers.clone() };
-            let thread = thread::Builder::new().name(task_name(number)).spawn(|| task.run())?;
-            Ok(Mailbox { sender, thread: thread.thread().clone(), number })
+            let thread = Worker::spawn(&task_name(number), move |it| task.turn(it))?.thread;
+            Ok(Mailbox { sender, thread, number })
         };
         let mailboxes: Vec<_> = (0..tasks).map(start).collect::<io::Result<_>>()?;
         peers.get_or_init(|| mailboxes.iter().map(|mailbox| mailbox.thread.clone()).collect());
@@ -114,13 +119,14 @@ impl Pool {
 
     /// Returns once no task has a partition of `job`, or `only` that one, with those that were
     /// handed over.
-    pub fn release(&self, job: JobId, only: Option<u32>, how: Release) -> Vec<Released> {
-        let (done, all_done) = mpsc::sync_channel(0);
+    pub async fn release(&self, job: JobId, only: Option<u32>, how: Release) -> Vec<Released> {
+        let ((done, mut all_done), mut released) = (unbounded_channel(), Vec::new());
         self.mailboxes
             .iter()
             .for_each(|mailbox| mailbox.send(Mail::Release { job, only, how, done: done.clone() }));
         drop(done);
-        all_done.iter().collect()
+        while all_done.recv_many(&mut released, usize::MAX).await > 0 {}
+        released
     }
 }
 
@@ -142,19 +148,13 @@ struct Task {
 }
 
 impl Task {
-    fn run(mut self) {
-        loop {
-            match self.step() {
-                Some(true) => {}
-                Some(false) => {
-                    match self.partitions.iter().filter_map(Partition::next_look).min() {
-                        Some(timeout) => thread::park_timeout(timeout),
-                        None => thread::park(),
-                    }
-                }
-                None => return,
-            }
+    fn turn(&mut self, patience: Duration) -> ControlFlow<()> {
+        let Some(worked) = self.step() else { return Break(()) };
+        if !worked {
+            let looks = self.partitions.iter().filter_map(Partition::next_look);
+            thread::park_timeout(looks.fold(patience, Duration::min));
         }
+        Continue(())
     }
 
     /// Takes the waiting mail, then gives each partition a turn, so that neither can starve the
@@ -173,7 +173,7 @@ impl Task {
         while let Some(partition) = self.partitions.get_mut(index) {
             match contain(|| partition.step()) {
                 Ok(did_work) => (worked, index) = (worked | did_work, index + 1),
-                Err(reason) => self.partitions.remove(index).fail(&reason),
+                Err(failure) => self.partitions.remove(index).fail(failure),
             }
         }
         if worked && self.budget.is_spent() {
@@ -187,19 +187,19 @@ impl Task {
         match mail {
             Mail::Adopt(mut partition) => match partition.open() {
                 Ok(()) => self.partitions.push(*partition),
-                Err(reason) => partition.fail(&reason),
+                Err(failure) => partition.fail(failure),
             },
             Mail::Release { job, only, how, done } => {
                 let is_meant =
                     |it: &mut Partition| it.job == job && only.is_none_or(|only| only == it.index);
                 for mut partition in self.partitions.extract_if(.., is_meant) {
                     match how {
-                        Release::Checkpoint if let Err(reason) = contain(|| partition.close()) => {
-                            partition.fail(&reason);
+                        Release::Checkpoint if let Err(failure) = contain(|| partition.close()) => {
+                            partition.fail(failure);
                         }
                         Release::HandOver => match contain(|| partition.drain()) {
                             Ok(()) => drop(done.send(partition.hand_over())),
-                            Err(reason) => partition.fail(&reason),
+                            Err(failure) => partition.fail(failure),
                         },
                         _ => partition.abandon(),
                     }
@@ -212,11 +212,6 @@ impl Task {
 
 /// A broken invariant stops its own job before anything wrong is stored, and leaves the task's
 /// other jobs alone.
-fn contain<T>(work: impl FnOnce() -> Result<T, DiskError>) -> Result<T, String> {
-    match panic::catch_unwind(AssertUnwindSafe(work)) {
-        Ok(outcome) => outcome.map_err(|error| error.with_advice()),
-        Err(_) => {
-            Err("qstate met a bug of its own; the node's standard error has the details".to_owned())
-        }
-    }
+fn contain<T>(work: impl FnOnce() -> Result<T, DiskError>) -> Result<T, Failure> {
+    Ok(panic::catch_unwind(AssertUnwindSafe(work)).map_err(|_| Failure::new(exec::BUG))??)
 }

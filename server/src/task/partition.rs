@@ -15,7 +15,7 @@ use super::schedule::{RETRY_AFTER, Schedule};
 use crate::disk::DiskError;
 use crate::job::{Plan, Schema};
 use crate::log::{
-    Ended, Frame, Head, MAX_LINE_ERRORS, Point, Refusals, RefusedLine, SplitId, Tail, Times,
+    Failure, Frame, MAX_LINE_ERRORS, Origin, Payload, Point, Records, Refusals, RefusedLine, Tail, Times,
 };
 use crate::meter::{Activity, Spell};
 use crate::operator::{Flow, Operators, Outcomes, Pass, Receipts, State, Watchers};
@@ -33,7 +33,7 @@ pub struct View {
     pub ledger: Mutex<Ledger>,
     pub receipts: Arc<Receipts>,
     pub gauges: Mutex<Gauges>,
-    pub(super) cuts: cut::Orders,
+    pub cuts: cut::Orders,
 }
 
 /// A partition as of its last checkpoint, before it has a log.
@@ -62,7 +62,7 @@ impl Restored {
             moment,
             &stored,
         );
-        let operators = operators.map_err(|error| name_store(error, &store))?;
+        let operators = operators.map_err(|error| store.blame(error))?;
         let states = operators.states();
         let (receipts, (orders, cuts)) = (Arc::new(Receipts::new(stored)), cut::channel());
         let gauges = Mutex::new(Gauges::restored(store.directory(), &ledger));
@@ -70,9 +70,9 @@ impl Restored {
         Ok(Self { store, plan, operators, view: Arc::new(view), cuts })
     }
 
-    pub fn attach(self, seat: Seat) -> Partition {
+    pub fn attach(self, wiring: Wiring) -> Partition {
         let Self { store, plan, operators, view, cuts } = self;
-        let Seat { job, index, log, lane, schedule, memory, watchers } = seat;
+        let Wiring { job, index, log, lane, schedule, memory, watchers } = wiring;
         Partition {
             job,
             index,
@@ -94,7 +94,7 @@ impl Restored {
 }
 
 /// What a partition is given to run with.
-pub struct Seat {
+pub struct Wiring {
     pub job: JobId,
     pub index: u32,
     pub log: Arc<Tail>,
@@ -137,10 +137,10 @@ pub struct Partition {
 
 impl Partition {
     /// Opens the job's process functions. It comes first, on the task's own thread.
-    pub fn open(&mut self) -> Result<(), String> {
+    pub fn open(&mut self) -> Result<(), Failure> {
         self.operators
             .open_functions()
-            .map_err(|fault| format!("cannot open a process function: {fault}"))
+            .map_err(|fault| Failure::new(format!("cannot open a process function: {fault}")))
     }
 
     /// Does one bounded piece of work, and says whether there was any.
@@ -218,9 +218,9 @@ impl Partition {
     }
 
     /// Stops the whole job, which cannot go on without this partition.
-    pub fn fail(self, reason: &str) {
-        tracing::error!(job = %self.job, partition = self.index, "{reason}");
-        self.log.end(Ended::Failed(format!("partition {}: {reason}", self.index)));
+    pub fn fail(self, failure: Failure) {
+        tracing::error!(job = %self.job, partition = self.index, "{failure}");
+        self.log.fail(Failure { reason: format!("partition {}: {failure}", self.index), ..failure });
         self.abandon();
     }
 
@@ -237,10 +237,10 @@ impl Partition {
         }
         let _working = self.begin(Activity::Working);
         if !std::mem::replace(&mut self.has_applied, true) {
-            self.warm_for_replay().map_err(|error| name_store(error, &self.store))?;
+            self.warm_for_replay().map_err(|error| self.store.blame(error))?;
         }
         let began = instant();
-        let flow = self.apply(&frame).map_err(|error| name_store(error, &self.store))?;
+        let flow = self.apply(&frame).map_err(|error| self.store.blame(error))?;
         self.account_memory();
         if flow == Flow::Done {
             self.log.applied(self.lane, self.next_tick());
@@ -284,26 +284,26 @@ impl Partition {
             return Ok(false);
         }
         let _working = self.begin(Activity::Working);
-        self.operators.warm_further().map_err(|error| name_store(error, &self.store))?;
+        self.operators.warm_further().map_err(|error| self.store.blame(error))?;
         self.account_memory();
         Ok(true)
     }
 
     /// Applies a frame, or the next part of one that makes many timers due or takes much memory.
     fn apply(&mut self, frame: &Frame) -> Result<Flow, ReadError> {
-        let (head, rule) = (&frame.head, self.plan.watermark_rule());
+        let (records, rule) = (frame.records(), self.plan.watermark_rule());
         let mut ledger = self.view.ledger.lock();
-        let Some(first_new_record) = ledger.first_new_record(head) else {
+        let Some(first_new_record) = records.map_or(Some(0), |it| ledger.first_new_record(it)) else {
             ledger.pass(frame);
             return Ok(Flow::Done);
         };
         let (horizon, start) =
-            (ledger.watermarks.horizon(rule, &head.report()), Point::after(ledger.sequence));
+            (ledger.watermarks.horizon(rule, &frame.report()), Point::after(ledger.sequence));
         let start_clock = ledger.watermarks.moment.clock;
         let pass = Pass {
             horizon,
             has_event_time: rule.is_some(),
-            is_version_1: head.times == Times::Version1,
+            is_version_1: records.is_some_and(|it| it.times == Times::Version1),
             start,
             start_clock,
             first_new_record,
@@ -312,19 +312,19 @@ impl Partition {
         let sequence = ledger.sequence + 1;
         drop(ledger);
 
-        let flow =
-            self.operators.apply(frame.sections(self.index), &pass, &mut within, &mut outcomes)?;
+        let sections = records.into_iter().flat_map(|records| records.sections(self.index));
+        let flow = self.operators.apply(sections, &pass, &mut within, &mut outcomes)?;
         self.operators.report_changes(&self.watchers);
-        if head.split == SplitId::PUSH {
-            self.tell_sender(sequence, head, &mut outcomes, flow);
+        if let Some(posted) = records.filter(|it| matches!(it.origin, Origin::Posted(_))) {
+            self.tell_sender(sequence, posted, &mut outcomes, flow);
         }
-        let of_event = |refused| KeptReject::of_event(sequence, head, refused);
+        let of_event = |refused| KeptReject::of_event(sequence, frame, refused);
         let mut rejects: Vec<_> = outcomes.refused.into_iter().map(of_event).collect();
         if flow == Flow::Done {
             self.take_marks(frame, horizon.after.clock);
-            let own = head.refused.iter().filter(|_| self.index == HOME);
+            let own = records.filter(|_| self.index == HOME).into_iter().flat_map(|it| &it.refused);
             let new = own.filter(|it| it.record >= first_new_record);
-            rejects.extend(new.map(|it| KeptReject::of_record(sequence, head, it.clone())));
+            rejects.extend(new.map(|it| KeptReject::of_record(sequence, frame, it.clone())));
         }
         rejects.sort_by_key(KeptReject::order);
 
@@ -333,17 +333,17 @@ impl Partition {
         rejects.into_iter().for_each(|reject| ledger.keep(reject));
         ledger.within = within;
         if flow == Flow::Done {
-            ledger.advance(head, rule);
+            ledger.advance(frame, rule);
             ledger.pass(frame);
         }
         Ok(flow)
     }
 
     /// Says what was not counted of a posted frame, once all of it is applied.
-    fn tell_sender(&mut self, sequence: u64, head: &Head, outcomes: &mut Outcomes, flow: Flow) {
+    fn tell_sender(&mut self, sequence: u64, records: &Records, outcomes: &mut Outcomes, flow: Flow) {
         if !outcomes.uncounted.is_empty() {
             let lines = outcomes.refused.iter().filter_map(|it| {
-                let line = head.lines.of(it.record?);
+                let line = records.lines.of(it.record?);
                 Some(RefusedLine { line, state: it.state, reason: it.reason.clone() })
             });
             let (lines, uncounted) = (lines.collect(), std::mem::take(&mut outcomes.uncounted));
@@ -356,13 +356,17 @@ impl Partition {
 
     /// Takes a frame's receipt and its delivery mark.
     fn take_marks(&self, frame: &Frame, clock: Millis) {
-        if let Some(receipt) = frame.head.receipt.filter(|_| self.index == HOME) {
-            self.view.receipts.add(receipt, clock);
-        }
-        if let Some(delivery) = &frame.head.delivery
-            && let Some(outbox) = &self.view.states[usize::from(delivery.state)].outbox
-        {
-            outbox.delivered(delivery.offsets[self.index as usize]);
+        match &frame.payload {
+            Payload::Records(records) if self.index == HOME => {
+                if let Origin::Posted(Some(receipt)) = records.origin {
+                    self.view.receipts.add(receipt, clock);
+                }
+            }
+            Payload::Delivered(delivery) => {
+                let outbox = &self.view.states[usize::from(delivery.state)].outbox;
+                outbox.iter().for_each(|it| it.delivered(delivery.offsets[self.index as usize]));
+            }
+            _ => {}
         }
     }
 
@@ -402,7 +406,7 @@ impl Partition {
             self.operators.save(writer)
         })?;
         let stored = self.store.snapshot();
-        self.operators.saved(&stored).map_err(|error| name_store(error, &self.store))?;
+        self.operators.saved(&stored).map_err(|error| self.store.blame(error))?;
         self.view.receipts.saved(clock, stored);
         self.store.weigh_deleted();
         self.log.checkpointed(self.lane, ledger.sequence);
@@ -424,12 +428,5 @@ impl Partition {
     /// Counts towards this job's part of its task's time.
     fn begin(&self, activity: Activity) -> Spell {
         self.log.stages.task_of(self.lane).meter.begin(activity)
-    }
-}
-
-pub(super) fn name_store(error: ReadError, store: &Store) -> DiskError {
-    match error {
-        ReadError::Disk(error) => *error,
-        other => DiskError::damaged(store.directory(), other),
     }
 }

@@ -52,6 +52,7 @@ pub struct WatermarkRule {
 }
 
 /// What one frame says about time.
+#[derive(Default)]
 pub struct Report<'a> {
     pub clock: Millis,
     /// Only in frames of version 1.

@@ -43,7 +43,7 @@ pub async fn answer<T>(
         let response = handler.call(request, api.clone()).await;
         if is_stranger { and_close(response) } else { response }
     } else {
-        query::keeping_place(admit(&api, needed, request, handler)).await.into_response()
+        query::keeping_permit(admit(&api, needed, request, handler)).await.into_response()
     };
     if is_event_source {
         response = watch::invite_retry(response).await;

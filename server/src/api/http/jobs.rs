@@ -39,11 +39,11 @@ pub async fn list(State(api): Shared, _: NoParameters) -> Reply {
 }
 
 pub async fn status(State(api): Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
-    reply::json(&query::status(&*api.node.job(&job)?).await.to_json())
+    reply::json(&query::status(&api.node, &*api.node.job(&job)?).await.to_json())
 }
 
 pub async fn rejects(State(api): Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
-    reply::json(&Rejects { rejects: query::rejects(&*api.node.job(&job)?).await? })
+    reply::json(&Rejects { rejects: query::rejects(&api.node, &*api.node.job(&job)?).await? })
 }
 
 pub async fn submit(

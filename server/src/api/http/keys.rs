@@ -14,7 +14,7 @@ use super::reads::Common;
 use super::reply::{self, Failure, Reply, bad_request};
 use super::request::{Names, Parameters};
 use super::{Api, Shared};
-use crate::query::{self, EntryJson, Get, Target};
+use crate::query::{self, EntryJson, Target};
 use crate::text::Quoted;
 
 /// A larger answer is written on a thread that serves no other request.
@@ -65,11 +65,12 @@ pub async fn elements(
         _ => Part::Elements(wire::Elements { of, ..page }),
     };
     let target = Target::new(&*api.node.job(&job)?, &state)?;
-    let common = Common::finish(parameters, &target)?;
-    if common.part.is_some() || !common.spans.is_empty() {
+    let mut common = Common::finish(parameters, &target)?;
+    if common.options.part.is_some() || !common.spans.is_empty() {
         return Err(bad_request("elements are chosen by 'of' and 'last', not 'field' or 'spans'"));
     }
-    answer(&target, key, Common { part: Some(part), ..common }).await
+    common.options.part = Some(part);
+    answer(&target, key, common).await
 }
 
 /// An entry, whose `value` is a page or a number if its elements were asked for.
@@ -94,11 +95,10 @@ pub struct Unknown {
 }
 
 async fn answer(target: &Target, key: String, common: Common) -> Reply {
-    let Common { after, accepts_stale, windows, spans, part } = common;
-    let get = Get { key, after, windows, part };
+    let Common { options, spans } = common;
     let (Reading { position, watermark, entry, remarks }, is_stale) =
-        target.get_from_any(&get, accepts_stale).await?;
-    let key = target.stored_form(&get.key).into_owned();
+        target.get(&key, &options).await?;
+    let key = target.stored_form(&key).into_owned();
     let Some(mut entry) = entry else {
         let message = format!("state '{}' has no key {}", target.plan().name, Quoted(&key));
         let error = ApiError::new(ErrorCode::UnknownKey, message);
@@ -110,7 +110,7 @@ async fn answer(target: &Target, key: String, common: Common) -> Reply {
     };
     let bytes = query::weight_bytes(&key, &entry);
     let mut write = move || {
-        let is_page = matches!(get.part, Some(Part::Elements(_)));
+        let is_page = matches!(options.part, Some(Part::Elements(_)));
         let next = is_page.then(|| take_cursor(&mut entry)).transpose()?;
         let entry = EntryJson::new(&key, &entry).with_spans(&spans).read_at(position, watermark);
         let entry = entry.stale(is_stale).remarked(remarks);
@@ -120,7 +120,7 @@ async fn answer(target: &Target, key: String, common: Common) -> Reply {
             reply::json_of_size(&entry, bytes)
         }
     };
-    if bytes <= MAX_QUICK_BYTES { write() } else { query::blocking(move || Ok(write())).await? }
+    if bytes <= MAX_QUICK_BYTES { write() } else { crate::exec::blocking(move || Ok(write())).await? }
 }
 
 /// Leaves the page as the entry's value, and returns its `next`.

@@ -30,7 +30,7 @@ pub async fn alive() -> Reply {
 }
 
 pub async fn ready(State(api): Shared, headers: HeaderMap) -> Reply {
-    query::check_ready(&api.node).map_err(|detail| {
+    api.node.coordinator.check_ready().map_err(|detail| {
         match guard::check(&api, &headers, Role::Read) {
             Ok(()) => detail,
             Err(_) => ApiError::new(detail.code, "not every job is ready"),
@@ -48,7 +48,7 @@ pub async fn back_pressure(
 }
 
 pub async fn job_stats(State(api): Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
-    reply::json(&query::job_stats(&api.node.job(&job)?).await?.to_json())
+    reply::json(&query::job_stats(&api.node, &api.node.job(&job)?).await?.to_json())
 }
 
 pub async fn nodes(State(api): Shared, _: NoParameters) -> Reply {

@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use super::reply::{self, Failure, Reply, bad_request};
 use super::request::{Names, Parameters};
 use super::{Api, Shared, windows};
-use crate::query::{self, After, EntryJson, ReadOptions, Target};
+use crate::query::{self, EntryJson, ReadOptions, Target};
 use crate::text::Quoted;
 use crate::time;
 
@@ -26,12 +26,9 @@ const MAX_QUICK_BYTES: usize = 256 << 10;
 
 /// The parameters that every read takes.
 pub struct Common {
-    pub after: Option<Position>,
-    pub accepts_stale: bool,
-    pub windows: Option<qstate_proto::wire::WindowQuery>,
-    /// For `spans`, each as it was written.
+    pub options: ReadOptions,
+    /// The names of the spans that are asked for.
     pub spans: Vec<String>,
-    pub part: Option<Part>,
 }
 
 impl Common {
@@ -40,19 +37,10 @@ impl Common {
         let (windows, spans) = windows::query(&mut parameters, target.zone())?;
         let part = Some(parameters.texts("field")).filter(|it| !it.is_empty()).map(Part::Fields);
         target.check_fields(part.as_ref())?;
-        let after = parameters.parsed("after", str::parse)?;
+        let after = parameters.parsed("after", str::parse)?.into();
         let accepts_stale = parameters.parsed("stale", str::parse)?.unwrap_or(false);
-        parameters.finish().map(|()| Self { after, accepts_stale, windows, spans, part })
-    }
-
-    pub fn options(&self) -> ReadOptions {
-        ReadOptions {
-            after: self.after.map_or(After::Nothing, After::Position),
-            windows: self.windows.clone(),
-            part: self.part.clone(),
-            accepts_stale: self.accepts_stale,
-            partitions: None,
-        }
+        let options = ReadOptions { after, windows, part, accepts_stale, partitions: None };
+        parameters.finish().map(|()| Self { options, spans })
     }
 }
 
@@ -66,7 +54,7 @@ pub async fn get_many(
     let target = Target::new(&*api.node.job(&job)?, &state)?;
     let common = Common::finish(parameters, &target)?;
     let keys = parse_keys(&body, &target)?;
-    let Entries { freshness, entries } = target.get_many(keys.clone(), &common.options()).await?;
+    let Entries { freshness, entries } = target.get_many(keys.clone(), &common.options).await?;
     let stored =
         |(key, entry): (&String, Option<_>)| Some((target.stored_form(key).into_owned(), entry?));
     answer(&api, keys.iter().zip(entries).map(stored).collect(), None, freshness, common).await
@@ -87,7 +75,7 @@ pub async fn scan(
     };
     let target = Target::new(&*api.node.job(&job)?, &state)?;
     let common = Common::finish(parameters, &target)?;
-    let Page { freshness, entries, next } = target.scan(&scan, &common.options()).await?;
+    let Page { freshness, entries, next } = target.scan(&scan, &common.options).await?;
     answer(&api, entries.into_iter().map(Some).collect(), Some(next), freshness, common).await
 }
 
@@ -116,7 +104,7 @@ pub async fn top(
     };
     let target = Target::new(&*api.node.job(&job)?, &state)?;
     let common = Common::finish(parameters, &target)?;
-    let Page { freshness, entries, .. } = target.top(&top, &common.options()).await?;
+    let Page { freshness, entries, .. } = target.top(&top, &common.options).await?;
     answer(&api, entries.into_iter().map(Some).collect(), None, freshness, common).await
 }
 
@@ -175,7 +163,7 @@ async fn answer(
         };
         reply::json_of_size(&answer, bytes)
     };
-    if is_quick { write() } else { query::blocking(move || Ok(write())).await? }
+    if is_quick { write() } else { crate::exec::blocking(move || Ok(write())).await? }
 }
 
 /// The body of a multi-get.

@@ -42,7 +42,7 @@ pub async fn watch(
         (None, Some(prefix)) => Watched::Prefix(prefix),
         _ => return Err(bad_request("give either 'key' or 'prefix'; 'prefix=' is every key")),
     };
-    let (watch, first) = Watch::start(api.node.clone(), target, watched, common.options()).await?;
+    let (watch, first) = Watch::start(api.node.clone(), target, watched, common.options).await?;
     let mut events = Events { spans: common.spans, is_live: false, job_status: None };
     let first = events.write(first)?;
     let rest = stream::unfold(Some((watch, events)), async |underway| {

@@ -12,7 +12,6 @@ use std::{io, mem};
 use bytes::Buf;
 use qstate_proto::wire::{self, Chunk, Part, ProtocolError, Read, Request, Response};
 use qstate_proto::{ApiError, ErrorCode, Overrides, SubmitOptions};
-use serde::Serialize;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep_until;
 
@@ -24,9 +23,9 @@ use crate::api::link::{End, Link, Peer};
 use crate::api::stream::{HALF_CLOSED_GRACE, Stream};
 use crate::api::timings::{Kind, Protocol};
 use crate::api::tokens::{self, Role};
-use crate::cluster::Call;
 use crate::node::Node;
-use crate::query::{self, After, Get, ReadOptions, Target};
+use crate::query::{self, ReadOptions, Target, as_report};
+use crate::runtime::Call;
 
 /// A request is a key, a job file or a chunk, and this leaves room for any of them.
 const MAX_REQUEST_BYTES: usize = 4 * Chunk::MAX_BYTES;
@@ -222,16 +221,17 @@ impl Connection {
         let node = &self.node;
         Ok(Some(match request {
             Request::Get { job, state, key, after, windows } => {
-                let (target, get) = (
-                    Target::new(&*node.job_by_id(job)?, &state)?,
-                    Get { key, after, windows: windows.map(|query| *query), part },
-                );
-                match target.get_now(&get) {
-                    Some(reading) => Response::Reading(reading?),
+                let target = Target::new(&*node.job_by_id(job)?, &state)?;
+                let (after, windows) = (after.into(), windows.map(|query| *query));
+                let options = ReadOptions { after, windows, part, ..ReadOptions::default() };
+                match target.get_now(&key, &options)? {
+                    Some(reading) => Response::Reading(reading),
                     None => {
                         self.claim.turn = Some(self.gate.turn(Role::Read)?);
+                        // A client asks the owner itself, and must hear if that has changed.
+                        let options = options.only(target.partitions_of(&[&key]));
                         return self.later(id, async move {
-                            target.get_here(&get).await.map(Response::Reading)
+                            Ok(Response::Reading(target.get(&key, &options).await?.0))
                         });
                     }
                 }
@@ -286,17 +286,17 @@ impl Connection {
             }
             Request::Jobs => {
                 let node = node.clone();
-                return self.later(id, async move { report(&query::statuses(&node).await) });
+                return self.later(id, async move { as_report(&query::statuses(&node).await) });
             }
             Request::Status { job } => {
-                let job = node.job(&job)?;
-                return self.later(id, async move { report(&query::status(&job).await) });
+                let (job, node) = (node.job(&job)?, node.clone());
+                return self.later(id, async move { as_report(&query::status(&node, &job).await) });
             }
             Request::Rejects { job } => {
-                let job = node.job(&job)?;
-                return self.later(id, async move { report(&query::rejects(&job).await?) });
+                let (job, node) = (node.job(&job)?, node.clone());
+                return self.later(id, async move { as_report(&query::rejects(&node, &job).await?) });
             }
-            Request::Nodes => report(&query::nodes(node))?,
+            Request::Nodes => as_report(&query::nodes(node))?,
             Request::Peer(call) => match Call::decode(&call)? {
                 Call::Post(post, first) if !first.last => {
                     let sent = self.uploader.begin(
@@ -312,13 +312,13 @@ impl Connection {
             Request::BackPressure { job } => {
                 let (job, node) = (node.job(&job)?, node.clone());
                 return self
-                    .later(id, async move { report(&query::back_pressure(&node, &job).await?) });
+                    .later(id, async move { as_report(&query::back_pressure(&node, &job).await?) });
             }
             Request::JobStats { job } => {
-                let job = node.job(&job)?;
-                return self.later(id, async move { report(&query::job_stats(&job).await?) });
+                let (job, node) = (node.job(&job)?, node.clone());
+                return self.later(id, async move { as_report(&query::job_stats(&node, &job).await?) });
             }
-            Request::NodeStats => report(&self.gate.node_stats(node))?,
+            Request::NodeStats => as_report(&self.gate.node_stats(node))?,
             Request::Submit { job_file, reset, idempotency_key } => {
                 let overrides = Overrides::from_lists([reset, Vec::new(), Vec::new()]);
                 let options = SubmitOptions { overrides, from_savepoint: None, idempotency_key };
@@ -343,7 +343,7 @@ impl Connection {
             }
             Request::Cancel { job } => {
                 let node = node.clone();
-                return self.later(id, async move { report(&query::cancel(&node, &job).await?) });
+                return self.later(id, async move { as_report(&query::cancel(&node, &job).await?) });
             }
             Request::Delete { job } => {
                 let node = node.clone();
@@ -369,7 +369,7 @@ impl Connection {
     ) -> Result<Option<Response>, ApiError> {
         let (gate, claim) = (self.gate.clone(), mem::take(&mut self.claim));
         let is_long_read = claim.is_long_read;
-        let task = self.slow.spawn(query::keeping_place(async move {
+        let task = self.slow.spawn(query::keeping_permit(async move {
             let (answer, mut frame) = (answer.await, Vec::new());
             if let Ok(Response::Entries(found)) = &answer {
                 // A large frame would be copied again and again as it grew.
@@ -420,20 +420,7 @@ fn resolve(node: &Node, read: Read, part: Option<Part>) -> Result<(Target, ReadO
     if read.partitions.is_none() {
         target.check_fields(part.as_ref())?;
     }
-    let options = ReadOptions {
-        after: After::ByPartition(read.after),
-        windows: read.windows,
-        part,
-        accepts_stale: read.accepts_stale,
-        partitions: read.partitions,
-    };
-    Ok((target, options))
-}
-
-pub(super) fn report(report: &impl Serialize) -> Result<Response, ApiError> {
-    let json = serde_json::to_string(report);
-    json.map(Response::Report)
-        .map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))
+    Ok((target, ReadOptions::from_wire(read, part)))
 }
 
 async fn submit(
@@ -445,5 +432,5 @@ async fn submit(
         .map_err(|error| ApiError::new(ErrorCode::BadRequest, format!("bad options: {error}")))?;
     let (job_file, idempotency_key) = (job_file.into(), idempotency_key.map(String::into_bytes));
     let submit = query::Submit { job: None, job_file, overrides, from_savepoint, idempotency_key };
-    report(&query::submit(&node, submit).await?.0)
+    as_report(&query::submit(&node, submit).await?.0)
 }

@@ -13,10 +13,9 @@ use tokio::runtime::Handle;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinHandle;
 
-use super::connection::report;
 use crate::format::Format;
 use crate::node::Node;
-use crate::query::{self, Ingest, Wait};
+use crate::query::{self, Ingest, Wait, as_report};
 use crate::text::excerpt;
 
 /// An upload holds a thread, so one that falls silent for this long is ended.
@@ -55,7 +54,7 @@ impl Uploader {
             return self.begin(node, job, ingest, first).map(Either::Left);
         }
         let body = query::Body::Whole { bytes: first.bytes, max_bytes: None };
-        Ok(Either::Right(async move { report(&query::ingest(&node, job, ingest, body).await?) }))
+        Ok(Either::Right(async move { as_report(&query::ingest(&node, job, ingest, body).await?) }))
     }
 
     /// For an upload of several chunks.
@@ -92,7 +91,7 @@ impl Uploader {
                 return Ok(Response::Done);
             }
             let outcome = upload.outcome.await;
-            report(
+            as_report(
                 &outcome
                     .map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))??,
             )

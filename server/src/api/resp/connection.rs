@@ -25,7 +25,7 @@ use crate::api::link::{End, Link, Peer};
 use crate::api::stream::Stream;
 use crate::api::timings::{Kind, Protocol};
 use crate::api::tokens::{self, Role};
-use crate::query::keeping_place;
+use crate::query::keeping_permit;
 
 /// A multi-get may be this far past its limit, and still be refused without ending the connection.
 const SPARE_ARGUMENTS: usize = 50_000;
@@ -134,7 +134,7 @@ impl Connection {
         });
         let Some(frame) = frame? else { return Ok(None) };
         let length = frame.bytes.len();
-        let (sequel, room) = keeping_place(self.caller.answer(frame, output, stream)).await;
+        let (sequel, room) = keeping_permit(self.caller.answer(frame, output, stream)).await;
         self.link.input.advance(length);
         self.link.hold(room);
         if self.caller.session.role > Role::Anyone {
@@ -176,7 +176,7 @@ impl Connection {
         while let Some(frame) = self.parser.parse(rest, self.limits)? {
             rest = &rest[frame.bytes.len()..];
             let (_, output, stream) = self.link.parts();
-            let (sequel, room) = keeping_place(self.caller.answer(frame, output, stream)).await;
+            let (sequel, room) = keeping_permit(self.caller.answer(frame, output, stream)).await;
             self.link.hold(room);
             if self.link.is_full() {
                 self.flush().await?;

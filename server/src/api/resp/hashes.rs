@@ -25,7 +25,7 @@ use super::reply::Reply;
 use super::session::Session;
 use crate::expr::json;
 use crate::operator::Selection;
-use crate::query::{self, MAX_ENTRIES, MAX_WINDOWS};
+use crate::query::{MAX_ENTRIES, MAX_WINDOWS};
 use crate::text;
 use crate::time::{self, Millis};
 
@@ -128,7 +128,7 @@ async fn scan(
     page.prefix = glob.prefix().to_owned();
 
     let (mut fields, next) = hash.page(page).await?;
-    let matching = query::blocking(move || {
+    let matching = crate::exec::blocking(move || {
         fields.retain(|(name, _)| glob.matches(name.as_bytes()));
         let parts = |(name, value)| [Some(name), has_values.then_some(value)];
         Ok(Vec::from_iter(fields.into_iter().flat_map(parts).flatten()))

@@ -10,7 +10,7 @@ use super::fault::{Fault, Outcome};
 use super::frame::Arguments;
 use crate::api::{Gate, Role};
 use crate::node::Node;
-use crate::query::{self, Get, ReadOptions, Target};
+use crate::query::{self, ReadOptions, Target};
 use crate::text::{self, Quoted};
 
 /// A Redis key has one value, which is that of the window that holds the present.
@@ -18,8 +18,7 @@ pub const CURRENT_WINDOW: WindowQuery = WindowQuery::Holding { at: At::Default }
 const NO_WINDOW: WindowQuery = WindowQuery::List { from: Some(0), to: Some(0), limit: None };
 /// Gives `{}` for an object and `null` for any other value, however large that is.
 pub const NO_FIELDS: Part = Part::Fields(Vec::new());
-/// After a longer key, its memory is given back.
-const USUAL_KEY_BYTES: usize = 1024;
+
 
 /// What a key holds, or a part of that.
 pub struct Value {
@@ -100,14 +99,11 @@ pub struct Keyspace {
     /// The states that this batch has waited for in vain. To wait again for each of a thousand
     /// pipelined reads would be a hang.
     unready: Vec<(String, ApiError)>,
-    /// Kept for the memory of its key.
-    get: Get,
 }
 
 impl Keyspace {
     pub fn new(node: Arc<Node>, gate: Arc<Gate>) -> Self {
-        let get = Get { key: String::new(), after: None, windows: None, part: None };
-        Self { node, gate, recent: None, recent_prefix: String::new(), unready: Vec::new(), get }
+        Self { node, gate, recent: None, recent_prefix: String::new(), unready: Vec::new() }
     }
 
     /// Call it before any wait for the peer, during which jobs come and go.
@@ -158,17 +154,13 @@ impl Keyspace {
         let Some(((prefix, key), target)) = self.select(key)?.zip(self.recent.as_ref()) else {
             return Ok(None);
         };
-        key.clone_into(&mut self.get.key);
-        (self.get.windows, self.get.part) =
-            (target.plan().windowing.is_some().then_some(windows), part);
-        let reading = match target.get_now(&self.get) {
+        let windows = target.plan().windowing.is_some().then_some(windows);
+        let options = ReadOptions { windows, part, ..ReadOptions::default() };
+        let reading = match target.get_now(key, &options)? {
             Some(reading) => reading,
-            None => wait(&self.gate, &mut self.unready, prefix, target.get(&self.get)).await,
+            None => wait(&self.gate, &mut self.unready, prefix, target.get(key, &options)).await?.0,
         };
-        self.get.part = None;
-        self.get.key.clear();
-        self.get.key.shrink_to(USUAL_KEY_BYTES);
-        Ok(reading?.entry)
+        Ok(reading.entry)
     }
 
     /// A value for each key, in the same order.

@@ -105,7 +105,7 @@ pub async fn count_keys(session: &Session) -> Outcome<KeyCount> {
 /// not known.
 pub async fn estimate_keys(node: &Node) -> Option<KeyCount> {
     let (jobs, mut count) = (node.jobs(), KeyCount::default());
-    let stats = join_all(Vec::from_iter(jobs.iter().map(query::job_stats))).await;
+    let stats = join_all(Vec::from_iter(jobs.iter().map(|job| query::job_stats(node, job)))).await;
     for (job, stats) in jobs.iter().zip(stats) {
         let stats = stats.ok().filter(|stats| stats.figures_unknown.is_none())?;
         let (keys, states) =
@@ -148,7 +148,7 @@ async fn walk(
             count -= page.entries.len();
             scan.cursor = page.next.take();
             let (state, glob, kind) = (state.clone(), glob.clone(), filter.kind);
-            let passed = query::blocking(move || Ok(sift(page, &state, &glob, kind))).await?;
+            let passed = crate::exec::blocking(move || Ok(sift(page, &state, &glob, kind))).await?;
             bytes += passed.iter().map(String::len).sum::<usize>();
             keys.extend(passed);
             if scan.cursor.is_none() {

@@ -13,7 +13,8 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{EtcdError, EtcdSettings};
+use super::EtcdError;
+use crate::text::Invalid;
 
 pub const REQUEST_WAIT: Duration = Duration::from_secs(3);
 /// etcd is slow to check a password, on purpose.
@@ -24,6 +25,17 @@ const LOGIN_WAIT: Duration = Duration::from_secs(10);
 const STALE_TOKEN: [&str; 2] = ["invalid auth token", "revision of auth store is old"];
 /// How often one request logs in again. Users and roles are often changed several times in a row.
 const MAX_LOGINS: usize = 3;
+
+/// It has no `Debug`, so that its password cannot be logged.
+#[derive(Clone)]
+pub struct EtcdSettings {
+    pub urls: Vec<String>,
+    pub authority: Option<PathBuf>,
+    /// A certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    /// A name and its password.
+    pub user: Option<(String, String)>,
+}
 
 /// A connection to a member, with its token. All requests share the wait for it.
 type Login = Shared<BoxFuture<'static, Result<Client, Arc<Error>>>>;
@@ -41,7 +53,7 @@ pub struct Members {
 
 impl Members {
     /// It fails only for what waiting cannot mend, such as a wrong password.
-    pub async fn connect(settings: &EtcdSettings) -> Result<Self, String> {
+    pub async fn connect(settings: &EtcdSettings) -> Result<Self, Invalid> {
         let members = Self {
             logins: settings.urls.iter().map(|url| (url.clone(), Mutex::default())).collect(),
             current: watch::Sender::new(0),
@@ -52,7 +64,7 @@ impl Members {
         let tries = (0..members.logins.len()).map(|it| timeout(REQUEST_WAIT, members.login(it)));
         for error in join_all(tries).await.into_iter().flatten().filter_map(Result::err) {
             if says(&error, "authentication") || !matches!(*error, Error::GRpcStatus(_)) {
-                return Err(failure(&error).0);
+                return Err(failure(&error).0.into());
             }
         }
         Ok(members)
@@ -147,7 +159,7 @@ impl Members {
     }
 }
 
-fn options(settings: &EtcdSettings) -> Result<ConnectOptions, String> {
+fn options(settings: &EtcdSettings) -> Result<ConnectOptions, Invalid> {
     let read = |path: &PathBuf| {
         std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
     };
@@ -158,7 +170,7 @@ fn options(settings: &EtcdSettings) -> Result<ConnectOptions, String> {
         .with_require_leader(true);
     let has_files = settings.authority.is_some() || settings.identity.is_some();
     if has_files && settings.urls.iter().any(|url| url.starts_with("http://")) {
-        return Err("--etcd-ca and --etcd-cert need https:// URLs".to_owned());
+        return Err("--etcd-ca and --etcd-cert need https:// URLs".into());
     }
     if has_files || settings.urls.iter().any(|url| url.starts_with("https://")) {
         let mut tls = match &settings.authority {

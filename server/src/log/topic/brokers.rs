@@ -14,7 +14,8 @@ use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{ClientConfig, ClientContext};
 
 use crate::job::Properties;
-use crate::text::{excerpt, printable};
+use crate::log::LogError;
+use crate::text::{Invalid, excerpt, printable};
 
 const WARNING_GAP: Duration = Duration::from_secs(5);
 
@@ -92,7 +93,7 @@ pub struct Brokers {
 
 impl Brokers {
     /// It connects in the background. `properties` are librdkafka's, for every client.
-    pub fn new(addresses: &[String], properties: &[(String, String)]) -> Result<Self, String> {
+    pub fn new(addresses: &[String], properties: &[(String, String)]) -> Result<Self, Invalid> {
         crate::kafka::prepare_openssl();
         let mut config = connection_settings(properties)?;
         config.set("bootstrap.servers", addresses.join(","));
@@ -113,7 +114,7 @@ impl Brokers {
     }
 
     /// The brokers that are up, and one topic or all. It blocks.
-    pub(super) fn metadata(&self, topic: Option<&str>, wait: Duration) -> Result<Metadata, String> {
+    pub(super) fn metadata(&self, topic: Option<&str>, wait: Duration) -> Result<Metadata, LogError> {
         self.ask(|asker| asker.fetch_metadata(topic, wait)).map_err(|error| self.silence(&error))
     }
 
@@ -133,15 +134,15 @@ impl Brokers {
 
     /// Words the `error` of a request that got no answer. That only ever says that it timed out, so
     /// a connection's failure, such as a wrong password, is shown in its place. It blocks briefly.
-    pub(super) fn silence(&self, error: &KafkaError) -> String {
+    pub(super) fn silence(&self, error: &KafkaError) -> LogError {
         while self.asker.poll(Duration::from_millis(10)).is_some() {}
-        let failure = self.context.failure.lock().clone();
-        format!("no answer from Kafka: {}", failure.unwrap_or_else(|| error.to_string()))
+        let failure = self.context.failure.lock().clone().unwrap_or_else(|| error.to_string());
+        LogError::Unavailable(format!("no answer from Kafka: {failure}"))
     }
 }
 
 /// An error names a property and never its value, which may be a secret.
-fn connection_settings(properties: &[(String, String)]) -> Result<ClientConfig, String> {
+fn connection_settings(properties: &[(String, String)]) -> Result<ClientConfig, Invalid> {
     let mut config = Properties::common_settings();
     config.set_log_level(RDKafkaLogLevel::Warning).set("socket.nagle.disable", "true");
     // librdkafka refuses a longest pause that is shorter than the first.
@@ -152,7 +153,7 @@ fn connection_settings(properties: &[(String, String)]) -> Result<ClientConfig, 
     }
     for (name, value) in properties {
         if ClientConfig::new().set(name, value).create_native_config().is_err() {
-            return Err(format!("the Kafka property '{name}' is unknown, or has a wrong value"));
+            return Err(format!("the Kafka property '{name}' is unknown, or has a wrong value").into());
         }
         if CONNECTION_PROPERTIES.iter().any(|start| name.starts_with(start)) {
             config.set(name, value);

@@ -2,9 +2,10 @@
 
 use rdkafka::admin::{NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::types::RDKafkaErrorCode as Code;
-use tokio::runtime::Handle;
 
 use super::{REQUEST_WAIT, Topic, options};
+use crate::exec::block_on;
+use crate::log::LogError;
 
 pub(super) const SAFE_REPLICAS: usize = 3;
 pub(super) const SAFE_IN_SYNC: usize = 2;
@@ -23,16 +24,15 @@ const SIZES: [(&str, &str); 2] = [("max.message.bytes", "1048576"), ("segment.by
 
 impl Topic {
     /// Makes it with three replicas, or with fewer if Kafka is meant to have fewer brokers. A topic
-    /// keeps its replicas for good, so a broker that is only down must not cost one. It blocks.
-    pub fn create(&self, partitions: u32) -> Result<(), String> {
+    /// keeps its replicas for good, so a broker that is only down must not cost one.
+    pub(super) fn create_safely(&self) -> Result<(), LogError> {
         let (mut replicas, mut sizes) = (SAFE_REPLICAS, &SIZES[..]);
         loop {
             let factor = TopicReplication::Fixed(replicas as i32);
             let in_sync = if replicas == SAFE_REPLICAS { SAFE_IN_SYNC } else { 1 }.to_string();
-            let mut topic = NewTopic::new(&self.name, partitions as i32, factor);
+            let mut topic = NewTopic::new(&self.name, self.partitions as i32, factor);
             topic.config = [&RETENTION[..], sizes, &[("min.insync.replicas", &*in_sync)]].concat();
-            let created = self.brokers.admin.create_topics([&topic], &options());
-            let created = Handle::current().block_on(created);
+            let created = block_on(self.brokers.admin.create_topics([&topic], &options()));
             let created = created.map_err(|it| self.cannot("create", self.brokers.silence(&it)));
             match created?.remove(0) {
                 Ok(_) | Err((_, Code::TopicAlreadyExists)) => return Ok(()),
@@ -54,13 +54,12 @@ impl Topic {
     ///
     /// Kafka lists only the brokers that are up. That there should be more shows in the replicas of
     /// its other topics, and in those that it wants for transactions, without which no log works.
-    fn fewer_than(&self, refused: usize) -> Result<usize, String> {
+    fn fewer_than(&self, refused: usize) -> Result<usize, LogError> {
         let metadata = self.brokers.metadata(None, REQUEST_WAIT)?;
         let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
         let of_others = partitions.map(|it| it.replicas().len()).max().unwrap_or(1);
         let of_transactions = metadata.brokers().first().and_then(|broker| {
-            let settings = self.settings_of(ResourceSpecifier::Broker(broker.id()));
-            let settings = Handle::current().block_on(settings)?;
+            let settings = self.settings_of(ResourceSpecifier::Broker(broker.id()))?;
             settings("transaction.state.log.replication.factor")?.parse().ok()
         });
         let up = metadata.brokers().len();
@@ -75,8 +74,8 @@ impl Topic {
     }
 
     /// Why acknowledged events could be lost, if they could.
-    pub async fn weakness(&self) -> Option<String> {
-        let settings = self.settings_of(ResourceSpecifier::Topic(&self.name)).await?;
+    pub(super) fn unsafe_setting(&self) -> Option<String> {
+        let settings = self.settings_of(ResourceSpecifier::Topic(&self.name))?;
         let changed = RETENTION.iter().find_map(|(name, safe)| {
             let value = settings(name).filter(|value| value != safe)?;
             Some(format!("{name}={value}, which can lose acknowledged events; set it to {safe}"))
@@ -94,12 +93,12 @@ impl Topic {
     }
 
     /// A look-up of its settings by name. It finds none if the ACLs hide them.
-    async fn settings_of(
+    fn settings_of(
         &self,
         resource: ResourceSpecifier<'_>,
     ) -> Option<impl Fn(&str) -> Option<String> + use<>> {
         let described = self.brokers.admin.describe_configs([&resource], &options());
-        let config = described.await.ok()?.pop()?.ok()?;
+        let config = block_on(described).ok()?.pop()?.ok()?;
         Some(move |name: &str| config.get(name)?.value.clone())
     }
 }

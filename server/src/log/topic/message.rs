@@ -1,10 +1,12 @@
 //! How frames are laid out in a topic's messages, in the protocol's codec.
 //!
 //! ```text
-//! whole    version 1; the job's generation; the frame's sequence. Then the frame, with only that
+//! whole    version 3; the job's generation; the frame's sequence. Then the frame, with only that
 //!          partition's sections
 //! chunk    version 2; its index; how many chunks there are. Then that part of a whole message
 //! ```
+//!
+//! A whole message of version 1 has a frame of 0.1.0.
 //!
 //! A message that is too large for Kafka's default limit is sent as chunks. They are in one
 //! transaction, so a reader gets all of them, one after the other, or none.
@@ -12,11 +14,21 @@
 use bytes::Bytes;
 use qstate_proto::codec;
 
-use super::Generation;
-use crate::log::Frame;
+use crate::log::{Frame, Generation, Layout};
 
-const WHOLE: u32 = 1;
+const VERSION_1_WHOLE: u32 = 1;
 const CHUNK: u32 = 2;
+const WHOLE: u32 = 3;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BadMessage {
+    #[error("a message is not a frame")]
+    Damaged,
+    #[error("a part of a frame is missing")]
+    MissingChunk,
+    #[error("a message has version {0}, and is from a newer qstate")]
+    Newer(u32),
+}
 
 /// With its heads, a chunk is within the 1,000,000 bytes that librdkafka puts in a batch, and so
 /// within the broker's 1 MiB.
@@ -58,14 +70,14 @@ impl Decoder {
     }
 
     /// The frame that `message` completes, if any, after its generation and its sequence.
-    pub fn push(&mut self, message: &[u8]) -> Result<Option<(Generation, u64, Frame)>, String> {
+    pub fn push(&mut self, message: &[u8]) -> Result<Option<(Generation, u64, Frame)>, BadMessage> {
         let whole = match codec::decode::<u32>(message).map_err(damaged)? {
-            (WHOLE, _) if self.is_between_frames() => Bytes::copy_from_slice(message),
-            (WHOLE, _) => return Err(missing_chunk()),
+            (WHOLE | VERSION_1_WHOLE, _) if self.is_between_frames() => Bytes::copy_from_slice(message),
+            (WHOLE | VERSION_1_WHOLE, _) => return Err(BadMessage::MissingChunk),
             (CHUNK, rest) => {
                 let ((index, count), part) = codec::decode::<(u32, u32)>(rest).map_err(damaged)?;
                 if index != self.chunks {
-                    return Err(missing_chunk());
+                    return Err(BadMessage::MissingChunk);
                 }
                 self.joined.extend_from_slice(part);
                 self.chunks += 1;
@@ -74,35 +86,30 @@ impl Decoder {
                 }
                 std::mem::take(self).joined.into()
             }
-            (version, _) => {
-                return Err(format!("a message has version {version}, and is from a newer qstate"));
-            }
+            (version, _) => return Err(BadMessage::Newer(version)),
         };
-        let ((_, generation, sequence), frame) =
+        let ((version, generation, sequence), frame) =
             codec::decode::<(u32, _, _)>(&whole).map_err(damaged)?;
-        let frame = Frame::decode(&mut whole.slice_ref(frame)).map_err(damaged)?;
+        let layout = if version == WHOLE { Layout::Current } else { Layout::Version1 };
+        let frame = Frame::decode(&mut whole.slice_ref(frame), layout).map_err(damaged)?;
         Ok(Some((generation, sequence, frame)))
     }
 }
 
-fn damaged<E>(_: E) -> String {
-    "a message is not a frame".to_owned()
-}
-
-fn missing_chunk() -> String {
-    "a part of a frame is missing".to_owned()
+fn damaged<E>(_: E) -> BadMessage {
+    BadMessage::Damaged
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::log::Section;
+    use crate::log::{Records, Section};
 
     fn frame_of(bytes: usize) -> Frame {
         let body = Vec::from_iter((0..bytes).map(|it| (it % 251) as u8));
-        let mut frame = Frame { body: body.into(), ..Frame::default() };
-        frame.head.sections.push(Section { partition: 0, state: 0, bytes: bytes as u32 });
-        frame
+        let sections = vec![Section { partition: 0, state: 0, bytes: bytes as u32 }];
+        let payload = Records { sections, body: body.into(), ..Records::default() }.into();
+        Frame { payload, ..Frame::default() }
     }
 
     fn messages_of(frame: &Frame) -> Vec<Vec<u8>> {
@@ -133,7 +140,7 @@ mod tests {
         for next in [&chunks[0], &chunks[2], &whole[0]] {
             let mut decoder = Decoder::default();
             assert_eq!(decoder.push(&chunks[0]), Ok(None));
-            assert_eq!(decoder.push(next), Err(missing_chunk()));
+            assert_eq!(decoder.push(next), Err(BadMessage::MissingChunk));
         }
     }
 }

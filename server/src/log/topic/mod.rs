@@ -6,23 +6,27 @@
 
 mod brokers;
 mod create;
-mod feed;
 mod message;
+mod reader;
 mod writer;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use brokers::Brokers;
 use create::{SAFE_IN_SYNC, SAFE_REPLICAS};
-pub use feed::{Feed, FeedEnd};
 use parking_lot::Mutex;
 use rdkafka::admin::AdminOptions;
 use rdkafka::metadata::MetadataPartition;
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
-pub use writer::Writer;
+use reader::Reader;
+use writer::Writer;
+
+use super::job_log::{
+    Condition, Generation, IsWanted, JobLog, LogError, LogReader, LogWriter, ResumePoint,
+};
+use crate::exec::block_on;
 
 const REQUEST_WAIT: Duration = Duration::from_secs(10);
 /// For a question that is soon asked again.
@@ -31,77 +35,84 @@ const GLANCE_WAIT: Duration = Duration::from_secs(1);
 /// with only short waits a slow login would never finish.
 const SECOND_WAIT: Duration = Duration::from_secs(4);
 
-/// Counts a job's updates. A frame means something only under the plan of its own generation.
-pub type Generation = u32;
-
-/// One job's log.
+/// One job's log, as one generation of the job reads and writes it.
 #[derive(Clone)]
 pub struct Topic {
     brokers: Arc<Brokers>,
     name: String,
-    /// Clones share them.
-    problems: Arc<Mutex<Problems>>,
+    partitions: u32,
+    generation: Generation,
+    /// Clones share it.
+    condition: Arc<Mutex<Condition>>,
 }
 
-/// Why this node's writer and feeds are held up, for as long as they are.
-#[derive(Default)]
-struct Problems {
-    writing: Option<String>,
-    /// By partition.
-    reading: BTreeMap<u32, String>,
-}
-
-impl Topic {
-    pub fn new(brokers: Arc<Brokers>, name: String) -> Self {
-        Self { brokers, name, problems: Arc::default() }
+impl JobLog for Topic {
+    fn create(&self) -> Result<(), LogError> {
+        self.create_safely()
     }
 
-    pub fn write_problem(&self) -> Option<String> {
-        self.problems.lock().writing.clone()
-    }
-
-    pub fn read_problem(&self, partition: u32) -> Option<String> {
-        self.problems.lock().reading.get(&partition).cloned()
-    }
-
-    fn set_write_problem(&self, problem: Option<String>) {
-        self.problems.lock().writing = problem;
-    }
-
-    fn set_read_problem(&self, partition: u32, problem: Option<String>) {
-        let reading = &mut self.problems.lock().reading;
-        match problem {
-            Some(problem) => reading.insert(partition, problem),
-            None => reading.remove(&partition),
-        };
-    }
-
-    pub async fn delete(&self) -> Result<(), String> {
-        let deleted = self.brokers.admin.delete_topics(&[&self.name], &options()).await;
+    fn delete(&self) -> Result<(), LogError> {
+        let deleted = block_on(self.brokers.admin.delete_topics(&[&self.name], &options()));
         match deleted.map_err(|error| self.cannot("delete", error))?.remove(0) {
             Ok(_) | Err((_, Code::UnknownTopicOrPartition)) => Ok(()),
             Err((_, code)) => Err(self.cannot("delete", code)),
         }
     }
 
-    /// Drops a partition's messages before `offset`.
-    pub async fn trim(&self, partition: u32, offset: i64) -> Result<(), String> {
-        let trimmed =
-            self.brokers.admin.delete_records(&self.at(partition, offset), &options()).await;
-        let trimmed = trimmed.map_err(|error| self.cannot("trim", error))?;
-        let outcome = trimmed.elements().iter().try_for_each(|it| it.error());
-        outcome.map_err(|error| self.cannot("trim", error))
+    fn read(&self, partition: u32, after: ResumePoint) -> Box<dyn LogReader> {
+        Box::new(Reader::new(self.clone(), partition, after))
     }
 
-    /// The offset past all that any reader can have been given of a partition. It blocks.
-    pub fn committed_end(&self, partition: u32) -> Result<i64, String> {
-        let wait = if self.read_problem(partition).is_some() { SECOND_WAIT } else { GLANCE_WAIT };
+    fn end(&self, partition: u32) -> Result<Option<i64>, LogError> {
+        self.committed_end(partition).map(Some)
+    }
+
+    fn take_over(&self, is_wanted: IsWanted) -> Result<Box<dyn LogWriter>, LogError> {
+        Ok(Box::new(Writer::take_over(self, is_wanted)?))
+    }
+
+    fn trim(&self, partition: u32, checkpoint: ResumePoint) -> Result<(), LogError> {
+        let before = self.at(partition, checkpoint.next_offset);
+        let trimmed = block_on(self.brokers.admin.delete_records(&before, &options()));
+        let trimmed = trimmed.and_then(|all| all.elements().iter().try_for_each(|it| it.error()));
+        trimmed.map_err(|error| self.cannot("trim", error))
+    }
+
+    fn condition(&self) -> Condition {
+        Condition { medium: "Kafka", ..self.condition.lock().clone() }
+    }
+
+    fn weakness(&self) -> Option<String> {
+        self.unsafe_setting()
+    }
+}
+
+impl Topic {
+    pub fn new(brokers: Arc<Brokers>, name: String, partitions: u32, generation: Generation) -> Self {
+        Self { brokers, name, partitions, generation, condition: Arc::default() }
+    }
+
+    fn set_write_problem(&self, problem: Option<String>) {
+        self.condition.lock().write_problem = problem;
+    }
+
+    fn set_read_problem(&self, partition: u32, problem: Option<String>) {
+        let problems = &mut self.condition.lock().read_problems;
+        match problem {
+            Some(problem) => problems.insert(partition, problem),
+            None => problems.remove(&partition),
+        };
+    }
+
+    fn committed_end(&self, partition: u32) -> Result<i64, LogError> {
+        let has_failed = self.condition.lock().read_problems.contains_key(&partition);
+        let wait = if has_failed { SECOND_WAIT } else { GLANCE_WAIT };
         let end = self.brokers.end_of(&self.name, partition, wait).map_err(|error| {
             // If a broker went down while librdkafka was asking it for the topic's leaders, it would
             // wait a minute for that answer. Looking for an obstacle also makes it ask again.
             self.cannot("find the end of", self.obstacle().unwrap_or_else(|| error.to_string()))
         });
-        self.set_read_problem(partition, end.clone().err());
+        self.set_read_problem(partition, end.as_ref().err().map(LogError::to_string));
         end
     }
 
@@ -110,7 +121,7 @@ impl Topic {
     fn obstacle(&self) -> Option<String> {
         let metadata = match self.brokers.metadata(Some(&self.name), GLANCE_WAIT) {
             Ok(metadata) => metadata,
-            Err(silence) => return Some(silence),
+            Err(silence) => return Some(silence.to_string()),
         };
         let of_partition = |partition: &MetadataPartition| {
             let (id, replicas, in_sync) =
@@ -139,8 +150,8 @@ impl Topic {
         list
     }
 
-    fn cannot(&self, action: &str, error: impl std::fmt::Display) -> String {
-        format!("cannot {action} the Kafka topic {}: {error}", self.name)
+    fn cannot(&self, action: &str, error: impl std::fmt::Display) -> LogError {
+        LogError::Unavailable(format!("cannot {action} the Kafka topic {}: {error}", self.name))
     }
 }
 

@@ -3,15 +3,14 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::brokers::Logged;
-use super::{Generation, Topic, message};
+use super::{Topic, message};
 use crate::backoff::Backoff;
-use crate::log::{Ended, Frame, Tail};
-use crate::meter::Activity;
+use crate::log::{Frame, IsWanted, LogError, LogWriter};
+use crate::meter::{Activity, Meter};
 
 /// How often a call that waits for Kafka looks whether it should give up.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -28,19 +27,31 @@ const NO_COORDINATOR: &str = "Kafka does not answer for its transactions; that t
 pub struct Writer {
     topic: Topic,
     producer: BaseProducer<Logged>,
-    partitions: u32,
-    generation: Generation,
+    is_wanted: IsWanted,
+}
+
+impl LogWriter for Writer {
+    fn append(&mut self, first: u64, frames: &[Frame], meter: &Meter) -> Result<(), LogError> {
+        let began = Instant::now();
+        let answering_since = Cell::new(began);
+        let written = self.write(first, frames, &|| {
+            let _waiting = meter.begin(Activity::Unreachable);
+            if self.topic.committed_end(0).is_err() {
+                answering_since.set(Instant::now());
+            }
+            self.topic.note_wait(began, "write to", "Kafka has not confirmed a write");
+            meter.hold_for(Activity::Unreachable, 2 * PATIENCE);
+            (self.is_wanted)() && answering_since.get().elapsed() < STUCK_WAIT
+        });
+        written.map_err(|error| self.topic.cannot_write("write to", error))?;
+        self.topic.set_write_problem(None);
+        Ok(())
+    }
 }
 
 impl Writer {
-    /// Becomes the topic's only writer. Once this returns, whatever the last one had begun is
-    /// committed or aborted. It waits for Kafka for as long as `is_wanted`.
-    pub fn take_over(
-        topic: &Topic,
-        partitions: u32,
-        generation: Generation,
-        is_wanted: impl Fn() -> bool,
-    ) -> Result<Self, String> {
+    /// Once this returns, whatever the last writer had begun is committed or aborted.
+    pub fn take_over(topic: &Topic, is_wanted: IsWanted) -> Result<Self, LogError> {
         let mut config = topic.brokers.config.clone();
         config.set("transactional.id", &topic.name).set("transaction.timeout.ms", "30000");
         config.set("acks", "all").set("linger.ms", "1").set("retry.backoff.ms", "10");
@@ -62,48 +73,7 @@ impl Writer {
         let taken = retry(&keeps_waiting, || producer.init_transactions(PATIENCE));
         taken.map_err(|error| topic.cannot_write("take over", error))?;
         topic.set_write_problem(None);
-        Ok(Self { topic: topic.clone(), producer, partitions, generation })
-    }
-
-    /// Writes what is appended to `tail` until that ends. If this writer is shut out, or is no longer
-    /// `is_wanted` while it waits for Kafka, it ends the tail itself, and says why. It holds `pen` for
-    /// each group of frames.
-    pub fn run(
-        &self,
-        tail: &Tail,
-        pen: &Mutex<()>,
-        is_wanted: impl Fn() -> bool,
-    ) -> Result<(), String> {
-        loop {
-            let work = tail.take_work();
-            if !work.frames.is_empty() {
-                let (_pen, _working) = (pen.lock(), tail.stages.log.begin(Activity::Working));
-                if tail.progress(|log| log.ended == Some(Ended::Lost)) {
-                    return Ok(());
-                }
-                let first = tail.progress(|log| log.durable) + 1;
-                let began = Instant::now();
-                let answering_since = Cell::new(began);
-                let written = self.write(first, &work.frames, &|| {
-                    let _waiting = tail.stages.log.begin(Activity::Unreachable);
-                    if self.topic.committed_end(0).is_err() {
-                        answering_since.set(Instant::now());
-                    }
-                    self.topic.note_wait(began, "write to", "Kafka has not confirmed a write");
-                    tail.stages.log.hold_for(Activity::Unreachable, 2 * PATIENCE);
-                    is_wanted() && answering_since.get().elapsed() < STUCK_WAIT
-                });
-                if let Err(error) = written {
-                    tail.end(Ended::Lost);
-                    return Err(self.topic.cannot_write("write to", error));
-                }
-                self.topic.set_write_problem(None);
-                tail.publish(work.frames);
-            }
-            if work.is_last {
-                return Ok(());
-            }
-        }
+        Ok(Self { topic: topic.clone(), producer, is_wanted })
     }
 
     /// After an error it is not known whether the frames are in the log.
@@ -141,8 +111,8 @@ impl Writer {
     ) -> KafkaResult<()> {
         self.producer.begin_transaction()?;
         for (sequence, frame) in (first..).zip(frames) {
-            for partition in 0..self.partitions {
-                message::encode(self.generation, sequence, &frame.part_for(partition), |bytes| {
+            for partition in 0..self.topic.partitions {
+                message::encode(self.topic.generation, sequence, &frame.part_for(partition), |bytes| {
                     let record = BaseRecord::<(), [u8]>::to(&self.topic.name).payload(bytes);
                     self.producer.send(record.partition(partition as i32)).map_err(|it| it.0)
                 })?;
@@ -163,9 +133,9 @@ impl Writer {
 
 impl Topic {
     /// Like [`Self::cannot`], and the problem stands until a writer gets on.
-    fn cannot_write(&self, action: &str, error: impl std::fmt::Display) -> String {
+    fn cannot_write(&self, action: &str, error: impl std::fmt::Display) -> LogError {
         let problem = self.cannot(action, error);
-        self.set_write_problem(Some(problem.clone()));
+        self.set_write_problem(Some(problem.to_string()));
         problem
     }
 
@@ -176,7 +146,7 @@ impl Topic {
         }
         if let Some(obstacle) = self.obstacle() {
             self.cannot_write(action, obstacle);
-        } else if self.write_problem().is_none() {
+        } else if self.condition.lock().write_problem.is_none() {
             self.cannot_write(action, guess);
         }
     }

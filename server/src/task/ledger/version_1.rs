@@ -22,7 +22,7 @@ pub struct Version1Ledger {
     forgotten: Tally,
     states: Vec<StateCounts>,
     settled: Vec<Settled>,
-    sought_from: Vec<u64>,
+    decoded_before: Vec<u64>,
     rejects: VecDeque<Version1Reject>,
 }
 
@@ -56,7 +56,7 @@ impl From<Version1Ledger> for Ledger {
             forgotten: old.forgotten,
             states: old.states,
             pasts: pasts.collect(),
-            sought_from: old.sought_from,
+            decoded_before: old.decoded_before,
             rejects: old.rejects.into_iter().map(KeptReject::from).collect(),
         }
     }

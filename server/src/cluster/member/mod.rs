@@ -1,0 +1,230 @@
+//! A node as a member of a cluster: it runs the replicas that the job manager has placed on it.
+//!
+//! Every replica applies its own partition of the job's log. A [supervisor] opens and closes it, and
+//! makes it the [owner] when that is its turn.
+
+mod admin;
+mod calls;
+mod change;
+mod condition;
+mod cut;
+mod hosted;
+mod listing;
+mod owner;
+mod restore;
+mod supervisor;
+mod uploader;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use calls::{Change, JobCall, Update};
+use futures_util::future::{BoxFuture, FutureExt};
+use hosted::{Host, HostedJob};
+use listing::Listing;
+use parking_lot::Mutex;
+use qstate_proto::report::NodeReport;
+use qstate_proto::wire::Response;
+use qstate_proto::{ApiError, ErrorCode, JobId};
+use tokio::time::timeout;
+
+use super::membership::Cluster;
+use super::registry::Registry;
+use crate::catalog::JobEntry;
+use crate::coordinator::{Admission, Coordinator, Draft, Footprint, Submission};
+use crate::exec;
+use crate::runtime::{Call, Job, Runtime, no_owner};
+use crate::task::Slice;
+use crate::text::Invalid;
+
+/// How long a node that is to stop waits for others to take its partitions.
+const DRAIN_WAIT: Duration = Duration::from_secs(120);
+const CLOSE_WAIT: Duration = Duration::from_secs(60);
+/// What an open store takes with no state, with its own threads and Kafka consumer, as measured.
+const REPLICA_BYTES: usize = 3 << 20;
+
+pub struct Member {
+    host: Arc<Host>,
+    /// It ends once the node is leaving, and has closed its replicas.
+    listing: Mutex<Option<BoxFuture<'static, Result<(), ApiError>>>>,
+}
+
+impl Member {
+    /// Waits until the node is a member of `cluster`, and from then on does what that asks of it.
+    pub async fn join(runtime: Arc<Runtime>, cluster: Arc<Cluster>) -> Result<Self, Invalid> {
+        cluster.joined().await;
+        let host = Arc::new(Host { runtime, cluster, jobs: Mutex::default(), is_leaving: false.into() });
+        let data_directory = &host.runtime.settings().data_directory;
+        if let Err(problem) = host.cluster.claim(data_directory, &host.replicas_directory()).await {
+            host.cluster.leave().await;
+            return Err(problem);
+        }
+        let listing = exec::spawn(Listing::start(host.clone()).await.follow());
+        Ok(Self { host, listing: Mutex::new(Some(listing.boxed())) })
+    }
+
+    /// Unlike [`Host::job`], it finds a job while the node leaves.
+    fn hosted(&self, id: JobId) -> Result<Arc<HostedJob>, ApiError> {
+        self.host.runtime.job_by_id(id)?.replicas()?;
+        self.host.jobs.lock().get(&id).cloned().ok_or_else(|| no_owner("the job is changing"))
+    }
+
+    /// Whether this node has a partition that another could take.
+    fn has_partitions_to_hand_over(&self, registry: &Registry) -> bool {
+        let address = &self.host.cluster.settings.address;
+        registry.jobs.values().map(|job| &job.value.entry).any(|job| {
+            let mut heirs = registry.nodes.iter().filter(|(it, node)| *it != address && !node.value.is_draining);
+            let mut slots = registry.placements.get(&job.id).into_iter().flat_map(|it| &it.value.slots);
+            let owns = (0..job.partitions).any(|it| registry.owner(job.id, it) == Some(address));
+            heirs.any(|(_, node)| node.value.can_run(job))
+                && (owns || slots.any(|slot| slot.owner() == Some(address)))
+        })
+    }
+}
+
+#[async_trait]
+impl Coordinator for Member {
+    async fn entry(&self, name: &str) -> Result<Option<JobEntry>, ApiError> {
+        self.host.entry(name).await
+    }
+
+    async fn create(
+        &self,
+        entry: &JobEntry,
+        _: &Submission,
+        draft: Option<&Draft>,
+    ) -> Result<bool, ApiError> {
+        self.host.create(entry, draft).await
+    }
+
+    /// The job's sequencer applies the submission to the job as that then is.
+    async fn update(&self, old: &JobEntry, submission: &Submission) -> Result<bool, ApiError> {
+        let Submission { plan, submitter, overrides, only_resets, request, .. } = submission.clone();
+        let definition = plan.definition.clone();
+        let update = Update { definition, submitter, overrides, only_resets, request };
+        self.host.change(old.id, Change::Update(update)).await.map(|()| true)
+    }
+
+    async fn cancel(&self, job: JobId) -> Result<(), ApiError> {
+        self.host.change(job, Change::Cancel).await
+    }
+
+    async fn resume(&self, job: JobId) -> Result<(), ApiError> {
+        self.host.change(job, Change::Resume).await
+    }
+
+    async fn delete(&self, job: JobId) -> Result<(), ApiError> {
+        self.host.delete(job).await
+    }
+
+    async fn cut(&self, job: &Job, directory: &Path) -> Result<Vec<Slice>, ApiError> {
+        self.hosted(job.id)?.slices(directory).await
+    }
+
+    /// Hands the node's partitions to others, checkpoints its replicas and leaves the cluster.
+    async fn stop(&self) {
+        let cluster = &self.host.cluster;
+        cluster.drain();
+        let is_drained = cluster.until(|it| (!self.has_partitions_to_hand_over(it)).then_some(()));
+        let is_cut_off = async {
+            while cluster.live_session().is_ok() {
+                tokio::time::sleep(cluster.settings.lease / 4).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            drained = timeout(DRAIN_WAIT, is_drained) => if drained.is_err() {
+                tracing::warn!("stopping, though no other node has caught up with some partitions");
+            },
+            () = is_cut_off => {}
+        }
+        self.host.is_leaving.store(true, Ordering::Release);
+        cluster.notify();
+        let listing = self.listing.lock().take();
+        if let Some(listing) = listing {
+            let _ = timeout(CLOSE_WAIT, listing).await;
+        }
+        cluster.leave().await;
+    }
+
+    fn nodes(&self) -> Vec<NodeReport> {
+        let registry = self.host.cluster.registry();
+        let mut members = Vec::from_iter(&registry.nodes);
+        members.sort_by_key(|(_, member)| member.created);
+        let entries = || registry.jobs.values().map(|job| &job.value.entry);
+        let partitions = || entries().flat_map(|entry| (0..entry.partitions).map(|it| (entry.id, it)));
+        let reports = members.into_iter().enumerate().map(|(rank, (address, member))| {
+            let mut node = NodeReport::default();
+            (node.address, node.http) = (address.clone(), member.value.http.clone());
+            (node.job_manager, node.draining) = (rank == 0, member.value.is_draining);
+            for (job, partition) in partitions() {
+                node.owned += u32::from(registry.owner(job, partition) == Some(address));
+                node.standby += u32::from(registry.standbys(job, partition).any(|it| it == address));
+            }
+            node
+        });
+        reports.collect()
+    }
+
+    fn is_job_manager(&self) -> bool {
+        let cluster = &self.host.cluster;
+        cluster.registry().job_manager().is_some_and(|it| *it.0 == cluster.settings.address)
+    }
+
+    fn check_ready(&self) -> Result<(), ApiError> {
+        self.host.cluster.live_session()?;
+        let registry = self.host.cluster.registry();
+        let lacks_owner =
+            |it: &&JobEntry| (0..it.partitions).any(|at| registry.owner(it.id, at).is_none());
+        let unowned = registry.jobs.values().map(|job| &job.value.entry).find(lacks_owner);
+        unowned.map_or(Ok(()), |job| {
+            let message = format!("some partitions of job '{}' have no owner now", job.name);
+            Err(ApiError::new(ErrorCode::NotReady, message))
+        })
+    }
+
+    fn footprint(&self) -> Footprint {
+        Footprint {
+            nodes: self.host.cluster.registry().nodes.len().max(1),
+            replicas_per_partition: 1 + self.host.cluster.settings.standbys,
+            replica_bytes: REPLICA_BYTES,
+        }
+    }
+
+    fn trim_interval(&self) -> Option<Duration> {
+        Some(self.host.cluster.settings.checkpoint_interval)
+    }
+
+    fn warnings(&self, job: JobId) -> Vec<String> {
+        self.hosted(job).map(|hosted| hosted.warnings()).unwrap_or_default()
+    }
+
+    async fn waits(&self, job: &Job) -> Vec<String> {
+        let Ok(hosted) = self.hosted(job.id) else { return Vec::new() };
+        hosted.waits_of_all().await
+    }
+
+    async fn answer(&self, call: &[u8]) -> Result<Response, ApiError> {
+        let (job, call) = Call::decode(call)?;
+        let hosted = self.hosted(job)?;
+        Ok(match call {
+            JobCall::Report(generation, _) if generation != hosted.record.generation => {
+                return Err(no_owner("the job is being updated"));
+            }
+            JobCall::Report(_, report) => Call::answer(&hosted.job.sequencer()?.hear(&report)?),
+            JobCall::Change(asked) => {
+                let (runtime, footprint) = (self.host.runtime.clone(), self.footprint());
+                let changed = change::change(hosted, asked, Admission { runtime, footprint });
+                Call::answer(&exec::spawn(changed).await?)
+            }
+            JobCall::Cut => Call::answer(&hosted.cut().await?),
+            JobCall::Checkpoint { partition, sequence } => {
+                Call::answer(&hosted.checkpoint(partition, sequence).await?)
+            }
+            JobCall::Waits => Call::answer(&hosted.waits()),
+        })
+    }
+}

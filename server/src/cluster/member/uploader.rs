@@ -1,0 +1,150 @@
+//! An owner's checkpoints: it uploads them, and removes the files and the log that they replace.
+
+use std::sync::Arc;
+
+use qstate_proto::ApiError;
+
+use crate::cluster::checkpoints::{Checkpoint, Checksums};
+use crate::cluster::membership::Cluster;
+use crate::cluster::registry::{Key, Registry, Stamped};
+use crate::cluster::session::PartitionLease;
+use crate::exec;
+use crate::log::ResumePoint;
+use crate::runtime::{Lease, Replica, Replicas, no_owner};
+use crate::task::{self, CutFailure};
+
+pub struct Uploader {
+    pub cluster: Arc<Cluster>,
+    pub replicas: Arc<Replicas>,
+    pub replica: Arc<Replica>,
+    pub lease: Arc<PartitionLease>,
+    /// Held throughout each piece of work, so that no file is collected under an upload.
+    pub memory: tokio::sync::Mutex<Memory>,
+    /// Why the last round failed.
+    pub problem: parking_lot::Mutex<Option<String>>,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    checksums: Checksums,
+    /// A transaction that would make a checkpoint the newest may yet land.
+    is_unsure: bool,
+    /// The revision of the newest checkpoint at the end of the last round, and whether what it
+    /// replaces is gone.
+    seen: Option<(i64, bool)>,
+}
+
+impl Uploader {
+    pub async fn run(self: &Arc<Self>) {
+        let interval = self.cluster.settings.checkpoint_interval;
+        // Partitions that began together do not upload together.
+        tokio::time::sleep(interval.mul_f64(fastrand::f64())).await;
+        loop {
+            let problem = exec::spawn(self.clone().round()).await.err();
+            let problem = problem.filter(|_| !self.lease.is_over());
+            let problem = problem.map(|it| format!("checkpoints fail, so the log grows: {it}"));
+            if let Some(problem) = &problem {
+                let (job, partition) = (&self.replicas.plan.name, self.replica.partition);
+                tracing::warn!(job, partition, "{problem}");
+            }
+            *self.problem.lock() = problem;
+            tokio::time::sleep(interval).await;
+        }
+    }
+
+    /// A checkpoint that has all that the replica has applied.
+    pub async fn checkpoint(self: Arc<Self>) -> Result<Checkpoint, ApiError> {
+        let upload = async move {
+            let memory = &mut *self.memory.lock().await;
+            Ok(self.bring_up_to_date(memory, self.newest().await?).await?.value)
+        };
+        exec::spawn(upload).await
+    }
+
+    /// What a checkpoint replaces stays for a round, for the replicas that are still reading it.
+    async fn round(self: Arc<Self>) -> Result<(), ApiError> {
+        let memory = &mut *self.memory.lock().await;
+        let applied = self.replica.tail.progress(|log| log.applied_by_all());
+        let mut newest = self.newest().await?;
+        let is_fetched = |registry: &Registry| {
+            registry.nodes.values().any(|node| node.value.fetching.contains(&self.replicas.job))
+        };
+        let may_remove = !memory.is_unsure && !is_fetched(&self.cluster.registry());
+        let is_settled = |it: &Stamped<_>| may_remove && memory.seen == Some((it.modified, false));
+        if let Some(Stamped { value, modified, .. }) = newest.clone().filter(is_settled) {
+            let this = self.clone();
+            exec::blocking(move || this.remove_replaced(&value)).await?;
+            memory.seen = Some((modified, true));
+        }
+        if applied > 0 {
+            newest = Some(self.bring_up_to_date(memory, newest).await?);
+        }
+        if memory.seen.map(|it| it.0) != newest.as_ref().map(|it| it.modified) {
+            memory.seen = newest.map(|it| (it.modified, false));
+        }
+        Ok(())
+    }
+
+    fn key(&self) -> Key {
+        Key::Checkpoint(self.replicas.job, self.replica.partition)
+    }
+
+    async fn newest(&self) -> Result<Option<Stamped<Checkpoint>>, ApiError> {
+        let newest = self.cluster.get(&self.key()).await?;
+        if self.lease.holds() { Ok(newest) } else { Err(replaced()) }
+    }
+
+    /// It blocks.
+    fn remove_replaced(&self, newest: &Checkpoint) -> Result<(), ApiError> {
+        let (job, partition) = (self.replicas.job, self.replica.partition);
+        self.replicas.log.trim(partition, newest.resume_point())?;
+        self.cluster.checkpoints(job, partition)?.collect(newest, self.lease.epoch)
+    }
+
+    async fn bring_up_to_date(
+        self: &Arc<Self>,
+        memory: &mut Memory,
+        newest: Option<Stamped<Checkpoint>>,
+    ) -> Result<Stamped<Checkpoint>, ApiError> {
+        let Replica { tail, view, partition, .. } = &*self.replica;
+        let applied = tail.progress(|log| log.applied_by_all());
+        if let Some(newest) = newest.as_ref().filter(|it| it.value.sequence >= applied) {
+            return Ok(newest.clone());
+        }
+        let settings = self.replicas.resources.settings.clone();
+        let scratch = exec::blocking(move || Ok(settings.scratch()?)).await?;
+        let slice = match task::cut(tail, &[&view.cuts], scratch.path()).await {
+            Ok(_) if !self.lease.holds() => return Err(replaced()),
+            Ok(mut slices) => slices.remove(0),
+            Err(CutFailure::Disk(error)) => return Err(error.into()),
+            Err(_) => return Err(no_owner("the partition has stopped")),
+        };
+
+        let (this, job, partition) = (self.clone(), self.replicas.job, *partition);
+        let (last, mut checksums) = (newest.clone(), std::mem::take(&mut memory.checksums));
+        let upload = exec::blocking(move || {
+            let (_scratch, slice, last) = (scratch, slice, last.map(|it| it.value));
+            let (sequence, next_offset) = (slice.ledger.sequence, slice.ledger.next_offset);
+            let (directory, at) = (slice.store.directory(), ResumePoint { sequence, next_offset });
+            let store = this.cluster.checkpoints(job, partition)?;
+            let uploaded = store.upload(directory, this.lease.epoch, at, last.as_ref(), &mut checksums);
+            Ok((uploaded, checksums))
+        });
+        let uploaded;
+        (uploaded, memory.checksums) = upload.await?;
+        let checkpoint = uploaded?;
+
+        memory.is_unsure = true;
+        let publish = (self.lease.transaction())
+            .if_created(&Key::Debris(job), 0)
+            .if_modified(&self.key(), newest.as_ref().map_or(0, |it| it.modified))
+            .put(&self.key(), &checkpoint, None);
+        let modified = self.cluster.etcd.commit(publish).await?.ok_or_else(replaced)?;
+        memory.is_unsure = false;
+        Ok(Stamped { value: checkpoint, created: newest.map_or(modified, |it| it.created), modified })
+    }
+}
+
+fn replaced() -> ApiError {
+    no_owner("this node is no longer the owner")
+}

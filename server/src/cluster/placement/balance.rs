@@ -1,0 +1,154 @@
+//! Spreads a job's replicas and owners evenly over nodes, starting from where they are.
+//!
+//! Copying a replica is dear, and changing which holder owns is cheap. So the replicas are evened
+//! first, with as few moves as that takes, and then the owners among the holders alone.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::runtime::Address;
+
+/// How many replicas each node holds, and how many partitions it owns.
+#[derive(Debug, Default)]
+pub struct Loads {
+    held: BTreeMap<Address, usize>,
+    owned: BTreeMap<Address, usize>,
+}
+
+impl Loads {
+    /// Each item has a partition's holders, its owner first.
+    pub fn of<'h>(partitions: impl Iterator<Item = &'h [Address]>) -> Self {
+        let mut loads = Self::default();
+        for (index, node) in partitions.flat_map(|holders| holders.iter().enumerate()) {
+            *loads.held.entry(node.clone()).or_default() += 1;
+            *loads.owned.entry(node.clone()).or_default() += usize::from(index == 0);
+        }
+        loads
+    }
+}
+
+/// One node's load: from this job, and then from all jobs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Load(usize, usize);
+
+impl Load {
+    /// Whether moving one from here to `other` would make them more even. The other jobs decide
+    /// only who gets what this job cannot divide.
+    fn exceeds(self, other: Self) -> bool {
+        self.0 > other.0 + 1 || (self.0 > other.0 && self.1 > other.1 + 1)
+    }
+
+    fn add(&mut self, count: isize) {
+        *self = Self(self.0.strict_add_signed(count), self.1.strict_add_signed(count));
+    }
+}
+
+/// Gives each partition `replicas` of `nodes`, its owner first.
+pub fn spread(partitions: &mut [Vec<Address>], nodes: &[Address], replicas: usize, others: &Loads) {
+    let number = |node: &Address| nodes.iter().position(|known| known == node);
+    let kept = |holders: &Vec<Address>| holders.iter().filter_map(number).take(replicas).collect();
+    let mut sets: Vec<Vec<usize>> = partitions.iter().map(kept).collect();
+    let start = |counts: &BTreeMap<Address, usize>| -> Vec<_> {
+        nodes.iter().map(|node| Load(0, counts.get(node).copied().unwrap_or(0))).collect()
+    };
+    even_replicas(&mut sets, replicas, start(&others.held));
+    if replicas > 0 {
+        even_owners(&mut sets, start(&others.owned));
+    }
+    for (holders, set) in partitions.iter_mut().zip(sets) {
+        *holders = set.into_iter().map(|node| nodes[node].clone()).collect();
+    }
+}
+
+fn even_replicas(sets: &mut [Vec<usize>], replicas: usize, mut loads: Vec<Load>) {
+    sets.iter().flatten().for_each(|node| loads[*node].add(1));
+    let (kept, mut pairs) = (sets.to_vec(), vec![vec![0; loads.len()]; loads.len()]);
+    for set in sets.iter_mut() {
+        while set.len() < replicas {
+            // Ties go to the node that shares least with these, so that a death spreads its work.
+            let shared =
+                |node: &usize| set.iter().map(|holder| pairs[*holder][*node]).sum::<usize>();
+            let candidates = (0..loads.len()).filter(|node| !set.contains(node));
+            let node = candidates
+                .min_by_key(|node| (loads[*node], shared(node)))
+                .expect("there are enough nodes");
+            for holder in set.iter() {
+                pairs[*holder][node] += 1;
+                pairs[node][*holder] += 1;
+            }
+            loads[node].add(1);
+            set.push(node);
+        }
+    }
+    loop {
+        let by_load = || (0..loads.len()).map(|node| (loads[node], node));
+        let uneven = by_load().flat_map(|from| by_load().map(move |to| (from, to)));
+        let uneven = uneven.filter(|(from, to)| from.0.exceeds(to.0));
+        let Some(((_, from), (_, to))) =
+            uneven.max_by_key(|(from, to)| (from.0, std::cmp::Reverse(to.0)))
+        else {
+            return;
+        };
+        // A replica that is not yet made moves for free, and a standby moves unnoticed.
+        let movable =
+            sets.iter_mut().zip(&kept).filter(|(set, _)| set.contains(&from) && !set.contains(&to));
+        let (set, _) = movable
+            .min_by_key(|(set, kept)| (kept.contains(&from), set[0] == from))
+            .expect("a node that holds more has a partition that the other lacks");
+        set.iter_mut().filter(|node| **node == from).for_each(|node| *node = to);
+        loads[from].add(-1);
+        loads[to].add(1);
+    }
+}
+
+fn even_owners(sets: &mut [Vec<usize>], mut loads: Vec<Load>) {
+    sets.iter().for_each(|set| loads[set[0]].add(1));
+    while (0..loads.len()).any(|from| pass_on(from, sets, &mut loads)) {}
+}
+
+/// Finds the shortest chain of hand-overs from `from` to a node that owns less, and carries it out.
+fn pass_on(from: usize, sets: &mut [Vec<usize>], loads: &mut [Load]) -> bool {
+    // For each node that is reached: the partition that it would take over.
+    let mut takes = vec![None; loads.len()];
+    let mut reached = VecDeque::from([from]);
+    while let Some(mut node) = reached.pop_front() {
+        if loads[from].exceeds(loads[node]) {
+            loads[from].add(-1);
+            loads[node].add(1);
+            while let Some(partition) = takes[node] {
+                let set: &mut Vec<usize> = &mut sets[partition];
+                let index = set.iter().position(|holder| *holder == node).expect("it is a holder");
+                set.swap(0, index);
+                node = set[index];
+            }
+            return true;
+        }
+        for (partition, set) in sets.iter().enumerate().filter(|(_, set)| set[0] == node) {
+            for &standby in &set[1..] {
+                if standby != from && takes[standby].is_none() {
+                    takes[standby] = Some(partition);
+                    reached.push_back(standby);
+                }
+            }
+        }
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn jobs_of_one_partition_go_to_different_nodes() {
+        let nodes = ["a", "b", "c"].map(String::from);
+        let mut placed: Vec<Vec<Address>> = Vec::new();
+        for _ in 0..3 {
+            let mut job = [Vec::new()];
+            spread(&mut job, &nodes, 2, &Loads::of(placed.iter().map(Vec::as_slice)));
+            placed.extend(job);
+        }
+        let loads = Loads::of(placed.iter().map(Vec::as_slice));
+        assert!(loads.held.values().eq(&[2; 3]), "{placed:?}");
+        assert!(loads.owned.values().all(|owned| *owned <= 2), "{placed:?}");
+    }
+}

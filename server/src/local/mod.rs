@@ -1,0 +1,265 @@
+//! The coordinator of one machine. Its record of jobs is the catalog, and it owns every partition for
+//! good. There is no other copy to turn to, so a job that cannot go on fails, and stays readable.
+
+mod open;
+mod update;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use open::{Handover, JobFiles, close, start};
+use parking_lot::Mutex;
+use qstate_proto::report::NodeReport;
+use qstate_proto::{ApiError, ErrorCode, JobId};
+use update::Updater;
+
+use crate::catalog::{Catalog, JobDirectory, JobEntry};
+use crate::coordinator::{Admission, Coordinator, Draft, Footprint, Submission, Submitter};
+use crate::log::{JobLog, Progress};
+use crate::router::Gate;
+use crate::runtime::{Job, Runtime};
+use crate::store::Store;
+use crate::task::{self, CutFailure, Release, Slice};
+use crate::{disk, exec};
+
+/// What an open store takes with no state, as measured.
+const FOOTPRINT: Footprint =
+    Footprint { nodes: 1, replicas_per_partition: 1, replica_bytes: 320 << 10 };
+/// How often to look whether a job that has failed for lack of room on the disk could start again.
+const REVIVAL_LOOK: Duration = Duration::from_millis(500);
+
+/// It holds the data directory's lock for as long as any clone of it lives.
+#[derive(Clone)]
+pub struct Local {
+    runtime: Arc<Runtime>,
+    /// Changes to jobs take turns on it.
+    catalog: Arc<Mutex<Catalog>>,
+    is_stopped: Arc<AtomicBool>,
+}
+
+impl Local {
+    /// Opens the jobs in `catalog`. One that cannot be opened is failed, and the rest go on. None takes
+    /// events until [`Coordinator::begin`].
+    pub fn open(runtime: Arc<Runtime>, mut catalog: Catalog) -> Self {
+        let updater = Updater { runtime: &runtime, catalog: &mut catalog };
+        for entry in updater.catalog.jobs() {
+            let job = updater.files(entry).open(runtime.plan_of(entry), Handover::default());
+            runtime.relist(|jobs| jobs.push(Arc::new(job)));
+        }
+        Self { runtime, catalog: Arc::new(Mutex::new(catalog)), is_stopped: Arc::default() }
+    }
+
+    /// Starts again each job that has failed for lack of room on the disk, once there is some. It runs
+    /// until it is dropped.
+    ///
+    /// A running job waits for room and does not fail. One does if it has to be opened meanwhile, or if
+    /// the lack of room stops a sync or its store.
+    pub async fn revive_jobs(self) {
+        let lacks_room = |job: &Job| job.failure().is_some_and(|it| it.is_disk_full);
+        loop {
+            tokio::time::sleep(REVIVAL_LOOK).await;
+            let failed = self.runtime.jobs().into_iter().filter(|job| lacks_room(job));
+            for name in Vec::from_iter(failed.map(|job| job.name.clone())) {
+                let revived = self.change(move |it| {
+                    let has_room = disk::has_room(&it.runtime.settings().data_directory);
+                    let is_due = has_room && lacks_room(&*it.runtime.job(&name)?);
+                    if is_due { it.restart(&name) } else { Ok(()) }
+                });
+                // An error says that the job has been deleted, or that the node is stopping.
+                let _ = revived.await;
+            }
+        }
+    }
+
+    async fn change<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Updater) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let Self { runtime, catalog, is_stopped } = self.clone();
+        exec::blocking(move || {
+            let catalog = &mut *catalog.lock();
+            if is_stopped.load(Relaxed) {
+                return Err(ApiError::new(ErrorCode::NotReady, "the node is stopping"));
+            }
+            change(&mut Updater { runtime: &runtime, catalog })
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Coordinator for Local {
+    async fn entry(&self, name: &str) -> Result<Option<JobEntry>, ApiError> {
+        let name = name.to_owned();
+        self.change(move |it| Ok(it.catalog.job_named(&name).cloned())).await
+    }
+
+    /// An operator's job takes no events until [`Self::begin`].
+    async fn create(
+        &self,
+        entry: &JobEntry,
+        submission: &Submission,
+        draft: Option<&Draft>,
+    ) -> Result<bool, ApiError> {
+        let (entry, submission, draft) = (entry.clone(), submission.clone(), draft.cloned());
+        self.change(move |Updater { runtime, catalog }| {
+            if catalog.job_named(&entry.name).is_some() {
+                return Ok(false);
+            }
+            let (resources, directory) = (&runtime.resources, catalog.directory_of(entry.id));
+            let files = JobFiles { resources, directory, entry: &entry };
+            catalog.create(entry.clone(), |directory: &JobDirectory| {
+                match &draft {
+                    Some(draft) => disk::move_directory(&draft.directory.0, &directory.0)?,
+                    None => drop(Store::create_all(&resources.engine, directory.partitions(entry.partitions))?),
+                }
+                Ok::<_, ApiError>(files.log(vec![draft.map_or(0, |it| it.sequence)]).create()?)
+            })?;
+            let job = files.open(Ok(submission.plan), Handover::default());
+            if submission.submitter == Submitter::Network {
+                start(&job);
+            }
+            runtime.relist(|jobs| jobs.push(Arc::new(job)));
+            Ok(true)
+        })
+        .await
+    }
+
+    async fn update(&self, old: &JobEntry, submission: &Submission) -> Result<bool, ApiError> {
+        let admission = Admission { runtime: self.runtime.clone(), footprint: FOOTPRINT };
+        let (old, submission) = (old.clone(), submission.clone());
+        self.change(move |it| {
+            if it.catalog.job_named(&old.name) != Some(&old) {
+                return Ok(false);
+            }
+            let next = submission.applied_to(&old)?;
+            if next.runs_as(&old) {
+                it.catalog.replace(next)?;
+            } else {
+                admission.check_update(&old, &next, &submission.plan)?;
+                it.update(&old, &next, &submission)?;
+            }
+            Ok(true)
+        })
+        .await
+    }
+
+    async fn cancel(&self, id: JobId) -> Result<(), ApiError> {
+        self.change(move |it| {
+            let job = it.runtime.job_by_id(id)?;
+            it.catalog.set_cancelled(id, true)?;
+            job.set_cancelled(true);
+            job.sequencer().iter().for_each(|sequencer| sequencer.stop_ingest(Gate::Cancelled));
+            Ok(())
+        })
+        .await
+    }
+
+    async fn resume(&self, id: JobId) -> Result<(), ApiError> {
+        self.change(move |it| {
+            let job = it.runtime.job_by_id(id)?;
+            if job.is_cancelled() {
+                it.catalog.set_cancelled(id, false)?;
+            }
+            if job.failure().is_some() {
+                // A failed job cannot be opened again while it is held.
+                let name = job.name.clone();
+                drop(job);
+                return it.restart(&name);
+            }
+            if job.is_cancelled() {
+                job.set_cancelled(false);
+                job.sequencer()?.start_ingest();
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn delete(&self, id: JobId) -> Result<(), ApiError> {
+        self.change(move |Updater { runtime, catalog }| {
+            let job = runtime.job_by_id(id)?;
+            Ok(catalog.delete(id, move || {
+                runtime.relist(|jobs| jobs.retain(|job| job.id != id));
+                if let Ok(sequencer) = job.sequencer() {
+                    sequencer.stop_ingest(Gate::Stopping);
+                    close(&sequencer, Release::Abandon);
+                }
+            })?)
+        })
+        .await
+    }
+
+    /// It pauses nothing.
+    async fn cut(&self, job: &Job, directory: &Path) -> Result<Vec<Slice>, ApiError> {
+        let name = &job.name;
+        let unavailable = |why: &str| match job.failure() {
+            Some(failure) => {
+                let message = format!("job '{name}' has failed, and its state is not whole: {failure}");
+                ApiError::new(ErrorCode::Conflict, message)
+            }
+            None => ApiError::new(ErrorCode::NotReady, format!("job '{name}' {why}")),
+        };
+        let sequencer = job.sequencer().ok().filter(|it| it.tail.progress(Progress::all_have_replayed));
+        let sequencer = sequencer.ok_or_else(|| unavailable("is replaying its log"))?;
+        let partitions = Vec::from_iter(sequencer.attached.iter().map(|it| &it.view.cuts));
+        task::cut(&sequencer.tail, &partitions, directory).await.map_err(|failure| match failure {
+            CutFailure::Stopped => unavailable("is stopping"),
+            CutFailure::Behind => {
+                let message = format!("job '{name}' is stuck on events that the savepoint must have");
+                ApiError::new(ErrorCode::Timeout, message)
+            }
+            CutFailure::Disk(error) => error.into(),
+        })
+    }
+
+    fn begin(&self) {
+        self.runtime.jobs().iter().for_each(|job| start(job));
+    }
+
+    /// Applies all that was taken, and checkpoints every job. Reads go on working.
+    async fn stop(&self) {
+        let is_stopped = self.is_stopped.clone();
+        let stopped = self.change(move |it| {
+            is_stopped.store(true, Relaxed);
+            let sequencers = Vec::from_iter(it.runtime.jobs().iter().flat_map(|job| job.sequencer()));
+            sequencers.iter().for_each(|sequencer| sequencer.stop_ingest(Gate::Stopping));
+            for sequencer in sequencers {
+                sequencer.drain_sinks();
+                close(&sequencer, Release::Checkpoint);
+            }
+            Ok(())
+        });
+        let _ = stopped.await;
+    }
+
+    fn nodes(&self) -> Vec<NodeReport> {
+        let (mut node, settings) = (NodeReport::default(), self.runtime.settings());
+        (node.address, node.http) = (settings.address.clone(), settings.http.clone());
+        let opened = self.runtime.jobs().into_iter().filter(|job| job.replicas().is_ok());
+        (node.owned, node.job_manager) = (opened.map(|job| job.entry.partitions).sum(), true);
+        vec![node]
+    }
+
+    fn is_job_manager(&self) -> bool {
+        true
+    }
+
+    fn check_ready(&self) -> Result<(), ApiError> {
+        self.runtime.jobs().iter().try_for_each(|job| {
+            if job.sequencer()?.tail.progress(Progress::all_are_serving) {
+                return Ok(());
+            }
+            let why = job.failure().map_or("is replaying its log".into(), |it| format!("has failed: {it}"));
+            Err(ApiError::new(ErrorCode::NotReady, format!("job '{}' {why}", job.name)))
+        })
+    }
+
+    fn footprint(&self) -> Footprint {
+        FOOTPRINT
+    }
+}

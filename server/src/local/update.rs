@@ -1,0 +1,254 @@
+//! Puts a job in the place of another with the same id, to update it or to restart it.
+//!
+//! A frame means something only under the plan that wrote it. So the old job first applies and
+//! checkpoints its whole log. The commit to the catalog is then the one atomic step: before it a
+//! crash leaves the old job, and after it the new, whose partitions convert themselves as they open.
+//! The old replicas answer reads until the new ones can.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use qstate_proto::{ApiError, ErrorCode};
+
+use super::open::{Handover, JobFiles, close, start};
+use crate::catalog::{Catalog, JobEntry};
+use crate::coordinator::{
+    RemovedSink, Submission, Submitter, check_delivered, removed_sinks, wait_until_delivered,
+};
+use crate::disk::DiskError;
+use crate::exec::block_on;
+use crate::job::{Definition, Plan};
+use crate::log::{Failure, Progress};
+use crate::operator::Owed;
+use crate::runtime::{Job, Runtime, Sequencer};
+use crate::store::ReadError;
+use crate::task::Release;
+
+/// How long an update waits for each stage of applying a log. That is bounded work, so only user code
+/// that hangs, or a full disk, takes so long.
+const APPLY_WAIT: Duration = Duration::from_secs(600);
+/// How long a restart waits for requests to let go of a failed job's stores.
+const RELEASE_WAIT: Duration = Duration::from_secs(10);
+
+/// Why a job's stores may lack some of its log.
+enum Backlog {
+    /// The job could not be opened, so nothing has applied it.
+    Unapplied,
+    /// The job could not apply it.
+    Stuck(String),
+    DiskFull,
+    Unreadable(DiskError),
+}
+
+/// Its calls block.
+pub struct Updater<'u> {
+    pub runtime: &'u Runtime,
+    pub catalog: &'u mut Catalog,
+}
+
+impl Updater<'_> {
+    /// Makes the job of `old` that of `next`. After an error it is still the old one.
+    pub fn update(
+        &mut self,
+        old: &JobEntry,
+        next: &JobEntry,
+        submission: &Submission,
+    ) -> Result<(), ApiError> {
+        let had_failed = self.runtime.job_by_id(old.id)?.failure().is_some();
+        if next.schema.lengthens_a_ttl_of(&old.schema)
+            && let Ok(sequencer) = self.runtime.job_by_id(old.id)?.sequencer()
+        {
+            // Reads go on after the last tick, and a key that they hid as expired then would come
+            // back under the longer `ttl`. So from here on expiry is left to the timers.
+            wait_until_serving(&sequencer);
+            sequencer.router.get().inspect(|router| router.stop_settled_clock());
+        }
+        let removed = removed_sinks(&old.schema, &next.schema, &submission.overrides);
+        let (mut handover, mut drained) = self.retire(old, &removed)?;
+        if drained.is_err()
+            && had_failed
+            && let Some(plan) = self.plan_to_replay(old, submission)
+        {
+            self.reopen(old, Ok(plan), handover, false)?;
+            (handover, drained) = self.retire(old, &removed)?;
+        }
+        let owed = |sink: &RemovedSink| {
+            let parts = handover.stores.iter().map(|it| Owed::in_store(sink.id, it.snapshot()));
+            Ok(parts.sum::<Result<Owed, ReadError>>()?)
+        };
+        let committed = drained
+            .map_err(|backlog| explain(backlog, old, submission))
+            .and_then(|()| check_delivered(&removed, owed))
+            .and_then(|()| commit(self.catalog, old, next));
+        let starts = submission.submitter == Submitter::Network;
+        if committed.is_ok() {
+            tracing::info!(job = next.name, id = %next.id, "updated");
+            self.reopen(next, Ok(submission.plan.clone()), handover, starts)?;
+        } else {
+            self.reopen(old, self.runtime.plan_of(old), handover, starts)?;
+        }
+        committed
+    }
+
+    /// Opens a failed job again.
+    pub fn restart(&self, name: &str) -> Result<(), ApiError> {
+        let entry = self.catalog.job_named(name).ok_or_else(|| self.runtime.unknown_job(name))?;
+        let (handover, _) = self.retire(entry, &[])?;
+        self.reopen(entry, self.runtime.plan_of(entry), handover, true)
+    }
+
+    pub fn files<'j>(&'j self, entry: &'j JobEntry) -> JobFiles<'j> {
+        let (resources, directory) = (&self.runtime.resources, self.catalog.directory_of(entry.id));
+        JobFiles { resources, directory, entry }
+    }
+
+    /// Stops a job, which stays listed and readable, and says whether its stores hold its whole log.
+    /// Posts wait from here on, so [`Self::reopen`] must follow.
+    fn retire(
+        &self,
+        entry: &JobEntry,
+        removed: &[RemovedSink],
+    ) -> Result<(Handover, Result<(), Backlog>), ApiError> {
+        if let Ok(sequencer) = self.runtime.job_by_id(entry.id)?.sequencer() {
+            return Ok(hand_over(&sequencer, removed));
+        }
+        let mut handover = Handover::default();
+        let log = self.files(entry).open_stores(&mut handover.stores);
+        let drained = match log.and_then(|log| log.has_unapplied_frames()) {
+            Ok(false) => Ok(()),
+            Ok(true) => Err(Backlog::Unapplied),
+            Err(error) => Err(Backlog::Unreadable(error)),
+        };
+        Ok((handover, drained))
+    }
+
+    /// Opens `entry` in place of the job that was retired. It takes events if it `starts`.
+    fn reopen(
+        &self,
+        entry: &JobEntry,
+        plan: Result<Arc<Plan>, Failure>,
+        handover: Handover,
+        starts: bool,
+    ) -> Result<(), ApiError> {
+        let retired = self.runtime.job_by_id(entry.id)?;
+        let replaced = retired.replaced.clone();
+        let is_read_meanwhile = retired.replicas().is_ok() && !handover.stores.is_empty();
+        if !is_read_meanwhile {
+            let mut restarting = Job::new(entry, Err(Failure::new("it is restarting")));
+            restarting.replaced = replaced.clone();
+            self.list(restarting);
+            wait_for_release(retired);
+        }
+        let job = self.files(entry).open(plan, handover);
+        if let (Ok(sequencer), true) = (job.sequencer(), is_read_meanwhile) {
+            wait_until_serving(&sequencer);
+        }
+        if starts {
+            start(&job);
+        }
+        self.list(job);
+        let _ = replaced.set(());
+        Ok(())
+    }
+
+    fn list(&self, job: Job) {
+        self.runtime.relist(|jobs| {
+            if let Some(old) = jobs.iter_mut().find(|old| old.id == job.id) {
+                *old = Arc::new(job);
+            }
+        });
+    }
+
+    /// The plan that is to apply what the job of `old` has left in its log.
+    fn plan_to_replay(&self, old: &JobEntry, submission: &Submission) -> Option<Arc<Plan>> {
+        let is_forced = submission.forces_replay && can_be_forced(old, &submission.plan);
+        self.runtime.plan_of(old).ok().or_else(|| is_forced.then(|| submission.plan.clone()))
+    }
+}
+
+/// Holds back input, applies and checkpoints the whole log, and takes the stores from the partitions.
+/// The sinks that are to be `removed` get a last chance.
+fn hand_over(sequencer: &Sequencer, removed: &[RemovedSink]) -> (Handover, Result<(), Backlog>) {
+    wait_until_serving(sequencer);
+    let (end, tail) = (sequencer.hold_input(), &sequencer.tail);
+    let inheritance = sequencer.bequeath();
+    let _ = tail.block_until(APPLY_WAIT, |log| log.applied_by_all() >= end);
+    block_on(wait_until_delivered(removed, sequencer));
+    sequencer.drain_sinks();
+
+    let mut released = close(sequencer, Release::HandOver);
+    released.sort_by_key(|partition| partition.index);
+    let is_saved = released.iter().all(|partition| partition.is_saved);
+    // A partition that failed has closed its store, and only opening them all again can help.
+    let is_whole = released.len() == sequencer.attached.len();
+    let stores = released.into_iter().filter(|_| is_whole).map(|it| it.store).collect();
+    let is_applied =
+        tail.progress(|log| log.all_have_replayed() && log.applied_by_all() >= log.appended);
+    let drained = match (is_whole && is_applied, is_saved) {
+        (true, true) => Ok(()),
+        (true, false) => Err(Backlog::DiskFull),
+        (false, _) => {
+            Err(Backlog::Stuck(sequencer.failure().map_or("it is too slow".into(), |it| it.reason)))
+        }
+    };
+    (Handover { stores, inheritance }, drained)
+}
+
+/// Returns once every partition answers reads, or the job has failed.
+fn wait_until_serving(sequencer: &Sequencer) {
+    let _ = sequencer.tail.block_until(APPLY_WAIT, Progress::all_are_serving);
+}
+
+fn commit(catalog: &mut Catalog, old: &JobEntry, next: &JobEntry) -> Result<(), ApiError> {
+    catalog.replace(next.clone()).map_err(|error| {
+        // The new file may be in place, with only its directory's sync having failed.
+        let _ = catalog.replace(old.clone());
+        error.into()
+    })
+}
+
+fn can_be_forced(old: &JobEntry, plan: &Plan) -> bool {
+    matches!(old.definition, Definition::Rust { .. }) && old.schema.fits(plan)
+}
+
+fn explain(backlog: Backlog, old: &JobEntry, submission: &Submission) -> ApiError {
+    let message = match (backlog, &old.definition) {
+        (Backlog::Unreadable(error), _) => return error.into(),
+        (Backlog::DiskFull, _) => {
+            let message = "the disk has no room for the checkpoint that an update needs";
+            return ApiError::new(ErrorCode::DiskFull, message);
+        }
+        (Backlog::Stuck(reason), _) => {
+            format!("it cannot be updated, since it cannot save all that is in its log: {reason}")
+        }
+        (Backlog::Unapplied, Definition::Rust { version, .. }) => {
+            let other_way = if can_be_forced(old, &submission.plan) {
+                "Or give --force-replay, to apply them with this binary's code"
+            } else {
+                "The states differ, so --force-replay cannot help"
+            };
+            format!(
+                "the binary with version {version} of the job left events in its log that are not in \
+                 a checkpoint. Start that binary, stop it with SIGTERM once it is ready, and then \
+                 start this one. {other_way}"
+            )
+        }
+        (Backlog::Unapplied, Definition::File(_)) => {
+            "it cannot be updated, since its log has events that only its old file can apply, and \
+             that is no longer valid"
+                .to_owned()
+        }
+    };
+    ApiError::new(ErrorCode::Conflict, message)
+}
+
+/// A store can be opened only once, and it stays open while any request still holds its job.
+fn wait_for_release(job: Arc<Job>) {
+    let replicas = job.replicas().into_iter().flat_map(|replicas| replicas.all());
+    let views: Vec<_> = replicas.map(|replica| Arc::downgrade(&replica.view)).collect();
+    drop(job);
+    let deadline = Instant::now() + RELEASE_WAIT;
+    while views.iter().any(|view| view.strong_count() > 0) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}

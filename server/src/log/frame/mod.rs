@@ -1,0 +1,141 @@
+//! A frame: one entry of a job's log, which every partition applies.
+//!
+//! ```text
+//! frame    `Head` and `Payload`, in the protocol's codec. For records, their sections' events follow
+//! ```
+
+mod events;
+mod mark;
+mod records;
+mod version_1;
+
+use bytes::Bytes;
+pub use events::{Event, EventWriter, Events};
+pub use mark::{Mark, SplitId, StateTally, Tally};
+use qstate_proto::codec;
+pub use records::{Lines, Logged, Origin, Receipt, Records, Refused, Section, Times};
+use serde::{Deserialize, Serialize};
+use version_1::Version1Frame;
+
+use crate::binary::Corrupt;
+use crate::job::Revision;
+use crate::time::{Millis, Report};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Frame {
+    pub head: Head,
+    pub payload: Payload,
+    /// For one that was read from a topic: where the frame after it starts.
+    pub next_offset: i64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    /// Of the schema by which the frame numbers states and fields.
+    pub revision: Revision,
+    /// The job's processing time, which never falls.
+    pub clock: Millis,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub enum Payload {
+    /// Only the clock has moved, so that timers can fire.
+    #[default]
+    Tick,
+    Records(Box<Records>),
+    Delivered(Delivery),
+    /// The split is gone for good, so its mark can be dropped.
+    SplitForgotten(SplitId),
+    /// The job's source is bounded, and has no more.
+    SourceEnded,
+}
+
+impl From<Records> for Payload {
+    fn from(records: Records) -> Self {
+        Self::Records(Box::new(records))
+    }
+}
+
+/// Says that one state's sink has been given each partition's messages up to these offsets.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub state: u16,
+    pub offsets: Vec<u64>,
+}
+
+/// How a frame is laid out. Its group in a segment says so, or its message in a topic.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Layout {
+    Version1,
+    Current,
+}
+
+impl Frame {
+    pub fn records(&self) -> Option<&Records> {
+        match &self.payload {
+            Payload::Records(records) => Some(records),
+            _ => None,
+        }
+    }
+
+    pub fn record_count(&self) -> u64 {
+        self.records().map_or(0, Records::count)
+    }
+
+    /// About how much memory, or log, this frame takes.
+    pub fn weight_bytes(&self) -> usize {
+        size_of::<Self>() + self.records().map_or(0, Records::weight_bytes)
+    }
+
+    /// What the frame says about time.
+    pub fn report(&self) -> Report<'_> {
+        let mut report = Report { clock: self.head.clock, ..Report::default() };
+        match &self.payload {
+            Payload::Tick | Payload::Delivered(_) => {}
+            Payload::SplitForgotten(split) => (report.split, report.ends_split) = (split.0, true),
+            Payload::SourceEnded => report.ends_source = true,
+            Payload::Records(records) => {
+                (report.split, report.high) = (records.split().0, records.high);
+                report.may_pass_clock = records.times == Times::Version1;
+                report.split_name = match records.split() {
+                    SplitId::PUSH => "posted and socket input",
+                    _ => &records.source,
+                };
+                if let Origin::Pulled { ends_split, holds_back, is_behind, .. } = records.origin {
+                    (report.ends_split, report.is_behind) = (ends_split, is_behind);
+                    report.holds_back = Some(holds_back);
+                }
+            }
+        }
+        report
+    }
+
+    /// The frame with only what `partition` needs.
+    pub fn part_for(&self, partition: u32) -> Self {
+        let mut part = self.clone();
+        if let Payload::Records(records) = &mut part.payload {
+            records.narrow_to(partition);
+        }
+        part
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        codec::encode(&(self.head, &self.payload), out);
+        self.records().inspect(|records| out.extend_from_slice(&records.body));
+    }
+
+    /// Takes the first frame out of `bytes`.
+    pub fn decode(bytes: &mut Bytes, layout: Layout) -> Result<Self, Corrupt> {
+        let decoded = match layout {
+            Layout::Current => codec::decode(bytes),
+            Layout::Version1 => codec::decode::<Version1Frame>(bytes).map(|it| (it.0.into(), it.1)),
+        };
+        let ((head, mut payload), mut rest) = decoded.map_err(|_| Corrupt)?;
+        if let Payload::Records(records) = &mut payload {
+            let length: usize = records.sections.iter().map(|it| it.bytes as usize).sum();
+            records.body = bytes.slice_ref(rest.split_off(..length).ok_or(Corrupt)?);
+        }
+        *bytes = bytes.slice_ref(rest);
+        Ok(Self { head, payload, next_offset: 0 })
+    }
+}

@@ -1,0 +1,175 @@
+//! The payload of most frames: a run of records from one split, as events for the job's states.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::events::Events;
+use super::mark::{Mark, SplitId};
+use crate::time::Millis;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Records {
+    pub origin: Origin,
+    /// The split as rejects name it.
+    pub source: String,
+    /// The number of the first record in its split.
+    pub first_record: u64,
+    /// The split's mark after the last record.
+    pub mark: Mark,
+    pub lines: Lines,
+    /// The newest of what the router refused.
+    pub refused: Vec<Refused>,
+    pub times: Times,
+    /// The highest time among the records, if any has one. Without event time, any number.
+    pub high: Option<Millis>,
+    /// In order of partition.
+    pub sections: Vec<Section>,
+    /// The sections' events, end to end.
+    #[serde(skip)]
+    pub body: Bytes,
+}
+
+/// Where records came from.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Origin {
+    /// With a receipt, if the post had an idempotency key.
+    Posted(Option<Receipt>),
+    Pulled {
+        split: SplitId,
+        /// The split has no more, and so no longer holds the watermark back.
+        ends_split: bool,
+        /// The source has other splits that it has not yet read.
+        holds_back: bool,
+        /// Whether the split has more that is not yet read, if its source can tell.
+        is_behind: Option<bool>,
+    },
+}
+
+impl Default for Origin {
+    fn default() -> Self {
+        Self::Posted(None)
+    }
+}
+
+impl Records {
+    pub fn split(&self) -> SplitId {
+        match self.origin {
+            Origin::Posted(_) => SplitId::PUSH,
+            Origin::Pulled { split, .. } => split,
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.mark.tally.received - self.first_record
+    }
+
+    pub(super) fn weight_bytes(&self) -> usize {
+        let Self { refused, lines, mark, body, .. } = self;
+        let refused: usize = refused.iter().map(|it| it.text.len() + it.reason.len()).sum();
+        size_of::<Self>() + body.len() + refused + size_of_val(&*lines.0) + mark.cursor.len()
+    }
+
+    /// The state index and the events of each section that is for `partition`.
+    pub fn sections(&self, partition: u32) -> impl Iterator<Item = (usize, Events<'_>)> {
+        let mut rest = &self.body[..];
+        self.sections.iter().filter_map(move |section| {
+            let bytes = rest.split_off(..section.bytes as usize)?;
+            let events = Events::new(bytes, self.times != Times::None);
+            (section.partition == partition).then_some((section.state.into(), events))
+        })
+    }
+
+    /// Drops what `partition` does not need. The router's rejects are kept by the first.
+    pub(super) fn narrow_to(&mut self, partition: u32) {
+        let length = |section: &Section| section.bytes as usize;
+        let before = self.sections.iter().take_while(|it| it.partition < partition);
+        let start: usize = before.map(length).sum();
+        self.sections.retain(|it| it.partition == partition);
+        self.body = self.body.slice(start..start + self.sections.iter().map(length).sum::<usize>());
+        self.refused.retain(|_| partition == 0);
+    }
+}
+
+/// A record, or one state's event, that was refused.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Refused {
+    /// The record's index in its frame.
+    pub record: u32,
+    pub state: Option<u16>,
+    pub reason: String,
+    pub text: String,
+}
+
+impl Refused {
+    /// How many of the newest rejects a job keeps.
+    pub const KEPT: usize = 100;
+    /// How much of a reject's text, and of its reason, is kept.
+    pub const MAX_TEXT_BYTES: usize = 1024;
+}
+
+/// How many of a request's records are in the log, and what became of them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Logged {
+    pub records: u64,
+    pub filtered: u64,
+    pub rejected: u64,
+}
+
+/// What is logged of the request with this hash.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub request: u128,
+    pub logged: Logged,
+}
+
+/// The source lines of a frame's records: an entry for each record that does not start on the line
+/// after the one before.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lines(Vec<(u32, u64)>);
+
+impl Lines {
+    #[inline]
+    pub fn push(&mut self, record: u32, line: u64) {
+        if self.0.last().is_none_or(|&(first, start)| start + u64::from(record - first) != line) {
+            self.0.push((record, line));
+        }
+    }
+
+    pub fn of(&self, record: u32) -> u64 {
+        let runs = &self.0[..self.0.partition_point(|&(first, _)| first <= record)];
+        runs.last().map_or(0, |&(first, start)| start + u64::from(record - first))
+    }
+}
+
+/// The events of one state in one partition.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Section {
+    pub partition: u32,
+    pub state: u16,
+    pub bytes: u32,
+}
+
+/// Whether a frame's events have times of their own, and by which rules those are judged.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum Times {
+    #[default]
+    None,
+    /// As 0.1.0 wrote them. The watermark could pass the clock, and `dedup` found no event late and
+    /// forgot ids sooner. A replay must do the same, or it would take back what has been read.
+    Version1,
+    Version2,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_are_kept_as_runs() {
+        let mut lines = Lines::default();
+        let starts = [2, 3, 4, 9, 9, 10];
+        (0..).zip(starts).for_each(|(record, line)| lines.push(record, line));
+        assert_eq!(lines.0.len(), 3);
+        assert_eq!((0..6).map(|record| lines.of(record)).collect::<Vec<_>>(), starts);
+    }
+}

@@ -1,0 +1,121 @@
+//! Reads one partition of a topic.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::Message;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaErrorCode as Code;
+
+use super::Topic;
+use super::brokers::Logged;
+use super::message::Decoder;
+use crate::log::{Expected, Failure, Frame, LogReader, Next, ReadEnd, ResumePoint};
+
+/// A consumer that has met an error, and then shown no sign of life for this long, is replaced.
+const RECOVERY_WAIT: Duration = Duration::from_secs(3);
+
+pub struct Reader {
+    topic: Topic,
+    partition: u32,
+    expected: Expected,
+    /// The offset before which it has given every frame. A new consumer starts from it, so it is
+    /// never between two chunks of a frame.
+    read_until: i64,
+    connection: Option<Connection>,
+}
+
+struct Connection {
+    consumer: BaseConsumer<Logged>,
+    decoder: Decoder,
+    next_offset: i64,
+    troubled_since: Option<Instant>,
+}
+
+impl LogReader for Reader {
+    fn next(&mut self, patience: Duration) -> Result<Next, ReadEnd> {
+        let is_sound = |it: &Connection| it.troubled_since.is_none_or(|it| it.elapsed() < RECOVERY_WAIT);
+        let mut connection = match self.connection.take().filter(is_sound) {
+            Some(connection) => connection,
+            None => Connection {
+                consumer: self.connect().map_err(|error| self.failed(error))?,
+                decoder: Decoder::default(),
+                next_offset: 0,
+                troubled_since: None,
+            },
+        };
+        let frame = self.poll(&mut connection, patience)?;
+        self.connection = Some(connection);
+        Ok(frame.map_or(Next::Idle(self.read_until), Next::Frame))
+    }
+}
+
+impl Reader {
+    pub fn new(topic: Topic, partition: u32, after: ResumePoint) -> Self {
+        let expected = Expected { generation: topic.generation, sequence: after.sequence + 1 };
+        Self { topic, partition, expected, read_until: after.next_offset, connection: None }
+    }
+
+    fn poll(
+        &mut self,
+        connection: &mut Connection,
+        patience: Duration,
+    ) -> Result<Option<Frame>, ReadEnd> {
+        let Connection { consumer, decoder, next_offset, troubled_since } = connection;
+        let polled = consumer.poll(patience);
+        if let Some(Ok(_) | Err(KafkaError::PartitionEOF(_))) = polled {
+            *troubled_since = None;
+            self.topic.set_read_problem(self.partition, None);
+        }
+        match polled {
+            // Joining chunks does not rest on librdkafka never fetching a message twice.
+            Some(Ok(message)) if message.offset() < *next_offset => {}
+            Some(Ok(message)) => {
+                *next_offset = message.offset() + 1;
+                let decoded = decoder.push(message.payload().unwrap_or_default());
+                if let Some((generation, sequence, frame)) = decoded.map_err(|it| self.failed(it))? {
+                    let is_expected = self.expected.accept(generation, sequence)?;
+                    self.read_until = *next_offset;
+                    return Ok(is_expected.then_some(Frame { next_offset: *next_offset, ..frame }));
+                }
+            }
+            Some(Err(KafkaError::MessageConsumption(Code::AutoOffsetReset))) => {
+                return Err(ReadEnd::Trimmed);
+            }
+            Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {
+                return Err(self.failed(error));
+            }
+            // The position has moved past any markers and aborted messages.
+            Some(Err(KafkaError::PartitionEOF(_))) | None => {
+                let position = consumer.position().ok().filter(|_| decoder.is_between_frames());
+                let offset = position.and_then(|all| all.elements().first()?.offset().to_raw());
+                self.read_until = self.read_until.max(offset.unwrap_or(0));
+            }
+            Some(Err(error)) => {
+                let problem = self.topic.cannot("read", error).to_string();
+                self.topic.set_read_problem(self.partition, Some(problem));
+                troubled_since.get_or_insert_with(Instant::now);
+            }
+        }
+        Ok(None)
+    }
+
+    fn connect(&self) -> Result<BaseConsumer<Logged>, KafkaError> {
+        let mut config = self.topic.brokers.config.clone();
+        // A consumer must name a group, though it never joins it or commits.
+        config.set("group.id", &self.topic.name).set("enable.auto.commit", "false");
+        config.set("isolation.level", "read_committed").set("auto.offset.reset", "error");
+        config.set("enable.partition.eof", "true").set("check.crcs", "true");
+        config.set("queued.max.messages.kbytes", "1024").set("fetch.max.bytes", "1048576");
+        config.set("receive.message.max.bytes", "1000000000");
+        config.set("fetch.queue.backoff.ms", "5").set("fetch.error.backoff.ms", "100");
+        let consumer: BaseConsumer<_> =
+            config.create_with_context(self.topic.brokers.context.clone())?;
+        consumer.assign(&self.topic.at(self.partition, self.read_until))?;
+        Ok(consumer)
+    }
+
+    fn failed(&self, error: impl std::fmt::Display) -> ReadEnd {
+        ReadEnd::Failed(Failure::new(self.topic.cannot("read", error)))
+    }
+}

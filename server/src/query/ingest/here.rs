@@ -1,0 +1,160 @@
+//! Gives a post to the job's sequencer on this node, and waits for its answer.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use qstate_proto::report::IngestReport;
+use qstate_proto::{ApiError, ErrorCode, JobId, Position};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout;
+
+use super::post::{Body, Ingest, Wait};
+use crate::exec;
+use crate::log::{Ended, Point};
+use crate::meter::{Activity, Stages};
+use crate::node::Node;
+use crate::query::{READY_WAIT, not_ready};
+use crate::router::{Blocked, Push, Pushed, Taken, Upload};
+use crate::runtime::{Job, Sequencer};
+
+/// How long a sender waits for a job that is behind, before it is told `overloaded`.
+const ROOM_WAIT: Duration = Duration::from_secs(5);
+/// How long it waits for what was written to be durable and applied.
+const ANSWER_WAIT: Duration = Duration::from_secs(30);
+/// How long it waits for an update of the job.
+const UPDATE_WAIT: Duration = Duration::from_secs(120);
+
+/// Makes an upload, on a thread that may block.
+type Start = Box<dyn FnOnce() -> Result<Upload, ApiError> + Send>;
+
+/// What came of giving an upload to one sequencer of its job.
+enum Routed {
+    Whole(Pushed),
+    /// The job is being updated.
+    Held(Box<Upload>),
+}
+
+pub async fn ingest(
+    node: &Node,
+    job: JobId,
+    ingest: Ingest,
+    body: Body,
+) -> Result<IngestReport, ApiError> {
+    let Ingest { name, format, request, wait, .. } = ingest;
+    let is_live = matches!(body, Body::Stream(_));
+    let push = Push { name, format, is_live, request };
+    let mut start: Start = Box::new(move || Upload::new(push, body.into_stream()?));
+    let mut taken = Taken::default();
+    loop {
+        let job = node.job_by_id(job).map_err(|error| taken.explain(error))?;
+        let (sequencer, turn, deadline) =
+            take_turn(&job, is_live).await.map_err(|error| taken.explain(error))?;
+        let replaced = job.replaced.clone();
+        drop(job);
+        let routing = sequencer.clone();
+        let routed = exec::blocking(move || {
+            let (_turn, mut upload) = (turn, start()?);
+            let pushed =
+                routing.router.get().expect("it was waited for").push(&mut upload, deadline)?;
+            Ok(pushed.map_or_else(|| Routed::Held(Box::new(upload)), Routed::Whole))
+        });
+        match routed.await? {
+            Routed::Whole(pushed) => return answer(&sequencer, pushed, wait, request.is_some()).await,
+            Routed::Held(upload) => (taken, start) = (upload.taken(), Box::new(|| Ok(*upload))),
+        }
+        // The post goes on with a successor on this node, unless the log has passed to another writer.
+        let tail = sequencer.tail.clone();
+        drop(sequencer);
+        let successor = async {
+            tokio::select! {
+                biased;
+                Err(Ended::Lost) = tail.wait_until(|_| false) => Err(Blocked::Ended(Ended::Lost).into()),
+                _ = replaced.wait() => Ok(()),
+            }
+        };
+        let slow = ApiError::new(ErrorCode::Overloaded, "the job is still being updated");
+        timeout(UPDATE_WAIT, successor).await.unwrap_or(Err(slow)).map_err(|it| taken.explain(it))?;
+    }
+}
+
+/// Waits until the job can route one more post. Also returns when that is to give up on room.
+async fn take_turn(
+    job: &Job,
+    is_live: bool,
+) -> Result<(Arc<Sequencer>, OwnedSemaphorePermit, Instant), ApiError> {
+    let sequencer = job.sequencer()?;
+    if !sequencer.replicas.plan.source.takes_posts() {
+        let message = format!(
+            "job '{}' has a {} source, and takes no posted events",
+            job.name,
+            sequencer.replicas.plan.source.kind()
+        );
+        return Err(ApiError::new(ErrorCode::Conflict, message));
+    }
+    if let Some(failure) = sequencer.failure() {
+        return Err(Blocked::Ended(Ended::Failed(failure)).into());
+    }
+    if job.is_cancelled() {
+        return Err(Blocked::Cancelled.into());
+    }
+    let starting = |_| not_ready(format!("job '{}' is replaying its log", job.name));
+    timeout(READY_WAIT, sequencer.router.wait()).await.map_err(starting)?;
+
+    let deadline = Instant::now() + ROOM_WAIT;
+    // A stream may be silent for long, so it must not use up the turns of whole bodies.
+    let turns = if is_live { &sequencer.streams } else { &sequencer.pushes };
+    let turn = timeout(ROOM_WAIT, as_sender(&sequencer, turns.clone().acquire_owned()))
+        .await
+        .ok()
+        .and_then(Result::ok);
+    let busy = || {
+        ApiError::new(ErrorCode::Overloaded, "the job has as many uploads under way as it takes")
+    };
+    let turn = turn.ok_or_else(|| if is_live { busy() } else { Blocked::Behind.into() })?;
+    Ok((sequencer, turn, deadline))
+}
+
+async fn answer(sequencer: &Sequencer, pushed: Pushed, wait: Wait, has_key: bool) -> Result<IngestReport, ApiError> {
+    let Pushed { logged, answer, sequence } = pushed;
+    let reached = sequencer.tail.wait_until(|log| match wait {
+        Wait::Durable => log.durable >= sequence,
+        Wait::Applied => log.applied_by_all() >= sequence,
+    });
+    let unsure = |code, why: &str| {
+        ApiError::new(
+            code,
+            format!("{why}; the events may yet count, so retry only with the same idempotency key"),
+        )
+    };
+    let reached = timeout(ANSWER_WAIT, as_sender(sequencer, reached))
+        .await
+        .map_err(|_| unsure(ErrorCode::Timeout, "the job is slow"))?;
+    reached.map_err(|ended| {
+        let code = match ended {
+            // With its key, it can be sent to the next sequencer, which counts only what did not arrive.
+            Ended::Lost if has_key => ErrorCode::NotOwner,
+            Ended::Lost => ErrorCode::Timeout,
+            _ => ErrorCode::Internal,
+        };
+        unsure(code, &ended.to_string())
+    })?;
+
+    let mut report = IngestReport::default();
+    (report.accepted, report.filtered, report.rejected) =
+        (logged.records - logged.filtered - logged.rejected, logged.filtered, logged.rejected);
+    let is_applied = sequencer.tail.progress(|log| log.applied_by_all() >= sequence);
+    (report.states, report.errors) = answer.finish(is_applied);
+    report.position = Position::new(sequencer.replicas.incarnation, Point::after(sequence).0);
+    Ok(report)
+}
+
+/// Senders are a job's source, which is blocked while one of them is kept waiting.
+async fn as_sender<T>(sequencer: &Sequencer, wait: impl Future<Output = T>) -> T {
+    let mut wait = pin!(wait);
+    if let Ok(outcome) = timeout(Stages::GRACE, &mut wait).await {
+        return outcome;
+    }
+    let _blocked = sequencer.tail.stages.source.begin(Activity::Blocked);
+    wait.await
+}

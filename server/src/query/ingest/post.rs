@@ -1,0 +1,98 @@
+//! A post of events, whatever protocol it came by.
+
+use std::io::{self, BufRead, Read};
+
+use bytes::Bytes;
+use qstate_proto::{ApiError, ErrorCode, JobId};
+use schemars::JsonSchema;
+
+use crate::format::Format;
+use crate::runtime::Post;
+use crate::source::compression;
+use crate::units::Size;
+
+/// What the answer to a post waits for.
+#[derive(Debug, Clone, Copy, PartialEq, JsonSchema)]
+#[schemars(rename_all = "lowercase")]
+pub enum Wait {
+    Durable,
+    /// Durable and applied, so that the next read sees the events.
+    Applied,
+}
+
+/// A post, apart from its body.
+#[derive(Clone)]
+pub struct Ingest {
+    /// How rejects name it.
+    pub name: String,
+    /// `None` is the job's own.
+    pub format: Option<Format>,
+    /// From [`request_hash`].
+    pub request: Option<u128>,
+    pub wait: Wait,
+    /// It is from a client, and not from a node that has passed it on already.
+    pub may_forward: bool,
+}
+
+impl Ingest {
+    pub fn from_peer(post: Post) -> Self {
+        let Post { name, format, request, waits_until_applied, .. } = post;
+        Self {
+            name,
+            format,
+            request,
+            wait: if waits_until_applied { Wait::Applied } else { Wait::Durable },
+            may_forward: false,
+        }
+    }
+
+    pub(super) fn for_peer(&self, job: JobId) -> Post {
+        let Self { name, format, request, wait, .. } = self.clone();
+        Post { job, name, format, request, waits_until_applied: wait == Wait::Applied }
+    }
+}
+
+/// The records of a post, which may be compressed.
+pub enum Body {
+    /// With `max_bytes`, it is refused whole if it does not decompress, or comes to more.
+    Whole { bytes: Bytes, max_bytes: Option<usize> },
+    /// It may be of any length, and is read on a thread that may block.
+    Stream(Box<dyn BufRead + Send>),
+}
+
+impl Body {
+    pub(super) fn into_stream(self) -> Result<Box<dyn BufRead + Send>, ApiError> {
+        let (bytes, max_bytes) = match self {
+            Self::Whole { bytes, max_bytes: Some(max_bytes) } => (bytes, max_bytes as u64),
+            Self::Whole { bytes, max_bytes: None } => return Ok(Box::new(io::Cursor::new(bytes))),
+            Self::Stream(stream) => return Ok(stream),
+        };
+        // Decompressing twice costs less than holding the result, which may be a thousand times larger.
+        if compression::is_compressed(&bytes) {
+            let length = compression::decompressed(&*bytes)
+                .and_then(|all| io::copy(&mut all.take(max_bytes + 1), &mut io::sink()));
+            let length = length.map_err(|error| {
+                ApiError::new(ErrorCode::BadRequest, format!("cannot decompress the body: {error}"))
+            })?;
+            if length > max_bytes {
+                let message = format!(
+                    "the body decompresses to more than {} (--max-request)",
+                    Size(max_bytes)
+                );
+                return Err(ApiError::new(ErrorCode::TooLarge, message));
+            }
+        }
+        Ok(Box::new(io::Cursor::new(bytes)))
+    }
+}
+
+/// What tells a retry of a request from any other. A body that is sent again as another format
+/// has other records, and so is no retry.
+pub fn request_hash(idempotency_key: &[u8], format: Option<Format>, body: &[u8]) -> u128 {
+    let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
+    hasher.update(&(idempotency_key.len() as u64).to_le_bytes());
+    hasher.update(idempotency_key);
+    hasher.update(&[format.map_or(u8::MAX, |format| format as u8)]);
+    hasher.update(body);
+    hasher.digest128()
+}

@@ -1,0 +1,199 @@
+//! The state that a read is of, and what can be checked of the read before any key is.
+
+use std::borrow::Cow;
+use std::sync::{Arc, Weak};
+
+use jiff::tz::TimeZone;
+use qstate_proto::report::JobStatus;
+use qstate_proto::wire::{Location, Part, WindowQuery};
+use qstate_proto::{ApiError, ErrorCode, Position};
+
+use super::large::take_permit;
+use super::options::{ReadOptions, check_limits};
+use crate::job::{Folding, StatePlan};
+use crate::operator::{self, Pace, Selection, Watchers};
+use crate::runtime::{Job, Replicas, no_owner};
+use crate::text::{Invalid, Quoted};
+use crate::time::Millis;
+
+/// One state of one job.
+#[derive(Clone)]
+pub struct Target {
+    pub(in crate::query) replicas: Arc<Replicas>,
+    pub(super) state: usize,
+    /// If the job had failed or was cancelled when it was looked up.
+    pub(in crate::query) job_status: Option<JobStatus>,
+}
+
+impl Target {
+    pub fn new(job: &Job, state: &str) -> Result<Self, ApiError> {
+        let replicas = job.replicas()?.clone();
+        let states = &replicas.plan.states;
+        let Some(state) = states.iter().position(|known| known.name == state && !known.is_private)
+        else {
+            let names: Vec<_> = states
+                .iter()
+                .filter(|state| !state.is_private)
+                .map(|state| state.name.as_str())
+                .collect();
+            let message = format!(
+                "job '{}' has no state {}; its states are: {}",
+                job.name,
+                Quoted(state),
+                names.join(", ")
+            );
+            return Err(ApiError::new(ErrorCode::UnknownState, message));
+        };
+        Ok(Self { replicas, state, job_status: job.stopped_as() })
+    }
+
+    /// The job's states that can be queried.
+    pub fn all(job: &Job) -> Result<Vec<Self>, ApiError> {
+        let replicas = job.replicas()?;
+        let public = replicas.plan.states.iter().enumerate().filter(|(_, state)| !state.is_private);
+        let job_status = job.stopped_as();
+        Ok(public
+            .map(|(state, _)| Self { replicas: replicas.clone(), state, job_status })
+            .collect())
+    }
+
+    /// Where there is no owner to name, the caller is to ask this node.
+    pub fn location(&self) -> Location {
+        let (Replicas { job, peers, plan, .. }, ignore_case) = (&*self.replicas, self.plan().ignore_case);
+        let holders = (0..plan.partitions).filter_map(|partition| peers.holders(*job, partition));
+        let (mut owners, standbys): (Vec<_>, _) = holders.map(|it| (it.owner, it.standbys)).unzip();
+        owners.resize(plan.partitions as usize, None);
+        Location { job: *job, ignore_case, owners, standbys }
+    }
+
+    /// `key` as the state stores it.
+    pub fn stored_form<'k>(&self, key: &'k str) -> Cow<'k, str> {
+        if self.plan().ignore_case { qstate_proto::fold_case(key) } else { key.into() }
+    }
+
+    pub fn plan(&self) -> &StatePlan {
+        &self.replicas.plan.states[self.state]
+    }
+
+    /// The zone of its windows, which is that of a time that a read gives without an offset.
+    pub fn zone(&self) -> Option<&TimeZone> {
+        self.plan().windowing.as_ref()?.shape.zone()
+    }
+
+    /// Runs a long read on a scan thread. Those are few, which bounds the processor time and the
+    /// memory of all such reads. Dropping the future stops it.
+    pub(super) async fn at_length<T: Send + 'static>(
+        &self,
+        pace: fn(Weak<()>) -> Pace,
+        read: impl FnOnce(&Pace) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let caller = Arc::new(());
+        let pace = pace(Arc::downgrade(&caller));
+        self.replicas.resources.scans.run(move || read(&pace)).await
+    }
+
+    /// The same for a read that takes much memory, once it has [a permit](super::large) for that.
+    pub(super) async fn at_large<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Pace) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let _permit = take_permit(&self.replicas.resources.large_answers).await?;
+        self.at_length(Pace::Long, read).await
+    }
+
+    pub(super) fn elsewhere(&self, partition: u32) -> ApiError {
+        no_owner(format!(
+            "this node does not own partition {partition} of job '{}'",
+            self.replicas.plan.name
+        ))
+    }
+
+    /// `key` must be in its stored form.
+    pub(in crate::query) fn partition_of(&self, key: &str) -> u32 {
+        qstate_proto::partition_of(key, self.replicas.plan.partitions)
+    }
+
+    pub(super) fn watchers(&self) -> &Arc<Watchers> {
+        &self.replicas.watchers[self.state]
+    }
+
+    /// A key whose last event is no newer than this has expired, even if its timer is yet to fire. A
+    /// process function's states are left to their timers, since a late one may still change them.
+    ///
+    /// It is taken before a read, so that every event that is older than it is in what is read.
+    pub(super) fn expired_until(&self) -> Option<Millis> {
+        let state = self.plan();
+        let ttl = state.ttl.filter(|_| !matches!(state.folding, Folding::Managed { .. }))?;
+        Some(self.replicas.settled_clock()? - ttl)
+    }
+
+    /// Refuses what is wrong with a read, whatever its keys.
+    pub(in crate::query) fn check(&self, options: &ReadOptions) -> Result<Selection, ApiError> {
+        options.after.positions().try_for_each(|after| self.check_position(after))?;
+        self.select(options.windows.as_ref(), options.part.as_ref())
+    }
+
+    /// Nothing tells whether a write in another log is in this one, so no answer could promise that.
+    fn check_position(&self, after: Position) -> Result<(), ApiError> {
+        if after.incarnation() == self.replicas.incarnation {
+            return Ok(());
+        }
+        let message = format!(
+            "'after' is {after}, which is not a position of job '{}': it is from another job, or \
+             from before this one was restored or made again",
+            self.replicas.plan.name
+        );
+        Err(ApiError::new(ErrorCode::BadRequest, message))
+    }
+
+    fn select(
+        &self,
+        windows: Option<&WindowQuery>,
+        part: Option<&Part>,
+    ) -> Result<Selection, ApiError> {
+        if let Some(query) = windows {
+            check_limits(query)?;
+            operator::check_windows(self.plan(), query).map_err(|why| self.misread(why))?;
+        }
+        let Some(part) = part else { return Ok(Selection::default()) };
+        let selection = Selection::new(self.plan(), part).map_err(|why| self.misread(why))?;
+        let has_several_values = match windows {
+            Some(WindowQuery::Trailing { spans, .. }) => spans.len() > 1,
+            other => matches!(other, Some(WindowQuery::List { .. })),
+        };
+        if selection.is_of_elements() && has_several_values {
+            return Err(
+                self.misread("elements are of one value; choose it by 'at', 'last' or 'merge'")
+            );
+        }
+        Ok(selection)
+    }
+
+    /// Refuses a field that no value can have. It is for the callers who would take a misspelt one
+    /// for one that is missing.
+    pub fn check_fields(&self, part: Option<&Part>) -> Result<(), ApiError> {
+        let Some(Part::Fields(paths)) = part else { return Ok(()) };
+        let check = |path: &String| Selection::check_path(self.plan(), path);
+        paths.iter().try_for_each(check).map_err(|why| self.misread(why))
+    }
+
+    /// What a window with no event would give.
+    pub fn empty_value(&self, part: Option<&Part>) -> Result<String, ApiError> {
+        let value = operator::empty_value(self.plan(), &self.select(None, part)?);
+        value.map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))
+    }
+
+    fn misread(&self, why: impl Into<Invalid>) -> ApiError {
+        let message = format!("state '{}' cannot be read that way: {}", self.plan().name, why.into());
+        ApiError::new(ErrorCode::BadRequest, message)
+    }
+
+    pub fn check_key_count(&self, count: usize) -> Result<(), ApiError> {
+        let most = self.replicas.resources.settings.max_multi_get_keys;
+        if count <= most {
+            return Ok(());
+        }
+        let message = format!("a multi-get takes at most {most} keys (--max-multi-get)");
+        Err(ApiError::new(ErrorCode::TooLarge, message))
+    }
+}

@@ -1,0 +1,13 @@
+//! How jobs and nodes are doing. Each owner gives its part, and the node that was asked puts them together.
+
+mod owners;
+mod pressure;
+mod stats;
+mod status;
+mod survey;
+mod warnings;
+
+pub use pressure::{CAUSES, Measured, back_pressure, bottleneck, measure, stages_here};
+pub use stats::{job_stats, node_stats, nodes, usage_here};
+pub use status::{rejects, status, statuses};
+pub use survey::Survey;

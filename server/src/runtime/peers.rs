@@ -1,0 +1,170 @@
+//! Which other nodes have a job's partitions, and how they are asked. Its coordinator gives each job
+//! such a view.
+//!
+//! Reads travel as the native protocol's own requests, and the rest as a [`Call`] inside
+//! `Request::Peer`. Both need the admin token.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use qstate_proto::wire::{Chunk, Request, Response};
+use qstate_proto::{ApiError, ErrorCode, JobId, codec};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::format::Format;
+
+/// How often a request that found no owner looks again.
+const RETRY_PAUSE: Duration = Duration::from_millis(25);
+
+/// A node's native address, as the others reach it. It is also the node's name.
+pub type Address = String;
+
+#[async_trait]
+pub trait Peers: Send + Sync {
+    /// This node's, unless there can be no others to tell it from.
+    fn address(&self) -> Option<&str>;
+
+    /// `None` if no node but this one can ever have the partition.
+    fn holders(&self, job: JobId, partition: u32) -> Option<Holders>;
+
+    /// How long a partition may be without an owner.
+    fn failover_time(&self) -> Duration;
+
+    /// The connection to `address` that all share, or one for the caller alone.
+    async fn connect(&self, address: &str, is_shared: bool) -> Result<Box<dyn Line>, ApiError>;
+}
+
+#[derive(Default)]
+pub struct Holders {
+    pub owner: Option<Address>,
+    /// The others whose replicas have caught up.
+    pub standbys: Vec<Address>,
+}
+
+/// A connection to another node.
+#[async_trait]
+pub trait Line: Send + Sync {
+    /// A failure after which the request may have been carried out is a `timeout`.
+    async fn ask(&self, request: &Request, patience: Duration) -> Result<Response, ApiError>;
+}
+
+/// A change to these, or to their answers, raises the cluster's protocol version.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Call {
+    /// Starts an upload at the sequencer, which then goes on like any other.
+    Post(Post, Chunk),
+    /// Asks what the node knows of a job's progress.
+    Survey { job: JobId, with_rejects: bool },
+    /// Asks for the job's stages that run on the node.
+    Stages { job: JobId },
+    /// Asks what the partitions that the node owns hold.
+    Usage { job: JobId },
+    /// From one node's coordinator to another's, in their own terms.
+    Coordinator(Bytes),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Post {
+    pub job: JobId,
+    pub name: String,
+    pub format: Option<Format>,
+    pub request: Option<u128>,
+    pub waits_until_applied: bool,
+}
+
+impl Call {
+    pub fn to_request(&self) -> Request {
+        Request::Peer(Self::encode(self))
+    }
+
+    pub fn answer(answer: &impl Serialize) -> Response {
+        Response::Peer(Self::encode(answer))
+    }
+
+    pub fn encode(message: &impl Serialize) -> Bytes {
+        let mut bytes = Vec::new();
+        codec::encode(message, &mut bytes);
+        bytes.into()
+    }
+
+    pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
+        let message = codec::decode(bytes).map(|(message, _)| message);
+        message.map_err(|error| ApiError::new(ErrorCode::BadRequest, error.to_string()))
+    }
+}
+
+/// Says that a request has reached no owner, and so has done nothing and may be made again.
+pub fn no_owner(why: impl Into<String>) -> ApiError {
+    ApiError::new(ErrorCode::NotOwner, why)
+}
+
+pub fn senseless(address: &str) -> ApiError {
+    ApiError::new(ErrorCode::Internal, format!("the answer of {address} makes no sense"))
+}
+
+impl dyn Peers {
+    pub fn owner_of(&self, job: JobId, partition: u32) -> Result<Address, ApiError> {
+        let owner = self.holders(job, partition).and_then(|holders| holders.owner);
+        owner.ok_or_else(|| no_owner(format!("partition {partition} has no owner now")))
+    }
+
+    /// One attempt at a request that does no harm if it arrives twice.
+    pub async fn ask(
+        &self,
+        address: &str,
+        request: &Request,
+        patience: Duration,
+    ) -> Result<Response, ApiError> {
+        let asked = async { self.connect(address, true).await?.ask(request, patience).await };
+        let answer = timeout(patience, asked)
+            .await
+            .map_err(|_| no_owner(format!("{address} has not answered")))?;
+        answer.map_err(|error| match error.code {
+            ErrorCode::Timeout => no_owner(error.message),
+            // Its list of jobs is a moment behind this node's, or a moment ahead.
+            ErrorCode::UnknownJob | ErrorCode::UnknownState => no_owner(error.message),
+            _ => error,
+        })
+    }
+
+    /// The same for a call, with its answer decoded.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        address: &str,
+        call: &Call,
+        patience: Duration,
+    ) -> Result<T, ApiError> {
+        let answer = match self.ask(address, &call.to_request(), patience).await? {
+            Response::Peer(bytes) => Call::decode(&bytes).ok(),
+            Response::Report(json) => serde_json::from_str(&json).ok(),
+            _ => None,
+        };
+        answer.ok_or_else(|| senseless(address))
+    }
+
+    /// Repeats `attempt` while it finds no owner, for as long as a failover takes. It is given the
+    /// number of attempts before it.
+    pub async fn retry<T, F>(&self, mut attempt: impl FnMut(usize) -> F) -> Result<T, ApiError>
+    where
+        F: Future<Output = Result<T, ApiError>>,
+    {
+        let deadline = Instant::now() + self.failover_time();
+        for earlier in 0.. {
+            match attempt(earlier).await {
+                Err(error) if error.code == ErrorCode::NotOwner && Instant::now() >= deadline => {
+                    return Err(ApiError::new(ErrorCode::NotReady, error.message));
+                }
+                Err(error) if error.code == ErrorCode::NotOwner => {}
+                outcome => return outcome,
+            }
+            // The second attempt may be at another node, and need not wait.
+            if earlier > 0 {
+                sleep(RETRY_PAUSE).await;
+            }
+        }
+        unreachable!("the deadline comes first")
+    }
+}

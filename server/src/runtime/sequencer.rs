@@ -1,0 +1,313 @@
+//! A job's sequencer: the one place that appends to its log. It runs beside the owner of the home
+//! partition, since that has the marks and the receipts, and drives the source, the router and the clock.
+//!
+//! It must know how far every partition has come, to acknowledge posts and to bound the log's lead. A
+//! partition is either *attached*, and applies the sequencer's own tail, or sends [reports](Report).
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use qstate_proto::{ApiError, ErrorCode};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Semaphore, SetOnce};
+
+use super::peers::no_owner;
+use super::replica::{Ownership, Replica};
+use super::replicas::Replicas;
+use super::sinks::{SinkLocks, start_sinks};
+use super::workers;
+use crate::exec::{self, Turn, Worker};
+use crate::log::{Appender, Ended, Failure, LogWriter, Progress, Tail, UnsentRefusals};
+use crate::operator::{Outbox, Owed};
+use crate::router::{self, Blocked, Gate, Router, SourceStatus, Stop, Ticker};
+use crate::source::Source;
+use crate::task::View;
+use crate::time::Millis;
+use crate::units::Size;
+
+/// How many requests may be routing into one job at once. Each takes a thread.
+const MAX_PUSHES: usize = 32;
+const MAX_STREAMS: usize = 16;
+/// How long a stop waits for sinks, so that a restart does not send the same again.
+const DRAIN_WAIT: Duration = Duration::from_secs(2);
+/// How often a source that waits for the replay looks whether it should stop.
+const STOP_LOOK: Duration = Duration::from_millis(100);
+
+pub struct Sequencer {
+    pub replicas: Arc<Replicas>,
+    pub tail: Arc<Tail>,
+    /// Set once the log is replayed, since only then are the marks known.
+    pub router: SetOnce<Arc<Router>>,
+    pub pushes: Arc<Semaphore>,
+    pub streams: Arc<Semaphore>,
+    pub source_status: Mutex<SourceStatus>,
+    home: Arc<View>,
+    pub attached: Vec<Arc<Replica>>,
+    appender: Worker,
+    /// What the router's gate is, or is to be once there is a router.
+    gate: Mutex<Gate>,
+    /// The source's thread, unless the job is cancelled. The job's other threads end with its tail.
+    ingest: Mutex<Option<(Arc<Stop>, Worker)>>,
+    /// The source, while no thread is reading it.
+    source: Mutex<Option<Box<dyn Source>>>,
+    sink_locks: SinkLocks,
+    /// By partition: its last report.
+    reported: Mutex<BTreeMap<u32, Reported>>,
+}
+
+/// What a sequencer passes to the one that follows it on the same node.
+#[derive(Default)]
+pub struct Inheritance {
+    /// It may hold connections, with input that would be lost if they were closed.
+    source: Option<Box<dyn Source>>,
+    sink_locks: SinkLocks,
+}
+
+/// How far a partition has come, from its owner.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Report {
+    pub partition: u32,
+    pub applied: u64,
+    pub next_tick: Option<Millis>,
+    /// By state index.
+    pub owed: Vec<Owed>,
+    /// By state index: how far its sink has been given the outbox.
+    pub delivered: Vec<u64>,
+    /// Of the frames since the last report that was heard.
+    pub refusals: UnsentRefusals,
+}
+
+#[derive(Default)]
+struct Reported {
+    owed: Vec<Owed>,
+    /// By state index: the last delivery that is marked in the log.
+    marked: BTreeMap<usize, u64>,
+}
+
+impl Sequencer {
+    /// Starts to write what is appended to `tail`. The router is made once `home` has applied the whole
+    /// log, and takes no records until [`Self::start_ingest`].
+    pub fn start(
+        replicas: Arc<Replicas>,
+        home: &Replica,
+        tail: Arc<Tail>,
+        writer: Box<dyn LogWriter>,
+        inheritance: Inheritance,
+    ) -> io::Result<Arc<Self>> {
+        let this = Arc::new(Self {
+            appender: Appender::start(tail.clone(), replicas.log.clone(), writer)?,
+            attached: replicas.all().filter(|it| Arc::ptr_eq(&it.tail, &tail)).collect(),
+            home: home.view.clone(),
+            replicas,
+            tail,
+            router: SetOnce::new(),
+            pushes: Arc::new(Semaphore::new(MAX_PUSHES)),
+            streams: Arc::new(Semaphore::new(MAX_STREAMS)),
+            source_status: Mutex::default(),
+            gate: Mutex::new(Gate::Cancelled),
+            ingest: Mutex::default(),
+            source: Mutex::new(inheritance.source),
+            sink_locks: inheritance.sink_locks,
+            reported: Mutex::default(),
+        });
+        let (clock, mut ticker) = (this.clone(), Ticker::default());
+        let mut keep_time = move |patience| match clock.router.get() {
+            Some(router) => exec::until_error(ticker.turn(router, patience)),
+            None => clock.open_router_after_replay(patience),
+        };
+        if keep_time(Duration::ZERO).is_continue() {
+            this.spawn("clock", keep_time);
+        }
+        Ok(this)
+    }
+
+    /// Breaks if there is nothing further for the job's clock to do.
+    fn open_router_after_replay(&self, patience: Duration) -> ControlFlow<()> {
+        match self.tail.block_until(patience, Progress::all_have_replayed) {
+            Ok(true) if self.open_router().is_ok() && self.replicas.plan.needs_ticks() => Continue(()),
+            Ok(false) => Continue(()),
+            _ => Break(()),
+        }
+    }
+
+    fn open_router(&self) -> Result<(), Blocked> {
+        let (plan, settings) = (&self.replicas.plan, &self.replicas.resources.settings);
+        let ledger = self.home.ledger.lock().clone();
+        let start = router::Start {
+            revision: ledger.schema.revision,
+            marks: ledger.marks,
+            clock: ledger.watermarks.moment.clock,
+            receipts: self.home.receipts.clone(),
+            outboxes: self.attached_outboxes().cloned().collect(),
+        };
+        let (tail, bounds) = (self.tail.clone(), settings.bounds());
+        let router = Arc::new(Router::new(plan.clone(), settings.limits, tail, bounds, start));
+        let gate = self.gate.lock();
+        router.set_gate(*gate);
+        // The first tick does two things. Reads wait for it, so that nothing is seen that expired
+        // while the job was down. And a report of it shows that its partition has all that came before.
+        let needs_tick = plan.needs_ticks() || self.attached.is_empty();
+        let serving_from = if needs_tick { router.tick()? } else { 0 };
+        let _ = self.router.set(router.clone());
+        drop(gate);
+        if !self.attached.is_empty() {
+            let _ = self.replicas.router.set(Arc::downgrade(&router));
+        }
+        self.tail.serve_from(serving_from);
+        start_sinks(&self.replicas, &self.attached, &Ownership::Permanent, router, &self.sink_locks);
+        Ok(())
+    }
+
+    /// Takes the report of a partition that is not attached.
+    pub fn hear(&self, report: &Report) -> Result<(), ApiError> {
+        let (Report { partition, applied, .. }, plan) = (report, &self.replicas.plan);
+        let router = self.router.get().ok_or_else(|| no_owner("the sequencer is starting"))?;
+        if *partition >= plan.partitions {
+            return Err(ApiError::new(ErrorCode::BadRequest, "the job has no such partition"));
+        }
+        let mut reported = self.reported.lock();
+        let own = reported.entry(*partition).or_default();
+        own.owed.clone_from(&report.owed);
+        for (state, &offset) in report.delivered.iter().enumerate().take(plan.states.len()) {
+            if offset > 0 && own.marked.insert(state, offset) != Some(offset) {
+                let mut offsets = vec![0; plan.partitions as usize];
+                offsets[*partition as usize] = offset;
+                router.mark_delivered(state, offsets).map_err(|it| no_owner(it.to_string()))?;
+            }
+        }
+        let owed: Owed = reported.values().flat_map(|it| &it.owed).copied().sum();
+        router.set_output_elsewhere(owed.bytes);
+        self.tail.feedback.hear(*partition, *applied, &report.refusals);
+        self.tail.reached(*partition, *applied, report.next_tick);
+        Ok(())
+    }
+
+    /// What all partitions have for a state's sink, as far as it knows.
+    pub fn owed(&self, state: usize) -> Owed {
+        let attached = self.attached.iter().flat_map(|it| &it.view.states[state].outbox);
+        let reported = self.reported.lock();
+        let reported = reported.values().filter_map(|it| it.owed.get(state).copied());
+        attached.map(|outbox| outbox.owed()).chain(reported).sum()
+    }
+
+    fn attached_outboxes(&self) -> impl Iterator<Item = &Arc<Outbox>> {
+        self.attached.iter().flat_map(|it| &it.view.states).flat_map(|state| &state.outbox)
+    }
+
+    /// Why the job has stopped by itself, if it has.
+    pub fn failure(&self) -> Option<Failure> {
+        self.tail.progress(|log| match &log.ended {
+            Some(Ended::Failed(failure)) => Some(failure.clone()),
+            _ => None,
+        })
+    }
+
+    /// What a post would be refused with now, if the job wants input and the disk is below `--min-free`.
+    pub fn lack_of_disk(&self) -> Option<Blocked> {
+        let reserve = self.replicas.resources.settings.bounds().reserve;
+        let (free, needed) = (Size(reserve.shortfall()?), Size(reserve.min_free_bytes));
+        let is_cancelled = *self.gate.lock() == Gate::Cancelled;
+        let wants_input = !self.has_source_ended() && !is_cancelled && self.failure().is_none();
+        wants_input.then_some(Blocked::DiskFull { free, needed })
+    }
+
+    fn has_source_ended(&self) -> bool {
+        self.home.ledger.lock().watermarks.moment.has_ended
+    }
+
+    fn set_gate(&self, gate: Gate) {
+        let mut current = self.gate.lock();
+        *current = gate;
+        self.router.get().inspect(|router| router.set_gate(gate));
+    }
+
+    pub fn start_ingest(self: &Arc<Self>) {
+        self.set_gate(Gate::Open);
+        let (this, stop) = (self.clone(), Arc::new(Stop::default()));
+        let stopped = stop.clone();
+        let worker = self.spawn("router", move |patience: Duration| {
+            match this.tail.block_until(patience.min(STOP_LOOK), Progress::all_are_serving) {
+                Ok(true) => Break(this.pull(&stopped)),
+                Ok(false) if !stopped.sleep(Duration::ZERO) => Continue(()),
+                _ => Break(()),
+            }
+        });
+        *self.ingest.lock() = worker.map(|worker| (stop, worker));
+    }
+
+    fn pull(&self, stop: &Stop) {
+        let Replicas { plan, access, created_at, .. } = &*self.replicas;
+        // The node may have been started again with fewer rights, which leaves the state readable.
+        if let Some(Err(problem)) = access.as_ref().map(|access| plan.check_access(access)) {
+            return workers::fail(&plan.name, &self.tail, problem);
+        }
+        let Some(router) = self.router.get().filter(|_| !self.has_source_ended()) else { return };
+        let report = |status| *self.source_status.lock() = status;
+        let pulled = router.pull(*created_at, access.clone(), &mut self.source.lock(), stop, report);
+        if let Err(error) = pulled {
+            workers::fail(&plan.name, &self.tail, error);
+        }
+    }
+
+    /// Once this returns, no more records are appended to the log. It blocks.
+    pub fn stop_ingest(&self, why: Gate) {
+        self.set_gate(why);
+        self.join_source();
+        *self.source.lock() = None;
+        *self.source_status.lock() = SourceStatus::default();
+    }
+
+    fn join_source(&self) {
+        let ingest = self.ingest.lock().take();
+        if let Some((stop, worker)) = ingest {
+            stop.set();
+            worker.join();
+        }
+    }
+
+    /// Stops the source, and lets no further post begin, for good. Returns the last frame with input.
+    /// It blocks.
+    pub fn hold_input(&self) -> u64 {
+        // Before the gate shuts, so that what the source has read is still let in.
+        self.join_source();
+        if let Some(router) = self.router.get() {
+            router.hold();
+            // What reads have hidden as expired must be gone, whatever the next settings are.
+            if self.replicas.plan.needs_ticks() {
+                let _ = router.tick();
+            }
+        }
+        self.set_gate(Gate::Stopping);
+        self.tail.progress(|log| log.appended)
+    }
+
+    /// It must follow [`Self::hold_input`].
+    pub fn bequeath(&self) -> Inheritance {
+        Inheritance { source: self.source.lock().take(), sink_locks: self.sink_locks.clone() }
+    }
+
+    /// Gives the attached partitions' sinks a moment to take all output, unless one is failing. It blocks.
+    pub fn drain_sinks(&self) {
+        let outboxes = Vec::from_iter(self.attached_outboxes());
+        if !outboxes.is_empty() && self.replicas.sink_problems().iter().all(Option::is_none) {
+            let _ = self.tail.block_until(DRAIN_WAIT, |log| {
+                log.applied_by_all() >= log.appended
+                    && outboxes.iter().all(|it| it.pending_bytes() == 0)
+            });
+        }
+    }
+
+    /// Refuses new frames, and blocks until those that it has taken are durable, or lost.
+    pub fn close(&self) {
+        self.tail.end(Ended::Closed);
+        self.appender.join();
+    }
+
+    fn spawn(&self, name: &'static str, turn: impl Turn) -> Option<Worker> {
+        workers::spawn(&self.replicas.plan.name, &self.tail, name, turn)
+    }
+}

@@ -12,7 +12,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use qstate_proto::report::JobStatus;
-use qstate_proto::wire::{self, Part, Reading, Remarks, Request, Response, Sought, WindowQuery};
+use qstate_proto::wire::{self, Part, Reading, Remarks, Request, Response, ReadTarget, WindowQuery};
 use qstate_proto::{Position, Timestamp};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -235,7 +235,7 @@ impl View {
         !self.accepts_stale && self.part.is_none()
     }
 
-    fn request(&self, route: &Route, sought: Sought) -> Result<Request, Error> {
+    fn request(&self, route: &Route, target: ReadTarget) -> Result<Request, Error> {
         let read = Box::new(wire::Read {
             job: route.job,
             state: self.reader.name.state.clone(),
@@ -244,7 +244,7 @@ impl View {
             accepts_stale: self.accepts_stale,
             partitions: None,
         });
-        Ok(Request::reading(read, sought, self.part.as_deref()))
+        Ok(Request::reading(read, target, self.part.as_deref()))
     }
 
     fn windows(&self) -> Result<Option<&WindowQuery>, Error> {

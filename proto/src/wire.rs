@@ -21,7 +21,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 pub use read::{
     At, Change, Changes, Content, Elements, Entries, Entry, Freshness, Merged, Page, Part, Read,
-    Reading, Remarks, Removal, Scan, Sought, Top, Watched, Window, WindowQuery,
+    Reading, Remarks, Removal, Scan, ReadTarget, Top, Watched, Window, WindowQuery,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -111,7 +111,7 @@ pub enum Request {
     /// Answered like `Status`.
     SubmitWith { job_file: String, options: String },
     /// Since version 2. Reads a part of each value, and is answered like the read of whole ones.
-    Select { read: Box<Read>, sought: Box<Sought>, part: Box<Part> },
+    Select { read: Box<Read>, target: Box<ReadTarget>, part: Box<Part> },
     /// Since version 2. It has the id of an earlier read, whose answer is no longer wanted, and is
     /// answered by [`Response::Done`]. The read's own answer may still come first.
     Abandon,
@@ -127,23 +127,23 @@ impl Request {
     }
 
     /// A read of whole values, or of a `part` of each.
-    pub fn reading(read: Box<Read>, sought: Sought, part: Option<&Part>) -> Self {
-        match (sought, part) {
-            (sought, Some(part)) => {
-                Self::Select { read, sought: Box::new(sought), part: Box::new(part.clone()) }
+    pub fn reading(read: Box<Read>, target: ReadTarget, part: Option<&Part>) -> Self {
+        match (target, part) {
+            (target, Some(part)) => {
+                Self::Select { read, target: Box::new(target), part: Box::new(part.clone()) }
             }
-            (Sought::Keys(keys), None) => Self::GetMany { read, keys },
-            (Sought::Scan(scan), None) => Self::Scan { read, scan: Box::new(scan) },
-            (Sought::Top(top), None) => Self::Top { read, top: Box::new(top) },
-            (Sought::Watch(watched), None) => Self::Watch { read, watched },
+            (ReadTarget::Keys(keys), None) => Self::GetMany { read, keys },
+            (ReadTarget::Scan(scan), None) => Self::Scan { read, scan: Box::new(scan) },
+            (ReadTarget::Top(top), None) => Self::Top { read, top: Box::new(top) },
+            (ReadTarget::Watch(watched), None) => Self::Watch { read, watched },
         }
     }
 
     /// Undoes [`Self::reading`], so that no `Select` is left.
     pub fn without_part(self) -> (Self, Option<Part>) {
         match self {
-            Self::Select { read, sought, part } => {
-                (Self::reading(read, *sought, None), Some(*part))
+            Self::Select { read, target, part } => {
+                (Self::reading(read, *target, None), Some(*part))
             }
             whole => (whole, None),
         }
@@ -153,7 +153,7 @@ impl Request {
     pub fn is_long_read(&self) -> bool {
         match self {
             Self::Get { windows, .. } => windows.is_some(),
-            Self::Select { sought, .. } => !matches!(**sought, Sought::Watch(_)),
+            Self::Select { target, .. } => !matches!(**target, ReadTarget::Watch(_)),
             _ => matches!(self, Self::GetMany { .. } | Self::Scan { .. } | Self::Top { .. }),
         }
     }

@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 use std::path::{Component, Path, PathBuf};
 
-use crate::text::Quoted;
+use crate::text::{Invalid, Quoted};
 
 #[derive(Debug, Clone, Default)]
 pub struct Access {
@@ -20,7 +20,7 @@ pub struct Access {
 
 impl Access {
     /// Checks where `path` leads now. Links can change, so it is checked again at each use.
-    pub fn check_path(&self, path: &Path) -> Result<(), String> {
+    pub fn check_path(&self, path: &Path) -> Result<(), Invalid> {
         let real = resolve(path).unwrap_or_default();
         let innermost = |list: &[PathBuf]| {
             list.iter().filter(|it| real.starts_with(it)).map(|it| it.as_os_str().len()).max()
@@ -33,11 +33,11 @@ impl Access {
         Err(format!(
             "a job or savepoint that is asked for over the network may not use {}; {advice}",
             path.display()
-        ))
+        ).into())
     }
 
     /// `address` is a `host:port`. Names are compared as they are written, and never looked up.
-    pub fn check_host(&self, address: &str) -> Result<(), String> {
+    pub fn check_host(&self, address: &str) -> Result<(), Invalid> {
         let is_listed = self.hosts.iter().any(|host| host.eq_ignore_ascii_case(address));
         if is_listed || (self.allows_loopback && is_loopback(address)) {
             return Ok(());
@@ -46,7 +46,7 @@ impl Access {
             "a job or savepoint that is asked for over the network may not use {}; start the node \
              with --allow-host for it",
             Quoted(address)
-        ))
+        ).into())
     }
 }
 

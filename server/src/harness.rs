@@ -10,7 +10,8 @@ use serde::de::DeserializeOwned;
 use crate::job::rust::{self, Process, States};
 use crate::job::{StateId, StatePlan};
 use crate::log::{Event, EventWriter, Point};
-use crate::operator::{Flow, Operators, Outcomes, Pass, Within, add_entries};
+use crate::operator::{Flow, Operators, Outcomes, FrameContext, FrameProgress};
+use crate::state::{merge_stored_entries};
 use crate::sink::Update;
 use crate::store::{Engine, Reach, Store};
 use crate::time::{Horizon, Millis, Moment};
@@ -38,7 +39,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Harness<T> {
         let plans = rust::lone_process(make).expect("the function's states are valid");
         let directory = tempfile::tempdir().expect("a temporary directory can be made");
         let store =
-            Store::create(&Engine::new(1 << 20, 1, add_entries), &directory.path().join("store"))
+            Store::create(&Engine::new(1 << 20, 1, merge_stored_entries), &directory.path().join("store"))
                 .expect("a store can be made");
         let moment = Moment { clock: 0, ..Moment::default() };
         let operators = open(&plans, moment, &store);
@@ -126,7 +127,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Harness<T> {
         let start_clock = self.moment.clock;
         self.moment.clock += elapsed;
         let horizon = Horizon::still(self.moment, self.moment);
-        let pass = Pass {
+        let pass = FrameContext {
             is_version_1: false,
             horizon,
             has_event_time: true,
@@ -134,7 +135,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Harness<T> {
             start_clock,
             first_new_record: 0,
         };
-        let (mut within, mut outcomes) = (Within::default(), Outcomes::new(self.plans.len()));
+        let (mut within, mut outcomes) = (FrameProgress::default(), Outcomes::new(self.plans.len()));
         let section = || events.map(|events| (self.plans.len() - 1, events.events())).into_iter();
         while self
             .operators

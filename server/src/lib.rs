@@ -41,6 +41,7 @@ mod kafka;
 
 mod catalog;
 mod log;
+mod state;
 mod store;
 
 mod operator;

@@ -15,6 +15,12 @@ impl From<String> for Invalid {
     }
 }
 
+impl From<Invalid> for String {
+    fn from(invalid: Invalid) -> Self {
+        invalid.0
+    }
+}
+
 impl From<&str> for Invalid {
     fn from(why: &str) -> Self {
         Self(why.to_owned())

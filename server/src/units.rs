@@ -3,16 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use bytesize::ByteSize;
+
 const BINARY_UNITS: [(&str, u64); 4] =
     [("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
-const DECIMAL_UNITS: [(&str, u64); 6] = [
-    ("TB", 1_000_000_000_000),
-    ("GB", 1_000_000_000),
-    ("MB", 1_000_000),
-    ("KB", 1_000),
-    ("B", 1),
-    ("", 1),
-];
 
 /// A number of bytes, written like `512MiB`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,16 +26,12 @@ impl FromStr for Size {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const EXPECTED: &str = "expected a size such as 512MiB or 2GiB";
-        let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-        let is_given = |(name, _): &(&str, u64)| name.eq_ignore_ascii_case(&text[digits.len()..]);
-        let (_, unit) =
-            BINARY_UNITS.into_iter().chain(DECIMAL_UNITS).find(is_given).ok_or(EXPECTED)?;
-        let bytes = digits.trim().parse::<f64>().map_err(|_| EXPECTED)? * unit as f64;
-        (0.0..u64::MAX as f64).contains(&bytes).then_some(Self(bytes as u64)).ok_or(EXPECTED)
+        let size = text.parse::<ByteSize>().map_err(|_| "expected a size such as 512MiB or 2GiB")?;
+        Ok(Self(size.0))
     }
 }
 
+/// As a flag takes it: `64MiB`, where `ByteSize` would show `64.0 MiB`.
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match BINARY_UNITS.into_iter().find(|(_, unit)| self.0 >= *unit) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use futures_util::future::try_join_all;
-use qstate_proto::wire::{self, Response, Sought};
+use qstate_proto::wire::{self, Response, ReadTarget};
 
 use super::{Entry, Stamp, State, View};
 use crate::Error;
@@ -113,7 +113,7 @@ impl View {
         indices: Vec<usize>,
     ) -> Result<Share, Error> {
         let keys = indices.iter().map(|&index| batch[index].to_owned()).collect();
-        let request = self.request(route, Sought::Keys(keys))?;
+        let request = self.request(route, ReadTarget::Keys(keys))?;
         let target = route.target(batch[indices[0]]);
         let answer = match self.accepts_stale {
             true => route.ask_holders(target.partition, &request).await?,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, Stream};
 use qstate_proto::report::JobStatus;
-use qstate_proto::wire::{self, Content, Response, Sought, WindowQuery};
+use qstate_proto::wire::{self, Content, Response, ReadTarget, WindowQuery};
 use qstate_proto::{ErrorCode, Position, Timestamp};
 
 use super::content::timestamp;
@@ -146,7 +146,7 @@ impl<T> State<T> {
     /// The entries with the greatest or least values, as one page. The node reads every key that
     /// is ranked, so a large state may need a longer [`timeout`](crate::Builder::timeout).
     pub async fn top(&self, top: Top) -> Result<Page<T>, Error> {
-        let (stamp, page) = self.view.page(Sought::Top(top.0)).await?;
+        let (stamp, page) = self.view.page(ReadTarget::Top(top.0)).await?;
         self.typed_page(stamp, page)
     }
 
@@ -165,17 +165,17 @@ impl<T> State<T> {
 
 impl View {
     async fn scan(&self, scan: &Scan) -> Result<(Stamp, wire::Page), Error> {
-        let (stamp, page) = self.page(Sought::Scan(scan.0.clone())).await?;
+        let (stamp, page) = self.page(ReadTarget::Scan(scan.0.clone())).await?;
         if page.next.is_some() && page.next == scan.0.cursor {
             return Err(Error::bad_answer("the next page is this page"));
         }
         Ok((stamp, page))
     }
 
-    async fn page(&self, sought: Sought) -> Result<(Stamp, wire::Page), Error> {
-        let sought = &sought;
+    async fn page(&self, target: ReadTarget) -> Result<(Stamp, wire::Page), Error> {
+        let target = &target;
         let attempt = |route: Arc<Route>| async move {
-            match self.reader.core.nodes.ask_any(&self.request(&route, sought.clone())?).await?.0 {
+            match self.reader.core.nodes.ask_any(&self.request(&route, target.clone())?).await?.0 {
                 Response::Page(page) => {
                     Ok((Stamp::note(&page.freshness, &route, &self.reader), page))
                 }

@@ -56,7 +56,7 @@ pub enum Watched {
 
 /// A read that can be of a [`Part`] of each value.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Sought {
+pub enum ReadTarget {
     Keys(Vec<String>),
     Scan(Scan),
     Top(Top),

@@ -4,7 +4,7 @@ use sqlparser::ast::{self, DuplicateTreatment, FunctionArgumentClause, NullTreat
 
 use super::{Aggregate, Function};
 use crate::expr::{self, Compiler, Datum, Expr};
-use crate::text::{self, Quoted};
+use crate::text::{Invalid, self, Quoted};
 
 /// A list is stored whole with its key, so it must stay modest.
 const MAX_LAST_N: i64 = 10_000;
@@ -26,21 +26,21 @@ const USAGE: [(&str, &str); 12] = [
 ];
 
 impl Aggregate {
-    pub fn compile(text: &str, compiler: &mut Compiler) -> Result<Self, String> {
+    pub fn compile(text: &str, compiler: &mut Compiler) -> Result<Self, Invalid> {
         let not_a_call = || {
             format!("{} is not one aggregate, such as count(*), sum(x) or last(x)", Quoted(text))
         };
-        let ast::Expr::Function(call) = expr::parse(text)? else { return Err(not_a_call()) };
+        let ast::Expr::Function(call) = expr::parse(text)? else { return Err(not_a_call().into()) };
         let name = call.name.to_string().to_lowercase();
         let Some((_, usage)) = USAGE.iter().find(|(known, _)| *known == name) else {
-            return Err(text::unknown("aggregate", &name, &USAGE.map(|(name, _)| name)));
+            return Err(text::unknown("aggregate", &name, &USAGE.map(|(name, _)| name)).into());
         };
         let misused = || format!("{} is not how {name} is called: {usage}", Quoted(text));
         let (list, arguments) = expr::plain_arguments(&call).ok_or_else(misused)?;
         let (argument, parameter) = match arguments[..] {
             [argument] => (argument, None),
             [argument, Some(parameter)] => (argument, Some(compiler.compile(parameter)?)),
-            _ => return Err(misused()),
+            _ => return Err(misused().into()),
         };
         let is_distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
         let function = function(&name, is_distinct, parameter).ok_or_else(misused)?;
@@ -48,20 +48,20 @@ impl Aggregate {
         let nulls = match list.clauses[..] {
             [] => call.null_treatment,
             [FunctionArgumentClause::IgnoreOrRespectNulls(nulls)] => Some(nulls),
-            _ => return Err(misused()),
+            _ => return Err(misused().into()),
         };
         let keeps_nulls = nulls == Some(NullTreatment::RespectNulls);
-        if keeps_nulls && !function.keeps_inputs() {
-            return Err(format!("RESPECT NULLS is for first, last and last_n, not {name}"));
+        if keeps_nulls && !function.traits().keeps_inputs {
+            return Err(format!("RESPECT NULLS is for first, last and last_n, not {name}").into());
         }
         let filter = call.filter.as_deref().map(|filter| compiler.compile(filter)).transpose()?;
         let argument = match argument {
             Some(argument) => Some(compiler.compile(argument)?),
-            None if function.keeps_inputs() => Some(compiler.whole_event()),
+            None if function.traits().keeps_inputs => Some(compiler.whole_event()),
             None if function == Function::Count => {
                 filter.is_some().then_some(Expr::Constant(Datum::Bool(true)))
             }
-            None => return Err(misused()),
+            None => return Err(misused().into()),
         };
         Ok(Self { text: text.trim().to_owned(), function, argument, filter, keeps_nulls })
     }

@@ -28,19 +28,32 @@ pub enum Function {
     ApproxPercentile(f64),
 }
 
+/// What an aggregate declares of itself. The plan chooses a state's write mode from these.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Traits {
+    /// It gives back some of its inputs as they came, and chooses them by their time.
+    pub keeps_inputs: bool,
+    /// Its inputs are the elements of a collection, which is kept apart from the row.
+    pub collects: bool,
+    /// An input can be too much for it, which [`Function::overflows`] tells.
+    pub can_overflow: bool,
+    /// Its accumulator is a few numbers, whatever the inputs are.
+    pub is_small: bool,
+    /// Its accumulator is a count, which an input can raise without knowing it.
+    pub adds_blind: bool,
+}
+
 impl Function {
-    /// Whether it gives back some of its inputs as they came.
-    pub fn keeps_inputs(self) -> bool {
-        matches!(self, Self::First | Self::Last | Self::LastN(_))
-    }
-
-    /// Whether its inputs are the elements of a collection.
-    pub fn collects(self) -> bool {
-        matches!(self, Self::CountDistinct | Self::CountBy)
-    }
-
-    pub fn can_overflow(self) -> bool {
-        matches!(self, Self::Sum | Self::Avg | Self::Stddev)
+    #[inline]
+    pub fn traits(self) -> Traits {
+        let (none, small) = (Traits::default(), Traits { is_small: true, ..Traits::default() });
+        match self {
+            Self::Count => Traits { adds_blind: true, ..small },
+            Self::CountDistinct | Self::CountBy => Traits { collects: true, ..small },
+            Self::Sum | Self::Avg | Self::Stddev => Traits { can_overflow: true, ..small },
+            Self::First | Self::Last | Self::LastN(_) => Traits { keeps_inputs: true, ..none },
+            Self::Min | Self::Max | Self::ApproxCountDistinct | Self::ApproxPercentile(_) => none,
+        }
     }
 
     /// Checks an argument and reduces it to what [`Self::add`] needs. `None` skips the event.
@@ -82,7 +95,7 @@ impl Function {
         }
     }
 
-    /// Not for a function that [`Self::collects`].
+    /// Not for a function that [collects](Traits::collects).
     #[inline]
     pub fn add(self, accumulator: &mut Accumulator, input: Datum, time: Millis) {
         use Accumulator as A;

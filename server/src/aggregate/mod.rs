@@ -81,24 +81,19 @@ pub struct Aggregates {
 
 impl Aggregates {
     pub fn new(columns: Vec<Aggregate>, names: Option<Vec<String>>) -> Self {
-        let can_overflow = columns.iter().any(|column| column.function.can_overflow());
-        let collections = columns.iter().filter(|column| column.function.collects()).count();
+        let can_overflow = columns.iter().any(|column| column.function.traits().can_overflow);
+        let collections = columns.iter().filter(|column| column.function.traits().collects).count();
         Self { columns, names, can_overflow, collections }
     }
 
     /// Whether any of them orders its inputs by their time.
     pub fn follow_time(&self) -> bool {
-        self.columns.iter().any(|column| column.function.keeps_inputs())
+        self.columns.iter().any(|column| column.function.traits().keeps_inputs)
     }
 
-    /// Each call as it was written, with its name if the value is a table.
-    pub fn calls(&self) -> Vec<(Option<String>, String)> {
-        let name = |index: usize| self.names.as_ref().map(|names| names[index].clone());
-        self.columns
-            .iter()
-            .enumerate()
-            .map(|(at, column)| (name(at), column.text.clone()))
-            .collect()
+    /// Each call as it was written.
+    pub fn calls(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().map(|column| &*column.text)
     }
 
     /// The fields of the value, if it is a table of aggregates.
@@ -146,13 +141,13 @@ impl Aggregates {
 
     /// Whether a row must be looked at before an event is added to it.
     #[inline]
-    pub fn needs_check(&self) -> bool {
+    pub fn reads_before_adding(&self) -> bool {
         self.can_overflow || self.collections > 0
     }
 
     /// Whether the value is one count, which an event can raise without knowing it.
-    pub fn is_one_count(&self) -> bool {
-        matches!(&self.columns[..], [Aggregate { function: Function::Count, .. }])
+    pub fn add_blind(&self) -> bool {
+        matches!(&self.columns[..], [only] if only.function.traits().adds_blind)
     }
 
     /// What an event adds to that count.
@@ -163,9 +158,7 @@ impl Aggregates {
 
     /// Whether a row has only a few numbers, whatever the events are.
     pub fn are_small(&self) -> bool {
-        use Function::{Avg, Count, CountBy, CountDistinct, Stddev, Sum};
-        let is_small = |it| matches!(it, Count | CountDistinct | CountBy | Sum | Avg | Stddev);
-        self.columns.iter().all(|column| is_small(column.function))
+        self.columns.iter().all(|column| column.function.traits().is_small)
     }
 
     /// Whether the aggregate in `column` is a `last_n`, whose elements are its inputs.
@@ -192,7 +185,7 @@ impl Aggregates {
         let mut inputs = Reader::new(inputs);
         for (index, column) in self.columns.iter().enumerate() {
             if let (Some(Datum::Text(element)), true) =
-                (column.read_input(&mut inputs)?, column.function.collects())
+                (column.read_input(&mut inputs)?, column.function.traits().collects)
             {
                 visit(index, element);
             }
@@ -213,7 +206,7 @@ impl Aggregates {
         for (column, accumulator) in self.columns.iter().zip(row) {
             match (column.function, column.read_input(&mut inputs)?) {
                 (_, None) => {}
-                (function, Some(Datum::Text(element))) if function.collects() => {
+                (function, Some(Datum::Text(element))) if function.traits().collects => {
                     collections.add(accumulator, element, 1, function == Function::CountDistinct);
                 }
                 (Function::LastN(most), Some(input)) => {

@@ -22,12 +22,12 @@ use crate::time::Millis;
 const MAX_ROW_BYTES: usize = 256 << 10;
 
 #[derive(Debug, Clone, Copy)]
-struct Place {
+struct SortKey {
     time: Millis,
     arrival: u64,
 }
 
-impl Place {
+impl SortKey {
     fn element(self) -> String {
         format!("{:016x}{:016x}", self.time ^ Millis::MIN, self.arrival)
     }
@@ -42,7 +42,7 @@ pub struct Spilled {
     /// An [`Accumulator::Collection`].
     pub(super) collection: Accumulator,
     /// Oldest first.
-    places: VecDeque<Place>,
+    order: VecDeque<SortKey>,
     /// How many inputs have come, which orders those of one time.
     arrivals: u64,
 }
@@ -69,38 +69,38 @@ pub fn add_to_list(
 
 impl Spilled {
     fn add(&mut self, pick: Pick, most: usize, collections: &mut impl Collections) {
-        let place = Place { time: pick.time, arrival: self.arrivals };
-        let at = self.places.partition_point(|kept| kept.time <= place.time);
-        if at == 0 && self.places.len() >= most {
+        let sort_key = SortKey { time: pick.time, arrival: self.arrivals };
+        let at = self.order.partition_point(|kept| kept.time <= sort_key.time);
+        if at == 0 && self.order.len() >= most {
             return;
         }
         self.arrivals += 1;
-        self.places.insert(at, place);
-        collections.set(&mut self.collection, &place.element(), Some(pick.into_encoded()));
-        if self.places.len() > most
-            && let Some(oldest) = self.places.pop_front()
+        self.order.insert(at, sort_key);
+        collections.set(&mut self.collection, &sort_key.element(), Some(pick.into_encoded()));
+        if self.order.len() > most
+            && let Some(oldest) = self.order.pop_front()
         {
             collections.set(&mut self.collection, &oldest.element(), None);
         }
         // The oldest was removed without being read, so the collection could not count it.
         if let Accumulator::Collection { len, .. } = &mut self.collection {
-            *len = self.places.len() as u64;
+            *len = self.order.len() as u64;
         }
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.places.capacity() * size_of::<Place>()
+        self.order.capacity() * size_of::<SortKey>()
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
         let Accumulator::Collection { id, .. } = self.collection else {
             unreachable!("a list is spilled with at least one input")
         };
-        [id, self.arrivals, self.places.len() as u64]
+        [id, self.arrivals, self.order.len() as u64]
             .into_iter()
             .for_each(|it| out.put_unsigned(it));
         let mut last_time = 0;
-        for Place { time, arrival } in &self.places {
+        for SortKey { time, arrival } in &self.order {
             out.put_signed(time.wrapping_sub(std::mem::replace(&mut last_time, *time)));
             out.put_unsigned(*arrival);
         }
@@ -109,12 +109,12 @@ impl Spilled {
     pub fn decode(reader: &mut Reader) -> Result<Self, Corrupt> {
         let (id, arrivals, len) = (reader.unsigned()?, reader.unsigned()?, reader.unsigned()?);
         let mut time: Millis = 0;
-        let places = (0..len).map(|_| {
+        let order = (0..len).map(|_| {
             time = time.wrapping_add(reader.signed()?);
-            Ok(Place { time, arrival: reader.unsigned()? })
+            Ok(SortKey { time, arrival: reader.unsigned()? })
         });
-        let places = places.collect::<Result<_, Corrupt>>()?;
-        Ok(Self { collection: Accumulator::Collection { id, len, hint: 0 }, places, arrivals })
+        let order = order.collect::<Result<_, Corrupt>>()?;
+        Ok(Self { collection: Accumulator::Collection { id, len, hint: 0 }, order, arrivals })
     }
 }
 
@@ -127,7 +127,7 @@ pub fn show_input(value: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
 impl Recent {
     /// Appends the next element of a spilled list, which is being gathered in order.
     pub fn push_element(&mut self, element: &str, value: &[u8]) -> Result<(), Corrupt> {
-        let time = Place::time_of(element).ok_or(Corrupt)?;
+        let time = SortKey::time_of(element).ok_or(Corrupt)?;
         self.add(Pick::from_encoded(value.to_vec(), time), usize::MAX);
         Ok(())
     }

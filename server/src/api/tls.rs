@@ -10,7 +10,9 @@ use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{Error, ServerConfig};
 
-pub fn acceptor(certificate_file: &Path, key_file: &Path) -> Result<TlsAcceptor, String> {
+use crate::text::Invalid;
+
+pub fn acceptor(certificate_file: &Path, key_file: &Path) -> Result<TlsAcceptor, Invalid> {
     let in_certificate =
         |problem: &dyn Display| format!("--tls-cert {}: {problem}", certificate_file.display());
     let in_key = |problem: &dyn Display| format!("--tls-key {}: {problem}", key_file.display());
@@ -31,9 +33,9 @@ pub fn acceptor(certificate_file: &Path, key_file: &Path) -> Result<TlsAcceptor,
         Err(Error::InconsistentKeys(_)) => Err(in_key(&format_args!(
             "it is not the key of the first certificate in {}",
             certificate_file.display()
-        ))),
-        Err(error @ Error::InvalidCertificate(_)) => Err(in_certificate(&error)),
-        Err(error) => Err(in_key(&error)),
+        )).into()),
+        Err(error @ Error::InvalidCertificate(_)) => Err(in_certificate(&error).into()),
+        Err(error) => Err(in_key(&error).into()),
     }
 }
 

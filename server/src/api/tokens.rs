@@ -5,6 +5,8 @@ use std::fmt;
 use qstate_proto::{ApiError, ErrorCode};
 use subtle::{Choice, ConditionallySelectable, ConstantTimeEq};
 
+use crate::text::Invalid;
+
 const MAX_TOKEN_BYTES: usize = 1024;
 
 /// What a caller is, or what a request needs. Each role includes those before it.
@@ -69,19 +71,19 @@ impl Secret {
 impl Tokens {
     /// Space around a token is dropped: files end with a newline, and a header could not carry it.
     /// The error never holds the token.
-    pub fn add(&mut self, role: Role, token: &str) -> Result<(), String> {
+    pub fn add(&mut self, role: Role, token: &str) -> Result<(), Invalid> {
         let token = token.trim();
         if token.is_empty() {
-            return Err("it is empty".to_owned());
+            return Err("it is empty".into());
         }
         if token.len() > MAX_TOKEN_BYTES {
-            return Err(format!("it is longer than {MAX_TOKEN_BYTES} bytes"));
+            return Err(format!("it is longer than {MAX_TOKEN_BYTES} bytes").into());
         }
         if token.contains(char::is_control) {
-            return Err("it holds a line break or another control character".to_owned());
+            return Err("it holds a line break or another control character".into());
         }
         if let Some(other) = self.find(token.as_bytes()) {
-            return Err(format!("it is the same as the {other} token"));
+            return Err(format!("it is the same as the {other} token").into());
         }
         let mut secret = Secret { padded: [0; MAX_TOKEN_BYTES], length: token.len() };
         secret.padded[..token.len()].copy_from_slice(token.as_bytes());

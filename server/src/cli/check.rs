@@ -14,7 +14,7 @@ use qstate_proto::wire::{Scan, WindowQuery};
 use super::Outcome;
 use super::flags::LimitFlags;
 use crate::catalog::Catalog;
-use crate::job::{Files, Plan, SourcePlan};
+use crate::job::{Files, Plan, SourceSpec};
 use crate::coordinator::{Submission, Submitter};
 use crate::local::Local;
 use crate::node::Node;
@@ -50,7 +50,7 @@ pub fn check(mut plan: Plan, sample: Option<&Path>, limits: &LimitFlags) -> Outc
         copied.map_err(|error| format!("cannot read {}: {error}", sample.display()))?;
     }
     // The result does not depend on the partitions, and one is the quickest to make.
-    (plan.source, plan.partitions) = (SourcePlan::File(Files { path, follow: false }), 1);
+    (plan.source, plan.partitions) = (SourceSpec::File(Files { path, follow: false }), 1);
 
     // A trial changes nothing outside, and its keys must last until they are printed.
     plan.states

@@ -104,7 +104,7 @@ impl GateFlags {
             let Some(Token(token)) = token else { continue };
             // After an unset shell variable, the next flag would become a token that all can guess.
             let added = if token.starts_with("--") {
-                Err("it starts with --, like a flag; is its value missing?".to_owned())
+                Err("it starts with --, like a flag; is its value missing?".into())
             } else {
                 tokens.add(role, token)
             };

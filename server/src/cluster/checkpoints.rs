@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::registry::Epoch;
 use crate::disk::{self, Context};
 use crate::log::ResumePoint;
-use crate::savepoint::{Interrupt, Place, Retries};
+use crate::savepoint::{Interrupt, Location, Retries};
 
 const PIECE_BYTES: u64 = 8 << 20;
 
@@ -65,7 +65,7 @@ impl Checkpoint {
 }
 
 /// Where one partition's checkpoints are.
-pub struct CheckpointStore(Place);
+pub struct CheckpointStore(Location);
 
 impl CheckpointStore {
     /// `root` is the cluster's `--checkpoints`.
@@ -75,12 +75,12 @@ impl CheckpointStore {
         partition: u32,
         interrupt: Interrupt,
     ) -> Result<Self, ApiError> {
-        place(root, &format!("{job}/{partition}"), interrupt).map(Self)
+        location(root, &format!("{job}/{partition}"), interrupt).map(Self)
     }
 
     /// Removes every checkpoint of a job.
     pub fn erase(root: &str, job: JobId, interrupt: Interrupt) -> Result<(), ApiError> {
-        place(root, &job.to_string(), interrupt)?.erase()
+        location(root, &job.to_string(), interrupt)?.erase()
     }
 
     /// Uploads the store in `directory`, apart from the files that `last` has too.
@@ -173,9 +173,9 @@ impl CheckpointStore {
     }
 }
 
-fn place(root: &str, below: &str, interrupt: Interrupt) -> Result<Place, ApiError> {
+fn location(root: &str, below: &str, interrupt: Interrupt) -> Result<Location, ApiError> {
     let url = format!("{}/{below}", root.trim_end_matches('/'));
-    Place::with_retries(&url, None, interrupt, Retries::Brief)
+    Location::with_retries(&url, None, interrupt, Retries::Brief)
 }
 
 /// A file's length and checksum.

@@ -10,7 +10,7 @@ use qstate_proto::{ApiError, ErrorCode};
 
 use super::submission::{Submission, Submitter};
 use crate::catalog::JobEntry;
-use crate::job::{Plan, SourcePlan, Successor};
+use crate::job::{Plan, SourceSpec, Successor};
 use crate::runtime::Runtime;
 use crate::source::{self, Setup};
 use crate::units::Size;
@@ -66,7 +66,7 @@ impl Admission {
         let holds_port =
             job.replicas().is_ok_and(|it| it.plan.source.shares_port_with(&plan.source));
         // The same topic can come with other properties.
-        let is_kafka = matches!(plan.source, SourcePlan::Kafka(_));
+        let is_kafka = matches!(plan.source, SourceSpec::Kafka(_));
         if is_kafka || (old.schema.source_since != next.schema.source_since && !holds_port) {
             self.probe_source(plan, next)?;
         }

@@ -6,7 +6,7 @@ use qstate_proto::{ApiError, ErrorCode, Overrides};
 use tokio::time::{Instant, sleep};
 
 use crate::job::{Schema, StateId};
-use crate::operator::Owed;
+use crate::state::{SinkBacklog};
 use crate::runtime::Sequencer;
 use crate::units::Size;
 
@@ -44,11 +44,11 @@ pub async fn wait_until_delivered(sinks: &[RemovedSink<'_>], sequencer: &Sequenc
 /// A `conflict` if any of `sinks` has output pending.
 pub fn check_delivered(
     sinks: &[RemovedSink],
-    owed: impl Fn(&RemovedSink) -> Result<Owed, ApiError>,
+    owed: impl Fn(&RemovedSink) -> Result<SinkBacklog, ApiError>,
 ) -> Result<(), ApiError> {
     let (mut names, mut reasons) = (Vec::new(), Vec::new());
     for sink in sinks {
-        let Owed { bytes, has_waiting_keys } = owed(sink)?;
+        let SinkBacklog { bytes, has_waiting_keys } = owed(sink)?;
         let pending = (bytes > 0).then(|| format!("{} pending", Size(bytes)));
         let waiting = has_waiting_keys.then(|| "changed keys pending until its 'every'".to_owned());
         let all = Vec::from_iter(pending.into_iter().chain(waiting));

@@ -11,12 +11,12 @@ use super::functions::Function;
 use super::like::{Like, LikeOptions};
 use super::operators::{Arithmetic, Comparison, Type};
 use super::{Datum, Expr, Fields, Path, Patterns, Segment};
-use crate::text::{self, Quoted};
+use crate::text::{Invalid, self, Quoted};
 
 /// Keeps compilation and evaluation well within a thread's stack.
 const MAX_DEPTH: usize = 100;
 
-type Compiled<T = Expr> = Result<T, String>;
+type Compiled<T = Expr> = Result<T, Invalid>;
 
 /// Some slots, which are known once all of a job's expressions are compiled.
 pub type LaterReads = Arc<OnceLock<BTreeSet<usize>>>;
@@ -45,7 +45,7 @@ impl Compiler {
         if self.depth == MAX_DEPTH {
             return Err(format!(
                 "the expression is more than {MAX_DEPTH} levels deep; IN (…) takes a list of any length"
-            ));
+            ).into());
         }
         self.depth += 1;
         let compiled = self.compile_node(expr);
@@ -129,7 +129,7 @@ impl Compiler {
                 or_null: *kind == ast::CastKind::TryCast,
             },
             Sql::Function(call) => self.call(call)?,
-            _ => return Err(unsupported(expr)),
+            _ => return Err(unsupported(expr).into()),
         })
     }
 
@@ -177,7 +177,7 @@ impl Compiler {
             (UnaryOperator::Minus, _) => from_zero(Arithmetic::Subtract, self.compile(operand)?),
             (UnaryOperator::Plus, _) => from_zero(Arithmetic::Add, self.compile(operand)?),
             (UnaryOperator::Not, _) => Expr::Not(self.boxed(operand)?),
-            _ => return Err(unsupported(operator)),
+            _ => return Err(unsupported(operator).into()),
         })
     }
 
@@ -201,7 +201,7 @@ impl Compiler {
                 [Expr::Concatenation(parts), last] => parts.into_iter().chain([last]).collect(),
                 pair => pair.into(),
             }),
-            _ => return Err(unsupported(operator)),
+            _ => return Err(unsupported(operator).into()),
         })
     }
 
@@ -215,7 +215,7 @@ impl Compiler {
         let escape = match escape.map(|escape| self.compile(escape)).transpose()? {
             None => None,
             Some(Expr::Text(escape)) if escape.chars().count() == 1 => escape.chars().next(),
-            Some(_) => return Err("ESCAPE takes one character in quotes".to_owned()),
+            Some(_) => return Err("ESCAPE takes one character in quotes".into()),
         };
         let (options, text) = (LikeOptions { ignores_case, escape }, self.compile(text)?);
         Ok(match self.compile(pattern)? {
@@ -251,7 +251,7 @@ impl Compiler {
             (None, "count" | "sum" | "min" | "max" | "avg") => {
                 return Err(format!(
                     "'{name}' is an aggregate, which can only be a whole value of a state"
-                ));
+                ).into());
             }
             _ => {
                 let names = Function::NAMED.map(|(name, ..)| name);
@@ -259,7 +259,7 @@ impl Compiler {
                     "function",
                     &name,
                     &[&names[..], &["coalesce", "regexp_extract"]].concat(),
-                ));
+                ).into());
             }
         };
         let is_plain = |(list, _): &(&ast::FunctionArgumentList, _)| {
@@ -279,7 +279,7 @@ impl Compiler {
                 (least, most) if least == most => format!("{least} arguments"),
                 (least, most) => format!("{least} or {most} arguments"),
             };
-            return Err(format!("{name} takes {wanted}, not {}", arguments.len()));
+            return Err(format!("{name} takes {wanted}, not {}", arguments.len()).into());
         }
         match named {
             Some((_, function, _)) => Ok(Expr::Call(Box::new(function), arguments)),
@@ -307,7 +307,7 @@ pub fn plain_arguments(
 
 fn regexp_extract(mut arguments: Vec<Expr>, patterns: &mut Patterns) -> Compiled {
     let Expr::Text(pattern) = &arguments[1] else {
-        return Err("the pattern of regexp_extract must be text in single quotes".to_owned());
+        return Err("the pattern of regexp_extract must be text in single quotes".into());
     };
     let pattern = patterns.compile(pattern)?;
     let last_group = pattern.captures_len() - 1;
@@ -319,7 +319,7 @@ fn regexp_extract(mut arguments: Vec<Expr>, patterns: &mut Patterns) -> Compiled
         Some(_) => {
             return Err(format!(
                 "the group of this regexp_extract must be a number from 0 to {last_group}"
-            ));
+            ).into());
         }
     };
     arguments.truncate(1);
@@ -367,7 +367,7 @@ fn literal(value: &ast::Value, sign: &str) -> Compiled {
                 .map_err(|fault| fault.to_string())?;
             Expr::Constant(number.map_or(Datum::Null, Datum::from))
         }
-        _ => return Err(unsupported(value)),
+        _ => return Err(unsupported(value).into()),
     })
 }
 
@@ -376,7 +376,7 @@ fn type_of(data_type: &ast::DataType) -> Compiled<Type> {
     let known = Type::NAMES.iter().find(|(known, _)| *known == name);
     known
         .map(|(_, found)| *found)
-        .ok_or_else(|| text::unknown("type", &name, &Type::NAMES.map(|(name, _)| name)))
+        .ok_or_else(|| text::unknown("type", &name, &Type::NAMES.map(|(name, _)| name)).into())
 }
 
 fn unsupported(sql: impl ToString) -> String {

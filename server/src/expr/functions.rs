@@ -9,7 +9,7 @@ use regex::Regex;
 use super::like::{Like, LikeOptions};
 use super::operators::{Arithmetic, integer};
 use super::{Datum, Fault, Number};
-use crate::text::Quoted;
+use crate::text::{Invalid, Quoted};
 
 #[derive(Debug, Clone)]
 pub enum Function {
@@ -159,10 +159,10 @@ fn round(number: Number, places: i64) -> Option<Datum<'static>> {
 }
 
 /// Compiles a regular expression, with an error of one line.
-pub fn regex(pattern: &str) -> Result<Regex, String> {
+pub fn regex(pattern: &str) -> Result<Regex, Invalid> {
     Regex::new(pattern).map_err(|error| {
         let error = error.to_string();
         let problem = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        format!("{} is not a regular expression: {problem}", Quoted(pattern))
+        format!("{} is not a regular expression: {problem}", Quoted(pattern)).into()
     })
 }

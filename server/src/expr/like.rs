@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use crate::text::Quoted;
+use crate::text::{Invalid, Quoted};
 
 const MAX_PATTERN_BYTES: usize = 64 << 10;
 /// A search for a piece that has a `_` costs a step for each 64 of its characters, for each of the text's.
@@ -34,14 +34,14 @@ pub struct Like {
 
 impl Like {
     /// For a pattern that an event gives, whose cost is not for the job's author to choose.
-    pub fn bounded(pattern: &str, options: LikeOptions) -> Result<Self, String> {
+    pub fn bounded(pattern: &str, options: LikeOptions) -> Result<Self, Invalid> {
         let too_long = |limit| format!("the LIKE pattern {} is too long: {limit}", Quoted(pattern));
         if pattern.len() > MAX_PATTERN_BYTES {
-            return Err(too_long(format!("the limit is {}KiB", MAX_PATTERN_BYTES >> 10)));
+            return Err(too_long(format!("the limit is {}KiB", MAX_PATTERN_BYTES >> 10)).into());
         }
         Self::within(pattern, options, MAX_WILD_PIECE_CHARS).ok_or_else(|| {
             let rule = format!("a part with _ has at most {MAX_WILD_PIECE_CHARS} characters");
-            too_long(format!("between two %, {rule}"))
+            too_long(format!("between two %, {rule}")).into()
         })
     }
 

@@ -6,7 +6,7 @@ use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, Tokenizer};
 
-use crate::text::Quoted;
+use crate::text::{Invalid, Quoted};
 
 /// Bounds the depth of the tree, and with it every recursion over one. Lists do not count.
 const MAX_OPERATORS: usize = 2000;
@@ -41,7 +41,7 @@ impl Dialect for JobDialect {
 }
 
 /// Parses one whole SQL expression.
-pub fn parse(text: &str) -> Result<ast::Expr, String> {
+pub fn parse(text: &str) -> Result<ast::Expr, Invalid> {
     parse_tokens(text).map_err(|error| {
         let problem = match error {
             ParserError::TokenizerError(problem) | ParserError::ParserError(problem) => problem,
@@ -53,7 +53,7 @@ pub fn parse(text: &str) -> Result<ast::Expr, String> {
             "cannot read {}: {}",
             Quoted(text),
             problem.replace("Expected:", "expected").replace("found:", "found")
-        )
+        ).into()
     })
 }
 

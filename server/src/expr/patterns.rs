@@ -6,7 +6,7 @@
 use regex::Regex;
 use regex_automata::meta;
 
-use crate::text::Quoted;
+use crate::text::{Invalid, Quoted};
 use crate::units::Size;
 
 /// Compiles the regular expressions of one job, until they take more than it may have.
@@ -30,7 +30,7 @@ impl Patterns {
         self.bytes
     }
 
-    pub fn compile(&mut self, pattern: &str) -> Result<Regex, String> {
+    pub fn compile(&mut self, pattern: &str) -> Result<Regex, Invalid> {
         if self.bytes <= self.max_bytes {
             self.count(pattern);
         }
@@ -42,7 +42,7 @@ impl Patterns {
              (--memory); [a-zA-Z0-9_] takes far less than \\w, and + far less than {{100}}",
             Quoted(pattern),
             Size::of(self.max_bytes)
-        ))
+        ).into())
     }
 
     /// Counts what `pattern` takes once it is compiled, which is nothing if it is not valid.

@@ -70,11 +70,11 @@ pub struct Parser {
     buffer: Vec<u8>,
     transcoder: Option<Transcoder>,
     flow: Flow,
-    reader: Reader,
+    reader: RecordReader,
 }
 
 /// All of a parser but its buffer, from which records borrow.
-struct Reader {
+struct RecordReader {
     format: Format,
     options: Options,
     fields: Fields,
@@ -97,7 +97,7 @@ impl Parser {
     ) -> Self {
         let transcoder = from.charset.and_then(Charset::transcoder);
         let (options, fields) = (options.clone(), fields.clone());
-        let reader = Reader { format, options, fields, limits, decoder: None, start: 0, at: from };
+        let reader = RecordReader { format, options, fields, limits, decoder: None, start: 0, at: from };
         Self { buffer: Vec::new(), transcoder, flow: Flow::Open, reader }
     }
 
@@ -186,7 +186,7 @@ impl Parser {
     }
 }
 
-impl Reader {
+impl RecordReader {
     fn learn(&mut self, buffer: &[u8], flow: Flow) -> Result<bool, Unreadable> {
         self.advance(leading_zeros(&buffer[self.start..]), 0);
         let bytes = &buffer[self.start..];

@@ -1,24 +1,29 @@
-//! What a job is. A job file or the Rust builder is checked into one [`Plan`], and nothing after
-//! that validates it again.
+//! What a job is.
+//!
+//! ```text
+//! a job file ───────┐
+//!                   ├──> JobSpec ──compile──> Plan ──> Schema
+//! the Rust builder ─┘    what was asked for   what runs   what stored data depends on
+//! ```
+//!
+//! Nothing after [`Plan`] validates a job again.
 
+mod compile;
+mod definition;
 mod file;
-mod kafka;
 mod plan;
+mod problems;
 pub mod rust;
 mod schema;
-mod section;
-mod sink;
-mod source;
+mod spec;
 pub mod steps;
-mod timing;
 pub mod user;
-mod windows;
 
-pub use file::JobFile;
-pub use kafka::{KafkaSource, Properties, Role, Topic};
-pub use plan::{Definition, Folding, Plan, Routing, Selection, StatePlan, check_name};
+pub use definition::{Definition, JobFile};
+pub use plan::{Extractor, Plan, Routing, StatePlan, TimePlan, WriteMode};
+pub use problems::Problems;
 pub use schema::{Revision, Schema, StateId, StateSchema, Successor, Timing, Version1Schema};
-pub use section::Problems;
-pub use sink::{Destination, SinkPlan};
-pub use source::{Files, Generator, Socket, SourcePlan, address};
-pub use timing::EventTime;
+pub use spec::{
+    Destination, Files, Generator, KafkaSource, OperatorPlan, Properties, Role, SinkSpec, Socket,
+    SourceSpec, Topic, address, check_name,
+};

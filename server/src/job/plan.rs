@@ -1,71 +1,50 @@
-//! A checked job.
+//! A compiled job, which is all that the engine sees.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use qstate_proto::JobId;
-use serde::{Deserialize, Serialize};
-
-use super::schema::Formula;
+use super::definition::Definition;
+use super::spec::{OperatorPlan, Socket, SourceSpec, StateSpec, TimeSpec};
 use super::steps::Step;
-use super::user::{Layout, ProcessFactory, Program, Show, UserFold};
-use super::{EventTime, JobFile, SinkPlan, Socket, SourcePlan};
+use super::user::Program;
 use crate::access::Access;
 use crate::aggregate::Aggregates;
 use crate::expr::{Expr, Fields};
 use crate::format;
-use crate::text::Quoted;
-use crate::time::{Dedup, Millis, Shape, WatermarkRule, Windowing};
-
-pub const DEFAULT_PARTITIONS: u32 = 8;
-pub const MAX_PARTITIONS: u32 = 256;
-pub const MAX_STATES: usize = 256;
-const MAX_NAME_BYTES: usize = 128;
+use crate::text::Invalid;
+use crate::time::{Millis, Shape, WatermarkRule};
 
 #[derive(Clone)]
 pub struct Plan {
     pub name: String,
     pub partitions: u32,
     pub definition: Definition,
-    pub source: SourcePlan,
+    pub source: SourceSpec,
     pub input: format::Options,
     /// What its regular expressions take in memory.
     pub pattern_bytes: usize,
     pub fields: Fields,
     /// `None` times events by their arrival.
-    pub time: Option<EventTime>,
+    pub time: Option<TimePlan>,
     pub routing: Routing,
     /// Frames know a state by its index here, and the store by its id in the job's schema.
     pub states: Vec<StatePlan>,
 }
 
-/// What the catalog keeps of a job, to resume it and to tell whether it has changed.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Definition {
-    File(JobFile),
-    /// The logic is in a user's binary. This is all that says whether another binary would make the
-    /// same of the job's log, apart from its schema.
-    Rust {
-        version: u32,
-        /// The `max_delay` and `idle_after` of its event time.
-        watermark_rule: Option<[Millis; 2]>,
-    },
-}
-
 /// How a record becomes events for the states.
 #[derive(Clone)]
 pub enum Routing {
-    /// By expressions, with a selection for each state.
+    /// By expressions, with an extractor for each state.
     Sql {
         steps: Vec<Step>,
-        selections: Vec<Selection>,
+        extractors: Vec<Extractor>,
     },
     Rust(Arc<dyn Program>),
 }
 
 /// What one state takes from an event.
 #[derive(Clone)]
-pub struct Selection {
+pub struct Extractor {
     pub key: Expr,
     pub delete_when: Option<Expr>,
     /// The state's `where`.
@@ -74,22 +53,22 @@ pub struct Selection {
     pub aggregates: Arc<Aggregates>,
 }
 
+#[derive(Debug, Clone)]
+pub struct TimePlan {
+    pub spec: TimeSpec,
+    pub field: Expr,
+    /// The field is one that a step sets, so each event is timed after the steps. Otherwise the
+    /// record is timed before them, and moves the watermark even if it is filtered out.
+    pub follows_steps: bool,
+}
+
+/// A state's spec, which it dereferences to, and what has been worked out from that.
 #[derive(Clone)]
 pub struct StatePlan {
-    pub name: String,
-    /// `None` in a Rust job.
-    pub formula: Option<Formula>,
-    pub ignore_case: bool,
+    pub spec: StateSpec,
+    pub operator: OperatorPlan,
     /// Whether it has a `delete_when`.
     pub has_deletions: bool,
-    pub folding: Folding,
-    pub windowing: Option<Windowing>,
-    pub ttl: Option<Millis>,
-    /// With it, each input starts with the event's id.
-    pub dedup: Option<Dedup>,
-    pub sink: Option<SinkPlan>,
-    /// It cannot be queried.
-    pub is_private: bool,
     /// When an update added it or reset it, if one did. It is from the job's schema.
     pub since: Option<Millis>,
     /// The event time before which it may lack some of the job's events, since it was added or reset
@@ -97,53 +76,68 @@ pub struct StatePlan {
     pub began: Option<Millis>,
 }
 
+impl Deref for StatePlan {
+    type Target = StateSpec;
+
+    #[inline]
+    fn deref(&self) -> &StateSpec {
+        &self.spec
+    }
+}
+
+impl DerefMut for StatePlan {
+    fn deref_mut(&mut self) -> &mut StateSpec {
+        &mut self.spec
+    }
+}
+
 impl StatePlan {
-    pub fn new(name: String, folding: Folding) -> Self {
-        Self {
-            name,
-            formula: None,
-            ignore_case: false,
-            has_deletions: false,
-            folding,
-            windowing: None,
-            ttl: None,
-            dedup: None,
-            sink: None,
-            is_private: false,
-            since: None,
-            began: None,
+    /// How its entries are written, by what its aggregates declare.
+    pub fn write_mode(&self) -> WriteMode {
+        let has_only_rows = self.windowing.is_none()
+            && self.ttl.is_none()
+            && self.dedup.is_none()
+            && self.sink.is_none();
+        match &self.operator {
+            OperatorPlan::Process(_) => WriteMode::Never,
+            OperatorPlan::Aggregates(all) if has_only_rows && all.add_blind() => WriteMode::Blind,
+            OperatorPlan::Aggregates(all) if has_only_rows && !all.reads_before_adding() => {
+                WriteMode::Unchecked
+            }
+            _ => WriteMode::Checked,
         }
     }
 }
 
-/// How a state's value changes with an event.
-#[derive(Clone)]
-pub enum Folding {
-    Aggregates(Arc<Aggregates>),
-    Rust(Arc<dyn UserFold>),
-    /// It has no entries: only timers, and the states before it that it manages.
-    Process(Arc<dyn ProcessFactory>),
-    /// It takes no events: a process function changes it.
-    Managed {
-        layout: Layout,
-        show: Show,
-    },
+/// How much an event must know of its key's entry. The less, the faster.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum WriteMode {
+    /// The entry is fetched and examined first, as the event may be refused, need an element or set a
+    /// timer. That is so for `sum(x)`, which can overflow, and for all windows.
+    Checked,
+    /// The entry is fetched, and the event is simply added to it, as for `max(x)`.
+    Unchecked,
+    /// A key that is not in memory is not fetched, as for `count(*)`. The store merges in what its
+    /// events add.
+    Blind,
+    /// There are no entries, as in a process function's own state.
+    Never,
 }
 
 impl Plan {
     pub fn watermark_rule(&self) -> Option<WatermarkRule> {
-        self.time.as_ref().map(|time| time.rule)
+        self.time.as_ref().map(|time| time.spec.rule)
     }
 
     /// Checks the files and hosts that the job names.
-    pub fn check_access(&self, access: &Access) -> Result<(), String> {
+    pub fn check_access(&self, access: &Access) -> Result<(), Invalid> {
         match &self.source {
-            SourcePlan::File(files) => access.check_path(&files.path)?,
-            SourcePlan::Socket(Socket::Connect(address) | Socket::Listen(address)) => {
+            SourceSpec::File(files) => access.check_path(&files.path)?,
+            SourceSpec::Socket(Socket::Connect(address) | Socket::Listen(address)) => {
                 access.check_host(address)?
             }
-            SourcePlan::Kafka(source) => source.topic.check_access(access)?,
-            SourcePlan::Http | SourcePlan::Generator(_) => {}
+            SourceSpec::Kafka(source) => source.topic.check_access(access)?,
+            SourceSpec::Http | SourceSpec::Generator(_) => {}
         }
         self.states
             .iter()
@@ -154,12 +148,12 @@ impl Plan {
     /// Whether anything can happen in the job by time alone.
     pub fn needs_ticks(&self) -> bool {
         let is_timed = |state: &StatePlan| {
-            let StatePlan { windowing, ttl, dedup, sink, folding, .. } = state;
+            let StatePlan { spec: StateSpec { windowing, ttl, dedup, sink, .. }, operator, .. } = state;
             windowing.is_some()
                 || ttl.is_some()
                 || dedup.is_some()
                 || sink.is_some()
-                || matches!(folding, Folding::Process(_))
+                || matches!(operator, OperatorPlan::Process(_))
         };
         self.time.is_some() || self.states.iter().any(is_timed)
     }
@@ -167,7 +161,7 @@ impl Plan {
     /// Signs, before any event, that the job may not do what was meant.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
-        for StatePlan { name, windowing, ttl, sink, .. } in &self.states {
+        for StateSpec { name, windowing, ttl, sink, .. } in self.states.iter().map(|it| &it.spec) {
             let Some(windowing) = windowing else { continue };
             if windowing.grows_quickly() && ttl.is_none() {
                 warnings.push(format!(
@@ -188,32 +182,3 @@ impl Plan {
     }
 }
 
-/// Checks the name of a job or a state.
-pub fn check_name(name: &str) -> Result<(), String> {
-    let is_inner = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-    let rule =
-        if !name.starts_with(|c: char| c.is_ascii_alphabetic()) || !name.chars().all(is_inner) {
-            "start with a letter, and hold only letters, digits, '_' and '-'".to_owned()
-        } else if name.len() > MAX_NAME_BYTES {
-            format!("be at most {MAX_NAME_BYTES} characters long")
-        } else if name.parse::<JobId>().is_ok() {
-            "not be 32 hex digits, which is how a job id looks".to_owned()
-        } else {
-            return Ok(());
-        };
-    Err(format!("the name {} must {rule}", Quoted(name)))
-}
-
-/// Checks the name of a state that follows the `earlier` ones.
-pub fn check_state_name<'a>(
-    name: &str,
-    mut earlier: impl ExactSizeIterator<Item = &'a str>,
-) -> Result<(), String> {
-    if earlier.len() == MAX_STATES {
-        return Err(format!("a job can have at most {MAX_STATES} states"));
-    }
-    if earlier.any(|taken| taken == name) {
-        return Err(format!("two states are named {}", Quoted(name)));
-    }
-    check_name(name)
-}

@@ -4,15 +4,13 @@ use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 use regex::Regex;
 
-use super::section::{Section, Setting};
-use crate::expr::{self, Compiler, Datum, Expr, Fault, LaterReads, Scope, json};
+use crate::expr::{Datum, Expr, Fault, LaterReads, Scope, json};
 
 /// Bounds the recursion of [`run`].
 pub const MAX_STEPS: usize = 100;
 /// Each piece of a split reads the event's other fields again, which for a long field that is cut
 /// into many pieces takes quadratic time.
 const MAX_REREAD_BYTES: usize = 1 << 30;
-pub const DEFAULT_SEPARATOR: &str = r"\s+";
 
 #[derive(Clone)]
 pub enum Step {
@@ -27,38 +25,6 @@ pub enum Step {
         /// The fields from before the split that are read for each piece.
         reread: LaterReads,
     },
-}
-
-pub fn check(step: &mut Section, compiler: &mut Compiler) -> Option<Step> {
-    match ["filter", "set", "split"].map(|name| step.get(name)) {
-        [Some(filter), None, None] => filter.expression(compiler).map(Step::Filter),
-        [None, Some(set), None] => check_set(set, compiler),
-        [None, None, Some(split)] => split.section(|split| check_split(split, compiler)),
-        _ => step.problem("a step has exactly one of filter, set and split"),
-    }
-}
-
-fn check_set(set: Setting, compiler: &mut Compiler) -> Option<Step> {
-    let members = set
-        .members()
-        .or_else(|| set.problem("'set' must be a table, such as { total = \"price * count\" }"))?;
-    let assign = |member: Setting| {
-        // The value first: in it, the field's own name still means what it did.
-        let value = member.expression(compiler);
-        Some(compiler.define(member.name)).zip(value)
-    };
-    let assignments: Vec<_> = members.into_iter().map(assign).collect();
-    assignments.into_iter().collect::<Option<_>>().map(Step::Set)
-}
-
-fn check_split(split: &mut Section, compiler: &mut Compiler) -> Option<Step> {
-    let whole = split.require("field", "\"line\"").and_then(|field| field.expression(compiler));
-    let separator = split.get("pattern").map_or(expr::regex(DEFAULT_SEPARATOR).ok(), |pattern| {
-        pattern.parsed(|text| compiler.patterns.compile(text))
-    });
-    let reread = compiler.later_reads();
-    let into = compiler.define(split.require("into", "\"word\"")?.text()?);
-    Some(Step::Split { whole: whole?, separator: separator?, into, reread })
 }
 
 /// Takes one event through `steps`, and appends the slots of each event that comes out. `take_memory` is

@@ -8,6 +8,22 @@ use std::collections::BTreeMap;
 use crate::expr::{Datum, Fault};
 use crate::format::Format;
 use crate::time::{Millis, Moment};
+use crate::units::Size;
+
+/// A value is decoded and encoded whole for each event. A larger one is a reject, so this cannot follow
+/// `--memory`: a replay and every replica must reject the same.
+const MAX_VALUE_BYTES: usize = 16 << 20;
+
+/// Refuses a value, or an item of a list or a map, that is too large to keep.
+pub fn check_value(value: &[u8]) -> Result<(), Fault> {
+    if value.len() <= MAX_VALUE_BYTES {
+        return Ok(());
+    }
+    Err(Fault::new(format!(
+        "the value would be larger than {}; keep what grows in a process function's list or map",
+        Size::of(MAX_VALUE_BYTES)
+    )))
+}
 
 /// Takes a state's index, a key, and the input for that state.
 pub type Emit<'e> = dyn FnMut(usize, &str, &[u8]) + 'e;

@@ -8,7 +8,7 @@ use rdkafka::bindings::{self as sys, rd_kafka_IsolationLevel_t, rd_kafka_admin_o
 use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
-use super::{Client, Code, Owned, describe, text};
+use super::{Client, KafkaError, Code, Owned, describe, text};
 use crate::access::Access;
 use crate::job::Topic;
 
@@ -34,13 +34,13 @@ pub struct Admin {
 
 impl Admin {
     /// `group` is the one that it commits to.
-    pub fn new(topic: &Topic, access: Option<&Access>, group: &str) -> Result<Self, String> {
+    pub fn new(topic: &Topic, access: Option<&Access>, group: &str) -> Result<Self, KafkaError> {
         let settings = [("group.id", group), ("enable.auto.commit", "false")];
         Ok(Self { client: Client::new(topic, access, &settings)?, topic: topic.name.clone() })
     }
 
     /// The topic's id, and how many partitions it has.
-    pub fn describe(&self) -> Result<(TopicId, usize), String> {
+    pub fn describe(&self) -> Result<(TopicId, usize), KafkaError> {
         // SAFETY: the request copies the names, and all that is read is part of the live answer.
         unsafe {
             let names =
@@ -52,7 +52,7 @@ impl Admin {
                 })?;
             let result = sys::rd_kafka_event_DescribeTopics_result(answer.ptr());
             let topics = list(|count| sys::rd_kafka_DescribeTopics_result_topics(result, count));
-            let topic = *topics.first().ok_or("Kafka has not described the topic")?;
+            let topic = *topics.first().ok_or_else(|| unavailable("Kafka has not described the topic"))?;
             let error = sys::rd_kafka_TopicDescription_error(topic);
             if !error.is_null() {
                 self.check(sys::rd_kafka_error_code(error))?;
@@ -64,14 +64,14 @@ impl Admin {
     }
 
     /// For each partition, from the first offset that is kept to the first that is not committed.
-    pub fn offsets(&self, partitions: usize) -> Result<Vec<Range<i64>>, String> {
+    pub fn offsets(&self, partitions: usize) -> Result<Vec<Range<i64>>, KafkaError> {
         let (starts, ends) =
             (self.edges(partitions, Offset::Beginning)?, self.edges(partitions, Offset::End)?);
         self.client.answered();
         Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end).collect())
     }
 
-    fn edges(&self, partitions: usize, edge: Offset) -> Result<Vec<i64>, String> {
+    fn edges(&self, partitions: usize, edge: Offset) -> Result<Vec<i64>, KafkaError> {
         let wanted = self.partition_list((0..partitions).map(|partition| (partition, edge)))?;
         let mut edges = vec![None; partitions];
         // SAFETY: the request copies the list, and all that is read is part of the live answer.
@@ -93,14 +93,14 @@ impl Admin {
                 }
             }
         }
-        edges.into_iter().collect::<Option<_>>().ok_or_else(|| "a partition has no offsets".into())
+        edges.into_iter().collect::<Option<_>>().ok_or_else(|| unavailable("a partition has no offsets"))
     }
 
     /// Sets the group's offsets without joining it, which Kafka allows while it has no members.
     ///
     /// This is a consumer's commit. librdkafka's admin call for it uses freed memory, and aborts the
     /// process, if the connection breaks at the wrong moment.
-    pub fn commit(&self, offsets: &[(usize, i64)]) -> Result<(), String> {
+    pub fn commit(&self, offsets: &[(usize, i64)]) -> Result<(), KafkaError> {
         let offsets = offsets.iter().map(|(partition, next)| (*partition, Offset::Offset(*next)));
         let offsets = self.partition_list(offsets)?;
         // SAFETY: the call copies the list, and all that is read is part of the live answer.
@@ -127,7 +127,7 @@ impl Admin {
         &self,
         operation: Operation,
         send: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
-    ) -> Result<Owned<sys::rd_kafka_event_t>, String> {
+    ) -> Result<Owned<sys::rd_kafka_event_t>, KafkaError> {
         // SAFETY: the client is live, and each thing is freed by its own function.
         unsafe {
             let options = sys::rd_kafka_AdminOptions_new(self.client.ptr(), operation);
@@ -147,8 +147,8 @@ impl Admin {
 
     fn answer_to(
         &self,
-        send: impl FnOnce(*mut sys::rd_kafka_queue_t) -> Result<(), String>,
-    ) -> Result<Owned<sys::rd_kafka_event_t>, String> {
+        send: impl FnOnce(*mut sys::rd_kafka_queue_t) -> Result<(), KafkaError>,
+    ) -> Result<Owned<sys::rd_kafka_event_t>, KafkaError> {
         // SAFETY: the client is live, and each thing is freed by its own function.
         unsafe {
             let queue = sys::rd_kafka_queue_new(self.client.ptr());
@@ -157,13 +157,13 @@ impl Admin {
             // An admin request that times out is answered sooner. A commit may wait for far longer.
             let answer = sys::rd_kafka_queue_poll(queue.ptr(), 2 * TIMEOUT_MS);
             let answer = Owned::new(answer, sys::rd_kafka_event_destroy);
-            let answer = answer.map_err(|_| self.client.silence())?;
+            let answer = answer.map_err(|_| unavailable(self.client.silence()))?;
             self.check(sys::rd_kafka_event_error(answer.ptr())).map(|()| answer)
         }
     }
 
-    fn check(&self, code: Code) -> Result<(), String> {
-        Err(match code {
+    fn check(&self, code: Code) -> Result<(), KafkaError> {
+        Err(unavailable(match code {
             Code::RD_KAFKA_RESP_ERR_NO_ERROR => return Ok(()),
             Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {
                 format!("Kafka has no topic '{}'", self.topic)
@@ -172,20 +172,24 @@ impl Admin {
             | Code::RD_KAFKA_RESP_ERR__TIMED_OUT_QUEUE
             | Code::RD_KAFKA_RESP_ERR__TRANSPORT => self.client.silence(),
             _ => describe(code),
-        })
+        }))
     }
 
     fn partition_list(
         &self,
         offsets: impl Iterator<Item = (usize, Offset)>,
-    ) -> Result<TopicPartitionList, String> {
+    ) -> Result<TopicPartitionList, KafkaError> {
         let mut list = TopicPartitionList::new();
         for (partition, offset) in offsets {
             let added = list.add_partition(&self.topic, partition as i32).set_offset(offset);
-            added.map_err(|error| error.to_string())?;
+            added.map_err(unavailable)?;
         }
         Ok(list)
     }
+}
+
+fn unavailable(why: impl ToString) -> KafkaError {
+    KafkaError::Unavailable(why.to_string())
 }
 
 /// # Safety

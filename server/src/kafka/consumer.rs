@@ -7,7 +7,7 @@ use std::{ptr, slice};
 
 use rdkafka::bindings as sys;
 
-use super::{Client, Code, Owned, TopicId, describe, text};
+use super::{Client, KafkaError, Code, Owned, TopicId, describe, text};
 use crate::access::Access;
 use crate::format::Message;
 use crate::job::Topic;
@@ -46,7 +46,7 @@ impl Consumer {
         topic: &Topic,
         access: Option<&Access>,
         offsets: impl Iterator<Item = i64>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, KafkaError> {
         // For `adopted_id`.
         let client = Client::new(topic, access, &[("debug", "topic")])?;
         // SAFETY: the client is live, and each thing is freed by its own function, before the client.
@@ -61,7 +61,7 @@ impl Consumer {
             for (partition, offset) in (0..).zip(offsets) {
                 let (topic, queue) = (consumer.topic.ptr(), consumer.queue.ptr());
                 if sys::rd_kafka_consume_start_queue(topic, partition, offset, queue) != 0 {
-                    return Err(describe(sys::rd_kafka_last_error()));
+                    return Err(KafkaError::Unavailable(describe(sys::rd_kafka_last_error())));
                 }
                 consumer.started_partitions += 1;
             }
@@ -153,7 +153,8 @@ impl Drop for Consumer {
 /// The id in a line of librdkafka's log which says that it has learnt one.
 ///
 /// When a topic is made anew, librdkafka goes on in the new one from the same offsets. This line
-/// comes before the first such fetch, and is the only sign of it.
+/// comes before the first such fetch, and is the only sign of it: no call tells which id a consumer
+/// fetches by, and the broker that answers `DescribeTopics` may be behind the one that it fetches from.
 pub(super) fn adopted_id(line: &str) -> Option<TopicId> {
     let (_, ids) = line.strip_prefix("Topic ")?.split_once(" changed id from ")?;
     Some(TopicId(ids.split_once(" to ")?.1.to_owned()))

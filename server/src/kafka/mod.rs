@@ -1,7 +1,12 @@
 //! What the Kafka source and sink need of librdkafka, made safe.
 //!
-//! This is built on the `rdkafka` crate's bindings and not on its clients, which cannot refuse a
-//! connection, poll a batch, tell a topic's id or take a partitioner before they have metadata.
+//! This is built on the `rdkafka` crate's bindings, because its clients lack what these need:
+//!
+//! - A connect callback, to hold a job to `--allow-host` when brokers name other brokers.
+//! - A topic's id, to notice that it has been deleted and made anew.
+//! - A batch poll, and a partitioner that is set before there is metadata.
+//!
+//! A cluster's log needs none of those, and uses the crate's clients.
 
 #![allow(unsafe_code)]
 
@@ -24,14 +29,24 @@ use rdkafka::types::{RDKafkaRespErr as Code, RDKafkaType};
 
 use crate::access::Access;
 use crate::job::{Properties, Role, Topic};
-use crate::text::{excerpt, printable};
+use crate::text::{Invalid, excerpt, printable};
 
 /// syslog's level for warnings. Lower is worse.
 const WARNING: c_int = 4;
 
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum KafkaError {
+    /// The job's settings cannot work on this node, so there is no use in trying again.
+    #[error(transparent)]
+    Settings(#[from] Invalid),
+    /// The brokers have not answered, or have refused. That may pass.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
 /// Finds what is wrong with a topic's properties on this node, such as a missing variable or
 /// certificate. It connects to nothing.
-pub fn probe(topic: &Topic) -> Result<(), String> {
+pub fn probe(topic: &Topic) -> Result<(), Invalid> {
     Client::new(&Topic { brokers: Vec::new(), ..topic.clone() }, None, &[])?;
     Properties::check_protocol(topic.properties.names())
 }
@@ -71,7 +86,7 @@ struct Client {
 
 impl Client {
     /// It connects in the background. `extra` overrides the topic's properties.
-    fn new(topic: &Topic, access: Option<&Access>, extra: &[(&str, &str)]) -> Result<Self, String> {
+    fn new(topic: &Topic, access: Option<&Access>, extra: &[(&str, &str)]) -> Result<Self, Invalid> {
         access.map_or(Ok(()), |access| topic.check_access(access))?;
         let name = c_string(&topic.name)?;
         let (mut config, secrets) = topic.properties.resolve()?;
@@ -79,7 +94,7 @@ impl Client {
         config.extend(extra.iter().map(|(name, value)| (name.to_string(), value.to_string())));
         let context =
             Arc::new(Context { access: access.cloned(), secrets, notes: Mutex::default() });
-        let refused = |why: &str| format!("cannot make a Kafka client: {}", context.shown(why));
+        let refused = |why: &str| Invalid(format!("cannot make a Kafka client: {}", context.shown(why)));
         let config = config.create_native_config().map_err(|error| refused(&error.to_string()))?;
 
         prepare_openssl();
@@ -149,8 +164,8 @@ struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
 impl<T> Owned<T> {
     /// # Safety
     /// `pointer` is null, or is the caller's to free with `free`.
-    unsafe fn new(pointer: *mut T, free: unsafe extern "C" fn(*mut T)) -> Result<Self, String> {
-        let pointer = NonNull::new(pointer).ok_or("librdkafka has refused a call")?;
+    unsafe fn new(pointer: *mut T, free: unsafe extern "C" fn(*mut T)) -> Result<Self, KafkaError> {
+        let pointer = NonNull::new(pointer).ok_or_else(|| KafkaError::Unavailable("librdkafka has refused a call".to_owned()))?;
         Ok(Self(pointer, free))
     }
 
@@ -223,7 +238,7 @@ unsafe extern "C" fn connect_if_allowed(
         _ => broker,
     };
     if let Some(Err(refusal)) = context.access.as_ref().map(|access| access.check_host(&broker)) {
-        context.notes.lock().refusal = Some(refusal);
+        context.notes.lock().refusal = Some(refusal.0);
         return libc::EACCES;
     }
     // SAFETY: these are the arguments that librdkafka would itself have given.
@@ -246,8 +261,8 @@ unsafe fn text(pointer: *const c_char) -> String {
     unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
 }
 
-fn c_string(text: &str) -> Result<CString, String> {
-    CString::new(text).map_err(|error| error.to_string())
+fn c_string(text: &str) -> Result<CString, Invalid> {
+    CString::new(text).map_err(|error| Invalid(error.to_string()))
 }
 
 fn describe(code: Code) -> String {

@@ -6,7 +6,7 @@ use std::{ptr, slice};
 
 use rdkafka::bindings as sys;
 
-use super::{Client, Code, Context, Owned, describe};
+use super::{Client, KafkaError, Code, Context, Owned, describe};
 use crate::access::Access;
 use crate::job::Topic;
 
@@ -31,7 +31,7 @@ impl Producer {
         access: Option<&Access>,
         has_suffixes: bool,
         batch_bytes: Option<usize>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, KafkaError> {
         let batch_bytes = batch_bytes.map(|bytes| bytes.to_string());
         // By default a missing topic is reported only after half a minute.
         let mut extra = vec![("topic.metadata.propagation.max.ms", "1000")];

@@ -6,7 +6,7 @@ use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 
 use super::*;
-use crate::job::{JobFile, SourcePlan};
+use crate::job::{JobFile, SourceSpec};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -21,7 +21,7 @@ fn topic_at(broker: &str, name: &str) -> Topic {
          state = [{{ name = 'state', key = 'key', value = 'count(*)' }}]"
     );
     match JobFile::from_bytes(job.as_bytes()).unwrap().check().unwrap().source {
-        SourcePlan::Kafka(source) => source.topic,
+        SourceSpec::Kafka(source) => source.topic,
         other => panic!("{other:?}"),
     }
 }
@@ -58,7 +58,7 @@ fn a_broker_that_is_advertised_must_be_allowed_too() {
     let (advertised, given) = (broker(), broker().replace("127.0.0.1", "localhost"));
     let access = Access { hosts: vec![given.clone()], ..Access::default() };
     let admin = Admin::new(&topic_at(&given, "any"), Some(&access), "any").unwrap();
-    let is_refusal = |problem: &String| problem.contains("--allow-host");
-    let refusal = eventually(|| admin.describe().err().filter(is_refusal));
+    let is_refusal = |problem: &KafkaError| problem.to_string().contains("--allow-host");
+    let refusal = eventually(|| admin.describe().err().filter(is_refusal)).to_string();
     assert!(refusal.contains(&advertised), "{refusal}");
 }

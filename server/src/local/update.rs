@@ -19,7 +19,7 @@ use crate::disk::DiskError;
 use crate::exec::block_on;
 use crate::job::{Definition, Plan};
 use crate::log::{Failure, Progress};
-use crate::operator::Owed;
+use crate::state::{SinkBacklog};
 use crate::runtime::{Job, Runtime, Sequencer};
 use crate::store::ReadError;
 use crate::task::Release;
@@ -73,8 +73,8 @@ impl Updater<'_> {
             (handover, drained) = self.retire(old, &removed)?;
         }
         let owed = |sink: &RemovedSink| {
-            let parts = handover.stores.iter().map(|it| Owed::in_store(sink.id, it.snapshot()));
-            Ok(parts.sum::<Result<Owed, ReadError>>()?)
+            let parts = handover.stores.iter().map(|it| SinkBacklog::in_store(sink.id, it.snapshot()));
+            Ok(parts.sum::<Result<SinkBacklog, ReadError>>()?)
         };
         let committed = drained
             .map_err(|backlog| explain(backlog, old, submission))

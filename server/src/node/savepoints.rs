@@ -16,7 +16,7 @@ use crate::coordinator::{Draft, Submission, Submitter, probe_sinks, report_on_st
 use crate::exec::block_on;
 use crate::job::{Plan, Successor};
 use crate::runtime::Job;
-use crate::savepoint::{self, Interrupt, Origin, Place, Savepoint};
+use crate::savepoint::{self, Interrupt, Origin, Location, Savepoint};
 use crate::store::Store;
 use crate::task::Restored;
 use crate::time;
@@ -62,8 +62,8 @@ impl Node {
     ) -> Result<(), ApiError> {
         let _under_way = self.transfers.under_way.read();
         let id = self.job(job)?.id;
-        let place = self.directory_at(url, Submitter::Network)?;
-        if savepoint::is_taken(&place, request)? {
+        let location = self.directory_at(url, Submitter::Network)?;
+        if savepoint::is_taken(&location, request)? {
             return Ok(());
         }
         let scratch = self.settings().scratch()?;
@@ -73,8 +73,8 @@ impl Node {
         // A job that is deleted meanwhile must not stay in memory for the upload.
         drop(job);
         let origin = Origin { id, name: name.clone(), created_at, definition };
-        savepoint::write(&place, origin, request, &slices)?;
-        tracing::info!(job = name, url = %place, "took a savepoint");
+        savepoint::write(&location, origin, request, &slices)?;
+        tracing::info!(job = name, url = %location, "took a savepoint");
         Ok(())
     }
 
@@ -90,8 +90,8 @@ impl Node {
         let admission = self.admission();
         admission.check_access(plan, &entry)?;
         admission.check_memory(plan)?;
-        let place = self.directory_at(url, *submitter)?;
-        let savepoint = Savepoint::open(&place)?;
+        let location = self.directory_at(url, *submitter)?;
+        let savepoint = Savepoint::open(&location)?;
         let (saved, of) = (&savepoint.ledger.schema, &savepoint.job().definition);
         entry.schema = saved.evolve(Successor { plan, of }, overrides, time::now())?;
         let report = report_on_states(SubmitAction::Restored, saved, &entry.schema);
@@ -116,7 +116,7 @@ impl Node {
             }
             entry.id = fastrand::u128(..).into();
         }
-        tracing::info!(job = entry.name, url = %place, "restored a savepoint");
+        tracing::info!(job = entry.name, url = %location, "restored a savepoint");
         Ok(restored(self.job_by_id(entry.id)?, true))
     }
 
@@ -143,7 +143,7 @@ impl Node {
         savepoint: &Savepoint,
     ) -> Result<(), ApiError> {
         let stores = Store::create_all(&self.resources.engine, directory.partitions(plan.partitions))?;
-        savepoint::deal(savepoint, &entry.schema, &stores, &self.settings().bounds().reserve)?;
+        savepoint::repartition(savepoint, &entry.schema, &stores, &self.settings().bounds().reserve)?;
         // Converting can take long, and can fail, so it is not left to the job's first start.
         let plan = Arc::new(entry.schema.fitted(plan));
         for store in stores {
@@ -152,9 +152,9 @@ impl Node {
         Ok(())
     }
 
-    fn directory_at(&self, url: &str, submitter: Submitter) -> Result<Place, ApiError> {
+    fn directory_at(&self, url: &str, submitter: Submitter) -> Result<Location, ApiError> {
         let access = self.settings().access_for(submitter == Submitter::Network);
-        let place = Place::new(url, access, self.transfers.interrupt.clone())?;
-        place.check_interrupt().map(|()| place)
+        let location = Location::new(url, access, self.transfers.interrupt.clone())?;
+        location.check_interrupt().map(|()| location)
     }
 }

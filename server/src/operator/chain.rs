@@ -4,193 +4,230 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::growth::GROWTH_BYTES_AT_ONCE;
-use super::keyed::Operator;
-use super::outcomes::{Outcome, Outcomes};
-use super::place::Located;
-use super::state::State;
-use super::watchers::Watchers;
+use super::aggregate::Aggregate;
+use super::fold::Fold;
+use super::outcomes::Outcomes;
+use super::process::{Managed, Process};
+use super::turn::{Flow, FrameContext, Stalled, Turn};
+use super::{Operator, timers};
 use crate::disk::DiskError;
 use crate::expr::Fault;
-use crate::job::{Folding, StateId, StatePlan};
-use crate::log::{Events, Point};
+use crate::job::{OperatorPlan, StateId, StatePlan, WriteMode};
+use crate::log::Events;
+use crate::state::{GROWTH_BYTES_AT_ONCE, Located, RUN_EVENTS, State, StateWriter, Watchers};
 use crate::store::{ReadError, Snapshot, Writer};
-use crate::time::{Horizon, Millis, Moment};
+use crate::time::{Millis, Moment};
 
 /// One frame can make any number of timers due. After this many the task gets its turn back, to
 /// serve its other partitions and to checkpoint if memory is short.
 const TIMERS_AT_ONCE: usize = 2048;
 
-/// What all operators know about a frame.
-pub struct Pass {
-    pub horizon: Horizon,
-    pub has_event_time: bool,
-    /// See [`Times::Version1`](crate::log::Times::Version1).
-    pub is_version_1: bool,
-    /// The end of the frame before.
-    pub start: Point,
-    pub start_clock: Millis,
-    /// The records below this one have been seen before.
-    pub first_new_record: u32,
-}
-
 /// How far into a frame the operators have come. A checkpoint can fall here.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Within {
+pub struct FrameProgress {
     state: usize,
     events: usize,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Flow {
-    Done,
-    /// There is more to do, from a [`Within`].
-    Paused,
-    /// The same, where the pause is only for the task to make room in memory.
-    Grown,
-}
-
-/// One operator's go at a frame.
-pub(super) struct Turn<'t> {
-    pub pass: &'t Pass,
-    pub events_done: usize,
-    /// How many more timers may fire.
-    pub fuel: usize,
-    /// How much more memory may be taken.
-    pub room_bytes: usize,
-    pub outcomes: &'t mut Outcomes,
-    /// The operators that have had their turn. A process function's states are among them.
-    pub earlier: &'t mut [Operator],
-}
-
-impl Turn<'_> {
-    #[inline]
-    pub fn point(&self) -> Point {
-        self.pass.start.plus_events(self.events_done)
-    }
-
-    #[inline]
-    pub fn moment_of(&self, it: &Located) -> Moment {
-        Moment { watermark: it.watermark, ..self.pass.horizon.before }
-    }
-
-    #[inline]
-    pub fn finish_event(&mut self, state: u16, it: &Located, outcome: Outcome) {
-        self.outcomes.add(state, &it.event, outcome);
-        self.events_done += 1;
-    }
-}
-
 /// Dropping it closes the process functions.
 pub struct Operators {
-    all: Vec<Operator>,
-    has_event_time: bool,
+    /// Both are by state index.
+    states: Vec<StateWriter>,
+    operators: Vec<Box<dyn Operator>>,
+}
+
+fn operator_for(plan: &StatePlan) -> Box<dyn Operator> {
+    match &plan.operator {
+        OperatorPlan::Aggregates(aggregates) => Box::new(Aggregate(aggregates.clone())),
+        OperatorPlan::Fold(fold) => Box::new(Fold(fold.clone())),
+        OperatorPlan::Process(factory) => Box::new(Process::new(factory.clone())),
+        OperatorPlan::Managed { .. } => Box::new(Managed),
+    }
 }
 
 impl Operators {
     pub fn restore(
-        states: &[StatePlan],
+        plans: &[StatePlan],
         ids: &[StateId],
         has_event_time: bool,
         moment: Moment,
         stored: &Snapshot,
     ) -> Result<Self, ReadError> {
-        let all = (0..).zip(ids).zip(states).map(|((index, id), plan)| {
-            Operator::open(index, *id, plan, has_event_time, moment, stored.clone())
+        let states = (0..).zip(ids).zip(plans).map(|((index, id), plan)| {
+            StateWriter::open(index, *id, plan, has_event_time, moment, stored.clone())
         });
-        Ok(Self { all: all.collect::<Result<_, _>>()?, has_event_time })
+        let operators = plans.iter().map(operator_for).collect();
+        Ok(Self { states: states.collect::<Result<_, _>>()?, operators })
     }
 
     /// Opens the process functions, on the thread that will call them.
     pub fn open_functions(&mut self) -> Result<(), Fault> {
-        for operator in &mut self.all {
-            if let Folding::Process(factory) = &operator.state.plan.folding {
-                operator.function = Some(factory.open()?);
-            }
-        }
-        Ok(())
+        self.operators.iter_mut().try_for_each(|operator| operator.open())
     }
 
     pub fn close_functions(&mut self) {
-        self.all.iter_mut().for_each(|operator| operator.function = None);
+        self.operators.iter_mut().for_each(|operator| operator.close());
     }
 
     /// By state index.
     pub fn states(&self) -> Vec<Arc<State>> {
-        self.all.iter().map(|operator| operator.state.clone()).collect()
+        self.states.iter().map(|state| state.shared.clone()).collect()
     }
 
-    /// Applies a frame's `sections`, which are in the order of their states, from `within` on.
+    /// Applies a frame's `sections`, which are in the order of their states, from `progress` on.
     pub fn apply<'f>(
         &mut self,
         sections: impl Iterator<Item = (usize, Events<'f>)>,
-        pass: &Pass,
-        within: &mut Within,
+        frame: &FrameContext,
+        progress: &mut FrameProgress,
         outcomes: &mut Outcomes,
     ) -> Result<Flow, ReadError> {
-        let first = within.state;
-        let (mut sections, mut fuel) =
-            (sections.skip_while(|(state, _)| *state < first).peekable(), TIMERS_AT_ONCE);
-        let mut room_bytes = GROWTH_BYTES_AT_ONCE;
-        self.all.iter_mut().for_each(|operator| _ = operator.measure_growth());
-        while let Some((earlier, [operator, ..])) = self.all.split_at_mut_checked(within.state) {
-            let events =
-                sections.next_if(|(state, _)| *state == within.state).map(|(_, events)| events);
-            let mut turn =
-                Turn { pass, events_done: within.events, fuel, room_bytes, outcomes, earlier };
-            if operator.apply(events, &mut turn)? == Flow::Paused {
-                within.events = turn.events_done;
+        let first = progress.state;
+        let mut sections = sections.skip_while(|(index, _)| *index < first).peekable();
+        let (mut timers_left, mut room_bytes) = (TIMERS_AT_ONCE, GROWTH_BYTES_AT_ONCE);
+        self.states.iter_mut().for_each(|state| _ = state.measure_growth());
+        while let Some((earlier, [state, ..])) = self.states.split_at_mut_checked(progress.state) {
+            let FrameProgress { state: index, events: events_done } = *progress;
+            let events = sections.next_if(|section| section.0 == index).map(|(_, events)| events);
+            let mut turn = Turn { frame, events_done, timers_left, room_bytes, outcomes, earlier };
+            if apply_events(&mut *self.operators[index], state, events, &mut turn)? == Flow::Paused {
+                progress.events = turn.events_done;
                 return Ok(if turn.room_bytes == 0 { Flow::Grown } else { Flow::Paused });
             }
-            (fuel, room_bytes) = (turn.fuel, turn.room_bytes);
-            *within = Within { state: within.state + 1, events: 0 };
+            (timers_left, room_bytes) = (turn.timers_left, turn.room_bytes);
+            *progress = FrameProgress { state: index + 1, events: 0 };
         }
-        *within = Within::default();
+        *progress = FrameProgress::default();
         Ok(Flow::Done)
     }
 
     /// Must follow each [`Self::apply`]. `watchers` are by state index.
     pub fn report_changes(&mut self, watchers: &[Arc<Watchers>]) {
-        self.all
-            .iter_mut()
-            .zip(watchers)
-            .for_each(|(operator, watchers)| operator.report_changes(watchers));
+        for (state, watchers) in self.states.iter_mut().zip(watchers) {
+            state.report_changes(watchers);
+        }
     }
 
     /// The clock at which something will happen if no event comes.
     pub fn next_tick(&self, moment: &Moment) -> Option<Millis> {
-        self.all.iter().filter_map(|operator| operator.next_tick(self.has_event_time, moment)).min()
+        self.states.iter().filter_map(|state| timers::next_tick(state, moment)).min()
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.all.iter().map(Operator::memory_bytes).sum()
+        self.states.iter().map(StateWriter::memory_bytes).sum()
     }
 
     pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
-        let mut in_key_order: Vec<_> = self.all.iter().collect();
-        in_key_order.sort_unstable_by_key(|operator| operator.id);
-        in_key_order.into_iter().try_for_each(|operator| operator.save(writer))
+        let mut in_key_order: Vec<_> = self.states.iter().collect();
+        in_key_order.sort_unstable_by_key(|state| state.id);
+        in_key_order.into_iter().try_for_each(|state| state.save(writer))
     }
 
     pub fn saved(&mut self, stored: &Snapshot) -> Result<(), ReadError> {
-        self.all.iter_mut().try_for_each(|operator| operator.saved(stored))
+        self.states.iter_mut().try_for_each(|state| state.saved(stored))
     }
 
     pub fn evict(&mut self) {
-        self.all.iter_mut().for_each(Operator::evict);
+        self.states.iter_mut().for_each(StateWriter::evict);
     }
 
     pub fn warm(&mut self, max_bytes: usize) -> Result<(), ReadError> {
-        let share = max_bytes / self.all.len();
-        self.all.iter_mut().try_for_each(|operator| operator.warm(share))
+        let share = max_bytes / self.states.len();
+        self.states.iter_mut().try_for_each(|state| state.warm(share))
     }
 
     pub fn is_warming(&self) -> bool {
-        self.all.iter().any(|operator| operator.warming.is_some())
+        self.states.iter().any(StateWriter::is_warming)
     }
 
     /// Does a bounded part of what [`Self::warm`] has put off.
-    pub fn warm_further(&mut self) -> Result<(), ReadError> {
-        self.all.iter_mut().try_for_each(Operator::warm_further)
+    pub fn warm_further(&mut self, step_bytes: usize) -> Result<(), ReadError> {
+        self.states.iter_mut().try_for_each(|state| state.warm_further(step_bytes))
     }
+}
+
+/// Applies the rest of one state's events of a frame. Each timer fires just before the first event
+/// whose moment has passed it.
+fn apply_events(
+    operator: &mut dyn Operator,
+    state: &mut StateWriter,
+    events: Option<Events>,
+    turn: &mut Turn,
+) -> Result<Flow, ReadError> {
+    let frame = turn.frame;
+    if turn.events_done == 0 && operator.begin_frame(state, turn)? == Flow::Paused {
+        return Ok(Flow::Paused);
+    }
+    if let Some(mut events) = events {
+        let (mut run, mut to_skip) = (Vec::new(), turn.events_done);
+        loop {
+            while run.len() < RUN_EVENTS
+                && let Some(mut event) = events.next()?
+            {
+                if event.record < frame.first_new_record {
+                    continue;
+                }
+                if let Some(left) = to_skip.checked_sub(1) {
+                    to_skip = left;
+                    continue;
+                }
+                if !frame.has_event_time {
+                    event.time = frame.horizon.before.clock;
+                }
+                let watermark = frame.horizon.at(event.high).watermark;
+                run.push(Located::new(event, watermark, frame.is_version_1));
+            }
+            if run.is_empty() {
+                break;
+            }
+            let located = match state.write_mode(&run) {
+                WriteMode::Never => run.len(),
+                mode => state.locate(&mut run, mode)?,
+            };
+            state.sample_keys(&run[..located], frame.horizon.before.clock);
+            if apply_run(operator, state, &mut run[..located], turn)? == Flow::Paused {
+                return Ok(Flow::Paused);
+            }
+            run.drain(..located);
+        }
+    }
+    operator.on_time(state, frame.horizon.after, turn)
+}
+
+/// Applies events whose entries are hot, and does for each whatever it stalls for.
+fn apply_run(
+    operator: &mut dyn Operator,
+    state: &mut StateWriter,
+    mut run: &mut [Located],
+    turn: &mut Turn,
+) -> Result<Flow, ReadError> {
+    while !run.is_empty() {
+        let done_before = turn.events_done;
+        let applied = operator.on_events(state, run, turn);
+        if let Err(Stalled::Failed(error)) = applied {
+            return Err(*error);
+        }
+        if turn.events_done > done_before && turn.has_outgrown(state) {
+            return Ok(Flow::Paused);
+        }
+        run = &mut run[turn.events_done - done_before..];
+        match (applied, run.first_mut()) {
+            (Err(Stalled::Timers), Some(next)) => {
+                if operator.on_time(state, turn.moment_of(next), turn)? == Flow::Paused {
+                    return Ok(Flow::Paused);
+                }
+            }
+            (Err(Stalled::Element(missing)), _) => state.fetch_element(&missing.0)?,
+            (Err(Stalled::Cell(id)), Some(next)) => {
+                state.load_cell(next.slot, next.event.key, id)?;
+                next.has_cells = true;
+            }
+            (Err(Stalled::Sessions(start, end)), Some(next)) => {
+                state.load_sessions(next, start, end)?;
+                next.has_cells = true;
+            }
+            _ => {}
+        }
+    }
+    Ok(Flow::Done)
 }

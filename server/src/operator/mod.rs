@@ -1,58 +1,70 @@
-//! Operators: what a partition keeps, how events and timers change it, and how it is read.
+//! Operators: what events and timers do to a [state](crate::state).
 //!
-//! A state has two sides. Its [`Operator`](keyed::Operator) belongs to one task, and is the only
-//! writer. Its [`State`] is shared, and readers use it from their own threads. They meet at one
-//! lock, which the task holds exclusively only to change memory, for microseconds at a time: never
-//! over I/O, user code or work that grows with the table.
+//! Each state of a partition has one [`Operator`], and [`Operators`] takes a frame through them all.
+//!
+//! | Operator | A key's value is changed by |
+//! |---|---|
+//! | [`aggregate`] | The built-in aggregates of a job file |
+//! | [`fold`] | A Rust job's `Fold`, `Reduce` or `Last` |
+//! | [`process`] | A Rust job's process function, which has states and timers of its own |
+//!
+//! The first two share the rest: [`admit`] drops duplicates, [`window`] assigns an event to its window,
+//! [`commit`] changes its row, and [`timers`] expires keys and feeds the sink.
 
-mod cache;
-mod cells;
+mod admit;
+mod aggregate;
 mod chain;
-mod dedup;
-mod effort;
-mod elements;
-mod entry;
-mod firing;
+mod commit;
 mod fold;
-mod gathered;
-mod growth;
-mod hot_keys;
-mod keyed;
-mod keys;
-mod load;
-mod newest;
-mod outbox;
 mod outcomes;
-mod part;
-mod place;
 mod process;
-mod read;
 mod rearm;
-mod receipts;
-mod reset;
-mod slow;
-mod state;
-mod table;
 mod timers;
-mod union;
-mod unstored;
-mod usage;
-mod values;
-mod view;
-mod warm;
-mod watchers;
+mod turn;
+mod window;
 
-pub use chain::{Flow, Operators, Pass, Within};
-pub use effort::{Effort, MAX_ANSWER_BYTES, MAX_HELD_BYTES, MAX_STEPS, MODEST_BYTES, Pace};
-pub use entry::add_entries;
-pub use keys::{KeyRange, Listed, Sought};
-pub use outbox::{NewOutbox, Outbox, Owed};
+pub use chain::{FrameProgress, Operators};
 pub use outcomes::{KnownEvent, Outcomes, RefusedEvent, StateCounts};
-pub use part::{Selection, field, inside};
-pub use read::{Asked, Reading, check_windows, time_of};
 pub use rearm::rearm;
-pub use receipts::Receipts;
-pub use reset::announce_reset;
-pub use state::{ReadFailure, State};
-pub use values::empty_value;
-pub use watchers::{InboxMemory, News, Subscription, Watchers};
+pub use turn::{Flow, FrameContext};
+use turn::{Stalled, Turn};
+
+use crate::expr::Fault;
+use crate::state::{Located, StateWriter};
+use crate::store::ReadError;
+use crate::time::Moment;
+
+/// The logic of one state. It must be deterministic: all that it knows of time is in its arguments, so
+/// a replay of the log gives the same state.
+trait Operator: Send {
+    /// Called once, on the thread that will run it.
+    fn open(&mut self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn close(&mut self) {}
+
+    /// Called before the first event of each frame, and again if it pauses.
+    fn begin_frame(&mut self, _: &mut StateWriter, _: &mut Turn) -> Result<Flow, ReadError> {
+        Ok(Flow::Done)
+    }
+
+    /// Applies one or more events from the start of `run`, whose entries are hot, and counts each with
+    /// [`Turn::finish_event`]. If an event stalls, it is offered again once it has what it asked for.
+    fn on_events(
+        &mut self,
+        state: &mut StateWriter,
+        run: &[Located],
+        turn: &mut Turn,
+    ) -> Result<(), Stalled>;
+
+    /// Moves the state on to `moment`, and fires the timers that are due by then, in order of time.
+    fn on_time(
+        &mut self,
+        state: &mut StateWriter,
+        moment: Moment,
+        turn: &mut Turn,
+    ) -> Result<Flow, ReadError> {
+        timers::fire_due(state, moment, turn)
+    }
+}

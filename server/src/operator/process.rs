@@ -1,70 +1,148 @@
-//! Calls a process function, and then carries out what the call did.
+//! The operator for a process function. It calls the function, and then carries out what the call did.
+//!
+//! The function's own state has only timers and an outbox. The states that it declares come just before
+//! it in the job, and are [`Managed`].
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::chain::{Flow, Turn};
-use super::elements::Payload;
-use super::entry::Row;
-use super::growth::{MAX_GATHERED_BYTES, check_value};
-use super::keyed::Operator;
+use super::commit::change_row;
 use super::outcomes::Outcome;
-use super::place::{Located, Place, Stalled};
-use super::timers::{Action, Due, Fired};
+use super::turn::{Flow, Stalled, Turn};
+use super::window::Assignment;
+use super::{Operator, timers};
 use crate::aggregate::Accumulator;
 use crate::binary::Corrupt;
 use crate::expr::Fault;
-use crate::job::Folding;
-use crate::job::user::{Call, Change, Effects, Stored, Timer};
+use crate::job::OperatorPlan;
+use crate::job::user::{
+    Call, Change, Effects, Instance, ProcessFactory, Stored, Timer, check_value,
+};
 use crate::log::Point;
 use crate::sink::{Removal, Update};
+use crate::state::{
+    Action, ElementValue, Fired, Located, MAX_GATHERED_BYTES, Row, StateWriter, TimeDomain,
+};
 use crate::store::ReadError;
 use crate::time::{Millis, Moment};
 use crate::units::Size;
 
-impl Operator {
-    /// Expires the keys of a process function's states up to `clock`. So a timer sees them as they
-    /// were at its own time, however late it fires.
-    pub(super) fn expire_states(&self, clock: Millis, turn: &mut Turn) -> Result<Flow, ReadError> {
-        if !matches!(self.state.plan.folding, Folding::Process(_)) {
-            return Ok(Flow::Done);
-        }
-        let (moment, mut flow) = (Moment { clock, ..turn.pass.horizon.before }, Flow::Done);
-        let mut inner = Turn { outcomes: &mut *turn.outcomes, earlier: &mut [], ..*turn };
-        for state in turn.earlier.iter_mut().rev().take_while(|it| it.is_managed()) {
-            flow = state.fire(moment, &mut inner)?;
-            if flow == Flow::Paused {
-                break;
+/// A state that a process function declares. It gets no events, and the function fires its timers.
+pub struct Managed;
+
+impl Operator for Managed {
+    fn on_events(&mut self, _: &mut StateWriter, _: &[Located], _: &mut Turn) -> Result<(), Stalled> {
+        Err(Corrupt.into())
+    }
+
+    fn on_time(&mut self, _: &mut StateWriter, _: Moment, _: &mut Turn) -> Result<Flow, ReadError> {
+        Ok(Flow::Done)
+    }
+}
+
+pub struct Process {
+    factory: Arc<dyn ProcessFactory>,
+    /// While it is open.
+    function: Option<Box<dyn Instance>>,
+}
+
+impl Operator for Process {
+    fn open(&mut self) -> Result<(), Fault> {
+        self.factory.open().map(|function| self.function = Some(function))
+    }
+
+    fn close(&mut self) {
+        self.function = None;
+    }
+
+    /// Keys must have expired before the function can look at them.
+    fn begin_frame(&mut self, state: &mut StateWriter, turn: &mut Turn) -> Result<Flow, ReadError> {
+        self.on_time(state, turn.frame.horizon.before, turn)
+    }
+
+    fn on_events(
+        &mut self,
+        state: &mut StateWriter,
+        run: &[Located],
+        turn: &mut Turn,
+    ) -> Result<(), Stalled> {
+        let it = &run[0];
+        state.write(|locked| turn.begin_event(locked, it))?;
+        let call = Call::Event { input: it.event.input, time: it.event.time };
+        let (moment, point) = (turn.moment_of(it), turn.point().plus_events(1));
+        let outcome = self.call(state, it.event.key, call, moment, (point, moment.clock), turn)?;
+        count_managed_growth(turn);
+        turn.finish_event(state.index, it, outcome);
+        Ok(())
+    }
+
+    fn on_time(
+        &mut self,
+        state: &mut StateWriter,
+        moment: Moment,
+        turn: &mut Turn,
+    ) -> Result<Flow, ReadError> {
+        timers::advance(state, moment, turn);
+        while let Some(due) = state.effects.timers.next_due(&moment) {
+            let clock = clock_for(state, due, &moment, turn);
+            if turn.timers_left == 0 || expire_managed(clock, turn)? == Flow::Paused {
+                return Ok(Flow::Paused);
+            }
+            turn.timers_left = turn.timers_left.saturating_sub(1);
+            let Some(fired) = state.pop_timer(due)? else { continue };
+            self.call_for_timer(state, &fired, moment, clock, turn)?;
+            count_managed_growth(turn);
+            if turn.has_outgrown(state) {
+                return Ok(Flow::Paused);
             }
         }
-        (turn.fuel, turn.room_bytes) = (inner.fuel, inner.room_bytes);
-        Ok(flow)
+        expire_managed(moment.clock, turn)
+    }
+}
+
+/// The states of the process function whose turn it is.
+fn managed(earlier: &mut [StateWriter]) -> impl Iterator<Item = &mut StateWriter> {
+    let all = earlier.iter_mut().rev();
+    all.take_while(|state| matches!(state.plan().operator, OperatorPlan::Managed { .. }))
+}
+
+fn count_managed_growth(turn: &mut Turn) {
+    let grown = managed(turn.earlier).map(StateWriter::measure_growth).sum();
+    turn.room_bytes = turn.room_bytes.saturating_sub(grown);
+}
+
+/// Expires the keys of the function's states up to `clock`. So a timer sees them as they were at its
+/// own time, however late it fires.
+fn expire_managed(clock: Millis, turn: &mut Turn) -> Result<Flow, ReadError> {
+    let (moment, mut flow) = (Moment { clock, ..turn.frame.horizon.before }, Flow::Done);
+    let mut inner = Turn { outcomes: &mut *turn.outcomes, earlier: &mut [], ..*turn };
+    for state in managed(turn.earlier) {
+        flow = timers::fire_due(state, moment, &mut inner)?;
+        if flow == Flow::Paused {
+            break;
+        }
+    }
+    (turn.timers_left, turn.room_bytes) = (inner.timers_left, inner.room_bytes);
+    Ok(flow)
+}
+
+/// The clock for the function's states, when the first timer of a queue fires.
+fn clock_for(state: &StateWriter, due: TimeDomain, moment: &Moment, turn: &Turn) -> Millis {
+    let is_by_clock = due == TimeDomain::Clock || !turn.frame.has_event_time;
+    let time = state.effects.timers.earliest(due).filter(|_| is_by_clock);
+    // One that was set for the past fires now.
+    time.filter(|time| (turn.frame.start_clock + 1..moment.clock).contains(time))
+        .unwrap_or(moment.clock)
+}
+
+impl Process {
+    pub fn new(factory: Arc<dyn ProcessFactory>) -> Self {
+        Self { factory, function: None }
     }
 
-    /// The clock for the states of a process function, when the first timer of a queue fires.
-    pub(super) fn clock_for(&self, due: Due, moment: &Moment, turn: &Turn) -> Millis {
-        let time = self
-            .side
-            .timers
-            .earliest(due)
-            .filter(|_| due == Due::Clock || !turn.pass.has_event_time);
-        // One that was set for the past fires now.
-        time.filter(|time| (turn.pass.start_clock + 1..moment.clock).contains(time))
-            .unwrap_or(moment.clock)
-    }
-
-    pub(super) fn call_for_event(
+    fn call_for_timer(
         &mut self,
-        it: &Located,
-        turn: &mut Turn,
-    ) -> Result<Result<Outcome, Stalled>, ReadError> {
-        let call = Call::Event { input: it.event.input, time: it.event.time };
-        let moment = turn.moment_of(it);
-        self.call(it.event.key, call, moment, (turn.point().plus_events(1), moment.clock), turn)
-            .map(Ok)
-    }
-
-    pub(super) fn call_for_timer(
-        &mut self,
+        state: &mut StateWriter,
         fired: &Fired,
         moment: Moment,
         clock: Millis,
@@ -72,13 +150,12 @@ impl Operator {
     ) -> Result<(), ReadError> {
         // How far the watermark has really come depends on how events were batched, and this does not.
         let (timer, moment) = match fired.due {
-            Due::Clock => (Timer::ProcessingTime(fired.time), moment),
+            TimeDomain::Clock => (Timer::ProcessingTime(fired.time), moment),
             _ => (Timer::EventTime(fired.time), Moment { watermark: fired.time, ..moment }),
         };
-        if let Outcome::Rejected(fault) =
-            self.call(&fired.key, Call::Timer(timer), moment, (turn.point(), clock), turn)?
-        {
-            turn.outcomes.reject_timer(self.index, &fired.key, fired.time, &fault);
+        let (call, as_of) = (Call::Timer(timer), (turn.point(), clock));
+        if let Outcome::Rejected(fault) = self.call(state, &fired.key, call, moment, as_of, turn)? {
+            turn.outcomes.reject_timer(state.index, &fired.key, fired.time, &fault);
         }
         Ok(())
     }
@@ -86,6 +163,7 @@ impl Operator {
     /// Changes to states are as of `point` and `clock`.
     fn call(
         &mut self,
+        own: &mut StateWriter,
         key: &[u8],
         call: Call,
         moment: Moment,
@@ -95,7 +173,7 @@ impl Operator {
         let (function, text) =
             (self.function.as_mut().ok_or(Corrupt)?, str::from_utf8(key).map_err(|_| Corrupt)?);
         let fired = if let Call::Timer(timer) = call { Some(timer) } else { None };
-        let mut stored = KeyStates { operators: turn.earlier, key, error: None, fault: None };
+        let mut stored = KeyStates { states: turn.earlier, key, error: None, fault: None };
         let effects = function.call(text, call, moment, &mut stored);
         stored.error.map_or(Ok(()), Err)?;
         let effects = match stored.fault.map_or(effects, Err).and_then(check_sizes) {
@@ -103,76 +181,77 @@ impl Operator {
             Err(fault) => return Ok(Outcome::Rejected(fault)),
         };
         for (state, change) in effects.changes {
-            turn.earlier[state].commit_change(key, change, point, clock)?;
+            commit_change(&mut turn.earlier[state], key, change, point, clock)?;
             turn.outcomes.counts[state].applied += 1;
         }
         for (timer, is_set) in effects.timers {
             let (due, time) = queue_of(timer);
             if !is_set {
-                self.side.timers.cancel(due, time, key, &Action::Call);
+                own.effects.timers.cancel(due, time, key, &Action::Call);
             } else if let Some(time) =
                 fired.map_or(Some(time), |fired| time_after(fired, timer, &moment))
             {
-                self.side.timers.set(due, time, key, &Action::Call);
+                own.effects.timers.set(due, time, key, &Action::Call);
             }
         }
         effects
             .outputs
             .into_iter()
-            .for_each(|output| self.side.send(key, None, Update::Value(output), point));
+            .for_each(|output| own.effects.send(key, None, Update::Value(output), point));
         Ok(Outcome::Applied)
     }
 
-    /// Changes a state that a process function manages. A reader sees all of the change or none.
-    fn commit_change(
-        &mut self,
-        key: &[u8],
-        change: Change,
-        point: Point,
-        clock: Millis,
-    ) -> Result<(), ReadError> {
-        let it = self.locate_key(key)?;
-        if !change.elements.is_empty() {
-            self.reserve_elements(change.elements.len());
-            let collection = self.held(key)?.filter(|_| !change.is_cleared).unwrap_or_default();
-            change
-                .elements
-                .keys()
-                .try_for_each(|text| self.load_element(key, &collection, text.as_bytes()))?;
-        }
-        Ok(self.write(|folder| {
-            folder.contents.point = folder.contents.point.max(point);
-            if change.is_cleared {
-                folder.remove(it.slot, key, Removal::Deleted);
-            }
-            let mut is_empty = change.value.is_none() && change.elements.is_empty();
-            if !is_empty {
-                folder.change_row(&it, Place::Whole, clock, 1, |row, elements| {
-                    if let Some(value) = change.value {
-                        *row = Row::One(Accumulator::Opaque(value.into()));
-                    }
-                    for (text, value) in change.elements {
-                        let payload =
-                            value.map_or(Payload::Absent, |value| Payload::Bytes(value.into()));
-                        elements.put(key, &mut row[0], text.as_bytes(), |_| Some(payload));
-                    }
-                    is_empty = matches!(row[0], Accumulator::Collection { len: 0, .. });
-                    Ok(())
-                })?;
-            }
-            if is_empty {
-                folder.remove(it.slot, key, Removal::Deleted);
-            }
-            Ok::<_, Corrupt>(())
-        })?)
-    }
+}
 
-    /// What a managed state has for `key`.
-    fn held(&mut self, key: &[u8]) -> Result<Option<Accumulator>, ReadError> {
-        let slot = self.locate_key(key)?.slot;
-        let contents = self.state.contents.read();
-        Ok(contents.entries.table.slot(slot).value.rows(Place::Whole)[0].map(|row| row[0].clone()))
+/// Changes a state that a process function manages. A reader sees all of the change or none.
+fn commit_change(
+    state: &mut StateWriter,
+    key: &[u8],
+    change: Change,
+    point: Point,
+    clock: Millis,
+) -> Result<(), ReadError> {
+    let it = state.locate_key(key)?;
+    if !change.elements.is_empty() {
+        state.reserve_elements(change.elements.len());
+        let collection = held(state, key)?.filter(|_| !change.is_cleared).unwrap_or_default();
+        change
+            .elements
+            .keys()
+            .try_for_each(|text| state.load_element(key, &collection, text.as_bytes()))?;
     }
+    Ok(state.write(|locked| {
+        locked.tables.point = locked.tables.point.max(point);
+        if change.is_cleared {
+            locked.remove(it.slot, key, Removal::Deleted);
+        }
+        let mut is_empty = change.value.is_none() && change.elements.is_empty();
+        if !is_empty {
+            change_row(locked, &it, Assignment::Whole, clock, 1, |row, elements| {
+                if let Some(value) = change.value {
+                    *row = Row::One(Accumulator::Opaque(value.into()));
+                }
+                for (text, value) in change.elements {
+                    let payload =
+                        value.map_or(ElementValue::Absent, |value| ElementValue::Bytes(value.into()));
+                    elements.put(key, &mut row[0], text.as_bytes(), |_| Some(payload));
+                }
+                is_empty = matches!(row[0], Accumulator::Collection { len: 0, .. });
+                Ok(())
+            })?;
+        }
+        if is_empty {
+            locked.remove(it.slot, key, Removal::Deleted);
+        }
+        Ok::<_, Corrupt>(())
+    })?)
+}
+
+/// What a managed state has for `key`.
+fn held(state: &mut StateWriter, key: &[u8]) -> Result<Option<Accumulator>, ReadError> {
+    let slot = state.locate_key(key)?.slot;
+    let tables = state.read();
+    Ok(tables.entry(slot).row().map(|row| row[0].clone()))
 }
 
 fn check_sizes(effects: Effects) -> Result<Effects, Fault> {
@@ -182,10 +261,10 @@ fn check_sizes(effects: Effects) -> Result<Effects, Fault> {
     Ok(effects)
 }
 
-fn queue_of(timer: Timer) -> (Due, Millis) {
+fn queue_of(timer: Timer) -> (TimeDomain, Millis) {
     match timer {
-        Timer::EventTime(time) => (Due::Watermark, time),
-        Timer::ProcessingTime(time) => (Due::Clock, time),
+        Timer::EventTime(time) => (TimeDomain::Watermark, time),
+        Timer::ProcessingTime(time) => (TimeDomain::Clock, time),
     }
 }
 
@@ -205,7 +284,7 @@ fn time_after(fired: Timer, set: Timer, moment: &Moment) -> Option<Millis> {
 
 /// One key's states, for user code to read. It cannot be given an error, so the first one waits here.
 struct KeyStates<'k> {
-    operators: &'k mut [Operator],
+    states: &'k mut [StateWriter],
     key: &'k [u8],
     error: Option<ReadError>,
     /// Makes the call a reject, whatever it does with the empty answer that it was given.
@@ -216,12 +295,11 @@ impl KeyStates<'_> {
     fn read<T: Default>(
         &mut self,
         state: usize,
-        read: impl FnOnce(&mut Operator, &[u8], Accumulator) -> Result<T, ReadError>,
+        read: impl FnOnce(&mut StateWriter, &[u8], Accumulator) -> Result<T, ReadError>,
     ) -> T {
-        let operator = &mut self.operators[state];
-        let value = operator
-            .held(self.key)
-            .and_then(|held| held.map(|held| read(operator, self.key, held)).transpose());
+        let writer = &mut self.states[state];
+        let value = held(writer, self.key)
+            .and_then(|held| held.map(|held| read(writer, self.key, held)).transpose());
         value.unwrap_or_else(|error| self.error.replace(error).and(None)).unwrap_or_default()
     }
 }
@@ -242,12 +320,12 @@ impl Stored for KeyStates<'_> {
     }
 
     fn element(&mut self, state: usize, text: &str) -> Option<Vec<u8>> {
-        self.read(state, |operator, key, held| {
+        self.read(state, |writer, key, held| {
             let Accumulator::Collection { id, .. } = held else { return Err(Corrupt.into()) };
-            operator.reserve_elements(1);
-            operator.load_element(key, &held, text.as_bytes())?;
-            let contents = operator.state.contents.read();
-            Ok(contents
+            writer.reserve_elements(1);
+            writer.load_element(key, &held, text.as_bytes())?;
+            let tables = writer.read();
+            Ok(tables
                 .elements
                 .get(key, id, text.as_bytes())
                 .map_err(|_| Corrupt)?
@@ -258,9 +336,9 @@ impl Stored for KeyStates<'_> {
 
     fn elements(&mut self, state: usize) -> BTreeMap<String, Vec<u8>> {
         let (mut all, mut is_whole) = (BTreeMap::new(), true);
-        self.read(state, |operator, key, held| {
+        self.read(state, |writer, key, held| {
             is_whole =
-                operator.state.contents.read().visit_elements(key, &held, |text, payload| {
+                writer.read().visit_elements(key, &held, |text, payload| {
                     all.insert(text.to_owned(), payload.bytes().ok_or(Corrupt)?.to_vec());
                     Ok(())
                 })?;
@@ -269,7 +347,7 @@ impl Stored for KeyStates<'_> {
         if !is_whole {
             self.fault = Some(Fault::new(format!(
                 "state '{}' has more than {} for this key, which is too much to read whole",
-                self.operators[state].state.plan.name,
+                self.states[state].plan().name,
                 Size::of(MAX_GATHERED_BYTES)
             )));
             all.clear();

@@ -3,11 +3,9 @@
 
 use std::ops::ControlFlow;
 
-use super::cache::Cached;
-use super::cells::{Cell, CellId};
-use super::entry::Entry;
-use super::fold::{emit_time, next_flush, times_windows};
-use super::timers::{Action, Due, Timers};
+use super::commit::next_flush;
+use super::window::{emit_time, times_windows};
+use crate::state::{Action, Cached, Cell, CellId, Entry, TimeDomain, Timers};
 use crate::binary::Corrupt;
 use crate::job::{StateId, StatePlan, Timing};
 use crate::store::keys::{self, Keyspace};
@@ -29,7 +27,7 @@ pub fn rearm(
     let mut sent_until = None;
     if let Some(windowing) = &plan.windowing {
         // These fire without a second look, so one that was set by the old rule must not be left.
-        let emissions = Keyspace::timers(id, Due::Watermark as u8);
+        let emissions = Keyspace::timers(id, TimeDomain::Watermark as u8);
         store.checkpoint(|writer| writer.delete_all(emissions))?;
         let waits_for_final =
             old.sends_only_final || plan.sink.as_ref().is_some_and(|sink| sink.only_final);
@@ -73,20 +71,20 @@ struct Arming<'a> {
 impl Arming<'_> {
     fn arm_key(&mut self, key: &[u8], updated_at: Millis) {
         if let Some(ttl) = self.plan.ttl {
-            self.timers.set(Due::Clock, updated_at + ttl, key, &Action::Expire);
+            self.timers.set(TimeDomain::Clock, updated_at + ttl, key, &Action::Expire);
         }
         // A sink that is not new needs only the flush that a further change would take to be set.
         if let (Some(sink), None) = (&self.plan.sink, &self.plan.windowing)
             && (self.is_sink_new
                 || (next_flush(sink, updated_at) > self.moment.clock && !self.moment.has_ended))
         {
-            self.timers.set(Due::ClockOrEnd, next_flush(sink, updated_at), key, &Action::Flush);
+            self.timers.set(TimeDomain::ClockOrEnd, next_flush(sink, updated_at), key, &Action::Flush);
         }
     }
 
     fn arm_cell(&mut self, key: &[u8], windowing: &Windowing, id: CellId, end: Millis) {
         if let Some(time) = windowing.removed_at(end) {
-            self.timers.set(Due::Retention, time, key, &Action::Drop(id));
+            self.timers.set(TimeDomain::Retention, time, key, &Action::Drop(id));
         }
         let Some(sent_until) = self.sent_until.filter(|until| *until < end) else { return };
         let (window, end) = match &windowing.shape {
@@ -98,6 +96,6 @@ impl Arming<'_> {
             Shape::Session { .. } => (id.at, end),
         };
         let time = emit_time(self.plan, windowing, end);
-        self.timers.set(Due::Watermark, time, key, &Action::Complete(window));
+        self.timers.set(TimeDomain::Watermark, time, key, &Action::Complete(window));
     }
 }

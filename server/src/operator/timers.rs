@@ -1,313 +1,254 @@
-//! A state's timers. They live in the store in order of time, with only the earliest and the
-//! unsaved in memory. Only the task uses them.
-//!
-//! ```text
-//! timer   queue: u8; time: i64, with the sign bit flipped; key; action: u8; the action's fields
-//! ```
+//! The timers that any state can have: they expire keys, windows and event ids, and feed the sink.
 
-use std::collections::{BTreeSet, VecDeque};
-use std::ops::ControlFlow;
-
-use super::cells::CellId;
-use super::table::ALLOCATION_BYTES;
+use super::turn::{Flow, Turn};
+use super::window::emit_time;
+use crate::aggregate::Accumulator;
 use crate::binary::Corrupt;
-use crate::disk::DiskError;
-use crate::job::StateId;
-use crate::store::keys::{self, Keyspace};
-use crate::store::{Order, Reach, ReadError, Snapshot, Writer};
-use crate::time::{Millis, Moment};
+use crate::expr::Fault;
+use crate::sink::{Removal, Update};
+use crate::state::{
+    Action, CellId, DEDUP_COLLECTION, Fired, HotCell, Locked, ReadFailure, SlotId, StateWriter,
+    TimeDomain,
+};
+use crate::store::ReadError;
+use crate::time::{Millis, Moment, Shape, Windowing};
 
-/// How many stored timers are read at once.
-const FRONT_TIMERS: usize = 512;
-
-/// What makes a timer due. At one time, the queues fire in this order.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Due {
-    /// The watermark, or the end of the source.
-    Watermark,
-    /// The clock, or the end of the source.
-    ClockOrEnd,
-    Clock,
-    /// The watermark alone: the end of a source expires nothing.
-    Retention,
-}
-
-const QUEUES: [Due; 4] = [Due::Watermark, Due::ClockOrEnd, Due::Clock, Due::Retention];
-
-impl Due {
-    #[inline]
-    fn now(self, moment: &Moment) -> Millis {
-        match self {
-            Self::Watermark | Self::ClockOrEnd if moment.has_ended => Millis::MAX,
-            Self::Watermark | Self::Retention => moment.watermark,
-            Self::Clock | Self::ClockOrEnd => moment.clock,
+/// Moves `state` to `moment`, and fires the timers that are due by then, in order of time.
+pub fn fire_due(state: &mut StateWriter, moment: Moment, turn: &mut Turn) -> Result<Flow, ReadError> {
+    advance(state, moment, turn);
+    let cost = timer_cost(state);
+    while let Some(due) = state.effects.timers.next_due(&moment) {
+        if turn.timers_left == 0 {
+            return Ok(Flow::Paused);
+        }
+        turn.timers_left = turn.timers_left.saturating_sub(cost);
+        let Some(fired) = state.pop_timer(due)? else { continue };
+        match fired.action {
+            Action::Expire => expire(state, &fired)?,
+            Action::Flush => drop(emit(state, &fired, None, turn)?),
+            Action::Update { window, last } => update(state, &fired, window, last, turn)?,
+            Action::Complete(window) => complete(state, &fired, window, turn)?,
+            Action::Drop(cell) => drop_cell(state, &fired, cell)?,
+            Action::Forget(seen, ref id) => forget(state, &fired, id, seen, turn)?,
+            Action::Call => return Err(Corrupt.into()),
+        }
+        if turn.has_outgrown(state) {
+            return Ok(Flow::Paused);
         }
     }
+    state.effects.outbox.iter().for_each(|outbox| outbox.note_waiting_keys(&state.effects.timers));
+    Ok(Flow::Done)
 }
 
-/// What a timer does for its key.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Action {
-    /// Removes the key if its TTL has passed.
-    Expire,
-    /// Gives the sink the key's value.
-    Flush,
-    /// Gives the sink this window, by its number or a session's start, and goes on to the next.
-    Complete(i64),
-    /// Gives the sink this window again, and goes on up to the last.
-    Update {
-        window: i64,
-        last: i64,
-    },
-    Drop(CellId),
-    /// Forgets that the event id counted at this time.
-    Forget(Millis, Box<[u8]>),
-    /// Calls the process function.
-    Call,
+/// Readers check expiry themselves, so from here on they see none of what the timers are to remove.
+pub fn advance(state: &mut StateWriter, moment: Moment, turn: &Turn) {
+    state.write(|Locked { tables, .. }| {
+        tables.moment = Moment { clock: moment.clock.max(tables.moment.clock), ..moment };
+        tables.point = tables.point.max(turn.point());
+    });
 }
 
-#[derive(Debug, PartialEq)]
-pub struct Fired {
-    pub due: Due,
-    pub time: Millis,
-    pub key: Vec<u8>,
-    pub action: Action,
-}
-
-/// A timer within its queue.
-type Encoded = Box<[u8]>;
-
-fn encode(time: Millis, key: &[u8], action: &Action) -> Encoded {
-    let mut bytes = Vec::with_capacity(key.len() + 32);
-    bytes.extend_from_slice(&keys::sortable(time));
-    keys::write_key(key, &mut bytes);
-    let (tag, number, rest): (_, _, &[u8]) = match action {
-        Action::Expire => (0, None, &[]),
-        Action::Flush => (1, None, &[]),
-        Action::Complete(window) => (2, Some(*window), &[]),
-        Action::Update { window, last } => (3, Some(*window), &keys::sortable(*last)),
-        Action::Drop(cell) => (4, Some(cell.at), &cell.skip.to_be_bytes()),
-        Action::Forget(seen, id) => (5, Some(*seen), id),
-        Action::Call => (6, None, &[]),
-    };
-    bytes.push(tag);
-    bytes.extend(number.into_iter().flat_map(keys::sortable));
-    bytes.extend_from_slice(rest);
-    bytes.into()
-}
-
-fn time_of(timer: &[u8]) -> Millis {
-    timer.first_chunk().map_or(Millis::MIN, |time| keys::from_sortable(*time))
-}
-
-fn decode(due: Due, timer: &[u8]) -> Option<Fired> {
-    let mut key = Vec::new();
-    let (tag, fields) = keys::read_key(timer.get(8..)?, &mut key)?.split_first()?;
-    let action = match tag {
-        0 => Action::Expire,
-        1 => Action::Flush,
-        2 => Action::Complete(time_of(fields)),
-        3 => Action::Update { window: time_of(fields), last: time_of(fields.get(8..)?) },
-        4 => Action::Drop(CellId::read(fields).ok()?),
-        5 => Action::Forget(time_of(fields), fields.get(8..)?.into()),
-        6 => Action::Call,
-        _ => return None,
-    };
-    Some(Fired { due, time: time_of(timer), key, action })
-}
-
-struct Queue {
-    keyspace: Keyspace,
-    unsaved: BTreeSet<Encoded>,
-    /// Those that may be in the store, and are not to fire.
-    cancelled: BTreeSet<Encoded>,
-    /// The next stored timers. It is empty only if there are no more.
-    front: VecDeque<Encoded>,
-    /// Stored timers fire in order, so one range deletion clears all those up to this one.
-    last_taken: Option<Encoded>,
-}
-
-impl Queue {
-    fn open(keyspace: Keyspace, stored: &Snapshot) -> Result<Self, ReadError> {
-        let (unsaved, cancelled, front) = Default::default();
-        let mut queue = Self { keyspace, unsaved, cancelled, front, last_taken: None };
-        queue.refill(stored).map(|()| queue)
+/// A timer that sends a sliding window has to merge all of its panes.
+fn timer_cost(state: &StateWriter) -> usize {
+    match (&state.plan().windowing, &state.effects.outbox) {
+        (Some(Windowing { shape: Shape::Aligned(aligned), .. }), Some(_)) => {
+            1 + aligned.span() as usize / 16
+        }
+        _ => 1,
     }
+}
 
-    /// The least stored key after all that have been taken.
-    fn untaken(&self) -> Vec<u8> {
-        self.keyspace.stored(&[self.last_taken.as_deref().unwrap_or_default(), &[0]].concat())
+/// Sets a timer again if it has fired before its new time, and says whether it has.
+fn postpone(state: &mut StateWriter, fired: &Fired, time: Millis) -> bool {
+    if time > fired.time {
+        state.effects.timers.set(fired.due, time, &fired.key, &fired.action);
     }
+    time > fired.time
+}
 
-    fn refill(&mut self, stored: &Snapshot) -> Result<(), ReadError> {
-        let prefix = self.keyspace.prefix();
-        let range = &self.untaken()[..]..&keys::after_prefix(prefix)[..];
-        let scanned = stored.scan(range, Order::Ascending, Reach::Disk, |key, _| {
-            self.front.push_back(key[prefix.len()..].into());
-            Ok(if self.front.len() < FRONT_TIMERS {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
-            })
+fn expire(state: &mut StateWriter, fired: &Fired) -> Result<(), ReadError> {
+    let slot = state.locate_key(&fired.key)?.slot;
+    let tables = state.read();
+    let entry = tables.entry(slot);
+    let expiry =
+        state.plan().ttl.filter(|_| entry.exists()).map(|ttl| entry.updated_at + ttl);
+    drop(tables);
+    if expiry.is_some_and(|expiry| !postpone(state, fired, expiry)) {
+        state.write(|locked| {
+            locked.touch(slot);
+            locked.remove(slot, &fired.key, Removal::Expired);
         });
-        scanned.map(drop)
     }
-
-    fn first(&self) -> Option<&Encoded> {
-        self.unsaved.first().into_iter().chain(self.front.front()).min()
-    }
-
-    /// Takes the first timer, which is `None` if it was cancelled.
-    fn pop(&mut self, stored: &Snapshot) -> Result<Option<Encoded>, ReadError> {
-        let Some(first) = self.first().cloned() else { return Ok(None) };
-        self.unsaved.remove(&first);
-        if self.front.front() == Some(&first) {
-            self.last_taken = self.front.pop_front();
-            if self.front.is_empty() {
-                self.refill(stored)?;
-            }
-        }
-        Ok((!self.cancelled.remove(&first)).then_some(first))
-    }
-
-    fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
-        if self.last_taken.is_some() {
-            writer.delete_range(self.keyspace.prefix(), &self.untaken())?;
-        }
-        self.unsaved.union(&self.cancelled).try_for_each(|timer| {
-            let key = self.keyspace.stored(timer);
-            if self.cancelled.contains(timer) { writer.delete(&key) } else { writer.put(&key, &[]) }
-        })
-    }
+    Ok(())
 }
 
-pub struct Timers {
-    queues: Vec<Queue>,
-    /// The time of each queue's first timer.
-    earliest: [Option<Millis>; QUEUES.len()],
-    /// Of the unsaved and the cancelled.
-    memory_bytes: usize,
+/// Gives the sink a key's value, or one of its windows, and says whether there was one.
+fn emit(
+    state: &mut StateWriter,
+    fired: &Fired,
+    window: Option<i64>,
+    turn: &mut Turn,
+) -> Result<bool, ReadError> {
+    let key = &*fired.key;
+    match state.shared.for_sink(key, window) {
+        Ok(Some((window, value, point))) => {
+            state.effects.send(key, window, Update::Value(value), point)
+        }
+        Ok(None) => return Ok(false),
+        Err(ReadFailure::Store(error)) => return Err(error),
+        Err(error) => {
+            let fault = Fault::new(format!("the sink is not given this key's value: {error}"));
+            turn.outcomes.reject_timer(state.index, key, fired.time, &fault);
+        }
+    }
+    Ok(true)
 }
 
-impl Timers {
-    pub fn open(state: StateId, stored: &Snapshot) -> Result<Self, ReadError> {
-        let queues =
-            QUEUES.iter().map(|due| Queue::open(Keyspace::timers(state, *due as u8), stored));
-        let mut timers = Self {
-            queues: queues.collect::<Result<_, _>>()?,
-            earliest: [None; _],
-            memory_bytes: 0,
-        };
-        QUEUES.into_iter().for_each(|due| timers.note_earliest(due));
-        Ok(timers)
-    }
-
-    fn note_earliest(&mut self, due: Due) {
-        self.earliest[due as usize] = self.queues[due as usize].first().map(|timer| time_of(timer));
-    }
-
-    pub fn earliest(&self, due: Due) -> Option<Millis> {
-        self.earliest[due as usize]
-    }
-
-    /// Setting a timer that is already set changes nothing.
-    pub fn set(&mut self, due: Due, time: Millis, key: &[u8], action: &Action) {
-        let (timer, queue) = (encode(time, key, action), &mut self.queues[due as usize]);
-        queue.cancelled.remove(&timer);
-        let bytes = weight(&timer);
-        self.memory_bytes += if queue.unsaved.insert(timer) { bytes } else { 0 };
-        self.earliest[due as usize] =
-            Some(self.earliest(due).map_or(time, |earliest| earliest.min(time)));
-    }
-
-    pub fn cancel(&mut self, due: Due, time: Millis, key: &[u8], action: &Action) {
-        let (timer, queue) = (encode(time, key, action), &mut self.queues[due as usize]);
-        let bytes = weight(&timer);
-        self.memory_bytes -= if queue.unsaved.remove(&timer) { bytes } else { 0 };
-        if queue.front.front().is_some_and(|first| *first <= timer) && queue.cancelled.insert(timer)
-        {
-            self.memory_bytes += bytes;
-        }
-        self.note_earliest(due);
-    }
-
-    /// The queue that fires next at `moment`, if any timer is due.
-    #[inline]
-    pub fn next_due(&self, moment: &Moment) -> Option<Due> {
-        let is_due = |due: &Due| self.earliest(*due).is_some_and(|time| time <= due.now(moment));
-        QUEUES.into_iter().filter(is_due).min_by_key(|due| self.earliest(*due))
-    }
-
-    /// Takes the first timer of a queue, which is `None` if it was cancelled.
-    pub fn pop(&mut self, due: Due, stored: &Snapshot) -> Result<Option<Fired>, ReadError> {
-        let queue = &mut self.queues[due as usize];
-        let held = queue.unsaved.len() + queue.cancelled.len();
-        let timer = queue.pop(stored)?;
-        if let Some(timer) =
-            timer.as_ref().filter(|_| queue.unsaved.len() + queue.cancelled.len() < held)
-        {
-            self.memory_bytes -= weight(timer);
-        }
-        self.note_earliest(due);
-        Ok(timer.map(|timer| decode(due, &timer).ok_or(Corrupt)).transpose()?)
-    }
-
-    pub fn memory_bytes(&self) -> usize {
-        self.memory_bytes
-    }
-
-    pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
-        self.queues.iter().try_for_each(|queue| queue.save(writer))
-    }
-}
-
-/// A tree's nodes are about half full.
-fn weight(timer: &Encoded) -> usize {
-    timer.len().next_multiple_of(ALLOCATION_BYTES) + 2 * size_of::<Encoded>()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::store::{Engine, Store};
-
-    #[test]
-    fn timers_agree_with_a_set_wherever_checkpoints_fall() {
-        let directory = tempfile::tempdir().unwrap();
-        let store = Store::create(&Engine::for_tests(), &directory.path().join("p")).unwrap();
-        let (mut random, mut stored) = (fastrand::Rng::with_seed(2), store.snapshot());
-        let (mut timers, mut model) = (Timers::open(StateId(0), &stored).unwrap(), BTreeSet::new());
-        let (mut moment, mut fired_count) = (Moment { clock: -50, ..Moment::default() }, 0);
-        for step in 1..=30_000 {
-            let (time, key) = (moment.clock + random.i64(-3..400), vec![random.u8(..8)]);
-            match random.u8(..10) {
-                0..6 => {
-                    timers.set(Due::Clock, time, &key, &Action::Call);
-                    model.insert((time, key));
-                }
-                6..9 => {
-                    timers.cancel(Due::Clock, time, &key, &Action::Call);
-                    model.remove(&(time, key));
-                }
-                _ => moment.clock += random.i64(0..3),
-            }
-            while let Some(due) = timers.next_due(&moment) {
-                if let Some(fired) = timers.pop(due, &stored).unwrap() {
-                    assert_eq!(Some((fired.time, fired.key)), model.pop_first());
-                    fired_count += 1;
-                }
-            }
-            assert!(model.first().is_none_or(|(time, _)| *time > moment.clock));
-            if step % 3000 == 0 {
-                store.checkpoint(|writer| timers.save(writer)).unwrap();
-                stored = store.snapshot();
-                timers = Timers::open(StateId(0), &stored).unwrap();
-            }
-        }
-        assert!(
-            fired_count > 5000 && model.len() > FRONT_TIMERS,
-            "{fired_count} fired, {} left",
-            model.len()
+fn update(
+    state: &mut StateWriter,
+    fired: &Fired,
+    window: i64,
+    last: i64,
+    turn: &mut Turn,
+) -> Result<(), ReadError> {
+    if let Some(Windowing { shape: Shape::Aligned(aligned), .. }) = &state.plan().windowing
+        && window < last
+    {
+        state.effects.timers.set(
+            TimeDomain::Watermark,
+            aligned.end(window + 1),
+            &fired.key,
+            &Action::Update { window: window + 1, last },
         );
     }
+    emit(state, fired, Some(window), turn).map(drop)
+}
+
+fn complete(state: &mut StateWriter, fired: &Fired, window: i64, turn: &mut Turn) -> Result<(), ReadError> {
+    let shared = state.shared.clone();
+    let Some(windowing) = &shared.plan.windowing else { return Ok(()) };
+    let Shape::Aligned(aligned) = &windowing.shape else {
+        let time_for = |end| emit_time(&shared.plan, windowing, end);
+        let id = CellId::at(window);
+        if let Some(slot) = cell_if_due(state, fired, id, time_for)? {
+            state.write(|locked| {
+                let mark = |cell: &mut HotCell| {
+                    cell.iter_mut().for_each(|cell| cell.was_emitted = true)
+                };
+                locked
+                    .tables
+                    .entries
+                    .table
+                    .update(slot, |entry| entry.cells_or_new().update(id, mark));
+            });
+            if state.effects.outbox.is_some() {
+                emit(state, fired, Some(window), turn)?;
+            }
+        }
+        return Ok(());
+    };
+    // A pane sets one timer, which goes on from window to window until it meets an empty one.
+    if emit(state, fired, Some(window), turn)? && !aligned.tumbles() {
+        let time = emit_time(&shared.plan, windowing, aligned.end(window + 1));
+        state.effects.timers.set(TimeDomain::Watermark, time, &fired.key, &Action::Complete(window + 1));
+    }
+    Ok(())
+}
+
+fn drop_cell(state: &mut StateWriter, fired: &Fired, id: CellId) -> Result<(), ReadError> {
+    let shared = state.shared.clone();
+    // The timer may be from before an update took `retain` away.
+    let Some(windowing) = shared.plan.windowing.as_ref().filter(|it| it.retain.is_some()) else {
+        return Ok(());
+    };
+    let time_for = |end| windowing.removed_at(end).unwrap_or(end);
+    if let Some(slot) = cell_if_due(state, fired, id, time_for)? {
+        state.write(|locked| {
+            let (cell, was_last) = locked
+                .tables
+                .entries
+                .table
+                .update(slot, |entry| (entry.cells_or_new().take(id), !entry.exists()));
+            locked.effects.removed.extend(was_last.then_some((slot, Removal::Expired)));
+            cell.iter()
+                .for_each(|cell| locked.tables.elements.drop_all(&fired.key, &cell.row));
+        });
+    }
+    Ok(())
+}
+
+/// Makes a timer's cell hot, and returns its entry, unless the cell is gone or has grown so that
+/// `time_for` its end is still to come.
+fn cell_if_due(
+    state: &mut StateWriter,
+    fired: &Fired,
+    id: CellId,
+    time_for: impl Fn(Millis) -> Millis,
+) -> Result<Option<SlotId>, ReadError> {
+    let slot = state.locate_key(&fired.key)?.slot;
+    state.write(|locked| locked.touch(slot));
+    state.load_cell(slot, &fired.key, id)?;
+    let tables = state.read();
+    let end = tables.entry(slot)
+        .cells()
+        .and_then(|cells| Some(cells.get(id)?.as_ref()?.end));
+    drop(tables);
+    Ok(end.filter(|end| !postpone(state, fired, time_for(*end))).map(|_| slot))
+}
+
+fn forget(
+    state: &mut StateWriter,
+    fired: &Fired,
+    id: &[u8],
+    seen: Millis,
+    turn: &Turn,
+) -> Result<(), ReadError> {
+    // An update may have made `within` longer, or taken it away.
+    let due =
+        state.plan().dedup.map(|dedup| dedup.forgotten_at(seen, turn.frame.is_version_1));
+    if due.is_some_and(|due| due.is_none_or(|due| postpone(state, fired, due))) {
+        return Ok(());
+    }
+    let key = &fired.key;
+    state.reserve_elements(1);
+    state.load_element(
+        key,
+        &Accumulator::Collection { id: DEDUP_COLLECTION, len: 0, hint: 0 },
+        id,
+    )?;
+    state.write(|locked| locked.tables.elements.set_time_of(key, id, seen, false));
+    Ok(())
+}
+
+/// The clock at which something will happen to this state if no event comes.
+pub fn next_tick(state: &StateWriter, moment: &Moment) -> Option<Millis> {
+    let timers = &state.effects.timers;
+    let by_clock = [TimeDomain::Clock, TimeDomain::ClockOrEnd].map(|due| timers.earliest(due));
+    if state.has_event_time {
+        return by_clock.into_iter().flatten().min();
+    }
+    // Aligned windows need no timer to complete or to vanish: only a clock that has passed them.
+    let edges =
+        state.plan().windowing.iter().filter(|_| moment.latest != Millis::MIN).flat_map(
+            |windowing| {
+                let Shape::Aligned(aligned) = &windowing.shape else { return [None; 2] };
+                let last = aligned.windows_of(aligned.pane_of(moment.latest)).1;
+                let end_of = |window| (window <= last).then(|| aligned.end(window));
+                // The oldest pane's timer is for its last window, and its earlier ones vanish before that.
+                let vanishes = windowing.retain.zip(timers.earliest(TimeDomain::Retention)).and_then(
+                    |(retain, removal)| {
+                        let oldest = aligned.first_ending_after(removal - retain - 1);
+                        let first = aligned.windows_of(aligned.panes_of(oldest).start).0;
+                        Some(
+                            end_of(
+                                first.max(aligned.first_ending_after(moment.clock - retain)),
+                            )? + retain,
+                        )
+                    },
+                );
+                [end_of(aligned.first_ending_after(moment.clock)), vanishes]
+            },
+        );
+    let by_watermark = [TimeDomain::Watermark, TimeDomain::Retention].map(|due| timers.earliest(due));
+    by_clock.into_iter().chain(by_watermark).chain(edges).flatten().min()
 }

@@ -14,7 +14,7 @@ use super::timing::{self, Strays};
 use crate::expr::{Datum, Fault, Scope};
 use crate::format::{Format, Limits, Message, MessageDecoder, Parser, Record, Unreadable};
 use crate::job::user::Program;
-use crate::job::{Plan, Routing, Selection, steps};
+use crate::job::{Plan, Routing, Extractor, steps};
 use crate::log::{
     Event, EventWriter, Lines, MAX_LINE_ERRORS, Records, Refused, Section, StateTally, Tally,
     Times,
@@ -224,11 +224,11 @@ impl<'p> Draft<'p> {
         self.time = time;
         let events = match &self.plan.routing {
             Routing::Rust(program) => self.run(&**program, slots, format, record, arena)?,
-            Routing::Sql { steps, selections } if steps.is_empty() => {
-                self.offer(selections, Scope { slots, arena }, record);
+            Routing::Sql { steps, extractors } if steps.is_empty() => {
+                self.offer(extractors, Scope { slots, arena }, record);
                 1
             }
-            Routing::Sql { steps, selections } => {
+            Routing::Sql { steps, extractors } => {
                 // A record counts whole or not at all, so its events wait until nothing can fail.
                 let (mut events, mut times) = (ArenaVec::new_in(arena), ArenaVec::new_in(arena));
                 if steps.iter().any(|step| matches!(step, steps::Step::Split { .. })) {
@@ -236,9 +236,9 @@ impl<'p> Draft<'p> {
                 }
                 let mut take_memory = |arena_bytes| self.allowance.take(arena_bytes, self.bytes);
                 steps::run(steps, slots, arena, &mut events, &mut take_memory)?;
-                let most_bytes = (events.len() * selections.len()).saturating_mul(record.len());
+                let most_bytes = (events.len() * extractors.len()).saturating_mul(record.len());
                 if !self.allowance.is_small(most_bytes) {
-                    self.measure(selections, &events, arena.allocated_bytes())?;
+                    self.measure(extractors, &events, arena.allocated_bytes())?;
                 }
                 for (rule, slots) in after_steps
                     .iter()
@@ -250,7 +250,7 @@ impl<'p> Draft<'p> {
                 for (index, slots) in events.iter().enumerate() {
                     scratch.reset();
                     self.time = times.get(index).copied().unwrap_or(self.time);
-                    self.offer(selections, Scope { slots, arena: &scratch }, record);
+                    self.offer(extractors, Scope { slots, arena: &scratch }, record);
                     times.get(index).inspect(|time| self.pass(**time));
                 }
                 events.len()
@@ -265,18 +265,18 @@ impl<'p> Draft<'p> {
     /// Refuses a record whose events would be too large together, before any of them is written.
     fn measure(
         &mut self,
-        selections: &[Selection],
+        extractors: &[Extractor],
         events: &[&[Datum]],
         arena_bytes: usize,
     ) -> Result<(), Fault> {
         let (mut scratch, mut bytes) = (Bump::new(), self.bytes);
         for slots in events {
-            for selection in selections {
+            for extractor in extractors {
                 scratch.reset();
                 self.input.clear();
                 // An event that fails is rejected for its state alone, when it is offered.
                 if let Ok(Some((key, _))) =
-                    evaluate(selection, Scope { slots, arena: &scratch }, &mut self.input)
+                    evaluate(extractor, Scope { slots, arena: &scratch }, &mut self.input)
                 {
                     bytes += EVENT_OVERHEAD_BYTES + key.len() + self.input.len();
                 }
@@ -322,11 +322,11 @@ impl<'p> Draft<'p> {
 
     /// Offers one event to every state.
     #[inline]
-    fn offer<'a>(&mut self, selections: &'a [Selection], event: Scope<'_, 'a>, record: &[u8]) {
+    fn offer<'a>(&mut self, extractors: &'a [Extractor], event: Scope<'_, 'a>, record: &[u8]) {
         let mut input = std::mem::take(&mut self.input);
-        for (state, selection) in selections.iter().enumerate() {
+        for (state, extractor) in extractors.iter().enumerate() {
             input.clear();
-            match self.select(state, selection, event, &mut input) {
+            match self.select(state, extractor, event, &mut input) {
                 Ok(is_taken) => self.tally.states[state].skipped += u64::from(!is_taken),
                 Err(fault) => self.reject_event(state, &fault, record),
             }
@@ -339,12 +339,12 @@ impl<'p> Draft<'p> {
     fn select<'a>(
         &mut self,
         state: usize,
-        selection: &'a Selection,
+        extractor: &'a Extractor,
         event: Scope<'_, 'a>,
         input: &mut Vec<u8>,
     ) -> Result<bool, Fault> {
         self.allowance.take(event.arena.allocated_bytes(), self.bytes)?;
-        let Some((key, is_deletion)) = evaluate(selection, event, input)? else { return Ok(false) };
+        let Some((key, is_deletion)) = evaluate(extractor, event, input)? else { return Ok(false) };
         self.push(state, key, is_deletion, input).map(|()| true)
     }
 
@@ -412,23 +412,23 @@ impl<'p> Draft<'p> {
 /// appended to `input`.
 #[inline(always)]
 fn evaluate<'a>(
-    selection: &'a Selection,
+    extractor: &'a Extractor,
     event: Scope<'_, 'a>,
     input: &mut Vec<u8>,
 ) -> Result<Option<(&'a str, bool)>, Fault> {
     let is_deletion =
-        selection.delete_when.as_ref().map_or(Ok(false), |condition| condition.holds(event))?;
+        extractor.delete_when.as_ref().map_or(Ok(false), |condition| condition.holds(event))?;
     if !is_deletion
-        && !selection.filter.as_ref().map_or(Ok(true), |condition| condition.holds(event))?
+        && !extractor.filter.as_ref().map_or(Ok(true), |condition| condition.holds(event))?
     {
         return Ok(None);
     }
-    let Some(key) = selection.key.eval(event)?.to_key(event.arena) else { return Ok(None) };
-    if let Some(id) = &selection.dedup_by {
+    let Some(key) = extractor.key.eval(event)?.to_key(event.arena) else { return Ok(None) };
+    if let Some(id) = &extractor.dedup_by {
         Datum::encode(id.eval(event)?.to_key(event.arena).map(Datum::Text), input);
     }
     if !is_deletion {
-        selection.aggregates.write_inputs(event, input)?;
+        extractor.aggregates.write_inputs(event, input)?;
     }
     Ok(Some((key, is_deletion)))
 }

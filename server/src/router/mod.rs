@@ -33,7 +33,7 @@ use crate::disk::Reserve;
 use crate::format::Limits;
 use crate::job::{Plan, Revision};
 use crate::log::{Delivery, Ended, Frame, Head, Mark, Payload, SplitId, Tail, Ticket};
-use crate::operator::{Outbox, Receipts};
+use crate::state::{Outbox, Receipts};
 use crate::time::{self, Millis};
 use crate::units::Size;
 

@@ -8,7 +8,7 @@ use lru::LruCache;
 use parking_lot::{Condvar, Mutex};
 
 use crate::log::{Logged, Receipt, Ticket};
-use crate::operator::Receipts;
+use crate::state::{Receipts};
 use crate::store::ReadError;
 use crate::time::{self, Millis};
 

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::expr::{Fault, Scope};
-use crate::job::EventTime;
+use crate::job::TimePlan;
 use crate::time::{self, DAY, MINUTE, Millis};
 
 /// A sender's clock may be this far ahead of ours, and still be taken for right.
@@ -51,20 +51,20 @@ impl Strays {
 /// into the frame, whose clock is read later still, so a replay never works it out again.
 #[inline]
 pub fn time_of<'a>(
-    rule: &'a EventTime,
+    rule: &'a TimePlan,
     event: Scope<'_, 'a>,
     now: &mut Millis,
 ) -> Result<Millis, Fault> {
     let datum = rule.field.eval(event)?;
     // A sender's clock that runs ahead must not put a time that has no year into last year.
-    let time = rule.reader.read_until(datum, || {
+    let time = rule.spec.reader.read_until(datum, || {
         *now = time::now();
-        *now + rule.max_future.min(DAY)
+        *now + rule.spec.max_future.min(DAY)
     })?;
-    if time > *now + rule.max_future {
+    if time > *now + rule.spec.max_future {
         *now = time::now();
-        if time > *now + rule.max_future {
-            let (time, limit) = (time::timestamp(time), time::show_duration(rule.max_future));
+        if time > *now + rule.spec.max_future {
+            let (time, limit) = (time::timestamp(time), time::show_duration(rule.spec.max_future));
             let hint = datum
                 .to_bare_number()
                 .map_or("", |_| "; if that is misread, set 'format' in [time]");

@@ -15,7 +15,7 @@ use crate::disk::{Context, DiskError};
 use crate::job::{Plan, Schema};
 use crate::log::{Feed, JobLog, ResumePoint, Tail};
 use crate::meter::Stages;
-use crate::operator::Watchers;
+use crate::state::{Watchers};
 use crate::router::Router;
 use crate::store::Store;
 use crate::task::{Mailbox, Restored, Schedule, Wiring};

@@ -8,7 +8,7 @@ use super::scan_pool::ScanPool;
 use super::settings::Settings;
 use super::watches::Watches;
 use crate::disk::{Context, DiskError};
-use crate::operator::add_entries;
+use crate::state::{merge_stored_entries};
 use crate::store::Engine;
 use crate::task::Pool;
 
@@ -26,7 +26,7 @@ impl Resources {
     pub fn start(settings: Settings) -> Result<Self, DiskError> {
         let Settings { threads, data_directory, .. } = &settings;
         Ok(Self {
-            engine: Engine::new(settings.block_cache_bytes(), *threads, add_entries),
+            engine: Engine::new(settings.block_cache_bytes(), *threads, merge_stored_entries),
             tasks: Pool::start(*threads, settings.hot_table_bytes())
                 .cannot("start the tasks for", data_directory)?,
             scans: ScanPool::start(*threads, settings.max_sweeps())

@@ -22,7 +22,7 @@ use super::sinks::{SinkLocks, start_sinks};
 use super::workers;
 use crate::exec::{self, Turn, Worker};
 use crate::log::{Appender, Ended, Failure, LogWriter, Progress, Tail, UnsentRefusals};
-use crate::operator::{Outbox, Owed};
+use crate::state::{Outbox, SinkBacklog};
 use crate::router::{self, Blocked, Gate, Router, SourceStatus, Stop, Ticker};
 use crate::source::Source;
 use crate::task::View;
@@ -74,7 +74,7 @@ pub struct Report {
     pub applied: u64,
     pub next_tick: Option<Millis>,
     /// By state index.
-    pub owed: Vec<Owed>,
+    pub owed: Vec<SinkBacklog>,
     /// By state index: how far its sink has been given the outbox.
     pub delivered: Vec<u64>,
     /// Of the frames since the last report that was heard.
@@ -83,7 +83,7 @@ pub struct Report {
 
 #[derive(Default)]
 struct Reported {
-    owed: Vec<Owed>,
+    owed: Vec<SinkBacklog>,
     /// By state index: the last delivery that is marked in the log.
     marked: BTreeMap<usize, u64>,
 }
@@ -179,7 +179,7 @@ impl Sequencer {
                 router.mark_delivered(state, offsets).map_err(|it| no_owner(it.to_string()))?;
             }
         }
-        let owed: Owed = reported.values().flat_map(|it| &it.owed).copied().sum();
+        let owed: SinkBacklog = reported.values().flat_map(|it| &it.owed).copied().sum();
         router.set_output_elsewhere(owed.bytes);
         self.tail.feedback.hear(*partition, *applied, &report.refusals);
         self.tail.reached(*partition, *applied, report.next_tick);
@@ -187,7 +187,7 @@ impl Sequencer {
     }
 
     /// What all partitions have for a state's sink, as far as it knows.
-    pub fn owed(&self, state: usize) -> Owed {
+    pub fn owed(&self, state: usize) -> SinkBacklog {
         let attached = self.attached.iter().flat_map(|it| &it.view.states[state].outbox);
         let reported = self.reported.lock();
         let reported = reported.values().filter_map(|it| it.owed.get(state).copied());

@@ -9,7 +9,7 @@ use crate::access::Access;
 use crate::catalog;
 use crate::disk::{self, Context, DiskError, Reserve};
 use crate::format::Limits;
-use crate::operator::MAX_ANSWER_BYTES;
+use crate::state::{MAX_ANSWER_BYTES};
 use crate::router::Bounds;
 
 #[derive(Debug, Clone)]

@@ -15,7 +15,7 @@ use crate::backoff::Backoff;
 use crate::exec;
 use crate::log::{Ended, Failure, Tail};
 use crate::meter::{Activity, Spell};
-use crate::operator::Outbox;
+use crate::state::{Outbox};
 use crate::router::{Blocked, Router};
 use crate::sink::{self, Health, Message, Origin, Sink, SinkError, Update};
 use crate::time::instant;

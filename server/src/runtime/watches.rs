@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::settings::Settings;
 use crate::job::StateId;
-use crate::operator::{InboxMemory, Watchers};
+use crate::state::{InboxMemory, Watchers};
 
 /// What one answer and one change in it cost of a thread's allowance. They are many times the work
 /// that they stand for, which is what keeps watchers to a small share of the machine.

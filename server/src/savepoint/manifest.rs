@@ -4,7 +4,7 @@ use qstate_proto::{ApiError, ErrorCode, JobId};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Place, bad_request};
+use super::{Location, bad_request};
 use crate::job::Definition;
 use crate::time::Millis;
 
@@ -68,8 +68,8 @@ impl Manifest {
         encoded.map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))
     }
 
-    /// `place` is for errors to name.
-    pub fn decode(bytes: &[u8], place: &Place) -> Result<Self, ApiError> {
+    /// `location` is for errors to name.
+    pub fn decode(bytes: &[u8], location: &Location) -> Result<Self, ApiError> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
@@ -77,11 +77,11 @@ impl Manifest {
         // The parser's own message can quote the file, and that can hold a password.
         let damaged = |error: serde_json::Error| {
             let (line, column) = (error.line(), error.column());
-            place.damaged(NAME, format!("it cannot be read past line {line}, column {column}"))
+            location.damaged(NAME, format!("it cannot be read past line {line}, column {column}"))
         };
         let Versioned { version } = serde_json::from_slice(bytes).map_err(damaged)?;
         if version > VERSION {
-            let url = place.url_of(NAME);
+            let url = location.url_of(NAME);
             return Err(bad_request(format!(
                 "{url} has format version {version}, which needs a newer qstate"
             )));
@@ -89,7 +89,7 @@ impl Manifest {
         let Envelope { checksum, savepoint, .. } =
             serde_json::from_slice(bytes).map_err(damaged)?;
         if version != VERSION || checksum != crc32fast::hash(savepoint.get().as_bytes()) {
-            return Err(place.damaged(NAME, "it fails its checksum"));
+            return Err(location.damaged(NAME, "it fails its checksum"));
         }
         serde_json::from_str(savepoint.get()).map_err(damaged)
     }

@@ -14,16 +14,16 @@
 //! only if there is none: until then the pieces are no savepoint, and afterwards nothing changes. It
 //! holds no file names, only the numbers that they are made from, so it cannot lead anywhere else.
 
-mod deal;
+mod repartition;
 mod manifest;
-mod place;
+mod location;
 mod read;
 mod s3;
 mod take;
 
-pub use deal::deal;
+pub use repartition::repartition;
 pub use manifest::Origin;
-pub use place::{Interrupt, Place};
+pub use location::{Interrupt, Location};
 use qstate_proto::{ApiError, ErrorCode};
 pub use read::Savepoint;
 pub use s3::Retries;

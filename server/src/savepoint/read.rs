@@ -5,13 +5,13 @@ use std::path::Path;
 use qstate_proto::ApiError;
 
 use super::manifest::{self, Manifest, Piece};
-use super::{Origin, Place, bad_request};
+use super::{Origin, Location, bad_request};
 use crate::binary::{Corrupt, Reader};
 use crate::store::keys;
 use crate::task::Ledger;
 
 pub struct Savepoint<'p> {
-    pub(super) place: &'p Place,
+    pub(super) location: &'p Location,
     manifest: Manifest,
     /// Of the whole job.
     pub ledger: Ledger,
@@ -25,21 +25,21 @@ pub(super) struct Unpacked {
 
 impl<'p> Savepoint<'p> {
     /// Reads the manifest and the ledger.
-    pub fn open(place: &'p Place) -> Result<Self, ApiError> {
-        let bytes = place.get(manifest::NAME, manifest::MAX_BYTES)?.ok_or_else(|| {
-            let url = place.url_of(manifest::NAME);
+    pub fn open(location: &'p Location) -> Result<Self, ApiError> {
+        let bytes = location.get(manifest::NAME, manifest::MAX_BYTES)?.ok_or_else(|| {
+            let url = location.url_of(manifest::NAME);
             bad_request(format!(
                 "{url} is missing: there is no savepoint, or it was never finished"
             ))
         })?;
-        let manifest = Manifest::decode(&bytes, place)?;
-        let mut savepoint = Self { place, manifest, ledger: Ledger::default() };
+        let manifest = Manifest::decode(&bytes, location)?;
+        let mut savepoint = Self { location, manifest, ledger: Ledger::default() };
         let first = savepoint.pieces(0).next();
-        let first = first.ok_or_else(|| place.damaged(manifest::NAME, "it lists no ledger"))??;
+        let first = first.ok_or_else(|| location.damaged(manifest::NAME, "it lists no ledger"))??;
         let Some(Ok((keys::LEDGER, ledger))) = first.pairs().next() else {
-            return Err(place.damaged(&first.name, "it has no ledger"));
+            return Err(location.damaged(&first.name, "it has no ledger"));
         };
-        savepoint.ledger = Ledger::decode(ledger, Path::new(&place.url_of(&first.name)))
+        savepoint.ledger = Ledger::decode(ledger, Path::new(&location.url_of(&first.name)))
             .map_err(|error| bad_request(error.to_string()))?;
         Ok(savepoint)
     }
@@ -64,22 +64,22 @@ impl<'p> Savepoint<'p> {
     }
 
     fn unpack(&self, name: String, piece: &Piece) -> Result<Unpacked, ApiError> {
-        let place = self.place;
+        let location = self.location;
         if piece.bytes.max(piece.plain_bytes) > Piece::MAX_BYTES {
-            return Err(place.damaged(manifest::NAME, format!("it makes {name} too large")));
+            return Err(location.damaged(manifest::NAME, format!("it makes {name} too large")));
         }
-        let packed = place.get(&name, piece.bytes)?;
+        let packed = location.get(&name, piece.bytes)?;
         let packed =
-            packed.ok_or_else(|| bad_request(format!("{} is missing", place.url_of(&name))))?;
+            packed.ok_or_else(|| bad_request(format!("{} is missing", location.url_of(&name))))?;
         if packed.len() as u64 != piece.bytes {
             let problem = format!("it has only {} of its {} bytes", packed.len(), piece.bytes);
-            return Err(place.damaged(&name, problem));
+            return Err(location.damaged(&name, problem));
         }
         if crc32fast::hash(&packed) != piece.checksum {
-            return Err(place.damaged(&name, "it fails its checksum"));
+            return Err(location.damaged(&name, "it fails its checksum"));
         }
         let plain = zstd::bulk::decompress(&packed, piece.plain_bytes as usize);
-        Ok(Unpacked { plain: plain.map_err(|error| place.damaged(&name, error))?, name })
+        Ok(Unpacked { plain: plain.map_err(|error| location.damaged(&name, error))?, name })
     }
 }
 

@@ -3,42 +3,42 @@
 use qstate_proto::{ApiError, ErrorCode};
 
 use super::manifest::{self, Manifest, Piece};
-use super::{Origin, Place};
+use super::{Origin, Location};
 use crate::binary::Put;
 use crate::store::keys;
 use crate::task::{Ledger, Slice};
 use crate::time;
 
 /// Whether an earlier attempt at `request` has made the savepoint. Any other there is a `conflict`.
-pub fn is_taken(place: &Place, request: Option<u128>) -> Result<bool, ApiError> {
-    let Some(bytes) = place.get(manifest::NAME, manifest::MAX_BYTES)? else { return Ok(false) };
-    match Manifest::decode(&bytes, place) {
+pub fn is_taken(location: &Location, request: Option<u128>) -> Result<bool, ApiError> {
+    let Some(bytes) = location.get(manifest::NAME, manifest::MAX_BYTES)? else { return Ok(false) };
+    match Manifest::decode(&bytes, location) {
         Ok(found) if request.is_some() && found.request == request => Ok(true),
-        _ => Err(occupied(place)),
+        _ => Err(occupied(location)),
     }
 }
 
-fn occupied(place: &Place) -> ApiError {
-    let message = format!("{place} already holds a savepoint, which is never overwritten");
+fn occupied(location: &Location) -> ApiError {
+    let message = format!("{location} already holds a savepoint, which is never overwritten");
     ApiError::new(ErrorCode::Conflict, message)
 }
 
 /// Returns once the savepoint is whole and durable. `slices` are by partition.
 pub fn write(
-    place: &Place,
+    location: &Location,
     job: Origin,
     request: Option<u128>,
     slices: &[Slice],
 ) -> Result<(), ApiError> {
     let (taken_at, attempt) = (time::timestamp(time::now()).to_string(), fastrand::u64(..));
     let manifest = Manifest { job, taken_at, request, attempt, partitions: Vec::new() };
-    let mut upload = Upload { place, manifest, plain: Vec::new() };
+    let mut upload = Upload { location, manifest, plain: Vec::new() };
     let encoded = upload.write_pieces(slices).and_then(|()| upload.manifest.encode());
     upload.publish(encoded.inspect_err(|_| upload.discard())?)
 }
 
 struct Upload<'p> {
-    place: &'p Place,
+    location: &'p Location,
     /// It lists the pieces so far.
     manifest: Manifest,
     /// The next piece, uncompressed.
@@ -82,23 +82,23 @@ impl Upload<'_> {
             plain_bytes: self.plain.len() as u64,
         };
         let Manifest { attempt, partitions, .. } = &self.manifest;
-        self.place.put(&Piece::name(*attempt, partitions.len(), pieces.len()), packed)?;
+        self.location.put(&Piece::name(*attempt, partitions.len(), pieces.len()), packed)?;
         pieces.push(piece);
         self.plain.clear();
         Ok(())
     }
 
     fn publish(&self, manifest: Vec<u8>) -> Result<(), ApiError> {
-        let Err(error) = self.place.create(manifest::NAME, manifest.clone()) else { return Ok(()) };
+        let Err(error) = self.location.create(manifest::NAME, manifest.clone()) else { return Ok(()) };
         // An answer can be lost and a request can land late, so the pieces stay unless another
         // attempt has certainly won.
-        let found = self.place.get(manifest::NAME, manifest::MAX_BYTES);
+        let found = self.location.get(manifest::NAME, manifest::MAX_BYTES);
         match found {
             // The store's own retry met the first try's work.
             Ok(Some(found)) if found == manifest && error.code == ErrorCode::Conflict => Ok(()),
             Ok(Some(found)) if found != manifest => {
                 self.discard();
-                is_taken(self.place, self.manifest.request)?.then_some(()).ok_or(error)
+                is_taken(self.location, self.manifest.request)?.then_some(()).ok_or(error)
             }
             _ => Err(error),
         }
@@ -109,7 +109,7 @@ impl Upload<'_> {
         let Manifest { attempt, partitions, .. } = &self.manifest;
         let _ = partitions.iter().enumerate().try_for_each(|(partition, pieces)| {
             (0..pieces.len())
-                .try_for_each(|number| self.place.delete(&Piece::name(*attempt, partition, number)))
+                .try_for_each(|number| self.location.delete(&Piece::name(*attempt, partition, number)))
         });
     }
 }

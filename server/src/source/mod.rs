@@ -14,15 +14,22 @@ use bytes::Bytes;
 
 use crate::access::Access;
 use crate::format::{Limits, Message, MessageDecoder, Parser, Unreadable};
-use crate::job::{Plan, Socket, SourcePlan};
+use crate::job::{Plan, Socket, SourceSpec};
 use crate::log::{Mark, SplitId};
 use crate::meter::Activity;
+use crate::text::Invalid;
 use crate::time::Millis;
 
 /// The source cannot go on, so its job fails.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SourceError(pub String);
+
+impl From<Invalid> for SourceError {
+    fn from(invalid: Invalid) -> Self {
+        Self(invalid.0)
+    }
+}
 
 /// Takes records from a source.
 pub trait Intake {
@@ -121,11 +128,11 @@ pub struct Setup {
 /// `None` if the job's input is only posted.
 pub fn open(setup: Setup) -> Result<Option<Box<dyn Source>>, SourceError> {
     Ok(match setup.plan.source.clone() {
-        SourcePlan::Http => None,
-        SourcePlan::File(settings) => Some(Box::new(file::FileSource::open(setup, settings)?)),
-        SourcePlan::Socket(settings) => Some(Box::new(socket::SocketSource::new(setup, settings))),
-        SourcePlan::Kafka(settings) => Some(Box::new(kafka::KafkaSource::open(setup, settings)?)),
-        SourcePlan::Generator(settings) => {
+        SourceSpec::Http => None,
+        SourceSpec::File(settings) => Some(Box::new(file::FileSource::open(setup, settings)?)),
+        SourceSpec::Socket(settings) => Some(Box::new(socket::SocketSource::new(setup, settings))),
+        SourceSpec::Kafka(settings) => Some(Box::new(kafka::KafkaSource::open(setup, settings)?)),
+        SourceSpec::Generator(settings) => {
             Some(Box::new(generator::GeneratorSource::new(&setup, settings)))
         }
     })
@@ -150,15 +157,15 @@ pub fn probe(setup: Setup) -> Result<(), SourceError> {
     }
 
     match setup.plan.source.clone() {
-        SourcePlan::Socket(Socket::Listen(address)) => {
+        SourceSpec::Socket(Socket::Listen(address)) => {
             socket::SocketSource::listen(&address).map(drop)
         }
-        SourcePlan::File(settings) => {
+        SourceSpec::File(settings) => {
             let mut source = file::FileSource::open(setup, settings)?;
             // A fault is raised by the read after the one that meets it.
             (0..2).try_for_each(|_| source.read(&mut FirstRecord).map(drop))
         }
-        SourcePlan::Kafka(settings) => crate::kafka::probe(&settings.topic).map_err(SourceError),
+        SourceSpec::Kafka(settings) => Ok(crate::kafka::probe(&settings.topic)?),
         _ => Ok(()),
     }
 }

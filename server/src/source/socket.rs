@@ -15,7 +15,7 @@ use super::compression::BLOCK_BYTES;
 use super::{Drained, Intake, Read, Setup, Source, SourceError};
 use crate::backoff::Backoff;
 use crate::format::{Bookmark, Format, Parser};
-use crate::job::{Plan, Socket, SourcePlan};
+use crate::job::{Plan, Socket, SourceSpec};
 use crate::log::SplitId;
 use crate::meter::Activity;
 
@@ -212,7 +212,7 @@ impl Source for SocketSource {
 
     fn take_over(&mut self, setup: &Setup) -> bool {
         let Plan { source, input, fields, .. } = &*setup.plan;
-        if *source != SourcePlan::Socket(self.settings.clone()) {
+        if *source != SourceSpec::Socket(self.settings.clone()) {
             return false;
         }
         // A stream cannot change its format halfway, so its sender must start again.

@@ -5,9 +5,10 @@
 
 use super::ledger::Ledger;
 use crate::disk::DiskError;
-use crate::job::{Destination, Plan, Schema, SinkPlan};
+use crate::job::{Destination, Plan, Schema, SinkSpec};
 use crate::log::Point;
-use crate::operator::{self, Within};
+use crate::operator::{self, FrameProgress};
+use crate::state::{self};
 use crate::store::Store;
 use crate::store::keys::{self, Keyspace};
 
@@ -18,7 +19,7 @@ pub fn convert(
     schema: &Schema,
     store: &Store,
 ) -> Result<(), DiskError> {
-    if ledger.schema.revision > schema.revision || ledger.within != Within::default() {
+    if ledger.schema.revision > schema.revision || ledger.within != FrameProgress::default() {
         let problem = "it holds another version of the job than the catalog describes";
         return Err(DiskError::damaged(store.directory(), problem));
     }
@@ -30,7 +31,7 @@ pub fn convert(
 
     for (new, state) in schema.states.iter().zip(ledger.plans(plan)) {
         let kept = old.index_of(new.id).map(|index| &old.states[index]);
-        let is_redis = |sink: &SinkPlan| matches!(sink.destination, Destination::Redis(_));
+        let is_redis = |sink: &SinkSpec| matches!(sink.destination, Destination::Redis(_));
         let replaced = match (kept, &state.sink) {
             (None, _) => old.state(&new.name),
             // Redis may have keys from an earlier sink, which the state has lost since.
@@ -41,7 +42,7 @@ pub fn convert(
         };
         if let (Some(replaced), Some(sink)) = (replaced, &state.sink) {
             let point = Point::after(ledger.sequence);
-            operator::announce_reset(replaced, new.id, &sink.destination, point, store)
+            state::announce_reset(replaced, new.id, &sink.destination, point, store)
                 .map_err(|error| store.blame(error))?;
         }
         let Some(old) = kept else { continue };

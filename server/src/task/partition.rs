@@ -18,9 +18,13 @@ use crate::log::{
     Failure, Frame, MAX_LINE_ERRORS, Origin, Payload, Point, Records, Refusals, RefusedLine, Tail, Times,
 };
 use crate::meter::{Activity, Spell};
-use crate::operator::{Flow, Operators, Outcomes, Pass, Receipts, State, Watchers};
+use crate::operator::{Flow, Operators, Outcomes, FrameContext};
+use crate::state::{WARM_STEP_BYTES, Receipts, State, Watchers};
 use crate::store::{ReadError, Store, keys};
 use crate::time::{Millis, instant};
+
+/// Filling a share of memory after a crash takes at least this many steps, with frames between them.
+const WARM_STEPS: usize = 16;
 
 /// The partition that also keeps what belongs to the whole job: receipts and the router's rejects.
 pub const HOME: u32 = 0;
@@ -284,7 +288,8 @@ impl Partition {
             return Ok(false);
         }
         let _working = self.begin(Activity::Working);
-        self.operators.warm_further().map_err(|error| self.store.blame(error))?;
+        let step_bytes = WARM_STEP_BYTES.min(self.memory.fair_bytes() / WARM_STEPS);
+        self.operators.warm_further(step_bytes).map_err(|error| self.store.blame(error))?;
         self.account_memory();
         Ok(true)
     }
@@ -300,7 +305,7 @@ impl Partition {
         let (horizon, start) =
             (ledger.watermarks.horizon(rule, &frame.report()), Point::after(ledger.sequence));
         let start_clock = ledger.watermarks.moment.clock;
-        let pass = Pass {
+        let pass = FrameContext {
             horizon,
             has_event_time: rule.is_some(),
             is_version_1: records.is_some_and(|it| it.times == Times::Version1),

@@ -1,6 +1,7 @@
 //! Time: reading it, watermarks and windows. Inside the server a time is a number of milliseconds
 //! since the epoch.
 
+mod bounds;
 mod clock;
 mod dedup;
 mod numeric;
@@ -18,11 +19,12 @@ use jiff::Timestamp;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 pub use parse::{TimeFormat, TimeReader};
 pub use watermark::{Horizon, Moment, Report, WatermarkRule, Watermarks};
-pub use window::{Aligned, Length, Shape};
+pub use bounds::{Bounds, Length};
+pub use window::{Aligned, Shape};
 pub use windowing::{Settled, Windowing};
 
 use crate::expr::datetime;
-use crate::text::{self, Quoted};
+use crate::text::{Invalid, self, Quoted};
 
 /// A time, or a length of time, in milliseconds.
 pub type Millis = i64;
@@ -47,7 +49,7 @@ pub fn timestamp(time: Millis) -> Timestamp {
 }
 
 /// Reads a duration such as `250ms`, `7d` or `1h30m`.
-pub fn duration(text: &str) -> Result<Millis, String> {
+pub fn duration(text: &str) -> Result<Millis, Invalid> {
     let parse = || {
         let (mut rest, mut total) = (text.trim(), None::<Millis>);
         while !rest.is_empty() {
@@ -66,11 +68,11 @@ pub fn duration(text: &str) -> Result<Millis, String> {
     };
     match parse() {
         Some(total) if total > MAX_DURATION => {
-            Err(format!("{} is longer than 100 years", Quoted(text)))
+            Err(format!("{} is longer than 100 years", Quoted(text)).into())
         }
         Some(total) => Ok(total),
         None => {
-            Err(format!("{} is not a duration such as 250ms, 30s, 15m, 1h or 7d", Quoted(text)))
+            Err(format!("{} is not a duration such as 250ms, 30s, 15m, 1h or 7d", Quoted(text)).into())
         }
     }
 }
@@ -83,14 +85,14 @@ pub fn show_duration(duration: Millis) -> String {
 }
 
 /// Finds a zone by its IANA name, or by an offset such as `+05:30`.
-pub fn zone(name: &str) -> Result<TimeZone, String> {
+pub fn zone(name: &str) -> Result<TimeZone, Invalid> {
     let zones = TimeZoneDatabase::bundled();
     let by_offset = || Some(TimeZone::fixed(datetime::whole_offset(name)?));
     zones.get(name).ok().filter(|zone| !zone.is_unknown()).or_else(by_offset).ok_or_else(|| {
         let names: Vec<_> = zones.available().map(|name| name.to_string()).collect();
         let nearest =
             text::nearest(name, names.iter().map(String::as_str)).unwrap_or("Europe/Berlin");
-        format!("unknown time zone {}; did you mean '{nearest}'?", Quoted(name))
+        format!("unknown time zone {}; did you mean '{nearest}'?", Quoted(name)).into()
     })
 }
 

@@ -10,7 +10,7 @@ use super::pattern::Pattern;
 use super::{EVENT_TIMES, Millis};
 use crate::expr::datetime::{Unread, Written};
 use crate::expr::{Datum, Fault, Number};
-use crate::text::{self, Quoted};
+use crate::text::{Invalid, self, Quoted};
 
 const NAMED: [(&str, TimeFormat); 6] = [
     ("epoch_s", TimeFormat::Epoch { unit_nanos: 1_000_000_000 }),
@@ -37,21 +37,21 @@ pub enum TimeFormat {
 impl TimeFormat {
     pub const YEARS: RangeInclusive<u64> = 1..=8999;
 
-    pub fn new(format: &str) -> Result<Self, String> {
+    pub fn new(format: &str) -> Result<Self, Invalid> {
         if let Some((_, named)) = NAMED.into_iter().find(|(name, _)| *name == format) {
             return Ok(named);
         }
         if !format.contains('%') {
             let unknown = text::unknown("time format", format, &NAMED.map(|(name, _)| name));
-            return Err(format!("{unknown} (or a pattern such as \"%d/%m/%Y %H:%M\")"));
+            return Err(format!("{unknown} (or a pattern such as \"%d/%m/%Y %H:%M\")").into());
         }
         Pattern::new(format).map(Self::Strftime)
     }
 
     /// Gives a year to a pattern that has none.
-    pub fn in_year(self, year: u64) -> Result<Self, String> {
+    pub fn in_year(self, year: u64) -> Result<Self, Invalid> {
         if !Self::YEARS.contains(&year) {
-            return Err(format!("'year' must be from 1 to {}", Self::YEARS.end()));
+            return Err(format!("'year' must be from 1 to {}", Self::YEARS.end()).into());
         }
         match self {
             Self::Strftime(pattern) => pattern.in_year(year as i16).map(Self::Strftime),

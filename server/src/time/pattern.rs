@@ -5,7 +5,7 @@ use jiff::tz::{TimeZone, TimeZoneDatabase};
 
 use super::{DAY, Millis, timestamp};
 use crate::expr::datetime::Written;
-use crate::text::Quoted;
+use crate::text::{Invalid, Quoted};
 
 /// A day of the year comes back on the same weekday within this many years, and 29 February in fewer.
 const YEARS_TO_TRY: i16 = 12;
@@ -26,7 +26,7 @@ enum Year {
 }
 
 impl Pattern {
-    pub fn new(text: &str) -> Result<Self, String> {
+    pub fn new(text: &str) -> Result<Self, Invalid> {
         // A pattern that cannot read what it writes would reject every event.
         let read_back = || {
             let sample = timestamp(1_700_000_000_000).in_tz("UTC")?;
@@ -40,7 +40,7 @@ impl Pattern {
             instant(&parts, &TimeZone::UTC).map(|_| Self { text: text.to_owned(), year })
         };
         read_back().map_err(|error: jiff::Error| {
-            format!("the format {} cannot give a time: {error}", Quoted(text))
+            format!("the format {} cannot give a time: {error}", Quoted(text)).into()
         })
     }
 

@@ -10,9 +10,11 @@ use jiff::civil::{Date, DateTime};
 use jiff::tz::{AmbiguousOffset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
+use super::bounds::{Bounds, Length, Zone};
 use super::{
     DAY, EVENT_TIMES, HOUR, MAX_DURATION, Millis, WEEK, duration, show_duration, timestamp,
 };
+use crate::text::Invalid;
 
 /// Bounds the work of reading one window.
 const MAX_PANES: i64 = 100_000;
@@ -20,40 +22,6 @@ const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 /// The epoch was a Thursday, so weeks are counted from this long before it.
 const MONDAY_TO_EPOCH: Millis = 3 * DAY;
 const SHORTEST_MONTH: Millis = 28 * DAY;
-
-/// The size, the slide or the offset of a window.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Length {
-    Fixed(Millis),
-    Months(i64),
-}
-
-impl Length {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        match text.strip_suffix("mo").and_then(|count| count.parse().ok()) {
-            Some(count @ 0..=1200) => Ok(Self::Months(count)),
-            _ => duration(text).map(Self::Fixed),
-        }
-    }
-
-    /// The same, with a minus sign if it is negative.
-    pub fn parse_signed(text: &str) -> Result<Self, String> {
-        let Some(magnitude) = text.strip_prefix('-') else { return Self::parse(text) };
-        Ok(match Self::parse(magnitude)? {
-            Self::Fixed(length) => Self::Fixed(-length),
-            Self::Months(count) => Self::Months(-count),
-        })
-    }
-}
-
-impl fmt::Display for Length {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fixed(length) => f.write_str(&show_duration(*length)),
-            Self::Months(count) => write!(f, "{count}mo"),
-        }
-    }
-}
 
 /// Numbers the panes. Pane 0 starts `shift` after the epoch, by the zone's wall clock.
 #[derive(Debug, Clone)]
@@ -147,13 +115,13 @@ pub struct Aligned {
 impl Aligned {
     /// Windows tumble if `slide` is `size`. One starts at the epoch, or on a Monday if they start
     /// whole weeks apart.
-    pub fn new(size: Length, slide: Length, zone: Option<TimeZone>) -> Result<Self, String> {
+    pub fn new(size: Length, slide: Length, zone: Option<TimeZone>) -> Result<Self, Invalid> {
         let (length, step, in_months) = match (size, slide) {
             (Length::Fixed(size), Length::Fixed(slide)) => (size, slide, false),
             (Length::Months(size), Length::Months(slide)) => (size, slide, true),
             _ => {
                 return Err(
-                    "a window's size and slide must both be in months, or neither".to_owned()
+                    "a window's size and slide must both be in months, or neither".into()
                 );
             }
         };
@@ -161,18 +129,18 @@ impl Aligned {
             return Err(format!(
                 "a window's {} must be more than zero",
                 if length <= 0 { "size" } else { "slide" }
-            ));
+            ).into());
         }
         if step > length {
-            return Err("a window's slide must not be larger than its size, or events would fall between windows".to_owned());
+            return Err("a window's slide must not be larger than its size, or events would fall between windows".into());
         }
         let pane = greatest_common_divisor(length, step);
         if length / pane > MAX_PANES {
             return Err(format!(
-                "each window would be made of {} overlapping steps of {}, and the most is {MAX_PANES}; make the slide larger",
+                "each window would be made of {} panes of {}, and the most is {MAX_PANES}; make the slide larger",
                 length / pane,
                 show_duration(pane)
-            ));
+            ).into());
         }
         let unit = match zone.clone() {
             zone if in_months => {
@@ -186,7 +154,7 @@ impl Aligned {
             Some(zone) if pane % HOUR == 0 => Unit::Wall { size: pane, zone },
             Some(_) => {
                 let rule = "a window's size and slide must be whole hours, or divide an hour";
-                return Err(format!("with a zone, {rule}"));
+                return Err(format!("with a zone, {rule}").into());
             }
         };
         let from_monday = !in_months && step % WEEK == 0;
@@ -195,17 +163,17 @@ impl Aligned {
     }
 
     /// The same windows, each `offset` later. It must not be moved already.
-    pub fn moved_by(mut self, offset: Length) -> Result<Self, String> {
+    pub fn moved_by(mut self, offset: Length) -> Result<Self, Invalid> {
         // Whole slides move nothing, and windows that are alike must number their panes alike.
         let offset = match (offset, self.grid.length_of(self.step)) {
             (Length::Fixed(by), Length::Fixed(slide)) => Length::Fixed(by.rem_euclid(slide)),
             (Length::Months(by), Length::Months(slide)) => Length::Months(by.rem_euclid(slide)),
             (Length::Fixed(by), Length::Months(_)) if by.abs() < SHORTEST_MONTH => offset,
             (Length::Fixed(_), Length::Months(_)) => {
-                return Err("the offset of months must be in months, or less than 28d".to_owned());
+                return Err("the offset of months must be in months, or less than 28d".into());
             }
             (Length::Months(_), Length::Fixed(_)) => {
-                return Err("an offset in months needs a size in months".to_owned());
+                return Err("an offset in months needs a size in months".into());
             }
         };
         match (offset, &mut self.grid.unit) {
@@ -252,6 +220,23 @@ impl Aligned {
             return Some(Length::Fixed(MONDAY_TO_EPOCH));
         }
         self.offset.filter(|offset| !matches!(offset, Length::Fixed(0) | Length::Months(0)))
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        let Self { grid, from_monday, .. } = self;
+        let zone = match &grid.unit {
+            Unit::Fixed { zone_offset: 0, .. } => Zone::Utc,
+            Unit::Fixed { zone_offset, .. } => Zone::Ahead(*zone_offset),
+            Unit::Wall { zone, .. } | Unit::Months { zone, .. } => match zone.iana_name() {
+                Some("UTC") => Zone::Utc,
+                Some(name) => Zone::Named(name.to_owned()),
+                None => Zone::Fixed(offset_at(zone, 0)),
+            },
+        };
+        let is_moved = *from_monday || grid.shift != 0 || matches!(grid.unit, Unit::Months { .. });
+        let [size, slide] = [self.span, self.step].map(|panes| grid.length_of(panes));
+        let offset = self.offset().filter(|_| is_moved);
+        Bounds::Aligned { size, slide, zone, from_monday: *from_monday, offset }
     }
 
     /// The zone that the job gives, if it gives one.
@@ -314,6 +299,13 @@ pub enum Shape {
 }
 
 impl Shape {
+    pub fn bounds(&self) -> Bounds {
+        match self {
+            Self::Aligned(aligned) => aligned.bounds(),
+            Self::Session { gap } => Bounds::Session { gap: *gap },
+        }
+    }
+
     /// The zone that the job gives, if it gives one.
     pub fn zone(&self) -> Option<&TimeZone> {
         match self {
@@ -324,40 +316,6 @@ impl Shape {
 }
 
 /// Shapes that read alike number their panes alike. Schemas store this text.
-impl fmt::Display for Shape {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let aligned @ Aligned { grid, step, span, from_monday, .. } = match self {
-            Self::Session { gap } => {
-                return write!(f, "sessions with a gap of {}", show_duration(*gap));
-            }
-            Self::Aligned(aligned) => aligned,
-        };
-        match span {
-            1 => write!(f, "tumbling {}", grid.length_of(1))?,
-            _ => write!(f, "sliding {} by {}", grid.length_of(*span), grid.length_of(*step))?,
-        }
-        match &grid.unit {
-            Unit::Fixed { zone_offset: 0, .. } => {}
-            Unit::Fixed { zone_offset, .. } => {
-                write!(f, " offset by {}", show_duration(*zone_offset))?
-            }
-            Unit::Wall { zone, .. } | Unit::Months { zone, .. } => match zone.iana_name() {
-                Some("UTC") => {}
-                Some(name) => write!(f, " in {name}")?,
-                None => write!(f, " at {}", zone.to_offset(timestamp(0)))?,
-            },
-        }
-        if *from_monday {
-            f.write_str(" from Monday")?;
-        }
-        let is_moved = *from_monday || grid.shift != 0 || matches!(grid.unit, Unit::Months { .. });
-        match aligned.offset().filter(|_| is_moved) {
-            Some(offset) => write!(f, " moved by {offset}"),
-            None => Ok(()),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

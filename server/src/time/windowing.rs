@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{HOUR, Length, Millis, Moment, Shape};
+use crate::text::Invalid;
 
 /// A state's windows, and how long they last.
 #[derive(Debug, Clone)]
@@ -22,14 +23,14 @@ impl Windowing {
         retain: Option<Millis>,
         lateness: Option<Millis>,
         has_event_time: bool,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Invalid> {
         if matches!(shape, Shape::Session { gap: ..=0 }) {
-            return Err("a session's gap must be more than zero".to_owned());
+            return Err("a session's gap must be more than zero".into());
         }
         if retain.is_some_and(|retain| lateness > Some(retain)) {
             return Err(
                 "allowed_lateness must not be longer than retain: a dropped window takes no events"
-                    .to_owned(),
+                    .into(),
             );
         }
         // By the clock, no event is ever late.

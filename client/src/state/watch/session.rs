@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use qstate_proto::report::JobStatus;
-use qstate_proto::wire::{self, Changes, Request, Response, Sought, WATCH_HEARTBEAT, Watched};
+use qstate_proto::wire::{self, Changes, Request, Response, ReadTarget, WATCH_HEARTBEAT, Watched};
 use qstate_proto::{ApiError, ErrorCode, JobId};
 use tokio::time::{sleep, timeout};
 
@@ -164,7 +164,7 @@ impl Link {
         watched: &Watched,
         route: Arc<Route>,
     ) -> Result<(Self, Changes), Error> {
-        let request = view.request(&route, Sought::Watch(watched.clone()))?;
+        let request = view.request(&route, ReadTarget::Watch(watched.clone()))?;
         let nodes = &view.reader.core.nodes;
         let node = match watched {
             Watched::Key(key) => route.target(key).owner,

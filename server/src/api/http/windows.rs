@@ -7,6 +7,7 @@ use super::reply::{Failure, bad_request};
 use super::request::Parameters;
 use crate::expr::Datum;
 use crate::time::{self, Millis, TimeReader};
+use crate::text::Invalid;
 
 /// The query, if any of its parameters is given, and for `spans` each as it was written. A time
 /// without an offset is in `zone`.
@@ -22,7 +23,7 @@ pub fn query(
     let spans = parameters.parsed("spans", |list| {
         list.split(',')
             .map(|span| Ok((span.trim().to_owned(), time::duration(span)?)))
-            .collect::<Result<(Vec<_>, Vec<_>), String>>()
+            .collect::<Result<(Vec<_>, Vec<_>), Invalid>>()
     })?;
     let at = parameters.parsed("at", |at| {
         if at == "latest" { Ok(At::Latest) } else { instant(at).map(At::Time) }

@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use tokio::task::coop::consume_budget;
 
 use super::commands::{is, number};
-use super::cursors::Place;
+use super::cursors::ScanPosition;
 use super::fault::{Fault, Outcome};
 use super::frame::Arguments;
 use super::glob::Glob;
@@ -24,7 +24,7 @@ use super::keyspace::{CURRENT_WINDOW, Keyspace, NO_FIELDS, Value};
 use super::reply::Reply;
 use super::session::Session;
 use crate::expr::json;
-use crate::operator::Selection;
+use crate::state::{Selection};
 use crate::query::{MAX_ENTRIES, MAX_WINDOWS};
 use crate::text;
 use crate::time::{self, Millis};
@@ -57,7 +57,7 @@ pub async fn read(
     reply: &mut Reply<'_>,
 ) -> Outcome {
     let key = arguments.next().unwrap_or_default();
-    let mut hash = Reader { keyspace, key };
+    let mut hash = HashReader { keyspace, key };
     match command {
         Hash::Get | Hash::GetMany | Hash::Exists | Hash::FieldLength => {
             if command == Hash::GetMany {
@@ -93,7 +93,7 @@ fn write_map(fields: &Fields, reply: &mut Reply) {
 
 async fn scan(
     session: &Session,
-    mut hash: Reader<'_>,
+    mut hash: HashReader<'_>,
     mut options: Arguments<'_>,
     reply: &mut Reply<'_>,
 ) -> Outcome {
@@ -122,7 +122,7 @@ async fn scan(
     let (glob, cursors) = (Glob::new(pattern)?, &session.shared.cursors);
     let state = String::from_utf8_lossy(hash.key).into_owned();
     if cursor != 0 {
-        let place = cursors.lock().place(cursor).filter(|place| place.state == state);
+        let place = cursors.lock().position(cursor).filter(|place| place.state == state);
         page.cursor = place.ok_or_else(Fault::unknown_cursor)?.cursor;
     }
     page.prefix = glob.prefix().to_owned();
@@ -133,14 +133,14 @@ async fn scan(
         let parts = |(name, value)| [Some(name), has_values.then_some(value)];
         Ok(Vec::from_iter(fields.into_iter().flat_map(parts).flatten()))
     });
-    let next = next.map(|next| cursors.lock().add(Place { state, cursor: Some(next) }, cursor));
+    let next = next.map(|next| cursors.lock().add(ScanPosition { state, cursor: Some(next) }, cursor));
     reply.array(2);
     reply.string(next.unwrap_or(0).to_string());
     reply.strings(matching.await?.iter());
     Ok(())
 }
 
-struct Reader<'a> {
+struct HashReader<'a> {
     keyspace: &'a mut Keyspace,
     key: &'a [u8],
 }
@@ -154,7 +154,7 @@ enum Shape {
     Windows,
 }
 
-impl Reader<'_> {
+impl HashReader<'_> {
     async fn shape(&mut self) -> Outcome<Shape> {
         let Some(target) = self.keyspace.target(self.key)? else { return Ok(Shape::Nothing) };
         let is_windowed = target.plan().windowing.is_some();

@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use qstate_proto::wire::{Page, Scan};
 
 use super::commands::{is, number};
-use super::cursors::Place;
+use super::cursors::ScanPosition;
 use super::fault::{Fault, Outcome};
 use super::frame::Arguments;
 use super::glob::Glob;
@@ -47,7 +47,7 @@ pub async fn scan(session: &Session, mut options: Arguments<'_>, reply: &mut Rep
         }
     }
     let cursors = &session.shared.cursors;
-    let from = if cursor == 0 { Some(Place::default()) } else { cursors.lock().place(cursor) };
+    let from = if cursor == 0 { Some(ScanPosition::default()) } else { cursors.lock().position(cursor) };
     let from = from.ok_or_else(Fault::unknown_cursor)?;
     let (keys, next) = walk(session, &filter, from, count.min(MAX_ENTRIES as usize)).await?;
     reply.array(2);
@@ -58,7 +58,7 @@ pub async fn scan(session: &Session, mut options: Arguments<'_>, reply: &mut Rep
 
 pub async fn keys(session: &Session, pattern: &[u8], reply: &mut Reply<'_>) -> Outcome {
     let filter = Filter { pattern, kind: None };
-    let (keys, None) = walk(session, &filter, Place::default(), MAX_KEYS).await? else {
+    let (keys, None) = walk(session, &filter, ScanPosition::default(), MAX_KEYS).await? else {
         let message = format!("KEYS looks at no more than {MAX_KEYS} keys, or 8MiB; use SCAN");
         return Err(Fault::too_large(message));
     };
@@ -121,9 +121,9 @@ pub async fn estimate_keys(node: &Node) -> Option<KeyCount> {
 async fn walk(
     session: &Session,
     filter: &Filter<'_>,
-    mut from: Place,
+    mut from: ScanPosition,
     mut count: usize,
-) -> Outcome<(Vec<String>, Option<Place>)> {
+) -> Outcome<(Vec<String>, Option<ScanPosition>)> {
     let _turn = session.gate.turn(Role::Read)?;
     let glob = Glob::new(filter.pattern)?;
     let (mut keys, mut bytes) = (Vec::new(), 0);
@@ -141,7 +141,7 @@ async fn walk(
         };
         loop {
             if count == 0 || bytes >= MAX_PAGE_BYTES {
-                return Ok((keys, Some(Place { state, cursor: scan.cursor })));
+                return Ok((keys, Some(ScanPosition { state, cursor: scan.cursor })));
             }
             scan.limit = Some(count.min(MAX_ENTRIES as usize) as u32);
             let mut page = target.scan(&scan, &keyspace::outline(&target)).await?;

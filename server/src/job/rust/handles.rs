@@ -14,7 +14,7 @@ use super::serial::{self, or_reject};
 use super::{Declared, millis};
 use crate::expr::Fault;
 use crate::job::user::{Change, Layout};
-use crate::job::{Folding, StatePlan};
+use crate::job::spec::{OperatorPlan, StateSpec};
 use crate::text::Quoted;
 
 /// Declares the states of one process function.
@@ -52,10 +52,10 @@ impl Declaration<'_> {
     }
 
     fn finish<V: Serialize + DeserializeOwned>(self, layout: Layout) -> usize {
-        let plan =
-            StatePlan::new(self.name, Folding::Managed { layout, show: serial::write_json::<V> });
+        let spec =
+            StateSpec::new(self.name, OperatorPlan::Managed { layout, show: serial::write_json::<V> });
         self.declared.push(
-            StatePlan { is_private: !self.is_queryable, ttl: self.ttl.map(millis), ..plan },
+            StateSpec { is_private: !self.is_queryable, ttl: self.ttl.map(millis), ..spec },
             None,
         )
     }

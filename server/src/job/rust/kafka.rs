@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use crate::job::kafka::{self, Properties, Role, Topic};
+use crate::job::spec::{kafka, Properties, Role, Topic};
+use crate::text::Invalid;
 
 /// A Kafka topic and how to reach it, for [`Source::kafka`](super::Source::kafka) or
 /// [`Sink::kafka`](super::Sink::kafka). The settings are those of a job file.
@@ -52,7 +53,7 @@ impl Kafka {
         Self { embeds_key: true, ..self }
     }
 
-    pub(super) fn topic(&self, role: Role) -> Result<Topic, String> {
+    pub(super) fn topic(&self, role: Role) -> Result<Topic, Invalid> {
         let mut properties = Properties::new(role);
         for (name, value) in &self.properties {
             properties.set(name, value, Path::new(""))?;

@@ -26,12 +26,16 @@ pub use state::{Fold, Last, QueryableState, Reduce};
 use stream::Consumer;
 pub use stream::{KeyedStream, ProcessSettings, StateSettings, Stream, WindowedStream};
 
-use super::plan::{self, Definition, Folding, Plan, Routing, StatePlan};
+use super::compile::compile;
+use super::definition::Definition;
+use super::plan::{Plan, StatePlan};
+use super::problems::Problems;
+use super::spec::{self, Destination, JobSpec, OperatorPlan, SinkSpec, StateSpec, ValueSpec};
 use super::user::{Emit, Program};
-use super::{Destination, Problems, SinkPlan};
-use crate::expr::{Compiler, Datum, Fault};
+use crate::expr::{Datum, Fault, Patterns};
 use crate::format::Format;
 use crate::time::{MAX_DURATION, Millis};
+use crate::text::Invalid;
 
 fn millis(duration: Duration) -> Millis {
     duration.as_millis().min(MAX_DURATION as u128) as Millis
@@ -42,17 +46,17 @@ fn millis(duration: Duration) -> Millis {
 #[derive(Clone, Default)]
 pub(crate) struct Declared(Rc<RefCell<Vec<Unchecked>>>);
 
-type Unchecked = (StatePlan, Option<Window>, Option<Sink>);
+type Unchecked = (StateSpec, Option<Window>, Option<Sink>);
 
 impl Declared {
     /// Returns the state's index.
-    fn push(&self, plan: StatePlan, window: Option<Window>) -> usize {
+    fn push(&self, spec: StateSpec, window: Option<Window>) -> usize {
         let mut states = self.0.borrow_mut();
-        states.push((plan, window, None));
+        states.push((spec, window, None));
         states.len() - 1
     }
 
-    fn change(&self, index: usize, change: impl FnOnce(&mut StatePlan)) {
+    fn change(&self, index: usize, change: impl FnOnce(&mut StateSpec)) {
         change(&mut self.0.borrow_mut()[index].0);
     }
 
@@ -60,10 +64,10 @@ impl Declared {
         self.0.borrow_mut()[index].2 = Some(sink);
     }
 
-    pub fn check(&self, has_event_time: bool) -> Result<Vec<StatePlan>, String> {
-        let mut states: Vec<StatePlan> = Vec::new();
+    pub fn check(&self, has_event_time: bool) -> Result<Vec<StateSpec>, Invalid> {
+        let mut states: Vec<StateSpec> = Vec::new();
         for (mut state, window, sink) in self.0.take() {
-            plan::check_state_name(&state.name, states.iter().map(|state| state.name.as_str()))?;
+            spec::check_state_name(&state.name, states.iter().map(|state| state.name.as_str()))?;
             let checked = check_state(&mut state, window, sink, has_event_time);
             checked.map_err(|problem| format!("state '{}': {problem}", state.name))?;
             states.push(state);
@@ -73,20 +77,20 @@ impl Declared {
 }
 
 fn check_state(
-    state: &mut StatePlan,
+    state: &mut StateSpec,
     window: Option<Window>,
     sink: Option<Sink>,
     has_event_time: bool,
-) -> Result<(), String> {
+) -> Result<(), Invalid> {
     state.windowing = window.map(|window| window.check(has_event_time)).transpose()?;
-    if let (Folding::Rust(fold), Some(windowing)) = (&state.folding, &state.windowing)
+    if let (ValueSpec::Rust(OperatorPlan::Fold(fold)), Some(windowing)) = (&state.value, &state.windowing)
         && windowing.kind() != "tumbling"
         && !fold.can_merge()
     {
-        return Err(format!("a fold over {} windows needs Fold::merge", windowing.kind()));
+        return Err(format!("a fold over {} windows needs Fold::merge", windowing.kind()).into());
     }
     if state.ttl == Some(0) {
-        return Err("a ttl must be at least a millisecond".to_owned());
+        return Err("a ttl must be at least a millisecond".into());
     }
     if let Some(sink) = sink {
         state.sink = Some(sink.0?);
@@ -111,7 +115,7 @@ type FinishProgram = dyn FnOnce() -> Arc<dyn Program>;
 impl Job {
     /// Starts a job. A name begins with a letter, and holds letters, digits, `_` and `-`.
     pub fn new(name: impl Into<String>) -> Self {
-        let partitions = plan::DEFAULT_PARTITIONS;
+        let partitions = spec::DEFAULT_PARTITIONS;
         let (sources, declared) = Default::default();
         Self { name: name.into(), version: 0, partitions, sources, declared }
     }
@@ -143,55 +147,46 @@ impl Job {
     }
 
     pub(crate) fn into_plan(self) -> Result<Plan, Problems> {
-        self.check().map_err(Problems::one)
+        let version = self.version;
+        let spec = self.into_spec().map_err(Problems::one)?;
+        let watermark_rule = spec.time.as_ref().map(|it| [it.rule.max_delay, it.rule.idle_after]);
+        let definition = Definition::Rust { version, watermark_rule };
+        compile(spec, definition, Patterns::within(usize::MAX), Problems::default())
     }
 
-    fn check(mut self) -> Result<Plan, String> {
-        plan::check_name(&self.name)?;
-        if !(1..=plan::MAX_PARTITIONS).contains(&self.partitions) {
-            return Err(format!("a job has from 1 to {} partitions", plan::MAX_PARTITIONS));
+    fn into_spec(mut self) -> Result<JobSpec, Invalid> {
+        spec::check_name(&self.name)?;
+        if !(1..=spec::MAX_PARTITIONS).contains(&self.partitions) {
+            return Err(format!("a job has from 1 to {} partitions", spec::MAX_PARTITIONS).into());
         }
         if self.sources.len() != 1 {
-            return Err(format!("a job has one source, but this has {}", self.sources.len()));
+            return Err(format!("a job has one source, but this has {}", self.sources.len()).into());
         }
         let (source, finish_program) = self.sources.remove(0);
-        let (source_plan, input) = source.check()?;
-        let mut compiler = Compiler::default();
-        compiler.whole_event();
-        let time = source.time.map(|time| time.check(&mut compiler)).transpose()?;
+        let (source, input, time) = source.check()?;
         let states = self.declared.check(time.is_some())?;
         if states.is_empty() {
-            return Err("a job needs at least one state".to_owned());
+            return Err("a job needs at least one state".into());
         }
-        let watermark_rule = time.as_ref().map(|time| [time.rule.max_delay, time.rule.idle_after]);
-        Ok(Plan {
-            pattern_bytes: 0,
-            name: self.name,
-            partitions: self.partitions,
-            definition: Definition::Rust { version: self.version, watermark_rule },
-            source: source_plan,
-            input,
-            fields: compiler.finish(),
-            time,
-            routing: Routing::Rust(finish_program()),
-            states,
-        })
+        let (name, partitions, program) = (self.name, self.partitions, Some(finish_program()));
+        Ok(JobSpec { name, partitions, source, input, steps: Vec::new(), program, time, states })
     }
 }
 
 /// The states of one process function and then the function itself, outside any job.
 pub(crate) fn lone_process<T, P>(
     make: impl FnOnce(&mut States) -> P,
-) -> Result<Vec<StatePlan>, String>
+) -> Result<Vec<StatePlan>, Problems>
 where
     T: DeserializeOwned + 'static,
     P: Process<T>,
 {
-    let declared = Declared::default();
-    let function = make(&mut States::new(declared.clone()));
-    let plan = process::Factory::plan("function".to_owned(), function);
-    declared.push(StatePlan { sink: Some(SinkPlan::new(Destination::Stdout)), ..plan }, None);
-    declared.check(true)
+    let mut job = Job::new("function");
+    job.source::<T>(Source::http().event_time(EventTime::field("time")));
+    let function = make(&mut States::new(job.declared.clone()));
+    let spec = process::Factory::spec("function".to_owned(), function);
+    job.declared.push(StateSpec { sink: Some(SinkSpec::new(Destination::Stdout)), ..spec }, None);
+    Ok(job.into_plan()?.states)
 }
 
 struct Pipeline<T>(Consumer<T>);

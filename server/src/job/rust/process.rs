@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::serial;
 use crate::expr::Fault;
 use crate::job::user::{Call, Effects, Instance, ProcessFactory, Stored, Timer};
-use crate::job::{Folding, StatePlan};
+use crate::job::spec::{OperatorPlan, StateSpec};
 use crate::time::{Millis, Moment};
 
 /// A function that is called for each event of type `T`, and for each timer that it sets.
@@ -91,9 +91,9 @@ impl<'c, Output: Serialize> Context<'c, Output> {
 pub(super) struct Factory<P, T>(Mutex<P>, PhantomData<fn(T)>);
 
 impl<P: Process<T>, T: DeserializeOwned + 'static> Factory<P, T> {
-    pub fn plan(name: String, function: P) -> StatePlan {
-        let folding = Folding::Process(Arc::new(Self(Mutex::new(function), PhantomData)));
-        StatePlan { is_private: true, ..StatePlan::new(name, folding) }
+    pub fn spec(name: String, function: P) -> StateSpec {
+        let operator = OperatorPlan::Process(Arc::new(Self(Mutex::new(function), PhantomData)));
+        StateSpec { is_private: true, ..StateSpec::new(name, operator) }
     }
 }
 

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Kafka, millis};
-use crate::job::sink::check_redis_url;
-use crate::job::{Destination, Role, SinkPlan};
+use crate::job::spec::check_redis_url;
+use crate::job::{Destination, Role, SinkSpec};
 use crate::time::{self, Aligned, Length, Shape, Windowing};
+use crate::text::Invalid;
 
 #[derive(Debug, Clone, Copy)]
 enum Kind {
@@ -79,7 +80,7 @@ impl Window {
         Self { lateness: Some(duration), ..self }
     }
 
-    pub(super) fn check(&self, has_event_time: bool) -> Result<Windowing, String> {
+    pub(super) fn check(&self, has_event_time: bool) -> Result<Windowing, Invalid> {
         let shape = match self.kind {
             Kind::Aligned { size, slide } => {
                 let zone = self.zone.as_deref().map(time::zone).transpose()?;
@@ -87,7 +88,7 @@ impl Window {
                 Shape::Aligned(self.offset.into_iter().try_fold(aligned, Aligned::moved_by)?)
             }
             Kind::Session(_) if self.offset.is_some() => {
-                return Err("a session starts with its first event, so it has no offset".to_owned());
+                return Err("a session starts with its first event, so it has no offset".into());
             }
             Kind::Session(gap) => Shape::Session { gap: millis(gap) },
         };
@@ -98,37 +99,37 @@ impl Window {
 /// Where a state's changes, or a process function's output, are sent: at least once, and in order
 /// for each key.
 #[derive(Clone)]
-pub struct Sink(pub(super) Result<SinkPlan, String>);
+pub struct Sink(pub(super) Result<SinkSpec, Invalid>);
 
 impl Sink {
     /// A line of JSON for each, on standard output.
     pub fn stdout() -> Self {
-        Self(Ok(SinkPlan::new(Destination::Stdout)))
+        Self(Ok(SinkSpec::new(Destination::Stdout)))
     }
 
     /// A line of JSON for each, appended to a file.
     pub fn file(path: impl Into<PathBuf>) -> Self {
-        Self(Ok(SinkPlan::new(Destination::File(path.into()))))
+        Self(Ok(SinkSpec::new(Destination::File(path.into()))))
     }
 
     /// A Redis key for each key, at a URL such as `redis://127.0.0.1:6379`.
     pub fn redis(url: impl Into<String>) -> Self {
         let url = url.into();
-        Self(check_redis_url(&url).map(|()| SinkPlan::new(Destination::Redis(url))))
+        Self(check_redis_url(&url).map(|()| SinkSpec::new(Destination::Redis(url))))
     }
 
     /// A message for each, keyed so that compaction keeps the newest value of each key and window.
     pub fn kafka(topic: Kafka) -> Self {
-        Self(topic.topic(Role::Producer).map(|topic| SinkPlan::new(Destination::Kafka(topic))))
+        Self(topic.topic(Role::Producer).map(|topic| SinkSpec::new(Destination::Kafka(topic))))
     }
 
     /// A window is sent only once it is final, and not when it completes or a late event changes it.
     pub fn only_final(self) -> Self {
-        Self(self.0.map(|plan| SinkPlan { only_final: true, ..plan }))
+        Self(self.0.map(|spec| SinkSpec { only_final: true, ..spec }))
     }
 
     /// Without windows, a key that changes is sent at most this often. The default is a second.
     pub fn every(self, period: Duration) -> Self {
-        Self(self.0.map(|plan| SinkPlan { every: millis(period).max(1), ..plan }))
+        Self(self.0.map(|spec| SinkSpec { every: millis(period).max(1), ..spec }))
     }
 }

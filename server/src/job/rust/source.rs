@@ -4,57 +4,58 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Kafka, millis};
-use crate::expr::{Compiler, Decimal};
+use crate::expr::Decimal;
 use crate::format::{Format, Header, Options, TotalRows};
-use crate::job::{self, Files, KafkaSource, Role, Socket, SourcePlan, source};
+use crate::job::spec::{Files, KafkaSource, Role, Socket, SourceSpec, TimeSpec, input, settle};
 use crate::time::{self, TimeFormat};
+use crate::text::Invalid;
 
 /// Where a [`Job`](super::Job)'s events come from.
 #[derive(Debug, Clone)]
 pub struct Source {
-    plan: Result<SourcePlan, String>,
+    spec: Result<SourceSpec, Invalid>,
     input: Options,
-    pub(super) time: Option<EventTime>,
+    time: Option<EventTime>,
 }
 
 impl Source {
-    fn new(plan: SourcePlan) -> Self {
-        Self { plan: Ok(plan), input: Options::default(), time: None }
+    fn new(spec: SourceSpec) -> Self {
+        Self { spec: Ok(spec), input: Options::default(), time: None }
     }
 
     /// Events are posted to the job, over HTTP or with a client.
     pub fn http() -> Self {
-        Self::new(SourcePlan::Http)
+        Self::new(SourceSpec::Http)
     }
 
     /// Events are read from a file or a glob, in the format of its extension. The job finishes at
     /// the end.
     pub fn file(path: impl Into<PathBuf>) -> Self {
-        Self::new(SourcePlan::File(Files { path: path.into(), follow: false }))
+        Self::new(SourceSpec::File(Files { path: path.into(), follow: false }))
     }
 
     /// Events are read from a file or a glob, as files grow, rotate and appear.
     pub fn follow(path: impl Into<PathBuf>) -> Self {
-        Self::new(SourcePlan::File(Files { path: path.into(), follow: true }))
+        Self::new(SourceSpec::File(Files { path: path.into(), follow: true }))
     }
 
     /// Events are read from a TCP connection to `host:port`, which is made again when it breaks.
     pub fn connect(address: impl Into<String>) -> Self {
-        Self::new(SourcePlan::Socket(Socket::Connect(address.into())))
+        Self::new(SourceSpec::Socket(Socket::Connect(address.into())))
     }
 
     /// Events are read from whoever connects to `host:port`.
     pub fn listen(address: impl Into<String>) -> Self {
-        Self::new(SourcePlan::Socket(Socket::Listen(address.into())))
+        Self::new(SourceSpec::Socket(Socket::Listen(address.into())))
     }
 
     /// Events are read from a Kafka topic, one from each message.
     pub fn kafka(topic: Kafka) -> Self {
         let Kafka { starts_at_latest, skips_losses, embeds_key, .. } = topic;
         let source =
-            |topic| SourcePlan::Kafka(KafkaSource { topic, starts_at_latest, skips_losses });
+            |topic| SourceSpec::Kafka(KafkaSource { topic, starts_at_latest, skips_losses });
         let input = Options { embeds_key, ..Options::default() };
-        Self { plan: topic.topic(Role::Consumer).map(source), input, time: None }
+        Self { spec: topic.topic(Role::Consumer).map(source), input, time: None }
     }
 
     /// A record is a line of text, with the one field `line`, and not JSON or CSV.
@@ -72,23 +73,23 @@ impl Source {
 
     /// The encoding of input that has no byte order mark, such as `windows-1250`. The default is UTF-8.
     pub fn encoding(self, label: &str) -> Self {
-        self.set(source::encoding(label), |input, encoding| input.encoding = Some(encoding))
+        self.set(input::encoding(label), |input, encoding| input.encoding = Some(encoding))
     }
 
     /// What separates the cells of CSV. Without this, the header shows it.
     pub fn delimiter(self, delimiter: char) -> Self {
-        self.set(source::delimiter(&delimiter.to_string()), |input, it| input.delimiter = Some(it))
+        self.set(input::delimiter(&delimiter.to_string()), |input, it| input.delimiter = Some(it))
     }
 
     /// What encloses a cell of CSV, or `None` if quotes are just text. Without this it is `"`, and a
     /// row that could be read either way is rejected.
     pub fn quote(self, quote: Option<char>) -> Self {
-        self.set(source::quote(&String::from_iter(quote)), |input, quote| input.quote = quote)
+        self.set(input::quote(&String::from_iter(quote)), |input, quote| input.quote = quote)
     }
 
     /// What makes an ordinary character of a quote, a delimiter, a line break or itself in CSV.
     pub fn escape(self, escape: char) -> Self {
-        self.set(source::escape(&escape.to_string()), |input, escape| input.escape = escape)
+        self.set(input::escape(&escape.to_string()), |input, escape| input.escape = escape)
     }
 
     /// The decimal mark of numbers in CSV: `'.'` or `','`. Without this, the numbers show it.
@@ -96,7 +97,7 @@ impl Source {
         let decimal = match mark {
             '.' => Ok(Decimal::Point),
             ',' => Ok(Decimal::Comma),
-            _ => Err(format!("the decimal mark must be '.' or ',', not {mark:?}")),
+            _ => Err(format!("the decimal mark must be '.' or ',', not {mark:?}").into()),
         };
         self.set(decimal, |input, decimal| input.decimal = Some(decimal))
     }
@@ -127,20 +128,20 @@ impl Source {
     }
 
     /// A setting that is wrong makes the whole source so, which the job's check reports.
-    fn set<T>(mut self, setting: Result<T, String>, apply: impl FnOnce(&mut Options, T)) -> Self {
+    fn set<T>(mut self, setting: Result<T, Invalid>, apply: impl FnOnce(&mut Options, T)) -> Self {
         match setting {
             Ok(value) => apply(&mut self.input, value),
-            Err(problem) => self.plan = self.plan.and(Err(problem)),
+            Err(problem) => self.spec = self.spec.and(Err(problem)),
         }
         self
     }
 
-    /// Where the records come from, and how they are read.
-    pub(super) fn check(&self) -> Result<(SourcePlan, Options), String> {
-        let plan = self.plan.clone()?;
+    /// Where the records come from, how they are read, and how they get their time.
+    pub(super) fn check(&self) -> Result<(SourceSpec, Options, Option<TimeSpec>), Invalid> {
+        let spec = self.spec.clone()?;
         let mut input = Options { keeps_marks: true, ..self.input.clone() };
-        source::settle(Some(&plan), &mut input)?;
-        Ok((plan, input))
+        settle(Some(&spec), &mut input)?;
+        Ok((spec, input, self.time.clone().map(EventTime::check).transpose()?))
     }
 
     /// Events have a time of their own. Without this, an event's time is its arrival.
@@ -207,8 +208,8 @@ impl EventTime {
         Self { max_future: Some(lead), ..self }
     }
 
-    pub(super) fn check(self, compiler: &mut Compiler) -> Result<job::EventTime, String> {
-        let mut time = job::EventTime::new(&self.field, compiler)?;
+    fn check(self) -> Result<TimeSpec, Invalid> {
+        let mut time = TimeSpec::new(self.field.as_str().into());
         if let Some(format) = &self.format {
             time.reader.format = TimeFormat::new(format)?;
         }

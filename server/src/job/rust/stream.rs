@@ -14,7 +14,7 @@ use super::state::QueryableState;
 use super::{Declared, Sink, States, Window, millis, serial};
 use crate::expr::Fault;
 use crate::job::user::Emit;
-use crate::job::{Folding, StatePlan};
+use crate::job::spec::{OperatorPlan, StateSpec};
 
 /// Takes an event through the rest of the chain.
 pub(super) type Consumer<T> = Box<dyn Fn(&T, &mut Emit) -> Result<(), Fault> + Send + Sync>;
@@ -117,7 +117,7 @@ impl<T> KeyedStream<T> {
         name: impl Into<String>,
         state: impl QueryableState<T>,
     ) -> StateSettings<'_, T> {
-        self.feed(StatePlan::new(name.into(), Folding::Rust(state.erase().0)), None)
+        self.feed(StateSpec::new(name.into(), OperatorPlan::Fold(state.erase().0)), None)
     }
 
     /// Groups each key's events by time as well.
@@ -137,11 +137,11 @@ impl<T> KeyedStream<T> {
         T: DeserializeOwned + 'static,
     {
         let function = make(&mut States::new(self.stream.declared.clone()));
-        ProcessSettings(self.feed(Factory::plan(name.into(), function), None))
+        ProcessSettings(self.feed(Factory::spec(name.into(), function), None))
     }
 
-    fn feed(&self, plan: StatePlan, window: Option<Window>) -> StateSettings<'_, T> {
-        let index = self.stream.declared.push(plan, window);
+    fn feed(&self, spec: StateSpec, window: Option<Window>) -> StateSettings<'_, T> {
+        let index = self.stream.declared.push(spec, window);
         self.fed.borrow_mut().push(index);
         StateSettings { keyed: self, index }
     }
@@ -161,7 +161,7 @@ impl<'k, T> WindowedStream<'k, T> {
         state: impl QueryableState<T>,
     ) -> StateSettings<'k, T> {
         self.keyed.feed(
-            StatePlan::new(name.into(), Folding::Rust(state.erase().0)),
+            StateSpec::new(name.into(), OperatorPlan::Fold(state.erase().0)),
             Some(self.window.clone()),
         )
     }
@@ -176,7 +176,7 @@ pub struct StateSettings<'k, T> {
 impl<T> StateSettings<'_, T> {
     /// Forgets a key this long after its last event arrived.
     pub fn ttl(self, ttl: Duration) -> Self {
-        self.keyed.stream.declared.change(self.index, |plan| plan.ttl = Some(millis(ttl)));
+        self.keyed.stream.declared.change(self.index, |spec| spec.ttl = Some(millis(ttl)));
         self
     }
 

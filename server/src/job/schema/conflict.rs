@@ -1,31 +1,12 @@
 //! What in an update makes a state's data useless, and what the caller may do about it.
 
-use std::fmt::Display;
-
 use qstate_proto::{ApiError, ErrorCode, Overrides};
 
 use super::lineage::{self, Lineage};
-use super::{Schema, StateSchema};
+use super::Schema;
+use super::state::{Difference, StateSchema};
 use crate::expr;
 use crate::text::{self, Quoted};
-
-/// One way in which a state changes.
-pub struct Difference {
-    /// It follows "changes".
-    text: String,
-    /// The stored data has the right form, so only the user can tell whether it means the same.
-    is_keepable: bool,
-}
-
-impl Difference {
-    pub fn of(what: &str, from: impl Display, to: impl Display) -> Self {
-        Self { text: format!("its {what} from {from} to {to}"), is_keepable: false }
-    }
-
-    pub fn keepable(self, is_keepable: bool) -> Self {
-        Self { is_keepable, ..self }
-    }
-}
 
 /// A state whose data the next schema cannot simply take over.
 pub struct Loss<'s> {

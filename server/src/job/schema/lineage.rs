@@ -8,13 +8,33 @@ use std::collections::BTreeSet;
 
 use crate::expr::{self, Compiler, Fields, Segment};
 use crate::job::Definition;
+use crate::job::spec::StepSpec;
 
 /// One field that a step sets.
-pub struct Derivation {
-    pub field: String,
-    pub expression: String,
+struct Derivation {
+    field: String,
+    expression: String,
     /// The pattern, if the step is a split.
-    pub separator: Option<String>,
+    separator: Option<String>,
+}
+
+/// The fields that a job's steps set, in order. A stored job file need not be valid any more.
+fn derivations(definition: &Definition) -> Vec<Derivation> {
+    let Definition::File(file) = definition else { return Vec::new() };
+    let mut all = Vec::new();
+    for step in file.read().0.into_iter().flat_map(|spec| spec.steps) {
+        match step {
+            StepSpec::Filter(_) => {}
+            StepSpec::Set(assignments) => all.extend(assignments.into_iter().map(|(field, value)| {
+                Derivation { field, expression: value.text, separator: None }
+            })),
+            StepSpec::Split { field, pattern, into } => {
+                let separator = Some(pattern.text);
+                all.push(Derivation { field: into, expression: field.text, separator });
+            }
+        }
+    }
+    all
 }
 
 /// The derivations of a job before an update and after it.
@@ -26,11 +46,7 @@ pub struct Lineage {
 
 impl Lineage {
     pub fn between(old: &Definition, new: &Definition) -> Self {
-        let [old, new] = [old, new].map(|definition| match definition {
-            Definition::File(file) => file.derivations(),
-            Definition::Rust { .. } => Vec::new(),
-        });
-        Self { old, new }
+        Self { old: derivations(old), new: derivations(new) }
     }
 
     /// The first of the fields that is worked out in another way after the update.

@@ -12,14 +12,14 @@ mod tests;
 mod version_1;
 
 use conflict::Comparison;
-pub use lineage::Derivation;
 use lineage::Lineage;
 use qstate_proto::{ApiError, ErrorCode, Overrides};
 use serde::{Deserialize, Serialize};
-pub use state::{Formula, StateSchema, Timing};
+use state::{Formula, Kind};
+pub use state::{StateSchema, Timing};
 pub use version_1::Version1Schema;
 
-use super::{Definition, Plan, SourcePlan};
+use super::{Definition, Plan, SourceSpec};
 use crate::format::Format;
 use crate::time::{Aligned, Millis, Shape};
 
@@ -61,7 +61,7 @@ struct SourceSchema {
 impl SourceSchema {
     fn of(plan: &Plan) -> Self {
         let (medium, extent) = plan.source.medium_and_extent();
-        let reads_csv_files = matches!(&plan.source, SourcePlan::File(files) if {
+        let reads_csv_files = matches!(&plan.source, SourceSpec::File(files) if {
             let hint = Format::of_file(&files.path.to_string_lossy());
             plan.input.format_for(hint, &plan.fields) == Format::Csv
         });
@@ -89,7 +89,7 @@ impl Schema {
             next_id: StateId(states.len() as u32),
             states,
             fields,
-            time: plan.time.as_ref().map(|time| time.text.clone()),
+            time: plan.time.as_ref().map(|time| time.spec.field.text.clone()),
             source: SourceSchema::of(plan),
             ..Self::default()
         }
@@ -174,7 +174,7 @@ impl Schema {
             };
             let is_stored = |weeks: &Aligned| {
                 stored
-                    .is_some_and(|it| it.window == Some(Shape::Aligned(weeks.clone()).to_string()))
+                    .is_some_and(|it| it.window == Some(weeks.bounds()))
             };
             // `plan` may be one that a job has run by, and so be fitted already.
             let written = aligned.as_written();

@@ -1,15 +1,79 @@
 //! What one state's stored data depends on.
 
-use serde::{Deserialize, Serialize};
+use std::fmt::{self, Display};
 
-use super::conflict::Difference;
+use serde::{Deserialize, Deserializer, Serialize};
+
 use super::{Revision, StateId};
 use crate::aggregate::Aggregate;
 use crate::expr::{self, Compiler, Fields};
+use crate::job::spec::{SqlValue, ValueSpec};
 use crate::job::user::Layout;
-use crate::job::{Folding, StatePlan};
+use crate::job::{OperatorPlan, StatePlan};
 use crate::text::Quoted;
-use crate::time::Millis;
+use crate::time::{Bounds, Millis};
+
+/// One way in which a state changes.
+pub struct Difference {
+    /// It follows "changes".
+    pub text: String,
+    /// The stored data has the right form, so only the user can tell whether it means the same.
+    pub is_keepable: bool,
+}
+
+impl Difference {
+    pub fn of(what: &str, from: impl Display, to: impl Display) -> Self {
+        Self { text: format!("its {what} from {from} to {to}"), is_keepable: false }
+    }
+
+    pub fn keepable(self, is_keepable: bool) -> Self {
+        Self { is_keepable, ..self }
+    }
+}
+
+/// What a state's entries hold. The aliases are how version 1 spells each.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Aggregates,
+    #[serde(alias = "a fold")]
+    Fold,
+    #[serde(alias = "a process function")]
+    Process,
+    #[serde(alias = "a value")]
+    Value,
+    #[serde(alias = "a list")]
+    List,
+    #[serde(alias = "a map")]
+    Map,
+}
+
+impl Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Aggregates => "aggregates",
+            Self::Fold => "a fold",
+            Self::Process => "a process function",
+            Self::Value => "a value",
+            Self::List => "a list",
+            Self::Map => "a map",
+        })
+    }
+}
+
+/// Version 1 of the JSON records, in a catalog or in etcd, has a window's bounds as text.
+fn typed_or_text<'d, D: Deserializer<'d>>(from: D) -> Result<Option<Bounds>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Stored {
+        Typed(Option<Bounds>),
+        Text(#[serde(deserialize_with = "Bounds::deserialize_version_1")] Option<Bounds>),
+    }
+    if !from.is_human_readable() {
+        return Option::deserialize(from);
+    }
+    Stored::deserialize(from).map(|(Stored::Typed(bounds) | Stored::Text(bounds))| bounds)
+}
 
 /// The expressions of a state in a job file. They are kept as they were written and compiled to be
 /// compared, so no stored form has to agree between versions of qstate.
@@ -22,6 +86,12 @@ pub struct Formula {
 }
 
 impl Formula {
+    fn of(sql: &SqlValue) -> Self {
+        let value = sql.columns.iter().map(|(name, it)| (name.clone(), it.text.trim().to_owned()));
+        let dedup_by = sql.dedup_by.as_ref().map(|by| by.text.clone());
+        Self { key: sql.key.text.clone(), value: value.collect(), dedup_by }
+    }
+
     fn has_value_of(&self, other: &Self) -> bool {
         self.value.len() == other.value.len()
             && self.value.iter().zip(&other.value).all(
@@ -82,11 +152,12 @@ fn is_sooner(one: Option<Millis>, other: Option<Millis>) -> bool {
 pub struct StateSchema {
     pub id: StateId,
     pub name: String,
-    pub(super) kind: String,
+    pub(super) kind: Kind,
     /// Its `dedup_by` outlasts the setting, as the ids do.
     pub(super) formula: Option<Formula>,
     pub(super) ignore_case: bool,
-    pub(super) window: Option<String>,
+    #[serde(deserialize_with = "typed_or_text")]
+    pub(super) window: Option<Bounds>,
     /// Its values or timers are ordered by the events' time.
     pub(super) follows_time: bool,
     pub timing: Timing,
@@ -99,22 +170,22 @@ pub struct StateSchema {
 
 impl StateSchema {
     pub(super) fn new(plan: &StatePlan, id: StateId) -> Self {
-        let (kind, follows_time) = match &plan.folding {
-            Folding::Aggregates(all) => ("aggregates", all.follow_time()),
-            Folding::Rust(_) => ("a fold", false),
-            Folding::Process(_) => ("a process function", true),
-            Folding::Managed { layout: Layout::Value, .. } => ("a value", false),
-            Folding::Managed { layout: Layout::List, .. } => ("a list", false),
-            Folding::Managed { layout: Layout::Map, .. } => ("a map", false),
+        let (kind, follows_time) = match &plan.operator {
+            OperatorPlan::Aggregates(all) => (Kind::Aggregates, all.follow_time()),
+            OperatorPlan::Fold(_) => (Kind::Fold, false),
+            OperatorPlan::Process(_) => (Kind::Process, true),
+            OperatorPlan::Managed { layout: Layout::Value, .. } => (Kind::Value, false),
+            OperatorPlan::Managed { layout: Layout::List, .. } => (Kind::List, false),
+            OperatorPlan::Managed { layout: Layout::Map, .. } => (Kind::Map, false),
         };
         let (windowing, sink) = (plan.windowing.as_ref(), plan.sink.as_ref());
         Self {
             id,
             name: plan.name.clone(),
-            kind: kind.to_owned(),
-            formula: plan.formula.clone(),
+            kind,
+            formula: if let ValueSpec::Sql(sql) = &plan.value { Some(Formula::of(sql)) } else { None },
             ignore_case: plan.ignore_case,
-            window: windowing.map(|windowing| windowing.shape.to_string()),
+            window: windowing.map(|windowing| windowing.shape.bounds()),
             follows_time,
             timing: Timing {
                 ttl: plan.ttl,
@@ -164,7 +235,7 @@ impl StateSchema {
     pub(super) fn differences_from(&self, new: &Self) -> Vec<Difference> {
         let mut all = Vec::new();
         if self.kind != new.kind {
-            all.push(Difference::of("kind", &self.kind, &new.kind));
+            all.push(Difference::of("kind", self.kind, new.kind));
         }
         if let (Some(from), Some(to)) = (&self.formula, &new.formula) {
             if !expr::means_the_same(&from.key, &to.key) {
@@ -179,7 +250,7 @@ impl StateSchema {
             all.push(Difference::of("ignore_case", self.ignore_case, new.ignore_case));
         }
         if self.window != new.window {
-            let [from, to] = [self, new].map(|state| state.window.as_deref().unwrap_or("none"));
+            let [from, to] = [self, new].map(|state| state.window.as_ref().map_or("none".to_owned(), Bounds::to_string));
             all.push(Difference::of("window", from, to));
         }
         if let (Some(from), Some(to)) = (self.dedup_by(), new.dedup_by())

@@ -1,8 +1,11 @@
-//! A schema as version 1 of the store encodes it, which has no `since`.
+//! A schema as version 1 of the store encodes it: without `since`, and with each state's kind and
+//! window as text.
 
-use serde::Deserialize;
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Deserializer};
 
-use super::{Formula, Revision, Schema, SourceSchema, StateId, StateSchema, Timing};
+use crate::time::Bounds;
+use super::{Formula, Kind, Revision, Schema, SourceSchema, StateId, StateSchema, Timing};
 
 #[derive(Deserialize)]
 pub struct Version1Schema {
@@ -21,13 +24,19 @@ pub struct Version1Schema {
 struct Version1State {
     id: StateId,
     name: String,
-    kind: String,
+    #[serde(deserialize_with = "kind_from_text")]
+    kind: Kind,
     formula: Option<Formula>,
     ignore_case: bool,
-    window: Option<String>,
+    #[serde(deserialize_with = "Bounds::deserialize_version_1")]
+    window: Option<Bounds>,
     follows_time: bool,
     timing: Timing,
     timers_since: Revision,
+}
+
+fn kind_from_text<'d, D: Deserializer<'d>>(from: D) -> Result<Kind, D::Error> {
+    Kind::deserialize(String::deserialize(from)?.into_deserializer())
 }
 
 impl From<Version1Schema> for Schema {

@@ -20,7 +20,7 @@ use rdkafka::admin::AdminOptions;
 use rdkafka::metadata::MetadataPartition;
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
-use reader::Reader;
+use reader::TopicReader;
 use writer::Writer;
 
 use super::job_log::{
@@ -60,7 +60,7 @@ impl JobLog for Topic {
     }
 
     fn read(&self, partition: u32, after: ResumePoint) -> Box<dyn LogReader> {
-        Box::new(Reader::new(self.clone(), partition, after))
+        Box::new(TopicReader::new(self.clone(), partition, after))
     }
 
     fn end(&self, partition: u32) -> Result<Option<i64>, LogError> {

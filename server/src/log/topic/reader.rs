@@ -15,7 +15,7 @@ use crate::log::{Expected, Failure, Frame, LogReader, Next, ReadEnd, ResumePoint
 /// A consumer that has met an error, and then shown no sign of life for this long, is replaced.
 const RECOVERY_WAIT: Duration = Duration::from_secs(3);
 
-pub struct Reader {
+pub struct TopicReader {
     topic: Topic,
     partition: u32,
     expected: Expected,
@@ -32,7 +32,7 @@ struct Connection {
     troubled_since: Option<Instant>,
 }
 
-impl LogReader for Reader {
+impl LogReader for TopicReader {
     fn next(&mut self, patience: Duration) -> Result<Next, ReadEnd> {
         let is_sound = |it: &Connection| it.troubled_since.is_none_or(|it| it.elapsed() < RECOVERY_WAIT);
         let mut connection = match self.connection.take().filter(is_sound) {
@@ -50,7 +50,7 @@ impl LogReader for Reader {
     }
 }
 
-impl Reader {
+impl TopicReader {
     pub fn new(topic: Topic, partition: u32, after: ResumePoint) -> Self {
         let expected = Expected { generation: topic.generation, sequence: after.sequence + 1 };
         Self { topic, partition, expected, read_until: after.next_offset, connection: None }

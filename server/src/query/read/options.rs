@@ -1,6 +1,6 @@
 //! How a read is asked for. Every kind of read takes the same options, whatever its protocol.
 
-use qstate_proto::wire::{Part, Read, Request, Sought, WindowQuery};
+use qstate_proto::wire::{Part, Read, Request, ReadTarget, WindowQuery};
 use qstate_proto::{ApiError, ErrorCode, Position};
 
 use crate::runtime::Replicas;
@@ -30,12 +30,12 @@ impl ReadOptions {
     }
 
     /// The same read, to send to another node.
-    pub fn to_wire(&self, replicas: &Replicas, state: &str, sought: Sought) -> Request {
+    pub fn to_wire(&self, replicas: &Replicas, state: &str, read_target: ReadTarget) -> Request {
         let Self { after, windows, part, accepts_stale, partitions } = self.clone();
         let after = (0..replicas.plan.partitions as usize).map(|it| after.of(it)).collect();
         let (job, state) = (replicas.job, state.to_owned());
         let read = Read { job, state, after, windows, accepts_stale, partitions };
-        Request::reading(Box::new(read), sought, part.as_ref())
+        Request::reading(Box::new(read), read_target, part.as_ref())
     }
 
     pub fn only(&self, partitions: Vec<u32>) -> Self {

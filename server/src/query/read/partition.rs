@@ -9,10 +9,7 @@ use tokio::time::timeout;
 use super::options::ReadOptions;
 use super::target::Target;
 use crate::log::{Point, Tail};
-use crate::operator::{
-    self, Asked, Effort, MAX_ANSWER_BYTES, MAX_HELD_BYTES, MAX_STEPS, Pace, ReadFailure, Sought,
-    State,
-};
+use crate::state::{self, ReadRequest, ReadBudget, MAX_ANSWER_BYTES, MAX_HELD_BYTES, MAX_STEPS, ReadTier, ReadFailure, ReadKey, State};
 use crate::query::{READY_WAIT, not_ready};
 use crate::runtime::{ReadGuard, Unready};
 use crate::store::ReadError;
@@ -78,12 +75,12 @@ impl Target {
     /// and the rest go on to [`Self::get`].
     pub fn get_now(&self, key: &str, options: &ReadOptions) -> Result<Option<Reading>, ApiError> {
         let (windows, key) = (options.windows.as_ref(), self.stored_form(key));
-        let asked = Asked { windows, selection: &self.check(options)? };
+        let asked = ReadRequest { windows, selection: &self.check(options)? };
         let expired_until = self.expired_until();
         let Ok(mut partition) = self.open(self.partition_of(&key), options) else { return Ok(None) };
-        let read = partition.read((&*key).into(), asked, expired_until, &Effort::new(&Pace::Instant))?;
+        let read = partition.read((&*key).into(), asked, expired_until, &ReadBudget::new(&ReadTier::Instant))?;
         let read = read.filter(|_| partition.guard.still_holds() && !partition.guard.is_stale());
-        Ok(read.map(|operator::Reading { entry, moment, .. }| Reading {
+        Ok(read.map(|state::Reading { entry, moment, .. }| Reading {
             position: Position::new(self.replicas.incarnation, partition.point.0),
             watermark: moment.known_watermark(),
             entry,
@@ -100,16 +97,16 @@ impl OpenPartition {
         &self.guard.replica.view.states[self.state]
     }
 
-    /// `None` if it needs a slower pace. An entry that is no newer than `expired_until` is left out.
+    /// `None` if it needs a slower tier. An entry that is no newer than `expired_until` is left out.
     pub fn read(
         &mut self,
-        key: Sought,
-        asked: Asked,
+        key: ReadKey,
+        asked: ReadRequest,
         expired_until: Option<Millis>,
-        effort: &Effort,
-    ) -> Result<Option<operator::Reading>, ApiError> {
+        budget: &ReadBudget,
+    ) -> Result<Option<state::Reading>, ApiError> {
         let too_large = |message| Err(ApiError::new(ErrorCode::TooLarge, message));
-        match self.state().read(key, asked, time::now, effort) {
+        match self.state().read(key, asked, time::now, budget) {
             Ok(mut reading) => {
                 reading.entry.take_if(|entry| Some(entry.updated_at) <= expired_until);
                 self.point = self.point.max(reading.point);

@@ -1,4 +1,4 @@
-//! Reading several keys from the partitions on this node, each time at the quickest pace that will do.
+//! Reading several keys from the partitions on this node, each time at the quickest tier that will do.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -10,9 +10,7 @@ use super::options::ReadOptions;
 use super::partition::{OpenPartition, Pending};
 use super::target::Target;
 use crate::exec;
-use crate::operator::{
-    self, Asked, Effort, MAX_ANSWER_BYTES, MAX_STEPS, MODEST_BYTES, Pace, Selection, Sought, State,
-};
+use crate::state::{self, ReadRequest, ReadBudget, MAX_ANSWER_BYTES, MAX_STEPS, MODEST_BYTES, ReadTier, Selection, ReadKey, State};
 use crate::time::{self, Millis};
 use crate::units::Size;
 
@@ -105,7 +103,7 @@ impl Target {
         if let Some(WindowQuery::Trailing { at, .. } | WindowQuery::Holding { at }) = &mut windows {
             let moments = partitions.iter().flatten().map(|it| it.moment);
             let newest = moments.rev().max_by_key(|moment| moment.latest).unwrap_or_default();
-            *at = At::Time(operator::time_of(*at, &newest, time::now));
+            *at = At::Time(state::time_of(*at, &newest, time::now));
         }
         let (target, steps, is_watching) = (self.clone(), 0, false);
         Ok(Ok(KeyReader { target, windows, selection, steps, partitions, expired_until, is_watching }))
@@ -113,23 +111,23 @@ impl Target {
 }
 
 impl KeyReader {
-    /// `None` if it needs a slower pace.
+    /// `None` if it needs a slower tier.
     pub fn read(
         &mut self,
         partition: u32,
-        key: Sought,
-        pace: &Pace,
+        key: ReadKey,
+        tier: &ReadTier,
     ) -> Result<Option<Option<Entry>>, ApiError> {
         let Some(open) = &mut self.partitions[partition as usize] else {
             return Err(self.target.elsewhere(partition));
         };
         if self.is_watching {
-            open.state().mark_read(key);
+            open.state().mark_read(key.bytes());
         }
-        let asked = Asked { windows: self.windows.as_ref(), selection: &self.selection };
-        let effort = Effort::new(pace);
-        let reading = open.read(key, asked, self.expired_until, &effort)?;
-        self.steps += effort.steps();
+        let asked = ReadRequest { windows: self.windows.as_ref(), selection: &self.selection };
+        let budget = ReadBudget::new(tier);
+        let reading = open.read(key, asked, self.expired_until, &budget)?;
+        self.steps += budget.steps();
         Ok(reading.map(|reading| reading.entry))
     }
 
@@ -194,15 +192,15 @@ impl KeyReader {
         let (target, mut entries) = (self.target.clone(), Vec::new());
         if keys.len() <= MAX_QUICK_KEYS {
             let read =
-                move || Ok((self.read_within(&keys, MAX_QUICK_BYTES, &Pace::Brief)?, self, keys));
+                move || Ok((self.read_within(&keys, MAX_QUICK_BYTES, &ReadTier::Brief)?, self, keys));
             (entries, self, keys) = exec::blocking(read).await?;
         }
         if entries.len() < keys.len() {
             entries.clear();
             let (modest_bytes, last_step) = (max_bytes.min(MODEST_BYTES), self.steps + MAX_STEPS);
             let read =
-                move |pace: &Pace| Ok((self.read_within(&keys, modest_bytes, pace)?, self, keys));
-            (entries, self, keys) = target.at_length(Pace::Modest, read).await?;
+                move |tier: &ReadTier| Ok((self.read_within(&keys, modest_bytes, tier)?, self, keys));
+            (entries, self, keys) = target.at_length(ReadTier::Modest, read).await?;
             let weights = keys
                 .iter()
                 .zip(&entries)
@@ -212,7 +210,7 @@ impl KeyReader {
                 && self.steps <= last_step
             {
                 entries.clear();
-                let read = move |pace: &Pace| Ok((self.read_within(&keys, max_bytes, pace)?, self));
+                let read = move |tier: &ReadTier| Ok((self.read_within(&keys, max_bytes, tier)?, self));
                 (entries, self) = target.at_large(read).await?;
             }
         }
@@ -226,27 +224,27 @@ impl KeyReader {
         if keys.len() > MAX_QUICK_KEYS {
             return Ok(None);
         }
-        let entries = self.read_within(keys, MAX_QUICK_BYTES, &Pace::Instant)?;
+        let entries = self.read_within(keys, MAX_QUICK_BYTES, &ReadTier::Instant)?;
         Ok(Some(entries).filter(|entries| entries.len() == keys.len()))
     }
 
-    /// Stops early at a key that needs a slower pace, or after the entry that passes `max_bytes` or
-    /// the steps of this pace.
+    /// Stops early at a key that needs a slower tier, or after the entry that passes `max_bytes` or
+    /// the steps of this tier.
     fn read_within(
         &mut self,
         keys: &[impl AsRef<str>],
         max_bytes: usize,
-        pace: &Pace,
+        tier: &ReadTier,
     ) -> Result<Vec<Option<Entry>>, ApiError> {
         let (mut entries, mut bytes) = (Vec::with_capacity(keys.len()), 0);
-        let max_steps = self.steps.saturating_add(pace.max_total_steps());
+        let max_steps = self.steps.saturating_add(tier.max_total_steps());
         let stored = keys.iter().map(|key| self.target.stored_form(key.as_ref()));
         let keys = Vec::from_iter(stored.map(|key| (self.target.partition_of(&key), key)));
         for (at, (partition, key)) in keys.iter().enumerate() {
             if at % PREFETCHED_KEYS == 0 {
                 self.prefetch(&keys[at..keys.len().min(at + PREFETCHED_KEYS)]);
             }
-            let Some(entry) = self.read(*partition, (&**key).into(), pace)? else { break };
+            let Some(entry) = self.read(*partition, (&**key).into(), tier)? else { break };
             bytes += entry.as_ref().map_or(0, |entry| weight_bytes(key, entry));
             entries.push(entry);
             if bytes > max_bytes || self.steps > max_steps {

@@ -9,7 +9,7 @@ use qstate_proto::{ApiError, ErrorCode};
 
 use super::MAX_ENTRIES;
 use super::reader::{KeyReader, weight_bytes};
-use crate::operator::{KeyRange, Listed, Pace};
+use crate::state::{KeyRange, Listed, ReadTier};
 
 /// One turn on a scan thread reads about this much, counting a key with no entry as a small one.
 const TURN_BYTES: usize = 256 << 10;
@@ -54,8 +54,8 @@ pub(super) async fn sweep<V: Visitor>(
     loop {
         let flow;
         (flow, sweep, visitor) = target
-            .at_length(Pace::Long, move |pace| {
-                Ok((sweep.take_turn(&mut visitor, pace)?, sweep, visitor))
+            .at_length(ReadTier::Long, move |tier| {
+                Ok((sweep.take_turn(&mut visitor, tier)?, sweep, visitor))
             })
             .await?;
         if flow.is_break() {
@@ -85,7 +85,7 @@ impl Sweep {
     fn take_turn(
         &mut self,
         visitor: &mut impl Visitor,
-        pace: &Pace,
+        tier: &ReadTier,
     ) -> Result<ControlFlow<()>, ApiError> {
         self.reader.refresh();
         let (mut bytes, last_step) = (0, self.reader.steps + TURN_STEPS);
@@ -94,7 +94,7 @@ impl Sweep {
                 return Ok(ControlFlow::Break(()));
             };
             visitor.note_steps(self.reader.steps);
-            let entry = match self.reader.read(partition, (&listed).into(), pace) {
+            let entry = match self.reader.read(partition, (&listed).into(), tier) {
                 Err(refusal) if refusal.code == ErrorCode::TooLarge => {
                     return visitor.miss(refusal).map(ControlFlow::Break);
                 }

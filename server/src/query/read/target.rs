@@ -10,8 +10,8 @@ use qstate_proto::{ApiError, ErrorCode, Position};
 
 use super::large::take_permit;
 use super::options::{ReadOptions, check_limits};
-use crate::job::{Folding, StatePlan};
-use crate::operator::{self, Pace, Selection, Watchers};
+use crate::job::{OperatorPlan, StatePlan};
+use crate::state::{self, ReadTier, Selection, Watchers};
 use crate::runtime::{Job, Replicas, no_owner};
 use crate::text::{Invalid, Quoted};
 use crate::time::Millis;
@@ -84,21 +84,21 @@ impl Target {
     /// memory of all such reads. Dropping the future stops it.
     pub(super) async fn at_length<T: Send + 'static>(
         &self,
-        pace: fn(Weak<()>) -> Pace,
-        read: impl FnOnce(&Pace) -> Result<T, ApiError> + Send + 'static,
+        tier: fn(Weak<()>) -> ReadTier,
+        read: impl FnOnce(&ReadTier) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let caller = Arc::new(());
-        let pace = pace(Arc::downgrade(&caller));
-        self.replicas.resources.scans.run(move || read(&pace)).await
+        let tier = tier(Arc::downgrade(&caller));
+        self.replicas.resources.scans.run(move || read(&tier)).await
     }
 
     /// The same for a read that takes much memory, once it has [a permit](super::large) for that.
     pub(super) async fn at_large<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&Pace) -> Result<T, ApiError> + Send + 'static,
+        read: impl FnOnce(&ReadTier) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let _permit = take_permit(&self.replicas.resources.large_answers).await?;
-        self.at_length(Pace::Long, read).await
+        self.at_length(ReadTier::Long, read).await
     }
 
     pub(super) fn elsewhere(&self, partition: u32) -> ApiError {
@@ -123,7 +123,7 @@ impl Target {
     /// It is taken before a read, so that every event that is older than it is in what is read.
     pub(super) fn expired_until(&self) -> Option<Millis> {
         let state = self.plan();
-        let ttl = state.ttl.filter(|_| !matches!(state.folding, Folding::Managed { .. }))?;
+        let ttl = state.ttl.filter(|_| !matches!(state.operator, OperatorPlan::Managed { .. }))?;
         Some(self.replicas.settled_clock()? - ttl)
     }
 
@@ -153,7 +153,7 @@ impl Target {
     ) -> Result<Selection, ApiError> {
         if let Some(query) = windows {
             check_limits(query)?;
-            operator::check_windows(self.plan(), query).map_err(|why| self.misread(why))?;
+            state::check_windows(self.plan(), query).map_err(|why| self.misread(why))?;
         }
         let Some(part) = part else { return Ok(Selection::default()) };
         let selection = Selection::new(self.plan(), part).map_err(|why| self.misread(why))?;
@@ -179,7 +179,7 @@ impl Target {
 
     /// What a window with no event would give.
     pub fn empty_value(&self, part: Option<&Part>) -> Result<String, ApiError> {
-        let value = operator::empty_value(self.plan(), &self.select(None, part)?);
+        let value = state::empty_value(self.plan(), &self.select(None, part)?);
         value.map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))
     }
 

@@ -15,8 +15,8 @@ use super::{entry_count};
 use crate::expr::number::{self, Spelling};
 use crate::expr::order::TextRank;
 use crate::expr::{Datum, Decimal, Number};
-use crate::job::Folding;
-use crate::operator::{KeyRange, Selection, field, inside};
+use crate::job::OperatorPlan;
+use crate::state::{KeyRange, Selection, field, inside};
 use crate::text::{self, Quoted};
 
 const DEFAULT_N: u32 = 10;
@@ -98,19 +98,19 @@ impl Target {
 
     /// Whether one field of a value can be much quicker to read than all of it.
     fn may_be_large(&self) -> bool {
-        match &self.plan().folding {
-            Folding::Aggregates(all) => {
+        match &self.plan().operator {
+            OperatorPlan::Aggregates(all) => {
                 all.collections() > 0 || (all.follow_time() && all.width() > 1)
             }
-            Folding::Managed { .. } => true,
-            Folding::Rust(_) | Folding::Process(_) => false,
+            OperatorPlan::Managed { .. } => true,
+            OperatorPlan::Fold(_) | OperatorPlan::Process(_) => false,
         }
     }
 
     /// Only a table of aggregates has fields that are known before any value is seen.
     fn field_to_rank_by(&self, by: Option<&str>) -> Result<Option<String>, ApiError> {
-        let names: Vec<_> = match &self.plan().folding {
-            Folding::Aggregates(aggregates) => aggregates.names().collect(),
+        let names: Vec<_> = match &self.plan().operator {
+            OperatorPlan::Aggregates(aggregates) => aggregates.names().collect(),
             _ => Vec::new(),
         };
         match (by, &*names) {

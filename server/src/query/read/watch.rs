@@ -18,7 +18,7 @@ use super::target::Target;
 use super::scan;
 use crate::query::not_ready;
 use crate::node::Node;
-use crate::operator::{KeyRange, News, Subscription};
+use crate::state::{KeyRange, ChangedKeys, Subscription};
 
 const MAX_CHANGES: usize = 1024;
 const MAX_CHANGES_BYTES: usize = 256 << 10;
@@ -36,7 +36,7 @@ pub struct LocalWatch {
     subscription: Subscription,
     /// The current entries of a prefix that are still to be given.
     backlog: Option<KeyRange>,
-    news: News,
+    news: ChangedKeys,
     /// For a watch of one key: a hash of the entry that it last gave.
     shown: Option<u64>,
     /// When to read one key again even if it has not changed.
@@ -67,7 +67,7 @@ impl LocalWatch {
             job: target.replicas.job,
             state: target.plan().name.clone(),
             options,
-            news: News::new(&watches.memory),
+            news: ChangedKeys::new(&watches.memory),
             subscription,
             backlog,
             shown: None,

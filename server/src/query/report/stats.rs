@@ -16,7 +16,7 @@ use super::pressure::rounded;
 use crate::exec;
 use crate::node::Node;
 use crate::runtime::{Call, Job, Sequencer};
-use crate::operator::State;
+use crate::state::{State};
 use crate::store::ReadError;
 use crate::task::{View, task_name};
 use crate::time::{self, Millis};

@@ -8,7 +8,7 @@ use qstate_proto::report::{
 };
 
 use super::survey::{Intake, Survey};
-use crate::job::{Folding, Plan, SourcePlan, StatePlan};
+use crate::job::{OperatorPlan, Plan, SourceSpec, StatePlan};
 use crate::log::{Refused, SplitId, Tally};
 use crate::node::Node;
 use crate::query::not_ready;
@@ -68,7 +68,7 @@ async fn waits(node: &Node, job: &Job, report: &JobReport) -> Vec<String> {
 fn has_yet_to_fix_its_start(plan: &Plan, survey: &Survey) -> bool {
     let has_no_mark =
         || survey.ledgers.iter().flat_map(|it| it.marks.keys()).all(|it| *it == SplitId::PUSH);
-    matches!(&plan.source, SourcePlan::Kafka(source) if source.starts_at_latest) && has_no_mark()
+    matches!(&plan.source, SourceSpec::Kafka(source) if source.starts_at_latest) && has_no_mark()
 }
 
 fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
@@ -112,11 +112,11 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
         state.since = plan.since.map(time::timestamp);
         let zone = plan.windowing.as_ref().and_then(|windowing| windowing.shape.zone());
         state.zone = zone.and_then(|zone| DateTimePrinter::new().time_zone_to_string(zone).ok());
-        if let Folding::Aggregates(aggregates) = &plan.folding {
+        if let OperatorPlan::Aggregates(aggregates) = &plan.operator {
             state.fields = aggregates.names().map(str::to_owned).collect();
             let function =
                 |call: &str| call.split('(').next().unwrap_or(call).trim().to_lowercase();
-            state.functions = aggregates.calls().iter().map(|(_, call)| function(call)).collect();
+            state.functions = aggregates.calls().map(function).collect();
         }
         state.skipped += routed.skipped;
         state.rejected += routed.rejected;
@@ -173,7 +173,7 @@ pub async fn rejects(node: &Node, job: &Job) -> Result<Vec<Reject>, ApiError> {
         reject.event = kept.event.map(|it| RejectedEvent::new(it.key, time::timestamp(it.time)));
         (reject.source, reject.line, reject.at) =
             (kept.source, kept.line, time::timestamp(kept.clock));
-        if let SourcePlan::Kafka(_) = replicas.plan.source {
+        if let SourceSpec::Kafka(_) = replicas.plan.source {
             reject.source += &format!(" offset {}", kept.line);
         }
         reject.state =

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use qstate_proto::ApiError;
-use qstate_proto::wire::{Entries, Reading, Response, Sought};
+use qstate_proto::wire::{Entries, Reading, Response, ReadTarget};
 
 use super::shares::{add_freshness, is_elsewhere};
 use crate::query::read::{ReadOptions, Target, check_answer_size, keeping_permit, weight_bytes};
@@ -56,7 +56,7 @@ impl Target {
                 let entries = match &node {
                     // Two nodes that kept their permits while they asked each other would both wait.
                     None => keeping_permit(self.get_many_here(keys.into(), &options)).await?,
-                    Some(node) => match self.ask(node, Sought::Keys(keys), &options).await? {
+                    Some(node) => match self.ask(node, ReadTarget::Keys(keys), &options).await? {
                         Response::Entries(entries) => entries,
                         _ => return Err(senseless(node)),
                     },

@@ -1,7 +1,7 @@
 //! Scans and top-N.
 
 use qstate_proto::ApiError;
-use qstate_proto::wire::{Freshness, Page, Response, Scan, Sought, Top};
+use qstate_proto::wire::{Freshness, Page, Response, Scan, ReadTarget, Top};
 
 use super::shares::{add_freshness, is_elsewhere};
 use crate::query::read::{ReadOptions, Target};
@@ -11,19 +11,19 @@ impl Target {
     pub async fn scan(&self, scan: &Scan, options: &ReadOptions) -> Result<Page, ApiError> {
         let here = |options| async move { self.scan_here(scan, &options).await };
         let merge = |pages, freshness| self.merge_scan(scan, pages, freshness);
-        self.page(|| Sought::Scan(scan.clone()), options, here, merge).await
+        self.page(|| ReadTarget::Scan(scan.clone()), options, here, merge).await
     }
 
     pub async fn top(&self, top: &Top, options: &ReadOptions) -> Result<Page, ApiError> {
         let (top, options) = &self.with_field_to_rank_by(top.clone(), options.clone())?;
         let here = |options| async move { self.top_here(top, &options).await };
         let merge = |pages, freshness| self.merge_top(top, pages, freshness);
-        self.page(|| Sought::Top(top.clone()), options, here, merge).await
+        self.page(|| ReadTarget::Top(top.clone()), options, here, merge).await
     }
 
     async fn page<F: Future<Output = Result<Page, ApiError>>>(
         &self,
-        sought: impl Fn() -> Sought,
+        read_target: impl Fn() -> ReadTarget,
         options: &ReadOptions,
         here: impl Fn(ReadOptions) -> F,
         merge: impl FnOnce(Vec<Page>, Freshness) -> Result<Page, ApiError>,
@@ -32,10 +32,10 @@ impl Target {
             Err(error) if is_elsewhere(&error, options) => {}
             outcome => return outcome,
         }
-        let (here, sought) = (&here, &sought);
+        let (here, read_target) = (&here, &read_target);
         let read_share = |node: Option<Address>, options: ReadOptions| async move {
             let Some(node) = node else { return here(options).await };
-            match self.ask(&node, sought(), &options).await? {
+            match self.ask(&node, read_target(), &options).await? {
                 Response::Page(page) => Ok(page),
                 _ => Err(senseless(&node)),
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use qstate_proto::wire::{Freshness, Response, Sought};
+use qstate_proto::wire::{Freshness, Response, ReadTarget};
 use qstate_proto::{ApiError, ErrorCode};
 
 use crate::query::read::{ReadOptions, Target};
@@ -78,11 +78,11 @@ impl Target {
     pub(super) async fn ask(
         &self,
         node: &str,
-        sought: Sought,
+        read_target: ReadTarget,
         options: &ReadOptions,
     ) -> Result<Response, ApiError> {
-        let is_brief = options.accepts_stale && matches!(sought, Sought::Keys(_));
-        let request = options.to_wire(&self.replicas, &self.plan().name, sought);
+        let is_brief = options.accepts_stale && matches!(read_target, ReadTarget::Keys(_));
+        let request = options.to_wire(&self.replicas, &self.plan().name, read_target);
         self.replicas.peers.ask(node, &request, if is_brief { STALE_WAIT } else { READ_WAIT }).await
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream, SelectAll};
 use qstate_proto::wire::{
-    Change, Changes, Freshness, Request, Response, Sought, WATCH_HEARTBEAT, Watched,
+    Change, Changes, Freshness, Request, Response, ReadTarget, WATCH_HEARTBEAT, Watched,
 };
 use qstate_proto::{ApiError, ErrorCode};
 use tokio::sync::OwnedSemaphorePermit;
@@ -103,7 +103,7 @@ impl MergedWatch {
             let batches = match owner {
                 None => here(LocalWatch::start(node.clone(), target.clone(), watched, options).await?),
                 Some(address) => {
-                    let request = options.to_wire(replicas, &target.plan().name, Sought::Watch(watched));
+                    let request = options.to_wire(replicas, &target.plan().name, ReadTarget::Watch(watched));
                     elsewhere(replicas, address, request).await?
                 }
             };

@@ -14,7 +14,7 @@ use crate::format::Limits;
 use crate::job::{Plan, Schema};
 use crate::log::{Appender, Ended, Failure, Feed, FileLog, JobLog, Progress, ResumePoint, Tail};
 use crate::meter::Stages;
-use crate::operator::add_entries;
+use crate::state::{merge_stored_entries};
 use crate::router::{Bounds, Push, Pushed, Router, Start, Upload};
 use crate::store::{Engine, Reach, Store};
 use crate::task::{HOME, Ledger, Partition, Pool, Restored, Schedule, Wiring, View};
@@ -35,7 +35,7 @@ pub struct Site {
 impl Site {
     pub fn create(plan: Plan, directory: &Path, max_log_bytes: usize, hot_bytes: usize) -> Self {
         let (directory, engine) =
-            (JobDirectory(directory.into()), Engine::new(1 << 20, 1, add_entries));
+            (JobDirectory(directory.into()), Engine::new(1 << 20, 1, merge_stored_entries));
         FileLog::new(directory.log(), INCARNATION, 0, Vec::new()).create().unwrap();
         for index in 0..plan.partitions {
             Store::create(&engine, &directory.partition(index)).unwrap();

@@ -66,7 +66,7 @@ impl JobLog for SimulatedLog {
 
     fn read(&self, partition: u32, after: ResumePoint) -> Box<dyn LogReader> {
         let expected = Expected { generation: self.generation, sequence: after.sequence + 1 };
-        Box::new(Reader { log: self.clone(), partition, expected, offset: after.next_offset })
+        Box::new(MemoryReader { log: self.clone(), partition, expected, offset: after.next_offset })
     }
 
     fn end(&self, _: u32) -> Result<Option<i64>, LogError> {
@@ -92,14 +92,14 @@ impl JobLog for SimulatedLog {
     }
 }
 
-struct Reader {
+struct MemoryReader {
     log: SimulatedLog,
     partition: u32,
     expected: Expected,
     offset: i64,
 }
 
-impl LogReader for Reader {
+impl LogReader for MemoryReader {
     fn next(&mut self, patience: Duration) -> Result<Next, ReadEnd> {
         let found = self.log.with_topic(|topic| {
             if topic.trimmed.get(&self.partition).is_some_and(|trimmed| self.offset < *trimmed) {

@@ -10,6 +10,7 @@ use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 
 use crate::time::Millis;
+use crate::text::Invalid;
 
 const COMPRESSION_DELAY_NANOS: u64 = 1_000_000_000;
 
@@ -101,7 +102,7 @@ impl Listed {
 }
 
 /// The files that `path` names, in the order of their names.
-pub fn matching(path: &Path) -> Result<Vec<Listed>, String> {
+pub fn matching(path: &Path) -> Result<Vec<Listed>, Invalid> {
     // What exists is taken literally, so a directory called "data [old]" needs no escaping.
     let literal = path.ancestors().find(|start| start.exists()).unwrap_or(Path::new(""));
     let rest = path.strip_prefix(literal).unwrap_or(path);
@@ -109,7 +110,7 @@ pub fn matching(path: &Path) -> Result<Vec<Listed>, String> {
         // Rotation may have taken it away just now.
         let Ok(metadata) = fs::metadata(path) else { return Ok(Vec::new()) };
         let not_a_file =
-            || "it is not a regular file; for a directory's files, end the path with /*".to_owned();
+            || "it is not a regular file; for a directory's files, end the path with /*".into();
         return Listed::new(path.into(), &metadata).map(|only| vec![only]).ok_or_else(not_a_file);
     }
     let pattern = Path::new(&Pattern::escape(&literal.to_string_lossy())).join(rest);

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use listing::{FileId, Listed};
 use qstate_proto::codec;
-use reader::{Contents, Cursor, Likeness, Reader, Stopped};
+use reader::{FileStream, Cursor, Likeness, FileReader, Stopped};
 use splits::{Round, Splits};
 
 use super::{Intake, Read, Setup, Source, SourceError};
@@ -69,7 +69,7 @@ pub struct FileSource {
     /// Why the last round could not list the files.
     listing_problem: Option<String>,
     queue: VecDeque<Listed>,
-    current: Option<(SplitId, Listed, Reader)>,
+    current: Option<(SplitId, Listed, FileReader)>,
     held: VecDeque<Held>,
     problems: BTreeMap<FileId, Problem>,
     /// What ends the job, once the records before it are logged.
@@ -105,7 +105,7 @@ impl FileSource {
         let path = &self.settings.path;
         let named = match listing::matching(path) {
             Ok(files) if files.is_empty() && !self.settings.follow => {
-                Err("there is no such file".to_owned())
+                Err("there is no such file".into())
             }
             listed => listed,
         }
@@ -137,7 +137,7 @@ impl FileSource {
                 .iter()
                 .filter(|file| !is_held(file))
                 .try_for_each(|file| access.check_path(&file.path))
-                .map_err(SourceError)?;
+                ?;
         }
         self.last_listing = Some(files.clone());
         self.problems.retain(|_, problem| !problem.is_due() && files.contains(&problem.file));
@@ -215,11 +215,11 @@ impl FileSource {
         Ok(())
     }
 
-    fn begin(&mut self, file: &Listed) -> io::Result<Option<(SplitId, Listed, Reader)>> {
+    fn begin(&mut self, file: &Listed) -> io::Result<Option<(SplitId, Listed, FileReader)>> {
         let Some(opened) = open(&self.held, file)? else { return Ok(None) };
         let split = self.splits.bound[&file.id];
         let cursor = &self.splits.cursors[&split];
-        let (contents, Likeness::Same) = Contents::open(&opened, cursor)? else { return Ok(None) };
+        let (contents, Likeness::Same) = FileStream::open(&opened, cursor)? else { return Ok(None) };
         if self.settings.follow {
             self.held.retain(|held| held.listed.id != file.id);
             self.held.truncate(MAX_HELD_FILES - 1);
@@ -237,7 +237,7 @@ impl FileSource {
         let format = plan.input.format_for(hint, &plan.fields);
         let parser =
             Parser::new(format, &plan.input, &plan.fields, *limits, cursor.bookmark.clone());
-        Ok(Some((split, file.clone(), Reader::new(contents, parser, self.settings.follow))))
+        Ok(Some((split, file.clone(), FileReader::new(contents, parser, self.settings.follow))))
     }
 
     /// Names a file whose last record may be whole, but cannot be told from one that is half written.

@@ -20,7 +20,7 @@ const COMPARED_BYTES: u64 = 256 << 10;
 /// A file with no record in this many blocks gives the router its turn back all the same.
 const MAX_BLOCKS_AT_ONCE: usize = 64;
 
-/// A file split's mark. Contents are fingerprinted after decompression, so a log is still known
+/// A file split's mark. FileStream are fingerprinted after decompression, so a log is still known
 /// once rotation has compressed it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cursor {
@@ -47,7 +47,7 @@ pub enum Likeness {
 }
 
 /// A file's contents, from some offset on.
-pub struct Contents {
+pub struct FileStream {
     file: Arc<File>,
     stream: Box<dyn BufRead + Send>,
     pub is_compressed: bool,
@@ -57,7 +57,7 @@ pub struct Contents {
     offset: u64,
 }
 
-impl Contents {
+impl FileStream {
     /// The contents from `cursor` on, which are of use only if they are the [`Likeness::Same`].
     pub fn open(file: &Arc<File>, cursor: &Cursor) -> io::Result<(Self, Likeness)> {
         let stream_from = |offset| {
@@ -144,16 +144,16 @@ pub enum Stopped {
     Truncated,
 }
 
-pub struct Reader {
-    contents: Contents,
+pub struct FileReader {
+    contents: FileStream,
     parser: Parser,
     /// The file may grow, so its last line is not whole until it has a newline.
     is_growing: bool,
     is_at_end: bool,
 }
 
-impl Reader {
-    pub fn new(contents: Contents, parser: Parser, is_followed: bool) -> Self {
+impl FileReader {
+    pub fn new(contents: FileStream, parser: Parser, is_followed: bool) -> Self {
         Self {
             is_growing: is_followed && !contents.is_compressed,
             contents,
@@ -186,7 +186,7 @@ impl Reader {
     }
 
     fn take_block(&mut self) -> io::Result<()> {
-        let Contents { stream, recent, offset, .. } = &mut self.contents;
+        let FileStream { stream, recent, offset, .. } = &mut self.contents;
         let needed = (*offset - self.parser.offset()) as usize + TAIL_BYTES;
         recent.drain(..recent.len().saturating_sub(needed));
         let block = stream.fill_buf()?;
@@ -200,7 +200,7 @@ impl Reader {
 
     /// Moves `cursor` past the records that have been given out.
     pub fn update(&self, cursor: &mut Cursor) {
-        let Contents { recent, offset, head, .. } = &self.contents;
+        let FileStream { recent, offset, head, .. } = &self.contents;
         cursor.bookmark = self.parser.bookmark();
         let before = &recent[..recent.len() - (offset - cursor.bookmark.offset) as usize];
         cursor.tail = xxh3_64(&before[before.len().saturating_sub(TAIL_BYTES)..]);

@@ -1,6 +1,6 @@
 //! Decides which split each file is: one that is known, a new one, or none because it is a copy.
 //!
-//! Contents decide, so a split survives rotation, compression and a move to another machine. Inodes
+//! FileStream decide, so a split survives rotation, compression and a move to another machine. Inodes
 //! and names only choose between splits whose contents fit alike.
 
 use std::cmp::Reverse;
@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::listing::{FileId, Listed};
-use super::reader::{self, Contents, Cursor, Likeness};
+use super::reader::{self, FileStream, Cursor, Likeness};
 use crate::log::SplitId;
 
 /// How many splits whose files are gone are remembered, in case those come back.
@@ -199,7 +199,7 @@ impl Splits {
         let Some(opened) = open(file)? else { return Ok(()) };
         let split =
             SplitId(self.cursors.keys().next_back().map_or(SplitId::PUSH.0, |last| last.0) + 1);
-        self.cursors.insert(split, Contents::open(&opened, &Cursor::default())?.0.first_cursor());
+        self.cursors.insert(split, FileStream::open(&opened, &Cursor::default())?.0.first_cursor());
         self.bind(file, split);
         Ok(())
     }
@@ -245,5 +245,5 @@ fn likeness_of_contents(
     cursor: &Cursor,
     open: Open,
 ) -> io::Result<Option<Likeness>> {
-    open(file)?.map(|opened| Ok(Contents::open(&opened, cursor)?.1)).transpose()
+    open(file)?.map(|opened| Ok(FileStream::open(&opened, cursor)?.1)).transpose()
 }

@@ -14,7 +14,7 @@ use flate2::write::GzEncoder;
 use super::splits::MAX_ORPHANS;
 use super::{FileSource, listing};
 use crate::format::{Limits, Parser, Unreadable};
-use crate::job::{JobFile, SourcePlan};
+use crate::job::{JobFile, SourceSpec};
 use crate::log::{Mark, SplitId};
 use crate::source::{Drained, Intake, Read, Setup, Source};
 
@@ -96,7 +96,7 @@ impl Logs {
 
     fn open(&self) -> FileSource {
         let plan = Arc::new(JobFile::load(&self.path("job.toml")).unwrap().check().unwrap());
-        let SourcePlan::File(settings) = plan.source.clone() else { panic!("it reads files") };
+        let SourceSpec::File(settings) = plan.source.clone() else { panic!("it reads files") };
         let limits = Limits { max_key_bytes: 1024, max_record_bytes: 1024, max_nesting: 8 };
         let setup =
             Setup { plan, limits, marks: self.marks.clone(), created_at: 1000, access: None };

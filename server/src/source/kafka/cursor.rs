@@ -12,7 +12,7 @@ use crate::log::SplitId;
 
 /// The topic as the job first saw it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Origin {
+pub struct TopicCursor {
     /// How often the topic has been made anew under the job.
     pub generation: u32,
     pub id: TopicId,
@@ -22,7 +22,7 @@ pub struct Origin {
 
 /// How far a partition has been read. It means nothing in another generation.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Place {
+pub struct PartitionCursor {
     pub generation: u32,
     pub partition: usize,
     pub next: i64,
@@ -32,8 +32,8 @@ pub struct Place {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Cursor {
-    Topic(Origin),
-    Partition(Place),
+    Topic(TopicCursor),
+    Partition(PartitionCursor),
 }
 
 impl Cursor {
@@ -52,7 +52,7 @@ impl Cursor {
     pub fn split(&self, topic: &str) -> SplitId {
         let seed = match self {
             Self::Topic(_) => u64::MAX,
-            Self::Partition(place) => place.partition as u64,
+            Self::Partition(position) => position.partition as u64,
         };
         // The top bit keeps it apart from pushed input.
         SplitId(xxhash_rust::xxh3::xxh3_64_with_seed(topic.as_bytes(), seed) | 1 << 63)
@@ -62,21 +62,21 @@ impl Cursor {
     pub fn name(&self, topic: &str) -> String {
         match self {
             Self::Topic(_) => topic.to_owned(),
-            Self::Partition(place) => format!("{topic} partition {}", place.partition),
+            Self::Partition(position) => format!("{topic} partition {}", position.partition),
         }
     }
 }
 
-impl Place {
+impl PartitionCursor {
     pub fn split(self, topic: &str) -> SplitId {
         Cursor::Partition(self).split(topic)
     }
 }
 
-impl Origin {
+impl TopicCursor {
     /// Where a partition is before anything is read from it.
-    pub fn start_of(&self, partition: usize) -> Place {
+    pub fn start_of(&self, partition: usize) -> PartitionCursor {
         let next = self.starts.get(partition).copied().unwrap_or(0);
-        Place { generation: self.generation, partition, next, lost: 0 }
+        PartitionCursor { generation: self.generation, partition, next, lost: 0 }
     }
 }

@@ -10,14 +10,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cursor::{Cursor, Origin, Place};
+use cursor::{Cursor, TopicCursor, PartitionCursor};
 use watcher::{Survey, Watcher};
 
 use super::{Intake, Read, Setup, Source, SourceError};
 use crate::access::Access;
 use crate::format::MessageDecoder;
 use crate::job;
-use crate::kafka::{Admin, Consumer, Fetched, TopicId};
+use crate::kafka::{Admin, Consumer, Fetched, KafkaError, TopicId};
 use crate::log::SplitId;
 use crate::meter::Activity;
 
@@ -32,7 +32,7 @@ const SURVEY_LIFE: Duration = Duration::from_secs(5);
 const STALE_METADATA: Duration = Duration::from_secs(60);
 
 struct Partition {
-    place: Place,
+    position: PartitionCursor,
     /// What the log was last told, in this run.
     is_behind: Option<bool>,
 }
@@ -49,7 +49,7 @@ pub struct KafkaSource {
     access: Option<Access>,
     has_event_time: bool,
     decoder: MessageDecoder,
-    origin: Option<Origin>,
+    origin: Option<TopicCursor>,
     /// The id of the topic that this one has replaced, and when it did.
     replaced: Option<(TopicId, Instant)>,
     partitions: Vec<Partition>,
@@ -74,22 +74,22 @@ impl KafkaSource {
         let decoder = MessageDecoder::new(&plan.input, &plan.fields, limits)
             .map_err(|error| SourceError(error.0))?;
         let group = topic.properties.group().map_or(format!("qstate-{}", plan.name), str::to_owned);
-        let admin = Admin::new(topic, access.as_ref(), &group).map_err(SourceError)?;
+        let admin = Admin::new(topic, access.as_ref(), &group)?;
         let watcher = Watcher::start(admin, group)
             .map_err(|error| SourceError(format!("cannot start a thread: {error}")))?;
 
-        let (mut origin, mut places) = (None, Vec::new());
+        let (mut origin, mut positions) = (None, Vec::new());
         for (split, mark) in &marks {
             match Cursor::decode(&topic.name, *split, &mark.cursor) {
                 Some(Cursor::Topic(found)) => origin = Some(found),
-                Some(Cursor::Partition(place)) => places.push(place),
+                Some(Cursor::Partition(position)) => positions.push(position),
                 None => {}
             }
         }
         let generation = origin.as_ref().map(|origin| origin.generation);
-        let (places, obsolete): (Vec<_>, Vec<_>) =
-            places.into_iter().partition(|place| Some(place.generation) == generation);
-        let obsolete = obsolete.into_iter().map(|place| place.split(&topic.name)).collect();
+        let (positions, obsolete): (Vec<_>, Vec<_>) =
+            positions.into_iter().partition(|position| Some(position.generation) == generation);
+        let obsolete = obsolete.into_iter().map(|position| position.split(&topic.name)).collect();
         let mut source = Self {
             settings,
             access,
@@ -107,9 +107,9 @@ impl KafkaSource {
             watcher,
         };
         source.grow_to(0);
-        for place in places {
-            source.grow_to(place.partition + 1);
-            source.partitions[place.partition].place = place;
+        for position in positions {
+            source.grow_to(position.partition + 1);
+            source.partitions[position.partition].position = position;
         }
         Ok(source)
     }
@@ -118,7 +118,7 @@ impl KafkaSource {
     fn grow_to(&mut self, count: usize) {
         let Some(origin) = &self.origin else { return };
         for index in self.partitions.len()..count.max(origin.starts.len()) {
-            self.partitions.push(Partition { place: origin.start_of(index), is_behind: None });
+            self.partitions.push(Partition { position: origin.start_of(index), is_behind: None });
             self.consumer = None;
         }
     }
@@ -149,9 +149,9 @@ impl KafkaSource {
             _ => self.halt = None,
         }
         if self.consumer.is_none() {
-            let offsets = self.partitions.iter().map(|partition| partition.place.next);
+            let offsets = self.partitions.iter().map(|partition| partition.position.next);
             let consumer = Consumer::start(&self.settings.topic, self.access.as_ref(), offsets);
-            self.consumer = Some(consumer.map_err(SourceError)?);
+            self.consumer = Some(consumer?);
         }
         Ok(None)
     }
@@ -160,7 +160,7 @@ impl KafkaSource {
     fn begin(&mut self, survey: &Survey) -> Option<Read> {
         let (offsets, former) = (survey.offsets.as_ref()?, self.origin.take());
         let at_end = self.settings.starts_at_latest && former.is_none();
-        let origin = Origin {
+        let origin = TopicCursor {
             generation: former.as_ref().map_or(0, |former| former.generation + 1),
             id: survey.id.clone(),
             starts: offsets.iter().map(|kept| if at_end { kept.end } else { kept.start }).collect(),
@@ -168,7 +168,7 @@ impl KafkaSource {
         self.replaced = former.map(|former| (former.id, Instant::now()));
         self.origin = Some(origin.clone());
         let topic = &self.settings.topic.name;
-        self.obsolete.extend(self.partitions.drain(..).map(|it| it.place.split(topic)));
+        self.obsolete.extend(self.partitions.drain(..).map(|it| it.position.split(topic)));
         (self.halt, self.fetch_problem, self.last_read) = (None, None, None);
         self.grow_to(0);
         Some(self.frame(&Cursor::Topic(origin)))
@@ -176,7 +176,7 @@ impl KafkaSource {
 
     /// Moves a partition whose next offset is gone to the nearest one that is `kept`.
     fn move_into(&mut self, index: usize, kept: &Range<i64>) -> Result<Read, SourceError> {
-        let next = self.partitions[index].place.next;
+        let next = self.partitions[index].position.next;
         let loss = if next < kept.start {
             let last = kept.start - 1;
             format!(
@@ -188,9 +188,9 @@ impl KafkaSource {
             )
         };
         self.bear(&loss, "go on with what is left")?;
-        let place = &mut self.partitions[index].place;
-        place.next = next.min(kept.end).max(kept.start);
-        place.lost += place.next.abs_diff(next);
+        let position = &mut self.partitions[index].position;
+        position.next = next.min(kept.end).max(kept.start);
+        position.lost += position.next.abs_diff(next);
         self.halt = None;
         Ok(self.frame_of(index))
     }
@@ -214,23 +214,23 @@ impl KafkaSource {
         };
         let Some((index, fetched)) = consumer.next(POLL) else { return Read::Idle(Duration::ZERO) };
         let is_same_topic = !consumer.topic_id().is_some_and(|id| id.contradicts(&origin.id));
-        let Some(Partition { place, .. }) =
+        let Some(Partition { position, .. }) =
             self.partitions.get_mut(index).filter(|_| is_same_topic)
         else {
             return self.drop_consumer(None);
         };
-        let before = place.next;
+        let before = position.next;
         match fetched {
             Fetched::Messages => {
                 // Counting once does not rest on librdkafka never fetching a message twice.
                 let mut messages = consumer.take_messages(index).filter(|message| {
-                    let (offset, next) = (message.offset as i64, place.next);
-                    place.next = next.max(offset + 1);
+                    let (offset, next) = (message.offset as i64, position.next);
+                    position.next = next.max(offset + 1);
                     offset >= next
                 });
                 intake.drain_messages(&mut messages, &mut self.decoder);
             }
-            Fetched::End(offset) => place.next = offset.max(before),
+            Fetched::End(offset) => position.next = offset.max(before),
             Fetched::OutOfRange => return self.drop_consumer(Some(index)),
             Fetched::Failed(problem) => {
                 let problem =
@@ -239,7 +239,7 @@ impl KafkaSource {
                 return self.drop_consumer(None);
             }
         }
-        let has_moved = place.next != before;
+        let has_moved = position.next != before;
         self.fetch_problem.take_if(|(failed, _)| *failed == index);
         if has_moved { self.frame_of(index) } else { Read::Idle(Duration::ZERO) }
     }
@@ -250,22 +250,22 @@ impl KafkaSource {
     }
 
     /// Whether a partition has, or may have, more than was read. Only event time needs to know.
-    fn is_behind_now(&self, place: &Place) -> Option<bool> {
+    fn is_behind_now(&self, position: &PartitionCursor) -> Option<bool> {
         let offsets = self.survey.as_ref().and_then(|survey| survey.offsets.as_ref());
-        let kept = offsets.and_then(|offsets| offsets.get(place.partition));
-        self.has_event_time.then(|| kept.is_none_or(|kept| place.next < kept.end))
+        let kept = offsets.and_then(|offsets| offsets.get(position.partition));
+        self.has_event_time.then(|| kept.is_none_or(|kept| position.next < kept.end))
     }
 
     /// A partition of which the log has yet to be told that it is behind, or no longer is.
     fn untold(&self) -> Option<usize> {
-        self.partitions.iter().position(|it| it.is_behind != self.is_behind_now(&it.place))
+        self.partitions.iter().position(|it| it.is_behind != self.is_behind_now(&it.position))
     }
 
     fn frame_of(&mut self, index: usize) -> Read {
-        let place = self.partitions[index].place;
-        self.partitions[index].is_behind = self.is_behind_now(&place);
+        let position = self.partitions[index].position;
+        self.partitions[index].is_behind = self.is_behind_now(&position);
         self.last_read = Some(index);
-        self.frame(&Cursor::Partition(place))
+        self.frame(&Cursor::Partition(position))
     }
 
     fn frame(&self, cursor: &Cursor) -> Read {
@@ -316,7 +316,7 @@ impl Source for KafkaSource {
     fn lag_records(&self) -> u64 {
         let survey = self.watcher.findings().survey;
         let offsets = survey.iter().flat_map(|survey| survey.offsets.iter().flatten());
-        let waiting = offsets.zip(&self.partitions).map(|(kept, it)| kept.end - it.place.next);
+        let waiting = offsets.zip(&self.partitions).map(|(kept, it)| kept.end - it.position.next);
         waiting.map(|count| count.max(0) as u64).sum()
     }
 
@@ -341,10 +341,16 @@ impl Source for KafkaSource {
             (None, Some(_), count) => format!("reading {count} partitions of '{topic}'"),
         }];
         parts.extend(findings.commit_problem);
-        let lost: u64 = self.partitions.iter().map(|partition| partition.place.lost).sum();
+        let lost: u64 = self.partitions.iter().map(|partition| partition.position.lost).sum();
         parts.extend((lost > 0).then(|| format!("{lost} offsets were lost")));
         let is_remade = self.origin.as_ref().is_some_and(|origin| origin.generation > 0);
         parts.extend(is_remade.then(|| "the topic has been made anew".to_owned()));
         Some(parts.join("; "))
+    }
+}
+
+impl From<KafkaError> for SourceError {
+    fn from(error: KafkaError) -> Self {
+        Self(error.to_string())
     }
 }

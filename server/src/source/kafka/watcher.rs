@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::cursor::{Cursor, Place};
-use crate::kafka::{Admin, TopicId};
+use super::cursor::{Cursor, PartitionCursor};
+use crate::kafka::{Admin, KafkaError, TopicId};
 
 const PERIOD: Duration = Duration::from_millis(500);
 /// Kafka forgets the offsets of a group without members some days after they were committed.
@@ -42,7 +42,7 @@ pub struct Findings {
 struct Shared {
     findings: Findings,
     /// By partition.
-    durable: BTreeMap<usize, Place>,
+    durable: BTreeMap<usize, PartitionCursor>,
 }
 
 pub struct Watcher {
@@ -76,18 +76,18 @@ impl Watcher {
     /// Says that the job's log will have this cursor after any crash.
     pub fn made_durable(&self, cursor: Cursor) {
         let durable = &mut self.shared.lock().durable;
-        let generation_of = |place: Option<&Place>| place.map(|place| place.generation);
+        let generation_of = |position: Option<&PartitionCursor>| position.map(|position| position.generation);
         match cursor {
             Cursor::Topic(origin) => {
-                durable.retain(|_, place| place.generation >= origin.generation);
+                durable.retain(|_, position| position.generation >= origin.generation);
                 for partition in 0..origin.starts.len() {
                     durable.entry(partition).or_insert(origin.start_of(partition));
                 }
             }
-            Cursor::Partition(place) => {
-                if generation_of(durable.values().next()) <= Some(place.generation) {
-                    durable.retain(|_, known| known.generation == place.generation);
-                    durable.insert(place.partition, place);
+            Cursor::Partition(position) => {
+                if generation_of(durable.values().next()) <= Some(position.generation) {
+                    durable.retain(|_, known| known.generation == position.generation);
+                    durable.insert(position.partition, position);
                 }
             }
         }
@@ -117,10 +117,10 @@ impl Work {
         let (survey, problem) = match self.admin.describe() {
             Ok((id, partitions)) => {
                 let offsets = self.admin.offsets(partitions);
-                let problem = offsets.as_ref().err().cloned();
+                let problem = offsets.as_ref().err().map(KafkaError::to_string);
                 (Some(Arc::new(Survey { began, id, partitions, offsets: offsets.ok() })), problem)
             }
-            Err(problem) => (None, Some(problem)),
+            Err(problem) => (None, Some(problem.to_string())),
         };
         let findings = &mut self.shared.lock().findings;
         (findings.survey, findings.problem) = (survey.or(findings.survey.take()), problem);

@@ -17,7 +17,7 @@ use version_1::Version1Ledger;
 use crate::disk::DiskError;
 use crate::job::{Plan, Schema, StatePlan};
 use crate::log::{Frame, Mark, Payload, Records, Refused, SplitId, Tally};
-use crate::operator::{KnownEvent, RefusedEvent, StateCounts, Within};
+use crate::operator::{KnownEvent, RefusedEvent, StateCounts, FrameProgress};
 use crate::store::{Reach, Store, keys};
 use crate::time::{Millis, WatermarkRule, Watermarks};
 
@@ -75,7 +75,7 @@ pub struct Ledger {
     /// In a cluster: where the next one starts in the partition's topic.
     pub next_offset: i64,
     /// How much of the next one is.
-    pub within: Within,
+    pub within: FrameProgress,
     pub watermarks: Watermarks,
     pub marks: BTreeMap<SplitId, Mark>,
     /// The tallies of the splits whose marks have been dropped.

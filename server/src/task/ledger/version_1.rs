@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::{KeptReject, Ledger, Past};
 use crate::job::Version1Schema;
 use crate::log::{Mark, Refused, SplitId, Tally};
-use crate::operator::{KnownEvent, StateCounts, Within};
+use crate::operator::{KnownEvent, StateCounts, FrameProgress};
 use crate::time::{Millis, Settled, Watermarks};
 
 #[derive(Deserialize)]
@@ -16,7 +16,7 @@ pub struct Version1Ledger {
     schema: Version1Schema,
     sequence: u64,
     next_offset: i64,
-    within: Within,
+    within: FrameProgress,
     watermarks: Watermarks,
     marks: BTreeMap<SplitId, Mark>,
     forgotten: Tally,

@@ -1,0 +1,114 @@
+//! Compiles a [`JobSpec`]'s expressions, which makes it a [`Plan`].
+//!
+//! Fields get their slots in the order in which they are first met here. The schema stores that order.
+
+use std::sync::Arc;
+
+use super::definition::Definition;
+use super::plan::{Extractor, Plan, Routing, StatePlan, TimePlan};
+use super::problems::Problems;
+use super::spec::{JobSpec, OperatorPlan, StateSpec, StepSpec, TimeSpec, ValueSpec, Written};
+use super::steps::Step;
+use crate::aggregate::{Aggregate, Aggregates};
+use crate::expr::{Compiler, Datum, Expr, Patterns};
+use crate::text::Invalid;
+
+/// `problems` are those that were found in making `spec`. If there are any, it only adds to them.
+pub fn compile(
+    spec: JobSpec,
+    definition: Definition,
+    patterns: Patterns,
+    problems: Problems,
+) -> Result<Plan, Problems> {
+    let JobSpec { name, partitions, source, input, steps, program, time, states } = spec;
+    let mut job = Compilation { compiler: Compiler::default(), problems, extractors: Vec::new() };
+    job.compiler.patterns = patterns;
+    if program.is_some() {
+        job.compiler.whole_event();
+    }
+    let steps = steps.iter().filter_map(|step| job.step(step)).collect();
+    let time = time.map(|time| job.time(time));
+    let states = states.into_iter().map(|state| job.state(state)).collect();
+
+    let Compilation { mut compiler, problems, extractors } = job;
+    if !problems.is_empty() {
+        return Err(problems);
+    }
+    input.pattern.iter().for_each(|pattern| compiler.patterns.count(pattern.as_str()));
+    let routing = program.map_or(Routing::Sql { steps, extractors }, Routing::Rust);
+    let (pattern_bytes, fields) = (compiler.patterns.bytes(), compiler.finish());
+    Ok(Plan { name, partitions, definition, source, input, pattern_bytes, fields, time, routing, states })
+}
+
+struct Compilation {
+    compiler: Compiler,
+    problems: Problems,
+    extractors: Vec<Extractor>,
+}
+
+impl Compilation {
+    /// `None` after reporting why not.
+    fn attempt<T>(
+        &mut self,
+        written: &Written,
+        compile: impl FnOnce(&str, &mut Compiler) -> Result<T, Invalid>,
+    ) -> Option<T> {
+        let compiled = compile(&written.text, &mut self.compiler);
+        compiled.map_err(|why| self.problems.add(written.line, why)).ok()
+    }
+
+    fn expression(&mut self, written: &Written) -> Expr {
+        let compiled = self.attempt(written, |text, compiler| compiler.compile_text(text));
+        compiled.unwrap_or(Expr::Constant(Datum::Null))
+    }
+
+    fn step(&mut self, step: &StepSpec) -> Option<Step> {
+        Some(match step {
+            StepSpec::Filter(condition) => Step::Filter(self.expression(condition)),
+            StepSpec::Set(assignments) => {
+                let assign = |(field, value): &(String, Written)| {
+                    // The value first: in it, the field's own name still means what it did.
+                    let value = self.expression(value);
+                    (self.compiler.define(field), value)
+                };
+                Step::Set(assignments.iter().map(assign).collect())
+            }
+            StepSpec::Split { field, pattern, into } => {
+                let whole = self.expression(field);
+                // The default has no line, and is not counted against the job's patterns.
+                let separator = self.attempt(pattern, |text, compiler| match pattern.line {
+                    Some(_) => compiler.patterns.compile(text),
+                    None => crate::expr::regex(text),
+                });
+                let (reread, into) = (self.compiler.later_reads(), self.compiler.define(into));
+                Step::Split { whole, separator: separator?, into, reread }
+            }
+        })
+    }
+
+    fn time(&mut self, spec: TimeSpec) -> TimePlan {
+        let reads_before = self.compiler.reads_of_set_fields();
+        let field = self.expression(&spec.field);
+        TimePlan { spec, field, follows_steps: self.compiler.reads_of_set_fields() > reads_before }
+    }
+
+    fn state(&mut self, spec: StateSpec) -> StatePlan {
+        let (operator, has_deletions) = match &spec.value {
+            ValueSpec::Rust(operator) => (operator.clone(), false),
+            ValueSpec::Sql(sql) => {
+                let key = self.expression(&sql.key);
+                let [delete_when, filter] =
+                    [&sql.delete_when, &sql.filter].map(|it| Some(self.expression(it.as_ref()?)));
+                let calls = sql.columns.iter().map(|(_, call)| call);
+                let columns = calls.filter_map(|it| self.attempt(it, Aggregate::compile)).collect();
+                let names = sql.columns.iter().map(|(name, _)| name.clone()).collect();
+                let aggregates = Arc::new(Aggregates::new(columns, names));
+                let dedup_by = sql.dedup_by.as_ref().map(|by| self.expression(by));
+                let operator = OperatorPlan::Aggregates(aggregates.clone());
+                self.extractors.push(Extractor { key, delete_when, filter, dedup_by, aggregates });
+                (operator, sql.delete_when.is_some())
+            }
+        };
+        StatePlan { spec, operator, has_deletions, since: None, began: None }
+    }
+}

@@ -1,0 +1,122 @@
+//! What is stored of a job's logic: its job file, or the version of its Rust code.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::problems::Problems;
+use crate::format;
+use crate::time::Millis;
+use crate::units::Size;
+
+const MAX_BYTES: usize = 256 << 10;
+
+/// What the catalog keeps of a job, to resume it and to tell whether it has changed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Definition {
+    File(JobFile),
+    /// The logic is in a user's binary. This is all that says whether another binary would make the
+    /// same of the job's log, apart from its schema.
+    Rust {
+        version: u32,
+        /// The `max_delay` and `idle_after` of its event time.
+        watermark_rule: Option<[Millis; 2]>,
+    },
+}
+
+/// The text of a job, and where its relative paths start.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct JobFile {
+    pub(super) text: String,
+    pub(super) directory: PathBuf,
+    /// False for one that a node has stored. That must open, even if a new one like it is refused.
+    #[serde(skip)]
+    pub(super) is_new: bool,
+}
+
+impl JobFile {
+    /// A job file that came with no place of its own, so its paths start at the working directory.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Problems> {
+        Self::new(bytes, Path::new("."))
+    }
+
+    pub fn load(path: &Path) -> Result<Self, Problems> {
+        use std::io::Read;
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|error| Problems::one(format!("cannot read it: {error}")))?;
+        Self::new(&bytes, Path::new(".").join(path).parent().unwrap_or(Path::new("/")))
+    }
+
+    fn new(bytes: &[u8], directory: &Path) -> Result<Self, Problems> {
+        if bytes.len() > MAX_BYTES {
+            return Err(Problems::one(format!(
+                "a job file can be at most {}",
+                Size::of(MAX_BYTES)
+            )));
+        }
+        let text = format::decode_document(bytes)
+            .ok_or_else(|| Problems::one("a job file must be text; save it as UTF-8"))?;
+        let directory = directory.canonicalize().map_err(|error| {
+            Problems::one(format!("cannot find the directory {}: {error}", directory.display()))
+        })?;
+        Ok(Self { text, directory, is_new: true })
+    }
+
+    /// The names in each `set` and each `value`, in their order, which matters and which a parsed
+    /// table does not keep.
+    fn member_order(&self) -> Vec<String> {
+        let Ok(job) = DeTable::parse(&self.text) else { return Vec::new() };
+        let members =
+            [("step", "set"), ("state", "value")].into_iter().flat_map(|(list, setting)| {
+                tables_in(job.get_ref(), list).flat_map(move |table| members_of(table, setting))
+            });
+        members.map(|(name, _)| name.to_owned()).collect()
+    }
+
+    /// The settings, without the comments and layout, and with paths made absolute.
+    fn settings(&self) -> Option<toml::Table> {
+        let mut settings: toml::Table = self.text.parse().ok()?;
+        let make_absolute = |table: Option<&mut toml::Value>| {
+            if let Some(toml::Value::String(path)) = table.and_then(|table| table.get_mut("path")) {
+                let absolute: PathBuf = self.directory.join(&path).components().collect();
+                *path = absolute.to_string_lossy().into_owned();
+            }
+        };
+        make_absolute(settings.get_mut("source"));
+        let states = settings.get_mut("state").and_then(toml::Value::as_array_mut);
+        states.into_iter().flatten().for_each(|state| make_absolute(state.get_mut("sink")));
+        Some(settings)
+    }
+}
+
+/// Two job files are equal if they describe the same job.
+impl PartialEq for JobFile {
+    fn eq(&self, other: &Self) -> bool {
+        self.settings() == other.settings() && self.member_order() == other.member_order()
+    }
+}
+
+fn tables_in<'t, 'd>(
+    job: &'t DeTable<'d>,
+    list: &str,
+) -> impl Iterator<Item = &'t DeTable<'d>> + use<'t, 'd> {
+    let items = job.get(list).and_then(|items| items.get_ref().as_array());
+    items.into_iter().flatten().filter_map(|item| item.get_ref().as_table())
+}
+
+/// In the file's order.
+fn members_of<'t, 'd>(
+    table: &'t DeTable<'d>,
+    setting: &str,
+) -> Vec<(&'t str, &'t Spanned<DeValue<'d>>)> {
+    let members = table.get(setting).and_then(|members| members.get_ref().as_table());
+    let mut members: Vec<_> = members.into_iter().flat_map(|members| members.iter()).collect();
+    members.sort_by_key(|(name, _)| name.span().start);
+    members.into_iter().map(|(name, value)| (name.get_ref().as_ref(), value)).collect()
+}
+

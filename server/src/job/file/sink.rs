@@ -1,0 +1,57 @@
+//! A state's `sink` in a job file.
+
+use std::path::Path;
+
+use super::kafka;
+use super::section::Section;
+use crate::job::spec::{Destination, Role, SinkSpec, check_redis_url};
+
+/// Relative paths start from `directory`. Unless the job `is_new`, a bad URL is left for its sink to
+/// report, so that its state can still be read and the job updated.
+pub fn read(
+    sink: &mut Section,
+    directory: &Path,
+    has_windows: bool,
+    is_new: bool,
+) -> Option<SinkSpec> {
+    const TYPES: [(&str, &[&str]); 4] = [
+        ("stdout", &[]),
+        ("file", &["path"]),
+        ("redis", &["url"]),
+        ("kafka", &["brokers", "topic", "properties"]),
+    ];
+    let kind = sink.variant("sink type", None, &TYPES);
+    let only_final = sink.get("emit").and_then(|emit| match has_windows {
+        true => emit.choice("emit", &[("updates", false), ("final", true)]),
+        false => emit.problem("'emit' is for a state with a window"),
+    });
+    let every = sink.get("every").and_then(|every| match has_windows {
+        true => every
+            .problem("'every' is for a state without a window; a window is sent when it completes"),
+        false => every.positive_duration(),
+    });
+    let default = SinkSpec::new(match kind? {
+        "stdout" => Destination::Stdout,
+        "file" => sink.require("path", "\"out.jsonl\"")?.parsed(|path| {
+            if path.is_empty() || path.ends_with('/') {
+                return Err("a file sink's path must name a file, such as \"out.jsonl\"".into());
+            }
+            Ok(Destination::File(directory.join(path)))
+        })?,
+        "kafka" => Destination::Kafka(kafka::read_topic(sink, Role::Producer, directory)?),
+        _ => {
+            let url = sink.require("url", "\"redis://127.0.0.1:6379\"")?;
+            url.parsed(|url| {
+                if is_new {
+                    check_redis_url(url)?;
+                }
+                Ok(Destination::Redis(url.to_owned()))
+            })?
+        }
+    });
+    Some(SinkSpec {
+        only_final: only_final.unwrap_or(default.only_final),
+        every: every.unwrap_or(default.every),
+        ..default
+    })
+}

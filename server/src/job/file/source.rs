@@ -1,0 +1,105 @@
+//! The `[source]` table of a job file.
+
+use std::path::Path;
+
+use super::kafka;
+use super::section::{Section, Setting};
+use crate::expr::Decimal;
+use crate::format::{Format, Header, Options, TotalRows};
+use crate::job::spec::input::{delimiter, encoding, escape, line_pattern, quote};
+use crate::job::spec::{Files, Generator, Socket, SourceSpec, address, settle};
+
+/// Relative paths start from `directory`.
+pub fn read(source: &mut Section, directory: &Path) -> Option<(SourceSpec, Options)> {
+    const TYPES: [(&str, &[&str]); 5] = [
+        ("http", &[]),
+        ("file", &["path", "follow"]),
+        ("socket", &["connect", "listen"]),
+        ("kafka", &["brokers", "topic", "start", "properties", "on_data_loss"]),
+        ("generator", &["rate", "count", "keys", "seed"]),
+    ];
+    let plan = source.variant("source type", Some("http"), &TYPES).and_then(|kind| match kind {
+        "http" => Some(SourceSpec::Http),
+        "file" => files(source, directory),
+        "socket" => socket(source),
+        "kafka" => kafka::read_source(source, directory).map(SourceSpec::Kafka),
+        _ => generator(source),
+    });
+    let mut options = options(source);
+    if let Err(problem) = settle(plan.as_ref(), &mut options) {
+        return source.problem(problem);
+    }
+    Some((plan?, options))
+}
+
+fn files(source: &mut Section, directory: &Path) -> Option<SourceSpec> {
+    let follow = source.get("follow").and_then(Setting::flag).unwrap_or(false);
+    let path = source.require("path", "\"events.csv\"")?.text()?;
+    Some(SourceSpec::File(Files { path: directory.join(path), follow }))
+}
+
+fn socket(source: &mut Section) -> Option<SourceSpec> {
+    Some(SourceSpec::Socket(match (source.get("connect"), source.get("listen")) {
+        (Some(connect), None) => Socket::Connect(connect.parsed(address)?),
+        (None, Some(listen)) => Socket::Listen(listen.parsed(address)?),
+        _ => {
+            return source
+                .problem("a socket has either connect = \"host:port\" or listen = \"host:port\"");
+        }
+    }))
+}
+
+fn generator(source: &mut Section) -> Option<SourceSpec> {
+    let mut integer = |name, least| source.get(name)?.integer(least..=u64::MAX);
+    Some(SourceSpec::Generator(Generator {
+        events_per_second: integer("rate", 1),
+        count: integer("count", 0),
+        keys: integer("keys", 1).unwrap_or(36 * 36 * 36),
+        seed: integer("seed", 0).unwrap_or(0),
+    }))
+}
+
+fn options(source: &mut Section) -> Options {
+    let formats = [
+        ("json", (Format::Json, None)),
+        ("csv", (Format::Csv, None)),
+        ("tsv", (Format::Csv, Some(b'\t'))),
+        ("text", (Format::Text, None)),
+    ];
+    let marks = [(".", Decimal::Point), (",", Decimal::Comma)];
+    let totals = [("skip", TotalRows::Skip), ("count", TotalRows::Count)];
+    let (format, tab) = source.get("format").and_then(|it| it.choice("format", &formats)).unzip();
+    let pattern = source.get("pattern").and_then(|pattern| match format {
+        None | Some(Format::Text) => pattern.parsed(line_pattern),
+        Some(_) => pattern.problem("'pattern' is for format = \"text\""),
+    });
+    Options {
+        format: format.or(pattern.as_ref().map(|_| Format::Text)),
+        encoding: source.get("encoding").and_then(|it| it.parsed(encoding)),
+        delimiter: source.get("delimiter").and_then(|it| it.parsed(delimiter)).or(tab.flatten()),
+        quote: source.get("quote").and_then(|it| it.parsed(quote)).unwrap_or_default(),
+        escape: source.get("escape").and_then(|it| it.parsed(escape)).flatten(),
+        total_rows: (source.get("total_rows"))
+            .and_then(|it| it.choice("value for total_rows", &totals))
+            .unwrap_or_default(),
+        decimal: source.get("decimal").and_then(|it| it.choice("decimal mark", &marks)),
+        header: source.get("header").and_then(header).unwrap_or_default(),
+        pattern,
+        embeds_key: false,
+        keeps_marks: false,
+        nulls: source
+            .get("nulls")
+            .map(|it| it.texts("a list, such as [\"NA\"]"))
+            .unwrap_or_default(),
+    }
+}
+
+fn header(setting: Setting) -> Option<Header> {
+    match setting.kind() {
+        "boolean" => {
+            Some(if setting.flag()? { Header::Line(1) } else { Header::Given(Vec::new()) })
+        }
+        "integer" => setting.integer(1..=u64::MAX).map(Header::Line),
+        _ => Some(Header::Given(setting.texts("a line number, a list of column names, or false"))),
+    }
+}

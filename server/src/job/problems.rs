@@ -1,0 +1,41 @@
+//! All that is wrong with a job, so that it can be mended in one go.
+
+use std::fmt;
+
+use crate::text;
+
+/// Past this many, more problems only bury the first ones.
+const MAX_PROBLEMS: usize = 50;
+
+/// All that is wrong with a job, in the order of its lines.
+#[derive(Debug, Default, thiserror::Error)]
+pub struct Problems(Vec<(Option<usize>, String)>);
+
+impl Problems {
+    /// A problem that has no line.
+    pub fn one(message: impl ToString) -> Self {
+        Self(vec![(None, message.to_string())])
+    }
+
+    pub fn add(&mut self, line: Option<usize>, message: impl ToString) {
+        let at = self.0.partition_point(|(other, _)| *other <= line);
+        self.0.insert(at, (line, message.to_string()));
+        self.0.truncate(MAX_PROBLEMS);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, (line, message)) in self.0.iter().enumerate() {
+            let separator = if index == 0 { "" } else { "\n" };
+            let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
+            write!(f, "{separator}{place}{}", text::printable(message))?;
+        }
+        Ok(())
+    }
+}
+

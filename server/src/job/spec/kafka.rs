@@ -1,0 +1,80 @@
+//! The settings of a Kafka source or sink.
+
+use super::properties::Properties;
+use crate::access::Access;
+use crate::expr::Decimal;
+use crate::format::{Format, Header, Options};
+use crate::text::{Invalid, Quoted};
+
+/// A topic, and how to reach it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Topic {
+    /// Each a `host:port`.
+    pub brokers: Vec<String>,
+    pub name: String,
+    pub properties: Properties,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct KafkaSource {
+    pub topic: Topic,
+    /// A new job leaves out the messages that are already there.
+    pub starts_at_latest: bool,
+    /// The job goes on when messages are gone before it has read them.
+    pub skips_losses: bool,
+}
+
+impl Topic {
+    pub fn check_access(&self, access: &Access) -> Result<(), Invalid> {
+        self.brokers.iter().try_for_each(|broker| access.check_host(broker))?;
+        self.properties.check_access(access)
+    }
+}
+
+/// Checks that `text` is a `host:port`.
+pub fn address(text: &str) -> Result<String, Invalid> {
+    match text.rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => {
+            Ok(text.to_owned())
+        }
+        _ => Err(format!("{} is not an address such as \"127.0.0.1:9999\"", Quoted(text)).into()),
+    }
+}
+
+/// Reads addresses with commas between them. Nothing else of librdkafka's own syntax is let through,
+/// so that the host that is checked is the host that is used.
+pub fn brokers(list: &str) -> Result<Vec<String>, Invalid> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || ".-_:[]".contains(c);
+    let broker = |text: &str| match address(text) {
+        Ok(address) if address.chars().all(is_plain) => Ok(address),
+        _ => Err(format!("{} is not a broker's address, such as \"kafka-1:9092\"", Quoted(text)).into()),
+    };
+    list.split(',').map(str::trim).map(broker).collect()
+}
+
+pub fn topic_name(name: &str) -> Result<String, Invalid> {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if name.len() > 249 || matches!(name, "" | "." | "..") || !name.chars().all(is_legal) {
+        return Err(format!(
+            "{} cannot be a topic, whose name has up to 249 letters, digits, '.', '_' and '-'",
+            Quoted(name)
+        ).into());
+    }
+    Ok(name.to_owned())
+}
+
+/// Decides what would be found out from the start of a file, since no message may bear on the next.
+pub fn settle_format(options: &mut Options) -> Result<(), Invalid> {
+    options.encoding.get_or_insert(encoding_rs::UTF_8);
+    options.delimiter.get_or_insert(b',');
+    if options.format == Some(Format::Csv) {
+        options.decimal.get_or_insert(Decimal::Point);
+    }
+    let has_columns = matches!(&options.header, Header::Given(names) if !names.is_empty());
+    if *options.format.get_or_insert(Format::Json) == Format::Csv && !has_columns {
+        return Err(
+            "CSV messages need their columns named, as in header = [\"id\", \"amount\"]".into()
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! A job as it was asked for, whether in a job file or in Rust. Its settings are typed and checked, and
+//! its expressions are still text.
+
+pub mod input;
+pub mod kafka;
+mod properties;
+mod sink;
+mod source;
+
+use std::sync::Arc;
+
+pub use kafka::{KafkaSource, Topic, address};
+pub use properties::{Properties, Role};
+use qstate_proto::JobId;
+pub use sink::{Destination, SinkSpec, check_redis_url};
+pub use source::{Files, Generator, Socket, SourceSpec, settle};
+
+use super::user::{Layout, ProcessFactory, Program, Show, UserFold};
+use crate::aggregate::Aggregates;
+use crate::format;
+use crate::text::{Invalid, Quoted};
+use crate::time::{Dedup, HOUR, MINUTE, Millis, TimeReader, WatermarkRule, Windowing};
+
+pub const DEFAULT_PARTITIONS: u32 = 8;
+pub const MAX_PARTITIONS: u32 = 256;
+pub const MAX_STATES: usize = 256;
+const MAX_NAME_BYTES: usize = 128;
+
+pub struct JobSpec {
+    pub name: String,
+    pub partitions: u32,
+    pub source: SourceSpec,
+    pub input: format::Options,
+    pub steps: Vec<StepSpec>,
+    /// What a Rust job has in place of steps, keys and inputs.
+    pub program: Option<Arc<dyn Program>>,
+    /// `None` times events by their arrival.
+    pub time: Option<TimeSpec>,
+    pub states: Vec<StateSpec>,
+}
+
+/// An expression or a pattern, with its line if it is from a job file.
+#[derive(Debug, Clone)]
+pub struct Written {
+    pub text: String,
+    pub line: Option<usize>,
+}
+
+impl Written {
+    /// Stands in for an expression whose absence has been reported.
+    pub fn placeholder() -> Self {
+        "NULL".into()
+    }
+}
+
+impl From<&str> for Written {
+    fn from(text: &str) -> Self {
+        Self { text: text.to_owned(), line: None }
+    }
+}
+
+pub enum StepSpec {
+    Filter(Written),
+    /// Each field with its new value, in order.
+    Set(Vec<(String, Written)>),
+    Split { field: Written, pattern: Written, into: String },
+}
+
+/// How a job's events get their time.
+#[derive(Debug, Clone)]
+pub struct TimeSpec {
+    pub field: Written,
+    pub reader: TimeReader,
+    pub rule: WatermarkRule,
+    pub max_future: Millis,
+}
+
+impl TimeSpec {
+    pub fn new(field: Written) -> Self {
+        let rule = WatermarkRule { max_delay: 0, idle_after: MINUTE };
+        Self { field, reader: TimeReader::default(), rule, max_future: HOUR }
+    }
+}
+
+#[derive(Clone)]
+pub struct StateSpec {
+    pub name: String,
+    pub value: ValueSpec,
+    pub ignore_case: bool,
+    pub windowing: Option<Windowing>,
+    pub ttl: Option<Millis>,
+    /// With it, each input starts with the event's id.
+    pub dedup: Option<Dedup>,
+    pub sink: Option<SinkSpec>,
+    /// It cannot be queried.
+    pub is_private: bool,
+}
+
+impl StateSpec {
+    /// A state of a Rust job.
+    pub fn new(name: String, operator: OperatorPlan) -> Self {
+        let (value, (windowing, ttl, dedup, sink)) = (ValueSpec::Rust(operator), Default::default());
+        Self { name, value, ignore_case: false, windowing, ttl, dedup, sink, is_private: false }
+    }
+}
+
+#[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "most states are of the larger kind")]
+pub enum ValueSpec {
+    Sql(SqlValue),
+    Rust(OperatorPlan),
+}
+
+/// The expressions of a state in a job file.
+#[derive(Clone)]
+pub struct SqlValue {
+    pub key: Written,
+    pub delete_when: Option<Written>,
+    /// The state's `where`.
+    pub filter: Option<Written>,
+    /// Each aggregate, with its name if the value is a table.
+    pub columns: Vec<(Option<String>, Written)>,
+    pub dedup_by: Option<Written>,
+}
+
+/// How a state's value changes with an event.
+#[derive(Clone)]
+pub enum OperatorPlan {
+    Aggregates(Arc<Aggregates>),
+    Fold(Arc<dyn UserFold>),
+    /// It has no entries: only timers, and the states before it that it manages.
+    Process(Arc<dyn ProcessFactory>),
+    /// It takes no events: a process function changes it.
+    Managed {
+        layout: Layout,
+        show: Show,
+    },
+}
+
+/// Checks the name of a job or a state.
+pub fn check_name(name: &str) -> Result<(), Invalid> {
+    let is_inner = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    let rule =
+        if !name.starts_with(|c: char| c.is_ascii_alphabetic()) || !name.chars().all(is_inner) {
+            "start with a letter, and hold only letters, digits, '_' and '-'".to_owned()
+        } else if name.len() > MAX_NAME_BYTES {
+            format!("be at most {MAX_NAME_BYTES} characters long")
+        } else if name.parse::<JobId>().is_ok() {
+            "not be 32 hex digits, which is how a job id looks".to_owned()
+        } else {
+            return Ok(());
+        };
+    Err(format!("the name {} must {rule}", Quoted(name)).into())
+}
+
+/// Checks the name of a state that follows the `earlier` ones.
+pub fn check_state_name<'a>(
+    name: &str,
+    mut earlier: impl ExactSizeIterator<Item = &'a str>,
+) -> Result<(), Invalid> {
+    if earlier.len() == MAX_STATES {
+        return Err(format!("a job can have at most {MAX_STATES} states").into());
+    }
+    if earlier.any(|taken| taken == name) {
+        return Err(format!("two states are named {}", Quoted(name)).into());
+    }
+    check_name(name)
+}

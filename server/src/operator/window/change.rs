@@ -1,0 +1,146 @@
+//! Opens, grows and joins the cells of one key, and sets the timers for their ends.
+
+use super::assign::Assignment;
+use crate::binary::Corrupt;
+use crate::job::StatePlan;
+use crate::log::Point;
+use crate::sink::{Removal, Update};
+use crate::state::{Action, Cell, CellId, Cells, Located, Row, SideEffects, TimeDomain};
+use crate::time::{Aligned, Millis, Shape, Windowing};
+
+/// Whether a timer marks the end of each window. Without a sink only sessions by the clock need one,
+/// to ask for the tick that completes them.
+#[inline]
+pub fn times_windows(plan: &StatePlan, has_event_time: bool) -> bool {
+    let has_sessions =
+        matches!(plan.windowing, Some(Windowing { shape: Shape::Session { .. }, .. }));
+    plan.sink.is_some() || (has_sessions && !has_event_time)
+}
+
+/// The watermark at which a sink is first given the window that ends at `end`.
+pub fn emit_time(plan: &StatePlan, windowing: &Windowing, end: Millis) -> Millis {
+    if plan.sink.as_ref().is_some_and(|sink| sink.only_final) {
+        windowing.final_at(end)
+    } else {
+        end
+    }
+}
+
+/// One event's change to its key's windows.
+pub struct WindowChange<'w> {
+    pub plan: &'w StatePlan,
+    pub windowing: &'w Windowing,
+    pub effects: &'w mut SideEffects,
+    pub it: &'w Located<'w>,
+    pub cells: &'w mut Cells,
+    pub point: Point,
+    /// From [`times_windows`].
+    pub times_windows: bool,
+}
+
+impl WindowChange<'_> {
+    #[inline]
+    pub fn change(
+        &mut self,
+        assignment: Assignment,
+        width: usize,
+        change: impl FnOnce(&mut Row) -> Result<(), Corrupt>,
+    ) -> Result<(), Corrupt> {
+        let id = match (assignment, &self.windowing.shape) {
+            (Assignment::Pane(id), Shape::Aligned(aligned)) => self.open_pane(aligned, id, width),
+            (Assignment::Session { start, end, joins }, _) => {
+                self.open_session(start, end, joins, width)
+            }
+            _ => unreachable!("an assignment comes from its state's own windows"),
+        };
+        self.cells.update(id, |cell| change(&mut cell.as_mut().ok_or(Corrupt)?.row))
+    }
+
+    #[inline]
+    fn open_pane(&mut self, aligned: &Aligned, id: CellId, width: usize) -> CellId {
+        let is_new = !matches!(self.cells.get(id), Some(Some(_)));
+        if is_new {
+            let end = aligned.end(aligned.windows_of(id.at).1);
+            self.insert(id, Cell { row: Row::empty(width), end, was_emitted: false }, true);
+        }
+        if self.times_windows && (is_new || self.it.event.time < self.it.watermark) {
+            let (first, last) = aligned.windows_of(id.at);
+            let mut window = first + i64::from(id.skip);
+            let (key, time_for) = (self.it.event.key, |window| {
+                emit_time(self.plan, self.windowing, aligned.end(window))
+            });
+            if time_for(window) <= self.it.watermark {
+                let last = last.min(aligned.first_ending_after(self.it.watermark) - 1);
+                self.effects.timers.set(
+                    TimeDomain::Watermark,
+                    time_for(window),
+                    key,
+                    &Action::Update { window, last },
+                );
+                window = last + 1;
+            }
+            if window <= last {
+                self.effects.timers.set(
+                    TimeDomain::Watermark,
+                    time_for(window),
+                    key,
+                    &Action::Complete(window),
+                );
+            }
+        }
+        id
+    }
+
+    /// The first joined session gives the row. If there is a second, the caller merges its row in.
+    fn open_session(
+        &mut self,
+        start: Millis,
+        end: Millis,
+        joins: [Option<Millis>; 2],
+        width: usize,
+    ) -> CellId {
+        let (id, key) = (CellId::at(start), self.it.event.key);
+        let (mut row, mut was_emitted) = (None, false);
+        for joined in joins.into_iter().flatten() {
+            let Some(cell) = self.cells.take(CellId::at(joined)) else { continue };
+            if joined == start {
+                was_emitted = cell.was_emitted;
+            } else if cell.was_emitted {
+                self.effects.send(
+                    key,
+                    Some((joined, cell.end)),
+                    Update::Removed(Removal::Merged),
+                    self.point,
+                );
+            }
+            row.get_or_insert(cell.row);
+        }
+        let is_new = joins[0] != Some(start);
+        self.insert(
+            id,
+            Cell { row: row.unwrap_or_else(|| Row::empty(width)), end, was_emitted },
+            is_new,
+        );
+        // Otherwise it has a timer already, which sets itself again if it fires before the end. A
+        // session that was complete before the state had a sink has none, and was not emitted.
+        let may_be_complete = self.it.event.time < self.it.watermark;
+        if self.times_windows && (is_new || was_emitted || may_be_complete) {
+            self.effects.timers.set(
+                TimeDomain::Watermark,
+                emit_time(self.plan, self.windowing, end),
+                key,
+                &Action::Complete(start),
+            );
+        }
+        id
+    }
+
+    fn insert(&mut self, id: CellId, cell: Cell, is_new: bool) {
+        if let Some(time) = self.windowing.removed_at(cell.end).filter(|_| is_new) {
+            self.effects.timers.set(TimeDomain::Retention, time, self.it.event.key, &Action::Drop(id));
+        }
+        self.cells.count += 1;
+        self.cells.last_end = self.cells.last_end.max(cell.end);
+        self.cells.update(id, |hot| *hot = Some(cell));
+    }
+}

@@ -1,0 +1,195 @@
+//! The windows of one key. A cell is a pane of tumbling or sliding windows, or a session.
+//!
+//! ```text
+//! key     its entry's key; at: i64, with the sign bit flipped; skip: u32 unless it is 0
+//! value   end; whether it was emitted; row
+//! ```
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::row::Row;
+use crate::state::table::Weigh;
+use crate::binary::{Corrupt, Put, Reader};
+use crate::store::keys;
+use crate::time::Millis;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CellId {
+    /// The pane's number, or the session's start.
+    pub at: i64,
+    /// How many of the pane's windows were final when these events came, and so do not count them.
+    /// A late event thus changes one cell, like any other.
+    pub skip: u32,
+}
+
+impl CellId {
+    pub fn at(at: i64) -> Self {
+        Self { at, skip: 0 }
+    }
+
+    pub fn write(self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&keys::sortable(self.at));
+        if self.skip > 0 {
+            out.extend_from_slice(&self.skip.to_be_bytes());
+        }
+    }
+
+    pub fn read(bytes: &[u8]) -> Result<Self, Corrupt> {
+        let (at, skip) = bytes.split_first_chunk().ok_or(Corrupt)?;
+        Ok(Self {
+            at: keys::from_sortable(*at),
+            skip: skip.first_chunk().map_or(0, |skip| u32::from_be_bytes(*skip)),
+        })
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Cell {
+    pub row: Row,
+    /// The end of the last window that it is part of.
+    pub end: Millis,
+    /// For a session: whether a sink has been given it, and so must hear if it is merged away.
+    pub was_emitted: bool,
+}
+
+impl Cell {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.put_signed(self.end);
+        out.push(self.was_emitted.into());
+        self.row.encode(out);
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Corrupt> {
+        let mut reader = Reader::new(bytes);
+        Ok(Self {
+            end: reader.signed()?,
+            was_emitted: reader.byte()? == 1,
+            row: Row::decode(&mut reader)?,
+        })
+    }
+}
+
+/// `None` is a stored cell that has been removed.
+pub type HotCell = Option<Cell>;
+
+/// A key's hot cells: the newest, and those used since the last checkpoint. They override the store.
+#[derive(Debug, Clone)]
+pub struct Cells {
+    /// How many the key has, hot or not.
+    pub count: u64,
+    /// The greatest `end` that any has had.
+    pub last_end: Millis,
+    /// The store has nothing that is not hot past this `at`, so a new window needs no read.
+    pub stored_until: i64,
+    /// Most events are for the newest cell, and most keys have no other that is hot.
+    newest: Option<(CellId, HotCell)>,
+    older: BTreeMap<CellId, HotCell>,
+    row_bytes: usize,
+}
+
+fn weight(cell: &HotCell) -> usize {
+    cell.as_ref().map_or(0, |cell| cell.row.heap_bytes())
+}
+
+impl Cells {
+    pub fn new() -> Self {
+        Self {
+            count: 0,
+            last_end: Millis::MIN,
+            stored_until: i64::MIN,
+            newest: None,
+            older: BTreeMap::new(),
+            row_bytes: 0,
+        }
+    }
+
+    /// These figures, with no hot cell.
+    pub fn summary(&self) -> Self {
+        Self {
+            count: self.count,
+            last_end: self.last_end,
+            stored_until: self.stored_until,
+            ..Self::new()
+        }
+    }
+
+    /// `None` if the cell is not hot.
+    #[inline]
+    pub fn get(&self, id: CellId) -> Option<&HotCell> {
+        match &self.newest {
+            Some((newest, cell)) if *newest == id => Some(cell),
+            _ => self.older.get(&id),
+        }
+    }
+
+    /// The hot cells whose `at` is in `range`, in order.
+    pub fn range(&self, range: Range<i64>) -> impl DoubleEndedIterator<Item = (CellId, &HotCell)> {
+        let older =
+            self.older.range(CellId::at(range.start)..CellId::at(range.end.max(range.start)));
+        let newest = self.newest.iter().filter(move |(id, _)| range.contains(&id.at));
+        older.map(|(id, cell)| (*id, cell)).chain(newest.map(|(id, cell)| (*id, cell)))
+    }
+
+    /// Changes a hot cell, which is `None` if it was not hot.
+    #[inline]
+    pub fn update<T>(&mut self, id: CellId, change: impl FnOnce(&mut HotCell) -> T) -> T {
+        if self.newest.as_ref().is_none_or(|(newest, _)| *newest < id) {
+            self.older.extend(self.newest.replace((id, None)));
+        }
+        let cell = match &mut self.newest {
+            Some((newest, cell)) if *newest == id => cell,
+            _ => self.older.entry(id).or_default(),
+        };
+        let before = weight(cell);
+        let result = change(cell);
+        self.row_bytes = self.row_bytes + weight(cell) - before;
+        result
+    }
+
+    /// Removes a cell that is hot.
+    pub fn take(&mut self, id: CellId) -> HotCell {
+        let cell = self.update(id, Option::take);
+        self.count -= u64::from(cell.is_some());
+        if id.at > self.stored_until && self.older.remove(&id).is_none() {
+            self.newest = self.older.pop_last();
+        }
+        cell
+    }
+
+    /// The greatest `at` that the store has once these cells are saved.
+    fn saved_until(&self) -> i64 {
+        self.newest.as_ref().map_or(self.stored_until, |(id, _)| id.at.max(self.stored_until))
+    }
+
+    /// Says that a checkpoint has stored all the hot cells, and lets go of the older ones.
+    pub fn forget_saved(&mut self) {
+        self.stored_until = self.saved_until();
+        self.older.clear();
+        self.row_bytes = self.newest.as_ref().map_or(0, |(_, cell)| weight(cell));
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.put_unsigned(self.count);
+        out.put_signed(self.last_end);
+        out.put_signed(self.saved_until());
+    }
+
+    pub fn decode(reader: &mut Reader) -> Result<Self, Corrupt> {
+        Ok(Self {
+            count: reader.unsigned()?,
+            last_end: reader.signed()?,
+            stored_until: reader.signed()?,
+            ..Self::new()
+        })
+    }
+}
+
+impl Weigh for Cells {
+    #[inline]
+    fn heap_bytes(&self) -> usize {
+        // A tree's node has room for eleven, and is about half full.
+        let room = if self.older.is_empty() { 0 } else { 12 + 2 * self.older.len() };
+        size_of::<Self>() + room * size_of::<(CellId, HotCell)>() + self.row_bytes
+    }
+}

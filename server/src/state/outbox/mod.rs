@@ -1,0 +1,259 @@
+//! What one state of one partition has for its sink, until a mark in the log says that it has been
+//! delivered.
+//!
+//! A message's offset is the bytes of all messages up to its own end, so an offset is both a place
+//! and a measure of what is pending. A replay makes the same messages, and so the same offsets.
+//!
+//! ```text
+//! offset 0    the offsets of the last delivered message and of the last message
+//! offset n    a message, in the protocol's codec
+//! ```
+
+mod reset;
+
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use parking_lot::Mutex;
+use qstate_proto::codec;
+use serde::{Deserialize, Serialize};
+
+pub use reset::announce_reset;
+
+use super::timers::{TimeDomain, Timers};
+use crate::binary::{Corrupt, Put, Reader};
+use crate::disk::DiskError;
+use crate::job::StateId;
+use crate::sink::{Message, Update};
+use crate::store::keys::Keyspace;
+use crate::store::{Order, Reach, ReadError, Snapshot, Writer};
+
+/// The output that a sink has yet to deliver.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct SinkBacklog {
+    /// In the outbox.
+    pub bytes: u64,
+    /// Some keys have changed, and get their messages only once the sink's `every` has passed.
+    pub has_waiting_keys: bool,
+}
+
+impl SinkBacklog {
+    /// By a store that no partition is running on.
+    pub fn in_store(state: StateId, stored: Snapshot) -> Result<Self, ReadError> {
+        let timers = Timers::open(state, &stored)?;
+        let outbox = Outbox::open(state, stored)?;
+        outbox.note_waiting_keys(&timers);
+        Ok(outbox.owed())
+    }
+
+    pub fn is_nothing(self) -> bool {
+        self == Self::default()
+    }
+}
+
+impl std::iter::Sum for SinkBacklog {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| Self {
+            bytes: sum.bytes.saturating_add(part.bytes),
+            has_waiting_keys: sum.has_waiting_keys || part.has_waiting_keys,
+        })
+    }
+}
+
+/// The task adds to it, and the sink's thread reads it.
+pub struct Outbox {
+    keyspace: Keyspace,
+    held: Mutex<Messages>,
+    /// Apart from the lock, which a checkpoint holds while it writes.
+    pending_bytes: AtomicU64,
+    has_waiting_keys: AtomicBool,
+}
+
+struct Messages {
+    delivered: u64,
+    end: u64,
+    /// `delivered` and `end` at the last checkpoint.
+    saved: (u64, u64),
+    /// The undelivered messages since the last checkpoint, with their offsets.
+    unsaved: VecDeque<(u64, Vec<u8>)>,
+    stored: Snapshot,
+}
+
+impl Outbox {
+    pub fn open(state: StateId, stored: Snapshot) -> Result<Self, ReadError> {
+        let keyspace = Keyspace::outbox(state);
+        let saved = stored.get(&keyspace.stored(&[0; 8]), Reach::Disk, |bytes| {
+            let mut reader = Reader::new(bytes);
+            Ok((reader.unsigned()?, reader.unsigned()?))
+        })?;
+        let saved = saved.unwrap_or_default();
+        Ok(Self {
+            keyspace,
+            pending_bytes: AtomicU64::new(saved.1 - saved.0),
+            has_waiting_keys: AtomicBool::new(false),
+            held: Mutex::new(Messages {
+                delivered: saved.0,
+                end: saved.1,
+                saved,
+                unsaved: VecDeque::new(),
+                stored,
+            }),
+        })
+    }
+
+    /// It must follow the messages of the timers that have fired.
+    pub fn note_waiting_keys(&self, timers: &Timers) {
+        self.has_waiting_keys.store(timers.earliest(TimeDomain::ClockOrEnd).is_some(), Release);
+    }
+
+    pub fn owed(&self) -> SinkBacklog {
+        // In this order, so that a key that is just getting its message is seen in one or the other.
+        let has_waiting_keys = self.has_waiting_keys.load(Acquire);
+        SinkBacklog { bytes: self.pending_bytes(), has_waiting_keys }
+    }
+
+    fn key(&self, offset: u64) -> Vec<u8> {
+        self.keyspace.stored(&offset.to_be_bytes())
+    }
+
+    /// It never refuses: a task must not wait for a sink. It is the routers that pause.
+    pub fn push(&self, message: &Message) {
+        let mut bytes = Vec::new();
+        codec::encode(message, &mut bytes);
+        let held = &mut *self.held.lock();
+        held.end += bytes.len() as u64;
+        held.unsaved.push_back((held.end, bytes));
+        self.pending_bytes.store(held.end - held.delivered, Relaxed);
+    }
+
+    pub fn pending_bytes(&self) -> u64 {
+        self.pending_bytes.load(Relaxed)
+    }
+
+    /// The offset of the last mark.
+    pub fn delivered_offset(&self) -> u64 {
+        self.held.lock().delivered
+    }
+
+    /// Appends about `max_bytes` of the undelivered messages that follow the offset `sent`, and
+    /// returns the offset of the last.
+    pub fn read(
+        &self,
+        sent: u64,
+        max_bytes: u64,
+        messages: &mut Vec<Message>,
+    ) -> Result<u64, ReadError> {
+        let held = self.held.lock();
+        let start = sent.max(held.delivered);
+        let mut last = start;
+        let mut take = |bytes: &[u8]| {
+            messages.push(codec::decode(bytes).map_err(|_| Corrupt)?.0);
+            last += bytes.len() as u64;
+            Ok(if last - start < max_bytes {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            })
+        };
+        if start < held.saved.1 {
+            let stored = held.stored.clone();
+            drop(held);
+            stored.scan(
+                &self.key(start + 1)..&self.key(u64::MAX),
+                Order::Ascending,
+                Reach::Disk,
+                |_, bytes| take(bytes),
+            )?;
+        } else {
+            for (_, bytes) in held
+                .unsaved
+                .range(held.unsaved.partition_point(|(offset, _)| *offset <= start)..)
+            {
+                if take(bytes)?.is_break() {
+                    break;
+                }
+            }
+        }
+        Ok(last)
+    }
+
+    pub fn delivered(&self, offset: u64) {
+        let held = &mut *self.held.lock();
+        held.delivered = held.delivered.max(offset.min(held.end));
+        self.pending_bytes.store(held.end - held.delivered, Relaxed);
+        held
+            .unsaved
+            .drain(..held.unsaved.partition_point(|(offset, _)| *offset <= held.delivered));
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        let held = self.held.lock();
+        // A vector that grew by doubling is about half again as large as what it holds.
+        (held.end - held.delivered.max(held.saved.1)) as usize * 3 / 2
+            + held.unsaved.len() * size_of::<(u64, Vec<u8>)>()
+    }
+
+    pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
+        let held = self.held.lock();
+        let (was_delivered, saved_end) = held.saved;
+        if was_delivered < saved_end.min(held.delivered) {
+            writer.delete_range(&self.key(1), &self.key(held.delivered + 1))?;
+        }
+        save_offsets(self.keyspace, held.delivered, held.end, writer)?;
+        held
+            .unsaved
+            .iter()
+            .try_for_each(|(offset, bytes)| writer.put(&self.key(*offset), bytes))
+    }
+
+    /// Says that `stored` has all that [`Self::save`] wrote.
+    pub fn saved(&self, stored: Snapshot) {
+        let held = &mut *self.held.lock();
+        (held.saved, held.unsaved, held.stored) =
+            ((held.delivered, held.end), VecDeque::new(), stored);
+    }
+}
+
+fn save_offsets(
+    keyspace: Keyspace,
+    delivered: u64,
+    end: u64,
+    writer: &mut Writer,
+) -> Result<(), DiskError> {
+    let mut offsets = Vec::new();
+    offsets.put_unsigned(delivered);
+    offsets.put_unsigned(end);
+    writer.put(&keyspace.stored(&[0; 8]), &offsets)
+}
+
+/// Fills an outbox in a new store with the stored messages of other outboxes.
+pub struct NewOutbox {
+    keyspace: Keyspace,
+    end: u64,
+}
+
+impl NewOutbox {
+    pub fn new(state: StateId) -> Self {
+        Self { keyspace: Keyspace::outbox(state), end: 0 }
+    }
+
+    /// The user's key in what an outbox stores at `offset`, or `None` if that is about no key.
+    pub fn key_in(offset: u64, stored: &[u8]) -> Result<Option<String>, Corrupt> {
+        let message = (offset > 0).then(|| codec::decode::<Message>(stored));
+        let message = message.transpose().map_err(|_| Corrupt)?.map(|(message, _)| message);
+        // Under other partitions, a clearing would remove keys that have been sent since the reset.
+        Ok(message.filter(|it| it.update != Update::Cleared).map(|it| it.key))
+    }
+
+    pub fn push(&mut self, message: &[u8], writer: &mut Writer) -> Result<(), DiskError> {
+        self.end += message.len() as u64;
+        writer.put(&self.keyspace.stored(&self.end.to_be_bytes()), message)
+    }
+
+    pub fn finish(&self, writer: &mut Writer) -> Result<(), DiskError> {
+        save_offsets(self.keyspace, 0, self.end, writer)
+    }
+}

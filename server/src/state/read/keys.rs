@@ -1,0 +1,164 @@
+//! Lists a state's keys in order, hot and stored together.
+
+use std::ops::ControlFlow;
+
+use crate::state::shared::State;
+
+use crate::binary::Corrupt;
+use crate::store::{Order, Reach, ReadError, Snapshot, keys};
+
+/// One page holds about this much, however large the keys and values are.
+const MAX_LISTED_BYTES: usize = 128 << 10;
+/// Stepping over this many windows of a key costs about as much as seeking past all of them.
+const STEPS_IN_A_SEEK: usize = 16;
+
+/// The keys from `from` up to but not including `to`, bytewise.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct KeyRange {
+    pub from: Vec<u8>,
+    pub to: Option<Vec<u8>>,
+}
+
+impl KeyRange {
+    pub fn with_prefix(prefix: &str) -> Self {
+        let to = (!prefix.is_empty()).then(|| keys::after_prefix(prefix.as_bytes()));
+        Self { from: prefix.into(), to }
+    }
+
+    /// The keys that are in both.
+    pub fn within(self, other: Self) -> Self {
+        Self { from: self.from.max(other.from), to: self.to.into_iter().chain(other.to).min() }
+    }
+
+    /// Leaves only the keys after `key`.
+    pub fn skip_past(&mut self, key: &str) {
+        self.from = [key.as_bytes(), &[0]].concat();
+    }
+
+    pub fn contains(&self, key: &[u8]) -> bool {
+        *key >= *self.from && self.ends_after(key)
+    }
+
+    fn ends_after(&self, key: &[u8]) -> bool {
+        self.to.as_deref().is_none_or(|to| key < to)
+    }
+}
+
+/// An entry as a snapshot has it.
+pub struct StoredEntry(pub(super) Snapshot, pub(super) Box<[u8]>);
+
+/// A key that may have an entry. Only a read of it tells, since it may be removed or have expired.
+pub struct Listed {
+    pub key: String,
+    stored: Option<StoredEntry>,
+}
+
+/// A key to read, with what a page has already found of it in the store.
+#[derive(Clone, Copy)]
+pub struct ReadKey<'k> {
+    pub(super) key: &'k [u8],
+    pub(super) stored: Option<&'k StoredEntry>,
+}
+
+impl ReadKey<'_> {
+    pub fn bytes(&self) -> &[u8] {
+        self.key
+    }
+
+    pub fn text(&self) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(self.key)
+    }
+}
+
+impl<'k> From<&'k [u8]> for ReadKey<'k> {
+    fn from(key: &'k [u8]) -> Self {
+        Self { key, stored: None }
+    }
+}
+
+impl<'k> From<&'k str> for ReadKey<'k> {
+    fn from(key: &'k str) -> Self {
+        key.as_bytes().into()
+    }
+}
+
+impl<'k> From<&'k Listed> for ReadKey<'k> {
+    fn from(listed: &'k Listed) -> Self {
+        Self { key: listed.key.as_bytes(), stored: listed.stored.as_ref() }
+    }
+}
+
+/// The first keys of a range.
+pub struct KeyPage {
+    pub keys: Vec<Listed>,
+    limit: usize,
+    bytes: usize,
+}
+
+impl KeyPage {
+    /// Whether the range may have more keys than these.
+    pub fn is_full(&self) -> bool {
+        self.keys.len() >= self.limit || self.bytes >= MAX_LISTED_BYTES
+    }
+
+    fn push(&mut self, key: &[u8], stored: Option<StoredEntry>) -> Result<(), Corrupt> {
+        if !self.is_full() {
+            self.bytes += key.len() + stored.as_ref().map_or(0, |stored| stored.1.len());
+            let key = str::from_utf8(key).map_err(|_| Corrupt)?.to_owned();
+            self.keys.push(Listed { key, stored });
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    /// Up to `limit` keys from the start of `range`, among them every key that has an entry from
+    /// before this call until after it. It blocks.
+    pub fn list_keys(&self, range: &KeyRange, limit: usize) -> Result<KeyPage, ReadError> {
+        // The lock is let go between runs, so that the task never waits for more than one.
+        while self.tables.read().entries.table.sort_some_new_keys() {}
+        let mut hot = KeyPage { keys: Vec::new(), limit, bytes: 0 };
+        let tables = self.tables.read();
+        let new_keys = tables.entries.table.first_new_keys(&range.from, limit);
+        new_keys
+            .into_iter()
+            .filter(|key| range.ends_after(key))
+            .try_for_each(|key| hot.push(key, None))?;
+        let (stored, keyspace) = (tables.stored.clone(), tables.entries.keyspace);
+        drop(tables);
+
+        // If `hot` is cut short, taking all of it fills this too, so no key after it is listed.
+        let mut page = KeyPage { keys: Vec::new(), limit, bytes: 0 };
+        let (mut hot, mut key) = (hot.keys.into_iter().peekable(), Vec::new());
+        let end = range
+            .to
+            .as_ref()
+            .map_or_else(|| keys::after_prefix(keyspace.prefix()), |to| keyspace.stored(to));
+        let mut start = Some(keyspace.stored(&range.from));
+        while let Some(from) = start.take().filter(|from| *from < end) {
+            let mut steps = 0;
+            stored.scan(&from..&end, Order::Ascending, Reach::Sweep, |stored_key, value| {
+                if !keyspace.read(stored_key, &mut key).ok_or(Corrupt)?.is_empty() {
+                    steps += 1;
+                    start = (steps == STEPS_IN_A_SEEK)
+                        .then(|| keys::after_prefix(&keyspace.stored(&key)));
+                    return Ok(stop_if(start.is_some()));
+                }
+                while let Some(earlier) = hot.next_if(|hot| hot.key.as_bytes() < &*key) {
+                    page.push(earlier.key.as_bytes(), None)?;
+                }
+                // A count that was raised unread is among both.
+                hot.next_if(|hot| hot.key.as_bytes() == key);
+                steps = 0;
+                page.push(&key, Some(StoredEntry(stored.clone(), value.into())))?;
+                Ok(stop_if(page.is_full()))
+            })?;
+        }
+        hot.try_for_each(|later| page.push(later.key.as_bytes(), None))?;
+        Ok(page)
+    }
+}
+
+fn stop_if(stops: bool) -> ControlFlow<()> {
+    if stops { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+}

@@ -1,0 +1,313 @@
+//! A state's timers. They live in the store in order of time, with only the earliest and the
+//! unsaved in memory. Only the task uses them.
+//!
+//! ```text
+//! timer   queue: u8; time: i64, with the sign bit flipped; key; action: u8; the action's fields
+//! ```
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::ControlFlow;
+
+use super::entry::CellId;
+use super::table::ALLOCATION_BYTES;
+use crate::binary::Corrupt;
+use crate::disk::DiskError;
+use crate::job::StateId;
+use crate::store::keys::{self, Keyspace};
+use crate::store::{Order, Reach, ReadError, Snapshot, Writer};
+use crate::time::{Millis, Moment};
+
+/// How many stored timers are read at once.
+const FRONT_TIMERS: usize = 512;
+
+/// What makes a timer due. At one time, the queues fire in this order.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum TimeDomain {
+    /// The watermark, or the end of the source.
+    Watermark,
+    /// The clock, or the end of the source.
+    ClockOrEnd,
+    Clock,
+    /// The watermark alone: the end of a source expires nothing.
+    Retention,
+}
+
+const QUEUES: [TimeDomain; 4] = [TimeDomain::Watermark, TimeDomain::ClockOrEnd, TimeDomain::Clock, TimeDomain::Retention];
+
+impl TimeDomain {
+    #[inline]
+    fn now(self, moment: &Moment) -> Millis {
+        match self {
+            Self::Watermark | Self::ClockOrEnd if moment.has_ended => Millis::MAX,
+            Self::Watermark | Self::Retention => moment.watermark,
+            Self::Clock | Self::ClockOrEnd => moment.clock,
+        }
+    }
+}
+
+/// What a timer does for its key.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Action {
+    /// Removes the key if its TTL has passed.
+    Expire,
+    /// Gives the sink the key's value.
+    Flush,
+    /// Gives the sink this window, by its number or a session's start, and goes on to the next.
+    Complete(i64),
+    /// Gives the sink this window again, and goes on up to the last.
+    Update {
+        window: i64,
+        last: i64,
+    },
+    Drop(CellId),
+    /// Forgets that the event id counted at this time.
+    Forget(Millis, Box<[u8]>),
+    /// Calls the process function.
+    Call,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Fired {
+    pub due: TimeDomain,
+    pub time: Millis,
+    pub key: Vec<u8>,
+    pub action: Action,
+}
+
+/// A timer within its queue.
+type Encoded = Box<[u8]>;
+
+fn encode(time: Millis, key: &[u8], action: &Action) -> Encoded {
+    let mut bytes = Vec::with_capacity(key.len() + 32);
+    bytes.extend_from_slice(&keys::sortable(time));
+    keys::write_key(key, &mut bytes);
+    let (tag, number, rest): (_, _, &[u8]) = match action {
+        Action::Expire => (0, None, &[]),
+        Action::Flush => (1, None, &[]),
+        Action::Complete(window) => (2, Some(*window), &[]),
+        Action::Update { window, last } => (3, Some(*window), &keys::sortable(*last)),
+        Action::Drop(cell) => (4, Some(cell.at), &cell.skip.to_be_bytes()),
+        Action::Forget(seen, id) => (5, Some(*seen), id),
+        Action::Call => (6, None, &[]),
+    };
+    bytes.push(tag);
+    bytes.extend(number.into_iter().flat_map(keys::sortable));
+    bytes.extend_from_slice(rest);
+    bytes.into()
+}
+
+fn time_of(timer: &[u8]) -> Millis {
+    timer.first_chunk().map_or(Millis::MIN, |time| keys::from_sortable(*time))
+}
+
+fn decode(due: TimeDomain, timer: &[u8]) -> Option<Fired> {
+    let mut key = Vec::new();
+    let (tag, fields) = keys::read_key(timer.get(8..)?, &mut key)?.split_first()?;
+    let action = match tag {
+        0 => Action::Expire,
+        1 => Action::Flush,
+        2 => Action::Complete(time_of(fields)),
+        3 => Action::Update { window: time_of(fields), last: time_of(fields.get(8..)?) },
+        4 => Action::Drop(CellId::read(fields).ok()?),
+        5 => Action::Forget(time_of(fields), fields.get(8..)?.into()),
+        6 => Action::Call,
+        _ => return None,
+    };
+    Some(Fired { due, time: time_of(timer), key, action })
+}
+
+struct Queue {
+    keyspace: Keyspace,
+    unsaved: BTreeSet<Encoded>,
+    /// Those that may be in the store, and are not to fire.
+    cancelled: BTreeSet<Encoded>,
+    /// The next stored timers. It is empty only if there are no more.
+    front: VecDeque<Encoded>,
+    /// Stored timers fire in order, so one range deletion clears all those up to this one.
+    last_taken: Option<Encoded>,
+}
+
+impl Queue {
+    fn open(keyspace: Keyspace, stored: &Snapshot) -> Result<Self, ReadError> {
+        let (unsaved, cancelled, front) = Default::default();
+        let mut queue = Self { keyspace, unsaved, cancelled, front, last_taken: None };
+        queue.refill(stored).map(|()| queue)
+    }
+
+    /// The least stored key after all that have been taken.
+    fn untaken(&self) -> Vec<u8> {
+        self.keyspace.stored(&[self.last_taken.as_deref().unwrap_or_default(), &[0]].concat())
+    }
+
+    fn refill(&mut self, stored: &Snapshot) -> Result<(), ReadError> {
+        let prefix = self.keyspace.prefix();
+        let range = &self.untaken()[..]..&keys::after_prefix(prefix)[..];
+        let scanned = stored.scan(range, Order::Ascending, Reach::Disk, |key, _| {
+            self.front.push_back(key[prefix.len()..].into());
+            Ok(if self.front.len() < FRONT_TIMERS {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            })
+        });
+        scanned.map(drop)
+    }
+
+    fn first(&self) -> Option<&Encoded> {
+        self.unsaved.first().into_iter().chain(self.front.front()).min()
+    }
+
+    /// Takes the first timer, which is `None` if it was cancelled.
+    fn pop(&mut self, stored: &Snapshot) -> Result<Option<Encoded>, ReadError> {
+        let Some(first) = self.first().cloned() else { return Ok(None) };
+        self.unsaved.remove(&first);
+        if self.front.front() == Some(&first) {
+            self.last_taken = self.front.pop_front();
+            if self.front.is_empty() {
+                self.refill(stored)?;
+            }
+        }
+        Ok((!self.cancelled.remove(&first)).then_some(first))
+    }
+
+    fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
+        if self.last_taken.is_some() {
+            writer.delete_range(self.keyspace.prefix(), &self.untaken())?;
+        }
+        self.unsaved.union(&self.cancelled).try_for_each(|timer| {
+            let key = self.keyspace.stored(timer);
+            if self.cancelled.contains(timer) { writer.delete(&key) } else { writer.put(&key, &[]) }
+        })
+    }
+}
+
+pub struct Timers {
+    queues: Vec<Queue>,
+    /// The time of each queue's first timer.
+    earliest: [Option<Millis>; QUEUES.len()],
+    /// Of the unsaved and the cancelled.
+    memory_bytes: usize,
+}
+
+impl Timers {
+    pub fn open(state: StateId, stored: &Snapshot) -> Result<Self, ReadError> {
+        let queues =
+            QUEUES.iter().map(|due| Queue::open(Keyspace::timers(state, *due as u8), stored));
+        let mut timers = Self {
+            queues: queues.collect::<Result<_, _>>()?,
+            earliest: [None; _],
+            memory_bytes: 0,
+        };
+        QUEUES.into_iter().for_each(|due| timers.note_earliest(due));
+        Ok(timers)
+    }
+
+    fn note_earliest(&mut self, due: TimeDomain) {
+        self.earliest[due as usize] = self.queues[due as usize].first().map(|timer| time_of(timer));
+    }
+
+    pub fn earliest(&self, due: TimeDomain) -> Option<Millis> {
+        self.earliest[due as usize]
+    }
+
+    /// Setting a timer that is already set changes nothing.
+    pub fn set(&mut self, due: TimeDomain, time: Millis, key: &[u8], action: &Action) {
+        let (timer, queue) = (encode(time, key, action), &mut self.queues[due as usize]);
+        queue.cancelled.remove(&timer);
+        let bytes = weight(&timer);
+        self.memory_bytes += if queue.unsaved.insert(timer) { bytes } else { 0 };
+        self.earliest[due as usize] =
+            Some(self.earliest(due).map_or(time, |earliest| earliest.min(time)));
+    }
+
+    pub fn cancel(&mut self, due: TimeDomain, time: Millis, key: &[u8], action: &Action) {
+        let (timer, queue) = (encode(time, key, action), &mut self.queues[due as usize]);
+        let bytes = weight(&timer);
+        self.memory_bytes -= if queue.unsaved.remove(&timer) { bytes } else { 0 };
+        if queue.front.front().is_some_and(|first| *first <= timer) && queue.cancelled.insert(timer)
+        {
+            self.memory_bytes += bytes;
+        }
+        self.note_earliest(due);
+    }
+
+    /// The queue that fires next at `moment`, if any timer is due.
+    #[inline]
+    pub fn next_due(&self, moment: &Moment) -> Option<TimeDomain> {
+        let is_due = |due: &TimeDomain| self.earliest(*due).is_some_and(|time| time <= due.now(moment));
+        QUEUES.into_iter().filter(is_due).min_by_key(|due| self.earliest(*due))
+    }
+
+    /// Takes the first timer of a queue, which is `None` if it was cancelled.
+    pub fn pop(&mut self, due: TimeDomain, stored: &Snapshot) -> Result<Option<Fired>, ReadError> {
+        let queue = &mut self.queues[due as usize];
+        let held = queue.unsaved.len() + queue.cancelled.len();
+        let timer = queue.pop(stored)?;
+        if let Some(timer) =
+            timer.as_ref().filter(|_| queue.unsaved.len() + queue.cancelled.len() < held)
+        {
+            self.memory_bytes -= weight(timer);
+        }
+        self.note_earliest(due);
+        Ok(timer.map(|timer| decode(due, &timer).ok_or(Corrupt)).transpose()?)
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes
+    }
+
+    pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
+        self.queues.iter().try_for_each(|queue| queue.save(writer))
+    }
+}
+
+/// A tree's nodes are about half full.
+fn weight(timer: &Encoded) -> usize {
+    timer.len().next_multiple_of(ALLOCATION_BYTES) + 2 * size_of::<Encoded>()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{Engine, Store};
+
+    #[test]
+    fn timers_agree_with_a_set_wherever_checkpoints_fall() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::create(&Engine::for_tests(), &directory.path().join("p")).unwrap();
+        let (mut random, mut stored) = (fastrand::Rng::with_seed(2), store.snapshot());
+        let (mut timers, mut model) = (Timers::open(StateId(0), &stored).unwrap(), BTreeSet::new());
+        let (mut moment, mut fired_count) = (Moment { clock: -50, ..Moment::default() }, 0);
+        for step in 1..=30_000 {
+            let (time, key) = (moment.clock + random.i64(-3..400), vec![random.u8(..8)]);
+            match random.u8(..10) {
+                0..6 => {
+                    timers.set(TimeDomain::Clock, time, &key, &Action::Call);
+                    model.insert((time, key));
+                }
+                6..9 => {
+                    timers.cancel(TimeDomain::Clock, time, &key, &Action::Call);
+                    model.remove(&(time, key));
+                }
+                _ => moment.clock += random.i64(0..3),
+            }
+            while let Some(due) = timers.next_due(&moment) {
+                if let Some(fired) = timers.pop(due, &stored).unwrap() {
+                    assert_eq!(Some((fired.time, fired.key)), model.pop_first());
+                    fired_count += 1;
+                }
+            }
+            assert!(model.first().is_none_or(|(time, _)| *time > moment.clock));
+            if step % 3000 == 0 {
+                store.checkpoint(|writer| timers.save(writer)).unwrap();
+                stored = store.snapshot();
+                timers = Timers::open(StateId(0), &stored).unwrap();
+            }
+        }
+        assert!(
+            fired_count > 5000 && model.len() > FRONT_TIMERS,
+            "{fired_count} fired, {} left",
+            model.len()
+        );
+    }
+}

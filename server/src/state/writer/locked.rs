@@ -1,0 +1,83 @@
+//! A state under its exclusive lock. All that is done with it must be in memory, and quick.
+
+use std::sync::Arc;
+
+use crate::job::StatePlan;
+use crate::log::Point;
+use crate::sink::{Message, Removal, Update};
+use crate::state::entry::{Body, Cells};
+use crate::state::outbox::Outbox;
+use crate::state::shared::Tables;
+use crate::state::table::SlotId;
+use crate::state::timers::Timers;
+use crate::time::Millis;
+
+/// What a change leads to besides a new value. Readers have no use for it, so it needs no lock.
+pub struct SideEffects {
+    pub timers: Timers,
+    pub outbox: Option<Arc<Outbox>>,
+    /// The keys that have been removed, until watchers are told.
+    pub removed: Vec<(SlotId, Removal)>,
+}
+
+impl SideEffects {
+    pub fn send(&self, key: &[u8], window: Option<(Millis, Millis)>, update: Update, point: Point) {
+        if let Some(outbox) = &self.outbox {
+            outbox.push(&Message {
+                key: String::from_utf8_lossy(key).into_owned(),
+                window,
+                update,
+                point,
+            });
+        }
+    }
+}
+
+/// A state, open for changes.
+pub struct Locked<'l> {
+    pub plan: &'l StatePlan,
+    pub has_event_time: bool,
+    pub tables: &'l mut Tables,
+    pub effects: &'l mut SideEffects,
+}
+
+impl Locked<'_> {
+    /// Must come before a windowed entry is looked at for a change.
+    #[inline]
+    pub fn touch(&mut self, slot: SlotId) {
+        let table = &mut self.tables.entries.table;
+        if !table.is_dirty(slot) {
+            table.update(slot, |entry| entry.cells_mut().map(Cells::forget_saved));
+        }
+    }
+
+    /// Removes a key with all that it has, apart from the ids that it has seen.
+    pub fn remove(&mut self, slot: SlotId, key: &[u8], why: Removal) {
+        let Tables { entries, elements, point, wiped, .. } = &mut *self.tables;
+        let old = entries.table.update(slot, std::mem::take);
+        self.effects.removed.extend(old.exists().then_some((slot, why)));
+        // A sink keeps the windows that retention drops, so it may have a key that the state has not.
+        let has_retention = self
+            .plan
+            .windowing
+            .as_ref()
+            .is_some_and(|it| it.retain.is_some() || it.settled.dropped_until > Millis::MIN);
+        if old.exists() || has_retention {
+            self.effects.send(key, None, Update::Removed(why), *point);
+        }
+        match &old.body {
+            Body::Absent | Body::Unread | Body::Added(_) => {}
+            Body::Row(row) => elements.drop_all(key, row),
+            Body::Cells(cells) => {
+                cells
+                    .range(i64::MIN..i64::MAX)
+                    .filter_map(|(_, cell)| cell.as_ref())
+                    .for_each(|cell| elements.drop_all(key, &cell.row));
+                if cells.stored_until != i64::MIN {
+                    wiped.push(key);
+                }
+            }
+        }
+    }
+}
+

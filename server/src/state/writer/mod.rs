@@ -1,0 +1,179 @@
+//! The task's side of one state in one partition.
+
+mod load;
+mod locked;
+mod warm;
+
+use std::sync::Arc;
+
+pub use load::Located;
+pub use locked::{Locked, SideEffects};
+use parking_lot::{RecursiveRwLock, RecursiveRwLockReadGuard, RecursiveRwLockWriteGuard};
+pub use warm::WARM_STEP_BYTES;
+use warm::Warming;
+
+use super::collections::CollectionStore;
+use super::hot_keys::Sampler;
+use super::outbox::Outbox;
+use super::shared::{State, Tables, Usage, Wiped};
+use super::table::Cache;
+use super::timers::{Fired, TimeDomain, Timers};
+use super::watchers::Watchers;
+use crate::disk::DiskError;
+use crate::job::{StateId, StatePlan, WriteMode};
+use crate::log::Point;
+use crate::store::keys::Keyspace;
+use crate::store::{ReadError, Snapshot, Writer};
+use crate::time::{Millis, Moment};
+
+/// Events are looked up and folded in runs of this many: enough to overlap their cache misses, and
+/// few enough that a reader waits only a microsecond or two.
+pub const RUN_EVENTS: usize = 128;
+/// How much a partition may grow before its task gets the chance to checkpoint and evict.
+pub const GROWTH_BYTES_AT_ONCE: usize = 2 << 20;
+
+pub struct StateWriter {
+    /// The state's index in its job.
+    pub index: u16,
+    pub id: StateId,
+    pub shared: Arc<State>,
+    pub effects: SideEffects,
+    pub has_event_time: bool,
+    warming: Option<Warming>,
+    /// Its memory when its growth was last measured.
+    measured_bytes: usize,
+    sampler: Sampler,
+}
+
+impl StateWriter {
+    pub fn open(
+        index: u16,
+        id: StateId,
+        plan: &StatePlan,
+        has_event_time: bool,
+        moment: Moment,
+        stored: Snapshot,
+    ) -> Result<Self, ReadError> {
+        let outbox = plan.sink.as_ref().map(|_| Outbox::open(id, stored.clone()).map(Arc::new));
+        let (outbox, timers) = (outbox.transpose()?, Timers::open(id, &stored)?);
+        let effects = SideEffects { timers, outbox: outbox.clone(), removed: Vec::new() };
+        let tables = RecursiveRwLock::new(Tables {
+            entries: Cache::warm(Keyspace::entries(id), &stored, 0)?,
+            elements: CollectionStore::open(id, &stored)?,
+            wiped: Wiped::default(),
+            stored,
+            stored_keys: Arc::default(),
+            point: Point::default(),
+            moment,
+        });
+        let shared = Arc::new(State { plan: plan.clone(), outbox, usage: Usage::default(), tables });
+        let (warming, measured_bytes, sampler) = Default::default();
+        Ok(Self { index, id, shared, effects, has_event_time, warming, measured_bytes, sampler })
+    }
+
+    pub fn plan(&self) -> &StatePlan {
+        &self.shared.plan
+    }
+
+    /// The plan's write mode, unless `run` deletes a key, for which the entry must be known.
+    pub fn write_mode(&self, run: &[Located]) -> WriteMode {
+        let deletes = self.plan().has_deletions && run.iter().any(|it| it.event.is_deletion);
+        if deletes { WriteMode::Checked } else { self.plan().write_mode() }
+    }
+
+    /// No one else writes, so slow work under this shared lock holds up no reader.
+    pub fn read(&self) -> RecursiveRwLockReadGuard<'_, Tables> {
+        self.shared.tables.read()
+    }
+
+    /// The only way to the exclusive lock. Unlocking fairly lets a waiting reader in before the task
+    /// can take the lock again.
+    #[inline]
+    pub fn write<T>(&mut self, change: impl FnOnce(&mut Locked) -> T) -> T {
+        let mut tables = self.shared.tables.write();
+        let result = change(&mut Locked {
+            plan: &self.shared.plan,
+            has_event_time: self.has_event_time,
+            tables: &mut tables,
+            effects: &mut self.effects,
+        });
+        RecursiveRwLockWriteGuard::unlock_fair(tables);
+        result
+    }
+
+    /// Takes the first timer of a queue, which is `None` if it was cancelled.
+    pub fn pop_timer(&mut self, due: TimeDomain) -> Result<Option<Fired>, ReadError> {
+        self.effects.timers.pop(due, &self.shared.tables.read().stored)
+    }
+
+    /// Counts a run towards the state's hottest keys.
+    #[inline]
+    pub fn sample_keys(&mut self, run: &[Located], clock: Millis) {
+        self.sampler.offer(&self.shared.usage.hot_keys, clock, run.len(), |at| run[at].event.key);
+    }
+
+    /// How much more memory it has than at the last call.
+    pub fn measure_growth(&mut self) -> usize {
+        let bytes = self.memory_bytes();
+        bytes.saturating_sub(std::mem::replace(&mut self.measured_bytes, bytes))
+    }
+
+    /// Tells watchers of the keys that have changed. It must come before any eviction.
+    pub fn report_changes(&mut self, watchers: &Watchers) {
+        let has_changed = self.shared.tables.read().entries.table.has_changed();
+        if !has_changed && self.effects.removed.is_empty() {
+            return;
+        }
+        let changed = self.write(|locked| locked.tables.entries.table.take_changed());
+        let table = &self.shared.tables.read().entries.table;
+        let present = changed.into_iter().filter(|slot| table.slot(*slot).value.exists());
+        let removed = self.effects.removed.drain(..).map(|(slot, why)| (slot, Some(why)));
+        let changes = removed.chain(present.map(|slot| (slot, None)));
+        watchers.report(changes.map(|(slot, why)| (table.slot(slot).key(), why)));
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        let Tables { entries, elements, wiped, .. } = &*self.shared.tables.read();
+        let outbox = self.effects.outbox.as_ref().map_or(0, |outbox| outbox.memory_bytes());
+        entries.table.memory_bytes()
+            + elements.memory_bytes()
+            + wiped.memory_bytes()
+            + self.effects.timers.memory_bytes()
+            + outbox
+    }
+
+    /// Writes what has changed since the last checkpoint, in the order of the store's keys.
+    pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
+        self.shared.tables.read().save(writer)?;
+        self.effects.timers.save(writer)?;
+        self.effects.outbox.iter().try_for_each(|outbox| outbox.save(writer))
+    }
+
+    /// Says that `stored` has all that [`Self::save`] wrote.
+    pub fn saved(&mut self, stored: &Snapshot) -> Result<(), ReadError> {
+        let _freed_unlocked = self.write(|Locked { tables, .. }| {
+            tables.entries.table.mark_clean();
+            tables.stored_keys = Arc::default();
+            (
+                tables.elements.saved(),
+                std::mem::take(&mut tables.wiped),
+                std::mem::replace(&mut tables.stored, stored.clone()),
+            )
+        });
+        self.effects.outbox.iter().for_each(|outbox| outbox.saved(stored.clone()));
+        self.effects.timers = Timers::open(self.id, stored)?;
+        Ok(())
+    }
+
+    /// Evicts at least half of the hot tables, which must be clean.
+    pub fn evict(&mut self) {
+        self.warming = None;
+        // The store has it all, so readers can do without the tables while they are thinned.
+        let (entries, elements) = self.write(|Locked { tables, .. }| {
+            (tables.entries.take(), tables.elements.cache.take())
+        });
+        let thinned = (entries.thinned(), elements.thinned());
+        self.write(|Locked { tables, .. }| (tables.entries, tables.elements.cache) = thinned);
+    }
+}
+

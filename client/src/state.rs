@@ -12,7 +12,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use qstate_proto::report::JobStatus;
-use qstate_proto::wire::{self, Part, Reading, Remarks, Request, Response, ReadTarget, WindowQuery};
+use qstate_proto::wire::{
+    self, Part, ReadTarget, Reading, Remarks, Request, Response, WindowQuery,
+};
 use qstate_proto::{Position, Timestamp};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

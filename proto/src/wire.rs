@@ -21,7 +21,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 pub use read::{
     At, Change, Changes, Content, Elements, Entries, Entry, Freshness, Merged, Page, Part, Read,
-    Reading, Remarks, Removal, Scan, ReadTarget, Top, Watched, Window, WindowQuery,
+    ReadTarget, Reading, Remarks, Removal, Scan, Top, Watched, Window, WindowQuery,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -33,7 +33,8 @@ impl Access {
         Err(format!(
             "a job or savepoint that is asked for over the network may not use {}; {advice}",
             path.display()
-        ).into())
+        )
+        .into())
     }
 
     /// `address` is a `host:port`. Names are compared as they are written, and never looked up.
@@ -46,7 +47,8 @@ impl Access {
             "a job or savepoint that is asked for over the network may not use {}; start the node \
              with --allow-host for it",
             Quoted(address)
-        ).into())
+        )
+        .into())
     }
 }
 

@@ -36,7 +36,11 @@ pub const TARGETS: [Target; 7] = [
             ])
         },
     },
-    Target { name: "log", run: crate::log::files::fuzz::segment, seeds: crate::log::files::fuzz::seeds },
+    Target {
+        name: "log",
+        run: crate::log::files::fuzz::segment,
+        seeds: crate::log::files::fuzz::seeds,
+    },
     Target {
         name: "cursors",
         run: cursors,
@@ -190,7 +194,8 @@ fn job_files(input: &[u8]) {
             .as_bytes(),
     );
     parser.close();
-    let _ = crate::router::Batch::new(&plan, limits, Default::default(), Default::default()).drain(&mut parser);
+    let _ = crate::router::Batch::new(&plan, limits, Default::default(), Default::default())
+        .drain(&mut parser);
 }
 
 #[test]

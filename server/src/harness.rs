@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 use crate::job::rust::{self, Process, States};
 use crate::job::{StateId, StatePlan};
 use crate::log::{Event, EventWriter, Point};
-use crate::operator::{Flow, Operators, Outcomes, FrameContext, FrameProgress};
-use crate::state::{merge_stored_entries};
+use crate::operator::{Flow, FrameContext, FrameProgress, Operators, Outcomes};
 use crate::sink::Update;
+use crate::state::merge_stored_entries;
 use crate::store::{Engine, Reach, Store};
 use crate::time::{Horizon, Millis, Moment};
 
@@ -38,9 +38,11 @@ impl<T: Serialize + DeserializeOwned + 'static> Harness<T> {
     pub fn new<P: Process<T>>(make: impl FnOnce(&mut States) -> P) -> Self {
         let plans = rust::lone_process(make).expect("the function's states are valid");
         let directory = tempfile::tempdir().expect("a temporary directory can be made");
-        let store =
-            Store::create(&Engine::new(1 << 20, 1, merge_stored_entries), &directory.path().join("store"))
-                .expect("a store can be made");
+        let store = Store::create(
+            &Engine::new(1 << 20, 1, merge_stored_entries),
+            &directory.path().join("store"),
+        )
+        .expect("a store can be made");
         let moment = Moment { clock: 0, ..Moment::default() };
         let operators = open(&plans, moment, &store);
         Self {
@@ -135,7 +137,8 @@ impl<T: Serialize + DeserializeOwned + 'static> Harness<T> {
             start_clock,
             first_new_record: 0,
         };
-        let (mut within, mut outcomes) = (FrameProgress::default(), Outcomes::new(self.plans.len()));
+        let (mut within, mut outcomes) =
+            (FrameProgress::default(), Outcomes::new(self.plans.len()));
         let section = || events.map(|events| (self.plans.len() - 1, events.events())).into_iter();
         while self
             .operators

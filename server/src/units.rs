@@ -26,7 +26,8 @@ impl FromStr for Size {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let size = text.parse::<ByteSize>().map_err(|_| "expected a size such as 512MiB or 2GiB")?;
+        let size =
+            text.parse::<ByteSize>().map_err(|_| "expected a size such as 512MiB or 2GiB")?;
         Ok(Self(size.0))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use futures_util::future::try_join_all;
-use qstate_proto::wire::{self, Response, ReadTarget};
+use qstate_proto::wire::{self, ReadTarget, Response};
 
 use super::{Entry, Stamp, State, View};
 use crate::Error;

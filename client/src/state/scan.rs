@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, Stream};
 use qstate_proto::report::JobStatus;
-use qstate_proto::wire::{self, Content, Response, ReadTarget, WindowQuery};
+use qstate_proto::wire::{self, Content, ReadTarget, Response, WindowQuery};
 use qstate_proto::{ErrorCode, Position, Timestamp};
 
 use super::content::timestamp;

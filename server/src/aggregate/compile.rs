@@ -4,7 +4,7 @@ use sqlparser::ast::{self, DuplicateTreatment, FunctionArgumentClause, NullTreat
 
 use super::{Aggregate, Function};
 use crate::expr::{self, Compiler, Datum, Expr};
-use crate::text::{Invalid, self, Quoted};
+use crate::text::{self, Invalid, Quoted};
 
 /// A list is stored whole with its key, so it must stay modest.
 const MAX_LAST_N: i64 = 10_000;

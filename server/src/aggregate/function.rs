@@ -4,9 +4,11 @@ use std::cmp::Ordering;
 
 use bumpalo::Bump;
 
+use super::Collections;
+use super::accumulator::picks::Pick;
+use super::accumulator::sketches::{Cardinality, Moments, Quantiles};
+use super::accumulator::spilled::{MAX_ROW_BYTES, Spilled};
 use super::accumulator::{Accumulator, Wide};
-use super::picks::Pick;
-use super::sketches::{Cardinality, Moments, Quantiles};
 use crate::binary::Corrupt;
 use crate::expr::{Datum, Fault, Number, order};
 use crate::time::Millis;
@@ -226,6 +228,26 @@ impl Function {
         };
         result.write_json(out);
         Ok(())
+    }
+}
+
+/// Adds an input to the accumulator of a `last_n` that keeps `most`.
+pub fn add_to_list(
+    list: &mut Accumulator,
+    most: usize,
+    (input, time): (Datum, Millis),
+    collections: &mut impl Collections,
+) {
+    if let Accumulator::Spilled(spilled) = list {
+        return spilled.add(Pick::new(input, time), most, collections);
+    }
+    Function::LastN(most).add(list, input, time);
+    if let Accumulator::Recent(recent) = list
+        && recent.encoded_bytes() > MAX_ROW_BYTES
+    {
+        let mut spilled = Box::<Spilled>::default();
+        recent.take_all().for_each(|pick| spilled.add(pick, most, collections));
+        *list = Accumulator::Spilled(spilled);
     }
 }
 

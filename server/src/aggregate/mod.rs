@@ -6,16 +6,13 @@
 mod accumulator;
 mod compile;
 mod function;
-mod picks;
-mod sketches;
-mod spilled;
 #[cfg(test)]
 mod tests;
 
 pub use accumulator::Accumulator;
+pub use accumulator::picks::Recent;
+pub use accumulator::spilled::show_input;
 pub use function::Function;
-pub use picks::Recent;
-pub use spilled::show_input;
 
 use crate::binary::{Corrupt, Reader};
 use crate::expr::{Datum, Expr, Fault, Scope, json};
@@ -210,7 +207,7 @@ impl Aggregates {
                     collections.add(accumulator, element, 1, function == Function::CountDistinct);
                 }
                 (Function::LastN(most), Some(input)) => {
-                    spilled::add_to_list(accumulator, most, (input, time), collections);
+                    function::add_to_list(accumulator, most, (input, time), collections);
                 }
                 (function, Some(input)) => function.add(accumulator, input, time),
             }
@@ -228,7 +225,7 @@ impl Aggregates {
     ) -> Result<(), Corrupt> {
         let Function::LastN(most) = self.columns[column].function else { return Err(Corrupt) };
         for pick in inputs.iter() {
-            spilled::add_to_list(&mut row[column], most, (pick.datum()?, pick.time), collections);
+            function::add_to_list(&mut row[column], most, (pick.datum()?, pick.time), collections);
         }
         Ok(())
     }

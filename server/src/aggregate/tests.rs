@@ -250,6 +250,6 @@ fn what_does_not_compile_says_how_to_call_it() {
     ];
     for (text, expected) in cases {
         let error = Aggregate::compile(text, &mut Compiler::default()).unwrap_err();
-        assert!(error.contains(expected), "{text}: {error}");
+        assert!(error.0.contains(expected), "{text}: {error}");
     }
 }

@@ -15,8 +15,8 @@ use super::Gate;
 use crate::job::{Destination, Plan};
 use crate::meter::Activity;
 use crate::node::Node;
-use crate::runtime::Job;
 use crate::query::{self, Measured};
+use crate::runtime::Job;
 use crate::sink::has_timed_out;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -36,7 +36,14 @@ pub async fn scrape(node: &Node, gate: &Gate) -> String {
     let jobs = if node.coordinator.is_job_manager() { node.jobs() } else { Vec::new() };
     let look = |job: Arc<Job>| async move {
         let plan = job.replicas().ok().map(|replicas| replicas.plan.clone());
-        (plan, tokio::join!(query::status(node, &job), query::measure(&job), query::job_stats(node, &job)))
+        (
+            plan,
+            tokio::join!(
+                query::status(node, &job),
+                query::measure(&job),
+                query::job_stats(node, &job)
+            ),
+        )
     };
     let jobs = join_all(Vec::from_iter(jobs.into_iter().map(look))).await;
     let mut page = Page::default();

@@ -33,7 +33,8 @@ pub fn acceptor(certificate_file: &Path, key_file: &Path) -> Result<TlsAcceptor,
         Err(Error::InconsistentKeys(_)) => Err(in_key(&format_args!(
             "it is not the key of the first certificate in {}",
             certificate_file.display()
-        )).into()),
+        ))
+        .into()),
         Err(error @ Error::InvalidCertificate(_)) => Err(in_certificate(&error).into()),
         Err(error) => Err(in_key(&error).into()),
     }

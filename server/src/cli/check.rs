@@ -7,19 +7,19 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use qstate_proto::{ApiError, ErrorCode};
 use qstate_proto::report::{JobReport, JobStatus};
 use qstate_proto::wire::{Scan, WindowQuery};
+use qstate_proto::{ApiError, ErrorCode};
 
 use super::Outcome;
 use super::flags::LimitFlags;
 use crate::catalog::Catalog;
-use crate::job::{Files, Plan, SourceSpec};
 use crate::coordinator::{Submission, Submitter};
+use crate::job::{Files, Plan, SourceSpec};
 use crate::local::Local;
 use crate::node::Node;
-use crate::runtime::{Job, Runtime, Settings};
 use crate::query::{self, MAX_WINDOWS, ReadOptions, Target};
+use crate::runtime::{Job, Runtime, Settings};
 use crate::text::printable;
 use crate::time::MAX_DURATION;
 

@@ -8,11 +8,11 @@ use clap::Args;
 use qstate_proto::wire::Token;
 
 use super::gate_flags::{duration, token};
-use crate::text::Invalid;
 use crate::cluster::etcd::EtcdSettings;
 use crate::cluster::registry::NodeRecord;
 use crate::cluster::{Services, Settings};
 use crate::job;
+use crate::text::Invalid;
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Cluster")]
@@ -96,7 +96,9 @@ impl ClusterFlags {
     ) -> Result<Option<(Settings, Services)>, Invalid> {
         let Some(checkpoints) = self.checkpoints.clone() else { return Ok(None) };
         if self.advertise.is_none() && native.ip().is_unspecified() {
-            return Err(format!("no other node can reach {native}; give --advertise HOST:PORT").into());
+            return Err(
+                format!("no other node can reach {native}; give --advertise HOST:PORT").into()
+            );
         }
         let address = self.advertise.clone().unwrap_or_else(|| native.to_string());
         let http = match address.rsplit_once(':').filter(|_| http.ip().is_unspecified()) {

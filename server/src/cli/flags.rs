@@ -9,11 +9,11 @@ use url::Url;
 use super::cluster_flags::ClusterFlags;
 use super::gate_flags::GateFlags;
 use super::logging::LogFormat;
-use crate::text::Invalid;
 use crate::access::Access;
 use crate::format::Limits;
 use crate::node::Consent;
 use crate::runtime::Settings;
+use crate::text::Invalid;
 use crate::units::Size;
 use crate::{job, time};
 
@@ -167,7 +167,9 @@ fn savepoint_url(text: &str) -> Result<String, Invalid> {
         return Ok(text.to_owned());
     }
     let url = std::path::absolute(text).ok().and_then(|path| Url::from_file_path(path).ok());
-    url.map(String::from).ok_or_else(|| "it is no path and no URL".to_owned()).map_err(Invalid::from)
+    url.map(String::from)
+        .ok_or_else(|| "it is no path and no URL".to_owned())
+        .map_err(Invalid::from)
 }
 
 impl LimitFlags {

@@ -8,10 +8,10 @@ use qstate_client::peers::Peers;
 use qstate_client::{QueryableStateClient, Tls};
 use qstate_proto::wire::Token;
 
-use crate::text::Invalid;
 use crate::api::http::{self, Sites};
 use crate::api::{Bounds, Gate, Role, Timings, Tokens, tls};
 use crate::runtime::Settings;
+use crate::text::Invalid;
 use crate::time;
 
 const DEFAULT_MAX_CONNECTIONS: usize = 4096;
@@ -75,7 +75,10 @@ pub fn token(text: &str) -> Result<Token, std::convert::Infallible> {
 
 pub fn duration(text: &str) -> Result<Duration, Invalid> {
     let millis = u64::try_from(time::duration(text)?).ok().filter(|millis| *millis > 0);
-    millis.map(Duration::from_millis).ok_or_else(|| "it must be more than 0s".to_owned()).map_err(Invalid::from)
+    millis
+        .map(Duration::from_millis)
+        .ok_or_else(|| "it must be more than 0s".to_owned())
+        .map_err(Invalid::from)
 }
 
 impl GateFlags {
@@ -176,6 +179,6 @@ mod tests {
         assert_eq!(max_connections(None, 1 << 20), Ok(4096));
         assert_eq!(max_connections(None, 1024), Ok(448));
         assert_eq!(max_connections(Some(9936), 20_000), Ok(9936));
-        assert!(max_connections(Some(9937), 20_000).unwrap_err().ends_with("to 20002"));
+        assert!(max_connections(Some(9937), 20_000).unwrap_err().0.ends_with("to 20002"));
     }
 }

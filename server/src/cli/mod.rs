@@ -16,8 +16,8 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use flags::{LimitFlags, NodeFlags};
 use serve::{Listening, serve};
 
-use crate::text::Invalid;
 use crate::job::{JobFile, Plan, Problems, rust};
+use crate::text::Invalid;
 
 /// Folds event streams into per-key state, and serves that state live
 #[derive(Parser)]

@@ -147,7 +147,9 @@ async fn begin(
         }
         let consent = flags.consent();
         let begun = match node.begin(plans, &consent) {
-            begun if may_wait_without_end => signals.unless_stopped("its jobs were submitted", begun).await?,
+            begun if may_wait_without_end => {
+                signals.unless_stopped("its jobs were submitted", begun).await?
+            }
             begun => begun.await,
         };
         Ok(begun.map_err(|error| error.message)?)
@@ -170,7 +172,8 @@ async fn join(
             "the data directory has the job '{}', which runs on this machine alone; move it with a \
              savepoint, and give the cluster's node another --data-dir",
             job.name
-        ).into());
+        )
+        .into());
     }
     let peers =
         flags.gate.peers(&settings.address, flags.cluster.peer_ca.as_deref(), settings.lease)?;

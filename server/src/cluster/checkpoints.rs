@@ -205,7 +205,9 @@ mod tests {
         let checkpoints = CheckpointStore::new(&root, 1.into(), 0, Interrupt::default()).unwrap();
         let write = |name: &str, text: &str| fs::write(store.join(name), text).unwrap();
         let upload = |epoch, last| {
-            checkpoints.upload(&store, epoch, ResumePoint::default(), last, &mut Checksums::default()).unwrap()
+            checkpoints
+                .upload(&store, epoch, ResumePoint::default(), last, &mut Checksums::default())
+                .unwrap()
         };
         fs::create_dir(&store).unwrap();
         [("1.sst", "old"), ("2.sst", "kept"), ("CURRENT", "a")]

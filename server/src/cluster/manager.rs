@@ -30,7 +30,8 @@ pub async fn place(cluster: &Cluster) {
                 let next = next_placement(cluster, registry, &job.value);
                 current.is_none_or(|current| current.value != next).then(|| {
                     let key = Key::Placement(entry.id);
-                    session.transaction()
+                    session
+                        .transaction()
                         .if_created(&Key::Job(entry.name.clone()), job.created)
                         .if_modified(&key, current.map_or(0, |current| current.modified))
                         .put(&key, &next, None)
@@ -92,7 +93,8 @@ pub async fn erase(cluster: &Cluster, job: JobId) -> Result<(), ApiError> {
         CheckpointStore::erase(&root, job, interrupt)
     })
     .await?;
-    let forget = Transaction::default().then(Step::DeleteCheckpoints(job)).delete(&Key::Debris(job));
+    let forget =
+        Transaction::default().then(Step::DeleteCheckpoints(job)).delete(&Key::Debris(job));
     cluster.sync_to(cluster.etcd.commit(forget).await?.unwrap_or(0)).await;
     Ok(())
 }

@@ -64,7 +64,17 @@ impl Cluster {
     ) -> Arc<Self> {
         let (registry, session, interrupt, has_left) = Default::default();
         let record = watch::Sender::new(settings.record.clone());
-        Arc::new(Self { settings, etcd, logs, network, registry, session, record, interrupt, has_left })
+        Arc::new(Self {
+            settings,
+            etcd,
+            logs,
+            network,
+            registry,
+            session,
+            record,
+            interrupt,
+            has_left,
+        })
     }
 
     /// Follows the registry and keeps a lease until the node [leaves](Self::leave).
@@ -214,7 +224,10 @@ impl Cluster {
     }
 
     /// The value as etcd has it now, and not as the registry does.
-    pub async fn get<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<Stamped<T>>, EtcdError> {
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        key: &Key,
+    ) -> Result<Option<Stamped<T>>, EtcdError> {
         let value = self.etcd.get(key).await?.map(|stored| stored.decode()).transpose();
         value.map_err(|error| EtcdError(format!("the value of {key} cannot be read: {error}")))
     }

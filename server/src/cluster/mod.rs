@@ -47,9 +47,11 @@ pub async fn connect(
 ) -> Result<Arc<Cluster>, Invalid> {
     let Services { name, etcd, brokers, kafka_properties } = services;
     let url = settings.checkpoints.clone();
-    exec::blocking(move || CheckpointStore::new(&url, JobId::default(), 0, Arc::default()).map(drop))
-        .await
-        .map_err(|error| format!("--checkpoints: {error}"))?;
+    exec::blocking(move || {
+        CheckpointStore::new(&url, JobId::default(), 0, Arc::default()).map(drop)
+    })
+    .await
+    .map_err(|error| format!("--checkpoints: {error}"))?;
     let brokers = Brokers::new(&brokers, &kafka_properties);
     let brokers = Arc::new(brokers.map_err(|problem| format!("--kafka-properties: {problem}"))?);
     let prefix = format!("{name}-log-");

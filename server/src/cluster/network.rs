@@ -43,7 +43,8 @@ struct NativeLine {
 #[async_trait]
 impl Line for NativeLine {
     async fn ask(&self, request: &Request, patience: Duration) -> Result<Response, ApiError> {
-        let silence = |_| Err(Failure::Lost(format!("{} has not answered in {patience:?}", self.address)));
+        let silence =
+            |_| Err(Failure::Lost(format!("{} has not answered in {patience:?}", self.address)));
         let answer = timeout(patience, self.line.call(request)).await.unwrap_or_else(silence);
         answer.map_err(|failure| match failure {
             Failure::Refused(error) => error,

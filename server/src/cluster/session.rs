@@ -48,7 +48,9 @@ impl Session {
         let (began, key) = (Moment::now(), Key::Node(address.clone()));
         let (lease, length) = etcd.grant(length).await?;
         let join = Transaction::default().if_created(&key, 0).put(&key, record, Some(lease));
-        let Some(epoch) = etcd.commit(join).await? else { return etcd.revoke(lease).await.map(|()| None) };
+        let Some(epoch) = etcd.commit(join).await? else {
+            return etcd.revoke(lease).await.map(|()| None);
+        };
         let session = Self {
             address: address.clone(),
             epoch,
@@ -65,7 +67,8 @@ impl Session {
     /// Whether etcd cannot yet have let the lease go. It goes by this machine's clocks, which run on
     /// while the process is paused. If the time of day is set forward, this is false until a renewal.
     pub fn is_valid(&self) -> bool {
-        time::instant() - self.began < Duration::from_micros(self.valid_for_micros.load(Ordering::Acquire))
+        time::instant() - self.began
+            < Duration::from_micros(self.valid_for_micros.load(Ordering::Acquire))
             && time::now() < self.valid_until.load(Ordering::Acquire)
     }
 

@@ -75,7 +75,9 @@ impl Admission {
 
     /// It comes before anything is opened, so that a refusal does not tell what exists.
     pub fn check_access(&self, plan: &Plan, entry: &JobEntry) -> Result<(), ApiError> {
-        let Some(access) = self.runtime.settings().access_for(entry.confined) else { return Ok(()) };
+        let Some(access) = self.runtime.settings().access_for(entry.confined) else {
+            return Ok(());
+        };
         plan.check_access(&access).map_err(|problem| ApiError::new(ErrorCode::Forbidden, problem))
     }
 

@@ -6,8 +6,8 @@ use qstate_proto::{ApiError, ErrorCode, Overrides};
 use tokio::time::{Instant, sleep};
 
 use crate::job::{Schema, StateId};
-use crate::state::{SinkBacklog};
 use crate::runtime::Sequencer;
+use crate::state::SinkBacklog;
 use crate::units::Size;
 
 /// Enough for a sink that is well, and that is sent its keys every second, as by default.

@@ -125,4 +125,3 @@ impl Submission {
         report_on_states(action, &old.schema, &next.schema)
     }
 }
-

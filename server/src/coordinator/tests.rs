@@ -19,8 +19,10 @@ use crate::simulation::services::{self, Services};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 fn submission(states: &[&str]) -> Submission {
-    let state = |name: &&str| format!("[[state]]\nname = '{name}'\nkey = 'item'\nvalue = 'count(*)'\n");
-    let file = format!("name = 'shop'\npartitions = 2\n{}", String::from_iter(states.iter().map(state)));
+    let state =
+        |name: &&str| format!("[[state]]\nname = '{name}'\nkey = 'item'\nvalue = 'count(*)'\n");
+    let file =
+        format!("name = 'shop'\npartitions = 2\n{}", String::from_iter(states.iter().map(state)));
     let plan = JobFile::from_bytes(file.as_bytes()).unwrap().check().unwrap();
     Submission::new(Arc::new(plan), Submitter::Network)
 }
@@ -46,7 +48,8 @@ async fn post(node: &Node, job: JobId, number: u128) -> Result<u64, ApiError> {
 }
 
 async fn count(node: &Node, state: &str) -> Option<Content> {
-    let get = async || Target::new(&*node.job("shop")?, state)?.get("pen", &ReadOptions::default()).await;
+    let get =
+        async || Target::new(&*node.job("shop")?, state)?.get("pen", &ReadOptions::default()).await;
     when_ready(get).await.unwrap().0.entry.map(|entry| entry.content)
 }
 
@@ -108,7 +111,9 @@ async fn makes_and_changes_a_job(node: &Node) {
     // A cut has every partition at one frame, with all that is acknowledged.
     let scratch = node.settings().scratch().unwrap();
     let slices = coordinator.cut(&node.job("shop").unwrap(), scratch.path()).await.unwrap();
-    let cut = Vec::from_iter(slices.into_iter().map(|it| (it.ledger.sequence, it.ledger.tally().received)));
+    let cut = Vec::from_iter(
+        slices.into_iter().map(|it| (it.ledger.sequence, it.ledger.tally().received)),
+    );
     assert_eq!(cut, [(cut[0].0, 2); 2]);
 }
 
@@ -124,12 +129,18 @@ fn one_machine_keeps_the_contract() {
 
 #[test]
 fn a_cluster_on_etcd_and_kafka_keeps_the_contract() {
-    let (root, in_process, name) = (tempfile::tempdir().unwrap(), Services::default(), fastrand::u64(..));
+    let (root, in_process, name) =
+        (tempfile::tempdir().unwrap(), Services::default(), fastrand::u64(..));
     let list = |variable| vec![std::env::var(variable).expect("use `scripts/services kafka etcd`")];
     keeps_the_contract(async || {
         let real = crate::cluster::Services {
             name: format!("contract-{name}"),
-            etcd: EtcdSettings { urls: list("ETCD_URLS"), authority: None, identity: None, user: None },
+            etcd: EtcdSettings {
+                urls: list("ETCD_URLS"),
+                authority: None,
+                identity: None,
+                user: None,
+            },
             brokers: list("KAFKA_BROKERS"),
             kafka_properties: Vec::new(),
         };

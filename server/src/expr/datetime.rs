@@ -1,4 +1,7 @@
 //! The ways that people and programs write a date and a time, where only one reading is possible.
+//!
+//! Crates that read "any" date guess whether 03/04 is in March, and which zone CST is. A wrong guess
+//! puts an event in the wrong window unnoticed, so this finds the parts itself, and `jiff` does the rest.
 
 use std::cmp::Ordering;
 

@@ -6,7 +6,7 @@
 use bumpalo::Bump;
 
 use super::Fault;
-use super::json::Strings;
+use super::json_strings::JsonStrings;
 use super::number::{self, Decimal, Number, Spelling};
 use crate::binary::{Corrupt, Put, Reader};
 use crate::text::Quoted;
@@ -232,7 +232,7 @@ impl<'a> Datum<'a> {
 /// Copies valid JSON without the white space between its tokens, so that a value is one line
 /// however its record was laid out.
 fn write_compact(json: &str, out: &mut Vec<u8>) {
-    let mut strings = Strings::default();
+    let mut strings = JsonStrings::default();
     out.extend(
         json.bytes().filter(|&byte| strings.is_inside_after(byte) || !byte.is_ascii_whitespace()),
     );

@@ -3,27 +3,11 @@
 use std::fmt;
 
 use bumpalo::Bump;
+use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Datum, Fault, Segment};
-
-/// Follows JSON text a byte at a time, to tell its strings from its structure.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Strings {
-    is_inside: bool,
-    is_escaped: bool,
-}
-
-impl Strings {
-    #[inline]
-    pub fn is_inside_after(&mut self, byte: u8) -> bool {
-        self.is_inside ^= byte == b'"' && !self.is_escaped;
-        self.is_escaped = self.is_inside && byte == b'\\' && !self.is_escaped;
-        self.is_inside
-    }
-}
 
 /// The datum that one valid JSON value stands for.
 #[inline]

@@ -1,7 +1,6 @@
 //! SQL expressions over the fields of a record: checked and compiled once, then evaluated for each
 //! event. What they make lives in the record's arena.
 
-mod amount;
 mod compile;
 pub mod datetime;
 mod datum;
@@ -9,23 +8,23 @@ mod eval;
 mod fields;
 mod functions;
 pub mod json;
+mod json_strings;
 mod like;
 pub mod number;
 mod operators;
 pub mod order;
-mod parse;
-mod patterns;
 #[cfg(test)]
 pub mod tests;
 
+pub use compile::parse::parse;
+pub use compile::patterns::Patterns;
 pub use compile::{Compiler, LaterReads, plain_arguments};
 pub use datum::Datum;
 pub use eval::{Expr, Scope};
 pub use fields::{Fields, Path, Segment};
 pub use functions::regex;
+pub use json_strings::JsonStrings;
 pub use number::{Decimal, Number};
-pub use parse::parse;
-pub use patterns::Patterns;
 
 /// Why a record or an event cannot be used. It becomes the reason of a reject.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -2,6 +2,7 @@
 
 use bumpalo::Bump;
 
+use super::RecordKind;
 use super::encoding::{self, DAMAGE, Text};
 use super::{Limits, Options, csv, json, text};
 use crate::expr::{Datum, Decimal, Fault, Fields};
@@ -10,20 +11,6 @@ pub enum Decoder {
     Json(json::Projection),
     Csv(csv::Decoder),
     Text(text::Decoder),
-}
-
-/// What a record has turned out to be.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Kind {
-    Event,
-    /// It is a record, but holds no event: JSON's `null`, or a row of totals that is to be skipped.
-    Filtered,
-    /// It is no record: a row of empty cells, or the header again, as when files are joined.
-    Filler,
-    /// An event, unless it closes its table: its first cell is a word such as `Total`.
-    MaybeTotal,
-    /// An event, unless it starts another table: its cells are the columns' names, rearranged.
-    MaybeHeader,
 }
 
 impl Decoder {
@@ -44,7 +31,7 @@ impl Decoder {
         record: Text<'a>,
         (options, fields, limits): (&Options, &Fields, &Limits),
         arena: &'a Bump,
-    ) -> Result<(Kind, &'a mut [Datum<'a>]), Fault> {
+    ) -> Result<(RecordKind, &'a mut [Datum<'a>]), Fault> {
         let text = record.text;
         let slots = arena.alloc_slice_fill_copy(fields.slot_count(), Datum::Null);
         let has_zero = || memchr::memchr(0, text.as_bytes()).is_some();
@@ -52,9 +39,10 @@ impl Decoder {
             // JSON with a zero byte is invalid anyway.
             Self::Json(it) => (decode_json(it, text, (options, limits), slots, arena), false),
             Self::Csv(decoder) => (decoder.decode(text, options, slots, arena), has_zero()),
-            Self::Text(decoder) => {
-                (decoder.decode(text, options, slots, arena).map(|()| Kind::Event), has_zero())
-            }
+            Self::Text(decoder) => (
+                decoder.decode(text, options, slots, arena).map(|()| RecordKind::Event),
+                has_zero(),
+            ),
         };
         if record.has_invalid_bytes || has_zero {
             let not_text = || {
@@ -97,7 +85,7 @@ pub fn decode_json<'a>(
     (options, limits): (&Options, &Limits),
     slots: &mut [Datum<'a>],
     arena: &'a Bump,
-) -> Result<Kind, Fault> {
+) -> Result<RecordKind, Fault> {
     json::check_nesting(text.as_bytes(), limits.max_nesting)?;
     let kind = projection.decode(text, slots, arena)?;
     if let Some(decimal) = options.decimal {

@@ -2,7 +2,8 @@
 
 use bumpalo::Bump;
 
-use super::decoder::{Decoder, Kind};
+use super::RecordKind;
+use super::decoder::Decoder;
 use super::encoding::Text;
 use super::{Format, Header, Limits, Options, Record, Unreadable, csv, json, text};
 use crate::expr::json::inside;
@@ -94,9 +95,9 @@ impl MessageDecoder {
         };
         let settings = (&self.options, &self.fields, &self.limits);
         let slots = match self.decoder.decode(record, settings, arena)? {
-            (Kind::Filler | Kind::Filtered, _) => return Ok(None),
+            (RecordKind::Filler | RecordKind::Filtered, _) => return Ok(None),
             // A message neither closes a table nor starts one.
-            (Kind::Event | Kind::MaybeTotal | Kind::MaybeHeader, slots) => slots,
+            (RecordKind::Event | RecordKind::MaybeTotal | RecordKind::MaybeHeader, slots) => slots,
         };
         if !self.key_slots.is_empty() || self.options.embeds_key {
             self.add_key(key, slots, arena)?;

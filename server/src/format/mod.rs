@@ -22,6 +22,20 @@ use regex::Regex;
 use crate::expr::{Datum, Decimal, Fault, Fields};
 use crate::units::Size;
 
+/// What a record has turned out to be.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum RecordKind {
+    Event,
+    /// It is a record, but holds no event: JSON's `null`, or a row of totals that is to be skipped.
+    Filtered,
+    /// It is no record: a row of empty cells, or the header again, as when files are joined.
+    Filler,
+    /// An event, unless it closes its table: its first cell is a word such as `Total`.
+    MaybeTotal,
+    /// An event, unless it starts another table: its cells are the columns' names, rearranged.
+    MaybeHeader,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Format {
     Json,

@@ -3,8 +3,9 @@
 use bumpalo::Bump;
 use serde::{Deserialize, Serialize};
 
+use super::RecordKind;
 use super::csv::{self, RowEnd};
-use super::decoder::{Decoder, Kind, decode_json};
+use super::decoder::{Decoder, decode_json};
 use super::encoding::{Charset, Transcoder};
 use super::{Format, Input, Limits, Options, Record, Unreadable, json, text};
 use crate::expr::{Datum, Fault, Fields};
@@ -97,7 +98,8 @@ impl Parser {
     ) -> Self {
         let transcoder = from.charset.and_then(Charset::transcoder);
         let (options, fields) = (options.clone(), fields.clone());
-        let reader = RecordReader { format, options, fields, limits, decoder: None, start: 0, at: from };
+        let reader =
+            RecordReader { format, options, fields, limits, decoder: None, start: 0, at: from };
         Self { buffer: Vec::new(), transcoder, flow: Flow::Open, reader }
     }
 
@@ -300,10 +302,10 @@ impl RecordReader {
             };
             let bytes = without_newline(&input.bytes[..length]);
             let slots = match checked.and_then(|()| self.decode(bytes, arena)) {
-                Ok((Kind::Filler, _)) => None,
-                Ok((Kind::Filtered, _)) => Some(Ok(None)),
+                Ok((RecordKind::Filler, _)) => None,
+                Ok((RecordKind::Filtered, _)) => Some(Ok(None)),
                 // On the first two lines, it has no rows above it to add up.
-                Ok((Kind::MaybeTotal, slots)) if line > 2 => {
+                Ok((RecordKind::MaybeTotal, slots)) if line > 2 => {
                     let is_last = match input.line_end(length) {
                         Some(end) => !self.continues_table(&input.bytes[length..end]),
                         None if is_full => false,
@@ -312,8 +314,8 @@ impl RecordReader {
                     };
                     Some(if is_last { Err(csv::totals::fault()) } else { Ok(Some(slots)) })
                 }
-                Ok((Kind::MaybeHeader, _)) => return Err(other_header(line)),
-                Ok((Kind::Event | Kind::MaybeTotal, slots)) => Some(Ok(Some(slots))),
+                Ok((RecordKind::MaybeHeader, _)) => return Err(other_header(line)),
+                Ok((RecordKind::Event | RecordKind::MaybeTotal, slots)) => Some(Ok(Some(slots))),
                 Err(fault) => Some(Err(fault)),
             };
             self.consume(&input.bytes[..length], newline);
@@ -349,7 +351,8 @@ impl RecordReader {
             && bytes.ends_with(b"}")
             && let Ok(text) = simdutf8::basic::from_utf8(bytes)
             && let slots = arena.alloc_slice_fill_copy(fields.slot_count(), Datum::Null)
-            && let Ok(Kind::Event) = decode_json(projection, text, (options, limits), slots, arena)
+            && let Ok(RecordKind::Event) =
+                decode_json(projection, text, (options, limits), slots, arena)
         {
             let line = at.lines + 1;
             self.advance(whole, 1);
@@ -395,7 +398,7 @@ impl RecordReader {
         &mut self,
         bytes: &'a [u8],
         arena: &'a Bump,
-    ) -> Result<(Kind, &'a mut [Datum<'a>]), Fault> {
+    ) -> Result<(RecordKind, &'a mut [Datum<'a>]), Fault> {
         if bytes.len() > self.limits.max_record_bytes {
             return Err(self.limits.too_long());
         }
@@ -407,7 +410,7 @@ impl RecordReader {
             Some(decoder) if !matches!(record.text.trim_ascii(), "" | "\u{1a}") => {
                 decoder.decode(record, (&self.options, &self.fields, &self.limits), arena)
             }
-            _ => Ok((Kind::Filler, Default::default())),
+            _ => Ok((RecordKind::Filler, Default::default())),
         }
     }
 

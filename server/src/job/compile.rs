@@ -37,7 +37,18 @@ pub fn compile(
     input.pattern.iter().for_each(|pattern| compiler.patterns.count(pattern.as_str()));
     let routing = program.map_or(Routing::Sql { steps, extractors }, Routing::Rust);
     let (pattern_bytes, fields) = (compiler.patterns.bytes(), compiler.finish());
-    Ok(Plan { name, partitions, definition, source, input, pattern_bytes, fields, time, routing, states })
+    Ok(Plan {
+        name,
+        partitions,
+        definition,
+        source,
+        input,
+        pattern_bytes,
+        fields,
+        time,
+        routing,
+        states,
+    })
 }
 
 struct Compilation {

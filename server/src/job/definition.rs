@@ -119,4 +119,3 @@ fn members_of<'t, 'd>(
     members.sort_by_key(|(name, _)| name.span().start);
     members.into_iter().map(|(name, value)| (name.get_ref().as_ref(), value)).collect()
 }
-

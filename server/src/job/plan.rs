@@ -148,7 +148,8 @@ impl Plan {
     /// Whether anything can happen in the job by time alone.
     pub fn needs_ticks(&self) -> bool {
         let is_timed = |state: &StatePlan| {
-            let StatePlan { spec: StateSpec { windowing, ttl, dedup, sink, .. }, operator, .. } = state;
+            let StatePlan { spec: StateSpec { windowing, ttl, dedup, sink, .. }, operator, .. } =
+                state;
             windowing.is_some()
                 || ttl.is_some()
                 || dedup.is_some()
@@ -181,4 +182,3 @@ impl Plan {
         warnings
     }
 }
-

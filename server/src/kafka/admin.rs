@@ -8,7 +8,7 @@ use rdkafka::bindings::{self as sys, rd_kafka_IsolationLevel_t, rd_kafka_admin_o
 use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
-use super::{Client, KafkaError, Code, Owned, describe, text};
+use super::{Client, Code, KafkaError, Owned, describe, text};
 use crate::access::Access;
 use crate::job::Topic;
 
@@ -52,7 +52,8 @@ impl Admin {
                 })?;
             let result = sys::rd_kafka_event_DescribeTopics_result(answer.ptr());
             let topics = list(|count| sys::rd_kafka_DescribeTopics_result_topics(result, count));
-            let topic = *topics.first().ok_or_else(|| unavailable("Kafka has not described the topic"))?;
+            let topic =
+                *topics.first().ok_or_else(|| unavailable("Kafka has not described the topic"))?;
             let error = sys::rd_kafka_TopicDescription_error(topic);
             if !error.is_null() {
                 self.check(sys::rd_kafka_error_code(error))?;
@@ -93,7 +94,10 @@ impl Admin {
                 }
             }
         }
-        edges.into_iter().collect::<Option<_>>().ok_or_else(|| unavailable("a partition has no offsets"))
+        edges
+            .into_iter()
+            .collect::<Option<_>>()
+            .ok_or_else(|| unavailable("a partition has no offsets"))
     }
 
     /// Sets the group's offsets without joining it, which Kafka allows while it has no members.

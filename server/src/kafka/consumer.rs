@@ -7,7 +7,7 @@ use std::{ptr, slice};
 
 use rdkafka::bindings as sys;
 
-use super::{Client, KafkaError, Code, Owned, TopicId, describe, text};
+use super::{Client, Code, KafkaError, Owned, TopicId, describe, text};
 use crate::access::Access;
 use crate::format::Message;
 use crate::job::Topic;

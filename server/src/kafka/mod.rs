@@ -86,7 +86,11 @@ struct Client {
 
 impl Client {
     /// It connects in the background. `extra` overrides the topic's properties.
-    fn new(topic: &Topic, access: Option<&Access>, extra: &[(&str, &str)]) -> Result<Self, Invalid> {
+    fn new(
+        topic: &Topic,
+        access: Option<&Access>,
+        extra: &[(&str, &str)],
+    ) -> Result<Self, Invalid> {
         access.map_or(Ok(()), |access| topic.check_access(access))?;
         let name = c_string(&topic.name)?;
         let (mut config, secrets) = topic.properties.resolve()?;
@@ -94,7 +98,8 @@ impl Client {
         config.extend(extra.iter().map(|(name, value)| (name.to_string(), value.to_string())));
         let context =
             Arc::new(Context { access: access.cloned(), secrets, notes: Mutex::default() });
-        let refused = |why: &str| Invalid(format!("cannot make a Kafka client: {}", context.shown(why)));
+        let refused =
+            |why: &str| Invalid(format!("cannot make a Kafka client: {}", context.shown(why)));
         let config = config.create_native_config().map_err(|error| refused(&error.to_string()))?;
 
         prepare_openssl();
@@ -165,7 +170,8 @@ impl<T> Owned<T> {
     /// # Safety
     /// `pointer` is null, or is the caller's to free with `free`.
     unsafe fn new(pointer: *mut T, free: unsafe extern "C" fn(*mut T)) -> Result<Self, KafkaError> {
-        let pointer = NonNull::new(pointer).ok_or_else(|| KafkaError::Unavailable("librdkafka has refused a call".to_owned()))?;
+        let pointer = NonNull::new(pointer)
+            .ok_or_else(|| KafkaError::Unavailable("librdkafka has refused a call".to_owned()))?;
         Ok(Self(pointer, free))
     }
 

@@ -6,7 +6,7 @@ use std::{ptr, slice};
 
 use rdkafka::bindings as sys;
 
-use super::{Client, KafkaError, Code, Context, Owned, describe};
+use super::{Client, Code, Context, KafkaError, Owned, describe};
 use crate::access::Access;
 use crate::job::Topic;
 

@@ -115,7 +115,10 @@ impl Coordinator for Local {
             catalog.create(entry.clone(), |directory: &JobDirectory| {
                 match &draft {
                     Some(draft) => disk::move_directory(&draft.directory.0, &directory.0)?,
-                    None => drop(Store::create_all(&resources.engine, directory.partitions(entry.partitions))?),
+                    None => drop(Store::create_all(
+                        &resources.engine,
+                        directory.partitions(entry.partitions),
+                    )?),
                 }
                 Ok::<_, ApiError>(files.log(vec![draft.map_or(0, |it| it.sequence)]).create()?)
             })?;
@@ -199,18 +202,21 @@ impl Coordinator for Local {
         let name = &job.name;
         let unavailable = |why: &str| match job.failure() {
             Some(failure) => {
-                let message = format!("job '{name}' has failed, and its state is not whole: {failure}");
+                let message =
+                    format!("job '{name}' has failed, and its state is not whole: {failure}");
                 ApiError::new(ErrorCode::Conflict, message)
             }
             None => ApiError::new(ErrorCode::NotReady, format!("job '{name}' {why}")),
         };
-        let sequencer = job.sequencer().ok().filter(|it| it.tail.progress(Progress::all_have_replayed));
+        let sequencer =
+            job.sequencer().ok().filter(|it| it.tail.progress(Progress::all_have_replayed));
         let sequencer = sequencer.ok_or_else(|| unavailable("is replaying its log"))?;
         let partitions = Vec::from_iter(sequencer.attached.iter().map(|it| &it.view.cuts));
         task::cut(&sequencer.tail, &partitions, directory).await.map_err(|failure| match failure {
             CutFailure::Stopped => unavailable("is stopping"),
             CutFailure::Behind => {
-                let message = format!("job '{name}' is stuck on events that the savepoint must have");
+                let message =
+                    format!("job '{name}' is stuck on events that the savepoint must have");
                 ApiError::new(ErrorCode::Timeout, message)
             }
             CutFailure::Disk(error) => error.into(),
@@ -226,7 +232,8 @@ impl Coordinator for Local {
         let is_stopped = self.is_stopped.clone();
         let stopped = self.change(move |it| {
             is_stopped.store(true, Relaxed);
-            let sequencers = Vec::from_iter(it.runtime.jobs().iter().flat_map(|job| job.sequencer()));
+            let sequencers =
+                Vec::from_iter(it.runtime.jobs().iter().flat_map(|job| job.sequencer()));
             sequencers.iter().for_each(|sequencer| sequencer.stop_ingest(Gate::Stopping));
             for sequencer in sequencers {
                 sequencer.drain_sinks();
@@ -254,7 +261,9 @@ impl Coordinator for Local {
             if job.sequencer()?.tail.progress(Progress::all_are_serving) {
                 return Ok(());
             }
-            let why = job.failure().map_or("is replaying its log".into(), |it| format!("has failed: {it}"));
+            let why = job
+                .failure()
+                .map_or("is replaying its log".into(), |it| format!("has failed: {it}"));
             Err(ApiError::new(ErrorCode::NotReady, format!("job '{}' {why}", job.name)))
         })
     }

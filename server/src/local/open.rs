@@ -66,7 +66,8 @@ impl JobFiles<'_> {
     /// Fills `stores` unless it has them, and returns the log that follows them.
     pub fn open_stores(&self, stores: &mut Vec<Store>) -> Result<FileLog, DiskError> {
         if stores.is_empty() {
-            let open = |index| Store::open(&self.resources.engine, &self.directory.partition(index));
+            let open =
+                |index| Store::open(&self.resources.engine, &self.directory.partition(index));
             *stores = (0..self.entry.partitions).map(open).collect::<Result<_, _>>()?;
         }
         let sequence_of = |store| Ok(Ledger::load(store)?.map_or(0, |ledger| ledger.sequence));
@@ -88,7 +89,8 @@ impl JobFiles<'_> {
         let all = replicas.open(HOME, handover.stores)?;
         all.iter().for_each(|replica| replica.set_ownership(Some(Ownership::Permanent)));
         let home = &all[HOME as usize];
-        let started = Sequencer::start(replicas, home, home.tail.clone(), writer, handover.inheritance);
+        let started =
+            Sequencer::start(replicas, home, home.tail.clone(), writer, handover.inheritance);
         Ok(started.cannot("start a thread for", &self.directory.0)?)
     }
 }
@@ -97,7 +99,9 @@ impl JobFiles<'_> {
 pub fn start(job: &Job) {
     let (name, id) = (&job.name, job.id);
     match job.sequencer() {
-        Ok(_) if job.is_cancelled() => tracing::info!(job = name, %id, "opened, and still cancelled"),
+        Ok(_) if job.is_cancelled() => {
+            tracing::info!(job = name, %id, "opened, and still cancelled")
+        }
         Ok(sequencer) => {
             tracing::info!(job = name, %id, "opened");
             sequencer.start_ingest();

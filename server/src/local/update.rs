@@ -19,8 +19,8 @@ use crate::disk::DiskError;
 use crate::exec::block_on;
 use crate::job::{Definition, Plan};
 use crate::log::{Failure, Progress};
-use crate::state::{SinkBacklog};
 use crate::runtime::{Job, Runtime, Sequencer};
+use crate::state::SinkBacklog;
 use crate::store::ReadError;
 use crate::task::Release;
 
@@ -73,7 +73,8 @@ impl Updater<'_> {
             (handover, drained) = self.retire(old, &removed)?;
         }
         let owed = |sink: &RemovedSink| {
-            let parts = handover.stores.iter().map(|it| SinkBacklog::in_store(sink.id, it.snapshot()));
+            let parts =
+                handover.stores.iter().map(|it| SinkBacklog::in_store(sink.id, it.snapshot()));
             Ok(parts.sum::<Result<SinkBacklog, ReadError>>()?)
         };
         let committed = drained

@@ -52,4 +52,3 @@ impl Point {
         self.0.div_ceil(1 << Self::EVENT_BITS)
     }
 }
-

@@ -14,14 +14,16 @@ const PATIENCE: Duration = Duration::from_secs(60);
 fn frame(clock: i64, bytes: usize) -> Frame {
     let section = |partition| Section { partition, state: 0, bytes: bytes as u32 };
     let body = Vec::from_iter((0..PARTITIONS as usize * bytes).map(|it| (it % 251) as u8)).into();
-    let records = Records { sections: (0..PARTITIONS).map(section).collect(), body, ..Records::default() };
+    let records =
+        Records { sections: (0..PARTITIONS).map(section).collect(), body, ..Records::default() };
     Frame { head: Head { revision: 0, clock }, payload: records.into(), next_offset: 0 }
 }
 
 /// The frames of `partition` from `after` to the log's end.
 fn read(log: &dyn JobLog, partition: u32, after: ResumePoint) -> Vec<Frame> {
     let (deadline, mut reader) = (Instant::now() + PATIENCE, log.read(partition, after));
-    let ends = std::iter::repeat_with(|| log.end(partition)).take_while(|_| Instant::now() < deadline);
+    let ends =
+        std::iter::repeat_with(|| log.end(partition)).take_while(|_| Instant::now() < deadline);
     let (end, mut frames) = (ends.flatten().next().expect("the log has an end"), Vec::new());
     loop {
         assert!(Instant::now() < deadline, "the end is never reached");
@@ -106,7 +108,9 @@ fn files_keep_the_contract() {
 fn a_topic_keeps_the_contract() {
     let addresses = [std::env::var("KAFKA_BROKERS").expect("use `scripts/services kafka`")];
     let (brokers, name) = (Arc::new(Brokers::new(&addresses, &[]).unwrap()), fastrand::u64(..));
-    keeps_the_contract(|| Arc::new(Topic::new(brokers.clone(), format!("log-{name}"), PARTITIONS, 0)));
+    keeps_the_contract(|| {
+        Arc::new(Topic::new(brokers.clone(), format!("log-{name}"), PARTITIONS, 0))
+    });
 }
 
 #[test]

@@ -38,7 +38,10 @@ impl Node {
         url: &str,
     ) -> Result<(), ApiError> {
         let [plan] = self.built_in.iter().chain(plans).collect::<Vec<_>>()[..] else {
-            return Err(ApiError::new(ErrorCode::BadRequest, "--from-savepoint needs exactly one job to restore"));
+            return Err(ApiError::new(
+                ErrorCode::BadRequest,
+                "--from-savepoint needs exactly one job to restore",
+            ));
         };
         let (own, mut overrides) = (format!("{}:", plan.name), consent.overrides.clone());
         for (_, list_in) in FLAGS {
@@ -56,7 +59,11 @@ impl Node {
 
     /// Creates or updates the binary's own job and those of `plans`, and then lets events into every
     /// job. Returns the ids of the first two kinds.
-    pub async fn begin(&self, plans: &[Arc<Plan>], consent: &Consent) -> Result<Vec<JobId>, ApiError> {
+    pub async fn begin(
+        &self,
+        plans: &[Arc<Plan>],
+        consent: &Consent,
+    ) -> Result<Vec<JobId>, ApiError> {
         let entries = Vec::from_iter(self.jobs().iter().map(|job| job.entry.clone()));
         let mut ids = Vec::new();
         for submission in submissions(&entries, self.built_in.iter().chain(plans), consent)? {
@@ -97,7 +104,10 @@ fn submissions<'p>(
     let mut all: Vec<Submission> = Vec::new();
     for plan in plans {
         if all.iter().any(|earlier| earlier.plan.name == plan.name) {
-            return Err(ApiError::new(ErrorCode::BadRequest, format!("two of the jobs are called '{}'", plan.name)));
+            return Err(ApiError::new(
+                ErrorCode::BadRequest,
+                format!("two of the jobs are called '{}'", plan.name),
+            ));
         }
         let submission = Submission::new(plan.clone(), Submitter::Operator);
         all.push(Submission { forces_replay: consent.forces_replay, ..submission });
@@ -119,7 +129,10 @@ fn submissions<'p>(
             (None, _) => "no job on the command line has that state",
             (Some(_), Some(_)) => "several jobs have that state, so write JOB:STATE",
         };
-        return Err(ApiError::new(ErrorCode::BadRequest, format!("{flag} {}: {problem}", Quoted(&given))));
+        return Err(ApiError::new(
+            ErrorCode::BadRequest,
+            format!("{flag} {}: {problem}", Quoted(&given)),
+        ));
     }
     for submission in &all {
         if let Some(old) = entries.iter().find(|it| it.name == submission.plan.name) {

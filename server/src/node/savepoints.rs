@@ -16,7 +16,7 @@ use crate::coordinator::{Draft, Submission, Submitter, probe_sinks, report_on_st
 use crate::exec::block_on;
 use crate::job::{Plan, Successor};
 use crate::runtime::Job;
-use crate::savepoint::{self, Interrupt, Origin, Location, Savepoint};
+use crate::savepoint::{self, Interrupt, Location, Origin, Savepoint};
 use crate::store::Store;
 use crate::task::Restored;
 use crate::time;
@@ -142,8 +142,14 @@ impl Node {
         plan: &Plan,
         savepoint: &Savepoint,
     ) -> Result<(), ApiError> {
-        let stores = Store::create_all(&self.resources.engine, directory.partitions(plan.partitions))?;
-        savepoint::repartition(savepoint, &entry.schema, &stores, &self.settings().bounds().reserve)?;
+        let stores =
+            Store::create_all(&self.resources.engine, directory.partitions(plan.partitions))?;
+        savepoint::repartition(
+            savepoint,
+            &entry.schema,
+            &stores,
+            &self.settings().bounds().reserve,
+        )?;
         // Converting can take long, and can fail, so it is not left to the job's first start.
         let plan = Arc::new(entry.schema.fitted(plan));
         for store in stores {

@@ -133,8 +133,7 @@ impl Aggregate {
         let (aggregates, key, tables) = (&*self.0, it.event.key, state.read());
         let admitted = admit(&tables, state.plan(), it).map_err(|_| Corrupt)?;
         let Verdict::Fold(assignment) = admitted.verdict else { return Err(Corrupt.into()) };
-        let [Some(earlier), Some(later)] = assignment.rows(tables.entry(it.slot))
-        else {
+        let [Some(earlier), Some(later)] = assignment.rows(tables.entry(it.slot)) else {
             return Err(Corrupt.into());
         };
         let (mut merged, mut absorbed) = (earlier.clone(), later.clone());

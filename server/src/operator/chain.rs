@@ -90,7 +90,8 @@ impl Operators {
             let FrameProgress { state: index, events: events_done } = *progress;
             let events = sections.next_if(|section| section.0 == index).map(|(_, events)| events);
             let mut turn = Turn { frame, events_done, timers_left, room_bytes, outcomes, earlier };
-            if apply_events(&mut *self.operators[index], state, events, &mut turn)? == Flow::Paused {
+            if apply_events(&mut *self.operators[index], state, events, &mut turn)? == Flow::Paused
+            {
                 progress.events = turn.events_done;
                 return Ok(if turn.room_bytes == 0 { Flow::Grown } else { Flow::Paused });
             }

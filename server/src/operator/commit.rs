@@ -54,7 +54,8 @@ pub fn change_row(
         };
         let (cells, point) = (entry.cells_or_new(), *point);
         let times_windows = times_windows(plan, locked.has_event_time);
-        let mut windows = WindowChange { plan, windowing, effects, it, cells, point, times_windows };
+        let mut windows =
+            WindowChange { plan, windowing, effects, it, cells, point, times_windows };
         windows.change(assignment, width, |row| change(row, elements))
     })
 }
@@ -64,7 +65,12 @@ fn remember(locked: &mut Locked, it: &Located, id: &str, dedup: &Dedup) {
     locked.tables.elements.set_time_of(key, id, time, true);
     let from = if it.is_version_1 { time.max(it.watermark) } else { time };
     if let Some(due) = dedup.forgotten_at(from, it.is_version_1) {
-        locked.effects.timers.set(TimeDomain::Retention, due, key, &Action::Forget(time, id.into()));
+        locked.effects.timers.set(
+            TimeDomain::Retention,
+            due,
+            key,
+            &Action::Forget(time, id.into()),
+        );
     }
 }
 
@@ -74,7 +80,13 @@ pub fn next_flush(sink: &SinkSpec, clock: Millis) -> Millis {
 }
 
 /// A key has one timer for its TTL. Events do not move it: when it fires early it sets itself again.
-fn set_key_timers(plan: &StatePlan, effects: &mut SideEffects, key: &[u8], entry: &Entry, clock: Millis) {
+fn set_key_timers(
+    plan: &StatePlan,
+    effects: &mut SideEffects,
+    key: &[u8],
+    entry: &Entry,
+    clock: Millis,
+) {
     if let Some(ttl) = plan.ttl.filter(|_| !entry.exists()) {
         effects.timers.set(TimeDomain::Clock, clock + ttl, key, &Action::Expire);
     }
@@ -85,4 +97,3 @@ fn set_key_timers(plan: &StatePlan, effects: &mut SideEffects, key: &[u8], entry
         }
     }
 }
-

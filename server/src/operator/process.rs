@@ -31,7 +31,12 @@ use crate::units::Size;
 pub struct Managed;
 
 impl Operator for Managed {
-    fn on_events(&mut self, _: &mut StateWriter, _: &[Located], _: &mut Turn) -> Result<(), Stalled> {
+    fn on_events(
+        &mut self,
+        _: &mut StateWriter,
+        _: &[Located],
+        _: &mut Turn,
+    ) -> Result<(), Stalled> {
         Err(Corrupt.into())
     }
 
@@ -200,7 +205,6 @@ impl Process {
             .for_each(|output| own.effects.send(key, None, Update::Value(output), point));
         Ok(Outcome::Applied)
     }
-
 }
 
 /// Changes a state that a process function manages. A reader sees all of the change or none.
@@ -232,8 +236,8 @@ fn commit_change(
                     *row = Row::One(Accumulator::Opaque(value.into()));
                 }
                 for (text, value) in change.elements {
-                    let payload =
-                        value.map_or(ElementValue::Absent, |value| ElementValue::Bytes(value.into()));
+                    let payload = value
+                        .map_or(ElementValue::Absent, |value| ElementValue::Bytes(value.into()));
                     elements.put(key, &mut row[0], text.as_bytes(), |_| Some(payload));
                 }
                 is_empty = matches!(row[0], Accumulator::Collection { len: 0, .. });
@@ -337,11 +341,10 @@ impl Stored for KeyStates<'_> {
     fn elements(&mut self, state: usize) -> BTreeMap<String, Vec<u8>> {
         let (mut all, mut is_whole) = (BTreeMap::new(), true);
         self.read(state, |writer, key, held| {
-            is_whole =
-                writer.read().visit_elements(key, &held, |text, payload| {
-                    all.insert(text.to_owned(), payload.bytes().ok_or(Corrupt)?.to_vec());
-                    Ok(())
-                })?;
+            is_whole = writer.read().visit_elements(key, &held, |text, payload| {
+                all.insert(text.to_owned(), payload.bytes().ok_or(Corrupt)?.to_vec());
+                Ok(())
+            })?;
             Ok(())
         });
         if !is_whole {

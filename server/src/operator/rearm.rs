@@ -5,9 +5,9 @@ use std::ops::ControlFlow;
 
 use super::commit::next_flush;
 use super::window::{emit_time, times_windows};
-use crate::state::{Action, Cached, Cell, CellId, Entry, TimeDomain, Timers};
 use crate::binary::Corrupt;
 use crate::job::{StateId, StatePlan, Timing};
+use crate::state::{Action, Cached, Cell, CellId, Entry, TimeDomain, Timers};
 use crate::store::keys::{self, Keyspace};
 use crate::store::{Order, Reach, ReadError, Store};
 use crate::time::{Millis, Moment, Shape, Windowing};
@@ -78,7 +78,12 @@ impl Arming<'_> {
             && (self.is_sink_new
                 || (next_flush(sink, updated_at) > self.moment.clock && !self.moment.has_ended))
         {
-            self.timers.set(TimeDomain::ClockOrEnd, next_flush(sink, updated_at), key, &Action::Flush);
+            self.timers.set(
+                TimeDomain::ClockOrEnd,
+                next_flush(sink, updated_at),
+                key,
+                &Action::Flush,
+            );
         }
     }
 

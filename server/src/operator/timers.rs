@@ -14,7 +14,11 @@ use crate::store::ReadError;
 use crate::time::{Millis, Moment, Shape, Windowing};
 
 /// Moves `state` to `moment`, and fires the timers that are due by then, in order of time.
-pub fn fire_due(state: &mut StateWriter, moment: Moment, turn: &mut Turn) -> Result<Flow, ReadError> {
+pub fn fire_due(
+    state: &mut StateWriter,
+    moment: Moment,
+    turn: &mut Turn,
+) -> Result<Flow, ReadError> {
     advance(state, moment, turn);
     let cost = timer_cost(state);
     while let Some(due) = state.effects.timers.next_due(&moment) {
@@ -70,8 +74,7 @@ fn expire(state: &mut StateWriter, fired: &Fired) -> Result<(), ReadError> {
     let slot = state.locate_key(&fired.key)?.slot;
     let tables = state.read();
     let entry = tables.entry(slot);
-    let expiry =
-        state.plan().ttl.filter(|_| entry.exists()).map(|ttl| entry.updated_at + ttl);
+    let expiry = state.plan().ttl.filter(|_| entry.exists()).map(|ttl| entry.updated_at + ttl);
     drop(tables);
     if expiry.is_some_and(|expiry| !postpone(state, fired, expiry)) {
         state.write(|locked| {
@@ -124,7 +127,12 @@ fn update(
     emit(state, fired, Some(window), turn).map(drop)
 }
 
-fn complete(state: &mut StateWriter, fired: &Fired, window: i64, turn: &mut Turn) -> Result<(), ReadError> {
+fn complete(
+    state: &mut StateWriter,
+    fired: &Fired,
+    window: i64,
+    turn: &mut Turn,
+) -> Result<(), ReadError> {
     let shared = state.shared.clone();
     let Some(windowing) = &shared.plan.windowing else { return Ok(()) };
     let Shape::Aligned(aligned) = &windowing.shape else {
@@ -132,9 +140,8 @@ fn complete(state: &mut StateWriter, fired: &Fired, window: i64, turn: &mut Turn
         let id = CellId::at(window);
         if let Some(slot) = cell_if_due(state, fired, id, time_for)? {
             state.write(|locked| {
-                let mark = |cell: &mut HotCell| {
-                    cell.iter_mut().for_each(|cell| cell.was_emitted = true)
-                };
+                let mark =
+                    |cell: &mut HotCell| cell.iter_mut().for_each(|cell| cell.was_emitted = true);
                 locked
                     .tables
                     .entries
@@ -150,7 +157,12 @@ fn complete(state: &mut StateWriter, fired: &Fired, window: i64, turn: &mut Turn
     // A pane sets one timer, which goes on from window to window until it meets an empty one.
     if emit(state, fired, Some(window), turn)? && !aligned.tumbles() {
         let time = emit_time(&shared.plan, windowing, aligned.end(window + 1));
-        state.effects.timers.set(TimeDomain::Watermark, time, &fired.key, &Action::Complete(window + 1));
+        state.effects.timers.set(
+            TimeDomain::Watermark,
+            time,
+            &fired.key,
+            &Action::Complete(window + 1),
+        );
     }
     Ok(())
 }
@@ -170,8 +182,7 @@ fn drop_cell(state: &mut StateWriter, fired: &Fired, id: CellId) -> Result<(), R
                 .table
                 .update(slot, |entry| (entry.cells_or_new().take(id), !entry.exists()));
             locked.effects.removed.extend(was_last.then_some((slot, Removal::Expired)));
-            cell.iter()
-                .for_each(|cell| locked.tables.elements.drop_all(&fired.key, &cell.row));
+            cell.iter().for_each(|cell| locked.tables.elements.drop_all(&fired.key, &cell.row));
         });
     }
     Ok(())
@@ -189,9 +200,7 @@ fn cell_if_due(
     state.write(|locked| locked.touch(slot));
     state.load_cell(slot, &fired.key, id)?;
     let tables = state.read();
-    let end = tables.entry(slot)
-        .cells()
-        .and_then(|cells| Some(cells.get(id)?.as_ref()?.end));
+    let end = tables.entry(slot).cells().and_then(|cells| Some(cells.get(id)?.as_ref()?.end));
     drop(tables);
     Ok(end.filter(|end| !postpone(state, fired, time_for(*end))).map(|_| slot))
 }
@@ -204,8 +213,7 @@ fn forget(
     turn: &Turn,
 ) -> Result<(), ReadError> {
     // An update may have made `within` longer, or taken it away.
-    let due =
-        state.plan().dedup.map(|dedup| dedup.forgotten_at(seen, turn.frame.is_version_1));
+    let due = state.plan().dedup.map(|dedup| dedup.forgotten_at(seen, turn.frame.is_version_1));
     if due.is_some_and(|due| due.is_none_or(|due| postpone(state, fired, due))) {
         return Ok(());
     }
@@ -228,27 +236,26 @@ pub fn next_tick(state: &StateWriter, moment: &Moment) -> Option<Millis> {
         return by_clock.into_iter().flatten().min();
     }
     // Aligned windows need no timer to complete or to vanish: only a clock that has passed them.
-    let edges =
-        state.plan().windowing.iter().filter(|_| moment.latest != Millis::MIN).flat_map(
-            |windowing| {
-                let Shape::Aligned(aligned) = &windowing.shape else { return [None; 2] };
-                let last = aligned.windows_of(aligned.pane_of(moment.latest)).1;
-                let end_of = |window| (window <= last).then(|| aligned.end(window));
-                // The oldest pane's timer is for its last window, and its earlier ones vanish before that.
-                let vanishes = windowing.retain.zip(timers.earliest(TimeDomain::Retention)).and_then(
-                    |(retain, removal)| {
-                        let oldest = aligned.first_ending_after(removal - retain - 1);
-                        let first = aligned.windows_of(aligned.panes_of(oldest).start).0;
-                        Some(
-                            end_of(
-                                first.max(aligned.first_ending_after(moment.clock - retain)),
-                            )? + retain,
-                        )
-                    },
-                );
-                [end_of(aligned.first_ending_after(moment.clock)), vanishes]
-            },
-        );
-    let by_watermark = [TimeDomain::Watermark, TimeDomain::Retention].map(|due| timers.earliest(due));
+    let edges = state.plan().windowing.iter().filter(|_| moment.latest != Millis::MIN).flat_map(
+        |windowing| {
+            let Shape::Aligned(aligned) = &windowing.shape else { return [None; 2] };
+            let last = aligned.windows_of(aligned.pane_of(moment.latest)).1;
+            let end_of = |window| (window <= last).then(|| aligned.end(window));
+            // The oldest pane's timer is for its last window, and its earlier ones vanish before that.
+            let vanishes = windowing.retain.zip(timers.earliest(TimeDomain::Retention)).and_then(
+                |(retain, removal)| {
+                    let oldest = aligned.first_ending_after(removal - retain - 1);
+                    let first = aligned.windows_of(aligned.panes_of(oldest).start).0;
+                    Some(
+                        end_of(first.max(aligned.first_ending_after(moment.clock - retain)))?
+                            + retain,
+                    )
+                },
+            );
+            [end_of(aligned.first_ending_after(moment.clock)), vanishes]
+        },
+    );
+    let by_watermark =
+        [TimeDomain::Watermark, TimeDomain::Retention].map(|due| timers.earliest(due));
     by_clock.into_iter().chain(by_watermark).chain(edges).flatten().min()
 }

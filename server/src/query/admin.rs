@@ -74,7 +74,8 @@ async fn carry_out(node: Arc<Node>, submit: Submit) -> Result<Submitted, ApiErro
     let checking = node.clone();
     let (plan, submit) = exec::blocking(move || Ok((submit.plan(&checking)?, submit))).await?;
     let Some(plan) = plan else {
-        let (job, report) = (node.job(&submit.job.unwrap_or_default())?, SubmitAction::Unchanged.into());
+        let (job, report) =
+            (node.job(&submit.job.unwrap_or_default())?, SubmitAction::Unchanged.into());
         return resume(&node, Submitted { job, is_new: false, report }).await;
     };
     let asked = [submit.overrides.reset.join(",").as_bytes(), b"\n", &submit.job_file].concat();
@@ -103,7 +104,8 @@ async fn resume(node: &Node, submitted: Submitted) -> Result<Submitted, ApiError
 pub async fn cancel(node: &Node, job: &str) -> Result<JobReport, ApiError> {
     let (coordinator, id) = (node.coordinator.clone(), node.job(job)?.id);
     exec::spawn(async move { coordinator.cancel(id).await }).await?;
-    Ok(settled_report(node, &*node.job_by_id(id)?, |log| log.applied_by_all() >= log.appended).await)
+    Ok(settled_report(node, &*node.job_by_id(id)?, |log| log.applied_by_all() >= log.appended)
+        .await)
 }
 
 pub async fn delete(node: &Node, job: &str) -> Result<(), ApiError> {
@@ -149,11 +151,7 @@ pub async fn take_savepoint(
 }
 
 /// Creates the job that `submit` describes from the savepoint at `url`.
-async fn restore(
-    node: &Arc<Node>,
-    submit: Submit,
-    url: String,
-) -> Result<Submitted, ApiError> {
+async fn restore(node: &Arc<Node>, submit: Submit, url: String) -> Result<Submitted, ApiError> {
     let no_file = || ApiError::new(ErrorCode::BadRequest, "restoring needs the job file");
     if submit.job_file.is_empty() {
         return Err(no_file());

@@ -22,7 +22,9 @@ pub async fn answer_peer(node: Arc<Node>, call: Call) -> Result<Response, ApiErr
             Ok(Call::answer(&Survey::here(&node, &*node.job_by_id(job)?, with_rejects)?))
         }
         Call::Stages { job } => as_report(&stages_here(&*node.job_by_id(job)?)?),
-        Call::Usage { job } => as_report(&exec::blocking(move || usage_here(&*node.job_by_id(job)?)).await?),
+        Call::Usage { job } => {
+            as_report(&exec::blocking(move || usage_here(&*node.job_by_id(job)?)).await?)
+        }
         Call::Coordinator(call) => node.coordinator.answer(&call).await,
     }
 }

@@ -14,10 +14,9 @@ use super::timing::{self, Strays};
 use crate::expr::{Datum, Fault, Scope};
 use crate::format::{Format, Limits, Message, MessageDecoder, Parser, Record, Unreadable};
 use crate::job::user::Program;
-use crate::job::{Plan, Routing, Extractor, steps};
+use crate::job::{Extractor, Plan, Routing, steps};
 use crate::log::{
-    Event, EventWriter, Lines, MAX_LINE_ERRORS, Records, Refused, Section, StateTally, Tally,
-    Times,
+    Event, EventWriter, Lines, MAX_LINE_ERRORS, Records, Refused, Section, StateTally, Tally, Times,
 };
 use crate::source::{Drained, Intake};
 use crate::text::excerpt;
@@ -110,7 +109,8 @@ impl<'p> Batch<'p> {
         let mut records = Records {
             lines: std::mem::take(&mut draft.lines),
             refused: draft.refused.drain(..).collect(),
-            high: Some(std::mem::replace(&mut draft.high, Millis::MIN)).filter(|it| *it != Millis::MIN),
+            high: Some(std::mem::replace(&mut draft.high, Millis::MIN))
+                .filter(|it| *it != Millis::MIN),
             times: if draft.plan.time.is_some() { Times::Version2 } else { Times::None },
             ..Records::default()
         };

@@ -8,7 +8,7 @@ use lru::LruCache;
 use parking_lot::{Condvar, Mutex};
 
 use crate::log::{Logged, Receipt, Ticket};
-use crate::state::{Receipts};
+use crate::state::Receipts;
 use crate::store::ReadError;
 use crate::time::{self, Millis};
 
@@ -64,7 +64,9 @@ impl Claim<'_> {
     /// longer remembered.
     pub fn earlier(&self) -> Result<(Logged, Arc<Ticket>), ReadError> {
         let (now, state) = (time::now(), self.requests.state.lock());
-        if let Some(recent) = state.recent.peek(&self.request).filter(|it| Receipts::holds(it.at, now)) {
+        if let Some(recent) =
+            state.recent.peek(&self.request).filter(|it| Receipts::holds(it.at, now))
+        {
             return Ok((recent.logged, recent.ticket.clone()));
         }
         drop(state);

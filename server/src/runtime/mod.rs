@@ -101,9 +101,9 @@ impl Runtime {
         match (built_in, &entry.definition) {
             (Some(plan), _) => Ok(plan),
             (None, Definition::File(file)) => file.check().map(Arc::new).map_err(Failure::new),
-            (None, Definition::Rust { .. }) => {
-                Err(Failure::new("it is written in Rust, and this is not the binary that defines it"))
-            }
+            (None, Definition::Rust { .. }) => Err(Failure::new(
+                "it is written in Rust, and this is not the binary that defines it",
+            )),
         }
     }
 }

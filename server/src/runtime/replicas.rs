@@ -15,8 +15,8 @@ use crate::disk::{Context, DiskError};
 use crate::job::{Plan, Schema};
 use crate::log::{Feed, JobLog, ResumePoint, Tail};
 use crate::meter::Stages;
-use crate::state::{Watchers};
 use crate::router::Router;
+use crate::state::Watchers;
 use crate::store::Store;
 use crate::task::{Mailbox, Restored, Schedule, Wiring};
 use crate::time::Millis;
@@ -80,10 +80,12 @@ impl Replicas {
             ResumePoint { sequence: ledger.sequence, next_offset: ledger.next_offset }
         }));
         // All shares are taken first, so that no partition warms its table past its fair one.
-        let assigned = Vec::from_iter(restored.iter().map(|_| (tasks.assign(), tasks.memory_share())));
+        let assigned =
+            Vec::from_iter(restored.iter().map(|_| (tasks.assign(), tasks.memory_share())));
 
         let numbers = Vec::from_iter(assigned.iter().map(|(task, _)| task.number));
-        let mut threads = Vec::from_iter(assigned.iter().map(|(task, _)| (task.number, &task.thread)));
+        let mut threads =
+            Vec::from_iter(assigned.iter().map(|(task, _)| (task.number, &task.thread)));
         threads.sort_by_key(|(number, _)| *number);
         threads.dedup_by_key(|(number, _)| *number);
         let tail = Arc::new(Tail::new(

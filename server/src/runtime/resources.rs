@@ -8,7 +8,7 @@ use super::scan_pool::ScanPool;
 use super::settings::Settings;
 use super::watches::Watches;
 use crate::disk::{Context, DiskError};
-use crate::state::{merge_stored_entries};
+use crate::state::merge_stored_entries;
 use crate::store::Engine;
 use crate::task::Pool;
 

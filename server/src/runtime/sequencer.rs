@@ -22,9 +22,9 @@ use super::sinks::{SinkLocks, start_sinks};
 use super::workers;
 use crate::exec::{self, Turn, Worker};
 use crate::log::{Appender, Ended, Failure, LogWriter, Progress, Tail, UnsentRefusals};
-use crate::state::{Outbox, SinkBacklog};
 use crate::router::{self, Blocked, Gate, Router, SourceStatus, Stop, Ticker};
 use crate::source::Source;
+use crate::state::{Outbox, SinkBacklog};
 use crate::task::View;
 use crate::time::Millis;
 use crate::units::Size;
@@ -128,7 +128,9 @@ impl Sequencer {
     /// Breaks if there is nothing further for the job's clock to do.
     fn open_router_after_replay(&self, patience: Duration) -> ControlFlow<()> {
         match self.tail.block_until(patience, Progress::all_have_replayed) {
-            Ok(true) if self.open_router().is_ok() && self.replicas.plan.needs_ticks() => Continue(()),
+            Ok(true) if self.open_router().is_ok() && self.replicas.plan.needs_ticks() => {
+                Continue(())
+            }
             Ok(false) => Continue(()),
             _ => Break(()),
         }
@@ -158,7 +160,13 @@ impl Sequencer {
             let _ = self.replicas.router.set(Arc::downgrade(&router));
         }
         self.tail.serve_from(serving_from);
-        start_sinks(&self.replicas, &self.attached, &Ownership::Permanent, router, &self.sink_locks);
+        start_sinks(
+            &self.replicas,
+            &self.attached,
+            &Ownership::Permanent,
+            router,
+            &self.sink_locks,
+        );
         Ok(())
     }
 
@@ -247,7 +255,8 @@ impl Sequencer {
         }
         let Some(router) = self.router.get().filter(|_| !self.has_source_ended()) else { return };
         let report = |status| *self.source_status.lock() = status;
-        let pulled = router.pull(*created_at, access.clone(), &mut self.source.lock(), stop, report);
+        let pulled =
+            router.pull(*created_at, access.clone(), &mut self.source.lock(), stop, report);
         if let Err(error) = pulled {
             workers::fail(&plan.name, &self.tail, error);
         }

@@ -9,8 +9,8 @@ use crate::access::Access;
 use crate::catalog;
 use crate::disk::{self, Context, DiskError, Reserve};
 use crate::format::Limits;
-use crate::state::{MAX_ANSWER_BYTES};
 use crate::router::Bounds;
+use crate::state::MAX_ANSWER_BYTES;
 
 #[derive(Debug, Clone)]
 pub struct Settings {

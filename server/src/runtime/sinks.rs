@@ -15,9 +15,9 @@ use crate::backoff::Backoff;
 use crate::exec;
 use crate::log::{Ended, Failure, Tail};
 use crate::meter::{Activity, Spell};
-use crate::state::{Outbox};
 use crate::router::{Blocked, Router};
 use crate::sink::{self, Health, Message, Origin, Sink, SinkError, Update};
+use crate::state::Outbox;
 use crate::time::instant;
 
 /// How much is taken from each partition for one delivery.
@@ -75,7 +75,9 @@ pub fn start_sinks(
 ) {
     let (Some(first), job) = (owned.first(), &replicas.plan.name) else { return };
     for (state, plan) in replicas.plan.states.iter().enumerate() {
-        let Some(destination) = plan.sink.as_ref().map(|it| it.destination.clone()) else { continue };
+        let Some(destination) = plan.sink.as_ref().map(|it| it.destination.clone()) else {
+            continue;
+        };
         let outbox_of = |replica: &Arc<Replica>| {
             Some((replica.partition, Arc::downgrade(replica.view.states[state].outbox.as_ref()?)))
         };
@@ -180,8 +182,11 @@ impl SinkDriver {
             self.health.stops_waiting();
         }
         let applied = self.gate.tail.progress(|log| log.applied_by_all());
-        let Some(mut batch) = self.batch.take().map_or_else(|| self.read(), |it| Ok(Some(it)))? else {
-            self.gate.tail.block_until(IDLE_LOOK.min(patience), |log| log.applied_by_all() > applied)?;
+        let Some(mut batch) = self.batch.take().map_or_else(|| self.read(), |it| Ok(Some(it)))?
+        else {
+            self.gate
+                .tail
+                .block_until(IDLE_LOOK.min(patience), |log| log.applied_by_all() > applied)?;
             return Ok(());
         };
         let wait = batch.not_before.saturating_duration_since(instant());

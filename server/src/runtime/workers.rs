@@ -9,7 +9,12 @@ use crate::log::{Failure, Tail};
 use crate::text::printable;
 
 /// Starts a worker of the job that applies `tail`. If that cannot start, or panics, the job fails.
-pub fn spawn(job: &str, tail: &Arc<Tail>, name: &'static str, mut turn: impl Turn) -> Option<Worker> {
+pub fn spawn(
+    job: &str,
+    tail: &Arc<Tail>,
+    name: &'static str,
+    mut turn: impl Turn,
+) -> Option<Worker> {
     let (own_job, own_tail) = (job.to_owned(), tail.clone());
     let worker = Worker::spawn(name, move |patience| {
         panic::catch_unwind(AssertUnwindSafe(|| turn(patience))).unwrap_or_else(|_| {

@@ -14,18 +14,18 @@
 //! only if there is none: until then the pieces are no savepoint, and afterwards nothing changes. It
 //! holds no file names, only the numbers that they are made from, so it cannot lead anywhere else.
 
-mod repartition;
-mod manifest;
 mod location;
+mod manifest;
 mod read;
+mod repartition;
 mod s3;
 mod take;
 
-pub use repartition::repartition;
-pub use manifest::Origin;
 pub use location::{Interrupt, Location};
+pub use manifest::Origin;
 use qstate_proto::{ApiError, ErrorCode};
 pub use read::Savepoint;
+pub use repartition::repartition;
 pub use s3::Retries;
 pub use take::{is_taken, write};
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use qstate_proto::ApiError;
 
 use super::manifest::{self, Manifest, Piece};
-use super::{Origin, Location, bad_request};
+use super::{Location, Origin, bad_request};
 use crate::binary::{Corrupt, Reader};
 use crate::store::keys;
 use crate::task::Ledger;
@@ -35,7 +35,8 @@ impl<'p> Savepoint<'p> {
         let manifest = Manifest::decode(&bytes, location)?;
         let mut savepoint = Self { location, manifest, ledger: Ledger::default() };
         let first = savepoint.pieces(0).next();
-        let first = first.ok_or_else(|| location.damaged(manifest::NAME, "it lists no ledger"))??;
+        let first =
+            first.ok_or_else(|| location.damaged(manifest::NAME, "it lists no ledger"))??;
         let Some(Ok((keys::LEDGER, ledger))) = first.pairs().next() else {
             return Err(location.damaged(&first.name, "it has no ledger"));
         };

@@ -13,7 +13,7 @@ use super::Savepoint;
 use crate::binary::{Corrupt, Put, Reader};
 use crate::disk::{DiskError, Reserve};
 use crate::job::{Schema, StateId};
-use crate::state::{NewOutbox};
+use crate::state::NewOutbox;
 use crate::store::keys::{self, Holder};
 use crate::store::{Store, Writer};
 use crate::task::{HOME, Ledger};
@@ -33,7 +33,8 @@ pub fn repartition(
     stores: &[Store],
     reserve: &Reserve,
 ) -> Result<(), ApiError> {
-    let targets = stores.iter().map(|store| NewPartition { store, writer: None, outboxes: BTreeMap::new() });
+    let targets =
+        stores.iter().map(|store| NewPartition { store, writer: None, outboxes: BTreeMap::new() });
     let mut repartitioner = Repartitioner {
         schema,
         targets: targets.collect(),

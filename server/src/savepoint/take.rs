@@ -3,7 +3,7 @@
 use qstate_proto::{ApiError, ErrorCode};
 
 use super::manifest::{self, Manifest, Piece};
-use super::{Origin, Location};
+use super::{Location, Origin};
 use crate::binary::Put;
 use crate::store::keys;
 use crate::task::{Ledger, Slice};
@@ -89,7 +89,9 @@ impl Upload<'_> {
     }
 
     fn publish(&self, manifest: Vec<u8>) -> Result<(), ApiError> {
-        let Err(error) = self.location.create(manifest::NAME, manifest.clone()) else { return Ok(()) };
+        let Err(error) = self.location.create(manifest::NAME, manifest.clone()) else {
+            return Ok(());
+        };
         // An answer can be lost and a request can land late, so the pieces stay unless another
         // attempt has certainly won.
         let found = self.location.get(manifest::NAME, manifest::MAX_BYTES);
@@ -108,8 +110,9 @@ impl Upload<'_> {
     fn discard(&self) {
         let Manifest { attempt, partitions, .. } = &self.manifest;
         let _ = partitions.iter().enumerate().try_for_each(|(partition, pieces)| {
-            (0..pieces.len())
-                .try_for_each(|number| self.location.delete(&Piece::name(*attempt, partition, number)))
+            (0..pieces.len()).try_for_each(|number| {
+                self.location.delete(&Piece::name(*attempt, partition, number))
+            })
         });
     }
 }

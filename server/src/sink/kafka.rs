@@ -98,7 +98,8 @@ impl Kafka {
         let for_windows = self.is_for_windows(&messages[next]);
         let producer = match self.producer.take() {
             Some((is_for_windows, producer)) if is_for_windows == for_windows => producer,
-            _ => Producer::new(&self.topic, self.access.as_ref(), for_windows, self.batch_bytes).map_err(SinkError::new)?,
+            _ => Producer::new(&self.topic, self.access.as_ref(), for_windows, self.batch_bytes)
+                .map_err(SinkError::new)?,
         };
         // If a step fails the producer is dropped, with all that it has queued.
         self.progress.queued_until = None;

@@ -119,9 +119,8 @@ pub fn open(destination: &Destination, origin: &Origin) -> Box<dyn Sink> {
 /// that is down may come up, so that is not among it.
 pub fn probe(destination: &Destination) -> Result<(), SinkError> {
     match destination {
-        Destination::File(path) => {
-            lines::probe(path).map_err(|error| SinkError(format!("cannot write {}: {error}", path.display())))
-        }
+        Destination::File(path) => lines::probe(path)
+            .map_err(|error| SinkError(format!("cannot write {}: {error}", path.display()))),
         Destination::Kafka(topic) => crate::kafka::probe(topic).map_err(SinkError::new),
         Destination::Stdout | Destination::Redis(_) => Ok(()),
     }

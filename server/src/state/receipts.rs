@@ -97,8 +97,7 @@ impl Receipts {
 
     /// Says that `stored` has all that [`Self::save`] wrote at `clock`.
     pub fn saved(&self, clock: Millis, stored: Snapshot) {
-        *self.0.lock() =
-            ByDay { unsaved: BTreeMap::new(), stored, first_day: day_of(clock - DAY) };
+        *self.0.lock() = ByDay { unsaved: BTreeMap::new(), stored, first_day: day_of(clock - DAY) };
     }
 }
 

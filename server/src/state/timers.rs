@@ -32,7 +32,8 @@ pub enum TimeDomain {
     Retention,
 }
 
-const QUEUES: [TimeDomain; 4] = [TimeDomain::Watermark, TimeDomain::ClockOrEnd, TimeDomain::Clock, TimeDomain::Retention];
+const QUEUES: [TimeDomain; 4] =
+    [TimeDomain::Watermark, TimeDomain::ClockOrEnd, TimeDomain::Clock, TimeDomain::Retention];
 
 impl TimeDomain {
     #[inline]
@@ -234,7 +235,8 @@ impl Timers {
     /// The queue that fires next at `moment`, if any timer is due.
     #[inline]
     pub fn next_due(&self, moment: &Moment) -> Option<TimeDomain> {
-        let is_due = |due: &TimeDomain| self.earliest(*due).is_some_and(|time| time <= due.now(moment));
+        let is_due =
+            |due: &TimeDomain| self.earliest(*due).is_some_and(|time| time <= due.now(moment));
         QUEUES.into_iter().filter(is_due).min_by_key(|due| self.earliest(*due))
     }
 

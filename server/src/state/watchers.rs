@@ -50,8 +50,10 @@ impl Watchers {
         memory: &Arc<InboxMemory>,
     ) -> Subscription {
         memory.inboxes.fetch_add(1, Relaxed);
-        let inbox =
-            Arc::new(Inbox { news: Mutex::new(Some(ChangedKeys::new(memory))), has_news: Notify::new() });
+        let inbox = Arc::new(Inbox {
+            news: Mutex::new(Some(ChangedKeys::new(memory))),
+            has_news: Notify::new(),
+        });
         let mut registry = self.0.write();
         let (inboxes, text) = registry.place_of(&watched);
         inboxes.entry(text.into()).or_default().push(inbox.clone());

@@ -102,7 +102,9 @@ impl Store {
         directories: impl Iterator<Item = PathBuf>,
     ) -> Result<Vec<Self>, DiskError> {
         directories
-            .map(|path| crate::disk::create_directory(&path).and_then(|()| Self::create(engine, &path)))
+            .map(|path| {
+                crate::disk::create_directory(&path).and_then(|()| Self::create(engine, &path))
+            })
             .collect()
     }
 

@@ -3,8 +3,8 @@
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
-use rocksdb::{DB, ErrorKind, ReadOptions, ReadTier};
 use qstate_proto::{ApiError, ErrorCode};
+use rocksdb::{DB, ErrorKind, ReadOptions, ReadTier};
 
 use super::to_io;
 use crate::binary::Corrupt;

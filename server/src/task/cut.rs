@@ -75,7 +75,9 @@ pub async fn cut(
         let (reply, answer) = oneshot::channel();
         let directory = directory.join(format!("partition-{index}"));
         match orders.0.try_send(Order { sequence, directory, reply }) {
-            Ok(()) => Ok(async { answer.await.or(Err(CutFailure::Stopped))?.map_err(CutFailure::Disk) }),
+            Ok(()) => {
+                Ok(async { answer.await.or(Err(CutFailure::Stopped))?.map_err(CutFailure::Disk) })
+            }
             Err(TrySendError::Full(_)) => Err(CutFailure::Behind),
             Err(TrySendError::Disconnected(_)) => Err(CutFailure::Stopped),
         }

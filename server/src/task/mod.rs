@@ -23,7 +23,7 @@ use std::time::Duration;
 use budget::{Budget, Share};
 pub use cut::{CutFailure, Slice, cut};
 pub use ledger::Ledger;
-pub use partition::{HOME, Partition, Released, Restored, Wiring, View};
+pub use partition::{HOME, Partition, Released, Restored, View, Wiring};
 use qstate_proto::JobId;
 pub use schedule::Schedule;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};

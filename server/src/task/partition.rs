@@ -15,11 +15,12 @@ use super::schedule::{RETRY_AFTER, Schedule};
 use crate::disk::DiskError;
 use crate::job::{Plan, Schema};
 use crate::log::{
-    Failure, Frame, MAX_LINE_ERRORS, Origin, Payload, Point, Records, Refusals, RefusedLine, Tail, Times,
+    Failure, Frame, MAX_LINE_ERRORS, Origin, Payload, Point, Records, Refusals, RefusedLine, Tail,
+    Times,
 };
 use crate::meter::{Activity, Spell};
-use crate::operator::{Flow, Operators, Outcomes, FrameContext};
-use crate::state::{WARM_STEP_BYTES, Receipts, State, Watchers};
+use crate::operator::{Flow, FrameContext, Operators, Outcomes};
+use crate::state::{Receipts, State, WARM_STEP_BYTES, Watchers};
 use crate::store::{ReadError, Store, keys};
 use crate::time::{Millis, instant};
 
@@ -224,7 +225,8 @@ impl Partition {
     /// Stops the whole job, which cannot go on without this partition.
     pub fn fail(self, failure: Failure) {
         tracing::error!(job = %self.job, partition = self.index, "{failure}");
-        self.log.fail(Failure { reason: format!("partition {}: {failure}", self.index), ..failure });
+        self.log
+            .fail(Failure { reason: format!("partition {}: {failure}", self.index), ..failure });
         self.abandon();
     }
 
@@ -298,7 +300,8 @@ impl Partition {
     fn apply(&mut self, frame: &Frame) -> Result<Flow, ReadError> {
         let (records, rule) = (frame.records(), self.plan.watermark_rule());
         let mut ledger = self.view.ledger.lock();
-        let Some(first_new_record) = records.map_or(Some(0), |it| ledger.first_new_record(it)) else {
+        let Some(first_new_record) = records.map_or(Some(0), |it| ledger.first_new_record(it))
+        else {
             ledger.pass(frame);
             return Ok(Flow::Done);
         };
@@ -345,7 +348,13 @@ impl Partition {
     }
 
     /// Says what was not counted of a posted frame, once all of it is applied.
-    fn tell_sender(&mut self, sequence: u64, records: &Records, outcomes: &mut Outcomes, flow: Flow) {
+    fn tell_sender(
+        &mut self,
+        sequence: u64,
+        records: &Records,
+        outcomes: &mut Outcomes,
+        flow: Flow,
+    ) {
         if !outcomes.uncounted.is_empty() {
             let lines = outcomes.refused.iter().filter_map(|it| {
                 let line = records.lines.of(it.record?);

@@ -91,7 +91,9 @@ impl fmt::Display for Bounds {
 
 impl Bounds {
     /// Version 1 of a schema has them as text, such as `sliding 7d by 1d in Europe/Berlin`.
-    pub fn deserialize_version_1<'d, D: Deserializer<'d>>(from: D) -> Result<Option<Self>, D::Error> {
+    pub fn deserialize_version_1<'d, D: Deserializer<'d>>(
+        from: D,
+    ) -> Result<Option<Self>, D::Error> {
         let parse = |text: String| {
             Self::from_version_1(&text).ok_or_else(|| de::Error::custom("unknown kind of window"))
         };

@@ -11,6 +11,7 @@ mod watermark;
 mod window;
 mod windowing;
 
+pub use bounds::{Bounds, Length};
 #[cfg(test)]
 pub use clock::SIMULATED;
 pub use clock::{instant, now};
@@ -19,12 +20,11 @@ use jiff::Timestamp;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 pub use parse::{TimeFormat, TimeReader};
 pub use watermark::{Horizon, Moment, Report, WatermarkRule, Watermarks};
-pub use bounds::{Bounds, Length};
 pub use window::{Aligned, Shape};
 pub use windowing::{Settled, Windowing};
 
 use crate::expr::datetime;
-use crate::text::{Invalid, self, Quoted};
+use crate::text::{self, Invalid, Quoted};
 
 /// A time, or a length of time, in milliseconds.
 pub type Millis = i64;
@@ -50,31 +50,21 @@ pub fn timestamp(time: Millis) -> Timestamp {
 
 /// Reads a duration such as `250ms`, `7d` or `1h30m`.
 pub fn duration(text: &str) -> Result<Millis, Invalid> {
-    let parse = || {
-        let (mut rest, mut total) = (text.trim(), None::<Millis>);
-        while !rest.is_empty() {
-            let (digits, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
-            let (unit, tail) =
-                tail.split_at(tail.find(|c: char| c.is_ascii_digit()).unwrap_or(tail.len()));
-            let (_, unit) = UNITS.iter().find(|(name, _)| *name == unit.trim())?;
-            total = Some(
-                total
-                    .unwrap_or(0)
-                    .saturating_add(digits.parse::<Millis>().ok()?.saturating_mul(*unit)),
-            );
-            rest = tail;
+    // `humantime` also knows months and years, as averages. A window of `1M` must not be 30.44 days.
+    let mut units =
+        text.split(|it: char| it.is_ascii_digit() || it == ' ').filter(|it| !it.is_empty());
+    let has_our_units = text.trim_end().ends_with(char::is_alphabetic)
+        && units.all(|unit| UNITS.iter().any(|(name, _)| *name == unit.trim()));
+    let problem = match humantime::parse_duration(text.trim()).map(|it| it.as_millis()) {
+        Ok(millis) if has_our_units && millis <= MAX_DURATION as u128 => {
+            return Ok(millis as Millis);
         }
-        total
+        Ok(_) | Err(humantime::DurationError::NumberOverflow) if has_our_units => {
+            "is longer than 100 years"
+        }
+        _ => "is not a duration such as 250ms, 30s, 15m, 1h or 7d",
     };
-    match parse() {
-        Some(total) if total > MAX_DURATION => {
-            Err(format!("{} is longer than 100 years", Quoted(text)).into())
-        }
-        Some(total) => Ok(total),
-        None => {
-            Err(format!("{} is not a duration such as 250ms, 30s, 15m, 1h or 7d", Quoted(text)).into())
-        }
-    }
+    Err(format!("{} {problem}", Quoted(text)).into())
 }
 
 /// A duration in its largest whole unit, up to days.
@@ -104,15 +94,18 @@ mod tests {
     fn durations_read_and_print() {
         assert_eq!(duration("250ms"), Ok(250));
         assert_eq!(duration("1h 30m").map(show_duration).as_deref(), Ok("90m"));
+        assert_eq!(duration(" 30s1m 2 s "), Ok(92 * SECOND));
         assert_eq!(duration("2w").map(show_duration).as_deref(), Ok("14d"));
-        for wrong in ["", "15", "m", "-1s", "1.5h", "1mo", "99999999999999999999d", "40000d"] {
+        for wrong in
+            ["", "15", "m", "-1s", "1.5h", "1mo", "1M", "0", "99999999999999999999d", "40000d"]
+        {
             assert!(duration(wrong).is_err(), "{wrong}");
         }
     }
 
     #[test]
     fn a_misspelt_zone_gets_its_nearest_name() {
-        assert!(zone("America/NewYork").unwrap_err().contains("'America/New_York'"));
+        assert!(zone("America/NewYork").unwrap_err().0.contains("'America/New_York'"));
         assert_eq!(zone("+05:30").unwrap().to_offset(Timestamp::UNIX_EPOCH).seconds(), 19_800);
     }
 }

@@ -10,7 +10,7 @@ use super::pattern::Pattern;
 use super::{EVENT_TIMES, Millis};
 use crate::expr::datetime::{Unread, Written};
 use crate::expr::{Datum, Fault, Number};
-use crate::text::{Invalid, self, Quoted};
+use crate::text::{self, Invalid, Quoted};
 
 const NAMED: [(&str, TimeFormat); 6] = [
     ("epoch_s", TimeFormat::Epoch { unit_nanos: 1_000_000_000 }),
@@ -301,6 +301,6 @@ mod tests {
             Ok("2024-03-05T14:07:00Z")
         );
         assert!(TimeFormat::new("%H:%M").is_err(), "it has no date");
-        assert!(TimeFormat::new("epoch_sec").unwrap_err().contains("'epoch_s'"));
+        assert!(TimeFormat::new("epoch_sec").unwrap_err().0.contains("'epoch_s'"));
     }
 }

@@ -4,16 +4,12 @@
 //! An event changes its one pane, and a window is merged from its panes when it is read. So the cost
 //! of an event does not depend on how many windows overlap.
 
-use std::fmt;
-
 use jiff::civil::{Date, DateTime};
 use jiff::tz::{AmbiguousOffset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
 use super::bounds::{Bounds, Length, Zone};
-use super::{
-    DAY, EVENT_TIMES, HOUR, MAX_DURATION, Millis, WEEK, duration, show_duration, timestamp,
-};
+use super::{DAY, EVENT_TIMES, HOUR, MAX_DURATION, Millis, WEEK, show_duration, timestamp};
 use crate::text::Invalid;
 
 /// Bounds the work of reading one window.
@@ -120,16 +116,15 @@ impl Aligned {
             (Length::Fixed(size), Length::Fixed(slide)) => (size, slide, false),
             (Length::Months(size), Length::Months(slide)) => (size, slide, true),
             _ => {
-                return Err(
-                    "a window's size and slide must both be in months, or neither".into()
-                );
+                return Err("a window's size and slide must both be in months, or neither".into());
             }
         };
         if length <= 0 || step <= 0 {
             return Err(format!(
                 "a window's {} must be more than zero",
                 if length <= 0 { "size" } else { "slide" }
-            ).into());
+            )
+            .into());
         }
         if step > length {
             return Err("a window's slide must not be larger than its size, or events would fall between windows".into());
@@ -358,7 +353,7 @@ mod tests {
             let size = Length::parse(size).unwrap();
             Aligned::new(size, size, zone.map(|it| crate::time::zone(it).unwrap())).unwrap()
         };
-        let text = |aligned: Aligned| Shape::Aligned(aligned).to_string();
+        let text = |aligned: Aligned| aligned.bounds().to_string();
         assert_eq!(text(new("1h", Some("Asia/Kolkata"))), "tumbling 1h offset by 330m");
         assert_eq!(text(new("3mo", Some("Asia/Tokyo"))), "tumbling 3mo in Asia/Tokyo");
         assert_eq!(text(new("1d", None).moved_by(Length::Fixed(DAY)).unwrap()), "tumbling 1d");

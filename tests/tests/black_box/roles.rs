@@ -147,7 +147,11 @@ fn requests(name: &str, id: JobId, savepoint: &str) -> Vec<(Request, Role)> {
         (Request::Top { read: read(), top: Box::default() }, Read),
         (Request::Watch { read: read(), watched: Watched::Prefix(String::new()) }, Read),
         (
-            Request::reading(read(), wire::ReadTarget::Keys(vec![]), Some(&wire::Part::Fields(vec![]))),
+            Request::reading(
+                read(),
+                wire::ReadTarget::Keys(vec![]),
+                Some(&wire::Part::Fields(vec![])),
+            ),
             Read,
         ),
         (Request::Abandon, Read),

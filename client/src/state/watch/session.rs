@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use qstate_proto::report::JobStatus;
-use qstate_proto::wire::{self, Changes, Request, Response, ReadTarget, WATCH_HEARTBEAT, Watched};
+use qstate_proto::wire::{self, Changes, ReadTarget, Request, Response, WATCH_HEARTBEAT, Watched};
 use qstate_proto::{ApiError, ErrorCode, JobId};
 use tokio::time::{sleep, timeout};
 

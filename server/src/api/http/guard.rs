@@ -14,8 +14,9 @@ use http_body_util::BodyExt;
 use qstate_proto::{ApiError, ErrorCode};
 
 use super::body::Held;
+use super::event_stream;
 use super::reply::{Failure, Reply};
-use super::{Api, Shared, sites, watch};
+use super::{Api, Shared, sites};
 use crate::api::Role;
 use crate::api::gate::SMALL_BYTES;
 use crate::api::timings::{Kind, Protocol};
@@ -34,7 +35,7 @@ pub async fn answer<T>(
 ) -> Response {
     let (began, origin) = (Instant::now(), api.sites.allowed_origin(request.headers()));
     let is_event_source =
-        matches!(kind, Kind::Watch) && watch::accepts_only_events(request.headers());
+        matches!(kind, Kind::Watch) && event_stream::accepts_only_events(request.headers());
     let mut response = if origin.is_some() && sites::is_preflight(&request) {
         sites::preflight()
     } else if needed == Role::Anyone {
@@ -46,7 +47,7 @@ pub async fn answer<T>(
         query::keeping_permit(admit(&api, needed, request, handler)).await.into_response()
     };
     if is_event_source {
-        response = watch::invite_retry(response).await;
+        response = event_stream::invite_retry(response).await;
     }
     api.sites.share(origin, response.headers_mut());
     api.gate.timings.record(Protocol::Http, kind, began, response.extensions().get().copied());

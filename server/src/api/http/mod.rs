@@ -2,20 +2,14 @@
 
 mod body;
 mod connection;
-mod dashboard;
-mod events;
+mod event_stream;
 mod guard;
-mod jobs;
-mod keys;
-mod monitor;
+mod handlers;
 mod openapi;
-mod reads;
 mod reply;
 mod request;
 mod routes;
 mod sites;
-mod watch;
-mod windows;
 
 use std::sync::Arc;
 

@@ -11,9 +11,10 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 use qstate_proto::{ApiError, ErrorCode};
 use serde_json::Value;
 
+use super::handlers::{dashboard, events, jobs, keys, monitor, reads, watch};
 use super::openapi::{self, Operation, operations as doc};
 use super::reply::{self, Failure, Reply};
-use super::{Api, dashboard, events, guard, jobs, keys, monitor, reads, watch};
+use super::{Api, guard};
 use crate::api::Role::{self, Admin, Anyone, Read, Write};
 use crate::api::timings::Kind;
 use crate::text::Quoted;

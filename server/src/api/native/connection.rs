@@ -294,7 +294,8 @@ impl Connection {
             }
             Request::Rejects { job } => {
                 let (job, node) = (node.job(&job)?, node.clone());
-                return self.later(id, async move { as_report(&query::rejects(&node, &job).await?) });
+                return self
+                    .later(id, async move { as_report(&query::rejects(&node, &job).await?) });
             }
             Request::Nodes => as_report(&query::nodes(node))?,
             Request::Peer(call) => match Call::decode(&call)? {
@@ -311,12 +312,14 @@ impl Connection {
             },
             Request::BackPressure { job } => {
                 let (job, node) = (node.job(&job)?, node.clone());
-                return self
-                    .later(id, async move { as_report(&query::back_pressure(&node, &job).await?) });
+                return self.later(id, async move {
+                    as_report(&query::back_pressure(&node, &job).await?)
+                });
             }
             Request::JobStats { job } => {
                 let (job, node) = (node.job(&job)?, node.clone());
-                return self.later(id, async move { as_report(&query::job_stats(&node, &job).await?) });
+                return self
+                    .later(id, async move { as_report(&query::job_stats(&node, &job).await?) });
             }
             Request::NodeStats => as_report(&self.gate.node_stats(node))?,
             Request::Submit { job_file, reset, idempotency_key } => {
@@ -343,7 +346,8 @@ impl Connection {
             }
             Request::Cancel { job } => {
                 let node = node.clone();
-                return self.later(id, async move { as_report(&query::cancel(&node, &job).await?) });
+                return self
+                    .later(id, async move { as_report(&query::cancel(&node, &job).await?) });
             }
             Request::Delete { job } => {
                 let node = node.clone();

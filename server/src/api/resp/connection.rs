@@ -12,14 +12,15 @@ use std::time::{Duration, Instant};
 use bytes::Buf;
 use qstate_proto::{ApiError, ErrorCode};
 
+use super::Shared;
 use super::commands::{self, Action, Control};
+use super::commands::{hashes, info, keys, scan, strings};
 use super::fault::{Fault, Outcome};
 use super::frame::{Frame, Limits, Parser};
 use super::keyspace::Keyspace;
 use super::reply::Reply;
 use super::session::Session;
 use super::transaction::Transaction;
-use super::{Shared, hashes, info, keys, scan, strings};
 use crate::api::gate::{Room, SMALL_BYTES};
 use crate::api::link::{End, Link, Peer};
 use crate::api::stream::Stream;

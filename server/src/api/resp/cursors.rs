@@ -27,7 +27,9 @@ struct Entry {
 
 impl Entry {
     fn bytes(&self) -> usize {
-        ENTRY_BYTES + self.position.state.len() + self.position.cursor.as_ref().map_or(0, String::len)
+        ENTRY_BYTES
+            + self.position.state.len()
+            + self.position.cursor.as_ref().map_or(0, String::len)
     }
 }
 

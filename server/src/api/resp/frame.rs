@@ -230,6 +230,15 @@ fn too_long(what: &str, max_bytes: usize) -> ApiError {
     ApiError::new(ErrorCode::TooLarge, format!("{what} has at most {}", Size::of(max_bytes)))
 }
 
+/// Whether `argument` is `word`, in any case.
+pub fn is(argument: &[u8], word: &str) -> bool {
+    argument.eq_ignore_ascii_case(word.as_bytes())
+}
+
+pub fn number<T: std::str::FromStr>(argument: &[u8]) -> Option<T> {
+    str::from_utf8(argument).ok()?.parse().ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

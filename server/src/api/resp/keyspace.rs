@@ -19,7 +19,6 @@ const NO_WINDOW: WindowQuery = WindowQuery::List { from: Some(0), to: Some(0), l
 /// Gives `{}` for an object and `null` for any other value, however large that is.
 pub const NO_FIELDS: Part = Part::Fields(Vec::new());
 
-
 /// What a key holds, or a part of that.
 pub struct Value {
     pub json: String,

@@ -1,6 +1,5 @@
 //! The Redis protocol, RESP2 and RESP3, for reading. A Redis key is `JOB:STATE:KEY`.
 
-mod about;
 mod commands;
 mod connection;
 mod cursors;
@@ -9,14 +8,9 @@ mod frame;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod glob;
-mod hashes;
-mod info;
-mod keys;
 mod keyspace;
 mod reply;
-mod scan;
 mod session;
-mod strings;
 mod transaction;
 
 use std::sync::Arc;
@@ -27,6 +21,9 @@ use parking_lot::Mutex;
 use super::Listener;
 use crate::node::Node;
 use cursors::Cursors;
+
+/// The Redis whose handshake this is. Clients choose what to send by it.
+const REDIS_VERSION: &str = "7.2.0";
 
 /// What all the connections have in common.
 struct Shared {

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use super::REDIS_VERSION;
 use super::Shared;
-use super::about::REDIS_VERSION;
-use super::commands::{is, number};
 use super::fault::{Fault, Outcome};
-use super::frame::Arguments;
+use super::frame::{Arguments, is, number};
 use super::reply::{Protocol, Reply};
 use crate::api::{Gate, Role};
 

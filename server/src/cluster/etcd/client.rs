@@ -130,7 +130,9 @@ impl EtcdClient {
         let all = all.await?;
         let revision = all.header().map_or(0, |header| header.revision());
         let mut registry = Registry { revision, ..Registry::default() };
-        all.kvs().iter().for_each(|stored| registry.apply(&key_of(stored), Some(&value_of(stored))));
+        all.kvs()
+            .iter()
+            .for_each(|stored| registry.apply(&key_of(stored), Some(&value_of(stored))));
         copy.send_replace(registry);
 
         let options = &WatchOptions::new().with_prefix().with_start_revision(revision + 1);

@@ -74,14 +74,16 @@ impl Host {
 
     /// Has the job's sequencer make a change.
     pub async fn change(&self, id: JobId, change: Change) -> Result<(), ApiError> {
-        let revision: i64 = JobCall::Change(change).ask_owner(&*self.cluster.peers(), id, HOME).await?;
+        let revision: i64 =
+            JobCall::Change(change).ask_owner(&*self.cluster.peers(), id, HOME).await?;
         self.wait_for(|registry| {
             let Some(JobRecord { entry, .. }) = registry.job(id).map(|it| &it.value) else {
                 return registry.revision >= revision;
             };
             let listed = self.runtime.job_by_id(id);
             registry.revision >= revision
-                && listed.is_ok_and(|it| it.entry.runs_as(entry) && it.is_cancelled() == entry.cancelled)
+                && listed
+                    .is_ok_and(|it| it.entry.runs_as(entry) && it.is_cancelled() == entry.cancelled)
         })
         .await;
         let generation = self.cluster.registry().job(id).map_or(0, |it| it.value.generation);

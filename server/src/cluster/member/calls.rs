@@ -61,7 +61,8 @@ impl JobCall {
         partition: u32,
     ) -> Result<T, ApiError> {
         let call = &self.about(job);
-        let ask = |_| async move { peers.call(&peers.owner_of(job, partition)?, call, CUT_WAIT).await };
+        let ask =
+            |_| async move { peers.call(&peers.owner_of(job, partition)?, call, CUT_WAIT).await };
         peers.retry(ask).await
     }
 }

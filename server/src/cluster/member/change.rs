@@ -62,12 +62,14 @@ impl Changer<'_> {
         let stopped = sequencer.clone();
         exec::blocking(move || Ok(stopped.stop_ingest(Gate::Cancelled))).await?;
         let end = sequencer.tail.progress(|log| log.appended);
-        let _ = timeout(CANCEL_WAIT, sequencer.tail.wait_until(|log| log.applied_by_all() >= end)).await;
+        let _ = timeout(CANCEL_WAIT, sequencer.tail.wait_until(|log| log.applied_by_all() >= end))
+            .await;
         Ok(revision)
     }
 
     async fn resume(&self) -> Result<i64, ApiError> {
-        let (Sequencing { sequencer, lease, .. }, old) = (self.sequencing, &self.stored.value.entry);
+        let (Sequencing { sequencer, lease, .. }, old) =
+            (self.sequencing, &self.stored.value.entry);
         let mut revision = self.stored.modified;
         if old.cancelled {
             revision = self.commit_entry(JobEntry { cancelled: false, ..old.clone() }).await?;
@@ -89,8 +91,12 @@ impl Changer<'_> {
                 let message = format!("job '{}' cannot be changed so: {problem}", old.name);
                 ApiError::new(ErrorCode::Conflict, message)
             })?;
-            let submission =
-                Submission { overrides: asked, request, only_resets, ..Submission::new(plan, submitter) };
+            let submission = Submission {
+                overrides: asked,
+                request,
+                only_resets,
+                ..Submission::new(plan, submitter)
+            };
             let next = submission.applied_to(&old)?;
             if !next.runs_as(&old) {
                 admission.check_update(&old, &next, &submission.plan)?;
@@ -108,7 +114,11 @@ impl Changer<'_> {
         committed.inspect(|_| tracing::info!(job = self.hosted.job.name, "updated"))
     }
 
-    async fn end_generation(&self, entry: JobEntry, overrides: &Overrides) -> Result<i64, ApiError> {
+    async fn end_generation(
+        &self,
+        entry: JobEntry,
+        overrides: &Overrides,
+    ) -> Result<i64, ApiError> {
         let (sequencer, old) = (&self.sequencing.sequencer, &self.stored.value);
         let held = sequencer.clone();
         let end = exec::blocking(move || Ok(held.hold_input())).await?;
@@ -134,7 +144,8 @@ impl Changer<'_> {
     /// After a failure it is not known what the record says, so the sequencer gives way.
     async fn commit(&self, next: JobRecord) -> Result<i64, ApiError> {
         let (lease, key) = (&self.sequencing.lease, &self.key);
-        let change = lease.transaction().if_modified(key, self.stored.modified).put(key, &next, None);
+        let change =
+            lease.transaction().if_modified(key, self.stored.modified).put(key, &next, None);
         let revision = self.hosted.cluster.etcd.commit(change).await.map_err(ApiError::from);
         revision.and_then(|it| it.ok_or_else(changing)).inspect_err(|_| self.hosted.resign(lease))
     }

@@ -65,7 +65,9 @@ impl HostedJob {
 
     async fn checkpoint_all(&self, sequence: Option<u64>) -> Result<Vec<Checkpoint>, ApiError> {
         let (peers, job) = (&*self.replicas.peers, self.job.id);
-        let ask = |partition| JobCall::Checkpoint { partition, sequence }.ask_owner(peers, job, partition);
+        let ask = |partition| {
+            JobCall::Checkpoint { partition, sequence }.ask_owner(peers, job, partition)
+        };
         try_join_all((0..self.record.entry.partitions).map(ask)).await
     }
 
@@ -78,7 +80,8 @@ impl HostedJob {
         let uploader = self.uploaders.lock().get(&partition).cloned();
         let uploader = uploader.ok_or_else(|| no_owner("this node is not the owner"))?;
         let tail = &uploader.replica.tail;
-        let reached = tail.wait_until(|log| Some(log.applied_by_all()) >= sequence || log.ended.is_some());
+        let reached =
+            tail.wait_until(|log| Some(log.applied_by_all()) >= sequence || log.ended.is_some());
         let _ = timeout(CUT_WAIT, reached).await;
         let checkpoint = uploader.checkpoint().await?;
         if sequence.is_some_and(|sequence| sequence != checkpoint.sequence) {

@@ -69,7 +69,8 @@ impl Listing {
 
     fn relist(&mut self) {
         let (host, registry) = (&self.host, self.host.cluster.registry());
-        let (listed, mut records) = (listed_in(&registry), Vec::from_iter(registry.jobs.values().cloned()));
+        let (listed, mut records) =
+            (listed_in(&registry), Vec::from_iter(registry.jobs.values().cloned()));
         drop(registry);
         records.sort_by_key(|record| record.created);
         let (old, mut hosted) = (host.jobs.lock().clone(), BTreeMap::new());
@@ -89,7 +90,8 @@ impl Listing {
         host.jobs.lock().clone_from(&hosted);
         host.runtime.relist(|listed| *listed = jobs);
 
-        let is_kept = |it: &Arc<HostedJob>| hosted.get(&it.job.id).is_some_and(|new| Arc::ptr_eq(it, new));
+        let is_kept =
+            |it: &Arc<HostedJob>| hosted.get(&it.job.id).is_some_and(|new| Arc::ptr_eq(it, new));
         old.values().filter(|it| !is_kept(it)).for_each(|it| it.replicas.stop());
         for (&id, new) in hosted.iter().filter(|(id, _)| !old.contains_key(id)) {
             let supervisor = supervise(host.clone(), id, new.record.entry.partitions);

@@ -56,7 +56,8 @@ impl Member {
     /// Waits until the node is a member of `cluster`, and from then on does what that asks of it.
     pub async fn join(runtime: Arc<Runtime>, cluster: Arc<Cluster>) -> Result<Self, Invalid> {
         cluster.joined().await;
-        let host = Arc::new(Host { runtime, cluster, jobs: Mutex::default(), is_leaving: false.into() });
+        let host =
+            Arc::new(Host { runtime, cluster, jobs: Mutex::default(), is_leaving: false.into() });
         let data_directory = &host.runtime.settings().data_directory;
         if let Err(problem) = host.cluster.claim(data_directory, &host.replicas_directory()).await {
             host.cluster.leave().await;
@@ -76,8 +77,12 @@ impl Member {
     fn has_partitions_to_hand_over(&self, registry: &Registry) -> bool {
         let address = &self.host.cluster.settings.address;
         registry.jobs.values().map(|job| &job.value.entry).any(|job| {
-            let mut heirs = registry.nodes.iter().filter(|(it, node)| *it != address && !node.value.is_draining);
-            let mut slots = registry.placements.get(&job.id).into_iter().flat_map(|it| &it.value.slots);
+            let mut heirs = registry
+                .nodes
+                .iter()
+                .filter(|(it, node)| *it != address && !node.value.is_draining);
+            let mut slots =
+                registry.placements.get(&job.id).into_iter().flat_map(|it| &it.value.slots);
             let owns = (0..job.partitions).any(|it| registry.owner(job.id, it) == Some(address));
             heirs.any(|(_, node)| node.value.can_run(job))
                 && (owns || slots.any(|slot| slot.owner() == Some(address)))
@@ -102,7 +107,8 @@ impl Coordinator for Member {
 
     /// The job's sequencer applies the submission to the job as that then is.
     async fn update(&self, old: &JobEntry, submission: &Submission) -> Result<bool, ApiError> {
-        let Submission { plan, submitter, overrides, only_resets, request, .. } = submission.clone();
+        let Submission { plan, submitter, overrides, only_resets, request, .. } =
+            submission.clone();
         let definition = plan.definition.clone();
         let update = Update { definition, submitter, overrides, only_resets, request };
         self.host.change(old.id, Change::Update(update)).await.map(|()| true)
@@ -155,14 +161,16 @@ impl Coordinator for Member {
         let mut members = Vec::from_iter(&registry.nodes);
         members.sort_by_key(|(_, member)| member.created);
         let entries = || registry.jobs.values().map(|job| &job.value.entry);
-        let partitions = || entries().flat_map(|entry| (0..entry.partitions).map(|it| (entry.id, it)));
+        let partitions =
+            || entries().flat_map(|entry| (0..entry.partitions).map(|it| (entry.id, it)));
         let reports = members.into_iter().enumerate().map(|(rank, (address, member))| {
             let mut node = NodeReport::default();
             (node.address, node.http) = (address.clone(), member.value.http.clone());
             (node.job_manager, node.draining) = (rank == 0, member.value.is_draining);
             for (job, partition) in partitions() {
                 node.owned += u32::from(registry.owner(job, partition) == Some(address));
-                node.standby += u32::from(registry.standbys(job, partition).any(|it| it == address));
+                node.standby +=
+                    u32::from(registry.standbys(job, partition).any(|it| it == address));
             }
             node
         });

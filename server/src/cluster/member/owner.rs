@@ -99,7 +99,8 @@ impl Owner<'_> {
     /// Keeps the sequencer told how far the partition has come. That is what acknowledges posts, bounds
     /// the log's lead, asks for ticks and marks deliveries.
     async fn report(&self, delivered: &Delivered) {
-        let (HostedJob { cluster, job, replicas, record, .. }, replica) = (self.hosted, self.replica);
+        let (HostedJob { cluster, job, replicas, record, .. }, replica) =
+            (self.hosted, self.replica);
         let epoch_of_home = |it: &Registry| it.owners.get(&(job.id, HOME)).map(|it| it.created);
         let mut heard_until = 0;
         loop {
@@ -203,13 +204,17 @@ impl Owner<'_> {
         let (tail, inheritance) = (Arc::new(tail), Inheritance::default());
         let sequencer = Sequencer::start(replicas.clone(), self.replica, tail, writer, inheritance)
             .map_err(|error| {
-                ApiError::new(ErrorCode::Internal, format!("cannot start a thread for the log: {error}"))
+                ApiError::new(
+                    ErrorCode::Internal,
+                    format!("cannot start a thread for the log: {error}"),
+                )
             })?;
         if !stored.entry.cancelled {
             sequencer.start_ingest();
         }
 
-        let (log, name, weakness) = (replicas.log.clone(), job.name.clone(), Arc::new(OnceLock::new()));
+        let (log, name, weakness) =
+            (replicas.log.clone(), job.name.clone(), Arc::new(OnceLock::new()));
         self.hosted.set_sequencing(Some(Sequencing {
             sequencer: sequencer.clone(),
             lease: lease.clone(),

@@ -40,14 +40,18 @@ impl OpenReplica {
             Some(store) => store,
             None => {
                 let newest = cluster.get::<Checkpoint>(&Key::Checkpoint(job, partition)).await?;
-                let (own, path, newest) = (hosted.clone(), directory.to_owned(), newest.map(|it| it.value));
+                let (own, path, newest) =
+                    (hosted.clone(), directory.to_owned(), newest.map(|it| it.value));
                 exec::blocking(move || restore(&own, partition, &path, newest)).await?
             }
         };
         exec::blocking(move || {
             let revision = hosted.record.entry.schema.revision;
             if Ledger::load(&store)?.is_some_and(|it| it.schema.revision > revision) {
-                return Err(ApiError::new(ErrorCode::NotReady, "the job has been updated meanwhile"));
+                return Err(ApiError::new(
+                    ErrorCode::NotReady,
+                    "the job has been updated meanwhile",
+                ));
             }
             let is_store_closed = Box::new(store.is_closed());
             let replica = hosted.replicas.open(partition, vec![store])?.remove(0);
@@ -62,7 +66,8 @@ impl OpenReplica {
         let (replicas, partition) = (&hosted.replicas, replica.partition);
         replicas.remove(partition);
         replica.tail.end(Ended::Closed);
-        let released = replicas.resources.tasks.release(replicas.job, Some(partition), how).await.pop();
+        let released =
+            replicas.resources.tasks.release(replicas.job, Some(partition), how).await.pop();
         // Freeing its hot tables takes long.
         let _ = exec::blocking(move || Ok(drop(replica))).await;
         let deadline = Instant::now() + RELEASE_WAIT;

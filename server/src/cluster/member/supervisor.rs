@@ -152,20 +152,29 @@ impl Supervisor {
     }
 
     /// Runs the replica for one generation. If that has ended, its store is left in `store`.
-    async fn keep(&self, hosted: &Arc<HostedJob>, store: &mut Option<Store>) -> Result<(), ApiError> {
+    async fn keep(
+        &self,
+        hosted: &Arc<HostedJob>,
+        store: &mut Option<Store>,
+    ) -> Result<(), ApiError> {
         let partition = self.partition;
-        let open = OpenReplica::open(hosted.clone(), partition, &self.directory, store.take()).await;
-        let open = open.inspect_err(|it| drop(hosted.unopened.lock().insert(partition, it.to_string())))?;
+        let open =
+            OpenReplica::open(hosted.clone(), partition, &self.directory, store.take()).await;
+        let open =
+            open.inspect_err(|it| drop(hosted.unopened.lock().insert(partition, it.to_string())))?;
         hosted.unopened.lock().remove(&partition);
 
         let exit = self.follow(&open).await;
         if let (Exit::Updated, Some(next)) = (&exit, self.host.job(self.job)) {
-            let at_cut = open.replica.tail.wait_until(|log| log.applied_by_all() >= next.record.cut);
+            let at_cut =
+                open.replica.tail.wait_until(|log| log.applied_by_all() >= next.record.cut);
             let _ = timeout(GENERATION_WAIT, at_cut).await;
         }
         let how = match exit {
             Exit::Updated => Release::HandOver,
-            Exit::Unwanted if self.cluster.registry().job(self.job).is_some() => Release::Checkpoint,
+            Exit::Unwanted if self.cluster.registry().job(self.job).is_some() => {
+                Release::Checkpoint
+            }
             _ => Release::Abandon,
         };
         *store = open.close(how).await;
@@ -193,7 +202,8 @@ impl Supervisor {
                 exit = self.exit(open) => return exit,
                 session = self.until(|registry| self.may_acquire(registry)) => session,
             };
-            let acquired = PartitionLease::acquire(&*cluster.etcd, &session, self.job, self.partition);
+            let acquired =
+                PartitionLease::acquire(&*cluster.etcd, &session, self.job, self.partition);
             let Ok(Some(lease)) = acquired.await.map(|lease| lease.map(Arc::new)) else {
                 Cluster::pause().await;
                 continue;
@@ -243,15 +253,19 @@ impl Supervisor {
     async fn until<T>(&self, look: impl Fn(&Registry) -> Option<T>) -> T {
         let (cluster, key) = (&self.cluster, Key::Owner(self.job, self.partition));
         loop {
-            let found = cluster.until(|registry| match registry.owners.get(&(self.job, self.partition)) {
-                Some(owner)
-                    if owner.value == cluster.settings.address
-                        && let Some(session) = cluster.session() =>
-                {
-                    Some(Err(session.transaction().if_created(&key, owner.created).delete(&key)))
-                }
-                _ => look(registry).map(Ok),
-            });
+            let found =
+                cluster.until(|registry| match registry.owners.get(&(self.job, self.partition)) {
+                    Some(owner)
+                        if owner.value == cluster.settings.address
+                            && let Some(session) = cluster.session() =>
+                    {
+                        Some(Err(session
+                            .transaction()
+                            .if_created(&key, owner.created)
+                            .delete(&key)))
+                    }
+                    _ => look(registry).map(Ok),
+                });
             let orphan = match found.await {
                 Ok(found) => return found,
                 Err(orphan) => orphan,

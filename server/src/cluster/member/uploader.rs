@@ -127,7 +127,8 @@ impl Uploader {
             let (sequence, next_offset) = (slice.ledger.sequence, slice.ledger.next_offset);
             let (directory, at) = (slice.store.directory(), ResumePoint { sequence, next_offset });
             let store = this.cluster.checkpoints(job, partition)?;
-            let uploaded = store.upload(directory, this.lease.epoch, at, last.as_ref(), &mut checksums);
+            let uploaded =
+                store.upload(directory, this.lease.epoch, at, last.as_ref(), &mut checksums);
             Ok((uploaded, checksums))
         });
         let uploaded;
@@ -141,7 +142,11 @@ impl Uploader {
             .put(&self.key(), &checkpoint, None);
         let modified = self.cluster.etcd.commit(publish).await?.ok_or_else(replaced)?;
         memory.is_unsure = false;
-        Ok(Stamped { value: checkpoint, created: newest.map_or(modified, |it| it.created), modified })
+        Ok(Stamped {
+            value: checkpoint,
+            created: newest.map_or(modified, |it| it.created),
+            modified,
+        })
     }
 }
 

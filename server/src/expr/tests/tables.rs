@@ -113,6 +113,6 @@ fn what_does_not_compile_says_why() {
     ];
     for (text, expected) in cases {
         let error = Compiler::default().compile_text(text).unwrap_err();
-        assert!(error.contains(expected), "{text}: {error}");
+        assert!(error.0.contains(expected), "{text}: {error}");
     }
 }

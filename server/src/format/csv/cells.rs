@@ -3,6 +3,9 @@
 //! A quote is special only at the start of a cell, and a doubled quote inside is one quote. A cell
 //! that goes on after its closing quote, such as `"Weird" tales`, was never quoted. Spaces around a
 //! cell are padding, unless they are inside its quotes.
+//!
+//! The `csv` crate cannot serve: it never reports a stray quote, but reads on to the next one and so
+//! swallows the rows between, and it does not tell `\N` from `"\N"`.
 
 use bumpalo::Bump;
 use bumpalo::collections::{String as ArenaString, Vec as ArenaVec};

@@ -17,7 +17,7 @@ pub use mark::Mark;
 pub use rows::{RowEnd, Scan, first_newline};
 pub use sample::SAMPLE_BYTES;
 
-use super::decoder::Kind;
+use super::RecordKind;
 use super::{Header, Input, Options, TotalRows, Unreadable};
 use crate::expr::{Datum, Fault, Fields};
 use crate::text::Quoted;
@@ -124,7 +124,7 @@ impl Decoder {
         options: &Options,
         slots: &mut [Datum<'a>],
         arena: &'a Bump,
-    ) -> Result<Kind, Fault> {
+    ) -> Result<RecordKind, Fault> {
         let width = self.columns.len();
         if let Some(plain) = PlainRow::new(row, self.syntax, width, arena) {
             return self.take(row, width, |column| plain.cell(column), options, slots, arena);
@@ -142,25 +142,27 @@ impl Decoder {
         options: &Options,
         slots: &mut [Datum<'a>],
         arena: &'a Bump,
-    ) -> Result<Kind, Fault> {
+    ) -> Result<RecordKind, Fault> {
         let width = self.columns.len();
         let texts = || (0..count).map(|column| cell(column).unwrap_or(NULL));
         let mut filled = texts().filter(|text| !text.is_empty());
-        let Some(first) = filled.next() else { return Ok(Kind::Filler) };
+        let Some(first) = filled.next() else { return Ok(RecordKind::Filler) };
         let is_name = width > 1 && self.columns.iter().any(|it| it.eq_ignore_ascii_case(first));
         let kind = match totals::label(first) {
             Some(label) if totals::are_sums(filled) && !self.is_repeat(texts()) => {
                 match (options.total_rows, label) {
-                    (TotalRows::Count, _) => Kind::Event,
-                    (TotalRows::Skip, _) => return Ok(Kind::Filtered),
-                    (TotalRows::Reject, totals::Label::Total) => Kind::MaybeTotal,
+                    (TotalRows::Count, _) => RecordKind::Event,
+                    (TotalRows::Skip, _) => return Ok(RecordKind::Filtered),
+                    (TotalRows::Reject, totals::Label::Total) => RecordKind::MaybeTotal,
                     (TotalRows::Reject, totals::Label::OnlyTotal) => return Err(totals::fault()),
                 }
             }
-            _ if !is_name => Kind::Event,
-            _ if self.is_repeat(texts()) => return Ok(Kind::Filler),
-            _ if self.is_other_header(&texts().collect::<Vec<_>>(), options) => Kind::MaybeHeader,
-            _ => Kind::Event,
+            _ if !is_name => RecordKind::Event,
+            _ if self.is_repeat(texts()) => return Ok(RecordKind::Filler),
+            _ if self.is_other_header(&texts().collect::<Vec<_>>(), options) => {
+                RecordKind::MaybeHeader
+            }
+            _ => RecordKind::Event,
         };
         if count < width || (width..count).any(|extra| cell(extra) != Some("")) {
             return Err(self.wrong_width(row, count));

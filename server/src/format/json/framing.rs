@@ -5,14 +5,14 @@
 use serde::{Deserialize, Serialize};
 
 use crate::expr::Fault;
-use crate::expr::json::Strings;
+use crate::expr::JsonStrings;
 use crate::format::Input;
 
 /// The brackets and the string that are open at some point in a value.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 struct Nesting {
     depth: usize,
-    strings: Strings,
+    strings: JsonStrings,
     /// A bit for each of the outermost 64 brackets, set if it is a brace.
     braces: u64,
     /// The last byte of structure that was not white space.
@@ -26,7 +26,7 @@ impl Nesting {
         if self.strings.is_inside_after(byte) {
             // No string holds a raw line break, so this one has lost its closing quote.
             if matches!(byte, b'\n' | b'\r') {
-                (self.strings, self.last) = (Strings::default(), b'"');
+                (self.strings, self.last) = (JsonStrings::default(), b'"');
             }
             return false;
         }
@@ -51,7 +51,7 @@ impl Nesting {
 
     /// Whether `byte` can only start the next record, because this one was cut short.
     fn is_sibling(&self, byte: u8) -> bool {
-        if byte != b'{' || self.innermost_bit() == 0 || self.strings != Strings::default() {
+        if byte != b'{' || self.innermost_bit() == 0 || self.strings != JsonStrings::default() {
             return false;
         }
         // Between two objects in a list, a lost comma is likelier, and the second is no record.

@@ -1,13 +1,13 @@
 //! Numbers that JSON has no spelling for, as Python and C write them all the same. They are NULL.
 
-use crate::expr::json::Strings;
+use crate::expr::JsonStrings;
 
 const WORDS: [&str; 3] = ["nan", "infinity", "inf"];
 
 /// `json` with `null` in place of each `NaN`, `Infinity` and `-Infinity`, if it has any.
 #[cold]
 pub fn as_null(json: &str) -> Option<String> {
-    let (mut mended, mut copied, mut strings) = (String::new(), 0, Strings::default());
+    let (mut mended, mut copied, mut strings) = (String::new(), 0, JsonStrings::default());
     let is_in_word = |byte: u8| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte);
     let mut start = 0;
     for (end, byte) in json.bytes().enumerate() {

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::{non_finite, scanner};
 use crate::expr::{Datum, Fault, Fields, Segment, json};
-use crate::format::decoder::Kind;
+use crate::format::RecordKind;
 
 /// What is wanted of one JSON value: itself, some of its parts, or both.
 #[derive(Debug, Default)]
@@ -53,7 +53,7 @@ impl Projection {
         record: &'a str,
         slots: &mut [Datum<'a>],
         arena: &'a Bump,
-    ) -> Result<Kind, Fault> {
+    ) -> Result<RecordKind, Fault> {
         if !record.starts_with('{') {
             return other_than_object(record);
         }
@@ -61,7 +61,7 @@ impl Projection {
             slots[slot] = Datum::Json(record);
         }
         match self.decode_parts(record, slots, arena) {
-            Ok(()) => Ok(Kind::Event),
+            Ok(()) => Ok(RecordKind::Event),
             Err(error) => self.decode_again(record, &error, slots, arena),
         }
     }
@@ -74,7 +74,7 @@ impl Projection {
         error: &serde_json::Error,
         slots: &mut [Datum<'a>],
         arena: &'a Bump,
-    ) -> Result<Kind, Fault> {
+    ) -> Result<RecordKind, Fault> {
         match non_finite::as_null(record) {
             Some(mended) => self.decode(arena.alloc_str(&mended), slots, arena),
             None => Err(invalid(error)),
@@ -106,10 +106,10 @@ impl Projection {
 
 /// `null` is how the tombstones of a compacted topic are dumped.
 #[cold]
-fn other_than_object(record: &str) -> Result<Kind, Fault> {
+fn other_than_object(record: &str) -> Result<RecordKind, Fault> {
     let value = record.trim_ascii().trim_end_matches(',');
     if value.eq_ignore_ascii_case("null") {
-        return Ok(Kind::Filtered);
+        return Ok(RecordKind::Filtered);
     }
     let is_json = value.is_empty() || serde_json::from_str::<IgnoredAny>(value).is_ok();
     let hint = "; for CSV or text, set 'format' in [source], post CSV as text/csv, or give \

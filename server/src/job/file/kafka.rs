@@ -55,4 +55,3 @@ fn add_members(properties: &mut Properties, prefix: &str, table: Setting, direct
         }
     }
 }
-

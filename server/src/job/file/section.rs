@@ -8,7 +8,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::job::problems::Problems;
 use crate::job::spec::Written;
-use crate::text::{Invalid, self, Quoted};
+use crate::text::{self, Invalid, Quoted};
 use crate::time::{self, Millis};
 
 /// A job file's lines, and the problems found in it so far.
@@ -156,7 +156,8 @@ impl<'d> Setting<'d> {
         self.parsed(|given| match choices.iter().find(|(name, _)| *name == given) {
             Some((_, choice)) => Ok(*choice),
             None => {
-                Err(text::unknown(what, given, &choices.iter().map(|c| c.0).collect::<Vec<_>>()).into())
+                Err(text::unknown(what, given, &choices.iter().map(|c| c.0).collect::<Vec<_>>())
+                    .into())
             }
         })
     }

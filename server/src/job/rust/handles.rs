@@ -13,8 +13,8 @@ use super::process::Context;
 use super::serial::{self, or_reject};
 use super::{Declared, millis};
 use crate::expr::Fault;
-use crate::job::user::{Change, Layout};
 use crate::job::spec::{OperatorPlan, StateSpec};
+use crate::job::user::{Change, Layout};
 use crate::text::Quoted;
 
 /// Declares the states of one process function.
@@ -52,8 +52,10 @@ impl Declaration<'_> {
     }
 
     fn finish<V: Serialize + DeserializeOwned>(self, layout: Layout) -> usize {
-        let spec =
-            StateSpec::new(self.name, OperatorPlan::Managed { layout, show: serial::write_json::<V> });
+        let spec = StateSpec::new(
+            self.name,
+            OperatorPlan::Managed { layout, show: serial::write_json::<V> },
+        );
         self.declared.push(
             StateSpec { is_private: !self.is_queryable, ttl: self.ttl.map(millis), ..spec },
             None,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::job::spec::{kafka, Properties, Role, Topic};
+use crate::job::spec::{Properties, Role, Topic, kafka};
 use crate::text::Invalid;
 
 /// A Kafka topic and how to reach it, for [`Source::kafka`](super::Source::kafka) or

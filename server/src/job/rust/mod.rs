@@ -34,8 +34,8 @@ use super::spec::{self, Destination, JobSpec, OperatorPlan, SinkSpec, StateSpec,
 use super::user::{Emit, Program};
 use crate::expr::{Datum, Fault, Patterns};
 use crate::format::Format;
-use crate::time::{MAX_DURATION, Millis};
 use crate::text::Invalid;
+use crate::time::{MAX_DURATION, Millis};
 
 fn millis(duration: Duration) -> Millis {
     duration.as_millis().min(MAX_DURATION as u128) as Millis
@@ -83,7 +83,8 @@ fn check_state(
     has_event_time: bool,
 ) -> Result<(), Invalid> {
     state.windowing = window.map(|window| window.check(has_event_time)).transpose()?;
-    if let (ValueSpec::Rust(OperatorPlan::Fold(fold)), Some(windowing)) = (&state.value, &state.windowing)
+    if let (ValueSpec::Rust(OperatorPlan::Fold(fold)), Some(windowing)) =
+        (&state.value, &state.windowing)
         && windowing.kind() != "tumbling"
         && !fold.can_merge()
     {

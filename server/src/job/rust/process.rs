@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 
 use super::serial;
 use crate::expr::Fault;
-use crate::job::user::{Call, Effects, Instance, ProcessFactory, Stored, Timer};
 use crate::job::spec::{OperatorPlan, StateSpec};
+use crate::job::user::{Call, Effects, Instance, ProcessFactory, Stored, Timer};
 use crate::time::{Millis, Moment};
 
 /// A function that is called for each event of type `T`, and for each timer that it sets.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::{Kafka, millis};
 use crate::job::spec::check_redis_url;
 use crate::job::{Destination, Role, SinkSpec};
-use crate::time::{self, Aligned, Length, Shape, Windowing};
 use crate::text::Invalid;
+use crate::time::{self, Aligned, Length, Shape, Windowing};
 
 #[derive(Debug, Clone, Copy)]
 enum Kind {

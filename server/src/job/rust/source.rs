@@ -7,8 +7,8 @@ use super::{Kafka, millis};
 use crate::expr::Decimal;
 use crate::format::{Format, Header, Options, TotalRows};
 use crate::job::spec::{Files, KafkaSource, Role, Socket, SourceSpec, TimeSpec, input, settle};
-use crate::time::{self, TimeFormat};
 use crate::text::Invalid;
+use crate::time::{self, TimeFormat};
 
 /// Where a [`Job`](super::Job)'s events come from.
 #[derive(Debug, Clone)]

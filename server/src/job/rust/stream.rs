@@ -13,8 +13,8 @@ use super::process::{Factory, Process};
 use super::state::QueryableState;
 use super::{Declared, Sink, States, Window, millis, serial};
 use crate::expr::Fault;
-use crate::job::user::Emit;
 use crate::job::spec::{OperatorPlan, StateSpec};
+use crate::job::user::Emit;
 
 /// Takes an event through the rest of the chain.
 pub(super) type Consumer<T> = Box<dyn Fn(&T, &mut Emit) -> Result<(), Fault> + Send + Sync>;

@@ -2,8 +2,8 @@
 
 use qstate_proto::{ApiError, ErrorCode, Overrides};
 
-use super::lineage::{self, Lineage};
 use super::Schema;
+use super::lineage::{self, Lineage};
 use super::state::{Difference, StateSchema};
 use crate::expr;
 use crate::text::{self, Quoted};

@@ -25,9 +25,13 @@ fn derivations(definition: &Definition) -> Vec<Derivation> {
     for step in file.read().0.into_iter().flat_map(|spec| spec.steps) {
         match step {
             StepSpec::Filter(_) => {}
-            StepSpec::Set(assignments) => all.extend(assignments.into_iter().map(|(field, value)| {
-                Derivation { field, expression: value.text, separator: None }
-            })),
+            StepSpec::Set(assignments) => {
+                all.extend(assignments.into_iter().map(|(field, value)| Derivation {
+                    field,
+                    expression: value.text,
+                    separator: None,
+                }))
+            }
             StepSpec::Split { field, pattern, into } => {
                 let separator = Some(pattern.text);
                 all.push(Derivation { field: into, expression: field.text, separator });

@@ -172,10 +172,8 @@ impl Schema {
             else {
                 continue;
             };
-            let is_stored = |weeks: &Aligned| {
-                stored
-                    .is_some_and(|it| it.window == Some(weeks.bounds()))
-            };
+            let is_stored =
+                |weeks: &Aligned| stored.is_some_and(|it| it.window == Some(weeks.bounds()));
             // `plan` may be one that a job has run by, and so be fitted already.
             let written = aligned.as_written();
             *aligned = written.weeks_from_epoch().filter(is_stored).unwrap_or(written);

@@ -183,7 +183,11 @@ impl StateSchema {
             id,
             name: plan.name.clone(),
             kind,
-            formula: if let ValueSpec::Sql(sql) = &plan.value { Some(Formula::of(sql)) } else { None },
+            formula: if let ValueSpec::Sql(sql) = &plan.value {
+                Some(Formula::of(sql))
+            } else {
+                None
+            },
             ignore_case: plan.ignore_case,
             window: windowing.map(|windowing| windowing.shape.bounds()),
             follows_time,
@@ -250,7 +254,8 @@ impl StateSchema {
             all.push(Difference::of("ignore_case", self.ignore_case, new.ignore_case));
         }
         if self.window != new.window {
-            let [from, to] = [self, new].map(|state| state.window.as_ref().map_or("none".to_owned(), Bounds::to_string));
+            let [from, to] = [self, new]
+                .map(|state| state.window.as_ref().map_or("none".to_owned(), Bounds::to_string));
             all.push(Difference::of("window", from, to));
         }
         if let (Some(from), Some(to)) = (self.dedup_by(), new.dedup_by())

@@ -4,8 +4,8 @@
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer};
 
-use crate::time::Bounds;
 use super::{Formula, Kind, Revision, Schema, SourceSchema, StateId, StateSchema, Timing};
+use crate::time::Bounds;
 
 #[derive(Deserialize)]
 pub struct Version1Schema {

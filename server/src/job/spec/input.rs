@@ -23,7 +23,8 @@ pub fn encoding(label: &str) -> Result<&'static encoding_rs::Encoding, Invalid> 
             "encoding",
             label,
             &["utf-8", "utf-16le", "utf-16be", "windows-1252", "windows-1251", "shift_jis", "gbk"],
-        ).into()
+        )
+        .into()
     })
 }
 
@@ -34,7 +35,8 @@ pub fn delimiter(text: &str) -> Result<u8, Invalid> {
         _ => Err(format!(
             "the delimiter must be one ASCII character, such as \";\" or \"\\t\", not {}",
             Quoted(text)
-        ).into()),
+        )
+        .into()),
     }
 }
 
@@ -53,7 +55,7 @@ fn sign(text: &str, setting: &str, example: &str) -> Result<Option<u8>, Invalid>
         _ => Err(format!(
             "the {setting} must be one ASCII sign, such as {example}, or \"\" for none, not {}",
             Quoted(text)
-        ).into()),
+        )
+        .into()),
     }
 }
-

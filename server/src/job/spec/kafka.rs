@@ -47,7 +47,10 @@ pub fn brokers(list: &str) -> Result<Vec<String>, Invalid> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || ".-_:[]".contains(c);
     let broker = |text: &str| match address(text) {
         Ok(address) if address.chars().all(is_plain) => Ok(address),
-        _ => Err(format!("{} is not a broker's address, such as \"kafka-1:9092\"", Quoted(text)).into()),
+        _ => {
+            Err(format!("{} is not a broker's address, such as \"kafka-1:9092\"", Quoted(text))
+                .into())
+        }
     };
     list.split(',').map(str::trim).map(broker).collect()
 }
@@ -58,7 +61,8 @@ pub fn topic_name(name: &str) -> Result<String, Invalid> {
         return Err(format!(
             "{} cannot be a topic, whose name has up to 249 letters, digits, '.', '_' and '-'",
             Quoted(name)
-        ).into());
+        )
+        .into());
     }
     Ok(name.to_owned())
 }

@@ -63,7 +63,11 @@ pub enum StepSpec {
     Filter(Written),
     /// Each field with its new value, in order.
     Set(Vec<(String, Written)>),
-    Split { field: Written, pattern: Written, into: String },
+    Split {
+        field: Written,
+        pattern: Written,
+        into: String,
+    },
 }
 
 /// How a job's events get their time.
@@ -99,7 +103,8 @@ pub struct StateSpec {
 impl StateSpec {
     /// A state of a Rust job.
     pub fn new(name: String, operator: OperatorPlan) -> Self {
-        let (value, (windowing, ttl, dedup, sink)) = (ValueSpec::Rust(operator), Default::default());
+        let (value, (windowing, ttl, dedup, sink)) =
+            (ValueSpec::Rust(operator), Default::default());
         Self { name, value, ignore_case: false, windowing, ttl, dedup, sink, is_private: false }
     }
 }

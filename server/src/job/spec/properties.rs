@@ -10,7 +10,7 @@ use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
 use crate::access::Access;
-use crate::text::{Invalid, self, Quoted};
+use crate::text::{self, Invalid, Quoted};
 
 /// A confined job may read only the environment variables that start with this.
 const SHARED_VARIABLES: &str = "QSTATE_SECRET_";
@@ -165,14 +165,17 @@ impl Properties {
         }
         let value = match variable(value) {
             Some(_) if FILES.contains(&name) || name == GROUP => {
-                return Err(format!("the property '{name}' cannot come from the environment").into());
+                return Err(
+                    format!("the property '{name}' cannot come from the environment").into()
+                );
             }
             Some(variable) => Value::Variable(variable.to_owned()),
             None if SECRETS.contains(&name) => {
                 return Err(format!(
                     "the property '{name}' is a secret, and a job is stored as it is written; name \
                      an environment variable of the node, as in \"${{{SHARED_VARIABLES}KAFKA}}\""
-                ).into());
+                )
+                .into());
             }
             None => {
                 check_value(name, value)?;
@@ -193,7 +196,8 @@ impl Properties {
                 "a job that is sent over the network may not read the variable {}, but only those \
                  that start with {SHARED_VARIABLES}",
                 Quoted(name)
-            ).into()),
+            )
+            .into()),
             Value::Text(_) | Value::Variable(_) => Ok(()),
         })
     }
@@ -268,7 +272,8 @@ impl Properties {
             Some(name) if !has_protocol => Err(format!(
                 "the property '{name}' does nothing without 'security.protocol'; set that to \
                  SASL_SSL, SSL or SASL_PLAINTEXT"
-            ).into()),
+            )
+            .into()),
             _ => Ok(()),
         }
     }
@@ -291,7 +296,9 @@ fn check_value(name: &str, value: &str) -> Result<(), Invalid> {
     }
     match ClientConfig::new().set(name, value).create_native_config() {
         Ok(_) if !value.is_empty() => Ok(()),
-        Err(KafkaError::ClientConfig(_, problem, ..)) => Err(text::excerpt(problem.trim(), 300).into()),
+        Err(KafkaError::ClientConfig(_, problem, ..)) => {
+            Err(text::excerpt(problem.trim(), 300).into())
+        }
         _ => Err(format!("the property '{name}' is empty, or holds a zero byte").into()),
     }
 }
@@ -307,10 +314,10 @@ mod tests {
             assert!(config.create_native_config().is_ok(), "{config:?}");
             for name in [SECRETS, FILES, FOR_BOTH, role.own_names()].concat() {
                 let value = if MECHANISM.contains(&name) { MECHANISMS[0] } else { "1" };
-                let problem = check_value(name, value).err().unwrap_or_default();
+                let problem = check_value(name, value).err().map(String::from).unwrap_or_default();
                 assert!(!problem.contains("No such"), "{problem}");
             }
         }
-        assert!(check_value("no.such", "1").unwrap_err().contains("No such"));
+        assert!(check_value("no.such", "1").unwrap_err().0.contains("No such"));
     }
 }

@@ -74,7 +74,8 @@ impl SinkSpec {
 /// hold a password.
 pub fn check_redis_url(url: &str) -> Result<(), Invalid> {
     let refuse = |why: &str| {
-        Err(format!("a Redis sink's url must be like \"redis://user:password@host:6379/0\"{why}").into())
+        Err(format!("a Redis sink's url must be like \"redis://user:password@host:6379/0\"{why}")
+            .into())
     };
     if url.starts_with("rediss://") {
         return refuse(", as the sink does not use TLS");
@@ -94,4 +95,3 @@ pub fn check_redis_url(url: &str) -> Result<(), Invalid> {
     }
     url.into_connection_info().map(drop).or_else(|error| refuse(&format!(": {error}")))
 }
-

@@ -116,8 +116,9 @@ pub fn settle(source: Option<&SourceSpec>, options: &mut Options) -> Result<(), 
     }
     let others = [("quote", options.quote.character()), ("escape", options.escape)];
     match others.iter().find(|(_, other)| other.is_some() && *other == options.delimiter) {
-        Some((name, _)) => Err(format!("'{name}' and 'delimiter' must be different characters").into()),
+        Some((name, _)) => {
+            Err(format!("'{name}' and 'delimiter' must be different characters").into())
+        }
         None => Ok(()),
     }
 }
-

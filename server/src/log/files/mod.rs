@@ -155,7 +155,8 @@ struct FileWriter {
 impl LogWriter for FileWriter {
     fn append(&mut self, first: u64, frames: &[Frame], _: &Meter) -> Result<(), LogError> {
         let State { segments, writers, .. } = &mut *self.log.state.lock();
-        let segments = segments.as_mut().filter(|it| *writers == self.number && it.end + 1 == first);
+        let segments =
+            segments.as_mut().filter(|it| *writers == self.number && it.end + 1 == first);
         let segments =
             segments.ok_or_else(|| LogError::Unavailable("the log has another writer".into()))?;
         match segments.write(frames, self.log.segment_bytes) {

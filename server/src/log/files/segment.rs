@@ -112,7 +112,8 @@ impl Segment {
                         self.sync()?;
                     }
                     self.offset = end;
-                    let layout = if kind == Kind::Frames { Layout::Current } else { Layout::Version1 };
+                    let layout =
+                        if kind == Kind::Frames { Layout::Current } else { Layout::Version1 };
                     return Ok(Found::Frames(frames.into(), layout));
                 }
             }

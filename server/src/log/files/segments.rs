@@ -235,7 +235,8 @@ mod tests {
         directory: &Path,
         checkpointed: RangeInclusive<u64>,
     ) -> Result<(Segments, Vec<i64>), DiskError> {
-        let (mut replay, mut clocks) = (Replay::open(directory, INCARNATION, checkpointed)?, Vec::new());
+        let (mut replay, mut clocks) =
+            (Replay::open(directory, INCARNATION, checkpointed)?, Vec::new());
         while let Some(frame) = replay.next()? {
             clocks.push(frame.head.clock);
         }

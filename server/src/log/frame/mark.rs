@@ -88,4 +88,3 @@ pub struct Mark {
     /// Where the source goes on from, in its own terms.
     pub cursor: Bytes,
 }
-

@@ -114,7 +114,11 @@ impl Brokers {
     }
 
     /// The brokers that are up, and one topic or all. It blocks.
-    pub(super) fn metadata(&self, topic: Option<&str>, wait: Duration) -> Result<Metadata, LogError> {
+    pub(super) fn metadata(
+        &self,
+        topic: Option<&str>,
+        wait: Duration,
+    ) -> Result<Metadata, LogError> {
         self.ask(|asker| asker.fetch_metadata(topic, wait)).map_err(|error| self.silence(&error))
     }
 
@@ -153,7 +157,9 @@ fn connection_settings(properties: &[(String, String)]) -> Result<ClientConfig, 
     }
     for (name, value) in properties {
         if ClientConfig::new().set(name, value).create_native_config().is_err() {
-            return Err(format!("the Kafka property '{name}' is unknown, or has a wrong value").into());
+            return Err(
+                format!("the Kafka property '{name}' is unknown, or has a wrong value").into()
+            );
         }
         if CONNECTION_PROPERTIES.iter().any(|start| name.starts_with(start)) {
             config.set(name, value);

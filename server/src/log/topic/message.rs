@@ -72,7 +72,9 @@ impl Decoder {
     /// The frame that `message` completes, if any, after its generation and its sequence.
     pub fn push(&mut self, message: &[u8]) -> Result<Option<(Generation, u64, Frame)>, BadMessage> {
         let whole = match codec::decode::<u32>(message).map_err(damaged)? {
-            (WHOLE | VERSION_1_WHOLE, _) if self.is_between_frames() => Bytes::copy_from_slice(message),
+            (WHOLE | VERSION_1_WHOLE, _) if self.is_between_frames() => {
+                Bytes::copy_from_slice(message)
+            }
             (WHOLE | VERSION_1_WHOLE, _) => return Err(BadMessage::MissingChunk),
             (CHUNK, rest) => {
                 let ((index, count), part) = codec::decode::<(u32, u32)>(rest).map_err(damaged)?;

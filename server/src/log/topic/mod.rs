@@ -88,7 +88,12 @@ impl JobLog for Topic {
 }
 
 impl Topic {
-    pub fn new(brokers: Arc<Brokers>, name: String, partitions: u32, generation: Generation) -> Self {
+    pub fn new(
+        brokers: Arc<Brokers>,
+        name: String,
+        partitions: u32,
+        generation: Generation,
+    ) -> Self {
         Self { brokers, name, partitions, generation, condition: Arc::default() }
     }
 

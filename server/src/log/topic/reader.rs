@@ -34,7 +34,8 @@ struct Connection {
 
 impl LogReader for TopicReader {
     fn next(&mut self, patience: Duration) -> Result<Next, ReadEnd> {
-        let is_sound = |it: &Connection| it.troubled_since.is_none_or(|it| it.elapsed() < RECOVERY_WAIT);
+        let is_sound =
+            |it: &Connection| it.troubled_since.is_none_or(|it| it.elapsed() < RECOVERY_WAIT);
         let mut connection = match self.connection.take().filter(is_sound) {
             Some(connection) => connection,
             None => Connection {
@@ -73,7 +74,9 @@ impl TopicReader {
             Some(Ok(message)) => {
                 *next_offset = message.offset() + 1;
                 let decoded = decoder.push(message.payload().unwrap_or_default());
-                if let Some((generation, sequence, frame)) = decoded.map_err(|it| self.failed(it))? {
+                if let Some((generation, sequence, frame)) =
+                    decoded.map_err(|it| self.failed(it))?
+                {
                     let is_expected = self.expected.accept(generation, sequence)?;
                     self.read_until = *next_offset;
                     return Ok(is_expected.then_some(Frame { next_offset: *next_offset, ..frame }));

@@ -112,10 +112,15 @@ impl Writer {
         self.producer.begin_transaction()?;
         for (sequence, frame) in (first..).zip(frames) {
             for partition in 0..self.topic.partitions {
-                message::encode(self.topic.generation, sequence, &frame.part_for(partition), |bytes| {
-                    let record = BaseRecord::<(), [u8]>::to(&self.topic.name).payload(bytes);
-                    self.producer.send(record.partition(partition as i32)).map_err(|it| it.0)
-                })?;
+                message::encode(
+                    self.topic.generation,
+                    sequence,
+                    &frame.part_for(partition),
+                    |bytes| {
+                        let record = BaseRecord::<(), [u8]>::to(&self.topic.name).payload(bytes);
+                        self.producer.send(record.partition(partition as i32)).map_err(|it| it.0)
+                    },
+                )?;
             }
         }
         retry(keeps_waiting, || {

@@ -98,4 +98,3 @@ fn session(
     let is_inside = joins[0].is_some_and(|joined| joined <= time);
     Ok((is_inside || !is_final(time + gap)).then_some(Assignment::Session { start, end, joins }))
 }
-

@@ -137,7 +137,12 @@ impl WindowChange<'_> {
 
     fn insert(&mut self, id: CellId, cell: Cell, is_new: bool) {
         if let Some(time) = self.windowing.removed_at(cell.end).filter(|_| is_new) {
-            self.effects.timers.set(TimeDomain::Retention, time, self.it.event.key, &Action::Drop(id));
+            self.effects.timers.set(
+                TimeDomain::Retention,
+                time,
+                self.it.event.key,
+                &Action::Drop(id),
+            );
         }
         self.cells.count += 1;
         self.cells.last_end = self.cells.last_end.max(cell.end);

@@ -60,7 +60,9 @@ pub async fn ingest(
             Ok(pushed.map_or_else(|| Routed::Held(Box::new(upload)), Routed::Whole))
         });
         match routed.await? {
-            Routed::Whole(pushed) => return answer(&sequencer, pushed, wait, request.is_some()).await,
+            Routed::Whole(pushed) => {
+                return answer(&sequencer, pushed, wait, request.is_some()).await;
+            }
             Routed::Held(upload) => (taken, start) = (upload.taken(), Box::new(|| Ok(*upload))),
         }
         // The post goes on with a successor on this node, unless the log has passed to another writer.
@@ -74,7 +76,10 @@ pub async fn ingest(
             }
         };
         let slow = ApiError::new(ErrorCode::Overloaded, "the job is still being updated");
-        timeout(UPDATE_WAIT, successor).await.unwrap_or(Err(slow)).map_err(|it| taken.explain(it))?;
+        timeout(UPDATE_WAIT, successor)
+            .await
+            .unwrap_or(Err(slow))
+            .map_err(|it| taken.explain(it))?;
     }
 }
 
@@ -115,7 +120,12 @@ async fn take_turn(
     Ok((sequencer, turn, deadline))
 }
 
-async fn answer(sequencer: &Sequencer, pushed: Pushed, wait: Wait, has_key: bool) -> Result<IngestReport, ApiError> {
+async fn answer(
+    sequencer: &Sequencer,
+    pushed: Pushed,
+    wait: Wait,
+    has_key: bool,
+) -> Result<IngestReport, ApiError> {
     let Pushed { logged, answer, sequence } = pushed;
     let reached = sequencer.tail.wait_until(|log| match wait {
         Wait::Durable => log.durable >= sequence,

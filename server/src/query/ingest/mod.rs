@@ -30,7 +30,9 @@ pub async fn ingest(
         });
     };
     let peers = node.job_by_id(job)?.replicas()?.peers.clone();
-    peers.retry(|_| attempt(node, job, &ingest, Body::Whole { bytes: bytes.clone(), max_bytes })).await
+    peers
+        .retry(|_| attempt(node, job, &ingest, Body::Whole { bytes: bytes.clone(), max_bytes }))
+        .await
 }
 
 async fn attempt(

@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use crate::binary::{self, Put};
-use crate::state::{KeyRange};
+use crate::state::KeyRange;
 
 const VERSION: u8 = 1;
 

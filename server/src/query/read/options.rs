@@ -1,6 +1,6 @@
 //! How a read is asked for. Every kind of read takes the same options, whatever its protocol.
 
-use qstate_proto::wire::{Part, Read, Request, ReadTarget, WindowQuery};
+use qstate_proto::wire::{Part, Read, ReadTarget, Request, WindowQuery};
 use qstate_proto::{ApiError, ErrorCode, Position};
 
 use crate::runtime::Replicas;

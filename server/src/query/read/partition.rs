@@ -9,9 +9,12 @@ use tokio::time::timeout;
 use super::options::ReadOptions;
 use super::target::Target;
 use crate::log::{Point, Tail};
-use crate::state::{self, ReadRequest, ReadBudget, MAX_ANSWER_BYTES, MAX_HELD_BYTES, MAX_STEPS, ReadTier, ReadFailure, ReadKey, State};
 use crate::query::{READY_WAIT, not_ready};
 use crate::runtime::{ReadGuard, Unready};
+use crate::state::{
+    self, MAX_ANSWER_BYTES, MAX_HELD_BYTES, MAX_STEPS, ReadBudget, ReadFailure, ReadKey,
+    ReadRequest, ReadTier, State,
+};
 use crate::store::ReadError;
 use crate::text::Quoted;
 use crate::time::{self, Millis, Moment};
@@ -36,7 +39,11 @@ pub enum Pending {
 }
 
 impl Target {
-    pub(super) fn open(&self, partition: u32, options: &ReadOptions) -> Result<OpenPartition, Pending> {
+    pub(super) fn open(
+        &self,
+        partition: u32,
+        options: &ReadOptions,
+    ) -> Result<OpenPartition, Pending> {
         let replica = self.replicas.get(partition).ok_or(Pending::Elsewhere(partition))?;
         let guard = replica.begin_read(options.accepts_stale).map_err(|unready| match unready {
             Unready::Replaying(tail) => Pending::Replay(tail),
@@ -45,7 +52,9 @@ impl Target {
         let (point, moment) = guard.replica.view.states[self.state].progress();
         let point = point.max(Point::after(guard.applied));
         match options.after.of(partition as usize).map(|after| Point(after.sequence())) {
-            Some(wanted) if wanted > point => Err(Pending::Position(guard.replica.tail.clone(), wanted)),
+            Some(wanted) if wanted > point => {
+                Err(Pending::Position(guard.replica.tail.clone(), wanted))
+            }
             _ => Ok(OpenPartition { guard, state: self.state, point, moment }),
         }
     }
@@ -77,8 +86,15 @@ impl Target {
         let (windows, key) = (options.windows.as_ref(), self.stored_form(key));
         let asked = ReadRequest { windows, selection: &self.check(options)? };
         let expired_until = self.expired_until();
-        let Ok(mut partition) = self.open(self.partition_of(&key), options) else { return Ok(None) };
-        let read = partition.read((&*key).into(), asked, expired_until, &ReadBudget::new(&ReadTier::Instant))?;
+        let Ok(mut partition) = self.open(self.partition_of(&key), options) else {
+            return Ok(None);
+        };
+        let read = partition.read(
+            (&*key).into(),
+            asked,
+            expired_until,
+            &ReadBudget::new(&ReadTier::Instant),
+        )?;
         let read = read.filter(|_| partition.guard.still_holds() && !partition.guard.is_stale());
         Ok(read.map(|state::Reading { entry, moment, .. }| Reading {
             position: Position::new(self.replicas.incarnation, partition.point.0),

@@ -10,7 +10,10 @@ use super::options::ReadOptions;
 use super::partition::{OpenPartition, Pending};
 use super::target::Target;
 use crate::exec;
-use crate::state::{self, ReadRequest, ReadBudget, MAX_ANSWER_BYTES, MAX_STEPS, MODEST_BYTES, ReadTier, Selection, ReadKey, State};
+use crate::state::{
+    self, MAX_ANSWER_BYTES, MAX_STEPS, MODEST_BYTES, ReadBudget, ReadKey, ReadRequest, ReadTier,
+    Selection, State,
+};
 use crate::time::{self, Millis};
 use crate::units::Size;
 
@@ -106,7 +109,15 @@ impl Target {
             *at = At::Time(state::time_of(*at, &newest, time::now));
         }
         let (target, steps, is_watching) = (self.clone(), 0, false);
-        Ok(Ok(KeyReader { target, windows, selection, steps, partitions, expired_until, is_watching }))
+        Ok(Ok(KeyReader {
+            target,
+            windows,
+            selection,
+            steps,
+            partitions,
+            expired_until,
+            is_watching,
+        }))
     }
 }
 
@@ -152,16 +163,21 @@ impl KeyReader {
             return Err(self.target.elsewhere(lost.guard.replica.partition));
         }
         let merge = self.windows.as_ref();
-        let merge = merge.filter(|it| matches!(it, WindowQuery::Merge { .. } | WindowQuery::Trailing { .. }));
-        let partial_before = open().filter(|_| merge.is_some()).filter_map(|it| {
-            it.state().partial_before(merge, &it.state().progress().1, time::now)
-        });
-        let position = |it: &OpenPartition| Position::new(self.target.replicas.incarnation, it.point.0);
+        let merge = merge
+            .filter(|it| matches!(it, WindowQuery::Merge { .. } | WindowQuery::Trailing { .. }));
+        let partial_before = open()
+            .filter(|_| merge.is_some())
+            .filter_map(|it| it.state().partial_before(merge, &it.state().progress().1, time::now));
+        let position =
+            |it: &OpenPartition| Position::new(self.target.replicas.incarnation, it.point.0);
         Ok(Freshness {
             positions: self.partitions.iter().map(|it| it.as_ref().map(position)).collect(),
             watermark: open().map(|it| it.moment.known_watermark()).min().flatten(),
             is_stale: open().any(|it| it.guard.is_stale()),
-            remarks: Remarks { job_status: self.target.job_status, partial_before: partial_before.max() },
+            remarks: Remarks {
+                job_status: self.target.job_status,
+                partial_before: partial_before.max(),
+            },
         })
     }
 
@@ -191,15 +207,17 @@ impl KeyReader {
         }
         let (target, mut entries) = (self.target.clone(), Vec::new());
         if keys.len() <= MAX_QUICK_KEYS {
-            let read =
-                move || Ok((self.read_within(&keys, MAX_QUICK_BYTES, &ReadTier::Brief)?, self, keys));
+            let read = move || {
+                Ok((self.read_within(&keys, MAX_QUICK_BYTES, &ReadTier::Brief)?, self, keys))
+            };
             (entries, self, keys) = exec::blocking(read).await?;
         }
         if entries.len() < keys.len() {
             entries.clear();
             let (modest_bytes, last_step) = (max_bytes.min(MODEST_BYTES), self.steps + MAX_STEPS);
-            let read =
-                move |tier: &ReadTier| Ok((self.read_within(&keys, modest_bytes, tier)?, self, keys));
+            let read = move |tier: &ReadTier| {
+                Ok((self.read_within(&keys, modest_bytes, tier)?, self, keys))
+            };
             (entries, self, keys) = target.at_length(ReadTier::Modest, read).await?;
             let weights = keys
                 .iter()
@@ -210,7 +228,8 @@ impl KeyReader {
                 && self.steps <= last_step
             {
                 entries.clear();
-                let read = move |tier: &ReadTier| Ok((self.read_within(&keys, max_bytes, tier)?, self));
+                let read =
+                    move |tier: &ReadTier| Ok((self.read_within(&keys, max_bytes, tier)?, self));
                 (entries, self) = target.at_large(read).await?;
             }
         }

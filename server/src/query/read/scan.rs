@@ -51,7 +51,11 @@ impl Target {
         })
     }
 
-    pub(in crate::query) async fn scan_here(&self, scan: &Scan, options: &ReadOptions) -> Result<Page, ApiError> {
+    pub(in crate::query) async fn scan_here(
+        &self,
+        scan: &Scan,
+        options: &ReadOptions,
+    ) -> Result<Page, ApiError> {
         let (range, limit) = self.range_of(scan)?;
         let (page, rest) = page(self.reader(options).await?, range, limit, MAX_PAGE_BYTES).await?;
         Ok(Page { next: rest.as_ref().map(cursor::encode), ..page })

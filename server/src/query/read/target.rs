@@ -11,8 +11,8 @@ use qstate_proto::{ApiError, ErrorCode, Position};
 use super::large::take_permit;
 use super::options::{ReadOptions, check_limits};
 use crate::job::{OperatorPlan, StatePlan};
-use crate::state::{self, ReadTier, Selection, Watchers};
 use crate::runtime::{Job, Replicas, no_owner};
+use crate::state::{self, ReadTier, Selection, Watchers};
 use crate::text::{Invalid, Quoted};
 use crate::time::Millis;
 
@@ -59,7 +59,8 @@ impl Target {
 
     /// Where there is no owner to name, the caller is to ask this node.
     pub fn location(&self) -> Location {
-        let (Replicas { job, peers, plan, .. }, ignore_case) = (&*self.replicas, self.plan().ignore_case);
+        let (Replicas { job, peers, plan, .. }, ignore_case) =
+            (&*self.replicas, self.plan().ignore_case);
         let holders = (0..plan.partitions).filter_map(|partition| peers.holders(*job, partition));
         let (mut owners, standbys): (Vec<_>, _) = holders.map(|it| (it.owner, it.standbys)).unzip();
         owners.resize(plan.partitions as usize, None);
@@ -184,7 +185,8 @@ impl Target {
     }
 
     fn misread(&self, why: impl Into<Invalid>) -> ApiError {
-        let message = format!("state '{}' cannot be read that way: {}", self.plan().name, why.into());
+        let message =
+            format!("state '{}' cannot be read that way: {}", self.plan().name, why.into());
         ApiError::new(ErrorCode::BadRequest, message)
     }
 

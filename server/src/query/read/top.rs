@@ -7,11 +7,11 @@ use std::ops::ControlFlow;
 use qstate_proto::wire::{At, Content, Entry, Freshness, Page, Part, Top, WindowQuery};
 use qstate_proto::{ApiError, ErrorCode};
 
+use super::entry_count;
 use super::options::ReadOptions;
 use super::reader::{check_answer_size, weight_bytes};
 use super::sweep::{Visitor, sweep};
 use super::target::Target;
-use super::{entry_count};
 use crate::expr::number::{self, Spelling};
 use crate::expr::order::TextRank;
 use crate::expr::{Datum, Decimal, Number};
@@ -67,7 +67,11 @@ impl Target {
         })
     }
 
-    pub(in crate::query) async fn top_here(&self, top: &Top, options: &ReadOptions) -> Result<Page, ApiError> {
+    pub(in crate::query) async fn top_here(
+        &self,
+        top: &Top,
+        options: &ReadOptions,
+    ) -> Result<Page, ApiError> {
         let (ranking, is_whole) = (self.ranking(top)?, options.partitions.is_none());
         let present =
             self.plan().windowing.as_ref().map(|_| WindowQuery::Holding { at: At::Default });
@@ -88,7 +92,8 @@ impl Target {
         }
         reader.selection = Selection::default();
         let keys = Vec::from_iter(page.entries.into_iter().map(|(key, _)| key));
-        let (winners, mut ranking) = (reader.read_all(keys.clone().into()).await?, self.ranking(top)?);
+        let (winners, mut ranking) =
+            (reader.read_all(keys.clone().into()).await?, self.ranking(top)?);
         // They may have changed since, and the answer must be in the order of what it shows.
         for (key, entry) in keys.into_iter().zip(winners.entries) {
             entry.map(|entry| ranking.visit(key, entry)).transpose()?;
@@ -116,7 +121,9 @@ impl Target {
         match (by, &*names) {
             (by, []) => Ok(by.map(str::to_owned)),
             (None, [only]) => Ok(Some((*only).to_owned())),
-            (None, _) => Err(bad_request(format!("'by' must name one of the fields: {}", names.join(", ")))),
+            (None, _) => {
+                Err(bad_request(format!("'by' must name one of the fields: {}", names.join(", "))))
+            }
             (Some(by), _) if names.iter().any(|name| inside(by, name).is_some()) => {
                 Ok(Some(by.to_owned()))
             }

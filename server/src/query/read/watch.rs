@@ -14,11 +14,11 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::options::{After, ReadOptions};
 use super::reader::KeyReader;
-use super::target::Target;
 use super::scan;
-use crate::query::not_ready;
+use super::target::Target;
 use crate::node::Node;
-use crate::state::{KeyRange, ChangedKeys, Subscription};
+use crate::query::not_ready;
+use crate::state::{ChangedKeys, KeyRange, Subscription};
 
 const MAX_CHANGES: usize = 1024;
 const MAX_CHANGES_BYTES: usize = 256 << 10;

@@ -14,9 +14,14 @@ const ANSWER_WAIT: Duration = Duration::from_secs(2);
 pub type Part<T> = (Option<Address>, T);
 
 /// This node's `own` part, and that of each other owner which answers `call` in time, by address.
-pub async fn with_others<T: DeserializeOwned>(replicas: &Replicas, own: T, call: Call) -> Vec<Part<T>> {
+pub async fn with_others<T: DeserializeOwned>(
+    replicas: &Replicas,
+    own: T,
+    call: Call,
+) -> Vec<Part<T>> {
     let (Replicas { job, peers, plan, .. }, call) = (replicas, &call);
-    let mut others = BTreeSet::from_iter((0..plan.partitions).flat_map(|it| peers.owner_of(*job, it)));
+    let mut others =
+        BTreeSet::from_iter((0..plan.partitions).flat_map(|it| peers.owner_of(*job, it)));
     others.retain(|owner| Some(&**owner) != peers.address());
     let ask = |owner: Address| async move {
         peers.call(&owner, call, ANSWER_WAIT).await.ok().map(|answer| (Some(owner), answer))

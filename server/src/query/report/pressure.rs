@@ -144,7 +144,10 @@ pub fn stages_here(job: &Job) -> Result<NodeStages, ApiError> {
 
     let mut tasks = BTreeMap::<_, Vec<_>>::new();
     for replica in &owned {
-        tasks.entry(replica.tail.stages.task_of(replica.lane).number).or_default().push(replica.partition);
+        tasks
+            .entry(replica.tail.stages.task_of(replica.lane).number)
+            .or_default()
+            .push(replica.partition);
     }
     for (number, partitions) in tasks {
         let own = logs.iter().flat_map(|log| &log.stages.tasks).filter(|it| it.number == number);
@@ -154,7 +157,9 @@ pub fn stages_here(job: &Job) -> Result<NodeStages, ApiError> {
         local.stages.push(stage);
     }
     let states = replicas.plan.states.iter().enumerate().zip(replicas.sink_problems());
-    for ((index, state), problem) in states.filter(|((_, it), _)| it.sink.is_some() && !owned.is_empty()) {
+    for ((index, state), problem) in
+        states.filter(|((_, it), _)| it.sink.is_some() && !owned.is_empty())
+    {
         let meters = Vec::from_iter(logs.iter().map(|log| &log.stages.sinks[index]));
         let mut stage = Measured::new(Stage::Sink, format!("sink-{}", state.name), &meters);
         (stage.recent.state, stage.problem) = (Some(state.name.clone()), problem);

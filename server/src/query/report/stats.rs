@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use qstate_proto::report::{
-    CheckpointStats, FiguresUnknown, HotKey, JobStats, LogStats, NodeReport, NodeStats, PartitionStats,
-};
 use qstate_proto::ApiError;
+use qstate_proto::report::{
+    CheckpointStats, FiguresUnknown, HotKey, JobStats, LogStats, NodeReport, NodeStats,
+    PartitionStats,
+};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -16,7 +17,7 @@ use super::pressure::rounded;
 use crate::exec;
 use crate::node::Node;
 use crate::runtime::{Call, Job, Sequencer};
-use crate::state::{State};
+use crate::state::State;
 use crate::store::ReadError;
 use crate::task::{View, task_name};
 use crate::time::{self, Millis};
@@ -117,7 +118,8 @@ fn log_stats(sequencer: &Sequencer) -> LogStats {
     log.segment_bytes = settings.segment_bytes();
     if sequencer.failure().is_none() && condition.has_full_segment {
         // The segment goes once the last partition has checkpointed.
-        let due = sequencer.attached.iter().filter_map(|it| it.view.gauges.lock().checkpoint_due).max();
+        let due =
+            sequencer.attached.iter().filter_map(|it| it.view.gauges.lock().checkpoint_due).max();
         let wait = due.map(|due| due.saturating_duration_since(time::instant()));
         log.trim_within_ms = Some(wait.unwrap_or_default().as_millis() as u64);
     }
@@ -189,14 +191,15 @@ impl Usage {
 /// The nodes of the cluster, oldest first, or this one alone.
 pub fn nodes(node: &Node) -> Vec<NodeReport> {
     let mut nodes = node.coordinator.nodes();
-    nodes.iter_mut().for_each(|it| it.id = format!("{:08x}", xxh3_64(it.address.as_bytes()) as u32));
+    nodes
+        .iter_mut()
+        .for_each(|it| it.id = format!("{:08x}", xxh3_64(it.address.as_bytes()) as u32));
     nodes
 }
 
 /// All but what only the APIs know: connections and reads.
 pub fn node_stats(node: &Node) -> NodeStats {
-    let (mut stats, resources, settings) =
-        (NodeStats::default(), &node.resources, node.settings());
+    let (mut stats, resources, settings) = (NodeStats::default(), &node.resources, node.settings());
     stats.version = env!("CARGO_PKG_VERSION").to_owned();
     stats.started_at = time::timestamp(node.started_at);
     stats.watchers = resources.watches.count() as u64;

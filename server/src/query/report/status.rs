@@ -56,7 +56,9 @@ async fn waits(node: &Node, job: &Job, report: &JobReport) -> Vec<String> {
             let condition = report.source.condition.as_deref().unwrap_or("connecting");
             waits.insert(0, format!("Kafka to say where its topic ends: {condition}"));
         }
-        Some(FiguresUnknown::Replaying) => waits.push("its partitions to replay the log".to_owned()),
+        Some(FiguresUnknown::Replaying) => {
+            waits.push("its partitions to replay the log".to_owned())
+        }
         // The nodes have come further since the survey, or are on either side of an update.
         _ if waits.is_empty() => waits.push("the owners of its partitions to report".to_owned()),
         _ => {}

@@ -40,7 +40,8 @@ impl Survey {
     pub fn here(node: &Node, job: &Job, with_rejects: bool) -> Result<Self, ApiError> {
         let (replicas, sequencer) = (job.replicas()?, job.sequencer().ok());
         // Looked at before the counters, so that a job never shows as running with old ones.
-        let is_replaying = sequencer.iter().any(|it| !it.tail.progress(|log| log.all_are_serving()));
+        let is_replaying =
+            sequencer.iter().any(|it| !it.tail.progress(|log| log.all_are_serving()));
         let mut survey = Self {
             figures_unknown: is_replaying.then_some(FiguresUnknown::Replaying),
             sinks: replicas.sink_problems().into_iter().map(|it| (0, it)).collect(),
@@ -49,7 +50,11 @@ impl Survey {
         };
         for replica in replicas.owned() {
             let ledger = replica.view.ledger.lock();
-            survey.ledgers.push(if with_rejects { ledger.clone() } else { ledger.without_rejects() });
+            survey.ledgers.push(if with_rejects {
+                ledger.clone()
+            } else {
+                ledger.without_rejects()
+            });
             for ((pending, _), state) in survey.sinks.iter_mut().zip(&replica.view.states) {
                 *pending += state.outbox.as_ref().map_or(0, |outbox| outbox.pending_bytes());
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use qstate_proto::ApiError;
-use qstate_proto::wire::{Entries, Reading, Response, ReadTarget};
+use qstate_proto::wire::{Entries, ReadTarget, Reading, Response};
 
 use super::shares::{add_freshness, is_elsewhere};
 use crate::query::read::{ReadOptions, Target, check_answer_size, keeping_permit, weight_bytes};
@@ -19,14 +19,19 @@ impl Target {
             return Ok((reading, false));
         }
         let here = options.only(self.partitions_of(&[key]));
-        let Entries { freshness, mut entries } = self.read_keys([key.to_owned()].into(), &here, options).await?;
+        let Entries { freshness, mut entries } =
+            self.read_keys([key.to_owned()].into(), &here, options).await?;
         let (position, entry) = (freshness.position().unwrap_or_default(), entries.pop().flatten());
         let (watermark, remarks) = (freshness.watermark, freshness.remarks);
         Ok((Reading { position, watermark, entry, remarks }, freshness.is_stale))
     }
 
     /// An entry for each key, in the same order.
-    pub async fn get_many(&self, keys: Vec<String>, options: &ReadOptions) -> Result<Entries, ApiError> {
+    pub async fn get_many(
+        &self,
+        keys: Vec<String>,
+        options: &ReadOptions,
+    ) -> Result<Entries, ApiError> {
         self.check_key_count(keys.len())?;
         let here = self.narrowed(options, &keys);
         self.read_keys(keys.into(), &here, options).await
@@ -45,11 +50,17 @@ impl Target {
         }
     }
 
-    async fn scatter_keys(&self, keys: &[String], options: &ReadOptions) -> Result<Entries, ApiError> {
-        let homes = &Vec::from_iter(keys.iter().map(|key| self.partition_of(&self.stored_form(key))));
+    async fn scatter_keys(
+        &self,
+        keys: &[String],
+        options: &ReadOptions,
+    ) -> Result<Entries, ApiError> {
+        let homes =
+            &Vec::from_iter(keys.iter().map(|key| self.partition_of(&self.stored_form(key))));
         let read_share = |node: Option<Address>, options: ReadOptions| async move {
             let own = options.partitions.as_deref().unwrap_or_default();
-            let indexes = Vec::from_iter((0..keys.len()).filter(|index| own.contains(&homes[*index])));
+            let indexes =
+                Vec::from_iter((0..keys.len()).filter(|index| own.contains(&homes[*index])));
             let mut parts = Vec::new();
             for indexes in batches(&indexes, keys) {
                 let keys = Vec::from_iter(indexes.iter().map(|index| keys[*index].clone()));

@@ -1,7 +1,7 @@
 //! Scans and top-N.
 
 use qstate_proto::ApiError;
-use qstate_proto::wire::{Freshness, Page, Response, Scan, ReadTarget, Top};
+use qstate_proto::wire::{Freshness, Page, ReadTarget, Response, Scan, Top};
 
 use super::shares::{add_freshness, is_elsewhere};
 use crate::query::read::{ReadOptions, Target};
@@ -41,7 +41,8 @@ impl Target {
             }
         };
         let all = Vec::from_iter(0..self.replicas.plan.partitions);
-        let (pages, mut freshness) = (self.gather(&all, options, read_share).await?, self.no_freshness());
+        let (pages, mut freshness) =
+            (self.gather(&all, options, read_share).await?, self.no_freshness());
         pages.iter().for_each(|page| add_freshness(&mut freshness, page.freshness.clone()));
         merge(pages, freshness)
     }

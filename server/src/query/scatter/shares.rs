@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use qstate_proto::wire::{Freshness, Response, ReadTarget};
+use qstate_proto::wire::{Freshness, ReadTarget, Response};
 use qstate_proto::{ApiError, ErrorCode};
 
 use crate::query::read::{ReadOptions, Target};
@@ -35,17 +35,22 @@ impl Target {
         // A standby here is passed over once, since it may never reach the position that is asked for.
         let accepts_own_standby = options.accepts_stale && attempt.is_multiple_of(2);
         // After an update this node answers from other replicas, so it is asked like any other.
-        let is_other = |node: &Address| Some(&**node) != peers.address() || self.replicas.has_stopped();
+        let is_other =
+            |node: &Address| Some(&**node) != peers.address() || self.replicas.has_stopped();
         for &partition in partitions {
             let replica = self.replicas.get(partition);
             let node = if replica.is_some_and(|it| it.begin_read(accepts_own_standby).is_ok()) {
                 None
             } else {
-                let Holders { owner, standbys } = peers.holders(*job, partition).unwrap_or_default();
+                let Holders { owner, standbys } =
+                    peers.holders(*job, partition).unwrap_or_default();
                 let standbys = standbys.into_iter().filter(|_| options.accepts_stale);
                 let mut others = Vec::from_iter(owner.into_iter().chain(standbys).filter(is_other));
                 let chosen = attempt.checked_rem(others.len()).ok_or_else(|| {
-                    no_owner(format!("partition {partition} of job '{}' has no owner now", plan.name))
+                    no_owner(format!(
+                        "partition {partition} of job '{}' has no owner now",
+                        plan.name
+                    ))
                 })?;
                 Some(others.swap_remove(chosen))
             };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream, SelectAll};
 use qstate_proto::wire::{
-    Change, Changes, Freshness, Request, Response, ReadTarget, WATCH_HEARTBEAT, Watched,
+    Change, Changes, Freshness, ReadTarget, Request, Response, WATCH_HEARTBEAT, Watched,
 };
 use qstate_proto::{ApiError, ErrorCode};
 use tokio::sync::OwnedSemaphorePermit;
@@ -55,7 +55,8 @@ impl Watch {
             started => return started.map(|(watch, first)| (Self::Here(Box::new(watch)), first)),
         }
         let permit = node.resources.watches.admit()?;
-        let start = |attempt| MergedWatch::start(&node, &target, &watched, &partitions, &options, attempt);
+        let start =
+            |attempt| MergedWatch::start(&node, &target, &watched, &partitions, &options, attempt);
         let (watch, first) = target.replicas.peers.retry(start).await?;
         Ok((Self::Merged(watch, permit), first))
     }
@@ -67,7 +68,9 @@ impl Watch {
             Self::Merged(watch, _permit) => watch.next().await,
         };
         changes.map_err(|error| match error.code {
-            ErrorCode::NotOwner | ErrorCode::Timeout => not_ready(format!("{error}; watch it again")),
+            ErrorCode::NotOwner | ErrorCode::Timeout => {
+                not_ready(format!("{error}; watch it again"))
+            }
             _ => error,
         })
     }
@@ -97,13 +100,18 @@ impl MergedWatch {
         options: &ReadOptions,
         attempt: usize,
     ) -> Result<(Self, Changes), ApiError> {
-        let mut watch = Self { starting: Vec::new(), live: SelectAll::new(), freshness: Freshness::default() };
+        let mut watch =
+            Self { starting: Vec::new(), live: SelectAll::new(), freshness: Freshness::default() };
         for (owner, share) in target.shares(partitions, options, attempt)? {
-            let (options, watched, replicas) = (options.only(share), watched.clone(), &target.replicas);
+            let (options, watched, replicas) =
+                (options.only(share), watched.clone(), &target.replicas);
             let batches = match owner {
-                None => here(LocalWatch::start(node.clone(), target.clone(), watched, options).await?),
+                None => {
+                    here(LocalWatch::start(node.clone(), target.clone(), watched, options).await?)
+                }
                 Some(address) => {
-                    let request = options.to_wire(replicas, &target.plan().name, ReadTarget::Watch(watched));
+                    let request =
+                        options.to_wire(replicas, &target.plan().name, ReadTarget::Watch(watched));
                     elsewhere(replicas, address, request).await?
                 }
             };
@@ -160,9 +168,7 @@ async fn elsewhere(
         let batch = match line.ask(&request, 3 * WATCH_HEARTBEAT).await {
             Ok(Response::Changes(changes)) => Ok(changes),
             Ok(_) => Err(senseless(&address)),
-            Err(error) if error.code == ErrorCode::Timeout => {
-                Err(no_owner(error.message))
-            }
+            Err(error) if error.code == ErrorCode::Timeout => Err(no_owner(error.message)),
             Err(error) => Err(error),
         };
         Some((batch, (line, address, Request::WatchMore)))

@@ -63,13 +63,21 @@ impl Clients {
                 records.extend((0..fastrand::u8(1..8)).map(|_| Record::random(KEYS, &mut random)));
             }
             let sent = &records[*acknowledged..];
-            (*acknowledged..records.len(), String::from_iter(sent.iter().map(Record::line)), model::refused(sent))
+            (
+                *acknowledged..records.len(),
+                String::from_iter(sent.iter().map(Record::line)),
+                model::refused(sent),
+            )
         };
         let (name, key) = ("post".to_owned(), Some(request.start as u128));
-        let ingest = Ingest { name, format: None, request: key, wait: Wait::Applied, may_forward: true };
+        let ingest =
+            Ingest { name, format: None, request: key, wait: Wait::Applied, may_forward: true };
         let (job, body) = (node.job(JOB)?.id, Body::Whole { bytes: body.into(), max_bytes: None });
         let report = query::ingest(&node, job, ingest, body).await?;
-        let told = (report.accepted + report.filtered + report.rejected, [report.filtered, report.rejected]);
+        let told = (
+            report.accepted + report.filtered + report.rejected,
+            [report.filtered, report.rejected],
+        );
         assert_eq!(told, (request.len() as u64, refused), "every record is accounted for");
         let acknowledged = &mut self.0.lock().acknowledged;
         *acknowledged = request.end.max(*acknowledged);
@@ -109,7 +117,9 @@ impl Clients {
             let fits = |count: &usize| model::values(&records[..*count], key, 0)[state] == value;
             let Some(count) = (floor..=records.len()).find(fits) else {
                 let (state, sent) = (STATES[state], records.len());
-                panic!("{kind} shows {value:?} for key {key} of {state}, after {floor} to {sent} records");
+                panic!(
+                    "{kind} shows {value:?} for key {key} of {state}, after {floor} to {sent} records"
+                );
             };
             if !accepts_stale {
                 let shown = &mut shown[state][usize::from(key)];
@@ -127,14 +137,17 @@ impl Clients {
         version: usize,
         sink: String,
     ) -> Result<(), ApiError> {
-        let added = (0..version).map(|it| format!("{{ name = 'added-{it}', key = 'key', value = 'count(*)' }},"));
+        let added = (0..version)
+            .map(|it| format!("{{ name = 'added-{it}', key = 'key', value = 'count(*)' }},"));
         let sent = format!(
             "{{ name = 'sent', key = 'key', delete_when = 'amount = 9', value = 'count(*)', \
              sink = {{ type = 'file', path = '{sink}', every = '100ms' }} }},"
         );
-        let job_file = model::job_file(partitions, &String::from_iter([sent].into_iter().chain(added))).into();
+        let job_file =
+            model::job_file(partitions, &String::from_iter([sent].into_iter().chain(added))).into();
         let (job, overrides, from_savepoint, idempotency_key) = Default::default();
-        query::submit(&node, Submit { job, job_file, overrides, from_savepoint, idempotency_key }).await?;
+        query::submit(&node, Submit { job, job_file, overrides, from_savepoint, idempotency_key })
+            .await?;
         self.note("an update", u64::from(version > 0));
         Ok(())
     }
@@ -143,7 +156,8 @@ impl Clients {
     pub fn has_sink_caught_up(&self, sink: &Path) -> bool {
         let lines = std::fs::read_to_string(sink).unwrap();
         let lines = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        let last = BTreeMap::from_iter(lines.map(|it| (it["key"].to_string(), it.get("value").cloned())));
+        let last =
+            BTreeMap::from_iter(lines.map(|it| (it["key"].to_string(), it.get("value").cloned())));
         let records = &self.0.lock().records;
         (0..KEYS).all(|key| {
             let sent = last.get(&Value::from(model::key(key)).to_string()).cloned().flatten();

@@ -87,7 +87,8 @@ impl Simulation {
         let Services { etcd, logs, .. } = &this.services;
         this.clients.note("a lost lease", etcd.leases_lost());
         this.clients.note("a writer that was shut out", logs.writers_shut_out.load(Relaxed));
-        this.clients.note("a replica behind a trimmed log", logs.reads_of_what_is_trimmed.load(Relaxed));
+        this.clients
+            .note("a replica behind a trimmed log", logs.reads_of_what_is_trimmed.load(Relaxed));
         this.clients.history()
     }
 
@@ -112,7 +113,10 @@ impl Simulation {
         let machine = &mut self.machines[index];
         let (fault, what) = match fastrand::u8(..10) {
             0..3 => (Fault::Paused, "a paused owner"),
-            3..5 => (Fault::Stalled(fastrand::choice(["feed", "task-0", "log", "sink"]).unwrap()), "a stalled owner"),
+            3..5 => (
+                Fault::Stalled(fastrand::choice(["feed", "task-0", "log", "sink"]).unwrap()),
+                "a stalled owner",
+            ),
             5..7 => {
                 machine.link.lock().etcd = true;
                 (Fault::CutOff, "an owner without etcd")
@@ -149,10 +153,13 @@ impl Simulation {
     fn start(&mut self, index: usize) {
         self.processes += 1;
         let machine = Machine { process: self.processes, ..Machine::default() };
-        let (services, root, joined) = (self.services.clone(), self.root.clone(), machine.node.clone());
+        let (services, root, joined) =
+            (self.services.clone(), self.root.clone(), machine.node.clone());
         self.scheduler.as_process(machine.process, || {
             let cluster = services.connect(&root, &address(index), &machine.link);
-            drop(exec::spawn(async move { Ok(drop(joined.set(services.join(&root, cluster).await))) }));
+            drop(exec::spawn(
+                async move { Ok(drop(joined.set(services.join(&root, cluster).await))) },
+            ));
         });
         self.machines[index] = machine;
     }
@@ -185,19 +192,27 @@ impl Simulation {
     }
 
     /// Makes a request of a node, if that is up. It may fail, but never because of a fault in qstate.
-    fn ask<F>(&mut self, index: usize, request: impl FnOnce(Clients, Arc<Node>) -> F) -> Option<Outcome>
+    fn ask<F>(
+        &mut self,
+        index: usize,
+        request: impl FnOnce(Clients, Arc<Node>) -> F,
+    ) -> Option<Outcome>
     where
         F: Future<Output = Result<(), ApiError>> + Send + 'static,
     {
         let Machine { process, node, .. } = &self.machines[index];
         let request = request(self.clients.clone(), node.get()?.clone()).inspect(|outcome| {
-            assert!(outcome.as_ref().err().is_none_or(|it| it.code != ErrorCode::Internal), "{outcome:?}");
+            assert!(
+                outcome.as_ref().err().is_none_or(|it| it.code != ErrorCode::Internal),
+                "{outcome:?}"
+            );
         });
         Some(self.scheduler.as_process(*process, || exec::spawn(request).boxed()))
     }
 
     fn submit(&mut self, index: usize) -> Option<Outcome> {
-        let (partitions, version, sink) = (self.partitions, self.updates, self.sink().display().to_string());
+        let (partitions, version, sink) =
+            (self.partitions, self.updates, self.sink().display().to_string());
         self.ask(index, |clients, node| clients.submit(node, partitions, version, sink))
     }
 
@@ -226,7 +241,8 @@ impl Simulation {
 
     /// Once the faults are over, every request gets through, and the sink ends with the right values.
     fn settle(&mut self) {
-        let is_well = |it: &Machine| it.fault.is_none() && it.leaving.is_none() && it.node.get().is_some();
+        let is_well =
+            |it: &Machine| it.fault.is_none() && it.leaving.is_none() && it.node.get().is_some();
         self.until("all nodes are up", |this| this.machines.iter().all(is_well));
         self.until_done("a post is taken", |this, index| this.ask(index, Clients::post));
         assert!(self.clients.is_all_acknowledged());

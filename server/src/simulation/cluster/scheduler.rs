@@ -38,7 +38,8 @@ impl Scheduler {
     pub fn new() -> Self {
         simulated::started();
         time::SIMULATED.set(Some((1_700_000_000 * SECOND, std::time::Instant::now())));
-        let timers = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let timers =
+            Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         Self { timers, units: Vec::new() }
     }
 
@@ -69,7 +70,8 @@ impl Scheduler {
     }
 
     pub fn advance(&mut self, millis: i64) {
-        let (passed, (now, instant)) = (Duration::from_millis(millis as u64), time::SIMULATED.get().unwrap());
+        let (passed, (now, instant)) =
+            (Duration::from_millis(millis as u64), time::SIMULATED.get().unwrap());
         time::SIMULATED.set(Some((now + millis, instant + passed)));
         self.timers.block_on(async { tokio::time::advance(passed).await });
     }

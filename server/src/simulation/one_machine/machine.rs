@@ -14,10 +14,10 @@ use crate::format::Limits;
 use crate::job::{Plan, Schema};
 use crate::log::{Appender, Ended, Failure, Feed, FileLog, JobLog, Progress, ResumePoint, Tail};
 use crate::meter::Stages;
-use crate::state::{merge_stored_entries};
 use crate::router::{Bounds, Push, Pushed, Router, Start, Upload};
+use crate::state::merge_stored_entries;
 use crate::store::{Engine, Reach, Store};
-use crate::task::{HOME, Ledger, Partition, Pool, Restored, Schedule, Wiring, View};
+use crate::task::{HOME, Ledger, Partition, Pool, Restored, Schedule, View, Wiring};
 use crate::time;
 
 const INCARNATION: u64 = 1;
@@ -74,9 +74,11 @@ impl Machine {
         let stages = Stages::new(Duration::from_secs(1), &vec![0; views.len()], plan.states.len());
         let tail = Arc::new(Tail::new(checkpointed.clone(), max_lag_bytes, Vec::new(), stages));
         let after = ResumePoint { sequence: *checkpointed.iter().min().unwrap(), next_offset: 0 };
-        let log = Arc::new(FileLog::new(site.directory.log(), INCARNATION, segment_bytes, checkpointed));
+        let log =
+            Arc::new(FileLog::new(site.directory.log(), INCARNATION, segment_bytes, checkpointed));
         simulated::started();
-        Appender::start(tail.clone(), log.clone(), log.take_over(Box::new(|| true)).unwrap()).unwrap();
+        Appender::start(tail.clone(), log.clone(), log.take_over(Box::new(|| true)).unwrap())
+            .unwrap();
         let appender = last_worker();
         Feed::start(log, HOME, after, tail.clone()).unwrap().join();
         check(&tail)?;
@@ -94,15 +96,7 @@ impl Machine {
             })
         };
         let partitions = (0..).zip(restored).map(attach).collect();
-        Ok(Self {
-            tail,
-            router: None,
-            appender,
-            partitions,
-            views,
-            pool,
-            site: site.clone(),
-        })
+        Ok(Self { tail, router: None, appender, partitions, views, pool, site: site.clone() })
     }
 
     /// Makes the router if the log has just been replayed, and says whether it did.

@@ -158,7 +158,9 @@ impl Etcd for SimulatedEtcd {
                 let changes = self.server.state().changes[seen..].to_vec();
                 seen += changes.len();
                 copy.send_if_modified(|registry| {
-                    changes.iter().for_each(|(_, key, stored)| registry.apply(key, stored.as_ref()));
+                    changes
+                        .iter()
+                        .for_each(|(_, key, stored)| registry.apply(key, stored.as_ref()));
                     let revision = changes.last().map_or(registry.revision, |it| it.0).max(first);
                     std::mem::replace(&mut registry.revision, revision) != revision
                 });

@@ -133,7 +133,9 @@ impl LogWriter for Writer {
                 server.writers_shut_out.fetch_add(1, Relaxed);
                 return Err(unavailable("another writer has taken over"));
             }
-            topic.frames.extend((first..).zip(frames).map(|(at, it)| (*generation, at, it.clone())));
+            topic
+                .frames
+                .extend((first..).zip(frames).map(|(at, it)| (*generation, at, it.clone())));
             let is_lost = std::mem::take(&mut link.lock().loses_next_answer);
             if is_lost { Err(unavailable("a lost answer")) } else { Ok(()) }
         })?

@@ -48,7 +48,12 @@ impl Services {
         let logs: Logs = Box::new(move |job, _, generation| {
             Arc::new(SimulatedLog { server: server.clone(), link: link.clone(), job, generation })
         });
-        let cluster = Cluster::new(cluster_settings(root, address), etcd, logs, Box::new(self.network.clone()));
+        let cluster = Cluster::new(
+            cluster_settings(root, address),
+            etcd,
+            logs,
+            Box::new(self.network.clone()),
+        );
         let running = cluster::run(cluster.clone());
         drop(exec::spawn(async { Ok(running.await) }));
         cluster

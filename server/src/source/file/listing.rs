@@ -9,8 +9,8 @@ use std::time::UNIX_EPOCH;
 use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 
-use crate::time::Millis;
 use crate::text::Invalid;
+use crate::time::Millis;
 
 const COMPRESSION_DELAY_NANOS: u64 = 1_000_000_000;
 

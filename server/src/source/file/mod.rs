@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use listing::{FileId, Listed};
 use qstate_proto::codec;
-use reader::{FileStream, Cursor, Likeness, FileReader, Stopped};
+use reader::{Cursor, FileReader, FileStream, Likeness, Stopped};
 use splits::{Round, Splits};
 
 use super::{Intake, Read, Setup, Source, SourceError};
@@ -136,8 +136,7 @@ impl FileSource {
             files
                 .iter()
                 .filter(|file| !is_held(file))
-                .try_for_each(|file| access.check_path(&file.path))
-                ?;
+                .try_for_each(|file| access.check_path(&file.path))?;
         }
         self.last_listing = Some(files.clone());
         self.problems.retain(|_, problem| !problem.is_due() && files.contains(&problem.file));
@@ -219,7 +218,9 @@ impl FileSource {
         let Some(opened) = open(&self.held, file)? else { return Ok(None) };
         let split = self.splits.bound[&file.id];
         let cursor = &self.splits.cursors[&split];
-        let (contents, Likeness::Same) = FileStream::open(&opened, cursor)? else { return Ok(None) };
+        let (contents, Likeness::Same) = FileStream::open(&opened, cursor)? else {
+            return Ok(None);
+        };
         if self.settings.follow {
             self.held.retain(|held| held.listed.id != file.id);
             self.held.truncate(MAX_HELD_FILES - 1);

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::listing::{FileId, Listed};
-use super::reader::{self, FileStream, Cursor, Likeness};
+use super::reader::{self, Cursor, FileStream, Likeness};
 use crate::log::SplitId;
 
 /// How many splits whose files are gone are remembered, in case those come back.

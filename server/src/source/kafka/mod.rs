@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cursor::{Cursor, TopicCursor, PartitionCursor};
+use cursor::{Cursor, PartitionCursor, TopicCursor};
 use watcher::{Survey, Watcher};
 
 use super::{Intake, Read, Setup, Source, SourceError};

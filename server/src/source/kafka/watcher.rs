@@ -76,7 +76,8 @@ impl Watcher {
     /// Says that the job's log will have this cursor after any crash.
     pub fn made_durable(&self, cursor: Cursor) {
         let durable = &mut self.shared.lock().durable;
-        let generation_of = |position: Option<&PartitionCursor>| position.map(|position| position.generation);
+        let generation_of =
+            |position: Option<&PartitionCursor>| position.map(|position| position.generation);
         match cursor {
             Cursor::Topic(origin) => {
                 durable.retain(|_, position| position.generation >= origin.generation);

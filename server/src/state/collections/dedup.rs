@@ -8,7 +8,11 @@ use crate::time::Millis;
 
 impl CollectionStore {
     /// The times at which `id` has counted for `key`, unless they must first be fetched.
-    pub fn times_of(&self, key: &[u8], id: &[u8]) -> Result<impl Iterator<Item = Millis>, MissingElement> {
+    pub fn times_of(
+        &self,
+        key: &[u8],
+        id: &[u8],
+    ) -> Result<impl Iterator<Item = Millis>, MissingElement> {
         let times = self.get(key, DEDUP_COLLECTION, id)?.bytes().unwrap_or_default();
         Ok(times.as_chunks().0.iter().map(|time| Millis::from_le_bytes(*time)))
     }

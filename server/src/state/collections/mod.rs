@@ -141,7 +141,9 @@ impl CollectionStore {
     pub fn get(&self, key: &[u8], id: u64, text: &[u8]) -> Result<&ElementValue, MissingElement> {
         with_key(key, id, text, |element| match self.cache.table.get(element) {
             Some(hot) => Ok(&hot.payload),
-            None if self.cache.is_complete || id >= self.first_unsaved_id => Ok(&ElementValue::Absent),
+            None if self.cache.is_complete || id >= self.first_unsaved_id => {
+                Ok(&ElementValue::Absent)
+            }
             None => Err(MissingElement(element.to_vec())),
         })
     }

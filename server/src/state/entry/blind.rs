@@ -47,4 +47,3 @@ pub fn merge_stored_entries(stored: &mut dyn Iterator<Item = &[u8]>) -> Result<V
     sum.encode(&mut bytes);
     Ok(bytes)
 }
-

@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::row::Row;
-use crate::state::table::Weigh;
 use crate::binary::{Corrupt, Put, Reader};
+use crate::state::table::Weigh;
 use crate::store::keys;
 use crate::time::Millis;
 

@@ -168,9 +168,8 @@ impl Outbox {
                 |_, bytes| take(bytes),
             )?;
         } else {
-            for (_, bytes) in held
-                .unsaved
-                .range(held.unsaved.partition_point(|(offset, _)| *offset <= start)..)
+            for (_, bytes) in
+                held.unsaved.range(held.unsaved.partition_point(|(offset, _)| *offset <= start)..)
             {
                 if take(bytes)?.is_break() {
                     break;
@@ -184,9 +183,7 @@ impl Outbox {
         let held = &mut *self.held.lock();
         held.delivered = held.delivered.max(offset.min(held.end));
         self.pending_bytes.store(held.end - held.delivered, Relaxed);
-        held
-            .unsaved
-            .drain(..held.unsaved.partition_point(|(offset, _)| *offset <= held.delivered));
+        held.unsaved.drain(..held.unsaved.partition_point(|(offset, _)| *offset <= held.delivered));
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -203,10 +200,7 @@ impl Outbox {
             writer.delete_range(&self.key(1), &self.key(held.delivered + 1))?;
         }
         save_offsets(self.keyspace, held.delivered, held.end, writer)?;
-        held
-            .unsaved
-            .iter()
-            .try_for_each(|(offset, bytes)| writer.put(&self.key(*offset), bytes))
+        held.unsaved.iter().try_for_each(|(offset, bytes)| writer.put(&self.key(*offset), bytes))
     }
 
     /// Says that `stored` has all that [`Self::save`] wrote.

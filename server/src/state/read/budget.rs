@@ -8,8 +8,8 @@ use std::sync::Weak;
 
 use crate::binary::Corrupt;
 use crate::expr::Fault;
-use crate::units::Size;
 use crate::store::{Reach, ReadError};
+use crate::units::Size;
 
 /// An answer that cannot be cut into pages is refused past this size.
 pub const MAX_ANSWER_BYTES: usize = 64 << 20;
@@ -162,7 +162,9 @@ impl<'p> ReadBudget<'p> {
 
     fn refusal(&self, failure: ReadFailure) -> ReadFailure {
         match self.tier {
-            ReadTier::Instant | ReadTier::Brief | ReadTier::Modest(_) => ReadError::WouldBlock.into(),
+            ReadTier::Instant | ReadTier::Brief | ReadTier::Modest(_) => {
+                ReadError::WouldBlock.into()
+            }
             ReadTier::Long(_) | ReadTier::Unhurried => failure,
         }
     }

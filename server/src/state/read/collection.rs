@@ -9,10 +9,10 @@ use std::ops::ControlFlow;
 use super::budget::{ELEMENT_STEPS, ReadBudget, ReadFailure};
 use super::keys::KeyRange;
 use crate::aggregate::Accumulator;
+use crate::binary::Corrupt;
 use crate::state::collections::{self, CollectionStore, Element, ElementValue};
 use crate::state::shared::Tables;
 use crate::state::table::{Cached, SlotId};
-use crate::binary::Corrupt;
 use crate::store::keys::{self, Keyspace};
 use crate::store::{Order, Reach, ReadError, Snapshot};
 
@@ -221,12 +221,16 @@ impl Tables {
         let Accumulator::Collection { id, hint, .. } = *collection.collection() else {
             return Err(Corrupt.into());
         };
-        let (dirty, prefix) = (self.elements.dirty(key, id, hint), self.elements.stored_prefix(key, id));
-        CollectionCopy::new(dirty, prefix, Reach::Disk)?.visit(&self.stored, |text, payload, bytes| {
-            let fits = bytes <= MAX_GATHERED_BYTES;
-            fits.then(|| visit(text, payload)).transpose()?;
-            Ok::<_, ReadError>(fits)
-        })
+        let (dirty, prefix) =
+            (self.elements.dirty(key, id, hint), self.elements.stored_prefix(key, id));
+        CollectionCopy::new(dirty, prefix, Reach::Disk)?.visit(
+            &self.stored,
+            |text, payload, bytes| {
+                let fits = bytes <= MAX_GATHERED_BYTES;
+                fits.then(|| visit(text, payload)).transpose()?;
+                Ok::<_, ReadError>(fits)
+            },
+        )
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::ops::ControlFlow;
 
+use crate::binary::Corrupt;
 use crate::job::WriteMode;
 use crate::state::shared::State;
 use crate::state::table::Cache;
-use crate::binary::Corrupt;
 use crate::store::keys::{self, Keyspace};
 use crate::store::{Order, Reach, ReadError, Snapshot};
 

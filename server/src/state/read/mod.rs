@@ -33,8 +33,8 @@ use crate::binary::Corrupt;
 use crate::job::{OperatorPlan, StatePlan};
 use crate::log::Point;
 use crate::store::{Order, Reach};
-use crate::time::{self, Aligned, DAY, HOUR, Millis, Moment, Shape, Windowing};
 use crate::text::Invalid;
+use crate::time::{self, Aligned, DAY, HOUR, Millis, Moment, Shape, Windowing};
 
 const DEFAULT_WINDOWS: u32 = 100;
 const MAX_LOCKED_READ_BYTES: usize = 256;
@@ -68,7 +68,12 @@ impl State {
         reach: Reach,
     ) -> Result<Reading, ReadFailure> {
         let tier = if reach == Reach::Memory { ReadTier::Instant } else { ReadTier::Unhurried };
-        self.read(key, ReadRequest { windows, selection: Selection::WHOLE }, now, &ReadBudget::new(&tier))
+        self.read(
+            key,
+            ReadRequest { windows, selection: Selection::WHOLE },
+            now,
+            &ReadBudget::new(&tier),
+        )
     }
 
     /// `now` is where a trailing read ends by default.
@@ -154,8 +159,7 @@ impl State {
         }
         let tables = self.tables.read();
         let (point, moment) = (tables.point, tables.moment);
-        let &Entry { updated_at, body: Body::Row(ref row) } = tables.entries.table.get(key)?
-        else {
+        let &Entry { updated_at, body: Body::Row(ref row) } = tables.entries.table.get(key)? else {
             return None;
         };
         let is_small = row.heap_bytes() <= MAX_LOCKED_READ_BYTES
@@ -236,7 +240,9 @@ impl State {
         let mut newest = None;
         let view = View::take(self, lookup, |moment| {
             let dropped_until = windowing.settled_at(moment.watermark).dropped_until;
-            newest.insert(NewestWindows::new(windowing, range(moment), dropped_until, limit)).wanted()
+            newest
+                .insert(NewestWindows::new(windowing, range(moment), dropped_until, limit))
+                .wanted()
         })?;
         self.reading(view, |view| newest.ok_or(Corrupt)?.list(view))
     }
@@ -357,7 +363,8 @@ pub fn check_windows(plan: &StatePlan, query: &WindowQuery) -> Result<(), Invali
         return Err(format!(
             "a span of {span} is longer than its 'retain' of {retain}, so older windows would be \
              missing from it"
-        ).into());
+        )
+        .into());
     }
     Ok(())
 }

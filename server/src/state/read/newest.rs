@@ -7,9 +7,9 @@ use qstate_proto::wire::{self, Content};
 use super::budget::ReadFailure;
 use super::values::{RowCopy, merge_steps};
 use super::view::{CellQuery, View};
+use crate::aggregate::Accumulator;
 use crate::state::entry::CellId;
 use crate::state::table::Weigh;
-use crate::aggregate::Accumulator;
 use crate::store::Order;
 use crate::time::{Aligned, Millis, Shape, Windowing};
 
@@ -51,7 +51,12 @@ impl<'w> NewestWindows<'w> {
             Shape::Session { .. } => (self.range.clone(), false),
         };
         let mut newest = self.clone();
-        CellQuery { range, order: Order::Descending, merges, stop: move |id, end| newest.add(id, end) }
+        CellQuery {
+            range,
+            order: Order::Descending,
+            merges,
+            stop: move |id, end| newest.add(id, end),
+        }
     }
 
     /// The first and last window that a cell counts for.

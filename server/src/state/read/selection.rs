@@ -18,7 +18,7 @@ use crate::aggregate::Function;
 use crate::expr::json;
 use crate::job::user::Layout;
 use crate::job::{OperatorPlan, StatePlan};
-use crate::text::{Invalid, self, Quoted};
+use crate::text::{self, Invalid, Quoted};
 
 const DEFAULT_LIMIT: u32 = 1000;
 const MAX_LIMIT: u32 = 10_000;
@@ -100,12 +100,15 @@ impl Selection {
             && !aggregates.function(column).traits().keeps_inputs
         {
             let what = of.as_ref().map_or("its value".to_owned(), |of| Quoted(of).to_string());
-            return Err(format!("{what} is neither an object nor a list, so it has no elements").into());
+            return Err(
+                format!("{what} is neither an object nor a list, so it has no elements").into()
+            );
         }
         let column = column.filter(|column| style(plan, *column).is_some());
         match (column, of, page) {
             (Some(column), _, Some(page)) => {
-                needs[column] = Need::Value(ElementScope::Page { range: range(page)?, limit: limit as _ })
+                needs[column] =
+                    Need::Value(ElementScope::Page { range: range(page)?, limit: limit as _ })
             }
             (Some(column), _, None) => needs[column] = Need::Size,
             (None, Some(path), _) => require(plan, path, &mut needs),
@@ -143,7 +146,8 @@ impl Selection {
         match locate(plan, path) {
             None => Err(text::unknown("field", path, &names).into()),
             Some(_) if Self::has_objects(plan) == Some(false) => {
-                Err(format!("its values are not objects, so none has a field {}", Quoted(path)).into())
+                Err(format!("its values are not objects, so none has a field {}", Quoted(path))
+                    .into())
             }
             Some(_) => Ok(()),
         }
@@ -184,7 +188,8 @@ impl Selection {
 
 /// The fields of a table of aggregates, by column.
 pub(super) fn names(plan: &StatePlan) -> impl Iterator<Item = &str> {
-    let aggregates = if let OperatorPlan::Aggregates(all) = &plan.operator { Some(all) } else { None };
+    let aggregates =
+        if let OperatorPlan::Aggregates(all) = &plan.operator { Some(all) } else { None };
     aggregates.into_iter().flat_map(|aggregates| aggregates.names())
 }
 

@@ -16,10 +16,10 @@ use std::ops::{ControlFlow, Range};
 use super::budget::{ReadBudget, ReadFailure};
 use super::collection::{CollectionCopy, ElementScope};
 use super::keys::KeyRange;
-use crate::state::collections::ElementValue;
 use crate::binary::Corrupt;
 use crate::expr::Datum;
 use crate::job::user::Show;
+use crate::state::collections::ElementValue;
 use crate::store::Snapshot;
 
 /// The last element of a page, if more follow.
@@ -165,7 +165,8 @@ impl Union<'_> {
         mut visit: impl FnMut(&[u8], &ElementValue, &[Run]) -> Result<ControlFlow<()>, ReadFailure>,
     ) -> Result<(), ReadFailure> {
         let everything = KeyRange::default();
-        let range = if let ElementScope::Page { range, .. } = self.scope { range } else { &everything };
+        let range =
+            if let ElementScope::Page { range, .. } = self.scope { range } else { &everything };
         let chunk_bytes = MIN_CHUNK_BYTES.max(BUFFER_BYTES / self.inputs.len().max(1));
         let (mut heads, mut cursors) = (BinaryHeap::new(), Vec::new());
         for (at, input) in self.inputs.iter().enumerate() {

@@ -9,12 +9,12 @@ use super::budget::{ReadBudget, ReadFailure, ReadTier, STEP_BYTES};
 use super::collection::{CollectionCopy, ElementScope};
 use super::selection::{self, Need, Projection, Selection};
 use super::union::{Style, Union, UnionInput};
-use crate::state::entry::Row;
-use crate::state::table::Weigh;
 use crate::aggregate::{Accumulator, show_input};
 use crate::binary::Corrupt;
 use crate::expr::json;
 use crate::job::{OperatorPlan, StatePlan};
+use crate::state::entry::Row;
+use crate::state::table::Weigh;
 use crate::store::Snapshot;
 
 /// A Rust job's merge decodes two values and encodes one.
@@ -103,7 +103,9 @@ impl<'v> Values<'v> {
                     fold.merge(row.opaque().ok_or(Corrupt)?, later.opaque().ok_or(Corrupt)?)?;
                 *row = Row::One(Accumulator::Opaque(value.into()));
             }
-            (Some(_), OperatorPlan::Process(_) | OperatorPlan::Managed { .. }) => return Err(Corrupt.into()),
+            (Some(_), OperatorPlan::Process(_) | OperatorPlan::Managed { .. }) => {
+                return Err(Corrupt.into());
+            }
         }
         Ok(())
     }
@@ -207,7 +209,9 @@ impl<'v> Values<'v> {
             }
             (.., Accumulator::Empty, _) => out.extend_from_slice(b"null"),
             (.., Accumulator::Opaque(value), OperatorPlan::Fold(fold)) => fold.show()(value, out)?,
-            (.., Accumulator::Opaque(value), OperatorPlan::Managed { show, .. }) => show(value, out)?,
+            (.., Accumulator::Opaque(value), OperatorPlan::Managed { show, .. }) => {
+                show(value, out)?
+            }
             _ => return Err(Corrupt.into()),
         }
         Ok(counted_bytes)

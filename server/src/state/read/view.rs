@@ -9,13 +9,13 @@ use super::collection::{CollectionCopy, CollectionRef};
 use super::keys::{ReadKey, StoredEntry};
 use super::selection::{self, Need, Selection};
 use super::values::{RowCopy, Values};
+use crate::aggregate::{Accumulator, Recent};
+use crate::binary::Corrupt;
+use crate::log::Point;
 use crate::state::collections::CollectionStore;
 use crate::state::entry::{Body, Cell, CellId, Entry, Row};
 use crate::state::shared::State;
 use crate::state::table::{Cached, Weigh};
-use crate::aggregate::{Accumulator, Recent};
-use crate::binary::Corrupt;
-use crate::log::Point;
 use crate::store::keys::Keyspace;
 use crate::store::{Order, Snapshot};
 use crate::time::{Millis, Moment};
@@ -119,7 +119,11 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
         Ok(view)
     }
 
-    fn copy(&mut self, entry: &Entry, elements: Option<&CollectionStore>) -> Result<(), ReadFailure> {
+    fn copy(
+        &mut self,
+        entry: &Entry,
+        elements: Option<&CollectionStore>,
+    ) -> Result<(), ReadFailure> {
         self.entry.updated_at = entry.updated_at;
         let cells = match &entry.body {
             Body::Absent | Body::Unread | Body::Added(_) => return Ok(()),
@@ -150,7 +154,11 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
     }
 
     /// Copies only the columns that are needed.
-    fn copy_hot_row(&self, row: &Row, elements: Option<&CollectionStore>) -> Result<RowCopy, ReadFailure> {
+    fn copy_hot_row(
+        &self,
+        row: &Row,
+        elements: Option<&CollectionStore>,
+    ) -> Result<RowCopy, ReadFailure> {
         let is_needed = |column| !matches!(self.selection.need(column), Need::Nothing);
         let needed = || row.iter().enumerate().filter(|(column, _)| is_needed(*column));
         let bytes = needed().map(|(_, accumulator)| accumulator.heap_bytes()).sum();
@@ -173,7 +181,11 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
 
     /// Takes each collection out of `row`. Without `table`, the row is from the store, where its
     /// collections are whole.
-    fn gather(&self, mut row: Row, table: Option<&CollectionStore>) -> Result<RowCopy, ReadFailure> {
+    fn gather(
+        &self,
+        mut row: Row,
+        table: Option<&CollectionStore>,
+    ) -> Result<RowCopy, ReadFailure> {
         let mut collections = Vec::new();
         for (column, accumulator) in row.iter_mut().enumerate() {
             let Accumulator::Collection { id, len, hint } = *accumulator.collection() else {
@@ -186,9 +198,13 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
                 *accumulator = Accumulator::Count(len);
                 continue;
             }
-            let collection = CollectionRef { key: self.key, id, hint, keyspace: self.keyspaces.1, table };
+            let collection =
+                CollectionRef { key: self.key, id, hint, keyspace: self.keyspaces.1, table };
             let scope = self.selection.scope(column);
-            collections.push((column, CollectionCopy::take(collection, len, scope, is_listed, self.budget)?));
+            collections.push((
+                column,
+                CollectionCopy::take(collection, len, scope, is_listed, self.budget)?,
+            ));
             // A window's spilled list stays, for `with_whole_lists` to find.
             if !is_spilled || self.state.plan.windowing.is_none() {
                 *accumulator = Accumulator::Empty;

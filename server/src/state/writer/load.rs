@@ -4,14 +4,14 @@ use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{GROWTH_BYTES_AT_ONCE, StateWriter};
-use crate::state::collections::MissingElement;
-use crate::state::entry::{Body, Cell, CellId, Entry};
-use crate::state::shared::Tables;
-use crate::state::table::{Cached, SlotId, Table, Weigh};
 use crate::aggregate::Accumulator;
 use crate::binary::Corrupt;
 use crate::job::{OperatorPlan, StatePlan, WriteMode};
 use crate::log::Event;
+use crate::state::collections::MissingElement;
+use crate::state::entry::{Body, Cell, CellId, Entry};
+use crate::state::shared::Tables;
+use crate::state::table::{Cached, SlotId, Table, Weigh};
 use crate::store::{Order, Reach, ReadError};
 use crate::time::Millis;
 
@@ -154,9 +154,8 @@ impl StateWriter {
 
     pub fn reserve_elements(&mut self, more: usize) {
         let larger = self.shared.tables.read().elements.cache.table.larger_index(more);
-        let _old_index = larger.map(|index| {
-            self.write(|locked| locked.tables.elements.cache.table.set_index(index))
-        });
+        let _old_index = larger
+            .map(|index| self.write(|locked| locked.tables.elements.cache.table.set_index(index)));
     }
 
     /// Makes sure that it is known whether `collection` has an element.
@@ -187,12 +186,7 @@ impl StateWriter {
     }
 
     /// Makes a cell hot, if the key has it. The entry must have been touched.
-    pub fn load_cell(
-        &mut self,
-        slot: SlotId,
-        key: &[u8],
-        id: CellId,
-    ) -> Result<(), ReadError> {
+    pub fn load_cell(&mut self, slot: SlotId, key: &[u8], id: CellId) -> Result<(), ReadError> {
         let tables = self.shared.tables.read();
         let cells = tables.entries.table.slot(slot).value.cells();
         if cells.is_none_or(|cells| id.at > cells.stored_until || cells.get(id).is_some()) {
@@ -205,7 +199,12 @@ impl StateWriter {
     }
 
     /// Makes hot the stored sessions that start before `end`, back to the last that starts by `start`.
-    pub fn load_sessions(&mut self, it: &Located, start: Millis, end: Millis) -> Result<(), ReadError> {
+    pub fn load_sessions(
+        &mut self,
+        it: &Located,
+        start: Millis,
+        end: Millis,
+    ) -> Result<(), ReadError> {
         let (tables, mut found) = (self.shared.tables.read(), Vec::new());
         let [from, to] = [i64::MIN, end].map(|at| tables.cell_key(it.event.key, CellId::at(at)));
         tables.stored.scan(&from..&to, Order::Descending, Reach::Disk, |key, value| {

@@ -66,7 +66,8 @@ impl StateWriter {
             point: Point::default(),
             moment,
         });
-        let shared = Arc::new(State { plan: plan.clone(), outbox, usage: Usage::default(), tables });
+        let shared =
+            Arc::new(State { plan: plan.clone(), outbox, usage: Usage::default(), tables });
         let (warming, measured_bytes, sampler) = Default::default();
         Ok(Self { index, id, shared, effects, has_event_time, warming, measured_bytes, sampler })
     }
@@ -169,11 +170,9 @@ impl StateWriter {
     pub fn evict(&mut self) {
         self.warming = None;
         // The store has it all, so readers can do without the tables while they are thinned.
-        let (entries, elements) = self.write(|Locked { tables, .. }| {
-            (tables.entries.take(), tables.elements.cache.take())
-        });
+        let (entries, elements) = self
+            .write(|Locked { tables, .. }| (tables.entries.take(), tables.elements.cache.take()));
         let thinned = (entries.thinned(), elements.thinned());
         self.write(|Locked { tables, .. }| (tables.entries, tables.elements.cache) = thinned);
     }
 }
-

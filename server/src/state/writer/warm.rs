@@ -4,10 +4,10 @@ use std::ops::ControlFlow;
 
 use super::load::complete;
 use super::{RUN_EVENTS, StateWriter};
+use crate::binary::Corrupt;
 use crate::job::WriteMode;
 use crate::state::entry::Entry;
 use crate::state::table::{Cache, Cached, Slot};
-use crate::binary::Corrupt;
 use crate::store::{Order, Reach, ReadError, keys};
 
 /// A step of warming that takes about a millisecond.

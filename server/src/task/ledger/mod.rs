@@ -17,7 +17,7 @@ use version_1::Version1Ledger;
 use crate::disk::DiskError;
 use crate::job::{Plan, Schema, StatePlan};
 use crate::log::{Frame, Mark, Payload, Records, Refused, SplitId, Tally};
-use crate::operator::{KnownEvent, RefusedEvent, StateCounts, FrameProgress};
+use crate::operator::{FrameProgress, KnownEvent, RefusedEvent, StateCounts};
 use crate::store::{Reach, Store, keys};
 use crate::time::{Millis, WatermarkRule, Watermarks};
 

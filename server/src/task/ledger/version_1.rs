@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::{KeptReject, Ledger, Past};
 use crate::job::Version1Schema;
 use crate::log::{Mark, Refused, SplitId, Tally};
-use crate::operator::{KnownEvent, StateCounts, FrameProgress};
+use crate::operator::{FrameProgress, KnownEvent, StateCounts};
 use crate::time::{Millis, Settled, Watermarks};
 
 #[derive(Deserialize)]

@@ -231,8 +231,14 @@ fn kafka() -> Job {
 
     let [brokers, topics] = ["KAFKA_BROKERS", "TOPICS"].map(|name| env::var(name).expect(name));
     let (input, output) = topics.split_once(' ').expect("two topics are named");
+    let input = Kafka::new(&brokers, input).with_key();
+    let input = match env::var("INPUT_OPTION").as_deref() {
+        Ok("start_at_latest") => input.start_at_latest(),
+        Ok("skip_data_loss") => input.skip_data_loss(),
+        _ => input,
+    };
     let mut job = Job::new("kafka");
-    job.source::<Transfer>(Source::kafka(Kafka::new(&brokers, input).with_key()))
+    job.source::<Transfer>(Source::kafka(input))
         .key_by(|transfer| transfer.account.clone())
         .as_queryable_state("sums", Fold::new(0, |sum: i64, it: &Transfer| sum + it.amount))
         .sink(Sink::kafka(Kafka::new(&brokers, output).property("compression.type", "zstd")));

@@ -3,6 +3,7 @@
 mod losses;
 mod outages;
 pub mod properties;
+mod rust_options;
 mod sink;
 mod time;
 

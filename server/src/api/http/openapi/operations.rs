@@ -6,13 +6,13 @@ use serde_json::{Map, Value};
 
 use super::parameters::{field, idempotency_key, of_every_read};
 use super::{Content, Operation, Parameter};
-use crate::api::http::events::AllRejected;
-use crate::api::http::jobs::{Jobs, Rejects, Savepoint};
-use crate::api::http::keys::{Paged, Unknown};
-use crate::api::http::monitor::{Health, Nodes};
-use crate::api::http::reads::{Answer, Keys, Order};
+use crate::api::http::handlers::events::AllRejected;
+use crate::api::http::handlers::jobs::{Jobs, Rejects, Savepoint};
+use crate::api::http::handlers::keys::{Paged, Unknown};
+use crate::api::http::handlers::monitor::{Health, Nodes};
+use crate::api::http::handlers::reads::{Answer, Keys, Order};
+use crate::api::http::handlers::watch::Event;
 use crate::api::http::reply::Refusal;
-use crate::api::http::watch::Event;
 use crate::query::{EntryJson, Wait};
 
 const NO_SUCH_KEY: &str = "There is no such key, state or job";

@@ -1,13 +1,12 @@
 //! Numbers, and text that spells one.
 
+mod amount;
+
 use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use super::amount::Amount;
-
-/// What may separate thousands.
-pub(super) const GROUPING_MARKS: &str = ",. '’\u{a0}\u{202f}\u{2009}";
+use amount::{Amount, Doubt, GROUPING_MARKS};
 
 /// An exact integer or a finite float.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -38,32 +37,6 @@ pub enum Spelling {
     /// An amount that has no one value.
     InDoubt(Doubt),
     Other,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Doubt {
-    Percentage,
-    CreditOrDebit,
-    Abbreviated,
-    TwoSigns,
-    Grouping,
-}
-
-impl Doubt {
-    /// What a reject says of the amount.
-    pub fn problem(self) -> &'static str {
-        match self {
-            Self::Percentage => {
-                "is a percentage, and 5% may mean 5 or 0.05; take the sign off with trim(x, '%')"
-            }
-            Self::CreditOrDebit => {
-                "is a credit or a debit, and which is negative depends on the account; say so with CASE"
-            }
-            Self::Abbreviated => "is an abbreviated amount, whose exact value is unknown",
-            Self::TwoSigns => "has two signs, so it may be negative or positive",
-            Self::Grouping => "is an amount whose digits are not grouped in thousands",
-        }
-    }
 }
 
 impl Number {

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::reads::Common;
-use super::reply::{self, Failure, Reply, bad_request};
-use super::request::{Names, Parameters};
-use super::{Api, Shared};
+use crate::api::http::reply::{self, Failure, Reply, bad_request};
+use crate::api::http::request::{Names, Parameters};
+use crate::api::http::{Api, Shared};
 use crate::query::{self, EntryJson, Target};
 use crate::text::Quoted;
 
@@ -120,7 +120,11 @@ async fn answer(target: &Target, key: String, common: Common) -> Reply {
             reply::json_of_size(&entry, bytes)
         }
     };
-    if bytes <= MAX_QUICK_BYTES { write() } else { crate::exec::blocking(move || Ok(write())).await? }
+    if bytes <= MAX_QUICK_BYTES {
+        write()
+    } else {
+        crate::exec::blocking(move || Ok(write())).await?
+    }
 }
 
 /// Leaves the page as the entry's value, and returns its `next`.

@@ -1,10 +1,9 @@
 //! The commands that take a key's value as a whole.
 
-use super::commands::number;
-use super::fault::{Fault, Outcome};
-use super::frame::Arguments;
-use super::keyspace::{Keyspace, Value};
-use super::reply::Reply;
+use crate::api::resp::fault::{Fault, Outcome};
+use crate::api::resp::frame::{Arguments, number};
+use crate::api::resp::keyspace::{Keyspace, Value};
+use crate::api::resp::reply::Reply;
 
 /// The most that comes before and after a string: `$`, its length, and two line ends.
 const FRAMING_BYTES: usize = 16;

@@ -2,11 +2,15 @@
 //!
 //! A stored accumulator is a tag byte and then its fields, in the primitives of [`crate::binary`].
 
-use super::picks::{Pick, Recent};
-use super::sketches::{Cardinality, Moments, Quantiles};
-use super::spilled::Spilled;
+pub mod picks;
+pub mod sketches;
+pub mod spilled;
+
 use crate::binary::{Corrupt, Put, Reader};
 use crate::expr::Number;
+use picks::{Pick, Recent};
+use sketches::{Cardinality, Moments, Quantiles};
+use spilled::Spilled;
 
 /// The common kinds need no allocation, and the rest are boxed to keep them small.
 #[derive(Debug, Clone, Default)]

@@ -1,5 +1,8 @@
 //! From a syntax tree to an [`Expr`], refusing whatever evaluation does not support.
 
+pub mod parse;
+pub mod patterns;
+
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
@@ -11,7 +14,7 @@ use super::functions::Function;
 use super::like::{Like, LikeOptions};
 use super::operators::{Arithmetic, Comparison, Type};
 use super::{Datum, Expr, Fields, Path, Patterns, Segment};
-use crate::text::{Invalid, self, Quoted};
+use crate::text::{self, Invalid, Quoted};
 
 /// Keeps compilation and evaluation well within a thread's stack.
 const MAX_DEPTH: usize = 100;
@@ -251,7 +254,8 @@ impl Compiler {
             (None, "count" | "sum" | "min" | "max" | "avg") => {
                 return Err(format!(
                     "'{name}' is an aggregate, which can only be a whole value of a state"
-                ).into());
+                )
+                .into());
             }
             _ => {
                 let names = Function::NAMED.map(|(name, ..)| name);
@@ -259,7 +263,8 @@ impl Compiler {
                     "function",
                     &name,
                     &[&names[..], &["coalesce", "regexp_extract"]].concat(),
-                ).into());
+                )
+                .into());
             }
         };
         let is_plain = |(list, _): &(&ast::FunctionArgumentList, _)| {
@@ -319,7 +324,8 @@ fn regexp_extract(mut arguments: Vec<Expr>, patterns: &mut Patterns) -> Compiled
         Some(_) => {
             return Err(format!(
                 "the group of this regexp_extract must be a number from 0 to {last_group}"
-            ).into());
+            )
+            .into());
         }
     };
     arguments.truncate(1);

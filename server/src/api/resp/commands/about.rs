@@ -1,16 +1,13 @@
 //! What the node tells clients of itself: `CONFIG GET`, `COMMAND` and the like.
 
-use super::commands::{self, Action, COMMANDS, Command, is};
-use super::fault::{Fault, Outcome};
-use super::frame::Arguments;
-use super::glob::Glob;
-use super::reply::Reply;
-use super::session::Session;
+use super::{Action, COMMANDS, Command, named};
 use crate::api::Role;
+use crate::api::resp::fault::{Fault, Outcome};
+use crate::api::resp::frame::{Arguments, is};
+use crate::api::resp::glob::Glob;
+use crate::api::resp::reply::Reply;
+use crate::api::resp::session::Session;
 use crate::time;
-
-/// The Redis whose handshake this is. Clients choose what to send by it.
-pub const REDIS_VERSION: &str = "7.2.0";
 
 pub fn time(_: &mut Session, _: Arguments, reply: &mut Reply) -> Outcome {
     let now = time::now();
@@ -84,7 +81,7 @@ pub fn command(_: &mut Session, mut arguments: Arguments, reply: &mut Reply) -> 
     let subcommand = arguments.next().unwrap_or(b"info");
     let chosen: Vec<_> = match arguments.len() {
         0 => COMMANDS.iter().map(Some).collect(),
-        _ => arguments.map(commands::named).collect(),
+        _ => arguments.map(named).collect(),
     };
     match (&*subcommand.to_ascii_lowercase(), arguments.len()) {
         (b"count", 0) => reply.integer(COMMANDS.len()),

@@ -13,9 +13,10 @@ use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::reply::{self, Failure, Reply, bad_request};
-use super::request::{Names, Parameters};
-use super::{Api, Shared, windows};
+use super::windows;
+use crate::api::http::reply::{self, Failure, Reply, bad_request};
+use crate::api::http::request::{Names, Parameters};
+use crate::api::http::{Api, Shared};
 use crate::query::{self, EntryJson, ReadOptions, Target};
 use crate::text::Quoted;
 use crate::time;

@@ -9,9 +9,9 @@ use qstate_proto::report::{JobReport, Reject};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Shared;
-use super::reply::{self, Reply};
-use super::request::{Names, NoParameters, Parameters, idempotency_key};
+use crate::api::http::Shared;
+use crate::api::http::reply::{self, Reply};
+use crate::api::http::request::{Names, NoParameters, Parameters, idempotency_key};
 use crate::query::{self, Submit};
 
 #[derive(Serialize, JsonSchema)]

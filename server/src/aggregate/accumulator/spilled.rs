@@ -12,14 +12,15 @@
 
 use std::collections::VecDeque;
 
+use super::Accumulator;
 use super::picks::{Pick, Recent};
-use super::{Accumulator, Collections, Function};
+use crate::aggregate::Collections;
 use crate::binary::{Corrupt, Put, Reader};
 use crate::expr::{Datum, Fault};
 use crate::time::Millis;
 
 /// The longest list of numbers stays below this.
-const MAX_ROW_BYTES: usize = 256 << 10;
+pub const MAX_ROW_BYTES: usize = 256 << 10;
 
 #[derive(Debug, Clone, Copy)]
 struct SortKey {
@@ -40,35 +41,15 @@ impl SortKey {
 #[derive(Debug, Clone, Default)]
 pub struct Spilled {
     /// An [`Accumulator::Collection`].
-    pub(super) collection: Accumulator,
+    pub collection: Accumulator,
     /// Oldest first.
     order: VecDeque<SortKey>,
     /// How many inputs have come, which orders those of one time.
     arrivals: u64,
 }
 
-/// Adds an input to the accumulator of a `last_n` that keeps `most`.
-pub fn add_to_list(
-    list: &mut Accumulator,
-    most: usize,
-    (input, time): (Datum, Millis),
-    collections: &mut impl Collections,
-) {
-    if let Accumulator::Spilled(spilled) = list {
-        return spilled.add(Pick::new(input, time), most, collections);
-    }
-    Function::LastN(most).add(list, input, time);
-    if let Accumulator::Recent(recent) = list
-        && recent.encoded_bytes() > MAX_ROW_BYTES
-    {
-        let mut spilled = Box::<Spilled>::default();
-        recent.take_all().for_each(|pick| spilled.add(pick, most, collections));
-        *list = Accumulator::Spilled(spilled);
-    }
-}
-
 impl Spilled {
-    fn add(&mut self, pick: Pick, most: usize, collections: &mut impl Collections) {
+    pub fn add(&mut self, pick: Pick, most: usize, collections: &mut impl Collections) {
         let sort_key = SortKey { time: pick.time, arrival: self.arrivals };
         let at = self.order.partition_point(|kept| kept.time <= sort_key.time);
         if at == 0 && self.order.len() >= most {

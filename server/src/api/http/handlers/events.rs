@@ -10,9 +10,9 @@ use qstate_proto::{ApiError, ErrorCode};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Shared;
-use super::reply::{self, Failure, Reply, bad_request};
-use super::request::{Names, Parameters, idempotency_key};
+use crate::api::http::Shared;
+use crate::api::http::reply::{self, Failure, Reply, bad_request};
+use crate::api::http::request::{Names, Parameters, idempotency_key};
 use crate::format::Format;
 use crate::query::{self, Ingest, Wait};
 use crate::source::compression;

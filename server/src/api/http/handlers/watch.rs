@@ -4,10 +4,8 @@ use std::convert::Infallible;
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
-use http_body_util::BodyExt;
 use qstate_proto::report::JobStatus;
 use qstate_proto::wire::{Change, Changes, Watched};
 use qstate_proto::{ApiError, ErrorCode, Position};
@@ -15,19 +13,12 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 
-use super::Shared;
 use super::reads::Common;
-use super::reply::{Refusal, Reply, bad_request};
-use super::request::{Names, Parameters};
+use crate::api::http::Shared;
+use crate::api::http::event_stream::HEADERS;
+use crate::api::http::reply::{Refusal, Reply, bad_request};
+use crate::api::http::request::{Names, Parameters};
 use crate::query::{EntryJson, Target, Watch};
-
-const EVENT_STREAM: &str = "text/event-stream";
-const HEADERS: [(&str, &str); 3] = [
-    ("content-type", EVENT_STREAM),
-    ("cache-control", "no-store"),
-    // Without it, nginx holds events back until it has a buffer's worth.
-    ("x-accel-buffering", "no"),
-];
 
 pub async fn watch(
     State(api): Shared,
@@ -58,26 +49,6 @@ pub async fn watch(
     });
     let body = stream::iter([first]).chain(rest).map(Ok::<_, Infallible>);
     Ok((HEADERS, Body::from_stream(body)).into_response())
-}
-
-/// Whether the caller asks as a browser's `EventSource` does.
-pub fn accepts_only_events(request: &HeaderMap) -> bool {
-    request.get(header::ACCEPT).is_some_and(|accepted| accepted == EVENT_STREAM)
-}
-
-/// Turns a refusal that may pass into a stream of one `error` event. An `EventSource` gives up for good
-/// on any status but 200, and connects again when a stream ends.
-pub async fn invite_retry(response: Response) -> Response {
-    use StatusCode as Status;
-    let passing = [Status::TOO_MANY_REQUESTS, Status::SERVICE_UNAVAILABLE, Status::GATEWAY_TIMEOUT];
-    if !passing.contains(&response.status()) {
-        return response;
-    }
-    let (head, body) = response.into_parts();
-    let refusal = body.collect().await.map(|it| it.to_bytes()).unwrap_or_default();
-    let event = [&b"event: error\ndata: "[..], refusal.trim_ascii_end(), b"\n\n"].concat();
-    // The extensions have the error's code, by which it is counted.
-    (head.extensions, HEADERS, event).into_response()
 }
 
 /// An entry, a removal, the `live` that follows the current entries, the `status` of a job that has

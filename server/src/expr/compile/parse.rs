@@ -53,7 +53,8 @@ pub fn parse(text: &str) -> Result<ast::Expr, Invalid> {
             "cannot read {}: {}",
             Quoted(text),
             problem.replace("Expected:", "expected").replace("found:", "found")
-        ).into()
+        )
+        .into()
     })
 }
 

@@ -15,17 +15,16 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::task::coop::consume_budget;
 
-use super::commands::{is, number};
-use super::cursors::ScanPosition;
-use super::fault::{Fault, Outcome};
-use super::frame::Arguments;
-use super::glob::Glob;
-use super::keyspace::{CURRENT_WINDOW, Keyspace, NO_FIELDS, Value};
-use super::reply::Reply;
-use super::session::Session;
+use crate::api::resp::cursors::ScanPosition;
+use crate::api::resp::fault::{Fault, Outcome};
+use crate::api::resp::frame::{Arguments, is, number};
+use crate::api::resp::glob::Glob;
+use crate::api::resp::keyspace::{CURRENT_WINDOW, Keyspace, NO_FIELDS, Value};
+use crate::api::resp::reply::Reply;
+use crate::api::resp::session::Session;
 use crate::expr::json;
-use crate::state::{Selection};
 use crate::query::{MAX_ENTRIES, MAX_WINDOWS};
+use crate::state::Selection;
 use crate::text;
 use crate::time::{self, Millis};
 
@@ -133,7 +132,8 @@ async fn scan(
         let parts = |(name, value)| [Some(name), has_values.then_some(value)];
         Ok(Vec::from_iter(fields.into_iter().flat_map(parts).flatten()))
     });
-    let next = next.map(|next| cursors.lock().add(ScanPosition { state, cursor: Some(next) }, cursor));
+    let next =
+        next.map(|next| cursors.lock().add(ScanPosition { state, cursor: Some(next) }, cursor));
     reply.array(2);
     reply.string(next.unwrap_or(0).to_string());
     reply.strings(matching.await?.iter());

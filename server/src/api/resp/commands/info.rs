@@ -1,12 +1,11 @@
 //! `INFO`: the node as a standalone Redis would describe itself, in the figures that both have.
 
-use super::about::REDIS_VERSION;
-use super::commands::is;
-use super::fault::Outcome;
-use super::frame::Arguments;
-use super::reply::Reply;
 use super::scan;
-use super::session::Session;
+use crate::api::resp::REDIS_VERSION;
+use crate::api::resp::fault::Outcome;
+use crate::api::resp::frame::{Arguments, is};
+use crate::api::resp::reply::Reply;
+use crate::api::resp::session::Session;
 use crate::time::{self, DAY, SECOND};
 
 pub async fn info(session: &Session, arguments: Arguments<'_>, reply: &mut Reply<'_>) -> Outcome {

@@ -3,11 +3,11 @@
 use jiff::tz::TimeZone;
 use qstate_proto::wire::{At, WindowQuery};
 
-use super::reply::{Failure, bad_request};
-use super::request::Parameters;
+use crate::api::http::reply::{Failure, bad_request};
+use crate::api::http::request::Parameters;
 use crate::expr::Datum;
-use crate::time::{self, Millis, TimeReader};
 use crate::text::Invalid;
+use crate::time::{self, Millis, TimeReader};
 
 /// The query, if any of its parameters is given, and for `spans` each as it was written. A time
 /// without an offset is in `zone`.

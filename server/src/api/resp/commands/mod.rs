@@ -1,15 +1,22 @@
 //! Every command, and the role that it needs.
 
+pub mod about;
+pub mod hashes;
+pub mod info;
+pub mod keys;
+pub mod scan;
+pub mod strings;
+
 use super::fault::{Fault, Outcome};
-use super::frame::Arguments;
-use super::hashes::Hash;
-use super::keys::Question::{self, ExpiryTime, TimeToLive};
+use super::frame::{Arguments, is};
 use super::reply::Reply;
+use super::session;
 use super::session::Session;
-use super::{about, session};
 use crate::api::Role::{self, Anyone, Read};
 use crate::api::timings::Kind;
 use crate::time::SECOND;
+use hashes::Hash;
+use keys::Question::{self, ExpiryTime, TimeToLive};
 
 pub struct Command {
     pub name: &'static str,
@@ -145,15 +152,6 @@ const WRITES: &str = "append bitfield bitop blmove blmpop blpop brpop brpoplpush
     sdiffstore set setbit setex setnx setrange sinterstore smove spop srem sunionstore swapdb \
     unlink xack xadd xdel xgroup xtrim zadd zdiffstore zincrby zinterstore zmpop zpopmax zpopmin \
     zrangestore zrem zremrangebylex zremrangebyrank zremrangebyscore zunionstore";
-
-/// Whether `argument` is `word`, in any case.
-pub fn is(argument: &[u8], word: &str) -> bool {
-    argument.eq_ignore_ascii_case(word.as_bytes())
-}
-
-pub fn number<T: std::str::FromStr>(argument: &[u8]) -> Option<T> {
-    str::from_utf8(argument).ok()?.parse().ok()
-}
 
 pub fn named(name: &[u8]) -> Option<&'static Command> {
     COMMANDS.iter().find(|command| is(name, command.name))

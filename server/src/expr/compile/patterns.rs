@@ -35,14 +35,15 @@ impl Patterns {
             self.count(pattern);
         }
         if self.bytes <= self.max_bytes {
-            return super::regex(pattern);
+            return crate::expr::regex(pattern);
         }
         Err(format!(
             "with {}, the job's patterns take more than the {} that the node has for jobs \
              (--memory); [a-zA-Z0-9_] takes far less than \\w, and + far less than {{100}}",
             Quoted(pattern),
             Size::of(self.max_bytes)
-        ).into())
+        )
+        .into())
     }
 
     /// Counts what `pattern` takes once it is compiled, which is nothing if it is not valid.

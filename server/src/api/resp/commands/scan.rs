@@ -4,15 +4,14 @@
 use futures_util::future::join_all;
 use qstate_proto::wire::{Page, Scan};
 
-use super::commands::{is, number};
-use super::cursors::ScanPosition;
-use super::fault::{Fault, Outcome};
-use super::frame::Arguments;
-use super::glob::Glob;
-use super::keyspace;
-use super::reply::Reply;
-use super::session::Session;
 use crate::api::Role;
+use crate::api::resp::cursors::ScanPosition;
+use crate::api::resp::fault::{Fault, Outcome};
+use crate::api::resp::frame::{Arguments, is, number};
+use crate::api::resp::glob::Glob;
+use crate::api::resp::keyspace;
+use crate::api::resp::reply::Reply;
+use crate::api::resp::session::Session;
 use crate::node::Node;
 use crate::query::{self, MAX_ENTRIES, Target};
 
@@ -47,7 +46,8 @@ pub async fn scan(session: &Session, mut options: Arguments<'_>, reply: &mut Rep
         }
     }
     let cursors = &session.shared.cursors;
-    let from = if cursor == 0 { Some(ScanPosition::default()) } else { cursors.lock().position(cursor) };
+    let from =
+        if cursor == 0 { Some(ScanPosition::default()) } else { cursors.lock().position(cursor) };
     let from = from.ok_or_else(Fault::unknown_cursor)?;
     let (keys, next) = walk(session, &filter, from, count.min(MAX_ENTRIES as usize)).await?;
     reply.array(2);

@@ -5,8 +5,8 @@ use axum::response::IntoResponse;
 use qstate_proto::{ApiError, ErrorCode};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::reply::Reply;
-use super::request::Names;
+use crate::api::http::reply::Reply;
+use crate::api::http::request::Names;
 use crate::text::Quoted;
 
 /// The page may use its own origin's files and API, and nothing else. Trusted types make the browser
@@ -17,7 +17,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 
 macro_rules! files {
     ($($name:literal,)*) => {
-        &[$(($name, include_str!(concat!("../../../dashboard/", $name)))),*]
+        &[$(($name, include_str!(concat!("../../../../dashboard/", $name)))),*]
     };
 }
 
@@ -74,7 +74,7 @@ const FILES: &[(&str, &str)] = files![
 ];
 
 pub async fn page(request: HeaderMap) -> Reply {
-    answer("text/html; charset=utf-8", include_str!("../../../dashboard/index.html"), &request)
+    answer("text/html; charset=utf-8", include_str!("../../../../dashboard/index.html"), &request)
 }
 
 pub async fn file(Names(name): Names<String>, request: HeaderMap) -> Reply {

@@ -1,10 +1,9 @@
 //! The commands that ask about a key, whatever its value is. None but `MEMORY` reads that value.
 
-use super::commands::is;
-use super::fault::{Fault, Outcome};
-use super::frame::Arguments;
-use super::keyspace::{Keyspace, kind_of};
-use super::reply::Reply;
+use crate::api::resp::fault::{Fault, Outcome};
+use crate::api::resp::frame::{Arguments, is};
+use crate::api::resp::keyspace::{Keyspace, kind_of};
+use crate::api::resp::reply::Reply;
 use crate::time::{self, Millis, SECOND};
 
 #[derive(Clone, Copy)]

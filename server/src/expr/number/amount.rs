@@ -1,7 +1,35 @@
 //! Amounts as banks and spreadsheets write them: digits with a sign and a currency around them, such
-//! as `-$1,200.00`, `(900.00)`, `1.234,50 €` or `EUR 12.50-`. The digits are read by [`super::number`].
+//! as `-$1,200.00`, `(900.00)`, `1.234,50 €` or `EUR 12.50-`. The digits are read by [`super`].
 
-use super::number::{Doubt, GROUPING_MARKS};
+/// What may separate thousands.
+pub const GROUPING_MARKS: &str = ",. '’\u{a0}\u{202f}\u{2009}";
+
+/// Why an amount has no sure value.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Doubt {
+    Percentage,
+    CreditOrDebit,
+    Abbreviated,
+    TwoSigns,
+    Grouping,
+}
+
+impl Doubt {
+    /// What a reject says of the amount.
+    pub fn problem(self) -> &'static str {
+        match self {
+            Self::Percentage => {
+                "is a percentage, and 5% may mean 5 or 0.05; take the sign off with trim(x, '%')"
+            }
+            Self::CreditOrDebit => {
+                "is a credit or a debit, and which is negative depends on the account; say so with CASE"
+            }
+            Self::Abbreviated => "is an abbreviated amount, whose exact value is unknown",
+            Self::TwoSigns => "has two signs, so it may be negative or positive",
+            Self::Grouping => "is an amount whose digits are not grouped in thousands",
+        }
+    }
+}
 
 /// Longer text is no amount, so prose costs nothing.
 const MAX_BYTES: usize = 96;

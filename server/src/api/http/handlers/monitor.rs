@@ -8,9 +8,9 @@ use qstate_proto::report::NodeReport;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::reply::{self, Reply};
-use super::request::{Names, NoParameters};
-use super::{Shared, guard};
+use crate::api::http::reply::{self, Reply};
+use crate::api::http::request::{Names, NoParameters};
+use crate::api::http::{Shared, guard};
 use crate::api::{Role, metrics};
 use crate::query;
 

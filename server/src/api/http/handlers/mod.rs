@@ -1,0 +1,10 @@
+//! What each route does. [`routes`](super::routes) lists them.
+
+pub mod dashboard;
+pub mod events;
+pub mod jobs;
+pub mod keys;
+pub mod monitor;
+pub mod reads;
+pub mod watch;
+pub mod windows;

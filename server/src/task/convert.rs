@@ -8,7 +8,7 @@ use crate::disk::DiskError;
 use crate::job::{Destination, Plan, Schema, SinkSpec};
 use crate::log::Point;
 use crate::operator::{self, FrameProgress};
-use crate::state::{self};
+use crate::state;
 use crate::store::Store;
 use crate::store::keys::{self, Keyspace};
 

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
 use qstate_proto::report::JobStatus;
 use qstate_proto::wire::{Change, Changes, Watched};

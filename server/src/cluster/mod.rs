@@ -26,7 +26,7 @@ use qstate_proto::JobId;
 use tokio::sync::oneshot;
 
 use crate::exec;
-use crate::log::{Brokers, Topic};
+use crate::log::{Brokers, TopicLog};
 use crate::text::Invalid;
 
 /// How a node reaches etcd and Kafka. It has no `Debug`, since it holds secrets.
@@ -56,7 +56,7 @@ pub async fn connect(
     let brokers = Arc::new(brokers.map_err(|problem| format!("--kafka-properties: {problem}"))?);
     let prefix = format!("{name}-log-");
     let logs: Logs = Box::new(move |job, partitions, generation| {
-        Arc::new(Topic::new(brokers.clone(), format!("{prefix}{job}"), partitions, generation))
+        Arc::new(TopicLog::new(brokers.clone(), format!("{prefix}{job}"), partitions, generation))
     });
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

@@ -27,7 +27,7 @@ pub use frame::*;
 pub use job_log::*;
 use serde::{Deserialize, Serialize};
 pub use tail::{Ended, Failure, Paused, Progress, Tail};
-pub use topic::{Brokers, Topic};
+pub use topic::{Brokers, TopicLog};
 
 /// A point in a log, fine enough to tell how much of a frame a state has applied. So a read never
 /// has to wait for the rest of a frame to be sure that it does not go backwards.

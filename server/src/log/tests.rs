@@ -35,15 +35,19 @@ fn read(log: &dyn JobLog, partition: u32, after: ResumePoint) -> Vec<Frame> {
     }
 }
 
+/// Readers may get a frame only a moment after its append has returned.
 fn assert_has(log: &dyn JobLog, partition: u32, after: ResumePoint, expected: &[Frame]) {
     let own = |frame: &Frame| (frame.head, frame.part_for(partition).payload);
-    let found = read(log, partition, after);
+    let deadline = Instant::now() + PATIENCE;
+    let mut readings = std::iter::repeat_with(|| read(log, partition, after));
+    let found = readings.find(|it| it.len() >= expected.len() || Instant::now() > deadline).unwrap();
     assert!(found.iter().map(own).eq(expected.iter().map(own)), "{} frames", found.len());
 }
 
-fn take_over(log: &dyn JobLog, after: ResumePoint) -> impl FnMut(u64, &[Frame]) -> bool + use<> {
+/// A new writer must find the log ending at `last` at once, or it would number its frames wrongly.
+fn take_over(log: &dyn JobLog, after: ResumePoint, last: u64) -> impl FnMut(u64, &[Frame]) -> bool + use<> {
     let mut writer = log.take_over(Box::new(|| true)).unwrap();
-    read(log, 0, after);
+    assert_eq!(after.sequence + read(log, 0, after).len() as u64, last);
     move |first, frames| {
         let appended = writer.append(first, frames, &Meter::new(PATIENCE));
         writer.after_append();
@@ -62,15 +66,15 @@ fn keeps_the_contract(open: impl Fn() -> Arc<dyn JobLog>) {
     assert_has(&*log, 1, start, &[]);
 
     // What is appended is there for every partition, in order, and whatever its size.
-    let mut append = take_over(&*log, start);
+    let mut append = take_over(&*log, start, 0);
     assert!(append(1, &frames[..1]) && append(2, &frames[1..3]));
     (0..PARTITIONS).for_each(|partition| assert_has(&*open(), partition, start, &frames[..3]));
 
     // A new writer shuts out the last, which then adds nothing.
-    let mut successor = take_over(&*log, start);
+    let mut successor = take_over(&*log, start, 3);
     assert!(!append(4, &[frame(9, 10)]));
     assert!(successor(4, &frames[3..4]));
-    assert_has(&*open(), 0, start, &frames[..4]);
+    (0..PARTITIONS).for_each(|partition| assert_has(&*open(), partition, start, &frames[..4]));
 
     // Each partition goes on from its own checkpoint, and trimming leaves all that follows that.
     let checkpoint = |partition: u32| {
@@ -80,7 +84,7 @@ fn keeps_the_contract(open: impl Fn() -> Arc<dyn JobLog>) {
     };
     let checkpoints = [0, 1].map(checkpoint);
     (0..).zip(checkpoints).for_each(|(partition, it)| log.trim(partition, it).unwrap());
-    assert!(take_over(&*open(), checkpoints[0])(5, &frames[4..]));
+    assert!(take_over(&*open(), checkpoints[0], 4)(5, &frames[4..]));
     for (partition, after) in (0..).zip(checkpoints) {
         assert_has(&*open(), partition, after, &frames[after.sequence as usize..]);
     }
@@ -109,7 +113,7 @@ fn a_topic_keeps_the_contract() {
     let addresses = [std::env::var("KAFKA_BROKERS").expect("use `scripts/services kafka`")];
     let (brokers, name) = (Arc::new(Brokers::new(&addresses, &[]).unwrap()), fastrand::u64(..));
     keeps_the_contract(|| {
-        Arc::new(Topic::new(brokers.clone(), format!("log-{name}"), PARTITIONS, 0))
+        Arc::new(TopicLog::new(brokers.clone(), format!("log-{name}"), PARTITIONS, 0))
     });
 }
 

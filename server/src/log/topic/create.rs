@@ -3,7 +3,7 @@
 use rdkafka::admin::{NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::types::RDKafkaErrorCode as Code;
 
-use super::{REQUEST_WAIT, Topic, options};
+use super::{REQUEST_WAIT, TopicLog, options};
 use crate::exec::block_on;
 use crate::log::LogError;
 
@@ -22,7 +22,7 @@ const RETENTION: [(&str, &str); 4] = [
 /// for brokers whose own limit is lower. Trimming frees the disk only a segment at a time.
 const SIZES: [(&str, &str); 2] = [("max.message.bytes", "1048576"), ("segment.bytes", "268435456")];
 
-impl Topic {
+impl TopicLog {
     /// Makes it with three replicas, or with fewer if Kafka is meant to have fewer brokers. A topic
     /// keeps its replicas for good, so a broker that is only down must not cost one.
     pub(super) fn create_safely(&self) -> Result<(), LogError> {

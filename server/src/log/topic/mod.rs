@@ -37,7 +37,7 @@ const SECOND_WAIT: Duration = Duration::from_secs(4);
 
 /// One job's log, as one generation of the job reads and writes it.
 #[derive(Clone)]
-pub struct Topic {
+pub struct TopicLog {
     brokers: Arc<Brokers>,
     name: String,
     partitions: u32,
@@ -46,7 +46,7 @@ pub struct Topic {
     condition: Arc<Mutex<Condition>>,
 }
 
-impl JobLog for Topic {
+impl JobLog for TopicLog {
     fn create(&self) -> Result<(), LogError> {
         self.create_safely()
     }
@@ -87,7 +87,7 @@ impl JobLog for Topic {
     }
 }
 
-impl Topic {
+impl TopicLog {
     pub fn new(
         brokers: Arc<Brokers>,
         name: String,

@@ -7,7 +7,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaErrorCode as Code;
 
-use super::Topic;
+use super::TopicLog;
 use super::brokers::Logged;
 use super::message::Decoder;
 use crate::log::{Expected, Failure, Frame, LogReader, Next, ReadEnd, ResumePoint};
@@ -16,7 +16,7 @@ use crate::log::{Expected, Failure, Frame, LogReader, Next, ReadEnd, ResumePoint
 const RECOVERY_WAIT: Duration = Duration::from_secs(3);
 
 pub struct TopicReader {
-    topic: Topic,
+    topic: TopicLog,
     partition: u32,
     expected: Expected,
     /// The offset before which it has given every frame. A new consumer starts from it, so it is
@@ -52,7 +52,7 @@ impl LogReader for TopicReader {
 }
 
 impl TopicReader {
-    pub fn new(topic: Topic, partition: u32, after: ResumePoint) -> Self {
+    pub fn new(topic: TopicLog, partition: u32, after: ResumePoint) -> Self {
         let expected = Expected { generation: topic.generation, sequence: after.sequence + 1 };
         Self { topic, partition, expected, read_until: after.next_offset, connection: None }
     }

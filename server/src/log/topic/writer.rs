@@ -7,7 +7,7 @@ use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::brokers::Logged;
-use super::{Topic, message};
+use super::{TopicLog, message};
 use crate::backoff::Backoff;
 use crate::log::{Frame, IsWanted, LogError, LogWriter};
 use crate::meter::{Activity, Meter};
@@ -25,7 +25,7 @@ const NO_COORDINATOR: &str = "Kafka does not answer for its transactions; that t
     brokers as transaction.state.log.min.isr and, the first time, transaction.state.log.replication.factor";
 
 pub struct Writer {
-    topic: Topic,
+    topic: TopicLog,
     producer: BaseProducer<Logged>,
     is_wanted: IsWanted,
 }
@@ -51,7 +51,7 @@ impl LogWriter for Writer {
 
 impl Writer {
     /// Once this returns, whatever the last writer had begun is committed or aborted.
-    pub fn take_over(topic: &Topic, is_wanted: IsWanted) -> Result<Self, LogError> {
+    pub fn take_over(topic: &TopicLog, is_wanted: IsWanted) -> Result<Self, LogError> {
         let mut config = topic.brokers.config.clone();
         config.set("transactional.id", &topic.name).set("transaction.timeout.ms", "30000");
         config.set("acks", "all").set("linger.ms", "1").set("retry.backoff.ms", "10");
@@ -136,7 +136,7 @@ impl Writer {
     }
 }
 
-impl Topic {
+impl TopicLog {
     /// Like [`Self::cannot`], and the problem stands until a writer gets on.
     fn cannot_write(&self, action: &str, error: impl std::fmt::Display) -> LogError {
         let problem = self.cannot(action, error);

@@ -23,7 +23,7 @@ use crate::time::{self, Millis};
 
 /// Version 1 is the same, but its states have no `since` and its weeks start on Thursday.
 const VERSION: u32 = 2;
-/// A retry is known for one until this many other updates have come between.
+/// A retry is recognized until this many other updates have come between.
 const KEPT_REQUESTS: usize = 32;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -93,7 +93,8 @@ struct Listing {
     jobs: Vec<JobEntry>,
     /// Jobs that are half made or half deleted. Only what is listed here is ever erased, so a lost
     /// or old catalog cannot cost a job its data.
-    debris: Vec<JobId>,
+    #[serde(rename = "debris")]
+    incomplete: Vec<JobId>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -149,11 +150,8 @@ pub struct Catalog {
 impl Catalog {
     pub fn open(directory: &Path) -> Result<Self, DiskError> {
         disk::create_directory(directory)?;
-        let mut catalog = Self {
-            directory: directory.into(),
-            listing: Listing::default(),
-            _lock: lock(directory)?,
-        };
+        let (listing, _lock) = (Listing::default(), lock(directory)?);
+        let mut catalog = Self { directory: directory.into(), listing, _lock };
         let path = catalog.path();
         match fs::read(&path) {
             Ok(bytes) => {
@@ -161,10 +159,11 @@ impl Catalog {
                 (version, catalog.listing) = decode(&bytes, &path)?;
                 // An older qstate must refuse the directory before this one's logs puzzle it. A full
                 // disk takes no frames either, and must not keep the state from being read.
-                if version < VERSION {
-                    let raised = catalog.change(|_| {});
-                    raised
-                        .or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })?;
+                if version < VERSION
+                    && let Err(error) = catalog.change(|_| {})
+                    && !error.is_disk_full()
+                {
+                    return Err(error);
                 }
             }
             Err(error)
@@ -175,7 +174,7 @@ impl Catalog {
             Err(error) => return Err(error).cannot("read", &path),
         }
         disk::remove_directory(&scratch_in(directory))?;
-        for id in catalog.listing.debris.clone() {
+        for id in catalog.listing.incomplete.clone() {
             catalog.erase(id)?;
         }
         Ok(catalog)
@@ -200,33 +199,31 @@ impl Catalog {
         make: impl FnOnce(&JobDirectory) -> Result<(), E>,
     ) -> Result<(), E> {
         let id = entry.id;
-        self.change(|listing| listing.debris.push(id))?;
+        self.change(|listing| listing.incomplete.push(id))?;
         if let Err(error) = make(&self.directory_of(id)) {
             let _ = self.erase(id);
             return Err(error);
         }
         Ok(self.change(|listing| {
-            listing.debris.retain(|debris| *debris != id);
+            listing.incomplete.retain(|it| *it != id);
             listing.jobs.push(entry);
         })?)
     }
 
     /// Puts `entry` in the place of the one with its id.
     pub fn replace(&mut self, entry: JobEntry) -> Result<(), DiskError> {
-        self.change(|listing| {
-            if let Some(old) = listing.jobs.iter_mut().find(|job| job.id == entry.id) {
-                *old = entry;
-            }
-        })
+        self.change_job(entry.id, |old| *old = entry)
     }
 
     pub fn set_cancelled(&mut self, id: JobId, cancelled: bool) -> Result<(), DiskError> {
+        self.change_job(id, |job| job.cancelled = cancelled)
+    }
+
+    fn change_job(&mut self, id: JobId, edit: impl FnOnce(&mut JobEntry)) -> Result<(), DiskError> {
         self.change(|listing| {
-            listing
-                .jobs
-                .iter_mut()
-                .filter(|job| job.id == id)
-                .for_each(|job| job.cancelled = cancelled);
+            if let Some(job) = listing.jobs.iter_mut().find(|job| job.id == id) {
+                edit(job);
+            }
         })
     }
 
@@ -234,7 +231,7 @@ impl Catalog {
     pub fn delete(&mut self, id: JobId, stop: impl FnOnce()) -> Result<(), DiskError> {
         self.change(|listing| {
             listing.jobs.retain(|job| job.id != id);
-            listing.debris.push(id);
+            listing.incomplete.push(id);
         })?;
         stop();
         self.erase(id)
@@ -242,7 +239,7 @@ impl Catalog {
 
     fn erase(&mut self, id: JobId) -> Result<(), DiskError> {
         disk::remove_directory(&self.directory_of(id).0)?;
-        self.change(|listing| listing.debris.retain(|debris| *debris != id))
+        self.change(|listing| listing.incomplete.retain(|it| *it != id))
     }
 
     fn path(&self) -> PathBuf {

@@ -139,10 +139,8 @@ impl CheckpointStore {
             if !is_there() {
                 self.download_file(file, &path)?;
                 if !is_there() {
-                    return Err(self.0.damaged(
-                        &format!("{}-*-{}", file.epoch, file.name),
-                        "it fails its checksum",
-                    ));
+                    let pieces = format!("{}-*-{}", file.epoch, file.name);
+                    return Err(self.0.damaged(&pieces, "it fails its checksum"));
                 }
             }
         }
@@ -152,10 +150,8 @@ impl CheckpointStore {
     fn download_file(&self, file: &StoredFile, path: &Path) -> Result<(), ApiError> {
         let mut writer = File::create(path).cannot("create", path)?;
         for piece in file.pieces() {
-            let bytes = self
-                .0
-                .get(&piece, PIECE_BYTES)?
-                .ok_or_else(|| self.0.damaged(&piece, "it is missing"))?;
+            let missing = || self.0.damaged(&piece, "it is missing");
+            let bytes = self.0.get(&piece, PIECE_BYTES)?.ok_or_else(missing)?;
             writer.write_all(&bytes).cannot("write", path)?;
         }
         Ok(writer.sync_all().cannot("sync", path)?)

@@ -9,7 +9,7 @@ use super::checkpoints::CheckpointStore;
 use super::etcd::{Step, Transaction};
 use super::membership::Cluster;
 use super::placement::{Loads, Placement, Situation};
-use super::registry::{JobRecord, Key, Registry};
+use super::registry::{JobRecord, Key, Registry, Stamped};
 use super::session::Session;
 use crate::backoff::Backoff;
 use crate::exec;
@@ -25,14 +25,13 @@ pub async fn place(cluster: &Cluster) {
         let step = cluster.until(|registry| {
             let session = session_if_elected(cluster, registry)?;
             registry.jobs.values().find_map(|job| {
-                let entry = &job.value.entry;
-                let current = registry.placements.get(&entry.id);
-                let next = next_placement(cluster, registry, &job.value);
+                let current = registry.placements.get(&job.entry.id);
+                let next = next_placement(cluster, registry, job);
                 current.is_none_or(|current| current.value != next).then(|| {
-                    let key = Key::Placement(entry.id);
+                    let key = Key::Placement(job.entry.id);
                     session
                         .transaction()
-                        .if_created(&Key::Job(entry.name.clone()), job.created)
+                        .if_created(&Key::Job(job.entry.name.clone()), job.created)
                         .if_modified(&key, current.map_or(0, |current| current.modified))
                         .put(&key, &next, None)
                 })
@@ -42,16 +41,11 @@ pub async fn place(cluster: &Cluster) {
     }
 }
 
-fn next_placement(cluster: &Cluster, registry: &Registry, job: &JobRecord) -> Placement {
+fn next_placement(cluster: &Cluster, registry: &Registry, job: &Stamped<JobRecord>) -> Placement {
     let entry = &job.entry;
-    let open = registry
-        .nodes
-        .iter()
-        .filter(|(_, node)| !node.value.is_draining && node.value.can_run(entry));
-    let mut open: Vec<_> = open.map(|(address, _)| address.clone()).collect();
+    let mut open = Vec::from_iter(registry.nodes_open_to(entry).cloned());
     // Ties go to the first node, so each job starts from another, and their sequencers are spread.
-    let created = registry.jobs.get(&entry.name).map(|job| job.created);
-    let older = registry.jobs.values().filter(|job| Some(job.created) < created).count();
+    let older = registry.jobs.values().filter(|it| it.created < job.created).count();
     let first = older.checked_rem(open.len()).unwrap_or(0);
     open.rotate_left(first);
     let others = registry.placements.iter().filter(|(id, _)| **id != entry.id);
@@ -61,20 +55,20 @@ fn next_placement(cluster: &Cluster, registry: &Registry, job: &JobRecord) -> Pl
         open,
         is_alive: &|node| registry.nodes.contains_key(node),
         is_warm: &|partition, node| registry.is_warm(entry.id, partition, node),
-        others: &|| Loads::of(others.clone().flat_map(|(_, it)| it.value.goals())),
+        others: &|| Loads::of(others.clone().flat_map(|(_, it)| it.goals())),
     };
     let current = registry.placements.get(&entry.id);
     current.map_or(&Placement::default(), |current| &current.value).step(&situation)
 }
 
 /// Erases the jobs whose maker or eraser has died half-way, or has given up.
-pub async fn clear_debris(cluster: &Cluster) {
+pub async fn erase_abandoned(cluster: &Cluster) {
     let mut backoff = Backoff::default();
     loop {
         let orphan = cluster.until(|registry| {
             session_if_elected(cluster, registry)?;
             let is_alive = |epoch| registry.nodes.values().any(|node| node.created == epoch);
-            registry.debris.iter().find(|(_, owner)| !is_alive(owner.value)).map(|(job, _)| *job)
+            registry.incomplete.iter().find(|(_, node)| !is_alive(node.value)).map(|(job, _)| *job)
         });
         let job = orphan.await;
         if let Err(error) = erase(cluster, job).await {
@@ -84,7 +78,7 @@ pub async fn clear_debris(cluster: &Cluster) {
     }
 }
 
-/// Removes the log and the checkpoints of a job that is listed as debris.
+/// Removes the log and the checkpoints of a job that is marked as incomplete.
 pub async fn erase(cluster: &Cluster, job: JobId) -> Result<(), ApiError> {
     let (log, interrupt) = ((cluster.logs)(job, 0, 0), cluster.interrupt.clone());
     let root = cluster.settings.checkpoints.clone();
@@ -94,7 +88,7 @@ pub async fn erase(cluster: &Cluster, job: JobId) -> Result<(), ApiError> {
     })
     .await?;
     let forget =
-        Transaction::default().then(Step::DeleteCheckpoints(job)).delete(&Key::Debris(job));
+        Transaction::default().then(Step::DeleteCheckpoints(job)).delete(&Key::Incomplete(job));
     cluster.sync_to(cluster.etcd.commit(forget).await?.unwrap_or(0)).await;
     Ok(())
 }

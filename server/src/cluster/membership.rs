@@ -64,17 +64,9 @@ impl Cluster {
     ) -> Arc<Self> {
         let (registry, session, interrupt, has_left) = Default::default();
         let record = watch::Sender::new(settings.record.clone());
-        Arc::new(Self {
-            settings,
-            etcd,
-            logs,
-            network,
-            registry,
-            session,
-            record,
-            interrupt,
-            has_left,
-        })
+        let cluster =
+            Self { settings, etcd, logs, network, registry, session, record, interrupt, has_left };
+        Arc::new(cluster)
     }
 
     /// Follows the registry and keeps a lease until the node [leaves](Self::leave).
@@ -130,7 +122,7 @@ impl Cluster {
         loop {
             let others = self.until(|registry| {
                 let nodes = registry.nodes.iter();
-                let others = nodes.filter(|(_, it)| it.value.protocol != NodeRecord::PROTOCOL);
+                let others = nodes.filter(|(_, it)| it.protocol != NodeRecord::PROTOCOL);
                 let others = Vec::from_iter(others.map(|(address, _)| address.clone()));
                 (registry.revision > 0 && (others.is_empty() || others != named)).then_some(others)
             });
@@ -200,6 +192,10 @@ impl Cluster {
         }
     }
 
+    pub async fn until_true(&self, is_so: impl Fn(&Registry) -> bool) {
+        self.until(|registry| is_so(registry).then_some(())).await;
+    }
+
     /// Makes every [`Self::until`] look again.
     pub fn notify(&self) {
         self.registry.send_modify(|_| {});
@@ -207,7 +203,7 @@ impl Cluster {
 
     /// Waits until the registry has the change that was made at `revision`.
     pub async fn sync_to(&self, revision: i64) {
-        self.until(|registry| (registry.revision >= revision).then_some(())).await;
+        self.until_true(|registry| registry.revision >= revision).await;
     }
 
     /// For a loop that makes the registry what it should be. It waits until the registry has the
@@ -320,7 +316,7 @@ impl Line for MemberLine {
         tokio::select! {
             biased;
             answer = self.line.ask(request, patience) => answer,
-            () = self.cluster.until(|registry| (epoch_in(registry) != epoch).then_some(())) => {
+            () = self.cluster.until_true(|registry| epoch_in(registry) != epoch) => {
                 Err(ApiError::new(ErrorCode::Timeout, format!("{} has left the cluster", self.address)))
             }
         }

@@ -47,11 +47,8 @@ pub async fn connect(
 ) -> Result<Arc<Cluster>, Invalid> {
     let Services { name, etcd, brokers, kafka_properties } = services;
     let url = settings.checkpoints.clone();
-    exec::blocking(move || {
-        CheckpointStore::new(&url, JobId::default(), 0, Arc::default()).map(drop)
-    })
-    .await
-    .map_err(|error| format!("--checkpoints: {error}"))?;
+    let check = move || CheckpointStore::new(&url, JobId::default(), 0, Arc::default()).map(drop);
+    exec::blocking(check).await.map_err(|error| format!("--checkpoints: {error}"))?;
     let brokers = Brokers::new(&brokers, &kafka_properties);
     let brokers = Arc::new(brokers.map_err(|problem| format!("--kafka-properties: {problem}"))?);
     let prefix = format!("{name}-log-");
@@ -82,6 +79,6 @@ pub async fn run(cluster: Arc<Cluster>) {
         biased;
         () = cluster.take_part() => {}
         () = manager::place(&cluster) => {}
-        () = manager::clear_debris(&cluster) => {}
+        () = manager::erase_abandoned(&cluster) => {}
     }
 }

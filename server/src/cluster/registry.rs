@@ -8,20 +8,20 @@
 //!   shared/placements/JOB             Placement     where the job manager wants the partitions
 //!   shared/owners/JOB/PARTITION       ADDRESS       under the owner's lease; created at its epoch
 //!   shared/holdings/JOB/ADDRESS       Holding       under the node's lease
-//!   shared/debris/JOB                 the epoch of the node that is making or erasing the job
+//!   shared/debris/JOB                 an incomplete job: the epoch of the node that is making or erasing it
 //!   checkpoints/JOB/PARTITION         Checkpoint    read only by those who need it
 //! ```
 //!
 //! Values are JSON. An epoch is the etcd revision at which a key was created, so it only rises.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
+use derive_more::{Deref, Display};
 use qstate_proto::JobId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::placement::Placement;
+use super::placement::{Placement, Slot};
 use crate::catalog::JobEntry;
 use crate::job::Definition;
 use crate::log::Generation;
@@ -83,15 +83,23 @@ pub struct Holding {
     pub has_failed: bool,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Display)]
 pub enum Key {
+    #[display("shared/cluster/id")]
     ClusterId,
+    #[display("shared/nodes/{_0}")]
     Node(Address),
+    #[display("shared/jobs/{_0}")]
     Job(String),
+    #[display("shared/placements/{_0}")]
     Placement(JobId),
+    #[display("shared/owners/{_0}/{_1}")]
     Owner(JobId, u32),
+    #[display("shared/holdings/{_0}/{_1}")]
     Holding(JobId, Address),
-    Debris(JobId),
+    #[display("shared/debris/{_0}")]
+    Incomplete(JobId),
+    #[display("checkpoints/{_0}/{_1}")]
     Checkpoint(JobId, u32),
 }
 
@@ -113,32 +121,16 @@ impl Key {
             "placements" => Self::Placement(rest.parse().ok()?),
             "owners" => in_job().and_then(|(job, it)| Some(Self::Owner(job, it.parse().ok()?)))?,
             "holdings" => in_job().map(|(job, node)| Self::Holding(job, node.into()))?,
-            "debris" => Self::Debris(rest.parse().ok()?),
+            "debris" => Self::Incomplete(rest.parse().ok()?),
             _ => return None,
         })
     }
 }
 
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::ClusterId => f.write_str("shared/cluster/id"),
-            Self::Node(address) => write!(f, "shared/nodes/{address}"),
-            Self::Job(name) => write!(f, "shared/jobs/{name}"),
-            Self::Placement(job) => write!(f, "shared/placements/{job}"),
-            Self::Owner(job, partition) => write!(f, "shared/owners/{job}/{partition}"),
-            Self::Holding(job, address) => write!(f, "shared/holdings/{job}/{address}"),
-            Self::Debris(job) => write!(f, "shared/debris/{job}"),
-            Self::Checkpoint(job, partition) => {
-                write!(f, "{}{partition}", Self::checkpoints_of(*job))
-            }
-        }
-    }
-}
-
 /// A value, with the revisions at which its key was created and last changed.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Deref)]
 pub struct Stamped<T> {
+    #[deref]
     pub value: T,
     pub created: Epoch,
     pub modified: i64,
@@ -164,7 +156,7 @@ pub struct Registry {
     pub placements: BTreeMap<JobId, Stamped<Placement>>,
     pub owners: BTreeMap<(JobId, u32), Stamped<Address>>,
     pub holdings: BTreeMap<(JobId, Address), Stamped<Holding>>,
-    pub debris: BTreeMap<JobId, Stamped<Epoch>>,
+    pub incomplete: BTreeMap<JobId, Stamped<Epoch>>,
 }
 
 impl Registry {
@@ -191,7 +183,7 @@ impl Registry {
             Some(Key::Placement(job)) => set(&mut self.placements, job, stored),
             Some(Key::Owner(job, partition)) => set(&mut self.owners, (job, partition), stored),
             Some(Key::Holding(job, address)) => set(&mut self.holdings, (job, address), stored),
-            Some(Key::Debris(job)) => set(&mut self.debris, job, stored),
+            Some(Key::Incomplete(job)) => set(&mut self.incomplete, job, stored),
             Some(Key::Checkpoint(..)) | None => Ok(()),
         };
         if let Err(error) = applied {
@@ -205,7 +197,20 @@ impl Registry {
     }
 
     pub fn job(&self, id: JobId) -> Option<&Stamped<JobRecord>> {
-        self.jobs.values().find(|job| job.value.entry.id == id)
+        self.jobs.values().find(|job| job.entry.id == id)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &JobEntry> {
+        self.jobs.values().map(|job| &job.entry)
+    }
+
+    /// The nodes that may be given replicas of `job`.
+    pub fn nodes_open_to(&self, job: &JobEntry) -> impl Iterator<Item = &Address> {
+        self.nodes.iter().filter(|(_, it)| !it.is_draining && it.can_run(job)).map(|it| it.0)
+    }
+
+    pub fn slot(&self, job: JobId, partition: u32) -> Option<&Slot> {
+        self.placements.get(&job)?.slots.get(partition as usize)
     }
 
     /// The node that holds a partition's lease now, which may not yet be the one that is to.
@@ -215,19 +220,16 @@ impl Registry {
 
     /// A partition's owner, or else the node that is to become it.
     pub fn next_owner(&self, job: JobId, partition: u32) -> Option<&Address> {
-        let placed = || self.placements.get(&job)?.value.slots.get(partition as usize)?.owner();
-        self.owner(job, partition).or_else(placed)
+        self.owner(job, partition).or_else(|| self.slot(job, partition)?.owner())
     }
 
     pub fn is_warm(&self, job: JobId, partition: u32, node: &str) -> bool {
-        let holding = self.holdings.get(&(job, node.to_owned()));
-        holding.is_some_and(|holding| holding.value.warm.contains(&partition))
+        self.holdings.get(&(job, node.to_owned())).is_some_and(|it| it.warm.contains(&partition))
     }
 
     /// The nodes other than its owner that have a warm replica of a partition.
     pub fn standbys(&self, job: JobId, partition: u32) -> impl Iterator<Item = &Address> {
-        let slot = self.placements.get(&job).and_then(|it| it.value.slots.get(partition as usize));
-        let holders = slot.into_iter().flat_map(|slot| &slot.holders);
+        let holders = self.slot(job, partition).into_iter().flat_map(|slot| &slot.holders);
         holders.filter(move |node| {
             self.owner(job, partition) != Some(node) && self.is_warm(job, partition, node)
         })
@@ -248,7 +250,7 @@ mod tests {
             Key::Placement(job),
             Key::Owner(job, 3),
             Key::Holding(job, node()),
-            Key::Debris(job),
+            Key::Incomplete(job),
         ];
         for key in keys {
             assert_eq!(Key::parse(&key.to_string()), Some(key));

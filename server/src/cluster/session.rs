@@ -132,11 +132,8 @@ impl PartitionLease {
         partition: u32,
     ) -> Result<Option<Self>, EtcdError> {
         let key = Key::Owner(job, partition);
-        let claim = session.transaction().if_created(&key, 0).put(
-            &key,
-            &session.address,
-            Some(session.lease),
-        );
+        let if_free = session.transaction().if_created(&key, 0);
+        let claim = if_free.put(&key, &session.address, Some(session.lease));
         let lease =
             |epoch| Self { session: session.clone(), epoch, key, is_released: false.into() };
         Ok(etcd.commit(claim).await?.map(lease))

@@ -13,7 +13,7 @@ use crate::units::Size;
 /// Enough for a sink that is well, and that is sent its keys every second, as by default.
 const DELIVERY_WAIT: Duration = Duration::from_secs(3);
 
-/// A state whose sink an update removes, with no leave to drop its output.
+/// A state whose sink an update removes, without `--drop-output` for it.
 pub struct RemovedSink<'s> {
     /// In the old schema.
     pub index: usize,
@@ -32,10 +32,10 @@ pub fn removed_sinks<'s>(
     guarded.map(|(index, state)| RemovedSink { index, id: state.id, name: &state.name }).collect()
 }
 
-/// Gives `sinks` a moment to take what they are owed, while input is held.
+/// Gives `sinks` a moment to take their pending output, while input is held.
 pub async fn wait_until_delivered(sinks: &[RemovedSink<'_>], sequencer: &Sequencer) {
     let deadline = Instant::now() + DELIVERY_WAIT;
-    let is_delivered = |sink: &RemovedSink| sequencer.owed(sink.index).is_nothing();
+    let is_delivered = |sink: &RemovedSink| sequencer.sink_backlog(sink.index).is_nothing();
     while !sinks.iter().all(is_delivered) && Instant::now() < deadline {
         sleep(Duration::from_millis(10)).await;
     }
@@ -44,11 +44,11 @@ pub async fn wait_until_delivered(sinks: &[RemovedSink<'_>], sequencer: &Sequenc
 /// A `conflict` if any of `sinks` has output pending.
 pub fn check_delivered(
     sinks: &[RemovedSink],
-    owed: impl Fn(&RemovedSink) -> Result<SinkBacklog, ApiError>,
+    backlog_of: impl Fn(&RemovedSink) -> Result<SinkBacklog, ApiError>,
 ) -> Result<(), ApiError> {
     let (mut names, mut reasons) = (Vec::new(), Vec::new());
     for sink in sinks {
-        let SinkBacklog { bytes, has_waiting_keys } = owed(sink)?;
+        let SinkBacklog { bytes, has_waiting_keys } = backlog_of(sink)?;
         let pending = (bytes > 0).then(|| format!("{} pending", Size(bytes)));
         let waiting = has_waiting_keys.then(|| "changed keys pending until its 'every'".to_owned());
         let all = Vec::from_iter(pending.into_iter().chain(waiting));

@@ -47,14 +47,8 @@ pub struct Submission {
 
 impl Submission {
     pub fn new(plan: Arc<Plan>, submitter: Submitter) -> Self {
-        Self {
-            plan,
-            submitter,
-            overrides: Overrides::new(),
-            request: None,
-            forces_replay: false,
-            only_resets: false,
-        }
+        let overrides = Overrides::new();
+        Self { plan, submitter, overrides, request: None, forces_replay: false, only_resets: false }
     }
 
     pub fn record_in(&self, entry: &mut JobEntry) {
@@ -79,14 +73,14 @@ impl Submission {
         // A node is restarted with the same command, which must neither empty a state again nor
         // undo an update that has come over the network since.
         if let (Submitter::Operator, Some(before)) = (self.submitter, &old.started_with) {
-            let is_spent = |name: &String| before.reset.contains(name);
+            let was_reset = |name: &String| before.reset.contains(name);
             let is_file = matches!(plan.definition, Definition::File(_));
-            if is_file && before.definition == plan.definition && reset.iter().all(is_spent) {
+            if is_file && before.definition == plan.definition && reset.iter().all(was_reset) {
                 self.record_in(&mut next);
                 return Ok(next);
             }
             let lost = old.schema.states_lost_to(successor);
-            reset.retain(|name| !is_spent(name) || lost.contains(name));
+            reset.retain(|name| !was_reset(name) || lost.contains(name));
         }
         if plan.partitions != old.partitions {
             let message = format!(
@@ -110,11 +104,8 @@ impl Submission {
     pub fn report(&self, old: &JobEntry, next: &JobEntry) -> SubmitReport {
         // Only a request that made the job or changed it is remembered.
         let action = if self.request.is_some_and(|request| old.has_served(request)) {
-            if old.schema.revision == 0 && old.requests.len() == 1 {
-                SubmitAction::Created
-            } else {
-                SubmitAction::Updated
-            }
+            let made_it = old.schema.revision == 0 && old.requests.len() == 1;
+            if made_it { SubmitAction::Created } else { SubmitAction::Updated }
         } else if next.runs_as(old) {
             SubmitAction::Unchanged
         } else if old.definition == next.definition && !self.overrides.reset.is_empty() {

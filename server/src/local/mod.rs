@@ -30,7 +30,7 @@ use crate::{disk, exec};
 const FOOTPRINT: Footprint =
     Footprint { nodes: 1, replicas_per_partition: 1, replica_bytes: 320 << 10 };
 /// How often to look whether a job that has failed for lack of room on the disk could start again.
-const REVIVAL_LOOK: Duration = Duration::from_millis(500);
+const DISK_POLL: Duration = Duration::from_millis(500);
 
 /// It holds the data directory's lock for as long as any clone of it lives.
 #[derive(Clone)]
@@ -44,10 +44,10 @@ pub struct Local {
 impl Local {
     /// Opens the jobs in `catalog`. One that cannot be opened is failed, and the rest go on. None takes
     /// events until [`Coordinator::begin`].
-    pub fn open(runtime: Arc<Runtime>, mut catalog: Catalog) -> Self {
-        let updater = Updater { runtime: &runtime, catalog: &mut catalog };
-        for entry in updater.catalog.jobs() {
-            let job = updater.files(entry).open(runtime.plan_of(entry), Handover::default());
+    pub fn open(runtime: Arc<Runtime>, catalog: Catalog) -> Self {
+        for entry in catalog.jobs() {
+            let files = JobFiles::new(&runtime, &catalog, entry);
+            let job = files.open(runtime.plan_of(entry), Handover::default());
             runtime.relist(|jobs| jobs.push(Arc::new(job)));
         }
         Self { runtime, catalog: Arc::new(Mutex::new(catalog)), is_stopped: Arc::default() }
@@ -61,13 +61,13 @@ impl Local {
     pub async fn revive_jobs(self) {
         let lacks_room = |job: &Job| job.failure().is_some_and(|it| it.is_disk_full);
         loop {
-            tokio::time::sleep(REVIVAL_LOOK).await;
+            tokio::time::sleep(DISK_POLL).await;
             let failed = self.runtime.jobs().into_iter().filter(|job| lacks_room(job));
-            for name in Vec::from_iter(failed.map(|job| job.name.clone())) {
+            for id in Vec::from_iter(failed.map(|job| job.id)) {
                 let revived = self.change(move |it| {
                     let has_room = disk::has_room(&it.runtime.settings().data_directory);
-                    let is_due = has_room && lacks_room(&*it.runtime.job(&name)?);
-                    if is_due { it.restart(&name) } else { Ok(()) }
+                    let is_due = has_room && lacks_room(&*it.runtime.job_by_id(id)?);
+                    if is_due { it.restart(id) } else { Ok(()) }
                 });
                 // An error says that the job has been deleted, or that the node is stopping.
                 let _ = revived.await;
@@ -110,15 +110,13 @@ impl Coordinator for Local {
             if catalog.job_named(&entry.name).is_some() {
                 return Ok(false);
             }
-            let (resources, directory) = (&runtime.resources, catalog.directory_of(entry.id));
-            let files = JobFiles { resources, directory, entry: &entry };
+            let (files, engine) =
+                (JobFiles::new(runtime, catalog, &entry), &runtime.resources.engine);
             catalog.create(entry.clone(), |directory: &JobDirectory| {
+                let partitions = directory.partitions(entry.partitions);
                 match &draft {
                     Some(draft) => disk::move_directory(&draft.directory.0, &directory.0)?,
-                    None => drop(Store::create_all(
-                        &resources.engine,
-                        directory.partitions(entry.partitions),
-                    )?),
+                    None => drop(Store::create_all(engine, partitions)?),
                 }
                 Ok::<_, ApiError>(files.log(vec![draft.map_or(0, |it| it.sequence)]).create()?)
             })?;
@@ -170,9 +168,8 @@ impl Coordinator for Local {
             }
             if job.failure().is_some() {
                 // A failed job cannot be opened again while it is held.
-                let name = job.name.clone();
                 drop(job);
-                return it.restart(&name);
+                return it.restart(id);
             }
             if job.is_cancelled() {
                 job.set_cancelled(false);
@@ -199,14 +196,13 @@ impl Coordinator for Local {
 
     /// It pauses nothing.
     async fn cut(&self, job: &Job, directory: &Path) -> Result<Vec<Slice>, ApiError> {
-        let name = &job.name;
-        let unavailable = |why: &str| match job.failure() {
+        let error = |code, why: &str| ApiError::new(code, format!("job '{}' {why}", job.name));
+        let unavailable = |why| match job.failure() {
             Some(failure) => {
-                let message =
-                    format!("job '{name}' has failed, and its state is not whole: {failure}");
-                ApiError::new(ErrorCode::Conflict, message)
+                let why = format!("has failed, and its state is not whole: {failure}");
+                error(ErrorCode::Conflict, &why)
             }
-            None => ApiError::new(ErrorCode::NotReady, format!("job '{name}' {why}")),
+            None => error(ErrorCode::NotReady, why),
         };
         let sequencer =
             job.sequencer().ok().filter(|it| it.tail.progress(Progress::all_have_replayed));
@@ -215,9 +211,7 @@ impl Coordinator for Local {
         task::cut(&sequencer.tail, &partitions, directory).await.map_err(|failure| match failure {
             CutFailure::Stopped => unavailable("is stopping"),
             CutFailure::Behind => {
-                let message =
-                    format!("job '{name}' is stuck on events that the savepoint must have");
-                ApiError::new(ErrorCode::Timeout, message)
+                error(ErrorCode::Timeout, "is stuck on events that the savepoint must have")
             }
             CutFailure::Disk(error) => error.into(),
         })
@@ -261,9 +255,8 @@ impl Coordinator for Local {
             if job.sequencer()?.tail.progress(Progress::all_are_serving) {
                 return Ok(());
             }
-            let why = job
-                .failure()
-                .map_or("is replaying its log".into(), |it| format!("has failed: {it}"));
+            let failed = job.failure().map(|it| format!("has failed: {it}"));
+            let why = failed.as_deref().unwrap_or("is replaying its log");
             Err(ApiError::new(ErrorCode::NotReady, format!("job '{}' {why}", job.name)))
         })
     }

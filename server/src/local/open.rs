@@ -7,13 +7,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use qstate_proto::{ApiError, JobId};
 
-use crate::catalog::{JobDirectory, JobEntry};
+use crate::catalog::{Catalog, JobDirectory, JobEntry};
 use crate::disk::{Context, DiskError};
 use crate::exec::block_on;
 use crate::job::Plan;
 use crate::log::{Failure, FileLog, JobLog};
 use crate::runtime::{
-    Holders, Inheritance, Job, Line, Ownership, Peers, Replicas, Resources, Sequencer, no_owner,
+    Carryover, Holders, Job, Line, Ownership, Peers, Replicas, Resources, Runtime, Sequencer,
+    no_owner,
 };
 use crate::store::Store;
 use crate::task::{HOME, Ledger, Release, Released};
@@ -24,7 +25,7 @@ use crate::task::{HOME, Ledger, Release, Released};
 pub struct Handover {
     /// By partition, or none. The old replicas keep them open, so they cannot be opened again.
     pub stores: Vec<Store>,
-    pub inheritance: Inheritance,
+    pub carryover: Carryover,
 }
 
 /// The peers of a node that has none.
@@ -51,12 +52,16 @@ impl Peers for Alone {
 
 /// One job's files.
 pub struct JobFiles<'j> {
-    pub resources: &'j Arc<Resources>,
-    pub directory: JobDirectory,
-    pub entry: &'j JobEntry,
+    resources: &'j Arc<Resources>,
+    directory: JobDirectory,
+    entry: &'j JobEntry,
 }
 
-impl JobFiles<'_> {
+impl<'j> JobFiles<'j> {
+    pub fn new(runtime: &'j Runtime, catalog: &Catalog, entry: &'j JobEntry) -> Self {
+        Self { resources: &runtime.resources, directory: catalog.directory_of(entry.id), entry }
+    }
+
     /// `checkpointed` has the last frame of each partition's store.
     pub fn log(&self, checkpointed: Vec<u64>) -> FileLog {
         let segment_bytes = self.resources.settings.segment_bytes();
@@ -90,7 +95,7 @@ impl JobFiles<'_> {
         all.iter().for_each(|replica| replica.set_ownership(Some(Ownership::Permanent)));
         let home = &all[HOME as usize];
         let started =
-            Sequencer::start(replicas, home, home.tail.clone(), writer, handover.inheritance);
+            Sequencer::start(replicas, home, home.tail.clone(), writer, handover.carryover);
         Ok(started.cannot("start a thread for", &self.directory.0)?)
     }
 }

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use qstate_proto::{ApiError, ErrorCode};
+use qstate_proto::{ApiError, ErrorCode, JobId};
 
 use super::open::{Handover, JobFiles, close, start};
 use crate::catalog::{Catalog, JobEntry};
@@ -72,14 +72,14 @@ impl Updater<'_> {
             self.reopen(old, Ok(plan), handover, false)?;
             (handover, drained) = self.retire(old, &removed)?;
         }
-        let owed = |sink: &RemovedSink| {
+        let backlog_of = |sink: &RemovedSink| {
             let parts =
                 handover.stores.iter().map(|it| SinkBacklog::in_store(sink.id, it.snapshot()));
             Ok(parts.sum::<Result<SinkBacklog, ReadError>>()?)
         };
         let committed = drained
             .map_err(|backlog| explain(backlog, old, submission))
-            .and_then(|()| check_delivered(&removed, owed))
+            .and_then(|()| check_delivered(&removed, backlog_of))
             .and_then(|()| commit(self.catalog, old, next));
         let starts = submission.submitter == Submitter::Network;
         if committed.is_ok() {
@@ -92,15 +92,11 @@ impl Updater<'_> {
     }
 
     /// Opens a failed job again.
-    pub fn restart(&self, name: &str) -> Result<(), ApiError> {
-        let entry = self.catalog.job_named(name).ok_or_else(|| self.runtime.unknown_job(name))?;
+    pub fn restart(&self, id: JobId) -> Result<(), ApiError> {
+        let entry = self.catalog.jobs().iter().find(|entry| entry.id == id);
+        let entry = entry.ok_or_else(|| self.runtime.unknown_job(&id.to_string()))?;
         let (handover, _) = self.retire(entry, &[])?;
         self.reopen(entry, self.runtime.plan_of(entry), handover, true)
-    }
-
-    pub fn files<'j>(&'j self, entry: &'j JobEntry) -> JobFiles<'j> {
-        let (resources, directory) = (&self.runtime.resources, self.catalog.directory_of(entry.id));
-        JobFiles { resources, directory, entry }
     }
 
     /// Stops a job, which stays listed and readable, and says whether its stores hold its whole log.
@@ -114,7 +110,8 @@ impl Updater<'_> {
             return Ok(hand_over(&sequencer, removed));
         }
         let mut handover = Handover::default();
-        let log = self.files(entry).open_stores(&mut handover.stores);
+        let log =
+            JobFiles::new(self.runtime, self.catalog, entry).open_stores(&mut handover.stores);
         let drained = match log.and_then(|log| log.has_unapplied_frames()) {
             Ok(false) => Ok(()),
             Ok(true) => Err(Backlog::Unapplied),
@@ -140,7 +137,7 @@ impl Updater<'_> {
             self.list(restarting);
             wait_for_release(retired);
         }
-        let job = self.files(entry).open(plan, handover);
+        let job = JobFiles::new(self.runtime, self.catalog, entry).open(plan, handover);
         if let (Ok(sequencer), true) = (job.sequencer(), is_read_meanwhile) {
             wait_until_serving(&sequencer);
         }
@@ -172,7 +169,7 @@ impl Updater<'_> {
 fn hand_over(sequencer: &Sequencer, removed: &[RemovedSink]) -> (Handover, Result<(), Backlog>) {
     wait_until_serving(sequencer);
     let (end, tail) = (sequencer.hold_input(), &sequencer.tail);
-    let inheritance = sequencer.bequeath();
+    let carryover = sequencer.take_carryover();
     let _ = tail.block_until(APPLY_WAIT, |log| log.applied_by_all() >= end);
     block_on(wait_until_delivered(removed, sequencer));
     sequencer.drain_sinks();
@@ -192,7 +189,7 @@ fn hand_over(sequencer: &Sequencer, removed: &[RemovedSink]) -> (Handover, Resul
             Err(Backlog::Stuck(sequencer.failure().map_or("it is too slow".into(), |it| it.reason)))
         }
     };
-    (Handover { stores, inheritance }, drained)
+    (Handover { stores, carryover }, drained)
 }
 
 /// Returns once every partition answers reads, or the job has failed.

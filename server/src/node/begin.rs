@@ -38,10 +38,7 @@ impl Node {
         url: &str,
     ) -> Result<(), ApiError> {
         let [plan] = self.built_in.iter().chain(plans).collect::<Vec<_>>()[..] else {
-            return Err(ApiError::new(
-                ErrorCode::BadRequest,
-                "--from-savepoint needs exactly one job to restore",
-            ));
+            return Err(bad_request("--from-savepoint needs exactly one job to restore"));
         };
         let (own, mut overrides) = (format!("{}:", plan.name), consent.overrides.clone());
         for (_, list_in) in FLAGS {
@@ -54,7 +51,7 @@ impl Node {
             request: Some(xxhash_rust::xxh3::xxh3_128(url.as_bytes())),
             ..Submission::new(plan.clone(), Submitter::Operator)
         };
-        self.restore(&submission, url).map(drop).map_err(|error| blame(&plan.name, error))
+        self.restore(&submission, url).map(drop).map_err(|error| in_job(&plan.name, error))
     }
 
     /// Creates or updates the binary's own job and those of `plans`, and then lets events into every
@@ -69,7 +66,7 @@ impl Node {
         for submission in submissions(&entries, self.built_in.iter().chain(plans), consent)? {
             let Plan { name, definition, .. } = &*submission.plan;
             let submitted = self.submit_when_ready(&submission).await;
-            let Submitted { job, .. } = submitted.map_err(|error| blame(name, error))?;
+            let Submitted { job, .. } = submitted.map_err(|error| in_job(name, error))?;
             if job.replicas().is_ok_and(|replicas| replicas.plan.definition != *definition) {
                 let why = "it was updated over the network, and its file has not changed since";
                 tracing::warn!(job = name, "the job differs from its file: {why}");
@@ -104,10 +101,7 @@ fn submissions<'p>(
     let mut all: Vec<Submission> = Vec::new();
     for plan in plans {
         if all.iter().any(|earlier| earlier.plan.name == plan.name) {
-            return Err(ApiError::new(
-                ErrorCode::BadRequest,
-                format!("two of the jobs are called '{}'", plan.name),
-            ));
+            return Err(bad_request(format!("two of the jobs are called '{}'", plan.name)));
         }
         let submission = Submission::new(plan.clone(), Submitter::Operator);
         all.push(Submission { forces_replay: consent.forces_replay, ..submission });
@@ -129,14 +123,11 @@ fn submissions<'p>(
             (None, _) => "no job on the command line has that state",
             (Some(_), Some(_)) => "several jobs have that state, so write JOB:STATE",
         };
-        return Err(ApiError::new(
-            ErrorCode::BadRequest,
-            format!("{flag} {}: {problem}", Quoted(&given)),
-        ));
+        return Err(bad_request(format!("{flag} {}: {problem}", Quoted(&given))));
     }
     for submission in &all {
         if let Some(old) = entries.iter().find(|it| it.name == submission.plan.name) {
-            submission.applied_to(old).map_err(|error| blame(&old.name, error))?;
+            submission.applied_to(old).map_err(|error| in_job(&old.name, error))?;
         }
     }
     Ok(all)
@@ -146,11 +137,15 @@ fn submissions<'p>(
 fn has_had(entries: &[JobEntry], plan: &Plan, state: &str) -> bool {
     plan.states.iter().any(|known| known.name == state)
         || entries.iter().find(|it| it.name == plan.name).is_some_and(|entry| {
-            let mut spent = entry.started_with.iter().flat_map(|before| &before.reset);
-            entry.schema.state(state).is_some() || spent.any(|name| name == state)
+            let mut reset = entry.started_with.iter().flat_map(|before| &before.reset);
+            entry.schema.state(state).is_some() || reset.any(|name| name == state)
         })
 }
 
-fn blame(job: &str, error: ApiError) -> ApiError {
+fn bad_request(message: impl Into<String>) -> ApiError {
+    ApiError::new(ErrorCode::BadRequest, message)
+}
+
+fn in_job(job: &str, error: ApiError) -> ApiError {
     ApiError::new(error.code, format!("job '{job}': {error}"))
 }

@@ -3,7 +3,6 @@
 mod begin;
 mod savepoints;
 
-use std::ops::Deref;
 use std::sync::Arc;
 
 pub use begin::Consent;
@@ -18,8 +17,11 @@ use crate::job::{JobFile, Plan, Problems};
 use crate::runtime::{Job, Runtime};
 use crate::time::{self, Millis};
 
+#[derive(derive_more::Deref)]
 pub struct Node {
     pub started_at: Millis,
+    /// Most requests only look a job up.
+    #[deref(forward)]
     runtime: Arc<Runtime>,
     pub coordinator: Arc<dyn Coordinator>,
     pub transfers: Transfers,
@@ -27,15 +29,6 @@ pub struct Node {
     checking: Mutex<()>,
     /// Held from the checks of a new job until it is listed, so that the next one's count it.
     creating: tokio::sync::Mutex<()>,
-}
-
-/// Most requests only look a job up.
-impl Deref for Node {
-    type Target = Runtime;
-
-    fn deref(&self) -> &Runtime {
-        &self.runtime
-    }
 }
 
 /// What came of a submission.
@@ -91,12 +84,10 @@ impl Node {
     }
 
     fn check_is_replaceable(&self, plan: &Plan) -> Result<(), ApiError> {
-        let own = self.built_in.iter().find(|own| own.name == plan.name);
-        if own.is_some_and(|own| own.definition != plan.definition) {
-            let message = format!(
-                "job '{}' is written in Rust, so only another binary can change it",
-                plan.name
-            );
+        let Plan { name, definition, .. } = plan;
+        if self.built_in.iter().any(|own| own.name == *name && own.definition != *definition) {
+            let message =
+                format!("job '{name}' is written in Rust, so only another binary can change it");
             return Err(ApiError::new(ErrorCode::Conflict, message));
         }
         Ok(())

@@ -62,7 +62,7 @@ impl Node {
     ) -> Result<(), ApiError> {
         let _under_way = self.transfers.under_way.read();
         let id = self.job(job)?.id;
-        let location = self.directory_at(url, Submitter::Network)?;
+        let location = self.location_at(url, Submitter::Network)?;
         if savepoint::is_taken(&location, request)? {
             return Ok(());
         }
@@ -90,7 +90,7 @@ impl Node {
         let admission = self.admission();
         admission.check_access(plan, &entry)?;
         admission.check_memory(plan)?;
-        let location = self.directory_at(url, *submitter)?;
+        let location = self.location_at(url, *submitter)?;
         let savepoint = Savepoint::open(&location)?;
         let (saved, of) = (&savepoint.ledger.schema, &savepoint.job().definition);
         entry.schema = saved.evolve(Successor { plan, of }, overrides, time::now())?;
@@ -122,15 +122,13 @@ impl Node {
 
     /// The job that an earlier attempt has made. Any other of that name is a `conflict`.
     fn restored_earlier(&self, submission: &Submission) -> Result<Option<Arc<Job>>, ApiError> {
-        let namesake = block_on(self.coordinator.entry(&submission.plan.name))?;
-        let Some(entry) = namesake else { return Ok(None) };
+        let name = &submission.plan.name;
+        let Some(entry) = block_on(self.coordinator.entry(name))? else { return Ok(None) };
         if submission.request.is_some() && entry.restored_by == submission.request {
             return self.job_by_id(entry.id).map(Some);
         }
-        let message = format!(
-            "a job is already called '{}'; delete it, or restore under another name",
-            entry.name
-        );
+        let message =
+            format!("a job is already called '{name}'; delete it, or restore under another name");
         Err(ApiError::new(ErrorCode::Conflict, message))
     }
 
@@ -142,14 +140,9 @@ impl Node {
         plan: &Plan,
         savepoint: &Savepoint,
     ) -> Result<(), ApiError> {
-        let stores =
-            Store::create_all(&self.resources.engine, directory.partitions(plan.partitions))?;
-        savepoint::repartition(
-            savepoint,
-            &entry.schema,
-            &stores,
-            &self.settings().bounds().reserve,
-        )?;
+        let (engine, reserve) = (&self.resources.engine, self.settings().bounds().reserve);
+        let stores = Store::create_all(engine, directory.partitions(plan.partitions))?;
+        savepoint::repartition(savepoint, &entry.schema, &stores, &reserve)?;
         // Converting can take long, and can fail, so it is not left to the job's first start.
         let plan = Arc::new(entry.schema.fitted(plan));
         for store in stores {
@@ -158,7 +151,7 @@ impl Node {
         Ok(())
     }
 
-    fn directory_at(&self, url: &str, submitter: Submitter) -> Result<Location, ApiError> {
+    fn location_at(&self, url: &str, submitter: Submitter) -> Result<Location, ApiError> {
         let access = self.settings().access_for(submitter == Submitter::Network);
         let location = Location::new(url, access, self.transfers.interrupt.clone())?;
         location.check_interrupt().map(|()| location)

@@ -119,9 +119,8 @@ impl dyn Peers {
         patience: Duration,
     ) -> Result<Response, ApiError> {
         let asked = async { self.connect(address, true).await?.ask(request, patience).await };
-        let answer = timeout(patience, asked)
-            .await
-            .map_err(|_| no_owner(format!("{address} has not answered")))?;
+        let silent = |_| no_owner(format!("{address} has not answered"));
+        let answer = timeout(patience, asked).await.map_err(silent)?;
         answer.map_err(|error| match error.code {
             ErrorCode::Timeout => no_owner(error.message),
             // Its list of jobs is a moment behind this node's, or a moment ahead.

@@ -18,9 +18,9 @@ pub struct Replica {
     pub feed: Arc<Feed>,
     /// Which of the tail's readers it is.
     pub lane: u32,
-    ownership: RwLock<Option<Ownership>>,
+    pub(super) ownership: RwLock<Option<Ownership>>,
     /// By state index. Of the replicas that share a sink, the first has it.
-    sinks: Mutex<Vec<Option<Arc<Health>>>>,
+    pub(super) sinks: Mutex<Vec<Option<Arc<Health>>>>,
 }
 
 /// The right to answer for a partition.
@@ -86,17 +86,6 @@ pub enum Unready {
 }
 
 impl Replica {
-    pub(super) fn new(
-        partition: u32,
-        view: Arc<View>,
-        tail: Arc<Tail>,
-        feed: Arc<Feed>,
-        lane: u32,
-    ) -> Self {
-        let sinks = Mutex::new(vec![None; view.states.len()]);
-        Self { partition, view, tail, feed, lane, ownership: RwLock::default(), sinks }
-    }
-
     /// Once it serves as the owner, it must have applied all that an earlier owner can have shown.
     pub fn set_ownership(&self, ownership: Option<Ownership>) {
         *self.ownership.write() = ownership;

@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::RwLock;
+use itertools::Itertools;
+use parking_lot::{Mutex, RwLock};
 use qstate_proto::JobId;
 
 use super::peers::Peers;
@@ -84,14 +85,11 @@ impl Replicas {
             Vec::from_iter(restored.iter().map(|_| (tasks.assign(), tasks.memory_share())));
 
         let numbers = Vec::from_iter(assigned.iter().map(|(task, _)| task.number));
-        let mut threads =
-            Vec::from_iter(assigned.iter().map(|(task, _)| (task.number, &task.thread)));
-        threads.sort_by_key(|(number, _)| *number);
-        threads.dedup_by_key(|(number, _)| *number);
+        let readers = assigned.iter().map(|(task, _)| task).unique_by(|task| task.number);
         let tail = Arc::new(Tail::new(
             checkpoints.iter().map(|checkpoint| checkpoint.sequence).collect(),
             settings.max_lag_bytes() * restored.len() / plan.partitions as usize,
-            threads.into_iter().map(|(_, thread)| thread.clone()).collect(),
+            readers.map(|task| task.thread.clone()).collect(),
             Stages::new(settings.averaging_span, &numbers, plan.states.len()),
         ));
         let oldest = checkpoints.into_iter().min_by_key(|it| it.sequence).unwrap_or_default();
@@ -109,7 +107,10 @@ impl Replicas {
                 memory,
                 watchers: self.watchers.clone(),
             }));
-            let replica = Arc::new(Replica::new(index, view, tail.clone(), feed.clone(), lane));
+            let (tail, feed, ownership) = (tail.clone(), feed.clone(), RwLock::default());
+            let sinks = Mutex::new(vec![None; view.states.len()]);
+            let replica =
+                Arc::new(Replica { partition: index, view, tail, feed, lane, ownership, sinks });
             *self.slots[index as usize].write() = Some(replica.clone());
             replica
         };

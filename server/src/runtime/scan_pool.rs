@@ -57,9 +57,8 @@ impl ScanPool {
             }
         };
         let busy = "the node has as many scans under way as it takes";
-        self.waiting
-            .try_send(Box::new(work))
-            .map_err(|_| ApiError::new(ErrorCode::Overloaded, busy))?;
+        let queued = self.waiting.try_send(Box::new(work));
+        queued.map_err(|_| ApiError::new(ErrorCode::Overloaded, busy))?;
         exec::unless_panicked(outcome).await
     }
 }

@@ -35,7 +35,7 @@ const MAX_STREAMS: usize = 16;
 /// How long a stop waits for sinks, so that a restart does not send the same again.
 const DRAIN_WAIT: Duration = Duration::from_secs(2);
 /// How often a source that waits for the replay looks whether it should stop.
-const STOP_LOOK: Duration = Duration::from_millis(100);
+const STOP_POLL: Duration = Duration::from_millis(100);
 
 pub struct Sequencer {
     pub replicas: Arc<Replicas>,
@@ -61,7 +61,7 @@ pub struct Sequencer {
 
 /// What a sequencer passes to the one that follows it on the same node.
 #[derive(Default)]
-pub struct Inheritance {
+pub struct Carryover {
     /// It may hold connections, with input that would be lost if they were closed.
     source: Option<Box<dyn Source>>,
     sink_locks: SinkLocks,
@@ -74,16 +74,16 @@ pub struct Report {
     pub applied: u64,
     pub next_tick: Option<Millis>,
     /// By state index.
-    pub owed: Vec<SinkBacklog>,
+    pub backlogs: Vec<SinkBacklog>,
     /// By state index: how far its sink has been given the outbox.
     pub delivered: Vec<u64>,
-    /// Of the frames since the last report that was heard.
+    /// Of the frames since the last report that the sequencer took.
     pub refusals: UnsentRefusals,
 }
 
 #[derive(Default)]
 struct Reported {
-    owed: Vec<SinkBacklog>,
+    backlogs: Vec<SinkBacklog>,
     /// By state index: the last delivery that is marked in the log.
     marked: BTreeMap<usize, u64>,
 }
@@ -96,7 +96,7 @@ impl Sequencer {
         home: &Replica,
         tail: Arc<Tail>,
         writer: Box<dyn LogWriter>,
-        inheritance: Inheritance,
+        carryover: Carryover,
     ) -> io::Result<Arc<Self>> {
         let this = Arc::new(Self {
             appender: Appender::start(tail.clone(), replicas.log.clone(), writer)?,
@@ -110,8 +110,8 @@ impl Sequencer {
             source_status: Mutex::default(),
             gate: Mutex::new(Gate::Cancelled),
             ingest: Mutex::default(),
-            source: Mutex::new(inheritance.source),
-            sink_locks: inheritance.sink_locks,
+            source: Mutex::new(carryover.source),
+            sink_locks: carryover.sink_locks,
             reported: Mutex::default(),
         });
         let (clock, mut ticker) = (this.clone(), Ticker::default());
@@ -127,10 +127,9 @@ impl Sequencer {
 
     /// Breaks if there is nothing further for the job's clock to do.
     fn open_router_after_replay(&self, patience: Duration) -> ControlFlow<()> {
+        let needs_ticks = self.replicas.plan.needs_ticks();
         match self.tail.block_until(patience, Progress::all_have_replayed) {
-            Ok(true) if self.open_router().is_ok() && self.replicas.plan.needs_ticks() => {
-                Continue(())
-            }
+            Ok(true) if self.open_router().is_ok() && needs_ticks => Continue(()),
             Ok(false) => Continue(()),
             _ => Break(()),
         }
@@ -160,18 +159,13 @@ impl Sequencer {
             let _ = self.replicas.router.set(Arc::downgrade(&router));
         }
         self.tail.serve_from(serving_from);
-        start_sinks(
-            &self.replicas,
-            &self.attached,
-            &Ownership::Permanent,
-            router,
-            &self.sink_locks,
-        );
+        let Self { replicas, attached, sink_locks, .. } = self;
+        start_sinks(replicas, attached, &Ownership::Permanent, router, sink_locks);
         Ok(())
     }
 
     /// Takes the report of a partition that is not attached.
-    pub fn hear(&self, report: &Report) -> Result<(), ApiError> {
+    pub fn take_report(&self, report: &Report) -> Result<(), ApiError> {
         let (Report { partition, applied, .. }, plan) = (report, &self.replicas.plan);
         let router = self.router.get().ok_or_else(|| no_owner("the sequencer is starting"))?;
         if *partition >= plan.partitions {
@@ -179,7 +173,7 @@ impl Sequencer {
         }
         let mut reported = self.reported.lock();
         let own = reported.entry(*partition).or_default();
-        own.owed.clone_from(&report.owed);
+        own.backlogs.clone_from(&report.backlogs);
         for (state, &offset) in report.delivered.iter().enumerate().take(plan.states.len()) {
             if offset > 0 && own.marked.insert(state, offset) != Some(offset) {
                 let mut offsets = vec![0; plan.partitions as usize];
@@ -187,18 +181,23 @@ impl Sequencer {
                 router.mark_delivered(state, offsets).map_err(|it| no_owner(it.to_string()))?;
             }
         }
-        let owed: SinkBacklog = reported.values().flat_map(|it| &it.owed).copied().sum();
-        router.set_output_elsewhere(owed.bytes);
+        let total: SinkBacklog = reported.values().flat_map(|it| &it.backlogs).copied().sum();
+        router.set_output_elsewhere(total.bytes);
         self.tail.feedback.hear(*partition, *applied, &report.refusals);
         self.tail.reached(*partition, *applied, report.next_tick);
         Ok(())
     }
 
+    /// Waits until every partition has applied the frame `sequence`.
+    pub async fn applied(&self, sequence: u64) -> Result<(), Ended> {
+        self.tail.wait_until(|log| log.applied_by_all() >= sequence).await
+    }
+
     /// What all partitions have for a state's sink, as far as it knows.
-    pub fn owed(&self, state: usize) -> SinkBacklog {
+    pub fn sink_backlog(&self, state: usize) -> SinkBacklog {
         let attached = self.attached.iter().flat_map(|it| &it.view.states[state].outbox);
         let reported = self.reported.lock();
-        let reported = reported.values().filter_map(|it| it.owed.get(state).copied());
+        let reported = reported.values().filter_map(|it| it.backlogs.get(state).copied());
         attached.map(|outbox| outbox.owed()).chain(reported).sum()
     }
 
@@ -238,7 +237,7 @@ impl Sequencer {
         let (this, stop) = (self.clone(), Arc::new(Stop::default()));
         let stopped = stop.clone();
         let worker = self.spawn("router", move |patience: Duration| {
-            match this.tail.block_until(patience.min(STOP_LOOK), Progress::all_are_serving) {
+            match this.tail.block_until(patience.min(STOP_POLL), Progress::all_are_serving) {
                 Ok(true) => Break(this.pull(&stopped)),
                 Ok(false) if !stopped.sleep(Duration::ZERO) => Continue(()),
                 _ => Break(()),
@@ -294,9 +293,9 @@ impl Sequencer {
         self.tail.progress(|log| log.appended)
     }
 
-    /// It must follow [`Self::hold_input`].
-    pub fn bequeath(&self) -> Inheritance {
-        Inheritance { source: self.source.lock().take(), sink_locks: self.sink_locks.clone() }
+    /// Gives up what the next sequencer goes on with. It must follow [`Self::hold_input`].
+    pub fn take_carryover(&self) -> Carryover {
+        Carryover { source: self.source.lock().take(), sink_locks: self.sink_locks.clone() }
     }
 
     /// Gives the attached partitions' sinks a moment to take all output, unless one is failing. It blocks.

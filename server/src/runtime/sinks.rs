@@ -30,8 +30,8 @@ const BATCH_BYTES: u64 = 64 << 10;
 /// its first delivery has all that those marks can cover.
 const MAX_UNMARKED_BYTES: u64 = 512 << 10;
 /// How often a driver looks whether to go on: with nothing to send, and while it cannot send.
-const IDLE_LOOK: Duration = Duration::from_secs(1);
-const RETRY_LOOK: Duration = Duration::from_millis(50);
+const IDLE_POLL: Duration = Duration::from_secs(1);
+const RETRY_POLL: Duration = Duration::from_millis(50);
 
 /// The way by which deliveries get marked in the log, so that the outboxes can let go of them.
 pub trait Deliveries: Send + Sync {
@@ -39,7 +39,7 @@ pub trait Deliveries: Send + Sync {
     fn mark(&self, state: usize, offsets: &[u64]) -> Result<(), Blocked>;
 
     /// The outboxes may have shrunk.
-    fn look(&self) {}
+    fn check_outboxes(&self) {}
 }
 
 impl Deliveries for Router {
@@ -47,7 +47,7 @@ impl Deliveries for Router {
         self.mark_delivered(state, offsets.to_vec())
     }
 
-    fn look(&self) {
+    fn check_outboxes(&self) {
         self.note_outboxes();
     }
 }
@@ -88,12 +88,9 @@ pub fn start_sinks(
             incarnation: replicas.incarnation,
             access: replicas.access.clone(),
         };
+        let tail = first.tail.clone();
         let mut driver = SinkDriver {
-            gate: SendGate {
-                tail: first.tail.clone(),
-                ownership: ownership.clone(),
-                deliveries: deliveries.clone(),
-            },
+            gate: SendGate { tail, ownership: ownership.clone(), deliveries: deliveries.clone() },
             state,
             partitions: replicas.plan.partitions,
             outboxes: owned.iter().filter_map(outbox_of).collect(),
@@ -121,7 +118,7 @@ impl SendGate {
     /// What is left once the log has ended is for the next driver to send.
     fn check(&self) -> Result<(), Ended> {
         self.pause(Duration::ZERO)?;
-        self.deliveries.look();
+        self.deliveries.check_outboxes();
         if self.ownership.holds() { Ok(()) } else { Err(Ended::Lost) }
     }
 
@@ -166,7 +163,7 @@ impl SinkDriver {
             // sink takes back what that has queued.
             Err(Blocked::Ended(Ended::Lost)) if !self.gate.ownership.is_over() => {
                 (self.sink, self.batch) = (None, None);
-                Ok(self.gate.pause(RETRY_LOOK.min(patience))?)
+                Ok(self.gate.pause(RETRY_POLL.min(patience))?)
             }
             outcome => outcome,
         }
@@ -176,23 +173,24 @@ impl SinkDriver {
         self.gate.check()?;
         if self.locked.is_none() {
             let Ok(locked) = self.lock.clone().try_lock_owned() else {
-                return Ok(self.gate.pause(RETRY_LOOK.min(patience))?);
+                return Ok(self.gate.pause(RETRY_POLL.min(patience))?);
             };
             self.locked = Some(locked);
             self.health.stops_waiting();
         }
         let applied = self.gate.tail.progress(|log| log.applied_by_all());
-        let Some(mut batch) = self.batch.take().map_or_else(|| self.read(), |it| Ok(Some(it)))?
-        else {
-            self.gate
-                .tail
-                .block_until(IDLE_LOOK.min(patience), |log| log.applied_by_all() > applied)?;
+        if self.batch.is_none() {
+            self.batch = self.read()?;
+        }
+        let Some(mut batch) = self.batch.take() else {
+            let wait = IDLE_POLL.min(patience);
+            self.gate.tail.block_until(wait, |log| log.applied_by_all() > applied)?;
             return Ok(());
         };
         let wait = batch.not_before.saturating_duration_since(instant());
         if !wait.is_zero() {
             // A sink may be sending in the background, so it is not left alone for the whole pause.
-            self.gate.pause(wait.min(RETRY_LOOK).min(patience))?;
+            self.gate.pause(wait.min(RETRY_POLL).min(patience))?;
         } else if let Err(problem) = self.attempt(&mut batch) {
             // An attempt that was broken off says nothing about the destination.
             self.gate.check().inspect_err(|_| self.health.stops_waiting())?;

@@ -1,11 +1,13 @@
 //! The real etcd.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use etcd_client::CompareOp::Equal;
 use etcd_client::{
-    Compare, DeleteOptions, EventType, GetOptions, KeyValue, PutOptions, Txn, TxnOp, WatchOptions,
+    Client, Compare, DeleteOptions, Error, EventType, GetOptions, KeyValue, PutOptions, Txn, TxnOp,
+    WatchOptions,
 };
 use tokio::sync::watch;
 
@@ -50,39 +52,31 @@ impl Etcd for EtcdClient {
         let transaction = &Txn::new()
             .when(Vec::from_iter(transaction.conditions.into_iter().map(compare)))
             .and_then(Vec::from_iter(transaction.steps.into_iter().map(operation)));
-        let commit = |mut it: etcd_client::Client| async move { it.txn(transaction.clone()).await };
+        let commit = |mut it: Client| async move { it.txn(transaction.clone()).await };
         let outcome = self.members.ask(REQUEST_WAIT, commit).await?;
         Ok(outcome.header().map(|header| header.revision()).filter(|_| outcome.succeeded()))
     }
 
     async fn grant(&self, time: Duration) -> Result<(LeaseId, Duration), EtcdError> {
-        let lease = self
-            .members
-            .ask_each(|mut it| async move { it.lease_grant(time.as_secs() as i64, None).await })
-            .await?;
+        let grant =
+            |mut it: Client| async move { it.lease_grant(time.as_secs() as i64, None).await };
+        let lease = self.members.ask_each(grant).await?;
         Ok((LeaseId(lease.id()), Duration::from_secs(lease.ttl().unsigned_abs())))
     }
 
     async fn renew(&self, lease: LeaseId, patience: Duration) -> Result<bool, EtcdError> {
-        self.members
-            .ask(patience, |mut it| async move {
-                match it.lease_keep_alive(lease.0).await {
-                    Err(etcd_client::Error::LeaseKeepAliveError(why))
-                        if why.contains("not found") =>
-                    {
-                        Ok(false)
-                    }
-                    outcome => outcome.map(|_| true),
-                }
-            })
-            .await
+        let renew = |mut it: Client| async move {
+            match it.lease_keep_alive(lease.0).await {
+                Err(Error::LeaseKeepAliveError(why)) if why.contains("not found") => Ok(false),
+                outcome => outcome.map(|_| true),
+            }
+        };
+        self.members.ask(patience, renew).await
     }
 
     async fn revoke(&self, lease: LeaseId) -> Result<(), EtcdError> {
-        self.members
-            .ask(REQUEST_WAIT, |mut it| async move { it.lease_revoke(lease.0).await })
-            .await
-            .map(drop)
+        let revoke = |mut it: Client| async move { it.lease_revoke(lease.0).await };
+        self.members.ask(REQUEST_WAIT, revoke).await.map(drop)
     }
 
     async fn mirror(&self, copy: &watch::Sender<Registry>) {
@@ -114,15 +108,11 @@ impl EtcdClient {
         Ok(Self { members, prefix: format!("/qstate/{cluster}/v1/") })
     }
 
-    async fn follow(
-        &self,
-        copy: &watch::Sender<Registry>,
-    ) -> Result<std::convert::Infallible, EtcdError> {
-        let shared = format!("{}{}", self.prefix, Key::SHARED);
+    async fn follow(&self, copy: &watch::Sender<Registry>) -> Result<Infallible, EtcdError> {
+        let shared = &*format!("{}{}", self.prefix, Key::SHARED);
         let key_of = |stored: &KeyValue| {
             String::from_utf8_lossy(&stored.key()[self.prefix.len()..]).into_owned()
         };
-        let shared = &*shared;
         let all = self.members.ask(REQUEST_WAIT, |it| async move {
             let mut keys = it.kv_client().max_decoding_message_size(MAX_ANSWER_BYTES);
             keys.get(shared, Some(GetOptions::new().with_prefix())).await
@@ -130,17 +120,15 @@ impl EtcdClient {
         let all = all.await?;
         let revision = all.header().map_or(0, |header| header.revision());
         let mut registry = Registry { revision, ..Registry::default() };
-        all.kvs()
-            .iter()
-            .for_each(|stored| registry.apply(&key_of(stored), Some(&value_of(stored))));
+        for stored in all.kvs() {
+            registry.apply(&key_of(stored), Some(&value_of(stored)));
+        }
         copy.send_replace(registry);
 
         let options = &WatchOptions::new().with_prefix().with_start_revision(revision + 1);
         let changes = self.members.ask(REQUEST_WAIT, |it| async move {
-            it.watch_client()
-                .max_decoding_message_size(MAX_ANSWER_BYTES)
-                .watch(shared, Some(options.clone()))
-                .await
+            let mut watches = it.watch_client().max_decoding_message_size(MAX_ANSWER_BYTES);
+            watches.watch(shared, Some(options.clone())).await
         });
         let mut changes = changes.await?;
         loop {

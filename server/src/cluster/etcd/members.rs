@@ -80,12 +80,9 @@ impl Members {
             let connecting = self.runtime.spawn(async { timeout(LOGIN_WAIT, connect).await });
             let connected = async {
                 let in_time = connecting.await.map_err(|error| Error::IoError(error.into()))?;
-                in_time.map_err(|elapsed| Error::IoError(elapsed.into()))?
+                Ok(in_time.map_err(|elapsed| Error::IoError(elapsed.into()))??)
             };
-            connected
-                .map(|outcome: Result<Client, Error>| outcome.map_err(Arc::new))
-                .boxed()
-                .shared()
+            connected.boxed().shared()
         };
         login.get_or_insert_with(begin).clone()
     }

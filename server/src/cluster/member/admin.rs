@@ -12,7 +12,7 @@ use crate::cluster::checkpoints::Checksums;
 use crate::cluster::etcd::Transaction;
 use crate::cluster::manager;
 use crate::cluster::membership::Cluster;
-use crate::cluster::registry::{JobRecord, Key, Registry};
+use crate::cluster::registry::{JobRecord, Key, Registry, Stamped};
 use crate::coordinator::Draft;
 use crate::exec;
 use crate::log::ResumePoint;
@@ -24,32 +24,31 @@ impl Host {
         let Some(record) = self.cluster.get::<JobRecord>(&Key::Job(name.to_owned())).await? else {
             return Ok(None);
         };
-        self.wait_for(|_| self.runtime.job_by_id(record.value.entry.id).is_ok()).await;
+        self.wait_for(|_| self.runtime.job_by_id(record.entry.id).is_ok()).await;
         Ok(Some(record.value.entry))
     }
 
-    /// Until its record is written the job is marked as debris, so that the job manager erases what
+    /// Until its record is written the job is marked as incomplete, so that the job manager erases what
     /// there is of it if this node dies.
     pub async fn create(&self, entry: &JobEntry, draft: Option<&Draft>) -> Result<bool, ApiError> {
         let (session, etcd) = (self.cluster.live_session()?, &self.cluster.etcd);
-        let (debris, key) = (Key::Debris(entry.id), Key::Job(entry.name.clone()));
+        let (marker, key) = (Key::Incomplete(entry.id), Key::Job(entry.name.clone()));
         let lost_lease = || ApiError::new(ErrorCode::NotReady, "this node has lost its lease");
-        let mark = session.transaction().put(&debris, &session.epoch, None);
+        let mark = session.transaction().put(&marker, &session.epoch, None);
         let marked = etcd.commit(mark).await?.ok_or_else(lost_lease)?;
         let cut = draft.map_or(0, |draft| draft.sequence);
         let record = JobRecord { entry: entry.clone(), generation: 0, cut };
-        let create = session.transaction().if_modified(&debris, marked).if_created(&key, 0);
-        let create = create.put(&key, &record, None).delete(&debris);
-        let created = async {
-            prepare(&self.cluster, entry, draft).await?;
-            Ok::<_, ApiError>(etcd.commit(create).await?.is_some())
+        let create = session.transaction().if_modified(&marker, marked).if_created(&key, 0);
+        let create = create.put(&key, &record, None).delete(&marker);
+        let created = match prepare(&self.cluster, entry, draft).await {
+            Ok(()) => etcd.commit(create).await.map(|it| it.is_some()).map_err(ApiError::from),
+            Err(error) => Err(error),
         };
-        let created = created.await;
         if matches!(created, Ok(true)) {
             self.wait_until_known(entry.id, 0).await;
         } else {
             // If the job was made after all, its mark is gone, and this does nothing.
-            let disown = Transaction::default().if_modified(&debris, marked).put(&debris, &0, None);
+            let disown = Transaction::default().if_modified(&marker, marked).put(&marker, &0, None);
             let _ = etcd.commit(disown).await;
         }
         created
@@ -58,16 +57,18 @@ impl Host {
     pub async fn delete(&self, id: JobId) -> Result<(), ApiError> {
         let (cluster, session) = (&self.cluster, self.cluster.live_session()?);
         let unknown = || self.runtime.unknown_job(&id.to_string());
-        let found = cluster.registry().job(id).map(|it| (it.value.entry.name.clone(), it.created));
-        let (key, created) = found.map(|(name, at)| (Key::Job(name), at)).ok_or_else(unknown)?;
+        let found =
+            cluster.registry().job(id).map(|it| (Key::Job(it.entry.name.clone()), it.created));
+        let (key, created) = found.ok_or_else(unknown)?;
         let unlist = session.transaction().if_created(&key, created).delete(&key);
-        let unlist = unlist.delete(&Key::Placement(id)).put(&Key::Debris(id), &session.epoch, None);
+        let unlist =
+            unlist.delete(&Key::Placement(id)).put(&Key::Incomplete(id), &session.epoch, None);
         let unlisted = cluster.etcd.commit(unlist).await?.ok_or_else(unknown)?;
         let is_held = |registry: &Registry| registry.holdings.keys().any(|(job, _)| *job == id);
         self.wait_for(|registry| registry.revision >= unlisted && !is_held(registry)).await;
         if let Err(error) = manager::erase(cluster, id).await {
             tracing::warn!(job = %id, "the job manager will erase what is left of the job: {error}");
-            cluster.etcd.commit(Transaction::default().put(&Key::Debris(id), &0, None)).await?;
+            cluster.etcd.commit(Transaction::default().put(&Key::Incomplete(id), &0, None)).await?;
         }
         Ok(())
     }
@@ -76,17 +77,12 @@ impl Host {
     pub async fn change(&self, id: JobId, change: Change) -> Result<(), ApiError> {
         let revision: i64 =
             JobCall::Change(change).ask_owner(&*self.cluster.peers(), id, HOME).await?;
-        self.wait_for(|registry| {
-            let Some(JobRecord { entry, .. }) = registry.job(id).map(|it| &it.value) else {
-                return registry.revision >= revision;
-            };
-            let listed = self.runtime.job_by_id(id);
-            registry.revision >= revision
-                && listed
-                    .is_ok_and(|it| it.entry.runs_as(entry) && it.is_cancelled() == entry.cancelled)
-        })
-        .await;
-        let generation = self.cluster.registry().job(id).map_or(0, |it| it.value.generation);
+        let is_listed = |record: &Stamped<JobRecord>| {
+            let (listed, entry) = (self.runtime.job_by_id(id), &record.entry);
+            listed.is_ok_and(|it| it.entry.runs_as(entry) && it.is_cancelled() == entry.cancelled)
+        };
+        self.wait_for(|it| it.revision >= revision && it.job(id).is_none_or(is_listed)).await;
+        let generation = self.cluster.registry().job(id).map_or(0, |it| it.generation);
         self.wait_until_known(id, generation).await;
         Ok(())
     }
@@ -96,10 +92,10 @@ impl Host {
         self.wait_for(|registry| {
             let knows = |node: &String| {
                 let holding = registry.holdings.get(&(id, node.clone()));
-                holding.is_some_and(|it| it.value.generation >= generation)
+                holding.is_some_and(|it| it.generation >= generation)
             };
             let Some(job) = registry.job(id) else { return false };
-            let mut able = registry.nodes.iter().filter(|it| it.1.value.can_run(&job.value.entry));
+            let mut able = registry.nodes.iter().filter(|it| it.1.can_run(&job.entry));
             able.all(|(address, _)| knows(address))
         })
         .await;
@@ -107,8 +103,7 @@ impl Host {
 
     /// Waits for the registry to show something, but not for a node that is dying.
     async fn wait_for(&self, is_so: impl Fn(&Registry) -> bool) {
-        let shown = self.cluster.until(|registry| is_so(registry).then_some(()));
-        let _ = timeout(self.cluster.peers().failover_time(), shown).await;
+        let _ = timeout(self.cluster.peers().failover_time(), self.cluster.until_true(is_so)).await;
     }
 }
 

@@ -32,7 +32,7 @@ pub async fn change(
     let _turn = sequencing.turn.lock().await;
     let key = Key::Job(hosted.job.name.clone());
     let is_ours = |it: &Stamped<JobRecord>| {
-        (it.value.entry.id, it.value.generation) == (hosted.job.id, hosted.record.generation)
+        (it.entry.id, it.generation) == (hosted.job.id, hosted.record.generation)
             && sequencing.lease.holds()
     };
     let stored = hosted.cluster.get(&key).await?.filter(is_ours).ok_or_else(changing)?;
@@ -57,25 +57,23 @@ struct Changer<'c> {
 
 impl Changer<'_> {
     async fn cancel(&self) -> Result<i64, ApiError> {
-        let (sequencer, old) = (&self.sequencing.sequencer, &self.stored.value.entry);
+        let (sequencer, old) = (&self.sequencing.sequencer, &self.stored.entry);
         let revision = self.commit_entry(JobEntry { cancelled: true, ..old.clone() }).await?;
         let stopped = sequencer.clone();
         exec::blocking(move || Ok(stopped.stop_ingest(Gate::Cancelled))).await?;
         let end = sequencer.tail.progress(|log| log.appended);
-        let _ = timeout(CANCEL_WAIT, sequencer.tail.wait_until(|log| log.applied_by_all() >= end))
-            .await;
+        let _ = timeout(CANCEL_WAIT, sequencer.applied(end)).await;
         Ok(revision)
     }
 
     async fn resume(&self) -> Result<i64, ApiError> {
-        let (Sequencing { sequencer, lease, .. }, old) =
-            (self.sequencing, &self.stored.value.entry);
+        let (sequencer, old) = (&self.sequencing.sequencer, &self.stored.entry);
         let mut revision = self.stored.modified;
         if old.cancelled {
             revision = self.commit_entry(JobEntry { cancelled: false, ..old.clone() }).await?;
         }
         if sequencer.failure().is_some() {
-            self.hosted.resign(lease);
+            self.hosted.resign(&self.sequencing.lease);
         } else if old.cancelled {
             sequencer.start_ingest();
         }
@@ -84,19 +82,15 @@ impl Changer<'_> {
 
     async fn update(&self, update: Update, admission: Admission) -> Result<i64, ApiError> {
         let Update { definition, submitter, overrides, only_resets, request } = update;
-        let (old, asked) = (self.stored.value.entry.clone(), overrides.clone());
+        let (old, asked) = (self.stored.entry.clone(), overrides.clone());
         let checked = exec::blocking(move || {
             let plan = admission.runtime.plan_of(&JobEntry { definition, ..old.clone() });
             let plan = plan.map_err(|problem| {
                 let message = format!("job '{}' cannot be changed so: {problem}", old.name);
                 ApiError::new(ErrorCode::Conflict, message)
             })?;
-            let submission = Submission {
-                overrides: asked,
-                request,
-                only_resets,
-                ..Submission::new(plan, submitter)
-            };
+            let new = Submission::new(plan, submitter);
+            let submission = Submission { overrides: asked, request, only_resets, ..new };
             let next = submission.applied_to(&old)?;
             if !next.runs_as(&old) {
                 admission.check_update(&old, &next, &submission.plan)?;
@@ -104,7 +98,7 @@ impl Changer<'_> {
             Ok(next)
         });
         let next = checked.await?;
-        if next.runs_as(&self.stored.value.entry) {
+        if next.runs_as(&self.stored.entry) {
             return self.commit_entry(next).await;
         }
         self.hosted.prepare_cut().await?;
@@ -124,12 +118,11 @@ impl Changer<'_> {
         let end = exec::blocking(move || Ok(held.hold_input())).await?;
         let removed = removed_sinks(&old.entry.schema, &entry.schema, overrides);
         if !removed.is_empty() {
-            let applied = sequencer.tail.wait_until(|log| log.applied_by_all() >= end);
-            if timeout(CUT_WAIT, applied).await != Ok(Ok(())) {
+            if timeout(CUT_WAIT, sequencer.applied(end)).await != Ok(Ok(())) {
                 return Err(no_owner("some partition has not applied the log"));
             }
             wait_until_delivered(&removed, sequencer).await;
-            check_delivered(&removed, |sink| Ok(sequencer.owed(sink.index)))?;
+            check_delivered(&removed, |sink| Ok(sequencer.sink_backlog(sink.index)))?;
         }
         let (paused, _) = self.hosted.pause_at_cut(sequencer).await?;
         // No frame of this generation may follow the cut.

@@ -1,10 +1,11 @@
-//! Keeps the node's list of jobs that of the registry, with a supervisor for each.
+//! Keeps the node's list of jobs in step with the registry, and starts a supervisor for each job.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use futures_util::future::{BoxFuture, FutureExt, join_all};
+use itertools::Itertools;
 use qstate_proto::{ApiError, JobId};
 
 use super::hosted::{Host, HostedJob, erase};
@@ -23,8 +24,8 @@ struct Listed {
 }
 
 fn listed_in(registry: &Registry) -> BTreeMap<JobId, Listed> {
-    let failed = registry.holdings.iter().filter(|(_, holding)| holding.value.has_failed);
-    let failed = BTreeSet::from_iter(failed.map(|((job, _), it)| (*job, it.value.generation)));
+    let failed = registry.holdings.iter().filter(|(_, holding)| holding.has_failed);
+    let failed = BTreeSet::from_iter(failed.map(|((job, _), it)| (*job, it.generation)));
     let listed = |JobRecord { entry, generation, .. }: &JobRecord| {
         let has_failed = failed.contains(&(entry.id, *generation));
         (entry.id, Listed { generation: *generation, is_cancelled: entry.cancelled, has_failed })
@@ -59,7 +60,7 @@ impl Listing {
         let is_leaving = || host.is_leaving.load(Ordering::Acquire);
         while !is_leaving() {
             let listed = &self.listed;
-            host.cluster.until(|it| (is_leaving() || listed_in(it) != *listed).then_some(())).await;
+            host.cluster.until_true(|it| is_leaving() || listed_in(it) != *listed).await;
             self.relist();
             self.supervisors.retain_mut(|supervisor| supervisor.now_or_never().is_none());
         }
@@ -69,13 +70,12 @@ impl Listing {
 
     fn relist(&mut self) {
         let (host, registry) = (&self.host, self.host.cluster.registry());
-        let (listed, mut records) =
-            (listed_in(&registry), Vec::from_iter(registry.jobs.values().cloned()));
+        let listed = listed_in(&registry);
+        let records = registry.jobs.clone().into_values().sorted_by_key(|record| record.created);
         drop(registry);
-        records.sort_by_key(|record| record.created);
         let (old, mut hosted) = (host.jobs.lock().clone(), BTreeMap::new());
         let mut jobs = Vec::new();
-        for record in records.into_iter().map(|record| record.value) {
+        for record in records.map(|record| record.value) {
             let (id, generation) = (record.entry.id, record.generation);
             let is_current = self.listed.get(&id).is_some_and(|it| it.generation == generation);
             let (job, own) = match host.runtime.job_by_id(id) {

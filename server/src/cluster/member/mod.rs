@@ -24,6 +24,7 @@ use async_trait::async_trait;
 use calls::{Change, JobCall, Update};
 use futures_util::future::{BoxFuture, FutureExt};
 use hosted::{Host, HostedJob};
+use itertools::Itertools;
 use listing::Listing;
 use parking_lot::Mutex;
 use qstate_proto::report::NodeReport;
@@ -76,16 +77,13 @@ impl Member {
     /// Whether this node has a partition that another could take.
     fn has_partitions_to_hand_over(&self, registry: &Registry) -> bool {
         let address = &self.host.cluster.settings.address;
-        registry.jobs.values().map(|job| &job.value.entry).any(|job| {
-            let mut heirs = registry
-                .nodes
-                .iter()
-                .filter(|(it, node)| *it != address && !node.value.is_draining);
-            let mut slots =
-                registry.placements.get(&job.id).into_iter().flat_map(|it| &it.value.slots);
-            let owns = (0..job.partitions).any(|it| registry.owner(job.id, it) == Some(address));
-            heirs.any(|(_, node)| node.value.can_run(job))
-                && (owns || slots.any(|slot| slot.owner() == Some(address)))
+        registry.entries().any(|job| {
+            let owns_or_is_to = |partition| {
+                let placed = registry.slot(job.id, partition).and_then(|slot| slot.owner());
+                [registry.owner(job.id, partition), placed].contains(&Some(address))
+            };
+            registry.nodes_open_to(job).any(|it| it != address)
+                && (0..job.partitions).any(owns_or_is_to)
         })
     }
 }
@@ -134,7 +132,7 @@ impl Coordinator for Member {
     async fn stop(&self) {
         let cluster = &self.host.cluster;
         cluster.drain();
-        let is_drained = cluster.until(|it| (!self.has_partitions_to_hand_over(it)).then_some(()));
+        let is_drained = cluster.until_true(|it| !self.has_partitions_to_hand_over(it));
         let is_cut_off = async {
             while cluster.live_session().is_ok() {
                 tokio::time::sleep(cluster.settings.lease / 4).await;
@@ -158,15 +156,13 @@ impl Coordinator for Member {
 
     fn nodes(&self) -> Vec<NodeReport> {
         let registry = self.host.cluster.registry();
-        let mut members = Vec::from_iter(&registry.nodes);
-        members.sort_by_key(|(_, member)| member.created);
-        let entries = || registry.jobs.values().map(|job| &job.value.entry);
+        let members = registry.nodes.iter().sorted_by_key(|(_, member)| member.created);
         let partitions =
-            || entries().flat_map(|entry| (0..entry.partitions).map(|it| (entry.id, it)));
-        let reports = members.into_iter().enumerate().map(|(rank, (address, member))| {
+            || registry.entries().flat_map(|job| (0..job.partitions).map(|it| (job.id, it)));
+        let reports = members.enumerate().map(|(rank, (address, member))| {
             let mut node = NodeReport::default();
-            (node.address, node.http) = (address.clone(), member.value.http.clone());
-            (node.job_manager, node.draining) = (rank == 0, member.value.is_draining);
+            (node.address, node.http) = (address.clone(), member.http.clone());
+            (node.job_manager, node.draining) = (rank == 0, member.is_draining);
             for (job, partition) in partitions() {
                 node.owned += u32::from(registry.owner(job, partition) == Some(address));
                 node.standby +=
@@ -187,11 +183,9 @@ impl Coordinator for Member {
         let registry = self.host.cluster.registry();
         let lacks_owner =
             |it: &&JobEntry| (0..it.partitions).any(|at| registry.owner(it.id, at).is_none());
-        let unowned = registry.jobs.values().map(|job| &job.value.entry).find(lacks_owner);
-        unowned.map_or(Ok(()), |job| {
-            let message = format!("some partitions of job '{}' have no owner now", job.name);
-            Err(ApiError::new(ErrorCode::NotReady, message))
-        })
+        let Some(job) = registry.entries().find(lacks_owner) else { return Ok(()) };
+        let message = format!("some partitions of job '{}' have no owner now", job.name);
+        Err(ApiError::new(ErrorCode::NotReady, message))
     }
 
     fn footprint(&self) -> Footprint {
@@ -222,7 +216,9 @@ impl Coordinator for Member {
             JobCall::Report(generation, _) if generation != hosted.record.generation => {
                 return Err(no_owner("the job is being updated"));
             }
-            JobCall::Report(_, report) => Call::answer(&hosted.job.sequencer()?.hear(&report)?),
+            JobCall::Report(_, report) => {
+                Call::answer(&hosted.job.sequencer()?.take_report(&report)?)
+            }
             JobCall::Change(asked) => {
                 let (runtime, footprint) = (self.host.runtime.clone(), self.footprint());
                 let changed = change::change(hosted, asked, Admission { runtime, footprint });

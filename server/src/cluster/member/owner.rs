@@ -20,7 +20,7 @@ use crate::log::{Ended, Tail};
 use crate::meter::Stages;
 use crate::router::{Blocked, Gate};
 use crate::runtime::{
-    Deliveries, Inheritance, Lease, Ownership, Replica, Report, Sequencer, SinkLocks, no_owner,
+    Carryover, Deliveries, Lease, Ownership, Replica, Report, Sequencer, SinkLocks, no_owner,
     start_sinks,
 };
 use crate::task::HOME;
@@ -81,7 +81,8 @@ impl Owner<'_> {
             replicas: hosted.replicas.clone(),
             replica: replica.clone(),
             lease: lease.clone(),
-            memory: Default::default(),
+            history: Default::default(),
+            checksums: Mutex::default(),
             problem: Mutex::default(),
         });
         hosted.uploaders.lock().insert(partition, uploader.clone());
@@ -99,10 +100,9 @@ impl Owner<'_> {
     /// Keeps the sequencer told how far the partition has come. That is what acknowledges posts, bounds
     /// the log's lead, asks for ticks and marks deliveries.
     async fn report(&self, delivered: &Delivered) {
-        let (HostedJob { cluster, job, replicas, record, .. }, replica) =
-            (self.hosted, self.replica);
+        let Self { hosted: HostedJob { cluster, job, replicas, record, .. }, replica, .. } = *self;
         let epoch_of_home = |it: &Registry| it.owners.get(&(job.id, HOME)).map(|it| it.created);
-        let mut heard_until = 0;
+        let mut reported_until = 0;
         loop {
             let (applied, next_tick) =
                 replica.tail.progress(|log| (log.applied_by_all(), log.next_tick()));
@@ -111,28 +111,28 @@ impl Owner<'_> {
                 partition: replica.partition,
                 applied,
                 next_tick,
-                owed: outboxes.map(|it| it.map(|it| it.owed()).unwrap_or_default()).collect(),
+                backlogs: outboxes.map(|it| it.map(|it| it.owed()).unwrap_or_default()).collect(),
                 delivered: delivered.offsets.lock().clone(),
-                refusals: replica.tail.feedback.backlog_after(heard_until),
+                refusals: replica.tail.feedback.backlog_after(reported_until),
             };
             let home = epoch_of_home(&cluster.registry());
-            let is_heard = match (job.sequencer(), replicas.peers.owner_of(job.id, HOME)) {
-                (Ok(sequencer), _) => sequencer.hear(&report).is_ok(),
+            let is_taken = match (job.sequencer(), replicas.peers.owner_of(job.id, HOME)) {
+                (Ok(sequencer), _) => sequencer.take_report(&report).is_ok(),
                 (_, Ok(address)) => {
                     let call = JobCall::Report(record.generation, report).about(job.id);
                     replicas.peers.call::<()>(&address, &call, cluster.settings.lease).await.is_ok()
                 }
                 _ => false,
             };
-            if is_heard {
-                heard_until = applied;
+            if is_taken {
+                reported_until = applied;
             }
             tokio::select! {
                 biased;
                 Ok(()) = replica.tail.wait_until(|log| log.applied_by_all() > applied) => {}
                 () = delivered.changed.notified() => {}
-                () = cluster.until(|registry| (epoch_of_home(registry) != home).then_some(())) => {}
-                () = sleep(if is_heard || home.is_none() { REPORT_PERIOD } else { REPORT_RETRY }) => {}
+                () = cluster.until_true(|registry| epoch_of_home(registry) != home) => {}
+                () = sleep(if is_taken || home.is_none() { REPORT_PERIOD } else { REPORT_RETRY }) => {}
             }
         }
     }
@@ -169,7 +169,7 @@ impl Owner<'_> {
             let held = sequencer.clone();
             let winding_down = async {
                 let end = exec::blocking(move || Ok(held.hold_input())).await.unwrap_or(0);
-                sequencer.tail.wait_until(|log| log.applied_by_all() >= end).await
+                sequencer.applied(end).await
             };
             let _ = timeout(WIND_DOWN_WAIT, winding_down).await;
         }
@@ -201,14 +201,12 @@ impl Owner<'_> {
         let stages = Stages::new(settings.averaging_span, &vec![0; partitions], plan.states.len());
         let tail = Tail::new(vec![end; partitions], settings.max_lag_bytes(), Vec::new(), stages);
         tail.caught_up(end);
-        let (tail, inheritance) = (Arc::new(tail), Inheritance::default());
-        let sequencer = Sequencer::start(replicas.clone(), self.replica, tail, writer, inheritance)
-            .map_err(|error| {
-                ApiError::new(
-                    ErrorCode::Internal,
-                    format!("cannot start a thread for the log: {error}"),
-                )
-            })?;
+        let (tail, carried) = (Arc::new(tail), Carryover::default());
+        let started = Sequencer::start(replicas.clone(), self.replica, tail, writer, carried);
+        let sequencer = started.map_err(|error| {
+            let message = format!("cannot start a thread for the log: {error}");
+            ApiError::new(ErrorCode::Internal, message)
+        })?;
         if !stored.entry.cancelled {
             sequencer.start_ingest();
         }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::hosted::HostedJob;
 use crate::cluster::checkpoints::Checkpoint;
-use crate::cluster::registry::Key;
+use crate::cluster::registry::{Key, Stamped};
 use crate::log::Ended;
 use crate::runtime::Replica;
 use crate::store::Store;
@@ -39,19 +39,16 @@ impl OpenReplica {
         let store = match exec::blocking(move || Ok(usable(&own, &path, store))).await? {
             Some(store) => store,
             None => {
-                let newest = cluster.get::<Checkpoint>(&Key::Checkpoint(job, partition)).await?;
-                let (own, path, newest) =
-                    (hosted.clone(), directory.to_owned(), newest.map(|it| it.value));
+                let newest = cluster.get(&Key::Checkpoint(job, partition)).await?;
+                let (own, path) = (hosted.clone(), directory.to_owned());
                 exec::blocking(move || restore(&own, partition, &path, newest)).await?
             }
         };
         exec::blocking(move || {
             let revision = hosted.record.entry.schema.revision;
             if Ledger::load(&store)?.is_some_and(|it| it.schema.revision > revision) {
-                return Err(ApiError::new(
-                    ErrorCode::NotReady,
-                    "the job has been updated meanwhile",
-                ));
+                let message = "the job has been updated meanwhile";
+                return Err(ApiError::new(ErrorCode::NotReady, message));
             }
             let is_store_closed = Box::new(store.is_closed());
             let replica = hosted.replicas.open(partition, vec![store])?.remove(0);
@@ -92,7 +89,7 @@ fn restore(
     hosted: &HostedJob,
     partition: u32,
     directory: &Path,
-    newest: Option<Checkpoint>,
+    newest: Option<Stamped<Checkpoint>>,
 ) -> Result<Store, ApiError> {
     let (cluster, job, engine) = (&hosted.cluster, &hosted.job, &hosted.replicas.resources.engine);
     disk::remove_directory(directory)?;

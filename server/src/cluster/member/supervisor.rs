@@ -118,8 +118,8 @@ impl Supervisor {
 
     /// This node's rank among the partition's holders. The first is to own it.
     fn rank(&self, registry: &Registry) -> Option<usize> {
-        let slot = registry.placements.get(&self.job)?.value.slots.get(self.partition as usize)?;
-        slot.holders.iter().position(|holder| *holder == self.cluster.settings.address)
+        let holders = &registry.slot(self.job, self.partition)?.holders;
+        holders.iter().position(|holder| *holder == self.cluster.settings.address)
     }
 
     fn set_warm(&self, is_warm: bool) {
@@ -212,7 +212,7 @@ impl Supervisor {
                 let is_replaced = |it: &Registry| self.rank(it) != Some(0) || lease.is_over();
                 tokio::select! {
                     biased;
-                    () = cluster.until(|registry| is_replaced(registry).then_some(())) => {}
+                    () = cluster.until_true(is_replaced) => {}
                     _ = self.exit(open) => {}
                 }
             };
@@ -252,25 +252,18 @@ impl Supervisor {
     /// says otherwise is from a transaction whose answer was lost, and is deleted.
     async fn until<T>(&self, look: impl Fn(&Registry) -> Option<T>) -> T {
         let (cluster, key) = (&self.cluster, Key::Owner(self.job, self.partition));
+        let delete_orphan = |registry: &Registry| {
+            let owner = registry.owners.get(&(self.job, self.partition))?;
+            let session = cluster.session().filter(|_| owner.value == cluster.settings.address)?;
+            Some(session.transaction().if_created(&key, owner.created).delete(&key))
+        };
         loop {
-            let found =
-                cluster.until(|registry| match registry.owners.get(&(self.job, self.partition)) {
-                    Some(owner)
-                        if owner.value == cluster.settings.address
-                            && let Some(session) = cluster.session() =>
-                    {
-                        Some(Err(session
-                            .transaction()
-                            .if_created(&key, owner.created)
-                            .delete(&key)))
-                    }
-                    _ => look(registry).map(Ok),
-                });
-            let orphan = match found.await {
+            let next = cluster.until(|it| delete_orphan(it).map(Err).or_else(|| look(it).map(Ok)));
+            let deletion = match next.await {
                 Ok(found) => return found,
-                Err(orphan) => orphan,
+                Err(deletion) => deletion,
             };
-            cluster.attempt(orphan).await;
+            cluster.attempt(deletion).await;
         }
     }
 }

@@ -19,14 +19,14 @@ pub struct Uploader {
     pub replica: Arc<Replica>,
     pub lease: Arc<PartitionLease>,
     /// Held throughout each piece of work, so that no file is collected under an upload.
-    pub memory: tokio::sync::Mutex<Memory>,
+    pub history: tokio::sync::Mutex<History>,
+    pub checksums: parking_lot::Mutex<Checksums>,
     /// Why the last round failed.
     pub problem: parking_lot::Mutex<Option<String>>,
 }
 
 #[derive(Default)]
-pub struct Memory {
-    checksums: Checksums,
+pub struct History {
     /// A transaction that would make a checkpoint the newest may yet land.
     is_unsure: bool,
     /// The revision of the newest checkpoint at the end of the last round, and whether what it
@@ -55,32 +55,31 @@ impl Uploader {
     /// A checkpoint that has all that the replica has applied.
     pub async fn checkpoint(self: Arc<Self>) -> Result<Checkpoint, ApiError> {
         let upload = async move {
-            let memory = &mut *self.memory.lock().await;
-            Ok(self.bring_up_to_date(memory, self.newest().await?).await?.value)
+            let history = &mut *self.history.lock().await;
+            Ok(self.bring_up_to_date(history, self.newest().await?).await?.value)
         };
         exec::spawn(upload).await
     }
 
     /// What a checkpoint replaces stays for a round, for the replicas that are still reading it.
     async fn round(self: Arc<Self>) -> Result<(), ApiError> {
-        let memory = &mut *self.memory.lock().await;
+        let history = &mut *self.history.lock().await;
         let applied = self.replica.tail.progress(|log| log.applied_by_all());
         let mut newest = self.newest().await?;
-        let is_fetched = |registry: &Registry| {
-            registry.nodes.values().any(|node| node.value.fetching.contains(&self.replicas.job))
-        };
-        let may_remove = !memory.is_unsure && !is_fetched(&self.cluster.registry());
-        let is_settled = |it: &Stamped<_>| may_remove && memory.seen == Some((it.modified, false));
+        let job = self.replicas.job;
+        let is_fetched = |it: &Registry| it.nodes.values().any(|node| node.fetching.contains(&job));
+        let may_remove = !history.is_unsure && !is_fetched(&self.cluster.registry());
+        let is_settled = |it: &Stamped<_>| may_remove && history.seen == Some((it.modified, false));
         if let Some(Stamped { value, modified, .. }) = newest.clone().filter(is_settled) {
             let this = self.clone();
             exec::blocking(move || this.remove_replaced(&value)).await?;
-            memory.seen = Some((modified, true));
+            history.seen = Some((modified, true));
         }
         if applied > 0 {
-            newest = Some(self.bring_up_to_date(memory, newest).await?);
+            newest = Some(self.bring_up_to_date(history, newest).await?);
         }
-        if memory.seen.map(|it| it.0) != newest.as_ref().map(|it| it.modified) {
-            memory.seen = newest.map(|it| (it.modified, false));
+        if history.seen.map(|it| it.0) != newest.as_ref().map(|it| it.modified) {
+            history.seen = newest.map(|it| (it.modified, false));
         }
         Ok(())
     }
@@ -103,12 +102,12 @@ impl Uploader {
 
     async fn bring_up_to_date(
         self: &Arc<Self>,
-        memory: &mut Memory,
+        history: &mut History,
         newest: Option<Stamped<Checkpoint>>,
     ) -> Result<Stamped<Checkpoint>, ApiError> {
         let Replica { tail, view, partition, .. } = &*self.replica;
         let applied = tail.progress(|log| log.applied_by_all());
-        if let Some(newest) = newest.as_ref().filter(|it| it.value.sequence >= applied) {
+        if let Some(newest) = newest.as_ref().filter(|it| it.sequence >= applied) {
             return Ok(newest.clone());
         }
         let settings = self.replicas.resources.settings.clone();
@@ -121,32 +120,26 @@ impl Uploader {
         };
 
         let (this, job, partition) = (self.clone(), self.replicas.job, *partition);
-        let (last, mut checksums) = (newest.clone(), std::mem::take(&mut memory.checksums));
+        let last = newest.clone();
         let upload = exec::blocking(move || {
-            let (_scratch, slice, last) = (scratch, slice, last.map(|it| it.value));
+            let (_scratch, slice) = (scratch, slice);
             let (sequence, next_offset) = (slice.ledger.sequence, slice.ledger.next_offset);
             let (directory, at) = (slice.store.directory(), ResumePoint { sequence, next_offset });
             let store = this.cluster.checkpoints(job, partition)?;
-            let uploaded =
-                store.upload(directory, this.lease.epoch, at, last.as_ref(), &mut checksums);
-            Ok((uploaded, checksums))
+            let checksums = &mut this.checksums.lock();
+            store.upload(directory, this.lease.epoch, at, last.as_deref(), checksums)
         });
-        let uploaded;
-        (uploaded, memory.checksums) = upload.await?;
-        let checkpoint = uploaded?;
+        let checkpoint = upload.await?;
 
-        memory.is_unsure = true;
+        history.is_unsure = true;
         let publish = (self.lease.transaction())
-            .if_created(&Key::Debris(job), 0)
+            .if_created(&Key::Incomplete(job), 0)
             .if_modified(&self.key(), newest.as_ref().map_or(0, |it| it.modified))
             .put(&self.key(), &checkpoint, None);
         let modified = self.cluster.etcd.commit(publish).await?.ok_or_else(replaced)?;
-        memory.is_unsure = false;
-        Ok(Stamped {
-            value: checkpoint,
-            created: newest.map_or(modified, |it| it.created),
-            modified,
-        })
+        history.is_unsure = false;
+        let created = newest.map_or(modified, |it| it.created);
+        Ok(Stamped { value: checkpoint, created, modified })
     }
 }
 

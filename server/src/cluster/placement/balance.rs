@@ -3,7 +3,10 @@
 //! Copying a replica is dear, and changing which holder owns is cheap. So the replicas are evened
 //! first, with as few moves as that takes, and then the owners among the holders alone.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
+
+use itertools::Itertools;
 
 use crate::runtime::Address;
 
@@ -80,14 +83,10 @@ fn even_replicas(sets: &mut [Vec<usize>], replicas: usize, mut loads: Vec<Load>)
         }
     }
     loop {
-        let by_load = || (0..loads.len()).map(|node| (loads[node], node));
-        let uneven = by_load().flat_map(|from| by_load().map(move |to| (from, to)));
-        let uneven = uneven.filter(|(from, to)| from.0.exceeds(to.0));
-        let Some(((_, from), (_, to))) =
-            uneven.max_by_key(|(from, to)| (from.0, std::cmp::Reverse(to.0)))
-        else {
-            return;
-        };
+        let moves = (0..loads.len()).cartesian_product(0..loads.len());
+        let useful = moves.filter(|&(from, to)| loads[from].exceeds(loads[to]));
+        let best = useful.max_by_key(|&(from, to)| (loads[from], Reverse(loads[to])));
+        let Some((from, to)) = best else { return };
         // A replica that is not yet made moves for free, and a standby moves unnoticed.
         let movable =
             sets.iter_mut().zip(&kept).filter(|(set, _)| set.contains(&from) && !set.contains(&to));

@@ -30,11 +30,7 @@ impl Access {
             (allowed, private) if private > allowed => "the node keeps its own keys or data there",
             _ => return Ok(()),
         };
-        Err(format!(
-            "a job or savepoint that is asked for over the network may not use {}; {advice}",
-            path.display()
-        )
-        .into())
+        Err(refusal(path.display(), advice))
     }
 
     /// `address` is a `host:port`. Names are compared as they are written, and never looked up.
@@ -43,13 +39,13 @@ impl Access {
         if is_listed || (self.allows_loopback && is_loopback(address)) {
             return Ok(());
         }
-        Err(format!(
-            "a job or savepoint that is asked for over the network may not use {}; start the node \
-             with --allow-host for it",
-            Quoted(address)
-        )
-        .into())
+        Err(refusal(Quoted(address), "start the node with --allow-host for it"))
     }
+}
+
+fn refusal(what: impl std::fmt::Display, advice: &str) -> Invalid {
+    let who = "a job or savepoint that is asked for over the network";
+    Invalid(format!("{who} may not use {what}; {advice}"))
 }
 
 fn is_loopback(address: &str) -> bool {

@@ -5,25 +5,14 @@ use std::fmt;
 
 /// Something that a user wrote cannot be used, such as a flag, a setting or an expression. The text says
 /// why, and there is nothing to do but show it.
-#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error, derive_more::From)]
 #[error("{0}")]
+#[from(String, &str)]
 pub struct Invalid(pub String);
-
-impl From<String> for Invalid {
-    fn from(why: String) -> Self {
-        Self(why)
-    }
-}
 
 impl From<Invalid> for String {
     fn from(invalid: Invalid) -> Self {
         invalid.0
-    }
-}
-
-impl From<&str> for Invalid {
-    fn from(why: &str) -> Self {
-        Self(why.to_owned())
     }
 }
 
@@ -66,14 +55,14 @@ pub fn bare_json(json: &str) -> Cow<'_, str> {
     }
 }
 
-/// The one of `known` that `given` is most likely a slip for.
+/// The one of `known` that `given` is most likely a typo for.
 pub fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let given = excerpt(given, 64).to_lowercase();
     // The first measure is blind to swapped letters in a short name.
     let likeness = |name: &'a str| {
         let known = name.to_lowercase();
-        let is_one_slip = given.len() > 2 && strsim::osa_distance(&given, &known) == 1;
-        (strsim::jaro_winkler(&given, &known).max(if is_one_slip { 0.9 } else { 0.0 }), name)
+        let is_one_typo = given.len() > 2 && strsim::osa_distance(&given, &known) == 1;
+        (strsim::jaro_winkler(&given, &known).max(if is_one_typo { 0.9 } else { 0.0 }), name)
     };
     let best = known.into_iter().map(likeness).max_by(|a, b| a.0.total_cmp(&b.0));
     best.filter(|(likeness, _)| *likeness >= 0.7).map(|(_, name)| name)

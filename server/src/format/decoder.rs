@@ -1,10 +1,10 @@
 //! From the text of one record to the fields that a job uses, in any format.
 
 use bumpalo::Bump;
+use memchr::memchr;
 
-use super::RecordKind;
 use super::encoding::{self, DAMAGE, Text};
-use super::{Limits, Options, csv, json, text};
+use super::{Limits, Options, RecordKind, csv, json, text};
 use crate::expr::{Datum, Decimal, Fault, Fields};
 
 pub enum Decoder {
@@ -34,30 +34,19 @@ impl Decoder {
     ) -> Result<(RecordKind, &'a mut [Datum<'a>]), Fault> {
         let text = record.text;
         let slots = arena.alloc_slice_fill_copy(fields.slot_count(), Datum::Null);
-        let has_zero = || memchr::memchr(0, text.as_bytes()).is_some();
-        let (kind, has_zero) = match self {
-            // JSON with a zero byte is invalid anyway.
-            Self::Json(it) => (decode_json(it, text, (options, limits), slots, arena), false),
-            Self::Csv(decoder) => (decoder.decode(text, options, slots, arena), has_zero()),
-            Self::Text(decoder) => (
-                decoder.decode(text, options, slots, arena).map(|()| RecordKind::Event),
-                has_zero(),
-            ),
+        let kind = match self {
+            Self::Json(it) => decode_json(it, text, (options, limits), slots, arena),
+            Self::Csv(it) => it.decode(text, options, slots, arena),
+            Self::Text(it) => it.decode(text, options, slots, arena).map(|()| RecordKind::Event),
         };
+        // JSON with a zero byte is invalid anyway.
+        let has_zero = !matches!(self, Self::Json(_)) && memchr(0, text.as_bytes()).is_some();
         if record.has_invalid_bytes || has_zero {
-            let not_text = || {
-                if record.has_invalid_bytes {
-                    return encoding::not_text("the record", record.encoding);
-                }
-                "the record has a zero byte; if the input is UTF-16, set 'encoding' in [source]"
-                    .to_owned()
-            };
-            match &kind {
-                Err(fault) => return Err(Fault::new(format!("{fault}; also, {}", not_text()))),
-                Ok(_) if self.uses_damage(text, fields, slots) => {
-                    return Err(Fault::new(not_text()));
-                }
-                Ok(_) => {}
+            if let Err(fault) = &kind {
+                return Err(Fault::new(format!("{fault}; also, {}", not_text(record))));
+            }
+            if self.uses_damage(text, fields, slots) {
+                return Err(Fault::new(not_text(record)));
             }
         }
         Ok((kind?, slots))
@@ -76,6 +65,14 @@ impl Decoder {
                 Self::Text(decoder) => decoder.stopped_at_damage(record),
             }
     }
+}
+
+#[cold]
+fn not_text(record: Text) -> String {
+    if record.has_invalid_bytes {
+        return encoding::not_text("the record", record.encoding);
+    }
+    "the record has a zero byte; if the input is UTF-16, set 'encoding' in [source]".to_owned()
 }
 
 #[inline(always)]

@@ -1,11 +1,10 @@
-//! Messages, which come already cut: each is one record, and none bears on another.
+//! Messages, which need no splitting: each is one record, and is decoded on its own.
 
 use bumpalo::Bump;
 
-use super::RecordKind;
 use super::decoder::Decoder;
 use super::encoding::Text;
-use super::{Format, Header, Limits, Options, Record, Unreadable, csv, json, text};
+use super::{Format, Header, Limits, Options, Record, RecordKind, Unreadable, csv, json, text};
 use crate::expr::json::inside;
 use crate::expr::{Datum, Fault, Fields, Segment};
 
@@ -146,8 +145,8 @@ impl MessageDecoder {
         {
             let (mut key, members) = (Vec::new(), object[1..].trim_ascii_start());
             as_text.write_json(&mut key);
-            let (key, comma) =
-                (String::from_utf8_lossy(&key), if members == "}" { "" } else { "," });
+            let key = String::from_utf8_lossy(&key);
+            let comma = if members == "}" { "" } else { "," };
             let joined = bumpalo::format!(in arena, "{{\"{}\":{}{}{}", KEY, key, comma, members);
             slots[slot] = Datum::Json(joined.into_bump_str());
         }

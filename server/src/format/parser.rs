@@ -3,11 +3,10 @@
 use bumpalo::Bump;
 use serde::{Deserialize, Serialize};
 
-use super::RecordKind;
 use super::csv::{self, RowEnd};
 use super::decoder::{Decoder, decode_json};
 use super::encoding::{Charset, Transcoder};
-use super::{Format, Input, Limits, Options, Record, Unreadable, json, text};
+use super::{Format, Input, Limits, Options, Record, RecordKind, Unreadable, json, text};
 use crate::expr::{Datum, Fault, Fields};
 use crate::units::Size;
 
@@ -48,7 +47,7 @@ enum Skipping {
 }
 
 /// What the input starts with.
-enum Cut {
+enum Span {
     /// This many bytes that are no record.
     Filler(usize),
     Record(usize),
@@ -158,7 +157,7 @@ impl Parser {
     /// The next record, or `None` if more input is needed or the input has ended.
     #[inline(always)]
     pub fn next<'a>(&'a mut self, arena: &'a Bump) -> Result<Option<Record<'a>>, Unreadable> {
-        if self.reader.decoder.is_none() && !self.learn()? {
+        if self.reader.decoder.is_none() && !self.detect()? {
             return Ok(None);
         }
         match self.reader.take_json_line(&self.buffer, arena) {
@@ -169,7 +168,7 @@ impl Parser {
 
     /// Finds out how the input is written, and says whether enough of it has come to tell.
     #[cold]
-    fn learn(&mut self) -> Result<bool, Unreadable> {
+    fn detect(&mut self) -> Result<bool, Unreadable> {
         if self.reader.at.charset.is_none() {
             let has_line = self.buffer.contains(&b'\n') && self.flow == Flow::Paused;
             if self.buffer.is_empty()
@@ -184,12 +183,12 @@ impl Parser {
             self.push(&raw[mark_bytes..]);
             self.flow = flow;
         }
-        self.reader.learn(&self.buffer, self.flow)
+        self.reader.detect(&self.buffer, self.flow)
     }
 }
 
 impl RecordReader {
-    fn learn(&mut self, buffer: &[u8], flow: Flow) -> Result<bool, Unreadable> {
+    fn detect(&mut self, buffer: &[u8], flow: Flow) -> Result<bool, Unreadable> {
         self.advance(leading_zeros(&buffer[self.start..]), 0);
         let bytes = &buffer[self.start..];
         let (is_closed, is_long) = (flow == Flow::Closed, bytes.len() >= csv::SAMPLE_BYTES);
@@ -209,7 +208,7 @@ impl RecordReader {
         };
         self.at.newline = Some(newline);
         if needs_dialect {
-            self.learn_dialect(Input { bytes, newline, is_closed })?;
+            self.detect_dialect(Input { bytes, newline, is_closed })?;
         }
         let (options, fields) = (&self.options, &self.fields);
         self.decoder = Some(match (self.format, &self.at.dialect) {
@@ -222,14 +221,14 @@ impl RecordReader {
     }
 
     /// Finds a table's dialect and passes over its header, if enough of it has come.
-    fn learn_dialect(&mut self, input: Input) -> Result<(), Unreadable> {
+    fn detect_dialect(&mut self, input: Input) -> Result<(), Unreadable> {
         let Input { bytes, newline, is_closed } = input;
-        let is_hopeless = bytes.len() > self.limits.max_record_bytes + csv::SAMPLE_BYTES;
+        let is_past_limit = bytes.len() > self.limits.max_record_bytes + csv::SAMPLE_BYTES;
         let charset = self.at.charset.unwrap_or(Charset::Unmarked);
         let detect = |length: usize| {
             let is_closed = is_closed && length == bytes.len();
             let sample = Input { bytes: &bytes[..length], newline, is_closed };
-            let is_final = is_closed || is_hopeless;
+            let is_final = is_closed || is_past_limit;
             csv::Dialect::detect(sample, is_final, charset, &self.options, &self.fields)
         };
         // The sample is the same however the input is cut up, unless a row is longer than it.
@@ -245,7 +244,7 @@ impl RecordReader {
                 self.consume(&bytes[..preamble_bytes], newline);
                 Ok(())
             }
-            None if is_hopeless => Err(Unreadable(format!(
+            None if is_past_limit => Err(Unreadable(format!(
                 "it has no header in its first {} (--max-record)",
                 Size::of(self.limits.max_record_bytes)
             ))),
@@ -263,7 +262,7 @@ impl RecordReader {
         let Some(newline) = self.at.newline else { return Ok(None) };
         loop {
             let is_closed = flow == Flow::Closed;
-            let input = Input { bytes: &buffer[self.start..], newline, is_closed };
+            let mut input = Input { bytes: &buffer[self.start..], newline, is_closed };
             if input.bytes.is_empty() {
                 return Ok(None);
             }
@@ -274,31 +273,29 @@ impl RecordReader {
             // A record is judged on as many bytes as it may have, and not on how many have arrived.
             let reach = self.limits.max_record_bytes + LINE_END_BYTES;
             let is_full = input.bytes.len() >= reach;
-            let input = if is_full {
-                Input { bytes: &input.bytes[..reach], newline, is_closed: false }
-            } else {
-                input
-            };
+            if is_full {
+                input = Input { bytes: &input.bytes[..reach], newline, is_closed: false };
+            }
             let (line, format) = (self.at.lines + 1, self.format);
             let record = |bytes, slots| Ok(Some(Record { line, bytes, format, slots }));
             if let Some(record) = self.take_json_line(buffer, arena) {
                 return Ok(Some(record));
             }
-            let (length, checked) = match self.cut(input, is_full) {
-                Cut::Filler(length) => {
+            let (length, checked) = match self.next_span(input, is_full) {
+                Span::Filler(length) => {
                     self.consume(&input.bytes[..length], newline);
                     continue;
                 }
-                Cut::Record(length) => (length, Ok(())),
-                Cut::Lines(length) => {
+                Span::Record(length) => (length, Ok(())),
+                Span::Lines(length) => {
                     let check = |it: &csv::Decoder| it.check_lines(&input.bytes[..length], newline);
                     (length, self.table().map_or(Ok(()), check))
                 }
-                Cut::Unfinished(skipping) if is_full => {
+                Span::Unfinished(skipping) if is_full => {
                     self.at.skipping = skipping;
                     return record(input.bytes, Err(self.limits.too_long()));
                 }
-                Cut::Unfinished(_) => return Ok(None),
+                Span::Unfinished(_) => return Ok(None),
             };
             let bytes = without_newline(&input.bytes[..length]);
             let slots = match checked.and_then(|()| self.decode(bytes, arena)) {
@@ -306,8 +303,9 @@ impl RecordReader {
                 Ok((RecordKind::Filtered, _)) => Some(Ok(None)),
                 // On the first two lines, it has no rows above it to add up.
                 Ok((RecordKind::MaybeTotal, slots)) if line > 2 => {
-                    let is_last = match input.line_end(length) {
-                        Some(end) => !self.continues_table(&input.bytes[length..end]),
+                    let next_line = input.line_end(length).map(|end| &input.bytes[length..end]);
+                    let is_last = match next_line {
+                        Some(next) => self.table().is_none_or(|table| !table.continues_table(next)),
                         None if is_full => false,
                         None if flow == Flow::Open => return Ok(None),
                         None => true,
@@ -363,33 +361,33 @@ impl RecordReader {
     }
 
     /// `is_full` says that a record which does not end in `input` is too long.
-    fn cut(&mut self, input: Input, is_full: bool) -> Cut {
-        let unfinished_line = Cut::Unfinished(Skipping::Record(json::Scan::line()));
+    fn next_span(&mut self, input: Input, is_full: bool) -> Span {
+        let unfinished_line = Span::Unfinished(Skipping::Record(json::Scan::line()));
         match &self.decoder {
-            _ if input.bytes[0] == 0 => Cut::Filler(leading_zeros(input.bytes).len()),
-            Some(Decoder::Json(_)) => match json::cut(input, &mut self.at.in_array) {
-                json::Cut::Filler(length) => Cut::Filler(length),
-                json::Cut::Record(length) => Cut::Record(length),
-                json::Cut::Unfinished(scan) => Cut::Unfinished(Skipping::Record(scan)),
+            _ if input.bytes[0] == 0 => Span::Filler(leading_zeros(input.bytes).len()),
+            Some(Decoder::Json(_)) => match json::next_span(input, &mut self.at.in_array) {
+                json::Span::Filler(length) => Span::Filler(length),
+                json::Span::Record(length) => Span::Record(length),
+                json::Span::Unfinished(scan) => Span::Unfinished(Skipping::Record(scan)),
             },
             Some(Decoder::Csv(table)) if self.at.searched_bytes == 0 => {
                 let (length, searched) = match table.syntax.row_end(input) {
                     None => return unfinished_line,
                     Some(RowEnd::Line { length, searched }) => (length, searched),
-                    Some(RowEnd::Lines(length)) => return Cut::Lines(length),
+                    Some(RowEnd::Lines(length)) => return Span::Lines(length),
                     Some(RowEnd::Open { length, searched })
                         if is_full && table.is_stray_quote(input) =>
                     {
                         (length, searched)
                     }
                     Some(RowEnd::Open { .. }) => {
-                        return Cut::Unfinished(Skipping::Row(csv::Scan::default()));
+                        return Span::Unfinished(Skipping::Row(csv::Scan::default()));
                     }
                 };
                 self.at.searched_bytes = searched;
-                Cut::Record(length)
+                Span::Record(length)
             }
-            _ => input.line_end(0).map_or(unfinished_line, Cut::Record),
+            _ => input.line_end(0).map_or(unfinished_line, Span::Record),
         }
     }
 
@@ -416,10 +414,6 @@ impl RecordReader {
 
     fn table(&self) -> Option<&csv::Decoder> {
         if let Some(Decoder::Csv(table)) = &self.decoder { Some(table) } else { None }
-    }
-
-    fn continues_table(&self, line: &[u8]) -> bool {
-        self.table().is_some_and(|table| table.continues_table(line))
     }
 
     fn skip(&mut self, input: Input) {

@@ -23,10 +23,8 @@ impl Decoder {
         let slot_of = |name: &str| {
             used.named().find(|(_, path)| path.to_string() == name).map(|(slot, _)| slot)
         };
-        let fields = [(LINE, None)]
-            .into_iter()
-            .chain(named)
-            .map(|(name, group)| (name.to_owned(), group, slot_of(name)));
+        let field = |(name, group): (&str, _)| (name.to_owned(), group, slot_of(name));
+        let fields = std::iter::once((LINE, None)).chain(named).map(field);
         let locations = options.pattern.as_ref().map(regex::Regex::capture_locations);
         Self { fields: fields.collect(), whole: used.whole(), locations }
     }
@@ -51,19 +49,15 @@ impl Decoder {
         slots: &mut [Datum<'a>],
         arena: &'a Bump,
     ) -> Result<(), Fault> {
-        if let (Some(pattern), Some(locations)) = (&options.pattern, &mut self.locations) {
-            pattern
-                .captures_read(locations, line)
-                .ok_or_else(|| Fault::new("the line does not match the pattern"))?;
+        if let (Some(pattern), Some(locations)) = (&options.pattern, &mut self.locations)
+            && pattern.captures_read(locations, line).is_none()
+        {
+            return Err(Fault::new("the line does not match the pattern"));
         }
         let datum = |group: Option<usize>| {
-            let range =
-                group.map_or(Some((0, line.len())), |group| self.locations.as_ref()?.get(group));
-            options.cell(
-                range.map_or("", |(start, end)| &line[start..end]),
-                options.decimal.unwrap_or(Decimal::Point),
-                arena,
-            )
+            let range = group.map_or(Some((0, line.len())), |it| self.locations.as_ref()?.get(it));
+            let text = range.map_or("", |(start, end)| &line[start..end]);
+            options.cell(text, options.decimal.unwrap_or(Decimal::Point), arena)
         };
         for (_, group, slot) in &self.fields {
             if let Some(slot) = slot {

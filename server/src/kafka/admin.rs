@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::ops::Range;
 use std::{ptr, slice};
 
-use rdkafka::bindings::{self as sys, rd_kafka_IsolationLevel_t, rd_kafka_admin_op_t as Operation};
+use rdkafka::bindings::{self as sys, rd_kafka_admin_op_t as Operation};
 use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
@@ -52,8 +52,7 @@ impl Admin {
                 })?;
             let result = sys::rd_kafka_event_DescribeTopics_result(answer.ptr());
             let topics = list(|count| sys::rd_kafka_DescribeTopics_result_topics(result, count));
-            let topic =
-                *topics.first().ok_or_else(|| unavailable("Kafka has not described the topic"))?;
+            let topic = *topics.first().ok_or("Kafka has not described the topic")?;
             let error = sys::rd_kafka_TopicDescription_error(topic);
             if !error.is_null() {
                 self.check(sys::rd_kafka_error_code(error))?;
@@ -68,7 +67,7 @@ impl Admin {
     pub fn offsets(&self, partitions: usize) -> Result<Vec<Range<i64>>, KafkaError> {
         let (starts, ends) =
             (self.edges(partitions, Offset::Beginning)?, self.edges(partitions, Offset::End)?);
-        self.client.answered();
+        self.client.clear_failures();
         Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end).collect())
     }
 
@@ -78,11 +77,9 @@ impl Admin {
         // SAFETY: the request copies the list, and all that is read is part of the live answer.
         unsafe {
             let answer = self.ask(Operation::RD_KAFKA_ADMIN_OP_LISTOFFSETS, |options, queue| {
+                let level = sys::rd_kafka_IsolationLevel_t::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED;
                 // It fails only for a level that does not exist.
-                sys::rd_kafka_AdminOptions_set_isolation_level(
-                    options,
-                    rd_kafka_IsolationLevel_t::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED,
-                );
+                sys::rd_kafka_AdminOptions_set_isolation_level(options, level);
                 sys::rd_kafka_ListOffsets(self.client.ptr(), wanted.ptr(), options, queue)
             })?;
             let result = sys::rd_kafka_event_ListOffsets_result(answer.ptr());
@@ -94,10 +91,7 @@ impl Admin {
                 }
             }
         }
-        edges
-            .into_iter()
-            .collect::<Option<_>>()
-            .ok_or_else(|| unavailable("a partition has no offsets"))
+        Ok(edges.into_iter().collect::<Option<_>>().ok_or("a partition has no offsets")?)
     }
 
     /// Sets the group's offsets without joining it, which Kafka allows while it has no members.
@@ -110,14 +104,8 @@ impl Admin {
         // SAFETY: the call copies the list, and all that is read is part of the live answer.
         unsafe {
             let answer = self.answer_to(|queue| {
-                let client = self.client.ptr();
-                self.check(sys::rd_kafka_commit_queue(
-                    client,
-                    offsets.ptr(),
-                    queue,
-                    None,
-                    ptr::null_mut(),
-                ))
+                let (client, list) = (self.client.ptr(), offsets.ptr());
+                self.check(sys::rd_kafka_commit_queue(client, list, queue, None, ptr::null_mut()))
             })?;
             let Some(list) = sys::rd_kafka_event_topic_partition_list(answer.ptr()).as_ref() else {
                 return Ok(());
@@ -135,15 +123,10 @@ impl Admin {
         // SAFETY: the client is live, and each thing is freed by its own function.
         unsafe {
             let options = sys::rd_kafka_AdminOptions_new(self.client.ptr(), operation);
-            let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy)?;
-            sys::rd_kafka_AdminOptions_set_request_timeout(
-                options.ptr(),
-                TIMEOUT_MS,
-                ptr::null_mut(),
-                0,
-            );
+            let owned = Owned::new(options, sys::rd_kafka_AdminOptions_destroy)?;
+            sys::rd_kafka_AdminOptions_set_request_timeout(options, TIMEOUT_MS, ptr::null_mut(), 0);
             self.answer_to(|queue| {
-                send(options.ptr(), queue);
+                send(owned.ptr(), queue);
                 Ok(())
             })
         }
@@ -161,20 +144,20 @@ impl Admin {
             // An admin request that times out is answered sooner. A commit may wait for far longer.
             let answer = sys::rd_kafka_queue_poll(queue.ptr(), 2 * TIMEOUT_MS);
             let answer = Owned::new(answer, sys::rd_kafka_event_destroy);
-            let answer = answer.map_err(|_| unavailable(self.client.silence()))?;
+            let answer = answer.map_err(|_| self.client.timeout_reason())?;
             self.check(sys::rd_kafka_event_error(answer.ptr())).map(|()| answer)
         }
     }
 
     fn check(&self, code: Code) -> Result<(), KafkaError> {
-        Err(unavailable(match code {
+        Err(KafkaError(match code {
             Code::RD_KAFKA_RESP_ERR_NO_ERROR => return Ok(()),
             Code::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {
                 format!("Kafka has no topic '{}'", self.topic)
             }
             Code::RD_KAFKA_RESP_ERR__TIMED_OUT
             | Code::RD_KAFKA_RESP_ERR__TIMED_OUT_QUEUE
-            | Code::RD_KAFKA_RESP_ERR__TRANSPORT => self.client.silence(),
+            | Code::RD_KAFKA_RESP_ERR__TRANSPORT => self.client.timeout_reason(),
             _ => describe(code),
         }))
     }
@@ -186,14 +169,10 @@ impl Admin {
         let mut list = TopicPartitionList::new();
         for (partition, offset) in offsets {
             let added = list.add_partition(&self.topic, partition as i32).set_offset(offset);
-            added.map_err(unavailable)?;
+            added.map_err(|error| error.to_string())?;
         }
         Ok(list)
     }
-}
-
-fn unavailable(why: impl ToString) -> KafkaError {
-    KafkaError::Unavailable(why.to_string())
 }
 
 /// # Safety

@@ -61,7 +61,7 @@ impl Consumer {
             for (partition, offset) in (0..).zip(offsets) {
                 let (topic, queue) = (consumer.topic.ptr(), consumer.queue.ptr());
                 if sys::rd_kafka_consume_start_queue(topic, partition, offset, queue) != 0 {
-                    return Err(KafkaError::Unavailable(describe(sys::rd_kafka_last_error())));
+                    return Err(KafkaError(describe(sys::rd_kafka_last_error())));
                 }
                 consumer.started_partitions += 1;
             }

@@ -34,15 +34,11 @@ use crate::text::{Invalid, excerpt, printable};
 /// syslog's level for warnings. Lower is worse.
 const WARNING: c_int = 4;
 
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum KafkaError {
-    /// The job's settings cannot work on this node, so there is no use in trying again.
-    #[error(transparent)]
-    Settings(#[from] Invalid),
-    /// The brokers have not answered, or have refused. That may pass.
-    #[error("{0}")]
-    Unavailable(String),
-}
+/// The job's settings cannot work on this node, or the brokers have not answered or have refused.
+#[derive(Debug, thiserror::Error, derive_more::From)]
+#[error("{0}")]
+#[from(String, &str, Invalid)]
+pub struct KafkaError(pub String);
 
 /// Finds what is wrong with a topic's properties on this node, such as a missing variable or
 /// certificate. It connects to nothing.
@@ -92,7 +88,7 @@ impl Client {
         extra: &[(&str, &str)],
     ) -> Result<Self, Invalid> {
         access.map_or(Ok(()), |access| topic.check_access(access))?;
-        let name = c_string(&topic.name)?;
+        let name = CString::new(&*topic.name).map_err(|error| error.to_string())?;
         let (mut config, secrets) = topic.properties.resolve()?;
         config.set("bootstrap.servers", topic.brokers.join(","));
         config.extend(extra.iter().map(|(name, value)| (name.to_string(), value.to_string())));
@@ -133,14 +129,14 @@ impl Client {
     }
 
     /// Why the brokers do not answer, as far as that is known.
-    fn silence(&self) -> String {
+    fn timeout_reason(&self) -> String {
         let notes = self.context.notes.lock();
         let cause = notes.refusal.as_ref().or(notes.failure.as_ref());
         format!("no answer from Kafka{}", cause.map(|it| format!(": {it}")).unwrap_or_default())
     }
 
-    /// Says that the brokers have answered, so that old failures are not blamed for new ones.
-    fn answered(&self) {
+    /// Called when the brokers have answered, so that old failures are not blamed for new ones.
+    fn clear_failures(&self) {
         let mut notes = self.context.notes.lock();
         (notes.failure, notes.refusal) = (None, None);
     }
@@ -170,9 +166,7 @@ impl<T> Owned<T> {
     /// # Safety
     /// `pointer` is null, or is the caller's to free with `free`.
     unsafe fn new(pointer: *mut T, free: unsafe extern "C" fn(*mut T)) -> Result<Self, KafkaError> {
-        let pointer = NonNull::new(pointer)
-            .ok_or_else(|| KafkaError::Unavailable("librdkafka has refused a call".to_owned()))?;
-        Ok(Self(pointer, free))
+        Ok(Self(NonNull::new(pointer).ok_or("librdkafka has refused a call")?, free))
     }
 
     fn ptr(&self) -> *mut T {
@@ -201,7 +195,7 @@ pub fn prepare_openssl() {
     unsafe { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, ptr::null()) };
 }
 
-/// Runs on librdkafka's threads, at the moment of what it tells.
+/// Runs on librdkafka's threads, as soon as the logged event happens.
 unsafe extern "C" fn on_log(
     client: *const sys::rd_kafka_t,
     level: c_int,
@@ -251,10 +245,8 @@ unsafe extern "C" fn connect_if_allowed(
     if unsafe { libc::connect(socket, address, length as libc::socklen_t) } == 0 {
         return 0;
     }
-    std::io::Error::last_os_error()
-        .raw_os_error()
-        .filter(|it| *it != libc::EINPROGRESS)
-        .unwrap_or(0)
+    let code = std::io::Error::last_os_error().raw_os_error();
+    code.filter(|code| *code != libc::EINPROGRESS).unwrap_or(0)
 }
 
 /// # Safety
@@ -265,10 +257,6 @@ unsafe fn text(pointer: *const c_char) -> String {
     }
     // SAFETY: as the caller promises.
     unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
-}
-
-fn c_string(text: &str) -> Result<CString, Invalid> {
-    CString::new(text).map_err(|error| Invalid(error.to_string()))
 }
 
 fn describe(code: Code) -> String {

@@ -75,9 +75,9 @@ impl Producer {
         // SAFETY: the client is live.
         let outcome = unsafe { sys::rd_kafka_flush(self.client.ptr(), wait.as_millis() as c_int) };
         if outcome != Code::RD_KAFKA_RESP_ERR_NO_ERROR {
-            return Err(Undelivered::Pending(self.client.silence()));
+            return Err(Undelivered::Pending(self.client.timeout_reason()));
         }
-        self.client.answered();
+        self.client.clear_failures();
         let failure = self.client.context.notes.lock().undelivered.take();
         failure.map_or(Ok(()), |(number, code)| {
             let is_too_large = matches!(
@@ -121,25 +121,19 @@ pub(super) unsafe extern "C" fn on_delivery(
     }
 }
 
+/// Partitions by the key's stem, the part before its last `@`. The two opaques are only passed on.
 unsafe extern "C" fn partition_by_stem(
     topic: *const sys::rd_kafka_topic_t,
     key: *const c_void,
     length: usize,
     partitions: i32,
-    topic_opaque: *mut c_void,
-    message_opaque: *mut c_void,
+    of_topic: *mut c_void,
+    of_message: *mut c_void,
 ) -> i32 {
     // SAFETY: every message is queued with a key, and the stem is a part of it.
     unsafe {
-        let stem =
-            memchr::memrchr(b'@', slice::from_raw_parts(key.cast(), length)).unwrap_or(length);
-        sys::rd_kafka_msg_partitioner_murmur2(
-            topic,
-            key,
-            stem,
-            partitions,
-            topic_opaque,
-            message_opaque,
-        )
+        let bytes = slice::from_raw_parts(key.cast(), length);
+        let stem = memchr::memrchr(b'@', bytes).unwrap_or(length);
+        sys::rd_kafka_msg_partitioner_murmur2(topic, key, stem, partitions, of_topic, of_message)
     }
 }

@@ -91,9 +91,8 @@ impl Latencies {
         for (at, count) in self.counts.iter().map(|count| *count as f64).enumerate() {
             let upper = BOUNDS.get(at).copied().unwrap_or(lower);
             if count > 0.0 && left <= count {
-                return Some(Duration::from_nanos(
-                    lower + ((upper - lower) as f64 * left / count) as u64,
-                ));
+                let within_bucket = (upper - lower) as f64 * left / count;
+                return Some(Duration::from_nanos(lower + within_bucket as u64));
             }
             (left, lower) = (left - count, upper);
         }

@@ -65,7 +65,7 @@ impl Times {
     }
 }
 
-struct Clockwork {
+struct Timeline {
     slice: Nanos,
     /// By activity: how many spells are under way, and when it holds without one.
     spells: [u32; ACTIVITIES],
@@ -77,7 +77,7 @@ struct Clockwork {
     history: VecDeque<Times>,
 }
 
-impl Clockwork {
+impl Timeline {
     fn new(span: Duration) -> Self {
         Self {
             slice: (span.as_nanos() as Nanos / SLICES).max(1),
@@ -119,26 +119,26 @@ impl Clockwork {
 
 /// Cheap to clone.
 #[derive(Clone)]
-pub struct Meter(Arc<(Instant, Mutex<Clockwork>)>);
+pub struct Meter(Arc<(Instant, Mutex<Timeline>)>);
 
 impl Meter {
     pub fn new(span: Duration) -> Self {
-        Self(Arc::new((Instant::now(), Mutex::new(Clockwork::new(span)))))
+        Self(Arc::new((Instant::now(), Mutex::new(Timeline::new(span)))))
     }
 
     fn nanos(&self, moment: Instant) -> Nanos {
         moment.saturating_duration_since(self.0.0).as_nanos() as Nanos
     }
 
-    fn update<T>(&self, change: impl FnOnce(&mut Clockwork) -> T) -> T {
-        let mut clockwork = self.0.1.lock();
-        clockwork.advance(self.nanos(Instant::now()));
-        change(&mut clockwork)
+    fn update<T>(&self, change: impl FnOnce(&mut Timeline) -> T) -> T {
+        let mut timeline = self.0.1.lock();
+        timeline.advance(self.nanos(Instant::now()));
+        change(&mut timeline)
     }
 
     /// Counts `activity` until the spell is dropped.
     pub fn begin(&self, activity: Activity) -> Spell {
-        self.update(|clockwork| clockwork.spells[activity as usize] += 1);
+        self.update(|timeline| timeline.spells[activity as usize] += 1);
         Spell { meter: self.clone(), activity }
     }
 
@@ -147,7 +147,7 @@ impl Meter {
     pub fn hold(&self, activity: Activity, from: Option<Instant>) {
         let hold = from.map_or(0..0, |from| self.nanos(from)..Nanos::MAX);
         if self.0.1.lock().holds[activity as usize] != hold {
-            self.update(|clockwork| clockwork.holds[activity as usize] = hold);
+            self.update(|timeline| timeline.holds[activity as usize] = hold);
         }
     }
 
@@ -159,7 +159,7 @@ impl Meter {
 
     /// The times over the last span, and since the meter was made. Spells under way count.
     pub fn read(&self) -> (Times, Times) {
-        self.update(|clockwork| (clockwork.recent(), clockwork.totals))
+        self.update(|timeline| (timeline.recent(), timeline.totals))
     }
 }
 
@@ -174,9 +174,9 @@ impl Spell {
     pub fn switch(&mut self, activity: Activity) {
         let old = std::mem::replace(&mut self.activity, activity);
         if old != activity {
-            self.meter.update(|clockwork| {
-                clockwork.spells[old as usize] -= 1;
-                clockwork.spells[activity as usize] += 1;
+            self.meter.update(|timeline| {
+                timeline.spells[old as usize] -= 1;
+                timeline.spells[activity as usize] += 1;
             });
         }
     }
@@ -184,7 +184,7 @@ impl Spell {
 
 impl Drop for Spell {
     fn drop(&mut self) {
-        self.meter.update(|clockwork| clockwork.spells[self.activity as usize] -= 1);
+        self.meter.update(|timeline| timeline.spells[self.activity as usize] -= 1);
     }
 }
 
@@ -194,51 +194,51 @@ mod tests {
     use super::*;
 
     /// Its span is 2,000.
-    fn clockwork() -> Clockwork {
-        Clockwork::new(Duration::from_nanos(2000))
+    fn timeline() -> Timeline {
+        Timeline::new(Duration::from_nanos(2000))
     }
 
-    fn recent_at(clockwork: &mut Clockwork, now: Nanos) -> [Nanos; 4] {
-        clockwork.advance(now);
-        [Idle, Paused, Working, Blocked].map(|activity| clockwork.recent().0[activity as usize])
+    fn recent_at(timeline: &mut Timeline, now: Nanos) -> [Nanos; 4] {
+        timeline.advance(now);
+        [Idle, Paused, Working, Blocked].map(|activity| timeline.recent().0[activity as usize])
     }
 
     #[test]
     fn a_spell_under_way_counts_and_then_leaves_the_span() {
-        let mut clockwork = clockwork();
-        clockwork.spells[Blocked as usize] = 1;
-        assert_eq!(recent_at(&mut clockwork, 500), [1500, 0, 0, 500]);
-        assert_eq!(recent_at(&mut clockwork, 1 << 50), [0, 0, 0, 2000 + (1 << 50) % 100]);
+        let mut timeline = timeline();
+        timeline.spells[Blocked as usize] = 1;
+        assert_eq!(recent_at(&mut timeline, 500), [1500, 0, 0, 500]);
+        assert_eq!(recent_at(&mut timeline, 1 << 50), [0, 0, 0, 2000 + (1 << 50) % 100]);
 
         let end = (1u64 << 50).next_multiple_of(100);
-        clockwork.advance(end);
-        clockwork.spells[Blocked as usize] = 0;
-        assert_eq!(recent_at(&mut clockwork, end + 1500), [1500, 0, 0, 500]);
-        assert_eq!(recent_at(&mut clockwork, end + 2000), [2000, 0, 0, 0]);
-        assert_eq!(clockwork.totals.0[Blocked as usize], end);
+        timeline.advance(end);
+        timeline.spells[Blocked as usize] = 0;
+        assert_eq!(recent_at(&mut timeline, end + 1500), [1500, 0, 0, 500]);
+        assert_eq!(recent_at(&mut timeline, end + 2000), [2000, 0, 0, 0]);
+        assert_eq!(timeline.totals.0[Blocked as usize], end);
     }
 
     #[test]
     fn a_hold_begins_and_ends_with_no_one_looking_and_yields_to_work() {
-        let mut clockwork = clockwork();
-        clockwork.holds[Paused as usize] = 250..1250;
-        clockwork.advance(500);
-        clockwork.spells[Working as usize] = 1;
-        clockwork.advance(600);
-        clockwork.spells[Working as usize] = 0;
-        assert_eq!(recent_at(&mut clockwork, 2000), [1000, 900, 100, 0]);
+        let mut timeline = timeline();
+        timeline.holds[Paused as usize] = 250..1250;
+        timeline.advance(500);
+        timeline.spells[Working as usize] = 1;
+        timeline.advance(600);
+        timeline.spells[Working as usize] = 0;
+        assert_eq!(recent_at(&mut timeline, 2000), [1000, 900, 100, 0]);
     }
 
     #[test]
     fn how_often_it_is_read_changes_nothing() {
         let mut random = fastrand::Rng::with_seed(7);
-        let (mut watched, mut left) = (clockwork(), clockwork());
+        let (mut watched, mut left) = (timeline(), timeline());
         for _ in 0..200 {
             let (start, end) = (left.now, left.now + random.u64(..5000));
             let (spells, hold) = (random.u32(..2), start + random.u64(..3000)..start + 3000);
-            for clockwork in [&mut watched, &mut left] {
-                clockwork.spells[Working as usize] = spells;
-                clockwork.holds[Blocked as usize] = hold.clone();
+            for timeline in [&mut watched, &mut left] {
+                timeline.spells[Working as usize] = spells;
+                timeline.holds[Blocked as usize] = hold.clone();
             }
             (start..end).step_by(37).for_each(|now| watched.advance(now));
             assert_eq!(recent_at(&mut watched, end), recent_at(&mut left, end));

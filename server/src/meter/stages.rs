@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::{Activity, Meter, Spell};
@@ -36,16 +37,10 @@ impl Stages {
     /// `owners` has the number of each partition's task.
     pub fn new(span: Duration, owners: &[usize], states: usize) -> Self {
         let meter = || Meter::new(span);
-        let mut numbers = owners.to_vec();
-        numbers.sort_unstable();
-        numbers.dedup();
+        let numbers: Vec<_> = owners.iter().copied().sorted().dedup().collect();
         let task = |&number: &usize| {
-            let owned = (0..).zip(owners).filter(|(_, owner)| **owner == number);
-            TaskStage {
-                number,
-                partitions: owned.map(|(index, _)| index).collect(),
-                meter: meter(),
-            }
+            let partitions = owners.iter().positions(|owner| *owner == number).map(|it| it as u32);
+            TaskStage { number, partitions: partitions.collect(), meter: meter() }
         };
         Self {
             source: meter(),

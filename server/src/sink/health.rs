@@ -15,7 +15,7 @@ pub(super) const TIMED_OUT: &str = "timed out";
 /// A write to a full pipe or a hung disk cannot be broken off, so the thread that is stuck in it can
 /// report nothing. It notes when it began instead, and the reader tells that it has timed out.
 pub struct Health {
-    preamble: String,
+    prefix: String,
     meter: Meter,
     status: Mutex<Status>,
 }
@@ -31,7 +31,7 @@ impl Health {
     /// `meter` counts the time for which the sink has a condition as unreachable.
     pub fn new(destination: &Destination, meter: Meter) -> Self {
         meter.hold(Activity::Unreachable, None);
-        Self { preamble: preamble(destination), meter, status: Mutex::default() }
+        Self { prefix: prefix(destination), meter, status: Mutex::default() }
     }
 
     /// Says that the sink begins to wait for its destination, or that a wait has got somewhere.
@@ -49,8 +49,8 @@ impl Health {
             std::mem::replace(status, Status { waiting_since: None, problem: problem.clone() })
         });
         match (old.problem, problem) {
-            (None, Some(problem)) => tracing::warn!("a sink {}{problem}", self.preamble),
-            (Some(problem), None) => tracing::info!("resolved: a sink {}{problem}", self.preamble),
+            (None, Some(problem)) => tracing::warn!("a sink {}{problem}", self.prefix),
+            (Some(problem), None) => tracing::info!("resolved: a sink {}{problem}", self.prefix),
             _ => {}
         }
     }
@@ -60,7 +60,7 @@ impl Health {
         let status = self.status.lock();
         let is_stalled = status.waiting_since.is_some_and(|since| since.elapsed() >= STALL);
         let problem = if is_stalled { TIMED_OUT } else { status.problem.as_deref()? };
-        Some(format!("{}{problem}", self.preamble))
+        Some(format!("{}{problem}", self.prefix))
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Status) -> T) -> T {
@@ -75,11 +75,11 @@ impl Health {
     }
 }
 
-fn preamble(destination: &Destination) -> String {
+fn prefix(destination: &Destination) -> String {
     format!("cannot write to {}: ", destination.address())
 }
 
 /// Whether a [condition](Health::condition) of a sink to `destination` says that it has timed out.
 pub fn has_timed_out(destination: &Destination, condition: &str) -> bool {
-    condition.strip_prefix(&preamble(destination)).is_some_and(|it| it.starts_with(TIMED_OUT))
+    condition.strip_prefix(&prefix(destination)).is_some_and(|it| it.starts_with(TIMED_OUT))
 }

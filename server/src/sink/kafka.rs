@@ -14,7 +14,6 @@ use std::time::{Duration, Instant};
 
 use super::health::TIMED_OUT;
 use super::{Message, Origin, Sink, SinkError, Step, Update};
-use crate::access::Access;
 use crate::job::Topic;
 use crate::kafka::{Producer, Undelivered};
 use crate::text::Quoted;
@@ -29,9 +28,7 @@ const USUAL_BATCH_BYTES: usize = 1_000_000;
 
 pub struct Kafka {
     topic: Topic,
-    access: Option<Access>,
-    incarnation: u64,
-    has_windows: bool,
+    origin: Origin,
     /// With whether it partitions keys as those of a state with windows.
     producer: Option<(bool, Producer)>,
     /// Set once the topic has refused a batch whose messages it takes singly.
@@ -54,23 +51,15 @@ struct Progress {
 }
 
 impl Kafka {
-    pub fn new(topic: &Topic, origin: &Origin) -> Self {
-        Self {
-            topic: topic.clone(),
-            access: origin.access.clone(),
-            incarnation: origin.incarnation,
-            has_windows: origin.has_windows,
-            producer: None,
-            batch_bytes: None,
-            progress: Progress::default(),
-        }
+    pub fn new(topic: Topic, origin: Origin) -> Self {
+        Self { topic, origin, producer: None, batch_bytes: None, progress: Progress::default() }
     }
 
     /// A removal by a reset goes under the key, and to the partition, that the old state used.
     fn is_for_windows(&self, message: &Message) -> bool {
         match message.update {
             Update::Reset { had_windows } => had_windows,
-            _ => self.has_windows,
+            _ => self.origin.has_windows,
         }
     }
 
@@ -84,7 +73,7 @@ impl Kafka {
                 None => &message.key,
             };
             value.clear();
-            message.write_json(self.incarnation, &mut value);
+            message.write_json(self.origin.incarnation, &mut value);
             producer.queue(number, key.as_bytes(), Some(&value));
             if !matches!(message.update, Update::Value(_)) && !is_for_many {
                 producer.queue(number, key.as_bytes(), None);
@@ -96,9 +85,10 @@ impl Kafka {
     fn advance(&mut self, messages: &[Message], step: Step) -> Result<(), SinkError> {
         let Progress { next, queued_until, next_has_failed, was_too_large } = self.progress;
         let for_windows = self.is_for_windows(&messages[next]);
+        let access = self.origin.access.as_ref();
         let producer = match self.producer.take() {
             Some((is_for_windows, producer)) if is_for_windows == for_windows => producer,
-            _ => Producer::new(&self.topic, self.access.as_ref(), for_windows, self.batch_bytes)
+            _ => Producer::new(&self.topic, access, for_windows, self.batch_bytes)
                 .map_err(SinkError::new)?,
         };
         // If a step fails the producer is dropped, with all that it has queued.
@@ -154,7 +144,7 @@ impl Kafka {
 
     fn too_large(&self, message: &Message) -> String {
         let mut value = Vec::new();
-        message.write_json(self.incarnation, &mut value);
+        message.write_json(self.origin.incarnation, &mut value);
         format!(
             "the message for the key {} has {} bytes, which is too large; raise the topic's \
              max.message.bytes",

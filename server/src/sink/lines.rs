@@ -5,8 +5,7 @@ use std::io::{self, BufReader, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::{Message, Sink, SinkError, Step};
-use crate::access::Access;
+use super::{Message, Origin, Sink, SinkError, Step};
 use crate::disk;
 
 /// How every line starts.
@@ -17,18 +16,17 @@ const PIPE_BUF: usize = 4096;
 pub struct Lines {
     /// `None` is standard output.
     pub path: Option<PathBuf>,
-    pub incarnation: u64,
-    pub access: Option<Access>,
+    pub origin: Origin,
 }
 
 impl Sink for Lines {
     fn send(&mut self, messages: &[Message], step: Step) -> Result<(), SinkError> {
-        if let (Some(access), Some(path)) = (&self.access, &self.path) {
+        if let (Some(access), Some(path)) = (&self.origin.access, &self.path) {
             access.check_path(path).map_err(SinkError::new)?;
         }
         let mut lines = Vec::new();
         for message in messages {
-            message.write_json(self.incarnation, &mut lines);
+            message.write_json(self.origin.incarnation, &mut lines);
             lines.push(b'\n');
         }
         let written = match &self.path {
@@ -44,7 +42,7 @@ pub fn probe(path: &Path) -> io::Result<()> {
     if is_stream(path) { Ok(()) } else { open(path).map(drop) }
 }
 
-/// A pipe or a device, which has no end to mend and nothing to sync.
+/// A pipe or a device, which has no torn line to repair and nothing to sync.
 fn is_stream(path: &Path) -> bool {
     path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
 }

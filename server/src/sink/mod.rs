@@ -7,6 +7,7 @@ mod lines;
 mod redis;
 
 pub use health::{Health, has_timed_out};
+use itertools::chain;
 use qstate_proto::Position;
 pub use qstate_proto::wire::Removal;
 use serde::{Deserialize, Serialize};
@@ -21,11 +22,10 @@ use crate::time::{self, Millis};
 pub enum Update {
     /// As JSON.
     Value(String),
+    /// The key or window is gone, for this reason.
     Removed(Removal),
     /// The key is gone because its state was reset. The state may have gained or lost windows since.
-    Reset {
-        had_windows: bool,
-    },
+    Reset { had_windows: bool },
     /// All keys of the partition are gone because their state was reset. It has no key of its own, is
     /// only ever the first message of an outbox, and becomes a call of [`Sink::clear`].
     Cleared,
@@ -44,22 +44,17 @@ pub struct Message {
 impl Message {
     /// Appends it as a JSON object. `incarnation` is that of the job's log.
     fn write_json(&self, incarnation: u64, out: &mut Vec<u8>) {
-        let window = self
-            .window
-            .map(|(start, end)| [start, end].map(|edge| time::timestamp(edge).to_string()));
+        let text = |edge| time::timestamp(edge).to_string();
+        let window = self.window.map(|(start, end)| [("start", text(start)), ("end", text(end))]);
+        let edges = window.iter().flatten().map(|(name, edge)| (*name, Datum::Text(edge)));
         let position = Position::new(incarnation, self.point.0).to_string();
         let update = match &self.update {
             Update::Value(value) => ("value", Datum::Json(value)),
             Update::Removed(why) => ("removed", Datum::Text(why.as_str())),
             Update::Reset { .. } | Update::Cleared => ("removed", Datum::Text("reset")),
         };
-        let edges = window
-            .iter()
-            .flat_map(|[start, end]| [("start", Datum::Text(start)), ("end", Datum::Text(end))]);
-        let members = [("key", Datum::Text(&self.key))]
-            .into_iter()
-            .chain(edges)
-            .chain([update, ("position", Datum::Text(&position))]);
+        let key = ("key", Datum::Text(&self.key));
+        let members = chain!([key], edges, [update, ("position", Datum::Text(&position))]);
         json::write_object(members, out, Datum::write_json);
     }
 }
@@ -93,6 +88,7 @@ pub trait Sink: Send {
 }
 
 /// Whose messages a sink sends.
+#[derive(Clone)]
 pub struct Origin {
     pub job: String,
     pub state: String,
@@ -104,12 +100,10 @@ pub struct Origin {
 
 /// It connects when it is first used.
 pub fn open(destination: &Destination, origin: &Origin) -> Box<dyn Sink> {
-    let (incarnation, access) = (origin.incarnation, origin.access.clone());
-    match destination {
-        Destination::Stdout => Box::new(lines::Lines { path: None, incarnation, access }),
-        Destination::File(path) => {
-            Box::new(lines::Lines { path: Some(path.clone()), incarnation, access })
-        }
+    let origin = origin.clone();
+    match destination.clone() {
+        Destination::Stdout => Box::new(lines::Lines { path: None, origin }),
+        Destination::File(path) => Box::new(lines::Lines { path: Some(path), origin }),
         Destination::Kafka(topic) => Box::new(kafka::Kafka::new(topic, origin)),
         Destination::Redis(url) => Box::new(redis::Redis::new(url, origin)),
     }

@@ -43,9 +43,9 @@ enum Failure {
 type Write = (String, Cmd);
 
 impl Redis {
-    pub fn new(url: &str, origin: &Origin) -> Self {
+    pub fn new(url: String, origin: Origin) -> Self {
         let prefix = format!("{}:{}:", origin.job, origin.state);
-        Self { url: url.to_owned(), prefix, access: origin.access.clone(), connection: None }
+        Self { url, prefix, access: origin.access, connection: None }
     }
 
     fn connect(&self) -> Result<Connection, Failure> {

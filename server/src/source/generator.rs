@@ -15,17 +15,17 @@ const SPLIT: SplitId = SplitId(1);
 const USERS: u64 = 1_000_000;
 const DIGITS: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
 const MAX_EVENTS_AT_ONCE: u64 = 16_384;
-/// A paced generator makes what it owes this often, which is also how often its log syncs.
+/// A paced generator makes the events that are due this often, which is also how often its log syncs.
 const TICK: Duration = Duration::from_millis(10);
-/// After a stall it makes up no more than this, instead of flooding the job.
-const MAX_ARREARS: Duration = Duration::from_secs(1);
+/// After a stall it catches up on no more than this, instead of flooding the job.
+const MAX_LAG: Duration = Duration::from_secs(1);
 
 pub struct GeneratorSource {
     settings: Generator,
     item_digits: u32,
     made: u64,
     /// The moment up to which the rate has been met.
-    paid_until: Instant,
+    made_until: Instant,
     parser: Parser,
     has_backlog: bool,
     text: Vec<u8>,
@@ -33,18 +33,11 @@ pub struct GeneratorSource {
 
 impl GeneratorSource {
     pub fn new(setup: &Setup, settings: Generator) -> Self {
-        let Setup { plan, limits, marks, .. } = setup;
         Self {
             item_digits: (settings.keys - 1).checked_ilog(36).map_or(0, |log| log + 1).max(3),
-            made: marks.get(&SPLIT).map_or(0, |mark| mark.tally.received),
-            paid_until: Instant::now(),
-            parser: Parser::new(
-                Format::Json,
-                &plan.input,
-                &plan.fields,
-                *limits,
-                Bookmark::default(),
-            ),
+            made: setup.marks.get(&SPLIT).map_or(0, |mark| mark.tally.received),
+            made_until: Instant::now(),
+            parser: setup.parser(Format::Json, Bookmark::default()),
             has_backlog: false,
             text: Vec::new(),
             settings,
@@ -54,16 +47,16 @@ impl GeneratorSource {
     /// How many events to make now.
     fn take_due(&mut self, most: u64) -> u64 {
         let Some(rate) = self.settings.events_per_second else { return most };
-        let mut arrears = self.paid_until.elapsed();
-        if arrears < TICK {
+        let mut lag = self.made_until.elapsed();
+        if lag < TICK {
             return 0;
         }
-        if arrears > MAX_ARREARS + TICK {
-            self.paid_until += arrears - MAX_ARREARS;
-            arrears = MAX_ARREARS;
+        if lag > MAX_LAG + TICK {
+            self.made_until += lag - MAX_LAG;
+            lag = MAX_LAG;
         }
-        let due = most.min((arrears.as_secs_f64() * rate as f64) as u64);
-        self.paid_until += Duration::from_secs_f64(due as f64 / rate as f64);
+        let due = most.min((lag.as_secs_f64() * rate as f64) as u64);
+        self.made_until += Duration::from_secs_f64(due as f64 / rate as f64);
         due
     }
 
@@ -97,7 +90,7 @@ impl Source for GeneratorSource {
             self.parser.push(&self.text);
             self.made += due;
         }
-        let drained = intake.drain(&mut self.parser).map_err(|error| SourceError(error.0))?;
+        let drained = intake.drain(&mut self.parser).map_err(|error| error.0)?;
         self.has_backlog = drained == Drained::Full;
         Ok(Read::Records { split: SPLIT, name: "generator".to_owned(), cursor: Bytes::new() })
     }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::access::Access;
-use crate::format::{Limits, Message, MessageDecoder, Parser, Unreadable};
+use crate::format::{Bookmark, Format, Limits, Message, MessageDecoder, Parser, Unreadable};
 use crate::job::{Plan, Socket, SourceSpec};
 use crate::log::{Mark, SplitId};
 use crate::meter::Activity;
@@ -21,15 +21,10 @@ use crate::text::Invalid;
 use crate::time::Millis;
 
 /// The source cannot go on, so its job fails.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, derive_more::From)]
 #[error("{0}")]
+#[from(String, Invalid)]
 pub struct SourceError(pub String);
-
-impl From<Invalid> for SourceError {
-    fn from(invalid: Invalid) -> Self {
-        Self(invalid.0)
-    }
-}
 
 /// Takes records from a source.
 pub trait Intake {
@@ -52,18 +47,15 @@ pub enum Drained {
     Full,
 }
 
-/// What one [`Source::read`] came to.
+/// The outcome of one [`Source::read`].
 pub enum Read {
     /// The intake was given the next records of this split, and nothing of any other.
-    Records {
-        split: SplitId,
-        name: String,
-        cursor: Bytes,
-    },
+    Records { split: SplitId, name: String, cursor: Bytes },
     /// This split is gone for good.
     Forget(SplitId),
     /// Nothing for now; ask again after this long.
     Idle(Duration),
+    /// The input has ended for good.
     Finished,
 }
 
@@ -125,17 +117,21 @@ pub struct Setup {
     pub access: Option<Access>,
 }
 
+impl Setup {
+    fn parser(&self, format: Format, from: Bookmark) -> Parser {
+        Parser::new(format, &self.plan.input, &self.plan.fields, self.limits, from)
+    }
+}
+
 /// `None` if the job's input is only posted.
 pub fn open(setup: Setup) -> Result<Option<Box<dyn Source>>, SourceError> {
-    Ok(match setup.plan.source.clone() {
-        SourceSpec::Http => None,
-        SourceSpec::File(settings) => Some(Box::new(file::FileSource::open(setup, settings)?)),
-        SourceSpec::Socket(settings) => Some(Box::new(socket::SocketSource::new(setup, settings))),
-        SourceSpec::Kafka(settings) => Some(Box::new(kafka::KafkaSource::open(setup, settings)?)),
-        SourceSpec::Generator(settings) => {
-            Some(Box::new(generator::GeneratorSource::new(&setup, settings)))
-        }
-    })
+    Ok(Some(match setup.plan.source.clone() {
+        SourceSpec::Http => return Ok(None),
+        SourceSpec::File(spec) => Box::new(file::FileSource::open(setup, spec)?),
+        SourceSpec::Socket(spec) => Box::new(socket::SocketSource::new(setup, spec)),
+        SourceSpec::Kafka(spec) => Box::new(kafka::KafkaSource::open(setup, spec)?),
+        SourceSpec::Generator(spec) => Box::new(generator::GeneratorSource::new(&setup, spec)),
+    }))
 }
 
 /// Finds what would stop a new job at once, such as a missing file or a busy port, so that it can
@@ -157,9 +153,7 @@ pub fn probe(setup: Setup) -> Result<(), SourceError> {
     }
 
     match setup.plan.source.clone() {
-        SourceSpec::Socket(Socket::Listen(address)) => {
-            socket::SocketSource::listen(&address).map(drop)
-        }
+        SourceSpec::Socket(Socket::Listen(address)) => socket::listen(&address).map(drop),
         SourceSpec::File(settings) => {
             let mut source = file::FileSource::open(setup, settings)?;
             // A fault is raised by the read after the one that meets it.

@@ -4,6 +4,7 @@
 //! the job is behind nothing is read, and TCP holds the sender back.
 
 use std::collections::VecDeque;
+use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::io::{self, Read as _};
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
@@ -22,7 +23,7 @@ use crate::meter::Activity;
 /// Further senders wait in the listener's backlog.
 const MAX_CONNECTIONS: usize = 256;
 const CONNECT_WAIT: Duration = Duration::from_secs(1);
-/// How long it rests after it could not accept a connection.
+/// How long it waits after it could not accept a connection.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// How long one call waits for input.
 const POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
@@ -34,7 +35,7 @@ struct Connection {
     /// The parser may have whole records already.
     has_backlog: bool,
     /// The last read filled its block, so more is likely waiting.
-    is_flooding: bool,
+    filled_block: bool,
     has_ended: bool,
     /// It was accepted, and has sent nothing yet.
     may_be_browser: bool,
@@ -54,35 +55,25 @@ pub struct SocketSource {
 
 impl SocketSource {
     pub fn new(setup: Setup, settings: Socket) -> Self {
-        let (connections, block) = (VecDeque::new(), vec![0; BLOCK_BYTES]);
         Self {
             setup,
             settings,
             listener: None,
-            connections,
+            connections: VecDeque::new(),
             retry_at: Instant::now(),
             backoff: Backoff::default(),
             last_problem: None,
-            block,
+            block: vec![0; BLOCK_BYTES],
         }
-    }
-
-    pub fn listen(address: &str) -> Result<TcpListener, SourceError> {
-        let listener = TcpListener::bind(address)
-            .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
-        listener.map_err(|error| SourceError(format!("cannot listen on {address}: {error}")))
     }
 
     /// Binds or connects.
     fn establish(&mut self) -> Result<(), SourceError> {
-        match &self.settings {
-            Socket::Listen(address) => self.listener = Some(Self::listen(address)?),
+        match self.settings.clone() {
+            Socket::Listen(address) => self.listener = Some(listen(&address)?),
             Socket::Connect(address) => {
-                let address = address.clone();
                 let connected = connect(&address).and_then(|stream| self.add(stream));
-                connected.map_err(|error| {
-                    SourceError(format!("cannot connect to {address}: {error}"))
-                })?;
+                connected.map_err(|error| format!("cannot connect to {address}: {error}"))?;
             }
         }
         self.last_problem = None;
@@ -94,15 +85,13 @@ impl SocketSource {
         // Otherwise a peer that vanishes without a word would be waited for for ever.
         rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
         rustix::net::sockopt::set_tcp_keepidle(&stream, Duration::from_secs(30))?;
-        let Setup { plan, limits, .. } = &self.setup;
-        let format = plan.input.format_for(Some(Format::Text), &plan.fields);
-        let parser = Parser::new(format, &plan.input, &plan.fields, *limits, Bookmark::default());
+        let format = self.setup.plan.input.format_for(Some(Format::Text), &self.setup.plan.fields);
         self.connections.push_back(Connection {
             peer: stream.peer_addr()?,
             stream,
-            parser,
+            parser: self.setup.parser(format, Bookmark::default()),
             has_backlog: false,
-            is_flooding: false,
+            filled_block: false,
             has_ended: false,
             may_be_browser: self.listener.is_some(),
         });
@@ -120,20 +109,14 @@ impl SocketSource {
             return Ok(self.connections.remove(index));
         }
         let listener = self.listener.as_ref().filter(|_| self.connections.len() < MAX_CONNECTIONS);
-        let streams = self
-            .connections
-            .iter()
-            .map(|connection| PollFd::new(&connection.stream, PollFlags::IN));
-        let mut waited: Vec<_> =
-            streams.chain(listener.map(|listener| PollFd::new(listener, PollFlags::IN))).collect();
-        rustix::io::retry_on_intr(|| poll(&mut waited, Some(&POLL)))?;
-        let ready =
-            waited[..self.connections.len()].iter().position(|waited| !waited.revents().is_empty());
+        let streams = self.connections.iter().map(|it| PollFd::new(&it.stream, PollFlags::IN));
+        let listener_fd = listener.map(|listener| PollFd::new(listener, PollFlags::IN));
+        let mut fds: Vec<_> = streams.chain(listener_fd).collect();
+        rustix::io::retry_on_intr(|| poll(&mut fds, Some(&POLL)))?;
+        let ready = fds[..self.connections.len()].iter().position(|fd| !fd.revents().is_empty());
         match listener.map(TcpListener::accept) {
             Some(Ok((stream, _))) => self.add(stream)?,
-            Some(Err(error)) if error.kind() != io::ErrorKind::WouldBlock && ready.is_none() => {
-                return Err(error);
-            }
+            Some(Err(error)) if error.kind() != WouldBlock && ready.is_none() => return Err(error),
             _ => {}
         }
         Ok(ready.and_then(|index| self.connections.remove(index)))
@@ -144,7 +127,7 @@ impl Connection {
     /// Gives `intake` what has arrived, and says whether the connection has more to give.
     fn read(&mut self, block: &mut [u8], intake: &mut dyn Intake) -> io::Result<bool> {
         if !self.has_backlog {
-            self.is_flooding = false;
+            self.filled_block = false;
             match self.stream.read(block) {
                 // Only a clean close makes a record of a last line that has no newline.
                 Ok(0) => {
@@ -156,15 +139,11 @@ impl Connection {
                 }
                 Ok(length) => {
                     self.may_be_browser = false;
-                    self.is_flooding = length == block.len();
+                    self.filled_block = length == block.len();
                     self.parser.push(&block[..length]);
                     self.parser.pause();
                 }
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-                    ) => {}
+                Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -203,11 +182,8 @@ impl Source for SocketSource {
             Ok(false) => self.back_off(format!("{peer} closed the connection")),
             Err(error) => self.back_off(format!("dropped the connection with {peer}: {error}")),
         }
-        Ok(Read::Records {
-            split: SplitId::PUSH,
-            name: format!("socket {peer}"),
-            cursor: Bytes::new(),
-        })
+        let name = format!("socket {peer}");
+        Ok(Read::Records { split: SplitId::PUSH, name, cursor: Bytes::new() })
     }
 
     fn take_over(&mut self, setup: &Setup) -> bool {
@@ -227,20 +203,18 @@ impl Source for SocketSource {
         let is_down = self.listener.is_none() && self.connections.is_empty();
         match self.connections.back() {
             _ if is_down && self.last_problem.is_some() => Activity::Unreachable,
-            Some(last) if last.has_backlog || last.is_flooding => Activity::Working,
+            Some(last) if last.has_backlog || last.filled_block => Activity::Working,
             _ => Activity::Idle,
         }
     }
 
     fn condition(&self) -> Option<String> {
         let address = self.listener.as_ref().and_then(|listener| listener.local_addr().ok());
+        let count = self.connections.len();
         Some(match (address, self.connections.front(), &self.last_problem) {
-            (Some(address), _, problem) => {
-                let problem = problem
-                    .as_ref()
-                    .map(|problem| format!("; last problem: {problem}"))
-                    .unwrap_or_default();
-                format!("listening on {address}, {} connected{problem}", self.connections.len())
+            (Some(address), _, None) => format!("listening on {address}, {count} connected"),
+            (Some(address), _, Some(problem)) => {
+                format!("listening on {address}, {count} connected; last problem: {problem}")
             }
             (None, Some(connection), _) => format!("connected to {}", connection.peer),
             (None, None, Some(problem)) => format!("retrying: {problem}"),
@@ -258,6 +232,11 @@ fn is_from_browser(start: &[u8]) -> bool {
     methods.iter().any(|method| start.starts_with(method.as_bytes()))
         && (lines.next().is_some_and(|line| line.len() >= LONG_LINE_BYTES)
             || lines.next().is_some_and(|line| line.starts_with(b"Host:")))
+}
+
+pub fn listen(address: &str) -> Result<TcpListener, SourceError> {
+    let listener = TcpListener::bind(address).and_then(|it| it.set_nonblocking(true).map(|()| it));
+    listener.map_err(|error| SourceError(format!("cannot listen on {address}: {error}")))
 }
 
 fn connect(address: &str) -> io::Result<TcpStream> {

@@ -29,21 +29,14 @@ pub struct Syntax {
 }
 
 pub(super) enum Cell {
-    Plain {
-        end: usize,
-    },
+    /// It does not start with a quote.
+    Plain { end: usize },
     /// The text is between `open` and `close`.
-    Quoted {
-        open: usize,
-        close: usize,
-        end: usize,
-    },
+    Quoted { open: usize, close: usize, end: usize },
     /// No quote closes it.
     Unclosed,
     /// Something other than a delimiter follows the quote that would close it.
-    GoesOn {
-        close: usize,
-    },
+    GoesOn { close: usize },
 }
 
 impl Syntax {
@@ -106,12 +99,10 @@ impl Syntax {
                 continue;
             }
             let end = past_padding(close + 1);
-            let ends_well = bytes.get(end).is_none_or(|byte| ends.contains(byte));
-            return if ends_well {
-                Cell::Quoted { open, close, end }
-            } else {
-                Cell::GoesOn { close }
-            };
+            if bytes.get(end).is_some_and(|byte| !ends.contains(byte)) {
+                return Cell::GoesOn { close };
+            }
+            return Cell::Quoted { open, close, end };
         }
         Cell::Unclosed
     }
@@ -155,12 +146,11 @@ impl Syntax {
     fn problem_of(self, cell: &Cell, row: &[u8], start: usize) -> Option<&'static str> {
         let close = if let Cell::GoesOn { close } = cell { Some(*close) } else { None };
         let is_letter = |at: usize| row[at].is_ascii_alphanumeric() || !row[at].is_ascii();
+        let end = close.map_or(row.len(), |close| close + 1);
         match close {
-            _ if self.seems_escaped(&row[start..close.map_or(row.len(), |close| close + 1)]) => {
-                Some(
-                    r#"has a backslash before a quote; if that escapes it, set escape = "\\" in [source], and if quotes are just text, set quote = """#,
-                )
-            }
+            _ if self.seems_escaped(&row[start..end]) => Some(
+                r#"has a backslash before a quote; if that escapes it, set escape = "\\" in [source], and if quotes are just text, set quote = """#,
+            ),
             // Most tab-separated files know no quoting.
             _ if self.delimiter == b'\t' && !self.is_quote_given => None,
             None => Some(

@@ -62,12 +62,10 @@ impl Dialect {
     ) -> Result<Option<(Self, usize)>, Unreadable> {
         let (declared, start) = sep_line(sample).unzip();
         let start = start.unwrap_or(0);
-        let delimiters =
-            options.delimiter.or(declared).map_or(DELIMITERS.to_vec(), |only| vec![only]);
-        let readings: Vec<_> = delimiters
-            .into_iter()
-            .map(|it| Reading::new(sample, start, it, charset, options))
-            .collect();
+        let given_delimiter = options.delimiter.or(declared);
+        let delimiters = given_delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
+        let read = |delimiter: &u8| Reading::new(sample, start, *delimiter, charset, options);
+        let readings: Vec<_> = delimiters.iter().map(read).collect();
         let names: Vec<_> = fields.named().map(|(_, path)| path.to_string()).collect();
         let candidates = candidates(&readings, &options.header, &names);
         let given = if let Header::Given(given) = &options.header { Some(given) } else { None };
@@ -88,21 +86,23 @@ impl Dialect {
                 _ => Ok(None),
             };
         };
-        let is_sought = options.header == Header::Find;
-        if is_sought && best.known == 0 && !is_final && best.reading.rows.len() < best.index + 3 {
+        let finds_header = options.header == Header::Find;
+        if finds_header && best.known == 0 && !is_final && best.reading.rows.len() < best.index + 3
+        {
             return Ok(None);
         }
+        let uses_all = fields.whole().is_some();
         if given.is_none() {
-            check_is_text(best.row(), &names, fields.whole().is_some(), options)?;
+            check_is_text(best.row(), &names, uses_all, options)?;
         }
-        if is_sought && best.known == 0 {
+        if finds_header && best.known == 0 {
             check_is_split(best.row(), &names)?;
-            check_is_header(best.row(), &names, fields.whole().is_some())?;
+            check_is_header(best.row(), &names, uses_all)?;
         }
         if best.known == 0 {
             best = choose_delimiter(best, candidates.iter().copied().filter(has_given_width))?;
         }
-        if is_sought {
+        if finds_header {
             check_is_only_header(best, &candidates)?;
         }
 
@@ -116,7 +116,6 @@ impl Dialect {
             None => (best.row().cells.clone(), &reading.rows[index + 1..], best.row().end),
         };
         let used: Vec<_> = names.iter().flat_map(|name| columns_for(name, &columns)).collect();
-        let uses_all = fields.whole().is_some();
         let cells = records.iter().flat_map(|row| row.cells.iter().enumerate());
         let cells = cells.map(|(column, cell)| (cell.as_str(), uses_all || used.contains(&column)));
         let mark = Mark::shown_by(cells, reading.delimiter);
@@ -152,9 +151,8 @@ fn sep_line(sample: Input) -> Option<(u8, usize)> {
         [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter, rest @ ..]
             if delimiter.is_ascii() && !b"\"\r\n".contains(delimiter) =>
         {
-            rest.iter()
-                .all(|byte| b"\"\r\n".contains(byte) || byte == delimiter)
-                .then_some((*delimiter, end))
+            let is_padding = |byte: &u8| b"\"\r\n".contains(byte) || byte == delimiter;
+            rest.iter().all(is_padding).then_some((*delimiter, end))
         }
         _ => None,
     }
@@ -185,7 +183,7 @@ fn choose_delimiter<'r>(
     }
 }
 
-/// A name that could not be decoded is of no matter, unless it could be one that the job uses.
+/// A name that could not be decoded does not matter, unless it could be one that the job uses.
 fn check_is_text(
     header: &Row,
     names: &[String],

@@ -12,7 +12,7 @@ pub enum Mark {
     Comma,
     /// It could be either, so `1.250` and `1,250` are both in doubt.
     Either,
-    /// Nothing has spoken against a point, and nothing for it. Only `1,250` is in doubt.
+    /// The sample has no evidence for or against a point. Only `1,250` is in doubt.
     Unshown,
 }
 

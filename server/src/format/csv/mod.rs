@@ -13,12 +13,12 @@ pub mod totals;
 use bumpalo::Bump;
 use cells::{NULL, PlainRow, Syntax};
 pub use dialect::Dialect;
+use itertools::Itertools;
 pub use mark::Mark;
 pub use rows::{RowEnd, Scan, first_newline};
 pub use sample::SAMPLE_BYTES;
 
-use super::RecordKind;
-use super::{Header, Input, Options, TotalRows, Unreadable};
+use super::{Header, Input, Options, RecordKind, TotalRows, Unreadable};
 use crate::expr::{Datum, Fault, Fields};
 use crate::text::Quoted;
 
@@ -239,23 +239,19 @@ fn shape(cell: &str) -> Shape {
 
 /// Whether two names differ at most in letter case, spaces, hyphens and underscores.
 fn is_same_name(one: &str, other: &str) -> bool {
-    fn essence(name: &str) -> impl Iterator<Item = char> {
+    fn normalized(name: &str) -> impl Iterator<Item = char> {
         name.chars()
             .filter(|c| !c.is_whitespace() && !"_-\u{feff}".contains(*c))
             .flat_map(char::to_lowercase)
     }
-    essence(one).eq(essence(other))
+    normalized(one).eq(normalized(other))
 }
 
-/// The columns that could be `field`: those of that very name, or else those of the same name.
+/// The columns that could be `field`: those with exactly that name, or else by [`is_same_name`].
 fn columns_for(field: &str, columns: &[String]) -> Vec<usize> {
-    let matching = |is_it: &dyn Fn(&str) -> bool| {
-        (0..columns.len()).filter(|&it| is_it(&columns[it])).collect::<Vec<_>>()
-    };
-    let exact = matching(&|name| name == field);
-    if exact.is_empty() {
-        matching(&|name| !name.is_empty() && is_same_name(name, field))
-    } else {
-        exact
+    let exact: Vec<_> = columns.iter().positions(|name| name == field).collect();
+    if !exact.is_empty() {
+        return exact;
     }
+    columns.iter().positions(|name| !name.is_empty() && is_same_name(name, field)).collect()
 }

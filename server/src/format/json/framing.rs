@@ -4,8 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::expr::Fault;
-use crate::expr::JsonStrings;
+use crate::expr::{Fault, JsonStrings};
 use crate::format::Input;
 
 /// The brackets and the string that are open at some point in a value.
@@ -176,7 +175,7 @@ impl Scan {
 }
 
 /// What the input starts with.
-pub enum Cut {
+pub enum Span {
     /// This many bytes that are no record: white space, commas and the brackets of an array.
     Filler(usize),
     /// This many bytes that should be a record.
@@ -187,24 +186,24 @@ pub enum Cut {
 
 /// `in_array` says whether the input starts among the items of an array, and is kept up to date.
 /// The input is not empty.
-pub fn cut(input: Input, in_array: &mut bool) -> Cut {
+pub fn next_span(input: Input, in_array: &mut bool) -> Span {
     let part = match input.bytes[0] {
         first if is_filler(first) => {
-            return Cut::Filler(input.bytes.iter().take_while(|byte| is_filler(**byte)).count());
+            return Span::Filler(input.bytes.iter().take_while(|byte| is_filler(**byte)).count());
         }
         b']' if *in_array => {
             *in_array = false;
-            return Cut::Filler(1);
+            return Span::Filler(1);
         }
         _ if *in_array => Part::Item,
         b'[' if opens_array(input) => {
             *in_array = true;
-            return Cut::Filler(1);
+            return Span::Filler(1);
         }
         b'{' => Part::Object(Layout::default()),
         _ => Part::Line,
     };
-    Scan::of(part).end(input).map_or(Cut::Unfinished(Scan::of(part)), Cut::Record)
+    Scan::of(part).end(input).map_or(Span::Unfinished(Scan::of(part)), Span::Record)
 }
 
 fn is_filler(byte: u8) -> bool {

@@ -5,5 +5,5 @@ mod non_finite;
 mod projection;
 mod scanner;
 
-pub use framing::{Cut, Scan, check_nesting, cut};
+pub use framing::{Scan, Span, check_nesting, next_span};
 pub use projection::Projection;

@@ -7,7 +7,7 @@ const WORDS: [&str; 3] = ["nan", "infinity", "inf"];
 /// `json` with `null` in place of each `NaN`, `Infinity` and `-Infinity`, if it has any.
 #[cold]
 pub fn as_null(json: &str) -> Option<String> {
-    let (mut mended, mut copied, mut strings) = (String::new(), 0, JsonStrings::default());
+    let (mut repaired, mut copied, mut strings) = (String::new(), 0, JsonStrings::default());
     let is_in_word = |byte: u8| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte);
     let mut start = 0;
     for (end, byte) in json.bytes().enumerate() {
@@ -18,11 +18,11 @@ pub fn as_null(json: &str) -> Option<String> {
             let word = &json[start..end];
             let unsigned = word.strip_prefix(['+', '-']).unwrap_or(word);
             if WORDS.iter().any(|known| known.eq_ignore_ascii_case(unsigned)) {
-                mended.extend([&json[copied..start], "null"]);
+                repaired.extend([&json[copied..start], "null"]);
                 copied = end;
             }
         }
         start = end + 1;
     }
-    (copied > 0).then(|| mended + &json[copied..])
+    (copied > 0).then(|| repaired + &json[copied..])
 }

@@ -40,10 +40,10 @@ impl Projection {
 
     fn part_mut(&mut self, segment: &Segment) -> &mut Self {
         let index =
-            self.parts.iter().position(|(known, _)| known == segment).unwrap_or(self.parts.len());
-        if index == self.parts.len() {
-            self.parts.push((segment.clone(), Self::default()));
-        }
+            self.parts.iter().position(|(known, _)| known == segment).unwrap_or_else(|| {
+                self.parts.push((segment.clone(), Self::default()));
+                self.parts.len() - 1
+            });
         &mut self.parts[index].1
     }
 
@@ -75,10 +75,8 @@ impl Projection {
         slots: &mut [Datum<'a>],
         arena: &'a Bump,
     ) -> Result<RecordKind, Fault> {
-        match non_finite::as_null(record) {
-            Some(mended) => self.decode(arena.alloc_str(&mended), slots, arena),
-            None => Err(invalid(error)),
-        }
+        let repaired = non_finite::as_null(record).ok_or_else(|| invalid(error))?;
+        self.decode(arena.alloc_str(&repaired), slots, arena)
     }
 
     #[inline]
@@ -177,9 +175,8 @@ impl<'a> Visitor<'a> for Parts<'_, 'a> {
     fn visit_seq<S: SeqAccess<'a>>(mut self, mut items: S) -> Result<(), S::Error> {
         let mut index = 0;
         while let Some(item) = items.next_element::<&RawValue>()? {
-            if let Some((_, part)) =
-                self.wanted.parts.iter().find(|(segment, _)| *segment == Segment::Index(index))
-            {
+            let wanted = self.wanted.parts.iter().find(|(it, _)| *it == Segment::Index(index));
+            if let Some((_, part)) = wanted {
                 self.take(part, item.get())?;
             }
             index += 1;

@@ -53,12 +53,8 @@ impl Listed {
             FileId { inode: metadata.ino(), born: born.map_or(0, |born| born.as_nanos() as u64) };
         let modified =
             metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec());
-        metadata.is_file().then_some(Self {
-            path,
-            id,
-            stamp: Stamp { modified, length: metadata.len() },
-            is_deleted: metadata.nlink() == 0,
-        })
+        let stamp = Stamp { modified, length: metadata.len() };
+        metadata.is_file().then_some(Self { path, id, stamp, is_deleted: metadata.nlink() == 0 })
     }
 
     /// Whether its name is one that rotation gives.
@@ -109,9 +105,8 @@ pub fn matching(path: &Path) -> Result<Vec<Listed>, Invalid> {
     if rest.as_os_str().is_empty() {
         // Rotation may have taken it away just now.
         let Ok(metadata) = fs::metadata(path) else { return Ok(Vec::new()) };
-        let not_a_file =
-            || "it is not a regular file; for a directory's files, end the path with /*".into();
-        return Listed::new(path.into(), &metadata).map(|only| vec![only]).ok_or_else(not_a_file);
+        let not_a_file = "it is not a regular file; for a directory's files, end the path with /*";
+        return Ok(vec![Listed::new(path.into(), &metadata).ok_or(not_a_file)?]);
     }
     let pattern = Path::new(&Pattern::escape(&literal.to_string_lossy())).join(rest);
     let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };

@@ -21,10 +21,10 @@ use std::time::{Duration, Instant};
 use listing::{FileId, Listed};
 use qstate_proto::codec;
 use reader::{Cursor, FileReader, FileStream, Likeness, Stopped};
-use splits::{Round, Splits};
+use splits::{CHANGED, Round, Splits};
 
 use super::{Intake, Read, Setup, Source, SourceError};
-use crate::format::{Format, Parser};
+use crate::format::Format;
 use crate::job::Files;
 use crate::log::SplitId;
 use crate::time::{self, Millis};
@@ -44,7 +44,7 @@ const UNFINISHED_AFTER: Millis = 5000;
 struct Problem {
     file: Listed,
     message: String,
-    /// `None` if the fault is in the contents, so that only a change can mend it.
+    /// `None` if the fault is in the contents, so that only a change can fix it.
     retry_at: Option<Instant>,
 }
 
@@ -80,8 +80,7 @@ impl FileSource {
     pub fn open(setup: Setup, settings: Files) -> Result<Self, SourceError> {
         let mut splits = Splits::default();
         for (split, mark) in setup.marks.iter().filter(|(split, _)| **split != SplitId::PUSH) {
-            let (cursor, _) =
-                codec::decode(&mark.cursor).map_err(|error| SourceError(error.to_string()))?;
+            let (cursor, _) = codec::decode(&mark.cursor).map_err(|error| error.to_string())?;
             splits.cursors.insert(*split, cursor);
         }
         let (queue, held, problems) = Default::default();
@@ -103,13 +102,10 @@ impl FileSource {
 
     fn start_round(&mut self) -> Result<(), SourceError> {
         let path = &self.settings.path;
-        let named = match listing::matching(path) {
-            Ok(files) if files.is_empty() && !self.settings.follow => {
-                Err("there is no such file".into())
-            }
-            listed => listed,
+        let named = listing::matching(path).map_err(|problem| cannot_read(path, problem))?;
+        if named.is_empty() && !self.settings.follow {
+            return Err(cannot_read(path, "there is no such file"));
         }
-        .map_err(|problem| cannot_read(path, problem))?;
         self.start_round_with(named)
     }
 
@@ -133,22 +129,18 @@ impl FileSource {
         if let Some(access) = &self.setup.access {
             // A file that is held open may have left the directory, and was checked before it did.
             let is_held = |file: &&Listed| self.held.iter().any(|held| held.listed.id == file.id);
-            files
-                .iter()
-                .filter(|file| !is_held(file))
-                .try_for_each(|file| access.check_path(&file.path))?;
+            let mut unchecked = files.iter().filter(|file| !is_held(file));
+            unchecked.try_for_each(|file| access.check_path(&file.path))?;
         }
         self.last_listing = Some(files.clone());
         self.problems.retain(|_, problem| !problem.is_due() && files.contains(&problem.file));
         self.assign(&files, &named)?;
 
-        let is_read = |split| self.splits.cursors[split].read_to_end;
         files.retain(|file| !self.problems.contains_key(&file.id));
         files.retain(|file| {
-            let read_to_end = self.splits.bound.get(&file.id).map(is_read);
-            read_to_end.is_some_and(|stamp| {
-                stamp.is_none() || self.settings.follow && stamp != Some(file.stamp)
-            })
+            let Some(split) = self.splits.bound.get(&file.id) else { return false };
+            let read_to_end = self.splits.cursors[split].read_to_end;
+            read_to_end.is_none_or(|stamp| self.settings.follow && stamp != file.stamp)
         });
         if self.settings.follow {
             // Lines are taken in the order that they were written, as far as that can be told.
@@ -193,7 +185,7 @@ impl FileSource {
             may_be_new: &|file| {
                 named.contains(&file.id) || file.stamp.modified() >= self.setup.created_at
             },
-            is_resting: &|file| self.problems.contains_key(&file.id),
+            is_backing_off: &|file| self.problems.contains_key(&file.id),
         });
         // A file was renamed after it was listed, so what was left undecided needs another round.
         if is_outdated.get() {
@@ -224,41 +216,32 @@ impl FileSource {
         if self.settings.follow {
             self.held.retain(|held| held.listed.id != file.id);
             self.held.truncate(MAX_HELD_FILES - 1);
-            self.held.push_front(Held {
-                file: opened,
-                listed: file.clone(),
-                since: Instant::now(),
-            });
+            let held = Held { file: opened, listed: file.clone(), since: Instant::now() };
+            self.held.push_front(held);
         }
-        let Setup { plan, limits, .. } = &self.setup;
         // A rotated name may have lost its extension, which the job's own path still has.
         let hint = [&file.path, &self.settings.path]
             .into_iter()
             .find_map(|path| Format::of_file(&path.to_string_lossy()));
-        let format = plan.input.format_for(hint, &plan.fields);
-        let parser =
-            Parser::new(format, &plan.input, &plan.fields, *limits, cursor.bookmark.clone());
+        let format = self.setup.plan.input.format_for(hint, &self.setup.plan.fields);
+        let parser = self.setup.parser(format, cursor.bookmark.clone());
         Ok(Some((split, file.clone(), FileReader::new(contents, parser, self.settings.follow))))
     }
 
     /// Names a file whose last record may be whole, but cannot be told from one that is half written.
     fn unfinished(&self) -> Option<String> {
-        let is_resting = self.settings.follow && self.current.is_none() && self.queue.is_empty();
-        let files = self.last_listing.as_ref().filter(|_| is_resting)?;
+        let is_idle = self.settings.follow && self.current.is_none() && self.queue.is_empty();
+        let files = self.last_listing.as_ref().filter(|_| is_idle)?;
         let written_before = time::now() - UNFINISHED_AFTER;
-        files.iter().find_map(|file| {
+        let (line, path) = files.iter().find_map(|file| {
             let cursor = self.splits.cursors.get(self.splits.bound.get(&file.id)?)?;
             let is_stuck = cursor.read_to_end == Some(file.stamp)
                 && cursor.bookmark.offset < file.stamp.length
                 && file.stamp.modified() < written_before
                 && file.path_before_compression().is_none();
-            let (line, path) = (cursor.bookmark.lines + 1, file.path.display());
-            is_stuck.then(|| {
-                format!(
-                    "waiting for the end of line {line} of {path}: a newline, or a closing quote"
-                )
-            })
-        })
+            is_stuck.then_some((cursor.bookmark.lines + 1, file.path.display()))
+        })?;
+        Some(format!("waiting for the end of line {line} of {path}: a newline, or a closing quote"))
     }
 
     /// Makes the next queued file the current one, and says whether there was one.
@@ -269,12 +252,7 @@ impl FileSource {
             match self.begin(&file) {
                 Ok(Some(begun)) => self.current = Some(begun),
                 Ok(None) if self.settings.follow => self.last_listing = None,
-                Ok(None) => {
-                    return Err(cannot_read(
-                        &file.path,
-                        "it has changed since the job began to read it",
-                    ));
-                }
+                Ok(None) => return Err(cannot_read(&file.path, CHANGED)),
                 Err(problem) => self.report(&file, problem)?,
             }
         }

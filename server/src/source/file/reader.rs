@@ -20,7 +20,7 @@ const COMPARED_BYTES: u64 = 256 << 10;
 /// A file with no record in this many blocks gives the router its turn back all the same.
 const MAX_BLOCKS_AT_ONCE: usize = 64;
 
-/// A file split's mark. FileStream are fingerprinted after decompression, so a log is still known
+/// A file split's mark. Contents are fingerprinted after decompression, so a log is still known
 /// once rotation has compressed it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cursor {
@@ -71,14 +71,8 @@ impl FileStream {
 
         let offset = cursor.bookmark.offset;
         let tail_start = offset.saturating_sub(TAIL_BYTES as u64);
-        let mut contents = Self {
-            file: file.clone(),
-            stream: Box::new(io::empty()),
-            is_compressed,
-            head,
-            recent: Vec::new(),
-            offset,
-        };
+        let (stream, recent) = (Box::new(io::empty()), Vec::new());
+        let mut contents = Self { file: file.clone(), stream, is_compressed, head, recent, offset };
         if contents.head.iter().zip(&cursor.head).any(|(ours, theirs)| ours != theirs) {
             return Ok((contents, Likeness::Different));
         }
@@ -107,7 +101,7 @@ impl FileStream {
     }
 
     /// Whether the file still has what was last read from it. If not it was truncated, and what
-    /// now follows is no sequel.
+    /// now follows does not continue it.
     fn is_intact(&self) -> bool {
         let tail = &self.recent[self.recent.len().saturating_sub(TAIL_BYTES)..];
         let mut now = vec![0; tail.len()];
@@ -154,12 +148,8 @@ pub struct FileReader {
 
 impl FileReader {
     pub fn new(contents: FileStream, parser: Parser, is_followed: bool) -> Self {
-        Self {
-            is_growing: is_followed && !contents.is_compressed,
-            contents,
-            parser,
-            is_at_end: false,
-        }
+        let is_growing = is_followed && !contents.is_compressed;
+        Self { contents, parser, is_growing, is_at_end: false }
     }
 
     /// Gives `intake` the next records. Even after an error, [`Self::update`] covers those given.

@@ -1,6 +1,6 @@
 //! Decides which split each file is: one that is known, a new one, or none because it is a copy.
 //!
-//! FileStream decide, so a split survives rotation, compression and a move to another machine. Inodes
+//! Contents decide, so a split survives rotation, compression and a move to another machine. Inodes
 //! and names only choose between splits whose contents fit alike.
 
 use std::cmp::Reverse;
@@ -16,6 +16,7 @@ use crate::log::SplitId;
 
 /// How many splits whose files are gone are remembered, in case those come back.
 pub const MAX_ORPHANS: usize = 256;
+pub const CHANGED: &str = "it has changed since the job began to read it";
 
 #[derive(Default)]
 pub struct Splits {
@@ -36,7 +37,7 @@ pub struct Round<'r> {
     /// Whether a file that continues no split is to be read.
     pub may_be_new: &'r dyn Fn(&Listed) -> bool,
     /// Whether a file is to be left as it is, since it could not be read a moment ago.
-    pub is_resting: &'r dyn Fn(&Listed) -> bool,
+    pub is_backing_off: &'r dyn Fn(&Listed) -> bool,
 }
 
 /// Opens a listed file. `None` if its name has passed to another file, which the next listing shows.
@@ -53,13 +54,13 @@ impl Splits {
         self.release(round);
         let present: BTreeSet<_> = round.files.iter().collect();
         self.passed_over.retain(|file| present.contains(file));
-        let mut strangers: Vec<_> = round.files.iter().collect();
-        strangers.retain(|file| {
+        let mut unbound: Vec<_> = round.files.iter().collect();
+        unbound.retain(|file| {
             !self.bound.contains_key(&file.id)
                 && file.stamp.length > 0
                 && !file.is_deleted
                 && !self.passed_over.contains(file)
-                && !(round.is_resting)(file)
+                && !(round.is_backing_off)(file)
         });
 
         // Each stage sees every file that the ones before it have not settled.
@@ -75,25 +76,25 @@ impl Splits {
         // A file that was truncated has been several splits, and can only be the last of them.
         let last_split: BTreeMap<_, _> =
             self.cursors.iter().map(|(split, cursor)| (cursor.id, *split)).collect();
-        stage(&mut strangers, &mut |file| {
+        stage(&mut unbound, &mut |file| {
             last_split.get(&file.id).map_or(Ok(false), |split| self.reclaim(file, *split, round))
         });
         if round.is_followed {
-            // Of files that fit an orphan alike, the one that was rotated last is its sequel.
-            strangers.sort_by_key(|file| Reverse((file.is_rotated(), file.stamp)));
+            // Of files that fit an orphan alike, the one that was rotated last continues it.
+            unbound.sort_by_key(|file| Reverse((file.is_rotated(), file.stamp)));
         }
         let mut vacant = self.orphans();
         let deleted = round.files.iter().filter(|file| file.is_deleted);
         vacant.extend(deleted.filter_map(|file| self.bound.get(&file.id)));
-        stage(&mut strangers, &mut |file| self.adopt(file, &mut vacant, round.open));
+        stage(&mut unbound, &mut |file| self.adopt(file, &mut vacant, round.open));
         if round.is_followed {
             // An original must have its split before its copy is judged.
-            strangers.sort_by_key(|file| (file.is_rotated(), file.stamp.modified(), &file.path));
+            unbound.sort_by_key(|file| (file.is_rotated(), file.stamp.modified(), &file.path));
         }
-        stage(&mut strangers, &mut |file| {
+        stage(&mut unbound, &mut |file| {
             let has_name = |split| Path::new(&self.cursors[split].path) == file.path;
             if !round.is_followed && vacant.iter().any(has_name) {
-                return Err(io::Error::other("it has changed since the job began to read it"));
+                return Err(io::Error::other(CHANGED));
             }
             if !(round.may_be_new)(file) || round.is_followed && self.is_copy(file, round)? {
                 self.passed_over.insert(file.clone());
@@ -110,22 +111,16 @@ impl Splits {
         let files: BTreeMap<_, _> = round.files.iter().map(|file| (file.id, file)).collect();
         let before = self.bound.len();
         self.bound.retain(|id, split| {
-            files.get(id).is_some_and(|file| {
-                (round.is_resting)(file)
-                    || !matches!(
-                        likeness(file, &self.cursors[split], round.open),
-                        Ok(Some(Likeness::Shorter | Likeness::Different))
-                    )
-            })
+            let Some(file) = files.get(id) else { return false };
+            let compare = || likeness(file, &self.cursors[split], round.open);
+            (round.is_backing_off)(file)
+                || !matches!(compare(), Ok(Some(Likeness::Shorter | Likeness::Different)))
         });
-        if self.bound.len() < before || round.files.iter().any(|file| self.is_leaving(file)) {
+        // The split of a deleted file may pass to another file.
+        let is_leaving = |file: &Listed| file.is_deleted && self.bound.contains_key(&file.id);
+        if self.bound.len() < before || round.files.iter().any(is_leaving) {
             self.passed_over.clear();
         }
-    }
-
-    /// Whether `file` is deleted, and its split may pass to another file.
-    fn is_leaving(&self, file: &Listed) -> bool {
-        file.is_deleted && self.bound.contains_key(&file.id)
     }
 
     /// Gives an orphan its own file back if that still fits, and says whether the file is settled.
@@ -148,7 +143,7 @@ impl Splits {
         let mut candidates: Vec<_> = vacant.iter().copied().filter(|it| !is_outdated(it)).collect();
         candidates.sort_by_key(|it| (path(it).file_name() != file.path.file_name(), Reverse(*it)));
         for split in candidates {
-            if likeness_of_contents(file, &self.cursors[&split], open)? == Some(Likeness::Same) {
+            if compare_contents(file, &self.cursors[&split], open)? == Some(Likeness::Same) {
                 vacant.retain(|other| *other != split);
                 self.bound.retain(|_, other| *other != split);
                 self.bind(file, split);
@@ -164,7 +159,7 @@ impl Splits {
         if !file.is_rotated() {
             return Ok(false);
         }
-        let likeness = |file, cursor| likeness_of_contents(file, cursor, round.open);
+        let likeness = |file, cursor| compare_contents(file, cursor, round.open);
         for original in round.files.iter().filter(|other| file.may_be_copy_of(other)) {
             let (Some(whole), Some(copy)) = ((round.open)(original)?, (round.open)(file)?) else {
                 return Ok(true);
@@ -237,13 +232,9 @@ fn likeness(file: &Listed, cursor: &Cursor, open: Open) -> io::Result<Option<Lik
     if cursor.read_to_end == Some(file.stamp) {
         return Ok(Some(Likeness::Same));
     }
-    likeness_of_contents(file, cursor, open)
+    compare_contents(file, cursor, open)
 }
 
-fn likeness_of_contents(
-    file: &Listed,
-    cursor: &Cursor,
-    open: Open,
-) -> io::Result<Option<Likeness>> {
+fn compare_contents(file: &Listed, cursor: &Cursor, open: Open) -> io::Result<Option<Likeness>> {
     open(file)?.map(|opened| Ok(FileStream::open(&opened, cursor)?.1)).transpose()
 }

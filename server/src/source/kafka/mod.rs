@@ -24,9 +24,9 @@ use crate::meter::Activity;
 /// How long one call waits for messages.
 const POLL: Duration = Duration::from_millis(50);
 /// How soon the watcher's findings are looked at again while there is no consumer.
-const GLANCE: Duration = Duration::from_millis(10);
+const RECHECK: Duration = Duration::from_millis(10);
 /// An older survey no longer shows that a partition has nothing more.
-const SURVEY_LIFE: Duration = Duration::from_secs(5);
+const MAX_SURVEY_AGE: Duration = Duration::from_secs(5);
 
 /// How long a broker that is behind may still tell of a topic that has been made anew.
 const STALE_METADATA: Duration = Duration::from_secs(60);
@@ -71,12 +71,11 @@ impl KafkaSource {
     pub fn open(setup: Setup, settings: job::KafkaSource) -> Result<Self, SourceError> {
         let Setup { plan, limits, marks, access, .. } = setup;
         let topic = &settings.topic;
-        let decoder = MessageDecoder::new(&plan.input, &plan.fields, limits)
-            .map_err(|error| SourceError(error.0))?;
+        let decoder = MessageDecoder::new(&plan.input, &plan.fields, limits).map_err(|it| it.0)?;
         let group = topic.properties.group().map_or(format!("qstate-{}", plan.name), str::to_owned);
         let admin = Admin::new(topic, access.as_ref(), &group)?;
         let watcher = Watcher::start(admin, group)
-            .map_err(|error| SourceError(format!("cannot start a thread: {error}")))?;
+            .map_err(|error| format!("cannot start a thread: {error}"))?;
 
         let (mut origin, mut positions) = (None, Vec::new());
         for (split, mark) in &marks {
@@ -124,7 +123,7 @@ impl KafkaSource {
     }
 
     /// Acts on a survey, and returns what the log must be told of it first.
-    fn heed(&mut self, survey: &Survey) -> Result<Option<Read>, SourceError> {
+    fn apply_survey(&mut self, survey: &Survey) -> Result<Option<Read>, SourceError> {
         let is_stale =
             |(id, at): &(TopicId, Instant)| *id == survey.id && at.elapsed() < STALE_METADATA;
         match &self.origin {
@@ -134,7 +133,7 @@ impl KafkaSource {
                 self.consumer = None;
                 if survey.offsets.is_some() {
                     let loss = "it has been deleted and made anew, or these are other brokers";
-                    self.bear(loss, "read the new one from its beginning")?;
+                    self.allow_loss(loss, "read the new one from its beginning")?;
                 }
                 return Ok(self.begin(survey));
             }
@@ -187,7 +186,7 @@ impl KafkaSource {
                 "partition {index} has been cut back to before offset {next}, where the job was"
             )
         };
-        self.bear(&loss, "go on with what is left")?;
+        self.allow_loss(&loss, "go on with what is left")?;
         let position = &mut self.partitions[index].position;
         position.next = next.min(kept.end).max(kept.start);
         position.lost += position.next.abs_diff(next);
@@ -196,7 +195,7 @@ impl KafkaSource {
     }
 
     /// Fails the job, unless it has asked to go on after a loss.
-    fn bear(&self, loss: &str, remedy: &str) -> Result<(), SourceError> {
+    fn allow_loss(&self, loss: &str, remedy: &str) -> Result<(), SourceError> {
         let topic = &self.settings.topic.name;
         if self.settings.skips_losses {
             tracing::warn!("the topic '{topic}' has lost data: {loss}");
@@ -210,7 +209,7 @@ impl KafkaSource {
 
     fn consume(&mut self, intake: &mut dyn Intake) -> Read {
         let (Some(consumer), Some(origin)) = (&mut self.consumer, &self.origin) else {
-            return Read::Idle(GLANCE);
+            return Read::Idle(RECHECK);
         };
         let Some((index, fetched)) = consumer.next(POLL) else { return Read::Idle(Duration::ZERO) };
         let is_same_topic = !consumer.topic_id().is_some_and(|id| id.contradicts(&origin.id));
@@ -246,7 +245,7 @@ impl KafkaSource {
 
     fn drop_consumer(&mut self, out_of_range: Option<usize>) -> Read {
         (self.consumer, self.halt) = (None, Some(Halt { at: Instant::now(), out_of_range }));
-        Read::Idle(GLANCE)
+        Read::Idle(RECHECK)
     }
 
     /// Whether a partition has, or may have, more than was read. Only event time needs to know.
@@ -257,7 +256,7 @@ impl KafkaSource {
     }
 
     /// A partition of which the log has yet to be told that it is behind, or no longer is.
-    fn untold(&self) -> Option<usize> {
+    fn unreported(&self) -> Option<usize> {
         self.partitions.iter().position(|it| it.is_behind != self.is_behind_now(&it.position))
     }
 
@@ -270,11 +269,8 @@ impl KafkaSource {
 
     fn frame(&self, cursor: &Cursor) -> Read {
         let topic = &self.settings.topic.name;
-        Read::Records {
-            split: cursor.split(topic),
-            name: cursor.name(topic),
-            cursor: cursor.encode(),
-        }
+        let (split, name) = (cursor.split(topic), cursor.name(topic));
+        Read::Records { split, name, cursor: cursor.encode() }
     }
 }
 
@@ -287,12 +283,12 @@ impl Source for KafkaSource {
         let findings = self.watcher.findings();
         let survey = findings.survey;
         let is_current =
-            |it: &Arc<Survey>| findings.problem.is_none() && it.began.elapsed() < SURVEY_LIFE;
+            |it: &Arc<Survey>| findings.problem.is_none() && it.began.elapsed() < MAX_SURVEY_AGE;
         self.survey = survey.clone().filter(is_current);
-        if let Some(read) = survey.map(|survey| self.heed(&survey)).transpose()?.flatten() {
+        if let Some(read) = survey.map(|survey| self.apply_survey(&survey)).transpose()?.flatten() {
             return Ok(read);
         }
-        Ok(match self.untold() {
+        Ok(match self.unreported() {
             Some(index) => self.frame_of(index),
             None => self.consume(intake),
         })
@@ -300,7 +296,7 @@ impl Source for KafkaSource {
 
     /// A frame is about one split, so the watermark stands still until the log knows of them all.
     fn holds_back(&self) -> bool {
-        self.untold().is_some()
+        self.unreported().is_some()
     }
 
     fn is_behind(&self) -> Option<bool> {
@@ -351,6 +347,6 @@ impl Source for KafkaSource {
 
 impl From<KafkaError> for SourceError {
     fn from(error: KafkaError) -> Self {
-        Self(error.to_string())
+        Self(error.0)
     }
 }

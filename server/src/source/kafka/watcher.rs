@@ -18,7 +18,7 @@ const RECOMMIT: Duration = Duration::from_secs(60);
 /// How long a stop waits for the last commit.
 const LAST_COMMIT_WAIT: Duration = Duration::from_secs(1);
 
-/// One look at the topic.
+/// The topic's id and offsets, as the brokers gave them at one time.
 pub struct Survey {
     /// All that it says was true at some time after this.
     pub began: Instant,
@@ -31,9 +31,9 @@ pub struct Survey {
 /// What the watcher has found.
 #[derive(Clone, Default)]
 pub struct Findings {
-    /// The newest that was had.
+    /// The newest that succeeded.
     pub survey: Option<Arc<Survey>>,
-    /// Why the last look failed, in whole or in part.
+    /// Why the last survey failed, in whole or in part.
     pub problem: Option<String>,
     pub commit_problem: Option<String>,
 }
@@ -56,15 +56,15 @@ impl Watcher {
     pub fn start(admin: Admin, group: String) -> std::io::Result<Self> {
         let shared = Arc::new(Mutex::default());
         let ((stop, stopped), (alive, ended)) = (mpsc::sync_channel(1), mpsc::sync_channel(0));
-        let mut work = Work { admin, group, shared: Arc::clone(&shared), committed: None };
+        let mut worker = Worker { admin, group, shared: Arc::clone(&shared), committed: None };
         std::thread::Builder::new().name("kafka-watcher".into()).spawn(move || {
             let _alive: SyncSender<()> = alive;
-            work.look();
+            worker.survey();
             while stopped.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
-                work.look();
-                work.commit();
+                worker.survey();
+                worker.commit();
             }
-            work.commit();
+            worker.commit();
         })?;
         Ok(Self { shared, stop, ended })
     }
@@ -76,8 +76,6 @@ impl Watcher {
     /// Says that the job's log will have this cursor after any crash.
     pub fn made_durable(&self, cursor: Cursor) {
         let durable = &mut self.shared.lock().durable;
-        let generation_of =
-            |position: Option<&PartitionCursor>| position.map(|position| position.generation);
         match cursor {
             Cursor::Topic(origin) => {
                 durable.retain(|_, position| position.generation >= origin.generation);
@@ -86,7 +84,7 @@ impl Watcher {
                 }
             }
             Cursor::Partition(position) => {
-                if generation_of(durable.values().next()) <= Some(position.generation) {
+                if durable.values().next().is_none_or(|it| it.generation <= position.generation) {
                     durable.retain(|_, known| known.generation == position.generation);
                     durable.insert(position.partition, position);
                 }
@@ -105,15 +103,15 @@ impl Drop for Watcher {
     }
 }
 
-struct Work {
+struct Worker {
     admin: Admin,
     group: String,
     shared: Arc<Mutex<Shared>>,
     committed: Option<(Vec<(usize, i64)>, Instant)>,
 }
 
-impl Work {
-    fn look(&self) {
+impl Worker {
+    fn survey(&self) {
         let began = Instant::now();
         let (survey, problem) = match self.admin.describe() {
             Ok((id, partitions)) => {
@@ -130,10 +128,8 @@ impl Work {
     fn commit(&mut self) {
         let shared = self.shared.lock();
         let offsets: Vec<_> = shared.durable.values().map(|it| (it.partition, it.next)).collect();
-        let is_known = self
-            .committed
-            .as_ref()
-            .is_some_and(|(committed, at)| *committed == offsets && at.elapsed() < RECOMMIT);
+        let recent = self.committed.as_ref().filter(|(_, at)| at.elapsed() < RECOMMIT);
+        let is_known = recent.is_some_and(|(committed, _)| *committed == offsets);
         if is_known || offsets.is_empty() || shared.findings.problem.is_some() {
             return;
         }

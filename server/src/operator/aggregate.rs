@@ -183,9 +183,9 @@ impl Aggregate {
         let mut needed = Vec::from_iter(counts.iter().map(|(column, text, _)| (*column, &**text)));
         aggregates.elements(admitted.input, |column, text| needed.push((column, text)))?;
         state.reserve_elements(needed.len() + 1);
-        needed.into_iter().try_for_each(|(column, text)| {
-            state.load_element(key, &merged[column], text.as_bytes())
-        })?;
+        for (column, text) in needed {
+            state.load_element(key, &merged[column], text.as_bytes())?;
+        }
         let input = admitted.input;
         Ok(state.write(|locked| {
             locked.tables.point = turn.point().plus_events(1);

@@ -2,7 +2,7 @@
 
 use super::admit::{Admitted, Verdict};
 use super::outcomes::Outcome;
-use super::window::{Assignment, WindowChange, times_windows};
+use super::window::{Assignment, WindowChange, has_end_timers};
 use crate::binary::Corrupt;
 use crate::job::{SinkSpec, StatePlan};
 use crate::sink::Removal;
@@ -53,9 +53,9 @@ pub fn change_row(
             return change(entry.row_or_new(width), elements);
         };
         let (cells, point) = (entry.cells_or_new(), *point);
-        let times_windows = times_windows(plan, locked.has_event_time);
+        let has_end_timers = has_end_timers(plan, locked.has_event_time);
         let mut windows =
-            WindowChange { plan, windowing, effects, it, cells, point, times_windows };
+            WindowChange { plan, windowing, effects, it, cells, point, has_end_timers };
         windows.change(assignment, width, |row| change(row, elements))
     })
 }
@@ -65,12 +65,8 @@ fn remember(locked: &mut Locked, it: &Located, id: &str, dedup: &Dedup) {
     locked.tables.elements.set_time_of(key, id, time, true);
     let from = if it.is_version_1 { time.max(it.watermark) } else { time };
     if let Some(due) = dedup.forgotten_at(from, it.is_version_1) {
-        locked.effects.timers.set(
-            TimeDomain::Retention,
-            due,
-            key,
-            &Action::Forget(time, id.into()),
-        );
+        let forget = Action::Forget(time, id.into());
+        locked.effects.timers.set(TimeDomain::Retention, due, key, &forget);
     }
 }
 

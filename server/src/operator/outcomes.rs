@@ -40,7 +40,7 @@ impl StateCounts {
     }
 }
 
-/// All that a partition can tell of an event: the log has not the record that it came from.
+/// All that a partition can tell of an event: the log does not keep the record that it came from.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct KnownEvent {
     pub key: String,
@@ -87,17 +87,18 @@ impl Outcomes {
         let reason = match outcome {
             Outcome::Applied => return,
             Outcome::Duplicate => {
-                (counts.duplicate, uncounted.duplicates) =
-                    (counts.duplicate + 1, uncounted.duplicates + 1);
+                counts.duplicate += 1;
+                uncounted.duplicates += 1;
                 return;
             }
             Outcome::Late(late) => {
-                (counts.late, uncounted.late) = (counts.late + 1, uncounted.late + 1);
+                counts.late += 1;
+                uncounted.late += 1;
                 late.reason(event.time)
             }
             Outcome::Rejected(fault) => {
-                (counts.rejected, uncounted.rejected) =
-                    (counts.rejected + 1, uncounted.rejected + 1);
+                counts.rejected += 1;
+                uncounted.rejected += 1;
                 fault.to_string()
             }
         };

@@ -88,13 +88,13 @@ impl Operator for Process {
         turn: &mut Turn,
     ) -> Result<Flow, ReadError> {
         timers::advance(state, moment, turn);
-        while let Some(due) = state.effects.timers.next_due(&moment) {
-            let clock = clock_for(state, due, &moment, turn);
+        while let Some(domain) = state.effects.timers.next_due(&moment) {
+            let clock = clock_for(state, domain, &moment, turn);
             if turn.timers_left == 0 || expire_managed(clock, turn)? == Flow::Paused {
                 return Ok(Flow::Paused);
             }
             turn.timers_left = turn.timers_left.saturating_sub(1);
-            let Some(fired) = state.pop_timer(due)? else { continue };
+            let Some(fired) = state.pop_timer(domain)? else { continue };
             self.call_for_timer(state, &fired, moment, clock, turn)?;
             count_managed_growth(turn);
             if turn.has_outgrown(state) {
@@ -132,9 +132,9 @@ fn expire_managed(clock: Millis, turn: &mut Turn) -> Result<Flow, ReadError> {
 }
 
 /// The clock for the function's states, when the first timer of a queue fires.
-fn clock_for(state: &StateWriter, due: TimeDomain, moment: &Moment, turn: &Turn) -> Millis {
-    let is_by_clock = due == TimeDomain::Clock || !turn.frame.has_event_time;
-    let time = state.effects.timers.earliest(due).filter(|_| is_by_clock);
+fn clock_for(state: &StateWriter, domain: TimeDomain, moment: &Moment, turn: &Turn) -> Millis {
+    let is_by_clock = domain == TimeDomain::Clock || !turn.frame.has_event_time;
+    let time = state.effects.timers.earliest(domain).filter(|_| is_by_clock);
     // One that was set for the past fires now.
     time.filter(|time| (turn.frame.start_clock + 1..moment.clock).contains(time))
         .unwrap_or(moment.clock)
@@ -154,7 +154,7 @@ impl Process {
         turn: &mut Turn,
     ) -> Result<(), ReadError> {
         // How far the watermark has really come depends on how events were batched, and this does not.
-        let (timer, moment) = match fired.due {
+        let (timer, moment) = match fired.domain {
             TimeDomain::Clock => (Timer::ProcessingTime(fired.time), moment),
             _ => (Timer::EventTime(fired.time), Moment { watermark: fired.time, ..moment }),
         };
@@ -190,19 +190,18 @@ impl Process {
             turn.outcomes.counts[state].applied += 1;
         }
         for (timer, is_set) in effects.timers {
-            let (due, time) = queue_of(timer);
+            let (domain, time) = domain_of(timer);
             if !is_set {
-                own.effects.timers.cancel(due, time, key, &Action::Call);
+                own.effects.timers.cancel(domain, time, key, &Action::Call);
             } else if let Some(time) =
                 fired.map_or(Some(time), |fired| time_after(fired, timer, &moment))
             {
-                own.effects.timers.set(due, time, key, &Action::Call);
+                own.effects.timers.set(domain, time, key, &Action::Call);
             }
         }
-        effects
-            .outputs
-            .into_iter()
-            .for_each(|output| own.effects.send(key, None, Update::Value(output), point));
+        for output in effects.outputs {
+            own.effects.send(key, None, Update::Value(output), point);
+        }
         Ok(Outcome::Applied)
     }
 }
@@ -218,11 +217,11 @@ fn commit_change(
     let it = state.locate_key(key)?;
     if !change.elements.is_empty() {
         state.reserve_elements(change.elements.len());
-        let collection = held(state, key)?.filter(|_| !change.is_cleared).unwrap_or_default();
-        change
-            .elements
-            .keys()
-            .try_for_each(|text| state.load_element(key, &collection, text.as_bytes()))?;
+        let collection =
+            accumulator_of(state, key)?.filter(|_| !change.is_cleared).unwrap_or_default();
+        for text in change.elements.keys() {
+            state.load_element(key, &collection, text.as_bytes())?;
+        }
     }
     Ok(state.write(|locked| {
         locked.tables.point = locked.tables.point.max(point);
@@ -252,10 +251,9 @@ fn commit_change(
 }
 
 /// What a managed state has for `key`.
-fn held(state: &mut StateWriter, key: &[u8]) -> Result<Option<Accumulator>, ReadError> {
+fn accumulator_of(state: &mut StateWriter, key: &[u8]) -> Result<Option<Accumulator>, ReadError> {
     let slot = state.locate_key(key)?.slot;
-    let tables = state.read();
-    Ok(tables.entry(slot).row().map(|row| row[0].clone()))
+    Ok(state.read().entry(slot).row().map(|row| row[0].clone()))
 }
 
 fn check_sizes(effects: Effects) -> Result<Effects, Fault> {
@@ -265,7 +263,7 @@ fn check_sizes(effects: Effects) -> Result<Effects, Fault> {
     Ok(effects)
 }
 
-fn queue_of(timer: Timer) -> (TimeDomain, Millis) {
+fn domain_of(timer: Timer) -> (TimeDomain, Millis) {
     match timer {
         Timer::EventTime(time) => (TimeDomain::Watermark, time),
         Timer::ProcessingTime(time) => (TimeDomain::Clock, time),
@@ -302,46 +300,42 @@ impl KeyStates<'_> {
         read: impl FnOnce(&mut StateWriter, &[u8], Accumulator) -> Result<T, ReadError>,
     ) -> T {
         let writer = &mut self.states[state];
-        let value = held(writer, self.key)
-            .and_then(|held| held.map(|held| read(writer, self.key, held)).transpose());
+        let value = accumulator_of(writer, self.key).and_then(|accumulator| {
+            accumulator.map(|accumulator| read(writer, self.key, accumulator)).transpose()
+        });
         value.unwrap_or_else(|error| self.error.replace(error).and(None)).unwrap_or_default()
     }
 }
 
 impl Stored for KeyStates<'_> {
     fn value(&mut self, state: usize) -> Option<Vec<u8>> {
-        self.read(state, |_, _, held| {
-            if let Accumulator::Opaque(value) = held {
-                Ok(Some(value.into()))
-            } else {
-                Err(Corrupt.into())
-            }
+        self.read(state, |_, _, accumulator| match accumulator {
+            Accumulator::Opaque(value) => Ok(Some(value.into())),
+            _ => Err(Corrupt.into()),
         })
     }
 
     fn element_count(&mut self, state: usize) -> u64 {
-        self.read(state, |_, _, held| Ok(held.collection_len()))
+        self.read(state, |_, _, accumulator| Ok(accumulator.collection_len()))
     }
 
     fn element(&mut self, state: usize, text: &str) -> Option<Vec<u8>> {
-        self.read(state, |writer, key, held| {
-            let Accumulator::Collection { id, .. } = held else { return Err(Corrupt.into()) };
+        self.read(state, |writer, key, accumulator| {
+            let Accumulator::Collection { id, .. } = accumulator else {
+                return Err(Corrupt.into());
+            };
             writer.reserve_elements(1);
-            writer.load_element(key, &held, text.as_bytes())?;
+            writer.load_element(key, &accumulator, text.as_bytes())?;
             let tables = writer.read();
-            Ok(tables
-                .elements
-                .get(key, id, text.as_bytes())
-                .map_err(|_| Corrupt)?
-                .bytes()
-                .map(<[u8]>::to_vec))
+            let payload = tables.elements.get(key, id, text.as_bytes()).map_err(|_| Corrupt)?;
+            Ok(payload.bytes().map(<[u8]>::to_vec))
         })
     }
 
     fn elements(&mut self, state: usize) -> BTreeMap<String, Vec<u8>> {
         let (mut all, mut is_whole) = (BTreeMap::new(), true);
-        self.read(state, |writer, key, held| {
-            is_whole = writer.read().visit_elements(key, &held, |text, payload| {
+        self.read(state, |writer, key, accumulator| {
+            is_whole = writer.read().visit_elements(key, &accumulator, |text, payload| {
                 all.insert(text.to_owned(), payload.bytes().ok_or(Corrupt)?.to_vec());
                 Ok(())
             })?;

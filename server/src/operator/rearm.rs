@@ -4,7 +4,7 @@
 use std::ops::ControlFlow;
 
 use super::commit::next_flush;
-use super::window::{emit_time, times_windows};
+use super::window::{emit_time, has_end_timers};
 use crate::binary::Corrupt;
 use crate::job::{StateId, StatePlan, Timing};
 use crate::state::{Action, Cached, Cell, CellId, Entry, TimeDomain, Timers};
@@ -32,7 +32,7 @@ pub fn rearm(
         let waits_for_final =
             old.sends_only_final || plan.sink.as_ref().is_some_and(|sink| sink.only_final);
         let until = if waits_for_final { windowing.settled.final_until } else { moment.watermark };
-        sent_until = (times_windows(plan, has_event_time) && !moment.has_ended).then_some(until);
+        sent_until = (has_end_timers(plan, has_event_time) && !moment.has_ended).then_some(until);
     }
     let (stored, entries) = (store.snapshot(), Keyspace::entries(id));
     let (timers, is_sink_new) = (Timers::open(id, &stored)?, old.sends_every.is_none());
@@ -63,7 +63,7 @@ struct Arming<'a> {
     moment: Moment,
     /// The windows that end by this time need no timer for their end. `None` if none does.
     sent_until: Option<Millis>,
-    /// If the state has a sink, that has been sent none of its keys.
+    /// The state's sink, if it has one, has been sent none of its keys.
     is_sink_new: bool,
     timers: Timers,
 }
@@ -78,12 +78,8 @@ impl Arming<'_> {
             && (self.is_sink_new
                 || (next_flush(sink, updated_at) > self.moment.clock && !self.moment.has_ended))
         {
-            self.timers.set(
-                TimeDomain::ClockOrEnd,
-                next_flush(sink, updated_at),
-                key,
-                &Action::Flush,
-            );
+            let time = next_flush(sink, updated_at);
+            self.timers.set(TimeDomain::ClockOrEnd, time, key, &Action::Flush);
         }
     }
 

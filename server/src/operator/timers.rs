@@ -7,8 +7,8 @@ use crate::binary::Corrupt;
 use crate::expr::Fault;
 use crate::sink::{Removal, Update};
 use crate::state::{
-    Action, CellId, DEDUP_COLLECTION, Fired, HotCell, Locked, ReadFailure, SlotId, StateWriter,
-    TimeDomain,
+    Action, CellId, DEDUP_COLLECTION, Entry, Fired, HotCell, Locked, ReadFailure, SlotId,
+    StateWriter, TimeDomain,
 };
 use crate::store::ReadError;
 use crate::time::{Millis, Moment, Shape, Windowing};
@@ -21,12 +21,12 @@ pub fn fire_due(
 ) -> Result<Flow, ReadError> {
     advance(state, moment, turn);
     let cost = timer_cost(state);
-    while let Some(due) = state.effects.timers.next_due(&moment) {
+    while let Some(domain) = state.effects.timers.next_due(&moment) {
         if turn.timers_left == 0 {
             return Ok(Flow::Paused);
         }
         turn.timers_left = turn.timers_left.saturating_sub(cost);
-        let Some(fired) = state.pop_timer(due)? else { continue };
+        let Some(fired) = state.pop_timer(domain)? else { continue };
         match fired.action {
             Action::Expire => expire(state, &fired)?,
             Action::Flush => drop(emit(state, &fired, None, turn)?),
@@ -65,7 +65,7 @@ fn timer_cost(state: &StateWriter) -> usize {
 /// Sets a timer again if it has fired before its new time, and says whether it has.
 fn postpone(state: &mut StateWriter, fired: &Fired, time: Millis) -> bool {
     if time > fired.time {
-        state.effects.timers.set(fired.due, time, &fired.key, &fired.action);
+        state.effects.timers.set(fired.domain, time, &fired.key, &fired.action);
     }
     time > fired.time
 }
@@ -117,12 +117,8 @@ fn update(
     if let Some(Windowing { shape: Shape::Aligned(aligned), .. }) = &state.plan().windowing
         && window < last
     {
-        state.effects.timers.set(
-            TimeDomain::Watermark,
-            aligned.end(window + 1),
-            &fired.key,
-            &Action::Update { window: window + 1, last },
-        );
+        let (time, next) = (aligned.end(window + 1), Action::Update { window: window + 1, last });
+        state.effects.timers.set(TimeDomain::Watermark, time, &fired.key, &next);
     }
     emit(state, fired, Some(window), turn).map(drop)
 }
@@ -139,14 +135,9 @@ fn complete(
         let time_for = |end| emit_time(&shared.plan, windowing, end);
         let id = CellId::at(window);
         if let Some(slot) = cell_if_due(state, fired, id, time_for)? {
-            state.write(|locked| {
-                let mark =
-                    |cell: &mut HotCell| cell.iter_mut().for_each(|cell| cell.was_emitted = true);
-                locked
-                    .tables
-                    .entries
-                    .table
-                    .update(slot, |entry| entry.cells_or_new().update(id, mark));
+            let mark = |cell: &mut HotCell| cell.iter_mut().for_each(|it| it.was_emitted = true);
+            state.write(|Locked { tables, .. }| {
+                tables.entries.table.update(slot, |entry| entry.cells_or_new().update(id, mark));
             });
             if state.effects.outbox.is_some() {
                 emit(state, fired, Some(window), turn)?;
@@ -157,12 +148,8 @@ fn complete(
     // A pane sets one timer, which goes on from window to window until it meets an empty one.
     if emit(state, fired, Some(window), turn)? && !aligned.tumbles() {
         let time = emit_time(&shared.plan, windowing, aligned.end(window + 1));
-        state.effects.timers.set(
-            TimeDomain::Watermark,
-            time,
-            &fired.key,
-            &Action::Complete(window + 1),
-        );
+        let next = Action::Complete(window + 1);
+        state.effects.timers.set(TimeDomain::Watermark, time, &fired.key, &next);
     }
     Ok(())
 }
@@ -175,14 +162,11 @@ fn drop_cell(state: &mut StateWriter, fired: &Fired, id: CellId) -> Result<(), R
     };
     let time_for = |end| windowing.removed_at(end).unwrap_or(end);
     if let Some(slot) = cell_if_due(state, fired, id, time_for)? {
-        state.write(|locked| {
-            let (cell, was_last) = locked
-                .tables
-                .entries
-                .table
-                .update(slot, |entry| (entry.cells_or_new().take(id), !entry.exists()));
-            locked.effects.removed.extend(was_last.then_some((slot, Removal::Expired)));
-            cell.iter().for_each(|cell| locked.tables.elements.drop_all(&fired.key, &cell.row));
+        state.write(|Locked { tables, effects, .. }| {
+            let take = |entry: &mut Entry| (entry.cells_or_new().take(id), !entry.exists());
+            let (cell, was_last) = tables.entries.table.update(slot, take);
+            effects.removed.extend(was_last.then_some((slot, Removal::Expired)));
+            cell.iter().for_each(|cell| tables.elements.drop_all(&fired.key, &cell.row));
         });
     }
     Ok(())
@@ -218,44 +202,35 @@ fn forget(
         return Ok(());
     }
     let key = &fired.key;
+    let ids = Accumulator::Collection { id: DEDUP_COLLECTION, len: 0, hint: 0 };
     state.reserve_elements(1);
-    state.load_element(
-        key,
-        &Accumulator::Collection { id: DEDUP_COLLECTION, len: 0, hint: 0 },
-        id,
-    )?;
+    state.load_element(key, &ids, id)?;
     state.write(|locked| locked.tables.elements.set_time_of(key, id, seen, false));
     Ok(())
 }
 
 /// The clock at which something will happen to this state if no event comes.
 pub fn next_tick(state: &StateWriter, moment: &Moment) -> Option<Millis> {
-    let timers = &state.effects.timers;
-    let by_clock = [TimeDomain::Clock, TimeDomain::ClockOrEnd].map(|due| timers.earliest(due));
+    let earliest = |domain| state.effects.timers.earliest(domain);
+    let by_clock = [TimeDomain::Clock, TimeDomain::ClockOrEnd].map(earliest);
     if state.has_event_time {
         return by_clock.into_iter().flatten().min();
     }
+    let by_watermark @ [_, removal] = [TimeDomain::Watermark, TimeDomain::Retention].map(earliest);
     // Aligned windows need no timer to complete or to vanish: only a clock that has passed them.
-    let edges = state.plan().windowing.iter().filter(|_| moment.latest != Millis::MIN).flat_map(
-        |windowing| {
-            let Shape::Aligned(aligned) = &windowing.shape else { return [None; 2] };
-            let last = aligned.windows_of(aligned.pane_of(moment.latest)).1;
-            let end_of = |window| (window <= last).then(|| aligned.end(window));
-            // The oldest pane's timer is for its last window, and its earlier ones vanish before that.
-            let vanishes = windowing.retain.zip(timers.earliest(TimeDomain::Retention)).and_then(
-                |(retain, removal)| {
-                    let oldest = aligned.first_ending_after(removal - retain - 1);
-                    let first = aligned.windows_of(aligned.panes_of(oldest).start).0;
-                    Some(
-                        end_of(first.max(aligned.first_ending_after(moment.clock - retain)))?
-                            + retain,
-                    )
-                },
-            );
-            [end_of(aligned.first_ending_after(moment.clock)), vanishes]
-        },
-    );
-    let by_watermark =
-        [TimeDomain::Watermark, TimeDomain::Retention].map(|due| timers.earliest(due));
+    let mut edges = [None; 2];
+    if let Some(Windowing { shape: Shape::Aligned(aligned), retain, .. }) = &state.plan().windowing
+        && moment.latest != Millis::MIN
+    {
+        let last = aligned.windows_of(aligned.pane_of(moment.latest)).1;
+        let end_of = |window| (window <= last).then(|| aligned.end(window));
+        // The oldest pane's timer is for its last window, and its earlier ones vanish before that.
+        let vanishes = retain.zip(removal).and_then(|(retain, removal)| {
+            let oldest = aligned.first_ending_after(removal - retain - 1);
+            let first = aligned.windows_of(aligned.panes_of(oldest).start).0;
+            Some(end_of(first.max(aligned.first_ending_after(moment.clock - retain)))? + retain)
+        });
+        edges = [end_of(aligned.first_ending_after(moment.clock)), vanishes];
+    }
     by_clock.into_iter().chain(by_watermark).chain(edges).flatten().min()
 }

@@ -34,28 +34,19 @@ pub enum Flow {
 }
 
 /// What must happen outside the lock before an event can go on. The event has changed nothing.
+#[derive(derive_more::From)]
 pub enum Stalled {
     /// Timers are due.
     Timers,
+    #[from]
     Element(MissingElement),
     /// This cell must be fetched.
     Cell(CellId),
     /// The sessions that overlap this stretch of time must be fetched.
     Sessions(Millis, Millis),
     /// It cannot go on at all.
+    #[from(ReadError)]
     Failed(Box<ReadError>),
-}
-
-impl From<MissingElement> for Stalled {
-    fn from(missing: MissingElement) -> Self {
-        Self::Element(missing)
-    }
-}
-
-impl From<ReadError> for Stalled {
-    fn from(error: ReadError) -> Self {
-        Self::Failed(error.into())
-    }
 }
 
 impl From<Corrupt> for Stalled {

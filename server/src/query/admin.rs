@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use qstate_proto::report::{FiguresUnknown, JobReport, JobStatus, SubmitAction};
-use qstate_proto::{ApiError, ErrorCode, Overrides};
+use qstate_proto::{ApiError, Overrides};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::READY_WAIT;
 use super::ingest::request_hash;
 use super::report::status;
+use super::{READY_WAIT, bad_request};
 use crate::coordinator::{Submission, Submitter};
 use crate::exec;
 use crate::job::{JobFile, Plan};
@@ -40,22 +40,18 @@ impl Submit {
     /// `None` if there is nothing to do but resume the job. It blocks.
     fn plan(&self, node: &Node) -> Result<Option<Arc<Plan>>, ApiError> {
         if let Some(job) = self.job.as_ref().filter(|_| self.job_file.is_empty()) {
-            let job = node.job(job)?;
-            return (!self.overrides.reset.is_empty())
-                .then(|| Ok(job.replicas()?.plan.clone()))
-                .transpose();
+            let (job, resets) = (node.job(job)?, !self.overrides.reset.is_empty());
+            return resets.then(|| Ok(job.replicas()?.plan.clone())).transpose();
         }
-        let bad = |message: String| ApiError::new(ErrorCode::BadRequest, message);
         let plan = JobFile::from_bytes(&self.job_file).and_then(|file| node.check_job_file(&file));
-        let plan = plan.map_err(|problems| bad(problems.to_string()))?;
+        let plan = plan.map_err(|problems| bad_request(problems.to_string()))?;
         let name_of =
             |job: &String| node.job(job).map_or_else(|_| job.clone(), |job| job.name.clone());
-        match self.job.as_ref().map(name_of).filter(|name| *name != plan.name) {
-            Some(name) => {
-                Err(bad(format!("the job file is for '{}', not {}", plan.name, Quoted(&name))))
-            }
-            None => Ok(Some(Arc::new(plan))),
+        if let Some(name) = self.job.as_ref().map(name_of).filter(|name| *name != plan.name) {
+            let message = format!("the job file is for '{}', not {}", plan.name, Quoted(&name));
+            return Err(bad_request(message));
         }
+        Ok(Some(Arc::new(plan)))
     }
 }
 
@@ -63,14 +59,14 @@ impl Submit {
 pub async fn submit(node: &Arc<Node>, mut submit: Submit) -> Result<(JobReport, bool), ApiError> {
     let Submitted { job, is_new, report: submitted } = match submit.from_savepoint.take() {
         Some(url) => restore(node, submit, url).await?,
-        None => exec::spawn(carry_out(node.clone(), submit)).await?,
+        None => exec::spawn(submit_or_resume(node.clone(), submit)).await?,
     };
     let mut report = settled_report(node, &job, Progress::all_are_serving).await;
     report.submitted = Some(submitted);
     Ok((report, is_new))
 }
 
-async fn carry_out(node: Arc<Node>, submit: Submit) -> Result<Submitted, ApiError> {
+async fn submit_or_resume(node: Arc<Node>, submit: Submit) -> Result<Submitted, ApiError> {
     let checking = node.clone();
     let (plan, submit) = exec::blocking(move || Ok((submit.plan(&checking)?, submit))).await?;
     let Some(plan) = plan else {
@@ -115,7 +111,7 @@ pub async fn delete(node: &Node, job: &str) -> Result<(), ApiError> {
 
 /// A report that has had a moment to show the effect of the change.
 async fn settled_report(node: &Node, job: &Job, has_settled: fn(&Progress) -> bool) -> JobReport {
-    give_a_moment(job, has_settled).await;
+    wait_briefly(job, has_settled).await;
     let deadline = Instant::now() + START_WAIT;
     loop {
         let report = status(node, job).await;
@@ -128,7 +124,7 @@ async fn settled_report(node: &Node, job: &Job, has_settled: fn(&Progress) -> bo
 }
 
 /// Waits a little for the job's log to come so far, if its sequencer is on this node.
-fn give_a_moment(job: &Job, is_met: fn(&Progress) -> bool) -> impl Future<Output = ()> + use<> {
+fn wait_briefly(job: &Job, is_met: fn(&Progress) -> bool) -> impl Future<Output = ()> + use<> {
     let tail = job.sequencer().map(|sequencer| sequencer.tail.clone());
     async move {
         if let Ok(tail) = tail {
@@ -144,26 +140,24 @@ pub async fn take_savepoint(
     url: String,
     idempotency_key: Option<&[u8]>,
 ) -> Result<(), ApiError> {
-    let replayed = give_a_moment(&*node.job(&job)?, Progress::all_have_replayed);
+    let replayed = wait_briefly(&*node.job(&job)?, Progress::all_have_replayed);
     replayed.await;
     let request = idempotency_key.map(|key| request(key, &url, job.as_bytes()));
-    in_turn(node, move |node| node.take_savepoint(&job, &url, request)).await
+    run_transfer(node, move |node| node.take_savepoint(&job, &url, request)).await
 }
 
 /// Creates the job that `submit` describes from the savepoint at `url`.
 async fn restore(node: &Arc<Node>, submit: Submit, url: String) -> Result<Submitted, ApiError> {
-    let no_file = || ApiError::new(ErrorCode::BadRequest, "restoring needs the job file");
+    let no_file = || bad_request("restoring needs the job file");
     if submit.job_file.is_empty() {
         return Err(no_file());
     }
-    in_turn(node, move |node| {
+    run_transfer(node, move |node| {
         let plan = submit.plan(node)?.ok_or_else(no_file)?;
         let Submit { job_file, overrides, idempotency_key, .. } = submit;
         let request = idempotency_key.map(|key| request(&key, &url, &job_file));
-        node.restore(
-            &Submission { overrides, request, ..Submission::new(plan, Submitter::Network) },
-            &url,
-        )
+        let submission = Submission::new(plan, Submitter::Network);
+        node.restore(&Submission { overrides, request, ..submission }, &url)
     })
     .await
 }
@@ -173,7 +167,8 @@ fn request(idempotency_key: &[u8], url: &str, job: &[u8]) -> u128 {
     request_hash(idempotency_key, None, &[url.as_bytes(), b"\n", job].concat())
 }
 
-async fn in_turn<T: Send + 'static>(
+/// Runs `work` on a thread that may block, once it is its turn among the node's transfers.
+async fn run_transfer<T: Send + 'static>(
     node: &Arc<Node>,
     work: impl FnOnce(&Node) -> Result<T, ApiError> + Send + 'static,
 ) -> Result<T, ApiError> {

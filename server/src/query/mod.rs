@@ -1,4 +1,4 @@
-//! All that can be asked of a node, free of any transport. The APIs are thin skins over this.
+//! All that can be asked of a node, free of any transport. The APIs only translate to and from this.
 
 mod admin;
 mod ingest;
@@ -22,4 +22,8 @@ const READY_WAIT: Duration = Duration::from_secs(2);
 
 fn not_ready(message: impl Into<String>) -> ApiError {
     ApiError::new(ErrorCode::NotReady, message)
+}
+
+fn bad_request(message: impl Into<String>) -> ApiError {
+    ApiError::new(ErrorCode::BadRequest, message)
 }

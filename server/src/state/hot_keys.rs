@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::time::{Millis, SECOND};
 
-/// What is told covers this period and the one before.
+/// A report covers this period and the one before.
 const PERIOD: Millis = 30 * SECOND;
 /// A key with more than one in this many of a partition's events cannot be missed.
 const COUNTERS: usize = 32;
@@ -23,7 +23,7 @@ const WHOLE_KEYS: usize = 4;
 struct Counter {
     hash: u64,
     key: Vec<u8>,
-    /// With all that it took over from the key that it replaced.
+    /// An upper bound on `events`: it includes the count of the key that this one replaced.
     at_most: u64,
     events: u64,
 }
@@ -68,7 +68,7 @@ impl Sketch {
     }
 }
 
-/// The readers' effects: the sketches of an even and an odd period.
+/// The readers' side: the sketches of an even and an odd period.
 #[derive(Default)]
 pub struct HotKeys(Mutex<[Sketch; 2]>);
 
@@ -88,7 +88,7 @@ impl HotKeys {
     }
 }
 
-/// The task's effects.
+/// The task's side.
 pub struct Sampler {
     /// Gaps are random, so that input that repeats cannot hide a key.
     random: fastrand::Rng,

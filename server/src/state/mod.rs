@@ -18,6 +18,8 @@ mod timers;
 mod watchers;
 mod writer;
 
+use std::ops::ControlFlow;
+
 pub use collections::{CollectionStore, DEDUP_COLLECTION, ElementValue, MissingElement};
 pub use entry::{Cell, CellId, Cells, Entry, HotCell, Row, merge_stored_entries};
 pub use outbox::{NewOutbox, Outbox, SinkBacklog, announce_reset};
@@ -34,3 +36,8 @@ pub use watchers::{ChangedKeys, InboxMemory, Subscription, Watchers};
 pub use writer::{
     GROWTH_BYTES_AT_ONCE, Located, Locked, RUN_EVENTS, SideEffects, StateWriter, WARM_STEP_BYTES,
 };
+
+/// For the visitor of a scan.
+fn stop_if(stops: bool) -> ControlFlow<()> {
+    if stops { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+}

@@ -11,10 +11,7 @@ use crate::binary::{Put, Reader};
 use crate::disk::DiskError;
 use crate::log::{Logged, Receipt};
 use crate::store::{Reach, ReadError, Snapshot, Writer, keys};
-use crate::time::Millis;
-
-/// A retry counts once for this long.
-const DAY: Millis = 24 * 60 * 60 * 1000;
+use crate::time::{DAY, Millis};
 
 /// One task adds to it, and routers read it.
 pub struct Receipts(Mutex<ByDay>);
@@ -36,7 +33,7 @@ impl Receipts {
         Self(Mutex::new(ByDay { unsaved: BTreeMap::new(), stored, first_day: 0 }))
     }
 
-    /// Whether a receipt that was written at `clock` still holds.
+    /// Whether a receipt that was written at `clock` still holds. A retry counts once for a day.
     pub fn holds(clock: Millis, now: Millis) -> bool {
         now - clock <= DAY
     }
@@ -83,16 +80,15 @@ impl Receipts {
             writer.delete_range(&keys::receipt(0, 0), &keys::receipt(yesterday, 0))?;
         }
         let mut value = Vec::new();
-        by_day.unsaved.range((yesterday, 0)..).try_for_each(
-            |(&(day, request), &(logged, clock))| {
-                value.clear();
-                [logged.records, logged.filtered, logged.rejected]
-                    .into_iter()
-                    .for_each(|count| value.put_unsigned(count));
-                value.put_signed(clock);
-                writer.put(&keys::receipt(day, request), &value)
-            },
-        )
+        for (&(day, request), &(logged, clock)) in by_day.unsaved.range((yesterday, 0)..) {
+            value.clear();
+            for count in [logged.records, logged.filtered, logged.rejected] {
+                value.put_unsigned(count);
+            }
+            value.put_signed(clock);
+            writer.put(&keys::receipt(day, request), &value)?;
+        }
+        Ok(())
     }
 
     /// Says that `stored` has all that [`Self::save`] wrote at `clock`.

@@ -1,4 +1,4 @@
-//! The shared effects of one state in one partition. Any thread may read it.
+//! The shared side of one state in one partition. Any thread may read it.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
@@ -35,17 +35,13 @@ pub struct Tables {
 #[derive(Default)]
 pub struct Wiped {
     keys: Vec<Box<[u8]>>,
-    bytes: usize,
+    pub(super) memory_bytes: usize,
 }
 
 impl Wiped {
     pub fn push(&mut self, key: &[u8]) {
         self.keys.push(key.into());
-        self.bytes += key.len() + 2 * size_of::<Box<[u8]>>();
-    }
-
-    pub fn memory_bytes(&self) -> usize {
-        self.bytes
+        self.memory_bytes += key.len() + 2 * size_of::<Box<[u8]>>();
     }
 }
 

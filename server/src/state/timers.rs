@@ -6,9 +6,9 @@
 //! ```
 
 use std::collections::{BTreeSet, VecDeque};
-use std::ops::ControlFlow;
 
 use super::entry::CellId;
+use super::stop_if;
 use super::table::ALLOCATION_BYTES;
 use crate::binary::Corrupt;
 use crate::disk::DiskError;
@@ -69,7 +69,7 @@ pub enum Action {
 
 #[derive(Debug, PartialEq)]
 pub struct Fired {
-    pub due: TimeDomain,
+    pub domain: TimeDomain,
     pub time: Millis,
     pub key: Vec<u8>,
     pub action: Action,
@@ -101,7 +101,7 @@ fn time_of(timer: &[u8]) -> Millis {
     timer.first_chunk().map_or(Millis::MIN, |time| keys::from_sortable(*time))
 }
 
-fn decode(due: TimeDomain, timer: &[u8]) -> Option<Fired> {
+fn decode(domain: TimeDomain, timer: &[u8]) -> Option<Fired> {
     let mut key = Vec::new();
     let (tag, fields) = keys::read_key(timer.get(8..)?, &mut key)?.split_first()?;
     let action = match tag {
@@ -114,7 +114,7 @@ fn decode(due: TimeDomain, timer: &[u8]) -> Option<Fired> {
         6 => Action::Call,
         _ => return None,
     };
-    Some(Fired { due, time: time_of(timer), key, action })
+    Some(Fired { domain, time: time_of(timer), key, action })
 }
 
 struct Queue {
@@ -143,15 +143,11 @@ impl Queue {
     fn refill(&mut self, stored: &Snapshot) -> Result<(), ReadError> {
         let prefix = self.keyspace.prefix();
         let range = &self.untaken()[..]..&keys::after_prefix(prefix)[..];
-        let scanned = stored.scan(range, Order::Ascending, Reach::Disk, |key, _| {
+        stored.scan(range, Order::Ascending, Reach::Disk, |key, _| {
             self.front.push_back(key[prefix.len()..].into());
-            Ok(if self.front.len() < FRONT_TIMERS {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
-            })
-        });
-        scanned.map(drop)
+            Ok(stop_if(self.front.len() >= FRONT_TIMERS))
+        })?;
+        Ok(())
     }
 
     fn first(&self) -> Option<&Encoded> {
@@ -192,66 +188,67 @@ pub struct Timers {
 
 impl Timers {
     pub fn open(state: StateId, stored: &Snapshot) -> Result<Self, ReadError> {
-        let queues =
-            QUEUES.iter().map(|due| Queue::open(Keyspace::timers(state, *due as u8), stored));
-        let mut timers = Self {
-            queues: queues.collect::<Result<_, _>>()?,
-            earliest: [None; _],
-            memory_bytes: 0,
-        };
-        QUEUES.into_iter().for_each(|due| timers.note_earliest(due));
+        let open = |domain| Queue::open(Keyspace::timers(state, domain as u8), stored);
+        let queues = QUEUES.into_iter().map(open).collect::<Result<_, _>>()?;
+        let mut timers = Self { queues, earliest: [None; _], memory_bytes: 0 };
+        QUEUES.into_iter().for_each(|domain| timers.note_earliest(domain));
         Ok(timers)
     }
 
-    fn note_earliest(&mut self, due: TimeDomain) {
-        self.earliest[due as usize] = self.queues[due as usize].first().map(|timer| time_of(timer));
+    fn note_earliest(&mut self, domain: TimeDomain) {
+        self.earliest[domain as usize] =
+            self.queues[domain as usize].first().map(|timer| time_of(timer));
     }
 
-    pub fn earliest(&self, due: TimeDomain) -> Option<Millis> {
-        self.earliest[due as usize]
+    pub fn earliest(&self, domain: TimeDomain) -> Option<Millis> {
+        self.earliest[domain as usize]
     }
 
     /// Setting a timer that is already set changes nothing.
-    pub fn set(&mut self, due: TimeDomain, time: Millis, key: &[u8], action: &Action) {
-        let (timer, queue) = (encode(time, key, action), &mut self.queues[due as usize]);
+    pub fn set(&mut self, domain: TimeDomain, time: Millis, key: &[u8], action: &Action) {
+        let (timer, queue) = (encode(time, key, action), &mut self.queues[domain as usize]);
         queue.cancelled.remove(&timer);
         let bytes = weight(&timer);
         self.memory_bytes += if queue.unsaved.insert(timer) { bytes } else { 0 };
-        self.earliest[due as usize] =
-            Some(self.earliest(due).map_or(time, |earliest| earliest.min(time)));
+        self.earliest[domain as usize] =
+            Some(self.earliest(domain).map_or(time, |earliest| earliest.min(time)));
     }
 
-    pub fn cancel(&mut self, due: TimeDomain, time: Millis, key: &[u8], action: &Action) {
-        let (timer, queue) = (encode(time, key, action), &mut self.queues[due as usize]);
+    pub fn cancel(&mut self, domain: TimeDomain, time: Millis, key: &[u8], action: &Action) {
+        let (timer, queue) = (encode(time, key, action), &mut self.queues[domain as usize]);
         let bytes = weight(&timer);
         self.memory_bytes -= if queue.unsaved.remove(&timer) { bytes } else { 0 };
         if queue.front.front().is_some_and(|first| *first <= timer) && queue.cancelled.insert(timer)
         {
             self.memory_bytes += bytes;
         }
-        self.note_earliest(due);
+        self.note_earliest(domain);
     }
 
     /// The queue that fires next at `moment`, if any timer is due.
     #[inline]
     pub fn next_due(&self, moment: &Moment) -> Option<TimeDomain> {
-        let is_due =
-            |due: &TimeDomain| self.earliest(*due).is_some_and(|time| time <= due.now(moment));
-        QUEUES.into_iter().filter(is_due).min_by_key(|due| self.earliest(*due))
+        let is_due = |domain: &TimeDomain| {
+            self.earliest(*domain).is_some_and(|time| time <= domain.now(moment))
+        };
+        QUEUES.into_iter().filter(is_due).min_by_key(|domain| self.earliest(*domain))
     }
 
     /// Takes the first timer of a queue, which is `None` if it was cancelled.
-    pub fn pop(&mut self, due: TimeDomain, stored: &Snapshot) -> Result<Option<Fired>, ReadError> {
-        let queue = &mut self.queues[due as usize];
+    pub fn pop(
+        &mut self,
+        domain: TimeDomain,
+        stored: &Snapshot,
+    ) -> Result<Option<Fired>, ReadError> {
+        let queue = &mut self.queues[domain as usize];
         let held = queue.unsaved.len() + queue.cancelled.len();
         let timer = queue.pop(stored)?;
-        if let Some(timer) =
-            timer.as_ref().filter(|_| queue.unsaved.len() + queue.cancelled.len() < held)
-        {
+        let was_held = queue.unsaved.len() + queue.cancelled.len() < held;
+        if was_held && let Some(timer) = &timer {
             self.memory_bytes -= weight(timer);
         }
-        self.note_earliest(due);
-        Ok(timer.map(|timer| decode(due, &timer).ok_or(Corrupt)).transpose()?)
+        self.note_earliest(domain);
+        Ok(timer.map(|timer| decode(domain, &timer).ok_or(Corrupt)).transpose()?)
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -293,8 +290,8 @@ mod tests {
                 }
                 _ => moment.clock += random.i64(0..3),
             }
-            while let Some(due) = timers.next_due(&moment) {
-                if let Some(fired) = timers.pop(due, &stored).unwrap() {
+            while let Some(domain) = timers.next_due(&moment) {
+                if let Some(fired) = timers.pop(domain, &stored).unwrap() {
                     assert_eq!(Some((fired.time, fired.key)), model.pop_first());
                     fired_count += 1;
                 }

@@ -33,7 +33,7 @@ struct Registry {
 }
 
 impl Registry {
-    fn place_of<'w>(&mut self, watched: &'w Watched) -> (&mut Inboxes, &'w [u8]) {
+    fn inboxes_for<'w>(&mut self, watched: &'w Watched) -> (&mut Inboxes, &'w [u8]) {
         match watched {
             Watched::Key(key) => (&mut self.by_key, key.as_bytes()),
             Watched::Prefix(prefix) => {
@@ -50,12 +50,10 @@ impl Watchers {
         memory: &Arc<InboxMemory>,
     ) -> Subscription {
         memory.inboxes.fetch_add(1, Relaxed);
-        let inbox = Arc::new(Inbox {
-            news: Mutex::new(Some(ChangedKeys::new(memory))),
-            has_news: Notify::new(),
-        });
+        let changed = Mutex::new(Some(ChangedKeys::new(memory)));
+        let inbox = Arc::new(Inbox { changed, wake: Notify::new() });
         let mut registry = self.0.write();
-        let (inboxes, text) = registry.place_of(&watched);
+        let (inboxes, text) = registry.inboxes_for(&watched);
         inboxes.entry(text.into()).or_default().push(inbox.clone());
         Subscription { watchers: self.clone(), watched, inbox, memory: memory.clone() }
     }
@@ -78,7 +76,7 @@ impl Watchers {
     pub fn wake_all(&self) {
         let Registry { by_key, by_prefix } = &*self.0.read();
         let inboxes = by_prefix.values().chain([by_key]).flat_map(HashMap::values).flatten();
-        inboxes.for_each(|inbox| inbox.has_news.notify_one());
+        inboxes.for_each(|inbox| inbox.wake.notify_one());
     }
 }
 
@@ -149,22 +147,22 @@ impl Drop for ChangedKeys {
 
 struct Inbox {
     /// `None` once it has overflowed.
-    news: Mutex<Option<ChangedKeys>>,
-    has_news: Notify,
+    changed: Mutex<Option<ChangedKeys>>,
+    wake: Notify,
 }
 
 impl Inbox {
     fn add(&self, key: &[u8], why: Option<Removal>) {
-        let mut held = self.news.lock();
-        let Some(news) = &mut *held else { return };
-        let was_empty = news.keys.is_empty();
-        news.insert(String::from_utf8_lossy(key).into_owned(), why);
-        if !was_empty && !news.memory.allows(news.bytes) {
+        let mut held = self.changed.lock();
+        let Some(changed) = &mut *held else { return };
+        let was_empty = changed.keys.is_empty();
+        changed.insert(String::from_utf8_lossy(key).into_owned(), why);
+        if !was_empty && !changed.memory.allows(changed.bytes) {
             *held = None;
         }
         drop(held);
         if was_empty {
-            self.has_news.notify_one();
+            self.wake.notify_one();
         }
     }
 }
@@ -178,14 +176,14 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// Waits until there may be news.
+    /// Waits until there may be changes.
     pub async fn wait(&self) {
-        self.inbox.has_news.notified().await;
+        self.inbox.wake.notified().await;
     }
 
     /// Empties the inbox. `None` if the watcher fell so far behind that changes were lost.
     pub fn take(&self) -> Option<ChangedKeys> {
-        let mut held = self.inbox.news.lock();
+        let mut held = self.inbox.changed.lock();
         Some(std::mem::replace(held.as_mut()?, ChangedKeys::new(&self.memory)))
     }
 }
@@ -194,7 +192,7 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         self.memory.inboxes.fetch_sub(1, Relaxed);
         let mut registry = self.watchers.0.write();
-        let (inboxes, text) = registry.place_of(&self.watched);
+        let (inboxes, text) = registry.inboxes_for(&self.watched);
         if let Some(peers) = inboxes.get_mut(text) {
             peers.retain(|peer| !Arc::ptr_eq(peer, &self.inbox));
             if peers.is_empty() {
@@ -213,7 +211,7 @@ mod tests {
         watchers.report(keys.iter().map(|key| (key.as_bytes(), None)));
     }
 
-    fn news_of(subscription: &Subscription) -> Option<Vec<String>> {
+    fn keys_of(subscription: &Subscription) -> Option<Vec<String>> {
         Some(subscription.take()?.keys().cloned().collect())
     }
 
@@ -224,7 +222,7 @@ mod tests {
             [Watched::Key("a".into()), Watched::Prefix("a".into()), Watched::Prefix("".into())];
         let all = all.map(|watched| watchers.subscribe(watched, &memory));
         report(&watchers, &["ab", "a", "", "ab", "b"]);
-        let heard = all.each_ref().map(|subscription| news_of(subscription).unwrap().join(","));
+        let heard = all.each_ref().map(|subscription| keys_of(subscription).unwrap().join(","));
         assert_eq!(heard, ["a", "a,ab", ",a,ab,b"]);
 
         report(&watchers, &["a"]);
@@ -241,9 +239,9 @@ mod tests {
             [(); 2].map(|()| watchers.subscribe(Watched::Prefix("".into()), &memory));
         for round in 0..20 {
             report(&watchers, &[&format!("a{round}"), &format!("b{round}")]);
-            assert_eq!(news_of(&prompt).map(|keys| keys.len()), Some(2));
+            assert_eq!(keys_of(&prompt).map(|keys| keys.len()), Some(2));
         }
-        assert_eq!(news_of(&stalled), None);
+        assert_eq!(keys_of(&stalled), None);
         assert_eq!(memory.used_bytes.load(Relaxed), 0);
     }
 }

@@ -84,9 +84,8 @@ fn session(
             return Err(Stalled::Sessions(start, end));
         }
         // Each session is at least a gap long, so an event overlaps at most two.
-        for (other_start, other_end) in
-            live(i64::MIN..time + gap).take_while(|(_, other_end)| *other_end > time)
-        {
+        let overlapped = live(i64::MIN..time + gap).take_while(|(_, other_end)| *other_end > time);
+        for (other_start, other_end) in overlapped {
             if is_final(other_end) {
                 return Ok(None);
             }

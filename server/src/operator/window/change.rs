@@ -11,7 +11,7 @@ use crate::time::{Aligned, Millis, Shape, Windowing};
 /// Whether a timer marks the end of each window. Without a sink only sessions by the clock need one,
 /// to ask for the tick that completes them.
 #[inline]
-pub fn times_windows(plan: &StatePlan, has_event_time: bool) -> bool {
+pub fn has_end_timers(plan: &StatePlan, has_event_time: bool) -> bool {
     let has_sessions =
         matches!(plan.windowing, Some(Windowing { shape: Shape::Session { .. }, .. }));
     plan.sink.is_some() || (has_sessions && !has_event_time)
@@ -34,8 +34,8 @@ pub struct WindowChange<'w> {
     pub it: &'w Located<'w>,
     pub cells: &'w mut Cells,
     pub point: Point,
-    /// From [`times_windows`].
-    pub times_windows: bool,
+    /// From [`has_end_timers`].
+    pub has_end_timers: bool,
 }
 
 impl WindowChange<'_> {
@@ -63,29 +63,19 @@ impl WindowChange<'_> {
             let end = aligned.end(aligned.windows_of(id.at).1);
             self.insert(id, Cell { row: Row::empty(width), end, was_emitted: false }, true);
         }
-        if self.times_windows && (is_new || self.it.event.time < self.it.watermark) {
+        if self.has_end_timers && (is_new || self.it.event.time < self.it.watermark) {
             let (first, last) = aligned.windows_of(id.at);
             let mut window = first + i64::from(id.skip);
-            let (key, time_for) = (self.it.event.key, |window| {
-                emit_time(self.plan, self.windowing, aligned.end(window))
-            });
+            let time_for = |window| emit_time(self.plan, self.windowing, aligned.end(window));
+            let (timers, key) = (&mut self.effects.timers, self.it.event.key);
             if time_for(window) <= self.it.watermark {
                 let last = last.min(aligned.first_ending_after(self.it.watermark) - 1);
-                self.effects.timers.set(
-                    TimeDomain::Watermark,
-                    time_for(window),
-                    key,
-                    &Action::Update { window, last },
-                );
+                let update = Action::Update { window, last };
+                timers.set(TimeDomain::Watermark, time_for(window), key, &update);
                 window = last + 1;
             }
             if window <= last {
-                self.effects.timers.set(
-                    TimeDomain::Watermark,
-                    time_for(window),
-                    key,
-                    &Action::Complete(window),
-                );
+                timers.set(TimeDomain::Watermark, time_for(window), key, &Action::Complete(window));
             }
         }
         id
@@ -106,43 +96,27 @@ impl WindowChange<'_> {
             if joined == start {
                 was_emitted = cell.was_emitted;
             } else if cell.was_emitted {
-                self.effects.send(
-                    key,
-                    Some((joined, cell.end)),
-                    Update::Removed(Removal::Merged),
-                    self.point,
-                );
+                let removed = Update::Removed(Removal::Merged);
+                self.effects.send(key, Some((joined, cell.end)), removed, self.point);
             }
             row.get_or_insert(cell.row);
         }
-        let is_new = joins[0] != Some(start);
-        self.insert(
-            id,
-            Cell { row: row.unwrap_or_else(|| Row::empty(width)), end, was_emitted },
-            is_new,
-        );
+        let (row, is_new) = (row.unwrap_or_else(|| Row::empty(width)), joins[0] != Some(start));
+        self.insert(id, Cell { row, end, was_emitted }, is_new);
         // Otherwise it has a timer already, which sets itself again if it fires before the end. A
         // session that was complete before the state had a sink has none, and was not emitted.
         let may_be_complete = self.it.event.time < self.it.watermark;
-        if self.times_windows && (is_new || was_emitted || may_be_complete) {
-            self.effects.timers.set(
-                TimeDomain::Watermark,
-                emit_time(self.plan, self.windowing, end),
-                key,
-                &Action::Complete(start),
-            );
+        if self.has_end_timers && (is_new || was_emitted || may_be_complete) {
+            let time = emit_time(self.plan, self.windowing, end);
+            self.effects.timers.set(TimeDomain::Watermark, time, key, &Action::Complete(start));
         }
         id
     }
 
     fn insert(&mut self, id: CellId, cell: Cell, is_new: bool) {
         if let Some(time) = self.windowing.removed_at(cell.end).filter(|_| is_new) {
-            self.effects.timers.set(
-                TimeDomain::Retention,
-                time,
-                self.it.event.key,
-                &Action::Drop(id),
-            );
+            let key = self.it.event.key;
+            self.effects.timers.set(TimeDomain::Retention, time, key, &Action::Drop(id));
         }
         self.cells.count += 1;
         self.cells.last_end = self.cells.last_end.max(cell.end);

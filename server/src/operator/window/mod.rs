@@ -11,4 +11,4 @@ mod assign;
 mod change;
 
 pub use assign::Assignment;
-pub use change::{WindowChange, emit_time, times_windows};
+pub use change::{WindowChange, emit_time, has_end_timers};

@@ -4,12 +4,13 @@ use std::io::Read;
 use std::time::Duration;
 
 use bytes::Bytes;
+use qstate_proto::ApiError;
 use qstate_proto::report::IngestReport;
 use qstate_proto::wire::{Chunk, Request, Response};
-use qstate_proto::{ApiError, ErrorCode};
 
 use super::post::Body;
 use crate::exec::blocking;
+use crate::query::bad_request;
 use crate::runtime::{Call, Line, Peers, Post, senseless};
 
 /// Longer than the sequencer itself waits for anything.
@@ -21,17 +22,17 @@ pub async fn send(
     post: Post,
     body: Body,
 ) -> Result<IngestReport, ApiError> {
-    let lone = match &body {
+    let only_chunk = match &body {
         Body::Whole { bytes, .. } => Some(bytes.clone()).filter(|it| it.len() <= Chunk::MAX_BYTES),
         Body::Stream(_) => None,
     };
     let stream = blocking(move || body.into_stream()).await?;
     // A connection carries one upload at a time, apart from those that are one chunk.
-    let line = peers.connect(address, lone.is_some()).await?;
-    let answer = match lone {
+    let line = peers.connect(address, only_chunk.is_some()).await?;
+    let answer = match only_chunk {
         Some(bytes) => {
-            line.ask(&Call::Post(post, Chunk { bytes, last: true }).to_request(), CHUNK_WAIT)
-                .await?
+            let call = Call::Post(post, Chunk { bytes, last: true });
+            line.ask(&call.to_request(), CHUNK_WAIT).await?
         }
         None => send_chunks(&*line, post, stream).await?,
     };
@@ -49,9 +50,8 @@ async fn send_chunks(
         let bytes: Bytes;
         (bytes, stream) = blocking(move || {
             let mut bytes = vec![0; Chunk::MAX_BYTES];
-            let length = stream.read(&mut bytes).map_err(|error| {
-                ApiError::new(ErrorCode::BadRequest, format!("cannot read the events: {error}"))
-            })?;
+            let unreadable = |error| bad_request(format!("cannot read the events: {error}"));
+            let length = stream.read(&mut bytes).map_err(unreadable)?;
             bytes.truncate(length);
             Ok((bytes.into(), stream))
         })

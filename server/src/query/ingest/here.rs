@@ -76,25 +76,21 @@ pub async fn ingest(
             }
         };
         let slow = ApiError::new(ErrorCode::Overloaded, "the job is still being updated");
-        timeout(UPDATE_WAIT, successor)
-            .await
-            .unwrap_or(Err(slow))
-            .map_err(|it| taken.explain(it))?;
+        let waited = timeout(UPDATE_WAIT, successor).await.unwrap_or(Err(slow));
+        waited.map_err(|error| taken.explain(error))?;
     }
 }
 
-/// Waits until the job can route one more post. Also returns when that is to give up on room.
+/// Waits until the job can route one more post. Also returns the deadline for room in the log.
 async fn take_turn(
     job: &Job,
     is_live: bool,
 ) -> Result<(Arc<Sequencer>, OwnedSemaphorePermit, Instant), ApiError> {
     let sequencer = job.sequencer()?;
-    if !sequencer.replicas.plan.source.takes_posts() {
-        let message = format!(
-            "job '{}' has a {} source, and takes no posted events",
-            job.name,
-            sequencer.replicas.plan.source.kind()
-        );
+    let (name, source) = (&job.name, &sequencer.replicas.plan.source);
+    if !source.takes_posts() {
+        let kind = source.kind();
+        let message = format!("job '{name}' has a {kind} source, and takes no posted events");
         return Err(ApiError::new(ErrorCode::Conflict, message));
     }
     if let Some(failure) = sequencer.failure() {
@@ -103,20 +99,18 @@ async fn take_turn(
     if job.is_cancelled() {
         return Err(Blocked::Cancelled.into());
     }
-    let starting = |_| not_ready(format!("job '{}' is replaying its log", job.name));
+    let starting = |_| not_ready(format!("job '{name}' is replaying its log"));
     timeout(READY_WAIT, sequencer.router.wait()).await.map_err(starting)?;
 
     let deadline = Instant::now() + ROOM_WAIT;
     // A stream may be silent for long, so it must not use up the turns of whole bodies.
     let turns = if is_live { &sequencer.streams } else { &sequencer.pushes };
-    let turn = timeout(ROOM_WAIT, as_sender(&sequencer, turns.clone().acquire_owned()))
-        .await
-        .ok()
-        .and_then(Result::ok);
-    let busy = || {
-        ApiError::new(ErrorCode::Overloaded, "the job has as many uploads under way as it takes")
+    let turn = timeout(ROOM_WAIT, as_sender(&sequencer, turns.clone().acquire_owned())).await;
+    let Ok(Ok(turn)) = turn else {
+        let message = "the job has as many uploads under way as it takes";
+        let busy = ApiError::new(ErrorCode::Overloaded, message);
+        return Err(if is_live { busy } else { Blocked::Behind.into() });
     };
-    let turn = turn.ok_or_else(|| if is_live { busy() } else { Blocked::Behind.into() })?;
     Ok((sequencer, turn, deadline))
 }
 
@@ -131,15 +125,10 @@ async fn answer(
         Wait::Durable => log.durable >= sequence,
         Wait::Applied => log.applied_by_all() >= sequence,
     });
-    let unsure = |code, why: &str| {
-        ApiError::new(
-            code,
-            format!("{why}; the events may yet count, so retry only with the same idempotency key"),
-        )
-    };
-    let reached = timeout(ANSWER_WAIT, as_sender(sequencer, reached))
-        .await
-        .map_err(|_| unsure(ErrorCode::Timeout, "the job is slow"))?;
+    let advice = "the events may yet count, so retry only with the same idempotency key";
+    let unsure = |code, why: &str| ApiError::new(code, format!("{why}; {advice}"));
+    let reached = timeout(ANSWER_WAIT, as_sender(sequencer, reached)).await;
+    let reached = reached.map_err(|_| unsure(ErrorCode::Timeout, "the job is slow"))?;
     reached.map_err(|ended| {
         let code = match ended {
             // With its key, it can be sent to the next sequencer, which counts only what did not arrive.

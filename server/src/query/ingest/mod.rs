@@ -30,9 +30,8 @@ pub async fn ingest(
         });
     };
     let peers = node.job_by_id(job)?.replicas()?.peers.clone();
-    peers
-        .retry(|_| attempt(node, job, &ingest, Body::Whole { bytes: bytes.clone(), max_bytes }))
-        .await
+    let body = || Body::Whole { bytes: bytes.clone(), max_bytes };
+    peers.retry(|_| attempt(node, job, &ingest, body())).await
 }
 
 async fn attempt(

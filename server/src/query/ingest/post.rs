@@ -7,6 +7,7 @@ use qstate_proto::{ApiError, ErrorCode, JobId};
 use schemars::JsonSchema;
 
 use crate::format::Format;
+use crate::query::bad_request;
 use crate::runtime::Post;
 use crate::source::compression;
 use crate::units::Size;
@@ -37,13 +38,8 @@ pub struct Ingest {
 impl Ingest {
     pub fn from_peer(post: Post) -> Self {
         let Post { name, format, request, waits_until_applied, .. } = post;
-        Self {
-            name,
-            format,
-            request,
-            wait: if waits_until_applied { Wait::Applied } else { Wait::Durable },
-            may_forward: false,
-        }
+        let wait = if waits_until_applied { Wait::Applied } else { Wait::Durable };
+        Self { name, format, request, wait, may_forward: false }
     }
 
     pub(super) fn for_peer(&self, job: JobId) -> Post {
@@ -70,15 +66,11 @@ impl Body {
         // Decompressing twice costs less than holding the result, which may be a thousand times larger.
         if compression::is_compressed(&bytes) {
             let length = compression::decompressed(&*bytes)
-                .and_then(|all| io::copy(&mut all.take(max_bytes + 1), &mut io::sink()));
-            let length = length.map_err(|error| {
-                ApiError::new(ErrorCode::BadRequest, format!("cannot decompress the body: {error}"))
-            })?;
+                .and_then(|all| io::copy(&mut all.take(max_bytes + 1), &mut io::sink()))
+                .map_err(|error| bad_request(format!("cannot decompress the body: {error}")))?;
             if length > max_bytes {
-                let message = format!(
-                    "the body decompresses to more than {} (--max-request)",
-                    Size(max_bytes)
-                );
+                let limit = Size(max_bytes);
+                let message = format!("the body decompresses to more than {limit} (--max-request)");
                 return Err(ApiError::new(ErrorCode::TooLarge, message));
             }
         }

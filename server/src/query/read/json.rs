@@ -38,9 +38,9 @@ pub struct EntryJson<'a> {
     #[schemars(with = "BTreeMap<String, Value>")]
     values: Spans<'a>,
     /// The time that each of those covers.
-    #[serde(skip_serializing_if = "Ranges::are_not_named")]
+    #[serde(skip_serializing_if = "Spans::are_not_named", serialize_with = "Spans::ranges")]
     #[schemars(with = "BTreeMap<String, RangeJson>")]
-    ranges: Ranges<'a>,
+    ranges: Spans<'a>,
     /// A merge reaches back before what is retained, or before the state began.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     partial: bool,
@@ -101,12 +101,11 @@ impl<'a> EntryJson<'a> {
     /// Shows the merged values by these names, if there are any.
     pub fn with_spans(mut self, names: &'a [String]) -> Self {
         self.values.names = names;
-        self.ranges = Ranges(self.values);
-        if self.values.are_not_named() {
-            self
-        } else {
-            Self { start: None, end: None, value: None, ..self }
+        self.ranges = self.values;
+        if !self.values.are_not_named() {
+            (self.start, self.end, self.value) = (None, None, None);
         }
+        self
     }
 
     pub fn stale(self, stale: bool) -> Self {
@@ -155,13 +154,8 @@ struct WindowJson<'a> {
 impl<'a> WindowJson<'a> {
     fn new(window: &'a Window) -> Self {
         let [start, end] = [window.start, window.end].map(time::timestamp);
-        Self {
-            start,
-            end,
-            value: Raw(&window.value),
-            complete: window.is_complete,
-            r#final: window.is_final,
-        }
+        let value = Raw(&window.value);
+        Self { start, end, value, complete: window.is_complete, r#final: window.is_final }
     }
 }
 
@@ -175,29 +169,18 @@ impl Spans<'_> {
     fn are_not_named(&self) -> bool {
         self.names.is_empty() || self.merged.is_empty()
     }
+
+    fn ranges<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let range =
+            |(start, end)| RangeJson { start: time::timestamp(start), end: time::timestamp(end) };
+        let ranges = self.merged.iter().map(|merged| merged.covers.map(range));
+        serializer.collect_map(self.names.iter().zip(ranges))
+    }
 }
 
 impl Serialize for Spans<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.names.iter().zip(self.merged.iter().map(|it| Raw(&it.value))))
-    }
-}
-
-#[derive(Default)]
-struct Ranges<'a>(Spans<'a>);
-
-impl Ranges<'_> {
-    fn are_not_named(&self) -> bool {
-        self.0.are_not_named()
-    }
-}
-
-impl Serialize for Ranges<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let range =
-            |(start, end)| RangeJson { start: time::timestamp(start), end: time::timestamp(end) };
-        let ranges = self.0.merged.iter().map(|merged| merged.covers.map(range));
-        serializer.collect_map(self.0.names.iter().zip(ranges))
     }
 }
 

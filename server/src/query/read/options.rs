@@ -1,8 +1,9 @@
 //! How a read is asked for. Every kind of read takes the same options, whatever its protocol.
 
 use qstate_proto::wire::{Part, Read, ReadTarget, Request, WindowQuery};
-use qstate_proto::{ApiError, ErrorCode, Position};
+use qstate_proto::{ApiError, Position};
 
+use crate::query::bad_request;
 use crate::runtime::Replicas;
 use crate::time::MAX_DURATION;
 
@@ -94,5 +95,5 @@ pub fn check_limits(query: &WindowQuery) -> Result<(), ApiError> {
         }
         _ => return Ok(()),
     };
-    Err(ApiError::new(ErrorCode::BadRequest, problem))
+    Err(bad_request(problem))
 }

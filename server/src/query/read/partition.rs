@@ -84,17 +84,13 @@ impl Target {
     /// and the rest go on to [`Self::get`].
     pub fn get_now(&self, key: &str, options: &ReadOptions) -> Result<Option<Reading>, ApiError> {
         let (windows, key) = (options.windows.as_ref(), self.stored_form(key));
-        let asked = ReadRequest { windows, selection: &self.check(options)? };
+        let request = ReadRequest { windows, selection: &self.check(options)? };
         let expired_until = self.expired_until();
         let Ok(mut partition) = self.open(self.partition_of(&key), options) else {
             return Ok(None);
         };
-        let read = partition.read(
-            (&*key).into(),
-            asked,
-            expired_until,
-            &ReadBudget::new(&ReadTier::Instant),
-        )?;
+        let budget = ReadBudget::new(&ReadTier::Instant);
+        let read = partition.read((&*key).into(), request, expired_until, &budget)?;
         let read = read.filter(|_| partition.guard.still_holds() && !partition.guard.is_stale());
         Ok(read.map(|state::Reading { entry, moment, .. }| Reading {
             position: Position::new(self.replicas.incarnation, partition.point.0),
@@ -117,12 +113,12 @@ impl OpenPartition {
     pub fn read(
         &mut self,
         key: ReadKey,
-        asked: ReadRequest,
+        request: ReadRequest,
         expired_until: Option<Millis>,
         budget: &ReadBudget,
     ) -> Result<Option<state::Reading>, ApiError> {
         let too_large = |message| Err(ApiError::new(ErrorCode::TooLarge, message));
-        match self.state().read(key, asked, time::now, budget) {
+        match self.state().read(key, request, time::now, budget) {
             Ok(mut reading) => {
                 reading.entry.take_if(|entry| Some(entry.updated_at) <= expired_until);
                 self.point = self.point.max(reading.point);

@@ -109,15 +109,9 @@ impl Target {
             *at = At::Time(state::time_of(*at, &newest, time::now));
         }
         let (target, steps, is_watching) = (self.clone(), 0, false);
-        Ok(Ok(KeyReader {
-            target,
-            windows,
-            selection,
-            steps,
-            partitions,
-            expired_until,
-            is_watching,
-        }))
+        let reader =
+            KeyReader { target, windows, selection, steps, partitions, expired_until, is_watching };
+        Ok(Ok(reader))
     }
 }
 
@@ -135,9 +129,9 @@ impl KeyReader {
         if self.is_watching {
             open.state().mark_read(key.bytes());
         }
-        let asked = ReadRequest { windows: self.windows.as_ref(), selection: &self.selection };
+        let request = ReadRequest { windows: self.windows.as_ref(), selection: &self.selection };
         let budget = ReadBudget::new(tier);
-        let reading = open.read(key, asked, self.expired_until, &budget)?;
+        let reading = open.read(key, request, self.expired_until, &budget)?;
         self.steps += budget.steps();
         Ok(reading.map(|reading| reading.entry))
     }
@@ -162,22 +156,19 @@ impl KeyReader {
         if let Some(lost) = open().find(|it| !it.guard.still_holds()) {
             return Err(self.target.elsewhere(lost.guard.replica.partition));
         }
-        let merge = self.windows.as_ref();
-        let merge = merge
-            .filter(|it| matches!(it, WindowQuery::Merge { .. } | WindowQuery::Trailing { .. }));
-        let partial_before = open()
-            .filter(|_| merge.is_some())
-            .filter_map(|it| it.state().partial_before(merge, &it.state().progress().1, time::now));
+        let windows = self.windows.as_ref();
+        let merges =
+            matches!(windows, Some(WindowQuery::Merge { .. } | WindowQuery::Trailing { .. }));
+        let states = open().filter(|_| merges).map(OpenPartition::state);
+        let partial_before =
+            states.filter_map(|it| it.partial_before(windows, &it.progress().1, time::now)).max();
         let position =
             |it: &OpenPartition| Position::new(self.target.replicas.incarnation, it.point.0);
         Ok(Freshness {
             positions: self.partitions.iter().map(|it| it.as_ref().map(position)).collect(),
             watermark: open().map(|it| it.moment.known_watermark()).min().flatten(),
             is_stale: open().any(|it| it.guard.is_stale()),
-            remarks: Remarks {
-                job_status: self.target.job_status,
-                partial_before: partial_before.max(),
-            },
+            remarks: Remarks { job_status: self.target.job_status, partial_before },
         })
     }
 
@@ -218,19 +209,15 @@ impl KeyReader {
             let read = move |tier: &ReadTier| {
                 Ok((self.read_within(&keys, modest_bytes, tier)?, self, keys))
             };
-            (entries, self, keys) = target.at_length(ReadTier::Modest, read).await?;
-            let weights = keys
-                .iter()
-                .zip(&entries)
-                .filter_map(|(key, it)| Some(weight_bytes(key, it.as_ref()?)));
-            if entries.len() < keys.len()
-                && weights.sum::<usize>() <= max_bytes
-                && self.steps <= last_step
-            {
+            (entries, self, keys) = target.run_long(ReadTier::Modest, read).await?;
+            let weigh =
+                |(key, it): (&String, &Option<Entry>)| Some(weight_bytes(key, it.as_ref()?));
+            let bytes = || keys.iter().zip(&entries).filter_map(weigh).sum::<usize>();
+            if entries.len() < keys.len() && bytes() <= max_bytes && self.steps <= last_step {
                 entries.clear();
                 let read =
                     move |tier: &ReadTier| Ok((self.read_within(&keys, max_bytes, tier)?, self));
-                (entries, self) = target.at_large(read).await?;
+                (entries, self) = target.run_large(read).await?;
             }
         }
         Ok(Entries { freshness: self.freshness()?, entries })
@@ -287,15 +274,13 @@ impl KeyReader {
 /// About how much an entry takes, in memory or in an answer.
 pub fn weight_bytes(key: &str, entry: &Entry) -> usize {
     const PART_BYTES: usize = 96;
-    key.len()
-        + PART_BYTES
-        + match &entry.content {
-            Content::Value(value) => value.len(),
-            Content::Windows { windows, .. } => {
-                windows.iter().map(|window| PART_BYTES + window.value.len()).sum()
-            }
-            Content::Merged(merged) => merged.iter().map(|it| PART_BYTES + it.value.len()).sum(),
-        }
+    let part = |value: &String| PART_BYTES + value.len();
+    let content = match &entry.content {
+        Content::Value(value) => value.len(),
+        Content::Windows { windows, .. } => windows.iter().map(|it| part(&it.value)).sum(),
+        Content::Merged(merged) => merged.iter().map(|it| part(&it.value)).sum(),
+    };
+    key.len() + PART_BYTES + content
 }
 
 pub fn check_answer_size(bytes: usize) -> Result<(), ApiError> {

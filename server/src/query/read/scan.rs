@@ -2,14 +2,15 @@
 
 use std::ops::ControlFlow;
 
+use qstate_proto::ApiError;
 use qstate_proto::wire::{Entry, Freshness, Page, Scan};
-use qstate_proto::{ApiError, ErrorCode};
 
 use super::options::ReadOptions;
 use super::reader::{KeyReader, weight_bytes};
 use super::sweep::{Visitor, sweep};
 use super::target::Target;
 use super::{cursor, entry_count};
+use crate::query::bad_request;
 use crate::state::{KeyRange, MAX_STEPS};
 
 const DEFAULT_LIMIT: u32 = 100;
@@ -30,25 +31,18 @@ impl Target {
         let last = unfinished.filter_map(|page| Some(page.entries.last()?.0.clone())).min();
         let mut all: Vec<_> = pages.into_iter().flat_map(|page| page.entries).collect();
         all.sort_by(|a, b| a.0.cmp(&b.0));
-        let mut page = PageBuilder {
-            entries: Vec::new(),
-            limit,
-            bytes_left: MAX_PAGE_BYTES,
-            has_more: last.is_some(),
-        };
-        for (key, entry) in
-            all.into_iter().take_while(|(key, _)| last.as_ref().is_none_or(|last| key <= last))
-        {
+        all.retain(|(key, _)| last.as_ref().is_none_or(|last| key <= last));
+        let has_more = last.is_some();
+        let mut page =
+            PageBuilder { entries: Vec::new(), limit, bytes_left: MAX_PAGE_BYTES, has_more };
+        for (key, entry) in all {
             if page.visit(key, entry)?.is_break() {
                 break;
             }
         }
         page.entries.last().inspect(|(key, _)| range.skip_past(key));
-        Ok(Page {
-            freshness,
-            next: page.has_more.then(|| cursor::encode(&range)),
-            entries: page.entries,
-        })
+        let next = page.has_more.then(|| cursor::encode(&range));
+        Ok(Page { freshness, next, entries: page.entries })
     }
 
     pub(in crate::query) async fn scan_here(
@@ -69,10 +63,8 @@ impl Target {
             KeyRange { from: bound(&scan.from_key), to: scan.to_key.as_deref().map(bound) };
         let mut range = KeyRange::with_prefix(&self.stored_form(&scan.prefix)).within(between);
         if let Some(cursor) = scan.cursor.as_deref().filter(|cursor| !cursor.is_empty()) {
-            let message = "the cursor is not the 'next' of a scan";
-            range = range.within(
-                cursor::decode(cursor).ok_or(ApiError::new(ErrorCode::BadRequest, message))?,
-            );
+            let wrong = || bad_request("the cursor is not the 'next' of a scan");
+            range = range.within(cursor::decode(cursor).ok_or_else(wrong)?);
         }
         Ok((range, limit))
     }
@@ -106,8 +98,8 @@ impl PageBuilder {
 }
 
 impl Visitor for PageBuilder {
-    fn miss(&mut self, refusal: ApiError) -> Result<(), ApiError> {
-        // A key that is only looked at to tell whether there are more is the next page's trouble.
+    fn on_too_large(&mut self, refusal: ApiError) -> Result<(), ApiError> {
+        // A key that is only looked at to tell whether there are more is refused by the next page.
         self.has_more = true;
         if self.is_full() { Ok(()) } else { Err(refusal) }
     }

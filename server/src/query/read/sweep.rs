@@ -23,7 +23,7 @@ pub(super) trait Visitor: Send + 'static {
     fn visit(&mut self, key: String, entry: Entry) -> Result<ControlFlow<()>, ApiError>;
 
     /// Hears of a key whose entry is `too_large`. Unless it gives the error back, the sweep ends there.
-    fn miss(&mut self, refusal: ApiError) -> Result<(), ApiError> {
+    fn on_too_large(&mut self, refusal: ApiError) -> Result<(), ApiError> {
         Err(refusal)
     }
 
@@ -52,12 +52,10 @@ pub(super) async fn sweep<V: Visitor>(
     };
     let _permit = target.replicas.resources.scans.permit(expected <= MAX_ENTRIES as usize).await;
     loop {
+        let turn =
+            move |tier: &ReadTier| Ok((sweep.take_turn(&mut visitor, tier)?, sweep, visitor));
         let flow;
-        (flow, sweep, visitor) = target
-            .at_length(ReadTier::Long, move |tier| {
-                Ok((sweep.take_turn(&mut visitor, tier)?, sweep, visitor))
-            })
-            .await?;
+        (flow, sweep, visitor) = target.run_long(ReadTier::Long, turn).await?;
         if flow.is_break() {
             return Ok((visitor, sweep.reader));
         }
@@ -96,7 +94,7 @@ impl Sweep {
             visitor.note_steps(self.reader.steps);
             let entry = match self.reader.read(partition, (&listed).into(), tier) {
                 Err(refusal) if refusal.code == ErrorCode::TooLarge => {
-                    return visitor.miss(refusal).map(ControlFlow::Break);
+                    return visitor.on_too_large(refusal).map(ControlFlow::Break);
                 }
                 read => read?.flatten(),
             };

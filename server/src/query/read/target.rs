@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::{Arc, Weak};
 
+use itertools::Itertools;
 use jiff::tz::TimeZone;
 use qstate_proto::report::JobStatus;
 use qstate_proto::wire::{Location, Part, WindowQuery};
@@ -11,6 +12,7 @@ use qstate_proto::{ApiError, ErrorCode, Position};
 use super::large::take_permit;
 use super::options::{ReadOptions, check_limits};
 use crate::job::{OperatorPlan, StatePlan};
+use crate::query::bad_request;
 use crate::runtime::{Job, Replicas, no_owner};
 use crate::state::{self, ReadTier, Selection, Watchers};
 use crate::text::{Invalid, Quoted};
@@ -31,17 +33,9 @@ impl Target {
         let states = &replicas.plan.states;
         let Some(state) = states.iter().position(|known| known.name == state && !known.is_private)
         else {
-            let names: Vec<_> = states
-                .iter()
-                .filter(|state| !state.is_private)
-                .map(|state| state.name.as_str())
-                .collect();
-            let message = format!(
-                "job '{}' has no state {}; its states are: {}",
-                job.name,
-                Quoted(state),
-                names.join(", ")
-            );
+            let names = states.iter().filter(|it| !it.is_private).map(|it| &it.name).join(", ");
+            let (job, state) = (&job.name, Quoted(state));
+            let message = format!("job '{job}' has no state {state}; its states are: {names}");
             return Err(ApiError::new(ErrorCode::UnknownState, message));
         };
         Ok(Self { replicas, state, job_status: job.stopped_as() })
@@ -52,9 +46,8 @@ impl Target {
         let replicas = job.replicas()?;
         let public = replicas.plan.states.iter().enumerate().filter(|(_, state)| !state.is_private);
         let job_status = job.stopped_as();
-        Ok(public
-            .map(|(state, _)| Self { replicas: replicas.clone(), state, job_status })
-            .collect())
+        let target = |(state, _)| Self { replicas: replicas.clone(), state, job_status };
+        Ok(public.map(target).collect())
     }
 
     /// Where there is no owner to name, the caller is to ask this node.
@@ -83,7 +76,7 @@ impl Target {
 
     /// Runs a long read on a scan thread. Those are few, which bounds the processor time and the
     /// memory of all such reads. Dropping the future stops it.
-    pub(super) async fn at_length<T: Send + 'static>(
+    pub(super) async fn run_long<T: Send + 'static>(
         &self,
         tier: fn(Weak<()>) -> ReadTier,
         read: impl FnOnce(&ReadTier) -> Result<T, ApiError> + Send + 'static,
@@ -94,19 +87,17 @@ impl Target {
     }
 
     /// The same for a read that takes much memory, once it has [a permit](super::large) for that.
-    pub(super) async fn at_large<T: Send + 'static>(
+    pub(super) async fn run_large<T: Send + 'static>(
         &self,
         read: impl FnOnce(&ReadTier) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let _permit = take_permit(&self.replicas.resources.large_answers).await?;
-        self.at_length(ReadTier::Long, read).await
+        self.run_long(ReadTier::Long, read).await
     }
 
     pub(super) fn elsewhere(&self, partition: u32) -> ApiError {
-        no_owner(format!(
-            "this node does not own partition {partition} of job '{}'",
-            self.replicas.plan.name
-        ))
+        let job = &self.replicas.plan.name;
+        no_owner(format!("this node does not own partition {partition} of job '{job}'"))
     }
 
     /// `key` must be in its stored form.
@@ -139,12 +130,11 @@ impl Target {
         if after.incarnation() == self.replicas.incarnation {
             return Ok(());
         }
-        let message = format!(
+        Err(bad_request(format!(
             "'after' is {after}, which is not a position of job '{}': it is from another job, or \
              from before this one was restored or made again",
             self.replicas.plan.name
-        );
-        Err(ApiError::new(ErrorCode::BadRequest, message))
+        )))
     }
 
     fn select(
@@ -154,18 +144,17 @@ impl Target {
     ) -> Result<Selection, ApiError> {
         if let Some(query) = windows {
             check_limits(query)?;
-            state::check_windows(self.plan(), query).map_err(|why| self.misread(why))?;
+            state::check_windows(self.plan(), query).map_err(|why| self.bad_read(why))?;
         }
         let Some(part) = part else { return Ok(Selection::default()) };
-        let selection = Selection::new(self.plan(), part).map_err(|why| self.misread(why))?;
+        let selection = Selection::new(self.plan(), part).map_err(|why| self.bad_read(why))?;
         let has_several_values = match windows {
             Some(WindowQuery::Trailing { spans, .. }) => spans.len() > 1,
             other => matches!(other, Some(WindowQuery::List { .. })),
         };
         if selection.is_of_elements() && has_several_values {
-            return Err(
-                self.misread("elements are of one value; choose it by 'at', 'last' or 'merge'")
-            );
+            let why = "elements are of one value; choose it by 'at', 'last' or 'merge'";
+            return Err(self.bad_read(why));
         }
         Ok(selection)
     }
@@ -175,7 +164,7 @@ impl Target {
     pub fn check_fields(&self, part: Option<&Part>) -> Result<(), ApiError> {
         let Some(Part::Fields(paths)) = part else { return Ok(()) };
         let check = |path: &String| Selection::check_path(self.plan(), path);
-        paths.iter().try_for_each(check).map_err(|why| self.misread(why))
+        paths.iter().try_for_each(check).map_err(|why| self.bad_read(why))
     }
 
     /// What a window with no event would give.
@@ -184,10 +173,8 @@ impl Target {
         value.map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))
     }
 
-    fn misread(&self, why: impl Into<Invalid>) -> ApiError {
-        let message =
-            format!("state '{}' cannot be read that way: {}", self.plan().name, why.into());
-        ApiError::new(ErrorCode::BadRequest, message)
+    fn bad_read(&self, why: impl Into<Invalid>) -> ApiError {
+        bad_request(format!("state '{}' cannot be read that way: {}", self.plan().name, why.into()))
     }
 
     pub fn check_key_count(&self, count: usize) -> Result<(), ApiError> {

@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use qstate_proto::ApiError;
 use qstate_proto::wire::{At, Content, Entry, Freshness, Page, Part, Top, WindowQuery};
-use qstate_proto::{ApiError, ErrorCode};
 
 use super::entry_count;
 use super::options::ReadOptions;
@@ -16,6 +16,7 @@ use crate::expr::number::{self, Spelling};
 use crate::expr::order::TextRank;
 use crate::expr::{Datum, Decimal, Number};
 use crate::job::OperatorPlan;
+use crate::query::bad_request;
 use crate::state::{KeyRange, Selection, field, inside};
 use crate::text::{self, Quoted};
 
@@ -46,7 +47,7 @@ impl Target {
         let paths = match &mut options.part {
             None => return Ok((top, options)),
             Some(Part::Fields(paths)) => paths,
-            Some(_) => return Err(bad_request("a top-N takes fields, and no elements".into())),
+            Some(_) => return Err(bad_request("a top-N takes fields, and no elements")),
         };
         if let (None, [only]) = (&top.by, &paths[..]) {
             top.by = Some(only.clone());
@@ -132,10 +133,6 @@ impl Target {
     }
 }
 
-fn bad_request(message: String) -> ApiError {
-    ApiError::new(ErrorCode::BadRequest, message)
-}
-
 struct Ranking {
     n: usize,
     by: Option<String>,
@@ -170,20 +167,14 @@ impl Visitor for Ranking {
             self.by.as_deref().map_or(Some(&**value), |by| field(value, by)).and_then(Rank::of);
         self.has_rankable |= rank.is_some();
         if rank.is_none() && self.unrankable.is_none() {
-            self.unrankable = Some(match &self.by {
+            let example = Quoted(value);
+            self.unrankable = Some(match self.by.as_deref().map(Quoted) {
                 // Only the field at `by` was read, so the value is no example.
-                Some(by) if value == "{}" => {
-                    format!("no value has a number or text at {}", Quoted(by))
+                Some(by) if value == "{}" => format!("no value has a number or text at {by}"),
+                Some(by) => format!("no value has a number or text at {by}; one is {example}"),
+                None => {
+                    format!("values such as {example} cannot be ranked whole; 'by' names a field")
                 }
-                Some(by) => format!(
-                    "no value has a number or text at {}; one is {}",
-                    Quoted(by),
-                    Quoted(value)
-                ),
-                None => format!(
-                    "values such as {} cannot be ranked whole; 'by' names a field",
-                    Quoted(value)
-                ),
             });
         }
         let ranked =

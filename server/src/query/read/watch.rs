@@ -36,7 +36,7 @@ pub struct LocalWatch {
     subscription: Subscription,
     /// The current entries of a prefix that are still to be given.
     backlog: Option<KeyRange>,
-    news: ChangedKeys,
+    changed: ChangedKeys,
     /// For a watch of one key: a hash of the entry that it last gave.
     shown: Option<u64>,
     /// When to read one key again even if it has not changed.
@@ -67,7 +67,7 @@ impl LocalWatch {
             job: target.replicas.job,
             state: target.plan().name.clone(),
             options,
-            news: ChangedKeys::new(&watches.memory),
+            changed: ChangedKeys::new(&watches.memory),
             subscription,
             backlog,
             shown: None,
@@ -88,17 +88,15 @@ impl LocalWatch {
         let heartbeat = Instant::now() + WATCH_HEARTBEAT;
         loop {
             sleep_until(self.not_before.min(heartbeat)).await;
-            if self.news.keys().len() == 0 {
+            if self.changed.keys().len() == 0 {
                 let deadline = self.reread_at.map_or(heartbeat, |at| at.min(heartbeat));
                 let _ = timeout_at(deadline, self.subscription.wait()).await;
-                self.news = self.subscription.take().ok_or_else(too_far_behind)?;
+                self.changed = self.subscription.take().ok_or_else(too_far_behind)?;
             }
             let job_status = self.job_status;
             let changes = self.read().await?;
-            if !changes.changes.is_empty()
-                || self.job_status != job_status
-                || Instant::now() >= heartbeat
-            {
+            let has_changed = !changes.changes.is_empty() || self.job_status != job_status;
+            if has_changed || Instant::now() >= heartbeat {
                 return Ok(changes);
             }
         }
@@ -113,32 +111,28 @@ impl LocalWatch {
             let page;
             (page, self.backlog) =
                 scan::page(reader, range, MAX_CHANGES, MAX_CHANGES_BYTES).await?;
-            let changes =
-                page.entries.into_iter().map(|(key, entry)| (key, Change::Entry(entry))).collect();
             self.reread_at = None;
-            return Ok(Changes {
-                freshness: page.freshness,
-                changes,
-                is_live: self.backlog.is_none(),
-            });
+            let changes = page.entries.into_iter().map(|(key, entry)| (key, Change::Entry(entry)));
+            let is_live = self.backlog.is_none();
+            return Ok(Changes { freshness: page.freshness, changes: changes.collect(), is_live });
         }
         if let Watched::Key(key) = &self.subscription.watched
             && self.reread_at.is_some()
         {
-            if self.news.keys().len() == 0 {
-                self.news.insert(key.clone(), None);
+            if self.changed.keys().len() == 0 {
+                self.changed.insert(key.clone(), None);
             }
             self.reread_at =
                 target.plan().windowing.as_ref().map(|_| Instant::now() + WINDOWS_PERIOD);
         }
-        let changes = self.read_news(reader).await?;
+        let changes = self.read_changed(reader).await?;
         if !changes.changes.is_empty() {
             self.not_before = target.replicas.resources.watches.charge(changes.changes.len());
         }
         Ok(changes)
     }
 
-    /// The news may be from replicas that have yet to take the place of stopped ones.
+    /// The changes may be from replicas that have yet to take the place of stopped ones.
     async fn target(&self) -> Result<Target, ApiError> {
         let deadline = Instant::now() + WATCH_HEARTBEAT / 2;
         while Instant::now() < deadline {
@@ -155,15 +149,17 @@ impl LocalWatch {
         Err(not_ready("the job is stopping or being updated; watch it again"))
     }
 
-    async fn read_news(&mut self, reader: KeyReader) -> Result<Changes, ApiError> {
+    async fn read_changed(&mut self, reader: KeyReader) -> Result<Changes, ApiError> {
         // A standby on this node reports its keys too.
         if !reader.reads_all_partitions() {
-            self.news.retain(|key| reader.state_in(reader.target.partition_of(key)).is_some());
+            self.changed.retain(|key| reader.state_in(reader.target.partition_of(key)).is_some());
         }
-        let keys = self.news.keys().take(MAX_CHANGES).cloned().collect();
+        let keys = self.changed.keys().take(MAX_CHANGES).cloned().collect();
         let Entries { freshness, entries } = reader.read_first(keys, MAX_CHANGES_BYTES).await?;
         let mut changes = Vec::new();
-        for (entry, (key, why)) in entries.into_iter().zip(std::iter::from_fn(|| self.news.pop())) {
+        for (entry, (key, why)) in
+            entries.into_iter().zip(std::iter::from_fn(|| self.changed.pop()))
+        {
             let hash = matches!(self.subscription.watched, Watched::Key(_))
                 .then(|| entry.as_ref().map(hash_of));
             // A key that is gone with no reason given has a removal on its way, which will say why.

@@ -124,12 +124,12 @@ pub fn stages_here(job: &Job) -> Result<NodeStages, ApiError> {
         (job.replicas()?, NodeStages { stages: Vec::new(), tasks_paused: None });
     if let Ok(sequencer) = job.sequencer() {
         let meters = &sequencer.tail.stages;
-        let lone = [
+        let own = [
             (Stage::Source, &meters.source),
             (Stage::Router, &meters.router),
             (Stage::Log, &meters.log),
         ];
-        local.stages.extend(lone.map(|(stage, it)| Measured::new(stage, stage.to_string(), &[it])));
+        local.stages.extend(own.map(|(stage, it)| Measured::new(stage, stage.to_string(), &[it])));
         local.stages[0].problem = sequencer.source_status.lock().condition.clone();
         // The meters hear of this only while something is being refused, but it holds between posts too.
         if let Some(refusal) = sequencer.lack_of_disk() {
@@ -144,10 +144,8 @@ pub fn stages_here(job: &Job) -> Result<NodeStages, ApiError> {
 
     let mut tasks = BTreeMap::<_, Vec<_>>::new();
     for replica in &owned {
-        tasks
-            .entry(replica.tail.stages.task_of(replica.lane).number)
-            .or_default()
-            .push(replica.partition);
+        let task = replica.tail.stages.task_of(replica.lane);
+        tasks.entry(task.number).or_default().push(replica.partition);
     }
     for (number, partitions) in tasks {
         let own = logs.iter().flat_map(|log| &log.stages.tasks).filter(|it| it.number == number);
@@ -186,8 +184,8 @@ pub fn bottleneck(stages: &[Measured]) -> Option<&Measured> {
         stage => waiting().any(|before| before.stage < stage),
     };
     let is_stuck = |it: &&Measured| {
-        let troubles = [Cause::Unreachable, Cause::DiskFull, Cause::Compaction];
-        troubles.iter().any(|cause| it.busy_with(*cause) > MOSTLY)
+        let causes = [Cause::Unreachable, Cause::DiskFull, Cause::Compaction];
+        causes.iter().any(|cause| it.busy_with(*cause) > MOSTLY)
     };
     let candidates = stages.iter().filter(|it| it.recent.busy > LEAST_BUSY).filter(is_waited_for);
     let busiest = candidates.max_by(|a, b| a.recent.busy.total_cmp(&b.recent.busy));

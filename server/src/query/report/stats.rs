@@ -162,7 +162,7 @@ impl Usage {
         counts.retain(|_, (_, events)| *events >= LEAST_HOT_EVENTS);
         self.hot_keys.extend(counts.into_iter().map(|(hash, (key, events))| {
             let mut hot = HotKey::default();
-            // The cut may be inside a character, and what is told must still be a prefix of the key.
+            // The cut may be inside a character, and what is reported must still be a prefix of the key.
             let text = key.utf8_chunks().next().map_or("", |chunk| chunk.valid());
             (hot.state, hot.key) = (name.to_owned(), text.to_owned());
             (hot.partition, hot.cut) = (partition, xxh3_64(&key) != hash);
@@ -191,9 +191,9 @@ impl Usage {
 /// The nodes of the cluster, oldest first, or this one alone.
 pub fn nodes(node: &Node) -> Vec<NodeReport> {
     let mut nodes = node.coordinator.nodes();
-    nodes
-        .iter_mut()
-        .for_each(|it| it.id = format!("{:08x}", xxh3_64(it.address.as_bytes()) as u32));
+    for it in &mut nodes {
+        it.id = format!("{:08x}", xxh3_64(it.address.as_bytes()) as u32);
+    }
     nodes
 }
 

@@ -78,7 +78,6 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
     let is_replaying = figures_unknown.is_some();
     (report.partitions, report.figures_unknown) = (plan.partitions, figures_unknown);
     report.source.kind = plan.source.kind().to_owned();
-
     report.states = vec![StateReport::default(); plan.states.len()];
 
     // The job's own counters are the slowest partition's, so all that they count can be read.
@@ -89,10 +88,8 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
             report.watermark = ledger.watermarks.moment.known_watermark().map(time::timestamp);
             let latest = ledger.watermarks.moment.latest;
             report.latest = (latest != Millis::MIN).then(|| time::timestamp(latest));
-            report.watermark_held_by = plan
-                .watermark_rule()
-                .and_then(|rule| ledger.watermarks.holder(rule))
-                .map(str::to_owned);
+            let holder = plan.watermark_rule().and_then(|rule| ledger.watermarks.holder(rule));
+            report.watermark_held_by = holder.map(str::to_owned);
         }
         has_ended &= ledger.watermarks.moment.has_ended;
         for (state, counts) in report.states.iter_mut().zip(&ledger.states) {
@@ -124,12 +121,8 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
         state.rejected += routed.rejected;
     }
 
-    report.sinks = plan
-        .states
-        .iter()
-        .zip(sinks)
-        .filter_map(|(state, sink)| sink_report(state, sink))
-        .collect();
+    let sinks = plan.states.iter().zip(sinks);
+    report.sinks = sinks.filter_map(|(state, sink)| sink_report(state, sink)).collect();
     let decoded_before = ledgers.first().map_or(&[][..], |ledger| &ledger.decoded_before);
     report.warnings = if is_replaying {
         plan.warnings()

@@ -50,11 +50,8 @@ impl Survey {
         };
         for replica in replicas.owned() {
             let ledger = replica.view.ledger.lock();
-            survey.ledgers.push(if with_rejects {
-                ledger.clone()
-            } else {
-                ledger.without_rejects()
-            });
+            let copy = if with_rejects { ledger.clone() } else { ledger.without_rejects() };
+            survey.ledgers.push(copy);
             for ((pending, _), state) in survey.sinks.iter_mut().zip(&replica.view.states) {
                 *pending += state.outbox.as_ref().map_or(0, |outbox| outbox.pending_bytes());
             }

@@ -34,11 +34,9 @@ pub fn warnings(
         ));
     }
     for sink in &report.sinks {
-        warnings.extend(
-            sink.condition
-                .iter()
-                .map(|problem| format!("the sink of state '{}' is failing: {problem}", sink.state)),
-        );
+        if let Some(problem) = &sink.condition {
+            warnings.push(format!("the sink of state '{}' is failing: {problem}", sink.state));
+        }
     }
     for (slot, path) in plan.fields.named() {
         let decoded_before = decoded_before.get(slot).copied().unwrap_or(0);

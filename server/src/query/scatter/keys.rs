@@ -55,12 +55,12 @@ impl Target {
         keys: &[String],
         options: &ReadOptions,
     ) -> Result<Entries, ApiError> {
-        let homes =
+        let partitions =
             &Vec::from_iter(keys.iter().map(|key| self.partition_of(&self.stored_form(key))));
         let read_share = |node: Option<Address>, options: ReadOptions| async move {
             let own = options.partitions.as_deref().unwrap_or_default();
             let indexes =
-                Vec::from_iter((0..keys.len()).filter(|index| own.contains(&homes[*index])));
+                Vec::from_iter((0..keys.len()).filter(|index| own.contains(&partitions[*index])));
             let mut parts = Vec::new();
             for indexes in batches(&indexes, keys) {
                 let keys = Vec::from_iter(indexes.iter().map(|index| keys[*index].clone()));

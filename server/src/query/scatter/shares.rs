@@ -46,11 +46,9 @@ impl Target {
                     peers.holders(*job, partition).unwrap_or_default();
                 let standbys = standbys.into_iter().filter(|_| options.accepts_stale);
                 let mut others = Vec::from_iter(owner.into_iter().chain(standbys).filter(is_other));
+                let name = &plan.name;
                 let chosen = attempt.checked_rem(others.len()).ok_or_else(|| {
-                    no_owner(format!(
-                        "partition {partition} of job '{}' has no owner now",
-                        plan.name
-                    ))
+                    no_owner(format!("partition {partition} of job '{name}' has no owner now"))
                 })?;
                 Some(others.swap_remove(chosen))
             };
@@ -60,15 +58,12 @@ impl Target {
     }
 
     /// Reads every node's share at once, and all again if a partition changes hands meanwhile.
-    pub(super) async fn gather<T, F>(
+    pub(super) async fn gather<T, F: Future<Output = Result<T, ApiError>>>(
         &self,
         partitions: &[u32],
         options: &ReadOptions,
         read_share: impl Fn(Option<Address>, ReadOptions) -> F,
-    ) -> Result<Vec<T>, ApiError>
-    where
-        F: Future<Output = Result<T, ApiError>>,
-    {
+    ) -> Result<Vec<T>, ApiError> {
         let read_share = &read_share;
         let attempt = |attempt| async move {
             let mut reads = Vec::new();
@@ -100,11 +95,8 @@ impl Target {
 }
 
 pub fn add_freshness(whole: &mut Freshness, part: Freshness) {
-    whole.watermark = if whole.positions.is_empty() {
-        part.watermark
-    } else {
-        whole.watermark.min(part.watermark)
-    };
+    let is_first = whole.positions.is_empty();
+    whole.watermark = if is_first { part.watermark } else { whole.watermark.min(part.watermark) };
     whole.is_stale |= part.is_stale;
     whole.remarks = whole.remarks.and(part.remarks);
     whole.positions.resize(whole.positions.len().max(part.positions.len()), None);

@@ -39,13 +39,11 @@ impl Watch {
             let message = format!("no key is longer than {} (--max-key)", Size::of(max_key_bytes));
             return Err(ApiError::new(ErrorCode::TooLarge, message));
         }
-        let watched = match watched {
-            Watched::Key(_) => Watched::Key(text),
-            Watched::Prefix(_) => Watched::Prefix(text),
-        };
-        let partitions = match &watched {
-            Watched::Key(key) => vec![target.partition_of(key)],
-            Watched::Prefix(_) => (0..target.replicas.plan.partitions).collect(),
+        let (partitions, watched) = match watched {
+            Watched::Key(_) => (vec![target.partition_of(&text)], Watched::Key(text)),
+            Watched::Prefix(_) => {
+                ((0..target.replicas.plan.partitions).collect(), Watched::Prefix(text))
+            }
         };
         // A standby could go back to an older value once it is replaced by another.
         let options = ReadOptions { accepts_stale: false, ..options };

@@ -116,15 +116,11 @@ pub struct CollectionStore {
 
 impl CollectionStore {
     pub fn open(state: StateId, stored: &Snapshot) -> Result<Self, ReadError> {
-        let next_id = stored.get(&keys::next_collection(state), Reach::Disk, |bytes| {
-            Reader::new(bytes).unsigned()
-        })?;
-        let (cache, next_id) = (
-            Cache::warm(Keyspace::elements(state), stored, 0)?,
-            next_id.unwrap_or(FIRST_COLLECTION),
-        );
+        let decode = |bytes: &[u8]| Reader::new(bytes).unsigned();
+        let next_id = stored.get(&keys::next_collection(state), Reach::Disk, decode)?;
+        let next_id = next_id.unwrap_or(FIRST_COLLECTION);
         Ok(Self {
-            cache,
+            cache: Cache::warm(Keyspace::elements(state), stored, 0)?,
             state,
             next_id,
             first_unsaved_id: next_id,
@@ -154,7 +150,7 @@ impl CollectionStore {
         table.find(hash, element).unwrap_or_else(|| table.insert(hash, element, Element::default()))
     }
 
-    /// Changes an element that is at hand, unless `change` gives `None`. The collection is made if
+    /// Changes an element that is in memory, unless `change` gives `None`. The collection is made if
     /// `collection` is empty.
     #[inline]
     pub fn put(
@@ -176,19 +172,11 @@ impl CollectionStore {
             *len = *len + u64::from(payload.is_present()) - u64::from(old.payload.is_present());
             let mut next_dirty = old.next_dirty;
             if !self.cache.table.is_dirty(slot) {
-                next_dirty = self.first_dirty(
-                    &element[..element.len() - text.len()],
-                    std::mem::replace(hint, slot),
-                );
+                let prefix = &element[..element.len() - text.len()];
+                next_dirty = self.first_dirty(prefix, std::mem::replace(hint, slot));
             }
             self.cache.table.update(slot, |element| *element = Element { payload, next_dirty });
         });
-    }
-
-    /// Sets an element of a collection that is never read whole.
-    pub fn put_loose(&mut self, key: &[u8], id: u64, text: &[u8], payload: ElementValue) {
-        let slot = with_key(key, id, text, |element| self.slot_for(element));
-        self.cache.table.update(slot, |element| element.payload = payload);
     }
 
     /// The collections of one key, for aggregates to add to.
@@ -227,7 +215,7 @@ impl CollectionStore {
         if is_current { hint } else { NO_SLOT }
     }
 
-    /// The elements of a collection of `key` that the store lacks, or has otherwise, in no order.
+    /// The elements of a collection of `key` that have changed since the last checkpoint, in no order.
     pub fn dirty(
         &self,
         key: &[u8],

@@ -37,10 +37,8 @@ impl CellId {
 
     pub fn read(bytes: &[u8]) -> Result<Self, Corrupt> {
         let (at, skip) = bytes.split_first_chunk().ok_or(Corrupt)?;
-        Ok(Self {
-            at: keys::from_sortable(*at),
-            skip: skip.first_chunk().map_or(0, |skip| u32::from_be_bytes(*skip)),
-        })
+        let skip = skip.first_chunk().map_or(0, |skip| u32::from_be_bytes(*skip));
+        Ok(Self { at: keys::from_sortable(*at), skip })
     }
 }
 
@@ -104,14 +102,9 @@ impl Cells {
         }
     }
 
-    /// These figures, with no hot cell.
+    /// A copy without the hot cells.
     pub fn summary(&self) -> Self {
-        Self {
-            count: self.count,
-            last_end: self.last_end,
-            stored_until: self.stored_until,
-            ..Self::new()
-        }
+        Self { newest: None, older: BTreeMap::new(), row_bytes: 0, ..*self }
     }
 
     /// `None` if the cell is not hot.

@@ -130,15 +130,14 @@ impl Cached for Entry {
 
     fn save_parts(&self, key: &mut Vec<u8>, writer: &mut Writer) -> Result<(), DiskError> {
         let (entry_bytes, mut value) = (key.len(), Vec::new());
-        self.cells().iter().flat_map(|cells| cells.range(i64::MIN..i64::MAX)).try_for_each(
-            |(id, cell)| {
-                key.truncate(entry_bytes);
-                id.write(key);
-                value.clear();
-                cell.iter().for_each(|cell| cell.encode(&mut value));
-                writer.put_or_delete(key, &value)
-            },
-        )
+        for (id, cell) in self.cells().iter().flat_map(|cells| cells.range(i64::MIN..i64::MAX)) {
+            key.truncate(entry_bytes);
+            id.write(key);
+            value.clear();
+            cell.iter().for_each(|cell| cell.encode(&mut value));
+            writer.put_or_delete(key, &value)?;
+        }
+        Ok(())
     }
 }
 

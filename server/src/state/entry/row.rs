@@ -6,6 +6,8 @@
 
 use std::ops::{Deref, DerefMut};
 
+use itertools::Itertools;
+
 use crate::aggregate::Accumulator;
 use crate::binary::{Corrupt, Put, Reader};
 use crate::state::table::{ALLOCATION_BYTES, Weigh};
@@ -37,13 +39,10 @@ impl Row {
     }
 
     pub fn decode(reader: &mut Reader) -> Result<Self, Corrupt> {
-        match reader.unsigned()? {
-            1 => Accumulator::decode(reader).map(Self::One),
-            width => (0..width)
-                .map(|_| Accumulator::decode(reader))
-                .collect::<Result<_, _>>()
-                .map(Self::Many),
-        }
+        Ok(match reader.unsigned()? {
+            1 => Self::One(Accumulator::decode(reader)?),
+            width => Self::Many((0..width).map(|_| Accumulator::decode(reader)).try_collect()?),
+        })
     }
 }
 

@@ -12,8 +12,6 @@
 mod reset;
 
 use std::collections::VecDeque;
-use std::ops::ControlFlow;
-
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -23,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use reset::announce_reset;
 
+use super::stop_if;
 use super::timers::{TimeDomain, Timers};
 use crate::binary::{Corrupt, Put, Reader};
 use crate::disk::DiskError;
@@ -41,7 +40,7 @@ pub struct SinkBacklog {
 }
 
 impl SinkBacklog {
-    /// By a store that no partition is running on.
+    /// Reads it from a store that no partition is running on.
     pub fn in_store(state: StateId, stored: Snapshot) -> Result<Self, ReadError> {
         let timers = Timers::open(state, &stored)?;
         let outbox = Outbox::open(state, stored)?;
@@ -67,7 +66,7 @@ impl std::iter::Sum for SinkBacklog {
 pub struct Outbox {
     keyspace: Keyspace,
     held: Mutex<Messages>,
-    /// Apart from the lock, which a checkpoint holds while it writes.
+    /// These two are outside the lock, which a checkpoint holds while it writes.
     pending_bytes: AtomicU64,
     has_waiting_keys: AtomicBool,
 }
@@ -89,18 +88,12 @@ impl Outbox {
             let mut reader = Reader::new(bytes);
             Ok((reader.unsigned()?, reader.unsigned()?))
         })?;
-        let saved = saved.unwrap_or_default();
+        let saved @ (delivered, end) = saved.unwrap_or_default();
         Ok(Self {
             keyspace,
-            pending_bytes: AtomicU64::new(saved.1 - saved.0),
+            held: Mutex::new(Messages { delivered, end, saved, unsaved: VecDeque::new(), stored }),
+            pending_bytes: AtomicU64::new(end - delivered),
             has_waiting_keys: AtomicBool::new(false),
-            held: Mutex::new(Messages {
-                delivered: saved.0,
-                end: saved.1,
-                saved,
-                unsaved: VecDeque::new(),
-                stored,
-            }),
         })
     }
 
@@ -152,25 +145,16 @@ impl Outbox {
         let mut take = |bytes: &[u8]| {
             messages.push(codec::decode(bytes).map_err(|_| Corrupt)?.0);
             last += bytes.len() as u64;
-            Ok(if last - start < max_bytes {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
-            })
+            Ok(stop_if(last - start >= max_bytes))
         };
         if start < held.saved.1 {
             let stored = held.stored.clone();
             drop(held);
-            stored.scan(
-                &self.key(start + 1)..&self.key(u64::MAX),
-                Order::Ascending,
-                Reach::Disk,
-                |_, bytes| take(bytes),
-            )?;
+            let range = &self.key(start + 1)[..]..&self.key(u64::MAX)[..];
+            stored.scan(range, Order::Ascending, Reach::Disk, |_, bytes| take(bytes))?;
         } else {
-            for (_, bytes) in
-                held.unsaved.range(held.unsaved.partition_point(|(offset, _)| *offset <= start)..)
-            {
+            let first = held.unsaved.partition_point(|(offset, _)| *offset <= start);
+            for (_, bytes) in held.unsaved.range(first..) {
                 if take(bytes)?.is_break() {
                     break;
                 }

@@ -29,19 +29,19 @@ pub fn announce_reset(
 ) -> Result<(), ReadError> {
     store.checkpoint(|writer| writer.delete_all(Keyspace::outbox(new)))?;
     let outbox = NewOutbox::new(new);
-    let mut filling = Filling { store, point, outbox, batch: Vec::new(), batch_bytes: 0 };
+    let mut reset = ResetWriter { store, point, outbox, batch: Vec::new(), batch_bytes: 0 };
     if let Destination::Redis(_) = destination {
         // Redis can list its keys, which also finds those whose windows `retain` has all dropped.
-        filling.push(String::new(), Update::Cleared)?;
+        reset.push(String::new(), Update::Cleared)?;
     } else if old.timing.sends_every.is_some() {
-        filling.add_unsent_removals(old.id, old.has_windows())?;
-        filling.add_keys(old.id, old.has_windows())?;
+        reset.add_unsent_removals(old.id, old.has_windows())?;
+        reset.add_keys(old.id, old.has_windows())?;
     }
-    filling.store_batch()?;
-    Ok(store.checkpoint(|writer| filling.outbox.finish(writer))?)
+    reset.store_batch()?;
+    Ok(store.checkpoint(|writer| reset.outbox.finish(writer))?)
 }
 
-struct Filling<'s> {
+struct ResetWriter<'s> {
     store: &'s Store,
     point: Point,
     outbox: NewOutbox,
@@ -49,7 +49,7 @@ struct Filling<'s> {
     batch_bytes: usize,
 }
 
-impl Filling<'_> {
+impl ResetWriter<'_> {
     /// These keys have left the state, and the destination still has them.
     fn add_unsent_removals(&mut self, old: StateId, had_windows: bool) -> Result<(), ReadError> {
         let (outbox, mut read_until) = (Outbox::open(old, self.store.snapshot())?, 0);

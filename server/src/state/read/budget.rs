@@ -60,7 +60,7 @@ pub enum ReadTier {
     /// The same, with as much memory as a read may take.
     Long(Weak<()>),
     /// For a sink, which has no caller to ask for less. Only the size of the answer is bounded.
-    Unhurried,
+    Unbounded,
 }
 
 impl ReadTier {
@@ -70,7 +70,7 @@ impl ReadTier {
             Self::Instant => 20_000,
             Self::Brief => 1_000_000,
             Self::Modest(_) | Self::Long(_) => MAX_STEPS,
-            Self::Unhurried => u64::MAX,
+            Self::Unbounded => u64::MAX,
         }
     }
 
@@ -86,21 +86,21 @@ impl ReadTier {
             Self::Brief => (1 << 20, 4 << 20),
             Self::Modest(_) => (MODEST_BYTES, 4 * MODEST_BYTES),
             Self::Long(_) => (MAX_ANSWER_BYTES, MAX_HELD_BYTES),
-            Self::Unhurried => (MAX_ANSWER_BYTES, usize::MAX),
+            Self::Unbounded => (MAX_ANSWER_BYTES, usize::MAX),
         }
     }
 }
 
 /// What the read of one key has used so far.
-pub struct ReadBudget<'p> {
-    tier: &'p ReadTier,
+pub struct ReadBudget<'t> {
+    tier: &'t ReadTier,
     steps: Cell<u64>,
     answer_bytes: Cell<usize>,
     held_bytes: Cell<usize>,
 }
 
-impl<'p> ReadBudget<'p> {
-    pub fn new(tier: &'p ReadTier) -> Self {
+impl<'t> ReadBudget<'t> {
+    pub fn new(tier: &'t ReadTier) -> Self {
         Self { tier, steps: 0.into(), answer_bytes: 0.into(), held_bytes: 0.into() }
     }
 
@@ -116,11 +116,9 @@ impl<'p> ReadBudget<'p> {
     pub fn spend(&self, steps: u64) -> Result<(), ReadFailure> {
         self.steps.set(self.steps.get().saturating_add(steps));
         if self.steps.get() > self.tier.max_steps() {
-            let is_most = self.tier.max_steps() == MAX_STEPS;
-            return Err(if is_most {
-                ReadFailure::TooCostly
-            } else {
-                ReadError::WouldBlock.into()
+            return Err(match self.tier.max_steps() {
+                MAX_STEPS => ReadFailure::TooCostly,
+                _ => ReadError::WouldBlock.into(),
             });
         }
         self.check_caller()
@@ -162,10 +160,8 @@ impl<'p> ReadBudget<'p> {
 
     fn refusal(&self, failure: ReadFailure) -> ReadFailure {
         match self.tier {
-            ReadTier::Instant | ReadTier::Brief | ReadTier::Modest(_) => {
-                ReadError::WouldBlock.into()
-            }
-            ReadTier::Long(_) | ReadTier::Unhurried => failure,
+            ReadTier::Long(_) | ReadTier::Unbounded => failure,
+            _ => ReadError::WouldBlock.into(),
         }
     }
 }

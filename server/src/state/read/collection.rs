@@ -135,8 +135,8 @@ impl CollectionCopy {
         }
     }
 
-    /// Does what is left of the taking once the lock is let go. It must come before a [`Cursor`].
-    pub fn settle(
+    /// Does the part of [`Self::take`] that needs no lock. It must come before a [`Cursor`].
+    pub fn finish(
         &mut self,
         scope: &ElementScope,
         stored: &Snapshot,
@@ -166,12 +166,12 @@ impl CollectionCopy {
 
     /// The elements in `range`, in order. `stored` is the snapshot that went with the table, and is
     /// read `chunk_bytes` at a time.
-    pub fn cursor<'g>(
-        &'g self,
-        stored: &'g Snapshot,
+    pub fn cursor<'c>(
+        &'c self,
+        stored: &'c Snapshot,
         range: &KeyRange,
         chunk_bytes: usize,
-    ) -> Cursor<'g> {
+    ) -> Cursor<'c> {
         let unread = self.stored_prefix.as_ref().map(|prefix| {
             let end = match &range.to {
                 Some(to) => [&prefix[..], to].concat(),
@@ -223,20 +223,18 @@ impl Tables {
         };
         let (dirty, prefix) =
             (self.elements.dirty(key, id, hint), self.elements.stored_prefix(key, id));
-        CollectionCopy::new(dirty, prefix, Reach::Disk)?.visit(
-            &self.stored,
-            |text, payload, bytes| {
-                let fits = bytes <= MAX_GATHERED_BYTES;
-                fits.then(|| visit(text, payload)).transpose()?;
-                Ok::<_, ReadError>(fits)
-            },
-        )
+        let copy = CollectionCopy::new(dirty, prefix, Reach::Disk)?;
+        copy.visit(&self.stored, |text, payload, bytes| {
+            let fits = bytes <= MAX_GATHERED_BYTES;
+            fits.then(|| visit(text, payload)).transpose()?;
+            Ok::<_, ReadError>(fits)
+        })
     }
 }
 
-pub struct Cursor<'g> {
-    hot: &'g [Item],
-    stored: &'g Snapshot,
+pub struct Cursor<'c> {
+    hot: &'c [Item],
+    stored: &'c Snapshot,
     prefix_bytes: usize,
     chunk: VecDeque<Item>,
     chunk_bytes: usize,

@@ -1,10 +1,8 @@
 //! Lists a state's keys in order, hot and stored together.
 
-use std::ops::ControlFlow;
-
-use crate::state::shared::State;
-
 use crate::binary::Corrupt;
+use crate::state::shared::State;
+use crate::state::stop_if;
 use crate::store::{Order, Reach, ReadError, Snapshot, keys};
 
 /// One page holds about this much, however large the keys and values are.
@@ -53,7 +51,7 @@ pub struct Listed {
     stored: Option<StoredEntry>,
 }
 
-/// A key to read, with what a page has already found of it in the store.
+/// A key to read, with its stored entry if [`State::list_keys`] has already found that.
 #[derive(Clone, Copy)]
 pub struct ReadKey<'k> {
     pub(super) key: &'k [u8],
@@ -120,20 +118,17 @@ impl State {
         let mut hot = KeyPage { keys: Vec::new(), limit, bytes: 0 };
         let tables = self.tables.read();
         let new_keys = tables.entries.table.first_new_keys(&range.from, limit);
-        new_keys
-            .into_iter()
-            .filter(|key| range.ends_after(key))
-            .try_for_each(|key| hot.push(key, None))?;
+        for key in new_keys.into_iter().filter(|key| range.ends_after(key)) {
+            hot.push(key, None)?;
+        }
         let (stored, keyspace) = (tables.stored.clone(), tables.entries.keyspace);
         drop(tables);
 
         // If `hot` is cut short, taking all of it fills this too, so no key after it is listed.
         let mut page = KeyPage { keys: Vec::new(), limit, bytes: 0 };
         let (mut hot, mut key) = (hot.keys.into_iter().peekable(), Vec::new());
-        let end = range
-            .to
-            .as_ref()
-            .map_or_else(|| keys::after_prefix(keyspace.prefix()), |to| keyspace.stored(to));
+        let to = range.to.as_ref().map(|to| keyspace.stored(to));
+        let end = to.unwrap_or_else(|| keys::after_prefix(keyspace.prefix()));
         let mut start = Some(keyspace.stored(&range.from));
         while let Some(from) = start.take().filter(|from| *from < end) {
             let mut steps = 0;
@@ -157,8 +152,4 @@ impl State {
         hot.try_for_each(|later| page.push(later.key.as_bytes(), None))?;
         Ok(page)
     }
-}
-
-fn stop_if(stops: bool) -> ControlFlow<()> {
-    if stops { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }

@@ -67,13 +67,9 @@ impl State {
         now: impl Fn() -> Millis,
         reach: Reach,
     ) -> Result<Reading, ReadFailure> {
-        let tier = if reach == Reach::Memory { ReadTier::Instant } else { ReadTier::Unhurried };
-        self.read(
-            key,
-            ReadRequest { windows, selection: Selection::WHOLE },
-            now,
-            &ReadBudget::new(&tier),
-        )
+        let tier = if reach == Reach::Memory { ReadTier::Instant } else { ReadTier::Unbounded };
+        let request = ReadRequest { windows, selection: Selection::WHOLE };
+        self.read(key, request, now, &ReadBudget::new(&tier))
     }
 
     /// `now` is where a trailing read ends by default.
@@ -134,7 +130,7 @@ impl State {
             WindowQuery::Merge { from, to } => (starting(windowing, from, to), None),
             WindowQuery::Trailing { ref spans, at } => {
                 let at = time_of(at, moment, now);
-                // FrameProgress a span that is longer than `ttl`, a key may have expired and come back.
+                // Within a span that is longer than `ttl`, a key may have expired and come back.
                 let within_ttl = self.plan.ttl.map(|ttl| trailing(aligned, ttl, at));
                 let remembered_from = within_ttl.map(|windows| aligned.start(windows.start));
                 (trailing(aligned, *spans.iter().max()?, at), remembered_from)
@@ -182,7 +178,7 @@ impl State {
         key: &[u8],
         window: Option<i64>,
     ) -> Result<Option<ForSink>, ReadFailure> {
-        let budget = &ReadBudget::new(&ReadTier::Unhurried);
+        let budget = &ReadBudget::new(&ReadTier::Unbounded);
         let lookup = Lookup { key: key.into(), selection: Selection::WHOLE, budget };
         let (Some(window), Some(windowing)) = (window, &self.plan.windowing) else {
             let view = self.whole(lookup)?;
@@ -190,7 +186,7 @@ impl State {
             return Ok(view.into_value()?.map(|value| (None, value, point)));
         };
         let newest = NewestWindows::new(windowing, window..window + 1, Millis::MIN, 1);
-        let view = View::take(self, lookup, |_| newest.wanted())?;
+        let view = View::take(self, lookup, |_| newest.query())?;
         let point = view.point;
         let Content::Windows { mut windows, .. } = newest.list(view)? else {
             return Ok(None);
@@ -220,13 +216,10 @@ impl State {
         let windows = self.plan.windowing.as_ref().zip(view.entry.cells());
         let is_dropped =
             windows.is_some_and(|(windowing, cells)| windowing.is_dropped(cells.last_end, &moment));
-        let content =
-            (view.exists() && !has_expired && !is_dropped).then(|| content(view)).transpose()?;
-        Ok(Reading {
-            entry: content.map(|content| wire::Entry { updated_at, content }),
-            point,
-            moment,
-        })
+        let is_shown = view.exists() && !has_expired && !is_dropped;
+        let content = is_shown.then(|| content(view)).transpose()?;
+        let entry = content.map(|content| wire::Entry { updated_at, content });
+        Ok(Reading { entry, point, moment })
     }
 
     /// The newest `limit` of a range of windows: by number, or for sessions by start.
@@ -240,9 +233,8 @@ impl State {
         let mut newest = None;
         let view = View::take(self, lookup, |moment| {
             let dropped_until = windowing.settled_at(moment.watermark).dropped_until;
-            newest
-                .insert(NewestWindows::new(windowing, range(moment), dropped_until, limit))
-                .wanted()
+            let windows = NewestWindows::new(windowing, range(moment), dropped_until, limit);
+            newest.insert(windows).query()
         })?;
         self.reading(view, |view| newest.ok_or(Corrupt)?.list(view))
     }
@@ -345,7 +337,7 @@ struct Merge {
     found: Option<RangeInclusive<i64>>,
 }
 
-/// Says why a state cannot be read so, if it cannot.
+/// Refuses a query that the state's windows cannot answer.
 pub fn check_windows(plan: &StatePlan, query: &WindowQuery) -> Result<(), Invalid> {
     let windowing = plan.windowing.as_ref().ok_or("it has no windows")?;
     match (query, &windowing.shape, &plan.operator) {

@@ -24,7 +24,7 @@ pub struct NewestWindows<'w> {
     /// A window that ends by this time is not shown.
     dropped_until: Millis,
     limit: usize,
-    /// NewestWindows first, and one more than `limit` if there are more.
+    /// Newest first, and one more than `limit` if there are more.
     windows: Vec<i64>,
 }
 
@@ -41,7 +41,7 @@ impl<'w> NewestWindows<'w> {
         Self { windowing, range, dropped_until, limit, windows: Vec::new() }
     }
 
-    pub fn wanted(&self) -> CellQuery<impl FnMut(CellId, Millis) -> bool + Clone + use<'w>> {
+    pub fn query(&self) -> CellQuery<impl FnMut(CellId, Millis) -> bool + Clone + use<'w>> {
         let (range, merges) = match &self.windowing.shape {
             _ if self.range.is_empty() => (0..0, false),
             Shape::Aligned(aligned) => (
@@ -51,12 +51,8 @@ impl<'w> NewestWindows<'w> {
             Shape::Session { .. } => (self.range.clone(), false),
         };
         let mut newest = self.clone();
-        CellQuery {
-            range,
-            order: Order::Descending,
-            merges,
-            stop: move |id, end| newest.add(id, end),
-        }
+        let stop = move |id, end| newest.add(id, end);
+        CellQuery { range, order: Order::Descending, merges, stop }
     }
 
     /// The first and last window that a cell counts for.
@@ -74,9 +70,8 @@ impl<'w> NewestWindows<'w> {
         // Cells come in order of their last windows, so whatever is new lies below all that is known.
         let (first, last) = self.windows_of(id);
         let below = self.windows.last().map_or(self.range.end, |lowest| *lowest).min(last + 1);
-        self.windows.extend(
-            (first.max(self.range.start)..below).rev().take(self.limit + 1 - self.windows.len()),
-        );
+        let room = self.limit + 1 - self.windows.len();
+        self.windows.extend((first.max(self.range.start)..below).rev().take(room));
         self.windows.len() > self.limit && last < self.windows[self.limit - 1]
     }
 

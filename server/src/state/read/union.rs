@@ -23,7 +23,7 @@ use crate::state::collections::ElementValue;
 use crate::store::Snapshot;
 
 /// The last element of a page, if more follow.
-type PageEnd = Option<Box<[u8]>>;
+pub type PageEnd = Option<Box<[u8]>>;
 
 /// All the cursors of a union together buffer about this much.
 const BUFFER_BYTES: usize = 4 << 20;
@@ -57,7 +57,7 @@ impl Style {
 }
 
 pub struct Union<'u> {
-    /// They must be settled.
+    /// Each must have had [`CollectionCopy::finish`].
     pub inputs: &'u [UnionInput],
     /// How many values they count for.
     pub values: usize,
@@ -124,7 +124,7 @@ impl Union<'_> {
         &self,
         style: Style,
         mut visit: impl FnMut(Range<usize>, &[u8]) -> Result<(), ReadFailure>,
-    ) -> Result<Option<Box<[u8]>>, ReadFailure> {
+    ) -> Result<PageEnd, ReadFailure> {
         let (mut elements_left, mut bytes_left) = match self.scope {
             ElementScope::Page { limit, .. } => (*limit, MAX_PAGE_BYTES),
             ElementScope::All | ElementScope::Named(_) => (usize::MAX, usize::MAX),

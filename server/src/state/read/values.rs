@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::budget::{ReadBudget, ReadFailure, ReadTier, STEP_BYTES};
 use super::collection::{CollectionCopy, ElementScope};
 use super::selection::{self, Need, Projection, Selection};
-use super::union::{Style, Union, UnionInput};
+use super::union::{PageEnd, Style, Union, UnionInput};
 use crate::aggregate::{Accumulator, show_input};
 use crate::binary::Corrupt;
 use crate::expr::json;
@@ -42,14 +42,13 @@ pub fn merge_steps(row: &Row) -> u64 {
 
 /// The value of a window or a merge that has no event.
 pub fn empty_value(plan: &StatePlan, selection: &Selection) -> Result<String, ReadFailure> {
-    Values::new(plan, selection, None, &ReadBudget::new(&ReadTier::Unhurried), 1).write(0, None)
+    Values::new(plan, selection, None, &ReadBudget::new(&ReadTier::Unbounded), 1).write(0, None)
 }
 
 /// What a column's collections come to, by value.
 enum Collected {
     Sizes(Vec<u64>),
-    /// With the last element of a page that more follow.
-    Texts(Vec<Vec<u8>>, Option<Box<[u8]>>),
+    Texts(Vec<Vec<u8>>, PageEnd),
 }
 
 /// Some values that are made together. All cells are added before any value is written.
@@ -89,8 +88,8 @@ impl<'v> Values<'v> {
     }
 
     /// The one value of one row.
-    pub fn only(mut self, copied: RowCopy) -> Result<String, ReadFailure> {
-        let row = self.add(copied, 0..1);
+    pub fn only(mut self, copy: RowCopy) -> Result<String, ReadFailure> {
+        let row = self.add(copy, 0..1);
         self.write(0, Some(&row))
     }
 
@@ -145,7 +144,7 @@ impl<'v> Values<'v> {
         for (column, mut inputs) in std::mem::take(&mut self.inputs) {
             let (scope, budget) = (self.selection.scope(column), self.budget);
             let stored = self.stored.expect("a view with collections keeps its snapshot");
-            inputs.iter_mut().try_for_each(|it| it.copy.settle(scope, stored, budget))?;
+            inputs.iter_mut().try_for_each(|it| it.copy.finish(scope, stored, budget))?;
             let union = Union { inputs: &inputs, values: self.count, scope, stored, budget };
             let collected = match (self.style(column), self.selection.need(column)) {
                 (None, _) | (_, Need::Size) => Collected::Sizes(union.sizes()?),
@@ -175,13 +174,11 @@ impl<'v> Values<'v> {
         accumulator: &Accumulator,
         out: &mut Vec<u8>,
     ) -> Result<usize, ReadFailure> {
-        let style = match self.collected.iter().any(|(known, _)| *known == column) {
-            true => self.style(column),
-            false => selection::style(self.plan, column),
-        };
+        let at = self.collected.iter().position(|(known, _)| *known == column);
+        let style =
+            if at.is_some() { self.style(column) } else { selection::style(self.plan, column) };
         let need = self.selection.need(column);
-        let collected = self.collected.iter_mut().find(|(known, _)| *known == column);
-        let (mut text, last) = match collected.map(|(_, collected)| collected) {
+        let (mut text, last) = match at.map(|at| &mut self.collected[at].1) {
             Some(Collected::Sizes(sizes)) => return Ok(write_count(sizes[index], out)),
             Some(Collected::Texts(texts, last)) => (std::mem::take(&mut texts[index]), last.take()),
             None => (Vec::new(), None),

@@ -58,18 +58,19 @@ pub struct View<'v, Stop> {
     /// Without its hot cells, or its row.
     pub entry: Entry,
     row: Option<RowCopy>,
-    wanted: CellQuery<Stop>,
+    query: CellQuery<Stop>,
     hot: Hot,
     /// `None` if the store has nothing that is needed.
     stored: Option<Snapshot>,
-    keyspaces: (Keyspace, Keyspace),
+    entries: Keyspace,
+    elements: Keyspace,
 }
 
 impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
     pub fn take(
         state: &'v State,
         Lookup { key: ReadKey { key, stored: listed }, selection, budget }: Lookup<'v>,
-        wanted: impl FnOnce(&Moment) -> CellQuery<Stop>,
+        query: impl FnOnce(&Moment) -> CellQuery<Stop>,
     ) -> Result<Self, ReadFailure> {
         let tables = state.tables.read();
         let (cache, elements) = (&tables.entries, &tables.elements);
@@ -82,20 +83,19 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
             moment: tables.moment,
             entry: Entry::default(),
             row: None,
-            wanted: wanted(&tables.moment),
+            query: query(&tables.moment),
             hot: Vec::new(),
             stored: None,
-            keyspaces: (cache.keyspace, elements.cache.keyspace),
+            entries: cache.keyspace,
+            elements: elements.cache.keyspace,
         };
         let slot = cache.table.find(cache.table.hash(key), key);
         match slot.map(|slot| &cache.table.slot(slot).value) {
             Some(entry) if !entry.is_partial() => {
                 view.copy(entry, Some(elements))?;
-                if entry.cells().is_some()
-                    || view.row.as_ref().is_some_and(|row| !row.collections.is_empty())
-                {
-                    view.stored = Some(tables.stored.clone());
-                }
+                let has_collections = view.row.iter().any(|row| !row.collections.is_empty());
+                view.stored =
+                    (entry.cells().is_some() || has_collections).then(|| tables.stored.clone());
             }
             None if cache.is_complete => {}
             // An entry is evicted only when clean, so the store lacks at most an addition.
@@ -108,9 +108,7 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
                     Some(StoredEntry(snapshot, bytes)) if snapshot.is(stored) => {
                         Some(Entry::decode(bytes)?)
                     }
-                    _ => {
-                        stored.get(&view.keyspaces.0.stored(key), budget.reach(), Entry::decode)?
-                    }
+                    _ => stored.get(&view.entries.stored(key), budget.reach(), Entry::decode)?,
                 };
                 let entry = entry.unwrap_or_default();
                 view.copy(&added.iter().try_fold(entry, Entry::plus)?, None)?;
@@ -133,10 +131,9 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
             Body::Cells(cells) => cells,
         };
         self.entry.body = Body::Cells(Box::new(cells.summary()));
-        let (mut hot, mut stop) =
-            (cells.range(self.wanted.range.clone()), self.wanted.stop.clone());
+        let (mut hot, mut stop) = (cells.range(self.query.range.clone()), self.query.stop.clone());
         while let Some((id, cell)) =
-            if self.wanted.order == Order::Ascending { hot.next() } else { hot.next_back() }
+            if self.query.order == Order::Ascending { hot.next() } else { hot.next_back() }
         {
             match cell {
                 None => self.hot.push((id, None)),
@@ -166,7 +163,7 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
         self.budget.spend(CELL_STEPS + (bytes / STEP_BYTES) as u64)?;
         let mut copy = Row::empty(row.len());
         needed().for_each(|(column, accumulator)| copy[column].clone_from(accumulator));
-        self.gather(copy, elements)
+        self.take_collections(copy, elements)
     }
 
     fn copy_stored_row(&self, mut row: Row) -> Result<RowCopy, ReadFailure> {
@@ -176,12 +173,12 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
                 *accumulator = Accumulator::Empty;
             }
         }
-        self.gather(row, None)
+        self.take_collections(row, None)
     }
 
     /// Takes each collection out of `row`. Without `table`, the row is from the store, where its
     /// collections are whole.
-    fn gather(
+    fn take_collections(
         &self,
         mut row: Row,
         table: Option<&CollectionStore>,
@@ -194,17 +191,15 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
             let is_spilled = matches!(accumulator, Accumulator::Spilled(_));
             let is_listed = (is_spilled || selection::style(&self.state.plan, column).is_some())
                 && !matches!(self.selection.need(column), Need::Size);
-            if !is_listed && !self.wanted.merges {
+            if !is_listed && !self.query.merges {
                 *accumulator = Accumulator::Count(len);
                 continue;
             }
             let collection =
-                CollectionRef { key: self.key, id, hint, keyspace: self.keyspaces.1, table };
+                CollectionRef { key: self.key, id, hint, keyspace: self.elements, table };
             let scope = self.selection.scope(column);
-            collections.push((
-                column,
-                CollectionCopy::take(collection, len, scope, is_listed, self.budget)?,
-            ));
+            let copy = CollectionCopy::take(collection, len, scope, is_listed, self.budget)?;
+            collections.push((column, copy));
             // A window's spilled list stays, for `with_whole_lists` to find.
             if !is_spilled || self.state.plan.windowing.is_none() {
                 *accumulator = Accumulator::Empty;
@@ -217,10 +212,10 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
     /// `all_bytes` counts the lists of the whole read, which bounds a sink's read too.
     fn with_whole_lists(
         &self,
-        mut copied: RowCopy,
+        mut row_copy: RowCopy,
         all_bytes: &mut usize,
     ) -> Result<RowCopy, ReadFailure> {
-        let RowCopy { row, collections } = &mut copied;
+        let RowCopy { row, collections } = &mut row_copy;
         while let Some(at) = collections
             .iter()
             .position(|(column, _)| matches!(row[*column], Accumulator::Spilled(_)))
@@ -240,14 +235,14 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
             })?;
             row[column] = Accumulator::Recent(Box::new(list));
         }
-        Ok(copied)
+        Ok(row_copy)
     }
 
     pub fn exists(&self) -> bool {
         self.row.is_some() || self.entry.exists()
     }
 
-    /// A start on `count` values that are made from this view's rows.
+    /// A builder of `count` values that are made from this view's rows.
     pub fn values(&self, count: usize) -> Values<'_> {
         Values::new(&self.state.plan, self.selection, self.stored.as_ref(), self.budget, count)
     }
@@ -268,8 +263,8 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
         hot: Hot,
         mut visit: impl FnMut(CellId, Millis, RowCopy) -> Result<(), ReadFailure>,
     ) -> Result<(), ReadFailure> {
-        let (mut hot, mut stop) = (hot.into_iter().peekable(), self.wanted.stop.clone());
-        let (CellQuery { range, order, .. }, reach) = (&self.wanted, self.budget.reach());
+        let (mut hot, mut stop) = (hot.into_iter().peekable(), self.query.stop.clone());
+        let (CellQuery { range, order, .. }, reach) = (&self.query, self.budget.reach());
         let mut list_bytes = 0;
         let mut show = |id, cell: Option<(Millis, Found)>| -> Result<_, ReadFailure> {
             let Some((end, found)) = cell else { return Ok(ControlFlow::Continue(())) };
@@ -283,13 +278,12 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
             visit(id, end, self.with_whole_lists(row, &mut list_bytes)?).map(ControlFlow::Continue)
         };
 
-        let stored_end = range
-            .end
-            .min(self.entry.cells().map_or(i64::MIN, |cells| cells.stored_until.saturating_add(1)));
-        if let Some(stored) =
-            self.stored.as_ref().filter(|_| range.start < stored_end && stored_end > i64::MIN + 1)
-        {
-            let prefix = self.keyspaces.0.stored(self.key);
+        let past_stored =
+            self.entry.cells().map_or(i64::MIN, |it| it.stored_until.saturating_add(1));
+        let stored_end = range.end.min(past_stored);
+        let has_stored = range.start < stored_end && stored_end > i64::MIN + 1;
+        if has_stored && let Some(stored) = &self.stored {
+            let prefix = self.entries.stored(self.key);
             let [from, to] = [range.start, stored_end].map(|at| {
                 let mut bound = prefix.clone();
                 CellId::at(at).write(&mut bound);

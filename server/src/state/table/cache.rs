@@ -66,10 +66,8 @@ impl<V: Cached> Cache<V> {
 
     /// Takes the table out, and leaves every answer to the store. All of it must be clean.
     pub fn take(&mut self) -> Self {
-        std::mem::replace(
-            self,
-            Self { table: Table::default(), keyspace: self.keyspace, is_complete: false },
-        )
+        let is_complete = std::mem::take(&mut self.is_complete);
+        Self { table: std::mem::take(&mut self.table), keyspace: self.keyspace, is_complete }
     }
 
     /// Appends to `values` what is stored for each of `keys`, which the table lacks.

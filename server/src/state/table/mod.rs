@@ -85,7 +85,7 @@ impl<V: Weigh> Slot<V> {
     }
 }
 
-/// Open addressing with linear probing. A cell is a key's hash above its slot's id plus one, or 0.
+/// Open addressing with linear probing. A bucket is a key's hash above its slot's id plus one, or 0.
 #[derive(Default)]
 pub struct Index(Vec<u64>);
 
@@ -109,9 +109,9 @@ impl Index {
     fn find(&self, hash: u32, is_wanted: impl Fn(SlotId) -> bool) -> Option<SlotId> {
         let mut at = self.home(hash);
         loop {
-            let cell = *self.0.get(at).filter(|cell| **cell != 0)?;
-            if (cell >> 32) as u32 == hash && is_wanted(cell as u32 - 1) {
-                return Some(cell as u32 - 1);
+            let bucket = *self.0.get(at).filter(|bucket| **bucket != 0)?;
+            if (bucket >> 32) as u32 == hash && is_wanted(bucket as u32 - 1) {
+                return Some(bucket as u32 - 1);
             }
             at = if at + 1 == self.0.len() { 0 } else { at + 1 };
         }
@@ -222,7 +222,7 @@ impl<V: Value> Table<V> {
     }
 
     /// Replaces a value by one that means the same, so it stays as clean or dirty as it was.
-    pub fn restate(&mut self, id: SlotId, value: V) {
+    pub fn replace(&mut self, id: SlotId, value: V) {
         let slot = &mut self.chunks[id as usize / CHUNK_SLOTS][id as usize % CHUNK_SLOTS];
         self.heap_bytes = self.heap_bytes + value.heap_bytes() - slot.value.heap_bytes();
         slot.value = value;
@@ -243,7 +243,7 @@ impl<V: Value> Table<V> {
             .inspect(|id| self.slot(*id).is_reported.store(false, Relaxed));
     }
 
-    /// The keys that may have come to be since the last checkpoint.
+    /// The keys that may have been created since the last checkpoint.
     pub fn new_keys(&self) -> &NewKeys {
         &self.new_keys
     }
@@ -265,8 +265,8 @@ impl<V: Value> Table<V> {
             return None;
         }
         let mut larger = Index::with_room_for((self.len + more) * 7 / 5);
-        for &cell in self.index.0.iter().filter(|cell| **cell != 0) {
-            larger.insert((cell >> 32) as u32, cell as u32 - 1);
+        for &bucket in self.index.0.iter().filter(|bucket| **bucket != 0) {
+            larger.insert((bucket >> 32) as u32, bucket as u32 - 1);
         }
         Some(larger)
     }
@@ -302,14 +302,11 @@ impl<V: Value> Table<V> {
 
     /// The slots changed since the last checkpoint, in key order.
     pub fn dirty_in_order(&self) -> impl Iterator<Item = &Slot<V>> {
-        let dirty = || {
-            (0..)
-                .zip(self.chunks.iter().flatten())
-                .filter(|(_, slot)| slot.changed_in == self.epoch)
-        };
+        let slots = || (0..).zip(self.chunks.iter().flatten());
+        let dirty = || slots().filter(|(_, slot)| slot.changed_in == self.epoch);
         let shared =
             dirty().map(|(_, slot)| slot.key()).reduce(common_start).map_or(0, <[u8]>::len);
-        // Sorting by a copy of each key's first telling bytes keeps most comparisons in the cache.
+        // Sorting by a copy of the 8 bytes after the shared prefix keeps most comparisons in the cache.
         let mut order: Vec<(u64, SlotId)> =
             dirty().map(|(id, slot)| (first_word(&slot.key()[shared..]), id)).collect();
         order.sort_unstable_by_key(|(word, _)| *word);
@@ -350,10 +347,8 @@ impl<V: Value> Table<V> {
                 *bytes = rest;
                 // A watcher may have read the key from the store meanwhile.
                 let is_reported = AtomicBool::new(false);
-                kept.push(
-                    kept.hash(slot.key()),
-                    Slot { changed_in: 0, uses: slot.uses / 2, is_reported, ..slot },
-                );
+                let slot = Slot { changed_in: 0, uses: slot.uses / 2, is_reported, ..slot };
+                kept.push(kept.hash(slot.key()), slot);
             }
         }
         kept

@@ -1,6 +1,6 @@
 //! The hot keys that the store may lack, in order, so that a scan need not walk the hot table.
 //!
-//! The task only appends a slot's id, when its key first comes to be. Putting the ids in order is
+//! The task only appends a slot's id, when its key is created. Putting the ids in order is
 //! left to whoever scans, so a job that nobody scans pays nothing for it.
 
 use std::cmp::Reverse;

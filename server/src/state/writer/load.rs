@@ -1,6 +1,5 @@
 //! Brings what an event needs from the store into the hot tables.
 
-use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{GROWTH_BYTES_AT_ONCE, StateWriter};
@@ -11,6 +10,7 @@ use crate::log::Event;
 use crate::state::collections::MissingElement;
 use crate::state::entry::{Body, Cell, CellId, Entry};
 use crate::state::shared::Tables;
+use crate::state::stop_if;
 use crate::state::table::{Cached, SlotId, Table, Weigh};
 use crate::store::{Order, Reach, ReadError};
 use crate::time::Millis;
@@ -38,9 +38,10 @@ impl<'a> Located<'a> {
 
 /// An event whose entry is not hot, or not whole.
 struct Miss<'r, 'e> {
-    /// Its place in its run.
+    /// Its index in its run.
     at: usize,
     it: &'r mut Located<'e>,
+    /// Whether its entry is to be fetched from the store.
     is_read: bool,
 }
 
@@ -87,15 +88,14 @@ impl StateWriter {
         let table = &tables.entries.table;
         run.iter_mut().for_each(|it| it.hash = table.hash(it.event.key));
         run.iter().for_each(|it| table.prefetch(it.hash));
+        let is_ready = |slot| {
+            !table.slot(slot).value.is_partial()
+                || (mode == WriteMode::Blind && table.is_dirty(slot))
+        };
         let (mut located, mut misses) = (run.len(), Vec::new());
         for (at, it) in run.iter_mut().enumerate() {
             match table.find(it.hash, it.event.key) {
-                Some(slot)
-                    if !table.slot(slot).value.is_partial()
-                        || (mode == WriteMode::Blind && table.is_dirty(slot)) =>
-                {
-                    it.slot = slot
-                }
+                Some(slot) if is_ready(slot) => it.slot = slot,
                 found => {
                     let is_read = found.is_some() || mode != WriteMode::Blind;
                     misses.push(Miss { at, it, is_read });
@@ -172,11 +172,8 @@ impl StateWriter {
 
     pub fn fetch_element(&mut self, key: &[u8]) -> Result<(), ReadError> {
         let tables = self.shared.tables.read();
-        let element = tables.stored.get(
-            &tables.elements.cache.keyspace.stored(key),
-            Reach::Disk,
-            Cached::decode,
-        )?;
+        let stored_key = tables.elements.cache.keyspace.stored(key);
+        let element = tables.stored.get(&stored_key, Reach::Disk, Cached::decode)?;
         drop(tables);
         self.write(|locked| {
             let table = &mut locked.tables.elements.cache.table;
@@ -188,7 +185,7 @@ impl StateWriter {
     /// Makes a cell hot, if the key has it. The entry must have been touched.
     pub fn load_cell(&mut self, slot: SlotId, key: &[u8], id: CellId) -> Result<(), ReadError> {
         let tables = self.shared.tables.read();
-        let cells = tables.entries.table.slot(slot).value.cells();
+        let cells = tables.entry(slot).cells();
         if cells.is_none_or(|cells| id.at > cells.stored_until || cells.get(id).is_some()) {
             return Ok(());
         }
@@ -210,7 +207,7 @@ impl StateWriter {
         tables.stored.scan(&from..&to, Order::Descending, Reach::Disk, |key, value| {
             let id = CellId::read(&key[from.len() - size_of::<i64>()..])?;
             found.push((id, Cell::decode(value)?));
-            Ok(if id.at <= start { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            Ok(stop_if(id.at <= start))
         })?;
         drop(tables);
         self.make_hot(it.slot, found);
@@ -240,7 +237,7 @@ pub(super) fn complete(
     let hot = &table.slot(slot).value;
     if hot.is_partial() {
         let whole = if table.is_dirty(slot) { stored.plus(hot)? } else { stored };
-        table.restate(slot, whole);
+        table.replace(slot, whole);
     }
     Ok(())
 }

@@ -23,12 +23,8 @@ pub struct SideEffects {
 impl SideEffects {
     pub fn send(&self, key: &[u8], window: Option<(Millis, Millis)>, update: Update, point: Point) {
         if let Some(outbox) = &self.outbox {
-            outbox.push(&Message {
-                key: String::from_utf8_lossy(key).into_owned(),
-                window,
-                update,
-                point,
-            });
+            let key = String::from_utf8_lossy(key).into_owned();
+            outbox.push(&Message { key, window, update, point });
         }
     }
 }
@@ -57,11 +53,9 @@ impl Locked<'_> {
         let old = entries.table.update(slot, std::mem::take);
         self.effects.removed.extend(old.exists().then_some((slot, why)));
         // A sink keeps the windows that retention drops, so it may have a key that the state has not.
-        let has_retention = self
-            .plan
-            .windowing
-            .as_ref()
-            .is_some_and(|it| it.retain.is_some() || it.settled.dropped_until > Millis::MIN);
+        let mut windowing = self.plan.windowing.iter();
+        let has_retention =
+            windowing.any(|it| it.retain.is_some() || it.settled.dropped_until > Millis::MIN);
         if old.exists() || has_retention {
             self.effects.send(key, None, Update::Removed(why), *point);
         }
@@ -69,10 +63,8 @@ impl Locked<'_> {
             Body::Absent | Body::Unread | Body::Added(_) => {}
             Body::Row(row) => elements.drop_all(key, row),
             Body::Cells(cells) => {
-                cells
-                    .range(i64::MIN..i64::MAX)
-                    .filter_map(|(_, cell)| cell.as_ref())
-                    .for_each(|cell| elements.drop_all(key, &cell.row));
+                let hot = cells.range(i64::MIN..i64::MAX).filter_map(|(_, cell)| cell.as_ref());
+                hot.for_each(|cell| elements.drop_all(key, &cell.row));
                 if cells.stored_until != i64::MIN {
                     wiped.push(key);
                 }

@@ -138,7 +138,7 @@ impl StateWriter {
         let outbox = self.effects.outbox.as_ref().map_or(0, |outbox| outbox.memory_bytes());
         entries.table.memory_bytes()
             + elements.memory_bytes()
-            + wiped.memory_bytes()
+            + wiped.memory_bytes
             + self.effects.timers.memory_bytes()
             + outbox
     }
@@ -155,11 +155,8 @@ impl StateWriter {
         let _freed_unlocked = self.write(|Locked { tables, .. }| {
             tables.entries.table.mark_clean();
             tables.stored_keys = Arc::default();
-            (
-                tables.elements.saved(),
-                std::mem::take(&mut tables.wiped),
-                std::mem::replace(&mut tables.stored, stored.clone()),
-            )
+            let old_snapshot = std::mem::replace(&mut tables.stored, stored.clone());
+            (tables.elements.saved(), std::mem::take(&mut tables.wiped), old_snapshot)
         });
         self.effects.outbox.iter().for_each(|outbox| outbox.saved(stored.clone()));
         self.effects.timers = Timers::open(self.id, stored)?;

@@ -56,22 +56,18 @@ impl StateWriter {
             return Ok(());
         }
         let (end, mut found) = (keys::after_prefix(keyspace.prefix()), Vec::new());
-        let is_done = tables.stored.scan(
-            &from..&end,
-            Order::Ascending,
-            Reach::Sweep,
-            |stored_key, value| {
-                if room == 0 {
-                    self.warming = Some(Warming { from: stored_key.to_vec(), max_bytes });
-                    return Ok(ControlFlow::Break(()));
-                }
-                let mut key = Vec::new();
-                keyspace.read(stored_key, &mut key).ok_or(Corrupt)?;
-                room = room.saturating_sub(size_of::<Slot<Entry>>() + key.len());
-                found.push((table.hash(&key), key, Entry::decode(value)?));
-                Ok(ControlFlow::Continue(()))
-            },
-        )?;
+        let stored = &tables.stored;
+        let is_done = stored.scan(&from..&end, Order::Ascending, Reach::Sweep, |at, value| {
+            if room == 0 {
+                self.warming = Some(Warming { from: at.to_vec(), max_bytes });
+                return Ok(ControlFlow::Break(()));
+            }
+            let mut key = Vec::new();
+            keyspace.read(at, &mut key).ok_or(Corrupt)?;
+            room = room.saturating_sub(size_of::<Slot<Entry>>() + key.len());
+            found.push((table.hash(&key), key, Entry::decode(value)?));
+            Ok(ControlFlow::Continue(()))
+        })?;
         let larger_index = table.larger_index(found.len());
         drop(tables);
 
@@ -105,7 +101,7 @@ impl StateWriter {
                 let table = &mut locked.tables.entries.table;
                 run.iter().try_for_each(|&slot| {
                     let whole = Entry::default().plus(&table.slot(slot).value)?;
-                    table.restate(slot, whole);
+                    table.replace(slot, whole);
                     Ok::<_, Corrupt>(())
                 })
             })?;

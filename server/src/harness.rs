@@ -26,7 +26,6 @@ pub struct Harness<T> {
     operators: Operators,
     moment: Moment,
     rejects: Vec<String>,
-
     store: Store,
     _directory: tempfile::TempDir,
     event: PhantomData<fn(T)>,
@@ -38,22 +37,13 @@ impl<T: Serialize + DeserializeOwned + 'static> Harness<T> {
     pub fn new<P: Process<T>>(make: impl FnOnce(&mut States) -> P) -> Self {
         let plans = rust::lone_process(make).expect("the function's states are valid");
         let directory = tempfile::tempdir().expect("a temporary directory can be made");
-        let store = Store::create(
-            &Engine::new(1 << 20, 1, merge_stored_entries),
-            &directory.path().join("store"),
-        )
-        .expect("a store can be made");
+        let engine = Engine::new(1 << 20, 1, merge_stored_entries);
+        let store = Store::create(&engine, &directory.path().join("store"));
+        let store = store.expect("a store can be made");
         let moment = Moment { clock: 0, ..Moment::default() };
         let operators = open(&plans, moment, &store);
-        Self {
-            plans,
-            operators,
-            moment,
-            rejects: Vec::new(),
-            store,
-            _directory: directory,
-            event: PhantomData,
-        }
+        let rejects = Vec::new();
+        Self { plans, operators, moment, rejects, store, _directory: directory, event: PhantomData }
     }
 
     /// Gives the function an event with this key and event time. It does not move the watermark.
@@ -79,22 +69,17 @@ impl<T: Serialize + DeserializeOwned + 'static> Harness<T> {
     /// Closes the function and opens a fresh clone on its saved states and timers, as a restart of
     /// the job would.
     pub fn restart(&mut self) {
-        self.store
-            .checkpoint(|writer| self.operators.save(writer))
-            .expect("the store can be written");
+        let saved = self.store.checkpoint(|writer| self.operators.save(writer));
+        saved.expect("the store can be written");
         self.operators.close_functions();
         self.operators = open(&self.plans, self.moment, &self.store);
     }
 
     /// What a state has for `key`, as a query would give it. The state need not be queryable.
     pub fn get<V: DeserializeOwned>(&self, state: &str, key: &str) -> Option<V> {
-        let index = self
-            .plans
-            .iter()
-            .position(|plan| plan.name == state)
-            .expect("the function declares this state");
-        let reading =
-            self.operators.states()[index].get(key.into(), None, || self.moment.clock, Reach::Disk);
+        let index = self.plans.iter().position(|plan| plan.name == state);
+        let state = &self.operators.states()[index.expect("the function declares this state")];
+        let reading = state.get(key.into(), None, || self.moment.clock, Reach::Disk);
         let Content::Value(json) = reading.expect("the state can be read").entry?.content else {
             return None;
         };
@@ -106,16 +91,13 @@ impl<T: Serialize + DeserializeOwned + 'static> Harness<T> {
         let mut messages = Vec::new();
         for outbox in self.operators.states().iter().flat_map(|state| &state.outbox) {
             while outbox.pending_bytes() > 0 {
-                outbox.delivered(
-                    outbox.read(0, u64::MAX, &mut messages).expect("the output can be read"),
-                );
+                let read = outbox.read(0, u64::MAX, &mut messages);
+                outbox.delivered(read.expect("the output can be read"));
             }
         }
-        let outputs = messages.into_iter().filter_map(|message| match message.update {
-            Update::Value(json) => {
-                Some((message.key, serde_json::from_str(&json).expect("the output has this type")))
-            }
-            _ => None,
+        let outputs = messages.into_iter().filter_map(|message| {
+            let Update::Value(json) = message.update else { return None };
+            Some((message.key, serde_json::from_str(&json).expect("the output has this type")))
         });
         outputs.collect()
     }
@@ -128,24 +110,19 @@ impl<T: Serialize + DeserializeOwned + 'static> Harness<T> {
     fn apply(&mut self, events: Option<&EventWriter>, elapsed: Millis) {
         let start_clock = self.moment.clock;
         self.moment.clock += elapsed;
-        let horizon = Horizon::still(self.moment, self.moment);
-        let pass = FrameContext {
+        let context = FrameContext {
             is_version_1: false,
-            horizon,
+            horizon: Horizon::still(self.moment, self.moment),
             has_event_time: true,
             start: Point::default(),
             start_clock,
             first_new_record: 0,
         };
-        let (mut within, mut outcomes) =
-            (FrameProgress::default(), Outcomes::new(self.plans.len()));
+        let mut progress = FrameProgress::default();
+        let mut outcomes = Outcomes::new(self.plans.len());
         let section = || events.map(|events| (self.plans.len() - 1, events.events())).into_iter();
-        while self
-            .operators
-            .apply(section(), &pass, &mut within, &mut outcomes)
-            .expect("the store can be read")
-            == Flow::Paused
-        {}
+        let mut step = || self.operators.apply(section(), &context, &mut progress, &mut outcomes);
+        while step().expect("the store can be read") == Flow::Paused {}
         self.rejects.extend(outcomes.refused.into_iter().map(|refused| refused.reason));
     }
 }

@@ -184,7 +184,6 @@ impl Function {
             (Self::Count | Self::CountDistinct | Self::ApproxCountDistinct, A::Empty) => {
                 Datum::Int(0)
             }
-
             (_, A::Empty) => Datum::Null,
             (_, A::Count(count)) | (Self::CountDistinct, A::Collection { len: count, .. }) => {
                 Datum::Json(digits.format(*count))

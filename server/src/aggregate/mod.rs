@@ -181,8 +181,8 @@ impl Aggregates {
     ) -> Result<(), Corrupt> {
         let mut inputs = Reader::new(inputs);
         for (index, column) in self.columns.iter().enumerate() {
-            if let (Some(Datum::Text(element)), true) =
-                (column.read_input(&mut inputs)?, column.function.traits().collects)
+            if let Some(Datum::Text(element)) = column.read_input(&mut inputs)?
+                && column.function.traits().collects
             {
                 visit(index, element);
             }
@@ -244,10 +244,8 @@ impl Aggregates {
             written = written.and(column.function.write_json(accumulator, out));
         };
         let cells = self.columns.iter().zip(row);
-        match &self.names {
-            Some(names) => {
-                json::write_object(names.iter().map(String::as_str).zip(cells), out, write)
-            }
+        match self.names {
+            Some(_) => json::write_object(self.names().zip(cells), out, write),
             None => cells.for_each(|cell| write(cell, out)),
         }
         written

@@ -106,16 +106,9 @@ impl Written {
         }
         // A leap second counts as the second before it.
         let second = if second == 60 { 59 } else { second };
-        let small = |number: i32| i8::try_from(number).unwrap_or(-1);
-        let wall = DateTime::new(
-            year as i16,
-            small(month),
-            small(day),
-            small(hour),
-            small(minute),
-            small(second),
-            nanosecond,
-        );
+        let [month, day, hour, minute, second] =
+            [month, day, hour, minute, second].map(|part| i8::try_from(part).unwrap_or(-1));
+        let wall = DateTime::new(year as i16, month, day, hour, minute, second, nanosecond);
         Ok(Self { wall: wall.map_err(|_| Unread::Invalid)?, offset: parts.offset })
     }
 
@@ -194,10 +187,8 @@ impl Parts {
                 }
                 // The narrow and the non-breaking space that formatters put before AM and PM.
                 _ => {
-                    text.0 = text
-                        .0
-                        .strip_prefix("\u{202f}".as_bytes())
-                        .or(text.0.strip_prefix("\u{a0}".as_bytes()))?
+                    let after = |space: &str| text.0.strip_prefix(space.as_bytes());
+                    text.0 = after("\u{202f}").or(after("\u{a0}"))?;
                 }
             }
         }
@@ -216,11 +207,8 @@ impl Parts {
             }
             (8, 0) => {
                 let [year, month, day] = split(value);
-                self.date = [(year, 4), (month, 2), (day, 2)].map(|(value, digits)| Number {
-                    value,
-                    digits,
-                    mark: None,
-                });
+                let date = [(year, 4), (month, 2), (day, 2)];
+                self.date = date.map(|(value, digits)| Number { value, digits, mark: None });
                 self.date_len = 3;
             }
             (6, 3) if self.clock.is_none() => {
@@ -309,14 +297,10 @@ impl<'a> Scanner<'a> {
 
     #[inline]
     fn number(&mut self) -> Option<Number> {
-        let digits = self.take_while(u8::is_ascii_digit);
-        let value = || digits.iter().fold(0, |value, digit| value * 10 + i32::from(digit - b'0'));
-        let mark = self.0.first().copied();
-        (1..=8).contains(&digits.len()).then(|| Number {
-            value: value(),
-            digits: digits.len(),
-            mark,
-        })
+        let text = self.take_while(u8::is_ascii_digit);
+        let value = || text.iter().fold(0, |value, digit| value * 10 + i32::from(digit - b'0'));
+        let (digits, mark) = (text.len(), self.0.first().copied());
+        (1..=8).contains(&digits).then(|| Number { value: value(), digits, mark })
     }
 
     #[inline]
@@ -330,11 +314,8 @@ impl<'a> Scanner<'a> {
         let [b'.' | b',', b'0'..=b'9', ..] = self.0 else { return 0 };
         self.0 = &self.0[1..];
         let digits = self.take_while(u8::is_ascii_digit);
-        digits
-            .iter()
-            .zip([100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1_000, 100, 10, 1])
-            .map(|(digit, weight)| i32::from(digit - b'0') * weight)
-            .sum()
+        let weights = [100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1_000, 100, 10, 1];
+        digits.iter().zip(weights).map(|(digit, weight)| i32::from(digit - b'0') * weight).sum()
     }
 
     fn offset(&mut self) -> Option<Offset> {
@@ -346,8 +327,7 @@ impl<'a> Scanner<'a> {
             }
             _ => return None,
         };
-        Offset::from_seconds(sign * (hours * 3600 + minutes * 60))
-            .ok()
-            .filter(|_| hours < 24 && minutes < 60)
+        let offset = Offset::from_seconds(sign * (hours * 3600 + minutes * 60));
+        offset.ok().filter(|_| hours < 24 && minutes < 60)
     }
 }

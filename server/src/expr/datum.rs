@@ -114,13 +114,11 @@ impl<'a> Datum<'a> {
     /// This datum as a condition. `None` is NULL.
     #[inline]
     pub fn to_truth(self) -> Result<Option<bool>, Fault> {
-        match (self, self.spelled_truth()) {
-            (_, Some(truth)) => Ok(Some(truth)),
-            (other, None) => match other.to_number() {
-                Ok(number) => Ok(number.map(|number| number.to_float() != 0.0)),
-                Err(_) => Err(other.fault("is neither true nor false")),
-            },
+        if let Some(truth) = self.spelled_truth() {
+            return Ok(Some(truth));
         }
+        let number = self.to_number().map_err(|_| self.fault("is neither true nor false"))?;
+        Ok(number.map(|number| number.to_float() != 0.0))
     }
 
     #[inline]
@@ -233,7 +231,6 @@ impl<'a> Datum<'a> {
 /// however its record was laid out.
 fn write_compact(json: &str, out: &mut Vec<u8>) {
     let mut strings = JsonStrings::default();
-    out.extend(
-        json.bytes().filter(|&byte| strings.is_inside_after(byte) || !byte.is_ascii_whitespace()),
-    );
+    let is_kept = |&byte: &u8| strings.is_inside_after(byte) || !byte.is_ascii_whitespace();
+    out.extend(json.bytes().filter(is_kept));
 }

@@ -84,28 +84,21 @@ impl Expr {
             Self::Comparison(operator, pair) => {
                 logical(operator.apply(pair[0].eval(scope)?, pair[1].eval(scope)?)?)
             }
-            Self::And(pair) => {
-                logical(decided_by(false, pair.iter().map(|side| side.truth(scope)))?)
-            }
-            Self::Or(pair) => logical(decided_by(true, pair.iter().map(|side| side.truth(scope)))?),
+            Self::And(pair) => decided_by(false, pair.iter().map(|side| side.truth(scope)))?,
+            Self::Or(pair) => decided_by(true, pair.iter().map(|side| side.truth(scope)))?,
             Self::Not(inner) => logical(inner.truth(scope)?.map(|truth| !truth)),
             Self::IsNull(inner) => Datum::Bool(inner.eval(scope)? == Datum::Null),
             Self::In(value, list) => {
                 let value = value.eval(scope)?;
-                logical(decided_by(
-                    true,
-                    list.iter().map(|item| Comparison::Equal.apply(value, item.eval(scope)?)),
-                )?)
+                let equals = |item: &'a Self| Comparison::Equal.apply(value, item.eval(scope)?);
+                decided_by(true, list.iter().map(equals))?
             }
             Self::Between(parts) => {
-                let value = parts[0].eval(scope)?;
-                let bounds = [Comparison::GreaterOrEqual, Comparison::LessOrEqual]
-                    .into_iter()
-                    .zip(&parts[1..]);
-                logical(decided_by(
-                    false,
-                    bounds.map(|(side, bound)| side.apply(value, bound.eval(scope)?)),
-                )?)
+                let [value, least, most] = &**parts;
+                let value = value.eval(scope)?;
+                let bounds = [(Comparison::GreaterOrEqual, least), (Comparison::LessOrEqual, most)];
+                let truths = bounds.iter().map(|(side, it)| side.apply(value, it.eval(scope)?));
+                decided_by(false, truths)?
             }
             Self::Case { operand, arms, otherwise } => {
                 let operand = operand.as_ref().map(|operand| operand.eval(scope)).transpose()?;
@@ -151,13 +144,13 @@ impl Expr {
 fn decided_by(
     decisive: bool,
     truths: impl Iterator<Item = Result<Option<bool>, Fault>>,
-) -> Result<Option<bool>, Fault> {
-    let mut result = Some(!decisive);
+) -> Result<Datum<'static>, Fault> {
+    let mut result = Datum::Bool(!decisive);
     for truth in truths {
         match truth? {
-            Some(truth) if truth == decisive => return Ok(Some(decisive)),
+            Some(truth) if truth == decisive => return Ok(Datum::Bool(decisive)),
             Some(_) => {}
-            None => result = None,
+            None => result = Datum::Null,
         }
     }
     Ok(result)

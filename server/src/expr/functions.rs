@@ -81,13 +81,11 @@ impl Function {
                 }
                 number => number.map(Datum::from),
             },
-            Self::Round => match arguments[0].to_number()?.zip(whole(1, 0)?) {
-                Some((number, places)) => Some(
-                    round(number, places)
-                        .ok_or_else(|| arguments[0].fault("overflows when rounded"))?,
-                ),
-                None => None,
-            },
+            Self::Round => {
+                let overflow = || arguments[0].fault("overflows when rounded");
+                let rounded = |(number, places)| round(number, places).ok_or_else(overflow);
+                arguments[0].to_number()?.zip(whole(1, 0)?).map(rounded).transpose()?
+            }
             Self::RegexpExtract(pattern, group) => {
                 let found = pattern.captures(text(0)).and_then(|groups| groups.get(*group));
                 found.map(|found| piece(found.as_str()))
@@ -144,9 +142,8 @@ fn round(number: Number, places: i64) -> Option<Datum<'static>> {
         Number::Float(float) => {
             let unit = 10f64.powi(digits as i32);
             if places < 0 {
-                return Some((float / unit).round() * unit)
-                    .filter(|it| it.is_finite())
-                    .map(Datum::Float);
+                let rounded = (float / unit).round() * unit;
+                return rounded.is_finite().then_some(Datum::Float(rounded));
             }
             let scaled = float * unit;
             // Scaling can itself round up to a half, as it does for 2.675, which is really 2.67499…

@@ -16,9 +16,8 @@ pub fn datum<'a>(json: &'a str, arena: &'a Bump) -> Result<Datum<'a>, Fault> {
         b'"' if !json.bytes().any(|byte| byte == b'\\') => Datum::Text(&json[1..json.len() - 1]),
         // This fails on half a surrogate pair, which is valid JSON but not text.
         b'"' => {
-            Datum::Text(arena.alloc_str(&serde_json::from_str::<String>(json).map_err(|_| {
-                Datum::Text(json).fault("has a \\u escape that is not a character")
-            })?))
+            let fault = |_| Datum::Text(json).fault("has a \\u escape that is not a character");
+            Datum::Text(arena.alloc_str(&serde_json::from_str::<String>(json).map_err(fault)?))
         }
         b'{' | b'[' => Datum::Json(json),
         b'n' => Datum::Null,
@@ -60,9 +59,7 @@ pub fn members(json: &str) -> Vec<(String, &str)> {
 pub fn inside<'a>(outer: Datum<'a>, path: &[Segment], arena: &'a Bump) -> Result<Datum<'a>, Fault> {
     let Datum::Json(outer) = outer else { return Ok(Datum::Null) };
     let found = path.iter().try_fold(outer, |json, segment| match segment {
-        Segment::Name(name) => {
-            Some(members(json).into_iter().rfind(|(member, _)| member == name)?.1)
-        }
+        Segment::Name(name) => Some(members(json).into_iter().rfind(|(it, _)| it == name)?.1),
         Segment::Index(index) => items(json)?.nth(*index),
     });
     found.map_or(Ok(Datum::Null), |json| datum(json, arena))

@@ -52,8 +52,7 @@ pub fn means_the_same(ours: &str, theirs: &str) -> bool {
 #[inline]
 pub fn check_expansion(bytes: usize) -> Result<(), Fault> {
     if bytes > 64 << 20 {
-        Err(Fault::new("the job expands this record to more than 64MiB"))
-    } else {
-        Ok(())
+        return Err(Fault::new("the job expands this record to more than 64MiB"));
     }
+    Ok(())
 }

@@ -18,6 +18,7 @@ pub enum Arithmetic {
 
 impl Arithmetic {
     pub fn apply(self, left: Datum, right: Datum) -> Result<Datum<'static>, Fault> {
+        use Number::Int;
         let (Some(a), Some(b)) = (left.to_number()?, right.to_number()?) else {
             return Ok(Datum::Null);
         };
@@ -25,12 +26,10 @@ impl Arithmetic {
         let finite = |float: f64| float.is_finite().then_some(Datum::Float(float));
         let result = match (self, a, b) {
             (Self::Divide | Self::Remainder, ..) if y == 0.0 => Some(Datum::Null),
-            (Self::Add, Number::Int(a), Number::Int(b)) => a.checked_add(b).map(Datum::Int),
-            (Self::Subtract, Number::Int(a), Number::Int(b)) => a.checked_sub(b).map(Datum::Int),
-            (Self::Multiply, Number::Int(a), Number::Int(b)) => a.checked_mul(b).map(Datum::Int),
-            (Self::Remainder, Number::Int(a), Number::Int(b)) => {
-                Some(Datum::Int(a.wrapping_rem(b)))
-            }
+            (Self::Add, Int(a), Int(b)) => a.checked_add(b).map(Datum::Int),
+            (Self::Subtract, Int(a), Int(b)) => a.checked_sub(b).map(Datum::Int),
+            (Self::Multiply, Int(a), Int(b)) => a.checked_mul(b).map(Datum::Int),
+            (Self::Remainder, Int(a), Int(b)) => Some(Datum::Int(a.wrapping_rem(b))),
             (Self::Add, ..) => finite(x + y),
             (Self::Subtract, ..) => finite(x - y),
             (Self::Multiply, ..) => finite(x * y),

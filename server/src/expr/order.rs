@@ -9,10 +9,9 @@ use super::{Datum, Fault};
 
 /// How `<` and its relatives order two texts. `None` is NULL.
 pub(super) fn compare(
-    left: (Datum, &str),
-    right: (Datum, &str),
+    (left, a): (Datum, &str),
+    (right, b): (Datum, &str),
 ) -> Result<Option<Ordering>, Fault> {
-    let ((left, a), (right, b)) = (left, right);
     // Empty text is left out, so that `name > ''` asks whether there is a name.
     if a.is_empty() || b.is_empty() {
         return Ok(Some(a.cmp(b)));

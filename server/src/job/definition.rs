@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::DeTable;
 
 use super::problems::Problems;
 use crate::format;
@@ -18,8 +18,8 @@ const MAX_BYTES: usize = 256 << 10;
 #[serde(rename_all = "snake_case")]
 pub enum Definition {
     File(JobFile),
-    /// The logic is in a user's binary. This is all that says whether another binary would make the
-    /// same of the job's log, apart from its schema.
+    /// The logic is in a user's binary. Only this and the schema tell whether another binary would
+    /// replay the job's log to the same state.
     Rust {
         version: u32,
         /// The `max_delay` and `idle_after` of its event time.
@@ -54,10 +54,8 @@ impl JobFile {
 
     fn new(bytes: &[u8], directory: &Path) -> Result<Self, Problems> {
         if bytes.len() > MAX_BYTES {
-            return Err(Problems::one(format!(
-                "a job file can be at most {}",
-                Size::of(MAX_BYTES)
-            )));
+            let limit = Size::of(MAX_BYTES);
+            return Err(Problems::one(format!("a job file can be at most {limit}")));
         }
         let text = format::decode_document(bytes)
             .ok_or_else(|| Problems::one("a job file must be text; save it as UTF-8"))?;
@@ -71,11 +69,16 @@ impl JobFile {
     /// table does not keep.
     fn member_order(&self) -> Vec<String> {
         let Ok(job) = DeTable::parse(&self.text) else { return Vec::new() };
-        let members =
-            [("step", "set"), ("state", "value")].into_iter().flat_map(|(list, setting)| {
-                tables_in(job.get_ref(), list).flat_map(move |table| members_of(table, setting))
-            });
-        members.map(|(name, _)| name.to_owned()).collect()
+        let mut order = Vec::new();
+        for (list, setting) in [("step", "set"), ("state", "value")] {
+            let items = job.get_ref().get(list).and_then(|items| items.get_ref().as_array());
+            let tables = items.into_iter().flatten().filter_map(|item| item.get_ref().as_table());
+            for members in tables.filter_map(|table| table.get(setting)?.get_ref().as_table()) {
+                let names = members.keys().sorted_by_key(|name| name.span().start);
+                order.extend(names.map(|name| name.get_ref().to_string()));
+            }
+        }
+        order
     }
 
     /// The settings, without the comments and layout, and with paths made absolute.
@@ -99,23 +102,4 @@ impl PartialEq for JobFile {
     fn eq(&self, other: &Self) -> bool {
         self.settings() == other.settings() && self.member_order() == other.member_order()
     }
-}
-
-fn tables_in<'t, 'd>(
-    job: &'t DeTable<'d>,
-    list: &str,
-) -> impl Iterator<Item = &'t DeTable<'d>> + use<'t, 'd> {
-    let items = job.get(list).and_then(|items| items.get_ref().as_array());
-    items.into_iter().flatten().filter_map(|item| item.get_ref().as_table())
-}
-
-/// In the file's order.
-fn members_of<'t, 'd>(
-    table: &'t DeTable<'d>,
-    setting: &str,
-) -> Vec<(&'t str, &'t Spanned<DeValue<'d>>)> {
-    let members = table.get(setting).and_then(|members| members.get_ref().as_table());
-    let mut members: Vec<_> = members.into_iter().flat_map(|members| members.iter()).collect();
-    members.sort_by_key(|(name, _)| name.span().start);
-    members.into_iter().map(|(name, value)| (name.get_ref().as_ref(), value)).collect()
 }

@@ -1,7 +1,8 @@
 //! A compiled job, which is all that the engine sees.
 
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+
+use derive_more::{Deref, DerefMut};
 
 use super::definition::Definition;
 use super::spec::{OperatorPlan, Socket, SourceSpec, StateSpec, TimeSpec};
@@ -63,8 +64,10 @@ pub struct TimePlan {
 }
 
 /// A state's spec, which it dereferences to, and what has been worked out from that.
-#[derive(Clone)]
+#[derive(Clone, Deref, DerefMut)]
 pub struct StatePlan {
+    #[deref]
+    #[deref_mut]
     pub spec: StateSpec,
     pub operator: OperatorPlan,
     /// Whether it has a `delete_when`.
@@ -76,34 +79,20 @@ pub struct StatePlan {
     pub began: Option<Millis>,
 }
 
-impl Deref for StatePlan {
-    type Target = StateSpec;
-
-    #[inline]
-    fn deref(&self) -> &StateSpec {
-        &self.spec
-    }
-}
-
-impl DerefMut for StatePlan {
-    fn deref_mut(&mut self) -> &mut StateSpec {
-        &mut self.spec
-    }
-}
-
 impl StatePlan {
+    /// Whether any of its settings needs timers.
+    fn is_timed(&self) -> bool {
+        let StateSpec { windowing, ttl, dedup, sink, .. } = &self.spec;
+        windowing.is_some() || ttl.is_some() || dedup.is_some() || sink.is_some()
+    }
+
     /// How its entries are written, by what its aggregates declare.
     pub fn write_mode(&self) -> WriteMode {
-        let has_only_rows = self.windowing.is_none()
-            && self.ttl.is_none()
-            && self.dedup.is_none()
-            && self.sink.is_none();
         match &self.operator {
             OperatorPlan::Process(_) => WriteMode::Never,
-            OperatorPlan::Aggregates(all) if has_only_rows && all.add_blind() => WriteMode::Blind,
-            OperatorPlan::Aggregates(all) if has_only_rows && !all.reads_before_adding() => {
-                WriteMode::Unchecked
-            }
+            _ if self.is_timed() => WriteMode::Checked,
+            OperatorPlan::Aggregates(all) if all.add_blind() => WriteMode::Blind,
+            OperatorPlan::Aggregates(all) if !all.reads_before_adding() => WriteMode::Unchecked,
             _ => WriteMode::Checked,
         }
     }
@@ -139,24 +128,14 @@ impl Plan {
             SourceSpec::Kafka(source) => source.topic.check_access(access)?,
             SourceSpec::Http | SourceSpec::Generator(_) => {}
         }
-        self.states
-            .iter()
-            .flat_map(|state| &state.sink)
-            .try_for_each(|sink| sink.destination.check_access(access))
+        let mut sinks = self.states.iter().flat_map(|state| &state.sink);
+        sinks.try_for_each(|sink| sink.destination.check_access(access))
     }
 
     /// Whether anything can happen in the job by time alone.
     pub fn needs_ticks(&self) -> bool {
-        let is_timed = |state: &StatePlan| {
-            let StatePlan { spec: StateSpec { windowing, ttl, dedup, sink, .. }, operator, .. } =
-                state;
-            windowing.is_some()
-                || ttl.is_some()
-                || dedup.is_some()
-                || sink.is_some()
-                || matches!(operator, OperatorPlan::Process(_))
-        };
-        self.time.is_some() || self.states.iter().any(is_timed)
+        let is_process = |state: &StatePlan| matches!(state.operator, OperatorPlan::Process(_));
+        self.time.is_some() || self.states.iter().any(|state| state.is_timed() || is_process(state))
     }
 
     /// Signs, before any event, that the job may not do what was meant.

@@ -83,11 +83,10 @@ fn run_within<'a>(
             let mut take = |piece| {
                 slots[*into] = piece;
                 if matches!(piece, Datum::Null | Datum::Text("")) {
-                    Ok(())
-                } else {
-                    *allowance = allowance.saturating_sub(piece_cost);
-                    run_within(later, slots, arena, events, allowance, take_memory)
+                    return Ok(());
                 }
+                *allowance = allowance.saturating_sub(piece_cost);
+                run_within(later, slots, arena, events, allowance, take_memory)
             };
             match items() {
                 Some(mut items) => items.try_for_each(|item| take(json::datum(item, arena)?)),

@@ -10,9 +10,11 @@ use super::{Millis, SECOND, duration, show_duration};
 use crate::text::Invalid;
 
 /// The size, the slide or the offset of a window.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, derive_more::Display)]
 pub enum Length {
+    #[display("{}", show_duration(*_0))]
     Fixed(Millis),
+    #[display("{_0}mo")]
     Months(i64),
 }
 
@@ -31,15 +33,6 @@ impl Length {
             Self::Fixed(length) => Self::Fixed(-length),
             Self::Months(count) => Self::Months(-count),
         })
-    }
-}
-
-impl fmt::Display for Length {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fixed(length) => f.write_str(&show_duration(*length)),
-            Self::Months(count) => write!(f, "{count}mo"),
-        }
     }
 }
 

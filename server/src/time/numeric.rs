@@ -10,13 +10,12 @@ use crate::expr::Number;
 
 /// The epoch seconds from 1974 to 2286. The span is under a factor of 1,000, so that in each finer
 /// unit it is a range of numbers that no other unit has.
-const TOLD_BY_SIZE: Range<f64> = 126_230_400.0..1e10;
+const PLAUSIBLE_SECONDS: Range<f64> = 126_230_400.0..1e10;
 
 /// What a number is when no `format` says.
 pub enum Meaning {
-    SinceEpoch {
-        unit_nanos: i64,
-    },
+    /// In units of this many nanoseconds.
+    SinceEpoch(i64),
     /// Digits such as `20240305` or `20240305140700`.
     Wall(DateTime),
     InDoubt,
@@ -27,9 +26,9 @@ pub fn meaning(number: Number) -> Meaning {
     let size = number.to_float();
     let units = [(1e3, 1_000_000), (1.0, 1_000_000_000), (1e6, 1_000), (1e9, 1)];
     let unit =
-        units.into_iter().find(|(per_second, _)| TOLD_BY_SIZE.contains(&(size / per_second)));
+        units.into_iter().find(|(per_second, _)| PLAUSIBLE_SECONDS.contains(&(size / per_second)));
     match (unit, packed_date(number)) {
-        (Some((_, unit_nanos)), None) => Meaning::SinceEpoch { unit_nanos },
+        (Some((_, unit_nanos)), None) => Meaning::SinceEpoch(unit_nanos),
         (None, Some(wall)) => Meaning::Wall(wall),
         // Both are possible with twelve digits: 202403051407 is also milliseconds in 1976.
         _ => Meaning::InDoubt,

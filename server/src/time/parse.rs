@@ -97,20 +97,16 @@ impl TimeReader {
             (TimeFormat::Epoch { unit_nanos }, _) => {
                 numeric::since_epoch(number(datum)?, *unit_nanos)
             }
-            (TimeFormat::Days(system), _) => (system.wall(number(datum)?.to_float()))
-                .and_then(|wall| self.local(wall))
-                .ok_or_else(|| {
-                    datum.fault(
-                        "is not a spreadsheet's day number, which 'format' in [time] expects",
-                    )
-                })?,
+            (TimeFormat::Days(system), _) => {
+                let problem = "is not a spreadsheet's day number, which 'format' in [time] expects";
+                let wall = system.wall(number(datum)?.to_float());
+                wall.and_then(|wall| self.local(wall)).ok_or_else(|| datum.fault(problem))?
+            }
             (TimeFormat::Strftime(pattern), _) => {
                 let arena = bumpalo::Bump::new();
                 let text = Datum::to_key(datum, &arena).unwrap_or_default().trim();
-                pattern.read(text, &self.zone, latest).ok_or_else(|| {
-                    datum
-                        .fault(&format!("is not a time in the format {}", Quoted(pattern.as_str())))
-                })?
+                let problem = || format!("is not a time in the format {}", Quoted(&pattern.text));
+                pattern.read(text, &self.zone, latest).ok_or_else(|| datum.fault(&problem()))?
             }
         };
         if EVENT_TIMES.contains(&time) {
@@ -123,7 +119,7 @@ impl TimeReader {
     fn by_size(&self, datum: Datum) -> Result<Millis, Fault> {
         let number = number(datum)?;
         let time = match numeric::meaning(number) {
-            Meaning::SinceEpoch { unit_nanos } => Some(numeric::since_epoch(number, unit_nanos)),
+            Meaning::SinceEpoch(unit_nanos) => Some(numeric::since_epoch(number, unit_nanos)),
             Meaning::Wall(wall) => self.local(wall),
             Meaning::InDoubt => None,
         };
@@ -156,15 +152,14 @@ impl TimeReader {
 
 #[inline]
 fn is_number(datum: Datum, text: &str) -> bool {
-    // The commonest spelling is told at a glance.
+    // Most text is a date such as 2024-03-05, whose first dash rules a number out cheaply.
     text.as_bytes().get(4) != Some(&b'-') && datum.to_bare_number().is_some()
 }
 
 #[inline]
 fn number(datum: Datum) -> Result<Number, Fault> {
-    datum
-        .to_bare_number()
-        .ok_or_else(|| datum.fault("is not a time: a number is expected; see 'format' in [time]"))
+    let problem = "is not a time: a number is expected; see 'format' in [time]";
+    datum.to_bare_number().ok_or_else(|| datum.fault(problem))
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ const YEARS_TO_TRY: i16 = 12;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Pattern {
-    text: String,
+    pub(super) text: String,
     year: Year,
 }
 
@@ -44,10 +44,6 @@ impl Pattern {
         })
     }
 
-    pub fn as_str(&self) -> &str {
-        &self.text
-    }
-
     /// `None` if the pattern has a year of its own.
     pub fn in_year(self, year: i16) -> Option<Self> {
         (self.year != Year::Written).then_some(Self { year: Year::Given(year), ..self })
@@ -73,10 +69,8 @@ impl Pattern {
                 let latest = latest();
                 // East of Greenwich, the new year comes up to a day sooner.
                 let newest = TimeZone::UTC.to_datetime(timestamp(latest + DAY)).year();
-                (newest - YEARS_TO_TRY..=newest)
-                    .rev()
-                    .filter_map(in_year)
-                    .find(|time| *time <= latest)
+                let years = (newest - YEARS_TO_TRY..=newest).rev();
+                years.filter_map(in_year).find(|time| *time <= latest)
             }
             Year::Written => instant(&parts, zone).ok(),
         }

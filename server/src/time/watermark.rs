@@ -181,9 +181,7 @@ impl Watermarks {
         Some(Split {
             name: report.split_name.to_owned(),
             high: high.map_or(Millis::MIN, |high| high.min(report.latest_shown(clock))),
-            active_at: known
-                .filter(|_| report.high.is_none())
-                .map_or(clock, |known| known.active_at),
+            active_at: known.filter(|_| report.high.is_none()).map_or(clock, |it| it.active_at),
             is_behind: report.is_behind == Some(true),
         })
     }

@@ -115,16 +115,11 @@ impl Aligned {
         let (length, step, in_months) = match (size, slide) {
             (Length::Fixed(size), Length::Fixed(slide)) => (size, slide, false),
             (Length::Months(size), Length::Months(slide)) => (size, slide, true),
-            _ => {
-                return Err("a window's size and slide must both be in months, or neither".into());
-            }
+            _ => return Err("a window's size and slide must both be in months, or neither".into()),
         };
         if length <= 0 || step <= 0 {
-            return Err(format!(
-                "a window's {} must be more than zero",
-                if length <= 0 { "size" } else { "slide" }
-            )
-            .into());
+            let setting = if length <= 0 { "size" } else { "slide" };
+            return Err(format!("a window's {setting} must be more than zero").into());
         }
         if step > length {
             return Err("a window's slide must not be larger than its size, or events would fall between windows".into());
@@ -234,11 +229,6 @@ impl Aligned {
         Bounds::Aligned { size, slide, zone, from_monday: *from_monday, offset }
     }
 
-    /// The zone that the job gives, if it gives one.
-    pub fn zone(&self) -> Option<&TimeZone> {
-        self.zone.as_ref()
-    }
-
     /// How many panes a window is made of.
     pub fn span(&self) -> i64 {
         self.span
@@ -304,13 +294,12 @@ impl Shape {
     /// The zone that the job gives, if it gives one.
     pub fn zone(&self) -> Option<&TimeZone> {
         match self {
-            Self::Aligned(aligned) => aligned.zone(),
+            Self::Aligned(aligned) => aligned.zone.as_ref(),
             Self::Session { .. } => None,
         }
     }
 }
 
-/// Shapes that read alike number their panes alike. Schemas store this text.
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -28,18 +28,12 @@ impl Windowing {
             return Err("a session's gap must be more than zero".into());
         }
         if retain.is_some_and(|retain| lateness > Some(retain)) {
-            return Err(
-                "allowed_lateness must not be longer than retain: a dropped window takes no events"
-                    .into(),
-            );
+            let why = "a dropped window takes no events";
+            return Err(format!("allowed_lateness must not be longer than retain: {why}").into());
         }
         // By the clock, no event is ever late.
-        Ok(Self {
-            shape,
-            retain,
-            lateness: if has_event_time { lateness.or(retain) } else { Some(0) },
-            settled: Settled::default(),
-        })
+        let lateness = if has_event_time { lateness.or(retain) } else { Some(0) };
+        Ok(Self { shape, retain, lateness, settled: Settled::default() })
     }
 
     /// The window's `type`.

@@ -9,7 +9,7 @@ use crate::time::Millis;
 #[derive(Debug, Clone, Default)]
 pub struct Pick {
     pub time: Millis,
-    encoded: Vec<u8>,
+    pub(super) encoded: Vec<u8>,
 }
 
 impl Pick {
@@ -23,14 +23,6 @@ impl Pick {
         self.time = time;
         self.encoded.clear();
         Datum::encode(Some(datum), &mut self.encoded);
-    }
-
-    pub fn from_encoded(encoded: Vec<u8>, time: Millis) -> Self {
-        Self { time, encoded }
-    }
-
-    pub fn into_encoded(self) -> Box<[u8]> {
-        self.encoded.into()
     }
 
     pub fn datum(&self) -> Result<Datum<'_>, Corrupt> {

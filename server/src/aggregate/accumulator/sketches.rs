@@ -69,19 +69,17 @@ pub enum Cardinality {
 
 impl Cardinality {
     pub fn add(&mut self, hash: u64) {
-        match self {
-            Self::Many(registers) => registers.insert_hash(hash),
-            Self::Few(hashes) => {
-                if let Err(place) = hashes.binary_search(&hash) {
-                    hashes.insert(place, hash);
-                }
-                if hashes.len() > MAX_FEW {
-                    let mut registers =
-                        Registers::with_hasher(PRECISION, BuildHasherDefault::new());
-                    hashes.iter().for_each(|hash| registers.insert_hash(*hash));
-                    *self = Self::Many(registers);
-                }
-            }
+        let hashes = match self {
+            Self::Many(registers) => return registers.insert_hash(hash),
+            Self::Few(hashes) => hashes,
+        };
+        if let Err(place) = hashes.binary_search(&hash) {
+            hashes.insert(place, hash);
+        }
+        if hashes.len() > MAX_FEW {
+            let mut registers = Registers::with_hasher(PRECISION, BuildHasherDefault::new());
+            hashes.iter().for_each(|hash| registers.insert_hash(*hash));
+            *self = Self::Many(registers);
         }
     }
 
@@ -121,9 +119,8 @@ impl Cardinality {
     pub fn decode(reader: &mut Reader) -> Result<Self, Corrupt> {
         let bytes = reader.bytes()?;
         if bytes.len() != REGISTERS {
-            return Ok(Self::Few(
-                bytes.as_chunks().0.iter().map(|hash| u64::from_le_bytes(*hash)).collect(),
-            ));
+            let hashes = bytes.as_chunks().0.iter().map(|hash| u64::from_le_bytes(*hash));
+            return Ok(Self::Few(hashes.collect()));
         }
         let zeros = bytes.iter().filter(|register| **register == 0).count();
         let sum = bytes.iter().map(|register| 0.5f64.powi((*register).into())).sum();

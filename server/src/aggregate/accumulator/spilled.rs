@@ -57,7 +57,7 @@ impl Spilled {
         }
         self.arrivals += 1;
         self.order.insert(at, sort_key);
-        collections.set(&mut self.collection, &sort_key.element(), Some(pick.into_encoded()));
+        collections.set(&mut self.collection, &sort_key.element(), Some(pick.encoded.into()));
         if self.order.len() > most
             && let Some(oldest) = self.order.pop_front()
         {
@@ -77,9 +77,9 @@ impl Spilled {
         let Accumulator::Collection { id, .. } = self.collection else {
             unreachable!("a list is spilled with at least one input")
         };
-        [id, self.arrivals, self.order.len() as u64]
-            .into_iter()
-            .for_each(|it| out.put_unsigned(it));
+        out.put_unsigned(id);
+        out.put_unsigned(self.arrivals);
+        out.put_unsigned(self.order.len() as u64);
         let mut last_time = 0;
         for SortKey { time, arrival } in &self.order {
             out.put_signed(time.wrapping_sub(std::mem::replace(&mut last_time, *time)));
@@ -109,7 +109,7 @@ impl Recent {
     /// Appends the next element of a spilled list, which is being gathered in order.
     pub fn push_element(&mut self, element: &str, value: &[u8]) -> Result<(), Corrupt> {
         let time = SortKey::time_of(element).ok_or(Corrupt)?;
-        self.add(Pick::from_encoded(value.to_vec(), time), usize::MAX);
+        self.add(Pick { time, encoded: value.to_vec() }, usize::MAX);
         Ok(())
     }
 }

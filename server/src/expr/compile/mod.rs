@@ -105,24 +105,15 @@ impl Compiler {
             Sql::In { expr, target: ast::InTarget::List(list), negated, .. } => {
                 not_if(*negated, Expr::In(self.boxed(expr)?, self.all(list)?))
             }
-            Sql::Between { expr, negated, low, high } => not_if(
-                *negated,
-                Expr::Between(Box::new([
-                    self.compile(expr)?,
-                    self.compile(low)?,
-                    self.compile(high)?,
-                ])),
-            ),
+            Sql::Between { expr, negated, low, high } => {
+                let parts = [self.compile(expr)?, self.compile(low)?, self.compile(high)?];
+                not_if(*negated, Expr::Between(Box::new(parts)))
+            }
             Sql::Like { negated, any: false, expr: text, pattern, escape_char }
-            | Sql::ILike { negated, any: false, expr: text, pattern, escape_char } => not_if(
-                *negated,
-                self.like(
-                    text,
-                    pattern,
-                    escape_char.as_deref(),
-                    matches!(expr, Sql::ILike { .. }),
-                )?,
-            ),
+            | Sql::ILike { negated, any: false, expr: text, pattern, escape_char } => {
+                let ignores_case = matches!(expr, Sql::ILike { .. });
+                not_if(*negated, self.like(text, pattern, escape_char.as_deref(), ignores_case)?)
+            }
             Sql::Case { operand, conditions, else_result, .. } => {
                 self.case(operand.as_deref(), conditions, else_result.as_deref())?
             }
@@ -132,7 +123,7 @@ impl Compiler {
                 or_null: *kind == ast::CastKind::TryCast,
             },
             Sql::Function(call) => self.call(call)?,
-            _ => return Err(unsupported(expr).into()),
+            _ => return Err(unsupported(expr)),
         })
     }
 
@@ -149,10 +140,8 @@ impl Compiler {
         push_path(expr, &mut path).ok_or_else(|| {
             format!("{} is not a field, such as actor.login or tags[0]", Quoted(&expr.to_string()))
         })?;
-        let set = self
-            .set
-            .iter()
-            .find(|(name, _)| matches!(&path[0], Segment::Name(first) if first == name));
+        let is_first = |name: &String| matches!(&path[0], Segment::Name(first) if first == name);
+        let set = self.set.iter().find(|(name, _)| is_first(name));
         self.reads_of_set_fields += usize::from(set.is_some());
         let (slot, inside) = match set {
             Some((_, slot)) => (*slot, path.split_off(1)),
@@ -180,7 +169,7 @@ impl Compiler {
             (UnaryOperator::Minus, _) => from_zero(Arithmetic::Subtract, self.compile(operand)?),
             (UnaryOperator::Plus, _) => from_zero(Arithmetic::Add, self.compile(operand)?),
             (UnaryOperator::Not, _) => Expr::Not(self.boxed(operand)?),
-            _ => return Err(unsupported(operator).into()),
+            _ => return Err(unsupported(operator)),
         })
     }
 
@@ -204,7 +193,7 @@ impl Compiler {
                 [Expr::Concatenation(parts), last] => parts.into_iter().chain([last]).collect(),
                 pair => pair.into(),
             }),
-            _ => return Err(unsupported(operator).into()),
+            _ => return Err(unsupported(operator)),
         })
     }
 
@@ -221,12 +210,11 @@ impl Compiler {
             Some(_) => return Err("ESCAPE takes one character in quotes".into()),
         };
         let (options, text) = (LikeOptions { ignores_case, escape }, self.compile(text)?);
-        Ok(match self.compile(pattern)? {
-            Expr::Text(pattern) => {
-                Expr::Call(Box::new(Function::Matches(Like::new(&pattern, options))), vec![text])
-            }
-            pattern => Expr::Call(Box::new(Function::Like(options)), vec![text, pattern]),
-        })
+        let (function, arguments) = match self.compile(pattern)? {
+            Expr::Text(pattern) => (Function::Matches(Like::new(&pattern, options)), vec![text]),
+            pattern => (Function::Like(options), vec![text, pattern]),
+        };
+        Ok(Expr::Call(Box::new(function), arguments))
     }
 
     fn case(
@@ -252,19 +240,13 @@ impl Compiler {
             (None, "coalesce") => 1..=usize::MAX,
             (None, "regexp_extract") => 2..=3,
             (None, "count" | "sum" | "min" | "max" | "avg") => {
-                return Err(format!(
-                    "'{name}' is an aggregate, which can only be a whole value of a state"
-                )
-                .into());
+                let why = "is an aggregate, which can only be a whole value of a state";
+                return Err(format!("'{name}' {why}").into());
             }
             _ => {
                 let names = Function::NAMED.map(|(name, ..)| name);
-                return Err(text::unknown(
-                    "function",
-                    &name,
-                    &[&names[..], &["coalesce", "regexp_extract"]].concat(),
-                )
-                .into());
+                let names = [&names[..], &["coalesce", "regexp_extract"]].concat();
+                return Err(text::unknown("function", &name, &names).into());
             }
         };
         let is_plain = |(list, _): &(&ast::FunctionArgumentList, _)| {
@@ -322,10 +304,8 @@ fn regexp_extract(mut arguments: Vec<Expr>, patterns: &mut Patterns) -> Compiled
             *group as usize
         }
         Some(_) => {
-            return Err(format!(
-                "the group of this regexp_extract must be a number from 0 to {last_group}"
-            )
-            .into());
+            let rule = "the group of this regexp_extract must be a number";
+            return Err(format!("{rule} from 0 to {last_group}").into());
         }
     };
     arguments.truncate(1);
@@ -342,18 +322,7 @@ fn push_path(expr: &ast::Expr, path: &mut Vec<Segment>) -> Option<()> {
             for access in access_chain {
                 match access {
                     AccessExpr::Dot(member) => push_path(member, path)?,
-                    AccessExpr::Subscript(ast::Subscript::Index {
-                        index: ast::Expr::Value(index),
-                    }) => match &index.value {
-                        ast::Value::Number(digits, _) => {
-                            path.push(Segment::Index(digits.parse().ok()?))
-                        }
-                        ast::Value::SingleQuotedString(member) => {
-                            path.push(Segment::Name(member.clone()))
-                        }
-                        _ => return None,
-                    },
-                    AccessExpr::Subscript(_) => return None,
+                    AccessExpr::Subscript(subscript) => path.push(segment_of(subscript)?),
                 }
             }
         }
@@ -362,29 +331,35 @@ fn push_path(expr: &ast::Expr, path: &mut Vec<Segment>) -> Option<()> {
     (path.len() <= MAX_DEPTH).then_some(())
 }
 
+fn segment_of(subscript: &ast::Subscript) -> Option<Segment> {
+    let ast::Subscript::Index { index: ast::Expr::Value(index) } = subscript else { return None };
+    match &index.value {
+        ast::Value::Number(digits, _) => digits.parse().ok().map(Segment::Index),
+        ast::Value::SingleQuotedString(member) => Some(Segment::Name(member.clone())),
+        _ => None,
+    }
+}
+
 fn literal(value: &ast::Value, sign: &str) -> Compiled {
     Ok(match value {
         ast::Value::Null => Expr::Constant(Datum::Null),
         ast::Value::Boolean(truth) => Expr::Constant(Datum::Bool(*truth)),
         ast::Value::SingleQuotedString(text) => Expr::Text(text.as_str().into()),
         ast::Value::Number(digits, _) => {
-            let number = Datum::Text(&format!("{sign}{digits}"))
-                .to_number()
-                .map_err(|fault| fault.to_string())?;
+            let number = Datum::Text(&format!("{sign}{digits}")).to_number();
+            let number = number.map_err(|fault| fault.to_string())?;
             Expr::Constant(number.map_or(Datum::Null, Datum::from))
         }
-        _ => return Err(unsupported(value).into()),
+        _ => return Err(unsupported(value)),
     })
 }
 
 fn type_of(data_type: &ast::DataType) -> Compiled<Type> {
     let name = data_type.to_string().to_lowercase();
-    let known = Type::NAMES.iter().find(|(known, _)| *known == name);
-    known
-        .map(|(_, found)| *found)
-        .ok_or_else(|| text::unknown("type", &name, &Type::NAMES.map(|(name, _)| name)).into())
+    let unknown = || text::unknown("type", &name, &Type::NAMES.map(|(name, _)| name));
+    Ok(Type::NAMES.into_iter().find(|(known, _)| *known == name).ok_or_else(unknown)?.1)
 }
 
-fn unsupported(sql: impl ToString) -> String {
-    format!("{} is not supported in a job", Quoted(&sql.to_string()))
+fn unsupported(sql: impl ToString) -> Invalid {
+    format!("{} is not supported in a job", Quoted(&sql.to_string())).into()
 }

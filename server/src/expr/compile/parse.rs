@@ -47,14 +47,10 @@ pub fn parse(text: &str) -> Result<ast::Expr, Invalid> {
             ParserError::TokenizerError(problem) | ParserError::ParserError(problem) => problem,
             ParserError::RecursionLimitExceeded => "it is too long or too deeply nested".to_owned(),
         };
-        let problem =
-            problem.split(" at Line: ").next().unwrap_or_default().replace("EOF", "the end");
-        format!(
-            "cannot read {}: {}",
-            Quoted(text),
-            problem.replace("Expected:", "expected").replace("found:", "found")
-        )
-        .into()
+        let problem = problem.split(" at Line: ").next().unwrap_or_default();
+        let problem = problem.replace("EOF", "the end");
+        let problem = problem.replace("Expected:", "expected").replace("found:", "found");
+        format!("cannot read {}: {problem}", Quoted(text)).into()
     })
 }
 

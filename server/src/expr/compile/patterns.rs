@@ -37,13 +37,12 @@ impl Patterns {
         if self.bytes <= self.max_bytes {
             return crate::expr::regex(pattern);
         }
-        Err(format!(
+        Err(Invalid(format!(
             "with {}, the job's patterns take more than the {} that the node has for jobs \
              (--memory); [a-zA-Z0-9_] takes far less than \\w, and + far less than {{100}}",
             Quoted(pattern),
             Size::of(self.max_bytes)
-        )
-        .into())
+        )))
     }
 
     /// Counts what `pattern` takes once it is compiled, which is nothing if it is not valid.

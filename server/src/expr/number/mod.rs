@@ -89,10 +89,10 @@ pub fn spelling(text: &str, decimal: Decimal) -> Spelling {
 /// With no `decimal`, the mark is a point unless a currency puts that in doubt.
 #[inline]
 pub(super) fn spelling_with(text: &str, decimal: Option<Decimal>) -> Spelling {
-    text.parse().map_or_else(
-        |_| uncommon_spelling(text.trim(), decimal),
-        |int| Spelling::Number(Number::Int(int)),
-    )
+    match text.parse() {
+        Ok(int) => Spelling::Number(Number::Int(int)),
+        Err(_) => uncommon_spelling(text.trim(), decimal),
+    }
 }
 
 fn uncommon_spelling(text: &str, decimal: Option<Decimal>) -> Spelling {
@@ -104,9 +104,7 @@ fn uncommon_spelling(text: &str, decimal: Option<Decimal>) -> Spelling {
         return Spelling::Missing;
     }
     match bare_spelling(text, decimal.unwrap_or(Decimal::Point)) {
-        Spelling::Other => {
-            Amount::of(text).map_or(Spelling::Other, |amount| value_of(&amount, decimal))
-        }
+        Spelling::Other if let Some(amount) = Amount::of(text) => value_of(&amount, decimal),
         bare => bare,
     }
 }
@@ -139,8 +137,7 @@ pub(super) fn bare_spelling(text: &str, decimal: Decimal) -> Spelling {
         // Dots alone are more likely an address, such as 192.168.100.200, than foreign thousands.
         (Decimal::Point, ..) if !text.contains(',') => Spelling::Other,
         (_, point, comma) if point == comma => point,
-        (Decimal::Either, only, Spelling::Other) => only,
-        (Decimal::Either, Spelling::Other, only) => only,
+        (Decimal::Either, only, Spelling::Other) | (Decimal::Either, Spelling::Other, only) => only,
         (Decimal::Comma, _, comma) if comma != Spelling::Other => comma,
         _ => Spelling::Ambiguous,
     }

@@ -83,9 +83,9 @@ impl<'d> Section<'d> {
             .or_else(|| self.problem(format!("'{name}' is missing, as in {name} = {example}")))
     }
 
-    /// An expression that must be there.
+    /// An expression that must be there. If it is not, that is reported and `NULL` stands in.
     pub fn expression(&mut self, name: &'static str, example: &str) -> Written {
-        self.require(name, example).and_then(Setting::written).unwrap_or_else(Written::placeholder)
+        self.require(name, example).and_then(Setting::written).unwrap_or_else(|| "NULL".into())
     }
 
     /// Which of `variants` the setting `type` names, or else `default`. Each comes with the settings
@@ -104,14 +104,13 @@ impl<'d> Section<'d> {
                 .and_then(|kind| kind.choice(what, &names)),
         };
         let own = variants.iter().find(|(name, _)| Some(*name) == chosen).map(|(_, own)| own);
-        for (variant, name) in variants
-            .iter()
-            .flat_map(|(variant, names)| names.iter().map(move |name| (variant, *name)))
-        {
-            let is_foreign =
-                !self.asked.contains(&name) && own.is_some_and(|own| !own.contains(&name));
-            if let Some(setting) = self.get(name).filter(|_| is_foreign) {
-                setting.problem::<()>(format!("'{name}' is for type = \"{variant}\""));
+        for (variant, settings) in variants {
+            for &name in *settings {
+                let is_foreign =
+                    !self.asked.contains(&name) && own.is_some_and(|own| !own.contains(&name));
+                if let Some(setting) = self.get(name).filter(|_| is_foreign) {
+                    setting.problem::<()>(format!("'{name}' is for type = \"{variant}\""));
+                }
             }
         }
         chosen
@@ -153,13 +152,9 @@ impl<'d> Setting<'d> {
 
     /// The one of `choices` that the text names.
     pub fn choice<T: Copy>(self, what: &str, choices: &[(&str, T)]) -> Option<T> {
-        self.parsed(|given| match choices.iter().find(|(name, _)| *name == given) {
-            Some((_, choice)) => Ok(*choice),
-            None => {
-                Err(text::unknown(what, given, &choices.iter().map(|c| c.0).collect::<Vec<_>>())
-                    .into())
-            }
-        })
+        let (given, names) = (self.text()?, Vec::from_iter(choices.iter().map(|(name, _)| *name)));
+        let chosen = choices.iter().find(|(name, _)| *name == given).map(|(_, choice)| *choice);
+        chosen.or_else(|| self.problem(text::unknown(what, given, &names)))
     }
 
     /// An expression or a pattern, which is checked when the job is compiled.
@@ -173,9 +168,8 @@ impl<'d> Setting<'d> {
     }
 
     pub fn positive_duration(self) -> Option<Millis> {
-        self.duration().and_then(|duration| {
-            if duration > 0 { Some(duration) } else { self.expected("more than zero") }
-        })
+        let duration = self.duration()?;
+        if duration > 0 { Some(duration) } else { self.expected("more than zero") }
     }
 
     /// The value's TOML type, such as `boolean`.

@@ -30,7 +30,7 @@ pub fn read(
             .problem("'every' is for a state without a window; a window is sent when it completes"),
         false => every.positive_duration(),
     });
-    let default = SinkSpec::new(match kind? {
+    let mut spec = SinkSpec::new(match kind? {
         "stdout" => Destination::Stdout,
         "file" => sink.require("path", "\"out.jsonl\"")?.parsed(|path| {
             if path.is_empty() || path.ends_with('/') {
@@ -39,19 +39,14 @@ pub fn read(
             Ok(Destination::File(directory.join(path)))
         })?,
         "kafka" => Destination::Kafka(kafka::read_topic(sink, Role::Producer, directory)?),
-        _ => {
-            let url = sink.require("url", "\"redis://127.0.0.1:6379\"")?;
-            url.parsed(|url| {
-                if is_new {
-                    check_redis_url(url)?;
-                }
-                Ok(Destination::Redis(url.to_owned()))
-            })?
-        }
+        _ => sink.require("url", "\"redis://127.0.0.1:6379\"")?.parsed(|url| {
+            if is_new {
+                check_redis_url(url)?;
+            }
+            Ok(Destination::Redis(url.to_owned()))
+        })?,
     });
-    Some(SinkSpec {
-        only_final: only_final.unwrap_or(default.only_final),
-        every: every.unwrap_or(default.every),
-        ..default
-    })
+    spec.only_final = only_final.unwrap_or(spec.only_final);
+    spec.every = every.unwrap_or(spec.every);
+    Some(spec)
 }

@@ -7,7 +7,7 @@ use super::section::{Section, Setting};
 use crate::expr::Decimal;
 use crate::format::{Format, Header, Options, TotalRows};
 use crate::job::spec::input::{delimiter, encoding, escape, line_pattern, quote};
-use crate::job::spec::{Files, Generator, Socket, SourceSpec, address, settle};
+use crate::job::spec::{Files, Generator, Socket, SourceSpec, address, check_options};
 
 /// Relative paths start from `directory`.
 pub fn read(source: &mut Section, directory: &Path) -> Option<(SourceSpec, Options)> {
@@ -18,7 +18,7 @@ pub fn read(source: &mut Section, directory: &Path) -> Option<(SourceSpec, Optio
         ("kafka", &["brokers", "topic", "start", "properties", "on_data_loss"]),
         ("generator", &["rate", "count", "keys", "seed"]),
     ];
-    let plan = source.variant("source type", Some("http"), &TYPES).and_then(|kind| match kind {
+    let spec = source.variant("source type", Some("http"), &TYPES).and_then(|kind| match kind {
         "http" => Some(SourceSpec::Http),
         "file" => files(source, directory),
         "socket" => socket(source),
@@ -26,10 +26,10 @@ pub fn read(source: &mut Section, directory: &Path) -> Option<(SourceSpec, Optio
         _ => generator(source),
     });
     let mut options = options(source);
-    if let Err(problem) = settle(plan.as_ref(), &mut options) {
+    if let Err(problem) = check_options(spec.as_ref(), &mut options) {
         return source.problem(problem);
     }
-    Some((plan?, options))
+    Some((spec?, options))
 }
 
 fn files(source: &mut Section, directory: &Path) -> Option<SourceSpec> {
@@ -39,14 +39,12 @@ fn files(source: &mut Section, directory: &Path) -> Option<SourceSpec> {
 }
 
 fn socket(source: &mut Section) -> Option<SourceSpec> {
-    Some(SourceSpec::Socket(match (source.get("connect"), source.get("listen")) {
-        (Some(connect), None) => Socket::Connect(connect.parsed(address)?),
-        (None, Some(listen)) => Socket::Listen(listen.parsed(address)?),
-        _ => {
-            return source
-                .problem("a socket has either connect = \"host:port\" or listen = \"host:port\"");
-        }
-    }))
+    let socket = match (source.get("connect"), source.get("listen")) {
+        (Some(connect), None) => connect.parsed(address).map(Socket::Connect),
+        (None, Some(listen)) => listen.parsed(address).map(Socket::Listen),
+        _ => source.problem(r#"a socket has either connect = "host:port" or listen = "host:port""#),
+    };
+    socket.map(SourceSpec::Socket)
 }
 
 fn generator(source: &mut Section) -> Option<SourceSpec> {
@@ -87,18 +85,14 @@ fn options(source: &mut Section) -> Options {
         pattern,
         embeds_key: false,
         keeps_marks: false,
-        nulls: source
-            .get("nulls")
-            .map(|it| it.texts("a list, such as [\"NA\"]"))
-            .unwrap_or_default(),
+        nulls: source.get("nulls").map_or(Vec::new(), |it| it.texts("a list, such as [\"NA\"]")),
     }
 }
 
 fn header(setting: Setting) -> Option<Header> {
     match setting.kind() {
-        "boolean" => {
-            Some(if setting.flag()? { Header::Line(1) } else { Header::Given(Vec::new()) })
-        }
+        "boolean" if setting.flag()? => Some(Header::Line(1)),
+        "boolean" => Some(Header::Given(Vec::new())),
         "integer" => setting.integer(1..=u64::MAX).map(Header::Line),
         _ => Some(Header::Given(setting.texts("a line number, a list of column names, or false"))),
     }

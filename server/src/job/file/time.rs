@@ -2,10 +2,10 @@
 
 use super::section::{Section, Setting};
 use crate::job::spec::TimeSpec;
-use crate::time::{self, TimeFormat, TimeReader, WatermarkRule};
+use crate::time::{self, TimeFormat};
 
 pub fn read(table: &mut Section) -> TimeSpec {
-    let default = TimeSpec::new(table.expression("field", "\"timestamp\""));
+    let mut spec = TimeSpec::new(table.expression("field", "\"timestamp\""));
     let format = table.get("format").and_then(|format| format.parsed(TimeFormat::new));
     let format = match table.get("year") {
         // A format that cannot be read has been reported.
@@ -16,18 +16,12 @@ pub fn read(table: &mut Section) -> TimeSpec {
     let [max_delay, max_future] =
         ["max_delay", "max_future"].map(|name| table.get(name).and_then(Setting::duration));
     let idle_after = table.get("idle_after").and_then(Setting::positive_duration);
-    TimeSpec {
-        reader: TimeReader {
-            format: format.unwrap_or_default(),
-            zone: zone.unwrap_or(default.reader.zone),
-        },
-        rule: WatermarkRule {
-            max_delay: max_delay.unwrap_or(default.rule.max_delay),
-            idle_after: idle_after.unwrap_or(default.rule.idle_after),
-        },
-        max_future: max_future.unwrap_or(default.max_future),
-        ..default
-    }
+    spec.reader.format = format.unwrap_or_default();
+    spec.reader.zone = zone.unwrap_or(spec.reader.zone);
+    spec.rule.max_delay = max_delay.unwrap_or(spec.rule.max_delay);
+    spec.rule.idle_after = idle_after.unwrap_or(spec.rule.idle_after);
+    spec.max_future = max_future.unwrap_or(spec.max_future);
+    spec
 }
 
 fn in_year(format: Option<TimeFormat>, year: Setting) -> Option<TimeFormat> {

@@ -18,13 +18,9 @@ use crate::job::user::{Change, Layout};
 use crate::text::Quoted;
 
 /// Declares the states of one process function.
-pub struct States(Declared);
+pub struct States(pub(super) Declared);
 
 impl States {
-    pub(crate) fn new(declared: Declared) -> Self {
-        Self(declared)
-    }
-
     /// Begins a state. Its name must be unique in the job.
     pub fn declare(&mut self, name: impl Into<String>) -> Declaration<'_> {
         Declaration { declared: &self.0, name: name.into(), is_queryable: false, ttl: None }
@@ -52,14 +48,10 @@ impl Declaration<'_> {
     }
 
     fn finish<V: Serialize + DeserializeOwned>(self, layout: Layout) -> usize {
-        let spec = StateSpec::new(
-            self.name,
-            OperatorPlan::Managed { layout, show: serial::write_json::<V> },
-        );
-        self.declared.push(
-            StateSpec { is_private: !self.is_queryable, ttl: self.ttl.map(millis), ..spec },
-            None,
-        )
+        let operator = OperatorPlan::Managed { layout, show: serial::write_json::<V> };
+        let spec = StateSpec::new(self.name, operator);
+        let (is_private, ttl) = (!self.is_queryable, self.ttl.map(millis));
+        self.declared.push(StateSpec { is_private, ttl, ..spec }, None)
     }
 
     /// One value for each key.
@@ -105,6 +97,10 @@ impl Declaration<'_> {
 
 /// A call reads what is stored through what it has changed itself.
 impl<Output> Context<'_, Output> {
+    fn changed(&self, state: usize) -> Option<&Change> {
+        self.effects.changes.get(&state)
+    }
+
     fn change(&mut self, state: usize) -> &mut Change {
         self.effects.changes.entry(state).or_default()
     }
@@ -114,15 +110,13 @@ impl<Output> Context<'_, Output> {
     }
 
     fn is_cleared(&self, state: usize) -> bool {
-        self.effects.changes.get(&state).is_some_and(|change| change.is_cleared)
+        self.changed(state).is_some_and(|change| change.is_cleared)
     }
 
     fn elements(&mut self, state: usize) -> BTreeMap<String, Vec<u8>> {
         let mut elements =
             if self.is_cleared(state) { BTreeMap::new() } else { self.stored.elements(state) };
-        for (text, value) in
-            self.effects.changes.get(&state).iter().flat_map(|change| &change.elements)
-        {
+        for (text, value) in self.changed(state).into_iter().flat_map(|change| &change.elements) {
             match value {
                 Some(value) => elements.insert(text.clone(), value.clone()),
                 None => elements.remove(text),
@@ -145,7 +139,7 @@ pub struct ValueState<V> {
 impl<V: Serialize + DeserializeOwned> ValueState<V> {
     /// The value, if the key has one.
     pub fn get<O>(&self, context: &mut Context<O>) -> Option<V> {
-        match context.effects.changes.get(&self.state) {
+        match context.changed(self.state) {
             Some(change) => change.value.as_deref().map(decode),
             None => context.stored.value(self.state).as_deref().map(decode),
         }
@@ -202,17 +196,9 @@ impl<V: Serialize + DeserializeOwned> ListState<V> {
 
     /// How many items there are.
     pub fn count<O>(&self, context: &mut Context<O>) -> u64 {
-        let stored = if context.is_cleared(self.state) {
-            0
-        } else {
-            context.stored.element_count(self.state)
-        };
-        stored
-            + context
-                .effects
-                .changes
-                .get(&self.state)
-                .map_or(0, |change| change.elements.len() as u64)
+        let pushed = context.changed(self.state).map_or(0, |change| change.elements.len() as u64);
+        let is_cleared = context.is_cleared(self.state);
+        pushed + if is_cleared { 0 } else { context.stored.element_count(self.state) }
     }
 
     /// Adds an item at the end.
@@ -237,8 +223,7 @@ impl<K: ToString + FromStr, V: Serialize + DeserializeOwned> MapState<K, V> {
     /// The value for `member`, if there is one.
     pub fn get<O>(&self, context: &mut Context<O>, member: &K) -> Option<V> {
         let text = member.to_string();
-        match context.effects.changes.get(&self.state).and_then(|change| change.elements.get(&text))
-        {
+        match context.changed(self.state).and_then(|change| change.elements.get(&text)) {
             Some(changed) => changed.as_deref().map(decode),
             None if context.is_cleared(self.state) => None,
             None => context.stored.element(self.state, &text).as_deref().map(decode),
@@ -247,25 +232,16 @@ impl<K: ToString + FromStr, V: Serialize + DeserializeOwned> MapState<K, V> {
 
     /// All the members with their values.
     pub fn entries<O>(&self, context: &mut Context<O>) -> Vec<(K, V)> {
-        let member =
-            |text: &str| {
-                or_reject(text.parse().map_err(|_| {
-                    Fault::new(format!("the map's key {} does not parse", Quoted(text)))
-                }))
-            };
-        context
-            .elements(self.state)
-            .iter()
-            .map(|(text, value)| (member(text), decode(value)))
-            .collect()
+        let elements = context.elements(self.state);
+        let fault = |text| Fault::new(format!("the map's key {} does not parse", Quoted(text)));
+        let member = |text| or_reject(K::from_str(text).map_err(|_| fault(text)));
+        elements.iter().map(|(text, value)| (member(text.as_str()), decode(value))).collect()
     }
 
     /// Sets the value for `member`.
     pub fn insert<O>(&self, context: &mut Context<O>, member: &K, value: &V) {
-        context
-            .change(self.state)
-            .elements
-            .insert(member.to_string(), Some(or_reject(serial::encode(value))));
+        let elements = &mut context.change(self.state).elements;
+        elements.insert(member.to_string(), Some(or_reject(serial::encode(value))));
     }
 
     /// Removes `member`, if it is there.

@@ -56,8 +56,8 @@ impl Declared {
         states.len() - 1
     }
 
-    fn change(&self, index: usize, change: impl FnOnce(&mut StateSpec)) {
-        change(&mut self.0.borrow_mut()[index].0);
+    fn set_ttl(&self, index: usize, ttl: Duration) {
+        self.0.borrow_mut()[index].0.ttl = Some(millis(ttl));
     }
 
     fn set_sink(&self, index: usize, sink: Sink) {
@@ -152,7 +152,7 @@ impl Job {
         let spec = self.into_spec().map_err(Problems::one)?;
         let watermark_rule = spec.time.as_ref().map(|it| [it.rule.max_delay, it.rule.idle_after]);
         let definition = Definition::Rust { version, watermark_rule };
-        compile(spec, definition, Patterns::within(usize::MAX), Problems::default())
+        compile(spec, definition, Patterns::default(), Problems::default())
     }
 
     fn into_spec(mut self) -> Result<JobSpec, Invalid> {
@@ -184,7 +184,7 @@ where
 {
     let mut job = Job::new("function");
     job.source::<T>(Source::http().event_time(EventTime::field("time")));
-    let function = make(&mut States::new(job.declared.clone()));
+    let function = make(&mut States(job.declared.clone()));
     let spec = process::Factory::spec("function".to_owned(), function);
     job.declared.push(StateSpec { sink: Some(SinkSpec::new(Destination::Stdout)), ..spec }, None);
     Ok(job.into_plan()?.states)

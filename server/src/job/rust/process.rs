@@ -138,10 +138,8 @@ impl<P: Process<T>, T> Drop for Opened<P, T> {
             Ok(())
         });
         if let Err(fault) = closed {
-            tracing::warn!(
-                "while closing a process function, {}",
-                crate::text::printable(&fault.to_string())
-            );
+            let fault = crate::text::printable(&fault.to_string());
+            tracing::warn!("while closing a process function, {fault}");
         }
     }
 }

@@ -54,10 +54,8 @@ pub fn quiet_contained_panics() {
     let default = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         if IS_CONTAINED.get() {
-            tracing::warn!(
-                "the job's code {}",
-                text::printable(&text::excerpt(&panic.to_string(), 1024))
-            );
+            let message = text::printable(&text::excerpt(&panic.to_string(), 1024));
+            tracing::warn!("the job's code {message}");
         } else {
             default(panic);
         }

@@ -43,10 +43,8 @@ impl Window {
 
     /// A window of `size` that starts every `slide`. Its state must be able to merge.
     pub fn sliding(size: Duration, slide: Duration) -> Self {
-        Self::new(Kind::Aligned {
-            size: Length::Fixed(millis(size)),
-            slide: Length::Fixed(millis(slide)),
-        })
+        let [size, slide] = [size, slide].map(|length| Length::Fixed(millis(length)));
+        Self::new(Kind::Aligned { size, slide })
     }
 
     /// Windows that end `gap` after their last event. Their state must be able to merge.

@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::{Kafka, millis};
 use crate::expr::Decimal;
 use crate::format::{Format, Header, Options, TotalRows};
-use crate::job::spec::{Files, KafkaSource, Role, Socket, SourceSpec, TimeSpec, input, settle};
+use crate::job::spec::{
+    Files, KafkaSource, Role, Socket, SourceSpec, TimeSpec, check_options, input,
+};
 use crate::text::Invalid;
 use crate::time::{self, TimeFormat};
 
@@ -140,7 +142,7 @@ impl Source {
     pub(super) fn check(&self) -> Result<(SourceSpec, Options, Option<TimeSpec>), Invalid> {
         let spec = self.spec.clone()?;
         let mut input = Options { keeps_marks: true, ..self.input.clone() };
-        settle(Some(&spec), &mut input)?;
+        check_options(Some(&spec), &mut input)?;
         Ok((spec, input, self.time.clone().map(EventTime::check).transpose()?))
     }
 
@@ -166,15 +168,8 @@ impl EventTime {
     /// The time is in this field of the record, as RFC 3339, another common spelling, or a number
     /// since the epoch whose size tells its unit.
     pub fn field(name: impl Into<String>) -> Self {
-        Self {
-            field: name.into(),
-            format: None,
-            year: None,
-            zone: None,
-            max_delay: None,
-            idle_after: None,
-            max_future: None,
-        }
+        let (format, year, zone, max_delay, idle_after, max_future) = Default::default();
+        Self { field: name.into(), format, year, zone, max_delay, idle_after, max_future }
     }
 
     /// A `strftime` pattern, or `epoch_s`, `epoch_ms`, `epoch_us`, `epoch_ns`, `excel` or `excel_1904`.

@@ -73,11 +73,8 @@ where
     }
 
     fn merge(&self, earlier: &[u8], later: &[u8]) -> Result<Vec<u8>, Fault> {
-        combine(
-            self.merge.as_deref().ok_or_else(|| Fault::new("the fold cannot merge"))?,
-            earlier,
-            later,
-        )
+        let merge = self.merge.as_deref().ok_or_else(|| Fault::new("the fold cannot merge"))?;
+        combine(merge, earlier, later)
     }
 
     fn show(&self) -> Show {

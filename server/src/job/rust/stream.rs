@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::process::{Factory, Process};
 use super::state::QueryableState;
-use super::{Declared, Sink, States, Window, millis, serial};
+use super::{Declared, Sink, States, Window, serial};
 use crate::expr::Fault;
 use crate::job::spec::{OperatorPlan, StateSpec};
 use crate::job::user::Emit;
@@ -136,7 +136,7 @@ impl<T> KeyedStream<T> {
         P: Process<T>,
         T: DeserializeOwned + 'static,
     {
-        let function = make(&mut States::new(self.stream.declared.clone()));
+        let function = make(&mut States(self.stream.declared.clone()));
         ProcessSettings(self.feed(Factory::spec(name.into(), function), None))
     }
 
@@ -160,10 +160,8 @@ impl<'k, T> WindowedStream<'k, T> {
         name: impl Into<String>,
         state: impl QueryableState<T>,
     ) -> StateSettings<'k, T> {
-        self.keyed.feed(
-            StateSpec::new(name.into(), OperatorPlan::Fold(state.erase().0)),
-            Some(self.window.clone()),
-        )
+        let spec = StateSpec::new(name.into(), OperatorPlan::Fold(state.erase().0));
+        self.keyed.feed(spec, Some(self.window.clone()))
     }
 }
 
@@ -176,7 +174,7 @@ pub struct StateSettings<'k, T> {
 impl<T> StateSettings<'_, T> {
     /// Forgets a key this long after its last event arrived.
     pub fn ttl(self, ttl: Duration) -> Self {
-        self.keyed.stream.declared.change(self.index, |spec| spec.ttl = Some(millis(ttl)));
+        self.keyed.stream.declared.set_ttl(self.index, ttl);
         self
     }
 

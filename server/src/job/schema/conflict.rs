@@ -1,5 +1,6 @@
 //! What in an update makes a state's data useless, and what the caller may do about it.
 
+use itertools::Itertools;
 use qstate_proto::{ApiError, ErrorCode, Overrides};
 
 use super::Schema;
@@ -25,12 +26,10 @@ pub struct Comparison<'s> {
 impl<'s> Comparison<'s> {
     /// How the events' time changes, if it does.
     pub fn time(&self) -> Option<Difference> {
-        let show = |schema: &Schema| match &schema.time {
-            Some(field) => Quoted(field).to_string(),
-            None => "arrival".to_owned(),
-        };
-        let difference = || Difference::of("time", show(self.old), show(self.new));
-        match (&self.old.time, &self.new.time) {
+        let show = |time: Option<&str>| time.map_or("arrival".into(), |it| Quoted(it).to_string());
+        let (old, new) = (self.old.time.as_deref(), self.new.time.as_deref());
+        let difference = || Difference::of("time", show(old), show(new));
+        match (old, new) {
             (None, None) => None,
             (Some(old), Some(new)) if expr::means_the_same(old, new) => {
                 self.lineage.changed_among(&lineage::fields_of(old)).map(|it| step_for(&it))
@@ -50,10 +49,9 @@ impl<'s> Comparison<'s> {
             let mut all = old.differences_from(new);
             all.extend(self.steps_of(old, splits_differ).filter(|_| all.is_empty()));
             all.extend(old.uses_time().then(|| self.time()).flatten());
-            let texts: Vec<_> = all.iter().map(|it| it.text.as_str()).collect();
             (!all.is_empty()).then(|| Loss {
                 state: &old.name,
-                why: format!("changes {}", texts.join(", and ")),
+                why: format!("changes {}", all.iter().map(|it| &it.text).join(", and ")),
                 is_keepable: all.iter().all(|it| it.is_keepable),
             })
         })
@@ -73,18 +71,18 @@ impl<'s> Comparison<'s> {
         self.check_names(overrides)?;
         let Overrides { reset, keep, .. } = overrides;
         let is_in = |names: &[String], loss: &Loss| names.iter().any(|name| name == loss.state);
-        let is_settled = |it: &Loss| is_in(reset, it) || (it.is_keepable && is_in(keep, it));
-        let losses: Vec<_> = self.losses().filter(|loss| !is_settled(loss)).collect();
+        let is_allowed = |it: &Loss| is_in(reset, it) || (it.is_keepable && is_in(keep, it));
+        let losses: Vec<_> = self.losses().filter(|loss| !is_allowed(loss)).collect();
         if losses.is_empty() {
             return Ok(());
         }
-        let reasons = losses.iter().map(|loss| {
+        let mut reasons = losses.iter().map(|loss| {
             let despite = if is_in(keep, loss) { ", so its data cannot be kept" } else { "" };
             format!("state '{}' {}{despite}", loss.state, loss.why)
         });
         let mut message = format!(
             "the update would lose data: {}. To erase that data, give {}",
-            Vec::from_iter(reasons).join("; "),
+            reasons.join("; "),
             spell("reset", reset, losses.iter()),
         );
         if losses.iter().any(|loss| loss.is_keepable) {

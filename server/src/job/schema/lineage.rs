@@ -26,11 +26,9 @@ fn derivations(definition: &Definition) -> Vec<Derivation> {
         match step {
             StepSpec::Filter(_) => {}
             StepSpec::Set(assignments) => {
-                all.extend(assignments.into_iter().map(|(field, value)| Derivation {
-                    field,
-                    expression: value.text,
-                    separator: None,
-                }))
+                for (field, value) in assignments {
+                    all.push(Derivation { field, expression: value.text, separator: None });
+                }
             }
             StepSpec::Split { field, pattern, into } => {
                 let separator = Some(pattern.text);

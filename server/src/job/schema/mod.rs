@@ -12,10 +12,11 @@ mod tests;
 mod version_1;
 
 use conflict::Comparison;
+use itertools::Itertools;
 use lineage::Lineage;
 use qstate_proto::{ApiError, ErrorCode, Overrides};
 use serde::{Deserialize, Serialize};
-use state::{Formula, Kind};
+use state::{Formula, Kind, is_sooner};
 pub use state::{StateSchema, Timing};
 pub use version_1::Version1Schema;
 
@@ -125,7 +126,7 @@ impl Schema {
         };
         for state in &mut next.states {
             match self.state(&state.name).filter(|old| !reset.contains(&old.name)) {
-                Some(old) => state.succeed(old, revision),
+                Some(old) => state.take_over(old, revision),
                 None => {
                     (state.id, state.since) = (next.next_id, Some(now));
                     next.next_id.0 = state.id.0.checked_add(1).ok_or_else(used_up)?;
@@ -230,10 +231,7 @@ impl Schema {
 
     /// Whether some state of `old` is to keep its keys for longer.
     pub fn lengthens_a_ttl_of(&self, old: &Self) -> bool {
-        self.states.iter().any(|new| {
-            old.states
-                .iter()
-                .any(|old| old.id == new.id && new.timing.has_longer_ttl_than(old.timing))
-        })
+        let mut pairs = self.states.iter().cartesian_product(&old.states);
+        pairs.any(|(new, old)| old.id == new.id && is_sooner(old.timing.ttl, new.timing.ttl))
     }
 }

@@ -1,13 +1,14 @@
 //! What one state's stored data depends on.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
+use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Revision, StateId};
 use crate::aggregate::Aggregate;
 use crate::expr::{self, Compiler, Fields};
-use crate::job::spec::{SqlValue, ValueSpec};
+use crate::job::spec::ValueSpec;
 use crate::job::user::Layout;
 use crate::job::{OperatorPlan, StatePlan};
 use crate::text::Quoted;
@@ -32,33 +33,26 @@ impl Difference {
 }
 
 /// What a state's entries hold. The aliases are how version 1 spells each.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
+    #[display("aggregates")]
     Aggregates,
     #[serde(alias = "a fold")]
+    #[display("a fold")]
     Fold,
     #[serde(alias = "a process function")]
+    #[display("a process function")]
     Process,
     #[serde(alias = "a value")]
+    #[display("a value")]
     Value,
     #[serde(alias = "a list")]
+    #[display("a list")]
     List,
     #[serde(alias = "a map")]
+    #[display("a map")]
     Map,
-}
-
-impl Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Aggregates => "aggregates",
-            Self::Fold => "a fold",
-            Self::Process => "a process function",
-            Self::Value => "a value",
-            Self::List => "a list",
-            Self::Map => "a map",
-        })
-    }
 }
 
 /// Version 1 of the JSON records, in a catalog or in etcd, has a window's bounds as text.
@@ -86,19 +80,17 @@ pub struct Formula {
 }
 
 impl Formula {
-    fn of(sql: &SqlValue) -> Self {
+    fn of(value: &ValueSpec) -> Option<Self> {
+        let ValueSpec::Sql(sql) = value else { return None };
         let value = sql.columns.iter().map(|(name, it)| (name.clone(), it.text.trim().to_owned()));
         let dedup_by = sql.dedup_by.as_ref().map(|by| by.text.clone());
-        Self { key: sql.key.text.clone(), value: value.collect(), dedup_by }
+        Some(Self { key: sql.key.text.clone(), value: value.collect(), dedup_by })
     }
 
     fn has_value_of(&self, other: &Self) -> bool {
+        let mut pairs = self.value.iter().zip(&other.value);
         self.value.len() == other.value.len()
-            && self.value.iter().zip(&other.value).all(
-                |((name, call), (other_name, other_call))| {
-                    name == other_name && Aggregate::means_the_same(call, other_call)
-                },
-            )
+            && pairs.all(|(a, b)| a.0 == b.0 && Aggregate::means_the_same(&a.1, &b.1))
     }
 
     /// Whether a row of its accumulators can serve `other`, whatever those are fed with.
@@ -109,11 +101,11 @@ impl Formula {
     }
 
     fn show_value(&self) -> String {
-        let columns = self.value.iter().map(|(name, call)| match name {
+        let mut columns = self.value.iter().map(|(name, call)| match name {
             Some(name) => format!("{name} = {call}"),
             None => call.clone(),
         });
-        Quoted(&columns.collect::<Vec<_>>().join(", ")).to_string()
+        Quoted(&columns.join(", ")).to_string()
     }
 }
 
@@ -130,21 +122,17 @@ pub struct Timing {
 
 impl Timing {
     /// Whether the timers set by `old` would be missing, or late. One that is early sets itself again.
-    fn outruns(self, old: Self) -> bool {
+    fn needs_new_timers(self, old: Self) -> bool {
         let sending =
             |timing: Self| (timing.sends_every, timing.sends_only_final.then_some(timing.lateness));
         is_sooner(self.ttl, old.ttl)
             || is_sooner(self.retain, old.retain)
             || (self.sends_every.is_some() && sending(self) != sending(old))
     }
-
-    pub(super) fn has_longer_ttl_than(self, old: Self) -> bool {
-        is_sooner(old.ttl, self.ttl)
-    }
 }
 
 /// `None` is never.
-fn is_sooner(one: Option<Millis>, other: Option<Millis>) -> bool {
+pub fn is_sooner(one: Option<Millis>, other: Option<Millis>) -> bool {
     one.is_some_and(|one| other.is_none_or(|other| one < other))
 }
 
@@ -183,11 +171,7 @@ impl StateSchema {
             id,
             name: plan.name.clone(),
             kind,
-            formula: if let ValueSpec::Sql(sql) = &plan.value {
-                Some(Formula::of(sql))
-            } else {
-                None
-            },
+            formula: Formula::of(&plan.value),
             ignore_case: plan.ignore_case,
             window: windowing.map(|windowing| windowing.shape.bounds()),
             follows_time,
@@ -204,10 +188,10 @@ impl StateSchema {
     }
 
     /// Takes over the data of `old`, from `revision` on.
-    pub(super) fn succeed(&mut self, old: &Self, revision: Revision) {
+    pub(super) fn take_over(&mut self, old: &Self, revision: Revision) {
         (self.id, self.since) = (old.id, old.since);
-        self.timers_since =
-            if self.timing.outruns(old.timing) { revision } else { old.timers_since };
+        let needs_new_timers = self.timing.needs_new_timers(old.timing);
+        self.timers_since = if needs_new_timers { revision } else { old.timers_since };
         if let Some(Formula { dedup_by: dedup_by @ None, .. }) = &mut self.formula {
             *dedup_by = old.dedup_by().map(str::to_owned);
         }

@@ -3,7 +3,7 @@
 use super::properties::Properties;
 use crate::access::Access;
 use crate::expr::Decimal;
-use crate::format::{Format, Header, Options};
+use crate::format::{Format, Header, Options, TotalRows};
 use crate::text::{Invalid, Quoted};
 
 /// A topic, and how to reach it.
@@ -34,9 +34,7 @@ impl Topic {
 /// Checks that `text` is a `host:port`.
 pub fn address(text: &str) -> Result<String, Invalid> {
     match text.rsplit_once(':') {
-        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => {
-            Ok(text.to_owned())
-        }
+        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.into()),
         _ => Err(format!("{} is not an address such as \"127.0.0.1:9999\"", Quoted(text)).into()),
     }
 }
@@ -47,28 +45,29 @@ pub fn brokers(list: &str) -> Result<Vec<String>, Invalid> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || ".-_:[]".contains(c);
     let broker = |text: &str| match address(text) {
         Ok(address) if address.chars().all(is_plain) => Ok(address),
-        _ => {
-            Err(format!("{} is not a broker's address, such as \"kafka-1:9092\"", Quoted(text))
-                .into())
-        }
+        _ => Err(format!("{} is not a broker's address, such as \"kafka-1:9092\"", Quoted(text))),
     };
-    list.split(',').map(str::trim).map(broker).collect()
+    list.split(',').map(|text| broker(text.trim()).map_err(Invalid)).collect()
 }
 
 pub fn topic_name(name: &str) -> Result<String, Invalid> {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     if name.len() > 249 || matches!(name, "" | "." | "..") || !name.chars().all(is_legal) {
-        return Err(format!(
-            "{} cannot be a topic, whose name has up to 249 letters, digits, '.', '_' and '-'",
-            Quoted(name)
-        )
-        .into());
+        let rule = "up to 249 letters, digits, '.', '_' and '-'";
+        return Err(format!("{} cannot be a topic, whose name has {rule}", Quoted(name)).into());
     }
     Ok(name.to_owned())
 }
 
-/// Decides what would be found out from the start of a file, since no message may bear on the next.
-pub fn settle_format(options: &mut Options) -> Result<(), Invalid> {
+/// Fills in what a file's start would show, since each message is read apart from the others.
+pub fn complete_options(options: &mut Options) -> Result<(), Invalid> {
+    // No other message shows a message's decimal mark, and none is the total of those before it.
+    if options.delimiter == Some(b';') {
+        options.decimal.get_or_insert(Decimal::Either);
+    }
+    if options.total_rows == TotalRows::Reject {
+        options.total_rows = TotalRows::Count;
+    }
     options.encoding.get_or_insert(encoding_rs::UTF_8);
     options.delimiter.get_or_insert(b',');
     if options.format == Some(Format::Csv) {
@@ -76,9 +75,8 @@ pub fn settle_format(options: &mut Options) -> Result<(), Invalid> {
     }
     let has_columns = matches!(&options.header, Header::Given(names) if !names.is_empty());
     if *options.format.get_or_insert(Format::Json) == Format::Csv && !has_columns {
-        return Err(
-            "CSV messages need their columns named, as in header = [\"id\", \"amount\"]".into()
-        );
+        let example = r#"header = ["id", "amount"]"#;
+        return Err(format!("CSV messages need their columns named, as in {example}").into());
     }
     Ok(())
 }

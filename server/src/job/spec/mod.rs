@@ -13,7 +13,7 @@ pub use kafka::{KafkaSource, Topic, address};
 pub use properties::{Properties, Role};
 use qstate_proto::JobId;
 pub use sink::{Destination, SinkSpec, check_redis_url};
-pub use source::{Files, Generator, Socket, SourceSpec, settle};
+pub use source::{Files, Generator, Socket, SourceSpec, check_options};
 
 use super::user::{Layout, ProcessFactory, Program, Show, UserFold};
 use crate::aggregate::Aggregates;
@@ -44,13 +44,6 @@ pub struct JobSpec {
 pub struct Written {
     pub text: String,
     pub line: Option<usize>,
-}
-
-impl Written {
-    /// Stands in for an expression whose absence has been reported.
-    pub fn placeholder() -> Self {
-        "NULL".into()
-    }
 }
 
 impl From<&str> for Written {

@@ -165,17 +165,15 @@ impl Properties {
         }
         let value = match variable(value) {
             Some(_) if FILES.contains(&name) || name == GROUP => {
-                return Err(
-                    format!("the property '{name}' cannot come from the environment").into()
-                );
+                let why = format!("the property '{name}' cannot come from the environment");
+                return Err(why.into());
             }
             Some(variable) => Value::Variable(variable.to_owned()),
             None if SECRETS.contains(&name) => {
-                return Err(format!(
+                return Err(Invalid(format!(
                     "the property '{name}' is a secret, and a job is stored as it is written; name \
                      an environment variable of the node, as in \"${{{SHARED_VARIABLES}KAFKA}}\""
-                )
-                .into());
+                )));
             }
             None => {
                 check_value(name, value)?;
@@ -192,12 +190,11 @@ impl Properties {
     pub fn check_access(&self, access: &Access) -> Result<(), Invalid> {
         self.given.values().try_for_each(|value| match value {
             Value::File(path) => access.check_path(path),
-            Value::Variable(name) if !name.starts_with(SHARED_VARIABLES) => Err(format!(
+            Value::Variable(name) if !name.starts_with(SHARED_VARIABLES) => Err(Invalid(format!(
                 "a job that is sent over the network may not read the variable {}, but only those \
                  that start with {SHARED_VARIABLES}",
                 Quoted(name)
-            )
-            .into()),
+            ))),
             Value::Text(_) | Value::Variable(_) => Ok(()),
         })
     }
@@ -269,11 +266,10 @@ impl Properties {
     ) -> Result<(), Invalid> {
         let has_protocol = names.clone().any(|name| name == "security.protocol");
         match names.find(|name| name.starts_with("sasl.") || name.starts_with("ssl.")) {
-            Some(name) if !has_protocol => Err(format!(
+            Some(name) if !has_protocol => Err(Invalid(format!(
                 "the property '{name}' does nothing without 'security.protocol'; set that to \
                  SASL_SSL, SSL or SASL_PLAINTEXT"
-            )
-            .into()),
+            ))),
             _ => Ok(()),
         }
     }

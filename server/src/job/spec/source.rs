@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use super::kafka::{self, KafkaSource};
-use crate::expr::Decimal;
-use crate::format::{Options, TotalRows};
+use crate::format::Options;
 use crate::text::Invalid;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -60,9 +59,7 @@ impl SourceSpec {
     pub fn medium_and_extent(&self) -> (String, String) {
         match self {
             Self::Http => ("pushes".to_owned(), String::new()),
-            Self::Socket(Socket::Connect(address)) => {
-                ("pushes".to_owned(), format!("from {address}"))
-            }
+            Self::Socket(Socket::Connect(peer)) => ("pushes".to_owned(), format!("from {peer}")),
             Self::Socket(Socket::Listen(address)) => ("pushes".to_owned(), format!("to {address}")),
             Self::File(Files { path, follow }) => {
                 let path: PathBuf = path.components().collect();
@@ -78,22 +75,17 @@ impl SourceSpec {
 
     /// Whether both listen on one port, so that the other cannot until this one has stopped.
     pub fn shares_port_with(&self, other: &Self) -> bool {
-        let port = |source: &Self| match source {
-            Self::Socket(Socket::Listen(address)) => {
-                address.rsplit(':').next()?.parse::<u16>().ok()
-            }
-            _ => None,
+        let port = |source: &Self| {
+            let Self::Socket(Socket::Listen(address)) = source else { return None };
+            address.rsplit(':').next()?.parse::<u16>().ok()
         };
         port(self).is_some_and(|ours| ours != 0 && port(other) == Some(ours))
     }
 
     /// Whether the source comes to an end.
     pub fn is_bounded(&self) -> bool {
-        matches!(
-            self,
-            Self::File(Files { follow: false, .. })
-                | Self::Generator(Generator { count: Some(_), .. })
-        )
+        matches!(self, Self::File(files) if !files.follow)
+            || matches!(self, Self::Generator(generator) if generator.count.is_some())
     }
 
     /// Whether events can be posted to the job.
@@ -103,22 +95,14 @@ impl SourceSpec {
 }
 
 /// Checks the settings for reading against each other, and fills in what `source` decides.
-pub fn settle(source: Option<&SourceSpec>, options: &mut Options) -> Result<(), Invalid> {
+pub fn check_options(source: Option<&SourceSpec>, options: &mut Options) -> Result<(), Invalid> {
     if let Some(SourceSpec::Kafka(_)) = source {
-        // No other message shows a message's decimal mark, and none is the total of those before it.
-        if options.delimiter == Some(b';') {
-            options.decimal.get_or_insert(Decimal::Either);
-        }
-        if options.total_rows == TotalRows::Reject {
-            options.total_rows = TotalRows::Count;
-        }
-        kafka::settle_format(options)?;
+        kafka::complete_options(options)?;
     }
-    let others = [("quote", options.quote.character()), ("escape", options.escape)];
-    match others.iter().find(|(_, other)| other.is_some() && *other == options.delimiter) {
-        Some((name, _)) => {
-            Err(format!("'{name}' and 'delimiter' must be different characters").into())
+    for (name, other) in [("quote", options.quote.character()), ("escape", options.escape)] {
+        if other.is_some() && other == options.delimiter {
+            return Err(format!("'{name}' and 'delimiter' must be different characters").into());
         }
-        None => Ok(()),
     }
+    Ok(())
 }

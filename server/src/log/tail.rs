@@ -49,7 +49,7 @@ pub enum Ended {
 }
 
 /// How far each stage has come, in frames.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Progress {
     pub appended: u64,
     pub durable: u64,
@@ -95,6 +95,7 @@ impl Progress {
     }
 }
 
+#[derive(Default)]
 struct State {
     progress: Progress,
     /// Appended, and not yet taken by the writer.
@@ -138,7 +139,7 @@ pub struct Tail {
     changed_async: Notify,
     /// The task threads that own the partitions.
     readers: Vec<Thread>,
-    /// They are here since this is where all the stages meet.
+    /// The job's meters. They are here since every stage has the tail.
     pub stages: Stages,
     pub feedback: Feedback,
 }
@@ -157,30 +158,14 @@ impl Tail {
             durable: start,
             ticks: vec![None; checkpointed.len()],
             applied: checkpointed,
-            recovered: None,
-            serving_from: None,
-            ended: None,
+            ..Progress::default()
         };
-        let (pending, unapplied) = Default::default();
-        let state = State {
-            progress,
-            pending,
-            writing_since: None,
-            writing_records_since: None,
-            unapplied,
-            lag_bytes: 0,
-            lag_records: 0,
-            checkpoints: Vec::new(),
-            paused_after: None,
-            reported: Vec::new(),
-        };
-        let (has_work, changed, changed_async) = Default::default();
         Self {
-            state: Mutex::new(state),
+            state: Mutex::new(State { progress, ..State::default() }),
             max_lag_bytes,
-            has_work,
-            changed,
-            changed_async,
+            has_work: Condvar::new(),
+            changed: Condvar::new(),
+            changed_async: Notify::new(),
             readers,
             stages,
             feedback: Feedback::new(start),
@@ -245,14 +230,10 @@ impl Tail {
     pub async fn wait_until(&self, is_met: impl Fn(&Progress) -> bool) -> Result<(), Ended> {
         loop {
             let changed = self.changed_async.notified();
-            let outcome = self.progress(|progress| match &progress.ended {
-                _ if is_met(progress) => Some(Ok(())),
-                Some(failed @ (Ended::Failed(_) | Ended::Lost)) => Some(Err(failed.clone())),
-                _ => None,
-            });
-            match outcome {
-                Some(outcome) => return outcome,
-                None => changed.await,
+            match self.progress(|log| (is_met(log), log.ended.clone())) {
+                (true, _) => return Ok(()),
+                (_, Some(ended @ (Ended::Failed(_) | Ended::Lost))) => return Err(ended),
+                _ => changed.await,
             }
         }
     }
@@ -315,9 +296,8 @@ impl Tail {
 
     /// Lets go of the frames that all have applied, and says whether there were any.
     fn release_applied(&self, state: &mut State) -> bool {
-        for task in
-            self.stages.tasks.iter().filter(|it| !state.progress.has_frames_for(&it.partitions))
-        {
+        let tasks = self.stages.tasks.iter();
+        for task in tasks.filter(|it| !state.progress.has_frames_for(&it.partitions)) {
             task.meter.hold(Activity::Queued, None);
         }
         let needed = (state.progress.durable - state.progress.applied_by_all()) as usize;

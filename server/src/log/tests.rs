@@ -40,12 +40,17 @@ fn assert_has(log: &dyn JobLog, partition: u32, after: ResumePoint, expected: &[
     let own = |frame: &Frame| (frame.head, frame.part_for(partition).payload);
     let deadline = Instant::now() + PATIENCE;
     let mut readings = std::iter::repeat_with(|| read(log, partition, after));
-    let found = readings.find(|it| it.len() >= expected.len() || Instant::now() > deadline).unwrap();
+    let found =
+        readings.find(|it| it.len() >= expected.len() || Instant::now() > deadline).unwrap();
     assert!(found.iter().map(own).eq(expected.iter().map(own)), "{} frames", found.len());
 }
 
 /// A new writer must find the log ending at `last` at once, or it would number its frames wrongly.
-fn take_over(log: &dyn JobLog, after: ResumePoint, last: u64) -> impl FnMut(u64, &[Frame]) -> bool + use<> {
+fn take_over(
+    log: &dyn JobLog,
+    after: ResumePoint,
+    last: u64,
+) -> impl FnMut(u64, &[Frame]) -> bool + use<> {
     let mut writer = log.take_over(Box::new(|| true)).unwrap();
     assert_eq!(after.sequence + read(log, 0, after).len() as u64, last);
     move |first, frames| {

@@ -11,11 +11,11 @@ use crate::log::{MAX_LINE_ERRORS, Tally, Ticket};
 #[derive(Default)]
 pub struct Answer {
     /// One for each router that has had the request. An update begins another.
-    legs: Vec<Leg>,
+    parts: Vec<Part>,
     errors: Vec<LineError>,
 }
 
-struct Leg {
+struct Part {
     plan: Arc<Plan>,
     ticket: Arc<Ticket>,
     /// What the router has skipped and rejected. It covers the records of earlier attempts too.
@@ -24,7 +24,7 @@ struct Leg {
     events: Vec<u64>,
 }
 
-impl Drop for Leg {
+impl Drop for Part {
     fn drop(&mut self) {
         self.ticket.abandon();
     }
@@ -32,17 +32,17 @@ impl Drop for Leg {
 
 impl Answer {
     /// `ticket` is that of an earlier attempt, if the router remembers one.
-    pub(super) fn begin_leg(&mut self, plan: &Arc<Plan>, ticket: &Arc<Ticket>) {
+    pub(super) fn begin_part(&mut self, plan: &Arc<Plan>, ticket: &Arc<Ticket>) {
         let (plan, ticket, events) = (plan.clone(), ticket.clone(), vec![0; plan.states.len()]);
         ticket.account().logged.resize(events.len(), 0);
-        self.legs.push(Leg { plan, ticket, tally: Tally::default(), events });
+        self.parts.push(Part { plan, ticket, tally: Tally::default(), events });
     }
 
     /// Takes note of a frame, whether it is new or an earlier attempt has logged it.
     pub(super) fn add_frame(&mut self, tally: &Tally, events: &[u64]) {
-        let leg = self.legs.last_mut().expect("a router begins its leg first");
-        leg.tally.add(tally);
-        leg.events.iter_mut().zip(events).for_each(|(sum, more)| *sum += more);
+        let part = self.parts.last_mut().expect("a router begins its part first");
+        part.tally.add(tally);
+        part.events.iter_mut().zip(events).for_each(|(sum, more)| *sum += more);
     }
 
     /// Records that were rejected whole come first, as nothing else says which they are.
@@ -56,11 +56,11 @@ impl Answer {
     /// no partition has refused is not known to have counted.
     pub fn finish(mut self, is_applied: bool) -> (BTreeMap<String, StateOutcomes>, Vec<LineError>) {
         let mut states = BTreeMap::<String, (StateOutcomes, u64, u64)>::new();
-        for leg in std::mem::take(&mut self.legs) {
-            let account = leg.ticket.account();
-            for (index, state) in leg.plan.states.iter().enumerate() {
+        for part in std::mem::take(&mut self.parts) {
+            let account = part.ticket.account();
+            for (index, state) in part.plan.states.iter().enumerate() {
                 let (sum, events, known) = states.entry(state.name.clone()).or_default();
-                let routed = leg.tally.states.get(index).copied().unwrap_or_default();
+                let routed = part.tally.states.get(index).copied().unwrap_or_default();
                 let uncounted = account.refusals.uncounted.get(index).copied().unwrap_or_default();
                 let refused = uncounted.duplicates + uncounted.late + uncounted.rejected;
                 let judged = if is_applied && !account.has_gap { account.logged[index] } else { 0 };
@@ -69,10 +69,10 @@ impl Answer {
                 sum.duplicates += uncounted.duplicates;
                 sum.late += uncounted.late;
                 sum.rejected += routed.rejected + uncounted.rejected;
-                (*events, *known) = (*events + leg.events[index], *known + judged.max(refused));
+                (*events, *known) = (*events + part.events[index], *known + judged.max(refused));
             }
             self.add_errors(account.refusals.lines.iter().map(|it| {
-                let state = leg.plan.states.get(usize::from(it.state)).map(|it| it.name.clone());
+                let state = part.plan.states.get(usize::from(it.state)).map(|it| it.name.clone());
                 LineError::new(it.line, it.reason.clone(), state)
             }));
         }

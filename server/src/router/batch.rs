@@ -48,7 +48,7 @@ struct Draft<'p> {
     max_records: u64,
     lines: Lines,
     refused: VecDeque<Refused>,
-    /// Since the batch was made: the first records that were rejected, and the first that a state was.
+    /// Since the batch was made: the first records rejected whole, and the first rejected for one state.
     line_errors: [Vec<LineError>; 2],
     input: Vec<u8>,
 
@@ -61,14 +61,12 @@ struct Draft<'p> {
 
 impl<'p> Batch<'p> {
     pub fn new(plan: &'p Plan, limits: Limits, allowance: Allowance<'p>, strays: Strays) -> Self {
+        let sections = plan.partitions as usize * plan.states.len();
         let draft = Draft {
             plan,
             limits,
             allowance,
-            sections: vec![
-                EventWriter::new(plan.time.is_some());
-                plan.partitions as usize * plan.states.len()
-            ],
+            sections: vec![EventWriter::new(plan.time.is_some()); sections],
             bytes: 0,
             tally: empty_tally(plan),
             events: vec![0; plan.states.len()],
@@ -109,30 +107,26 @@ impl<'p> Batch<'p> {
         let mut records = Records {
             lines: std::mem::take(&mut draft.lines),
             refused: draft.refused.drain(..).collect(),
-            high: Some(std::mem::replace(&mut draft.high, Millis::MIN))
-                .filter(|it| *it != Millis::MIN),
+            high: (draft.high != Millis::MIN).then_some(draft.high),
             times: if draft.plan.time.is_some() { Times::Version2 } else { Times::None },
             ..Records::default()
         };
         records.mark.tally = std::mem::replace(&mut draft.tally, empty_tally(draft.plan));
         let mut body = Vec::with_capacity(std::mem::take(&mut draft.bytes));
         let states = draft.plan.states.len();
-        for (index, events) in
-            draft.sections.iter_mut().enumerate().filter(|(_, it)| !it.bytes().is_empty())
-        {
+        let sections = draft.sections.iter_mut().enumerate();
+        for (index, events) in sections.filter(|(_, it)| !it.bytes().is_empty()) {
             let (partition, state) = ((index / states) as u32, (index % states) as u16);
             records.sections.push(Section { partition, state, bytes: events.bytes().len() as u32 });
             body.extend_from_slice(events.bytes());
             events.clear();
         }
-        draft.max_records = FRAME_RECORDS;
+        (draft.max_records, draft.high) = (FRAME_RECORDS, Millis::MIN);
         draft.events.fill(0);
         draft.strays.end_frame();
         Records { body: body.into(), ..records }
     }
-}
 
-impl Batch<'_> {
     /// Makes room for the next record, unless the batch is full.
     #[inline]
     fn prepare(&mut self) -> bool {
@@ -153,13 +147,11 @@ impl Intake for Batch<'_> {
     fn drain(&mut self, parser: &mut Parser) -> Result<Drained, Unreadable> {
         let mut drained = Drained::Full;
         while self.prepare() {
-            match parser.next(&self.arena)? {
-                Some(record) => self.draft.add(record, &self.arena),
-                None => {
-                    drained = Drained::Parser;
-                    break;
-                }
-            }
+            let Some(record) = parser.next(&self.arena)? else {
+                drained = Drained::Parser;
+                break;
+            };
+            self.draft.add(record, &self.arena);
         }
         parser.for_each_seen(|slot| self.draft.tally.see(slot));
         Ok(drained)
@@ -240,24 +232,23 @@ impl<'p> Draft<'p> {
                 if !self.allowance.is_small(most_bytes) {
                     self.measure(extractors, &events, arena.allocated_bytes())?;
                 }
-                for (rule, slots) in after_steps
-                    .iter()
-                    .flat_map(|rule| events.iter().map(move |slots| (rule, slots)))
-                {
-                    times.push(timing::time_of(rule, Scope { slots, arena }, &mut self.now)?);
+                if let Some(rule) = after_steps {
+                    for slots in &events {
+                        times.push(timing::time_of(rule, Scope { slots, arena }, &mut self.now)?);
+                    }
                 }
                 let mut scratch = Bump::new();
                 for (index, slots) in events.iter().enumerate() {
                     scratch.reset();
                     self.time = times.get(index).copied().unwrap_or(self.time);
                     self.offer(extractors, Scope { slots, arena: &scratch }, record);
-                    times.get(index).inspect(|time| self.pass(**time));
+                    times.get(index).inspect(|time| self.raise_high(**time));
                 }
                 events.len()
             }
         };
         if after_steps.is_none() {
-            self.pass(time);
+            self.raise_high(time);
         }
         Ok(events)
     }
@@ -274,10 +265,9 @@ impl<'p> Draft<'p> {
             for extractor in extractors {
                 scratch.reset();
                 self.input.clear();
+                let event = Scope { slots, arena: &scratch };
                 // An event that fails is rejected for its state alone, when it is offered.
-                if let Ok(Some((key, _))) =
-                    evaluate(extractor, Scope { slots, arena: &scratch }, &mut self.input)
-                {
+                if let Ok(Some((key, _))) = evaluate(extractor, event, &mut self.input) {
                     bytes += EVENT_OVERHEAD_BYTES + key.len() + self.input.len();
                 }
                 self.allowance.take(arena_bytes + scratch.allocated_bytes(), bytes)?;
@@ -286,9 +276,9 @@ impl<'p> Draft<'p> {
         Ok(())
     }
 
-    /// Moves past a record's or an event's time.
+    /// Raises the frame's highest time to `time`, unless that is a stray from the future.
     #[inline]
-    fn pass(&mut self, time: Millis) {
+    fn raise_high(&mut self, time: Millis) {
         if !self.strays.is_stray(time, &mut self.now) {
             self.high = self.high.max(time);
         }
@@ -356,11 +346,8 @@ impl<'p> Draft<'p> {
         is_deletion: bool,
         input: &[u8],
     ) -> Result<(), Fault> {
-        let key = if self.plan.states[state].ignore_case {
-            qstate_proto::fold_case(key)
-        } else {
-            key.into()
-        };
+        let ignores_case = self.plan.states[state].ignore_case;
+        let key = if ignores_case { qstate_proto::fold_case(key) } else { key.into() };
         if key.len() > self.limits.max_key_bytes {
             return Err(key_too_long(key.len(), self.limits));
         }
@@ -416,11 +403,8 @@ fn evaluate<'a>(
     event: Scope<'_, 'a>,
     input: &mut Vec<u8>,
 ) -> Result<Option<(&'a str, bool)>, Fault> {
-    let is_deletion =
-        extractor.delete_when.as_ref().map_or(Ok(false), |condition| condition.holds(event))?;
-    if !is_deletion
-        && !extractor.filter.as_ref().map_or(Ok(true), |condition| condition.holds(event))?
-    {
+    let is_deletion = extractor.delete_when.as_ref().map_or(Ok(false), |it| it.holds(event))?;
+    if !is_deletion && !extractor.filter.as_ref().map_or(Ok(true), |it| it.holds(event))? {
         return Ok(None);
     }
     let Some(key) = extractor.key.eval(event)?.to_key(event.arena) else { return Ok(None) };

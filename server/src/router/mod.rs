@@ -56,8 +56,9 @@ pub enum Blocked {
 }
 
 /// Whether records are let in.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Gate {
+    #[default]
     Open,
     Cancelled,
     Stopping,
@@ -81,7 +82,8 @@ pub struct Start {
     pub outboxes: Vec<Arc<Outbox>>,
 }
 
-/// What appends take turns on.
+/// What is behind the lock that makes appends serial.
+#[derive(Default)]
 struct Serial {
     marks: BTreeMap<SplitId, Mark>,
     clock: Millis,
@@ -129,28 +131,20 @@ impl Router {
         start: Start,
     ) -> Self {
         let Start { revision, marks, clock, receipts, outboxes } = start;
-        let serial = Mutex::new(Serial {
-            marks,
-            clock,
-            expiry_limit: Millis::MAX,
-            gate: Gate::Open,
-            drafts: 0,
-            is_held: false,
-        });
-        let (requests, draft_ended) = (Requests::new(receipts), Condvar::new());
+        let serial = Serial { marks, clock, expiry_limit: Millis::MAX, ..Serial::default() };
         Self {
             plan,
             revision,
             limits,
-            requests,
+            requests: Requests::new(receipts),
             strays: Strays::default(),
             log,
             expansion: Expansion::new(bounds.max_expansion_bytes),
             bounds,
             outboxes,
             output_elsewhere: AtomicU64::new(0),
-            serial,
-            draft_ended,
+            serial: Mutex::new(serial),
+            draft_ended: Condvar::new(),
         }
     }
 
@@ -205,20 +199,15 @@ impl Router {
         self.serial.lock().gate.check()?;
         if let Some(free) = self.bounds.reserve.shortfall() {
             self.log.stages.note_disk_full();
-            return Err(Blocked::DiskFull {
-                free: Size(free),
-                needed: Size(self.bounds.reserve.min_free_bytes),
-            });
+            let needed = Size(self.bounds.reserve.min_free_bytes);
+            return Err(Blocked::DiskFull { free: Size(free), needed });
         }
         let _waiting = self.log.stages.wait_for_room();
         if self.note_outboxes() && !self.log.block_until(patience, |_| !self.is_outbox_full())? {
             return Err(Blocked::SinkBehind);
         }
-        if self.log.block_for_room(deadline.saturating_duration_since(Instant::now()))? {
-            Ok(())
-        } else {
-            Err(Blocked::Behind)
-        }
+        let left = deadline.saturating_duration_since(Instant::now());
+        if self.log.block_for_room(left)? { Ok(()) } else { Err(Blocked::Behind) }
     }
 
     /// Appends a frame, after the last one of its split if it has records, and returns its sequence.

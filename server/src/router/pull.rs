@@ -46,7 +46,7 @@ pub struct SourceStatus {
 }
 
 /// The cursors that are in the log and may not be durable yet, each with its frame's sequence. The
-/// log's own bound is theirs.
+/// log's lag bounds how many there are.
 struct Unconfirmed(VecDeque<(u64, SplitId, Bytes)>);
 
 impl Unconfirmed {
@@ -86,12 +86,11 @@ impl Router {
         let setup =
             Setup { plan: self.plan.clone(), limits: self.limits, marks, created_at, access };
         // One that cannot go on is closed first, since the new one may need its port.
-        let inherited =
-            kept.take().and_then(|mut source| source.take_over(&setup).then_some(source));
-        let Some(mut source) = inherited.map_or_else(|| source::open(setup), |it| Ok(Some(it)))?
-        else {
-            return Ok(());
+        let source = match kept.take().and_then(|mut it| it.take_over(&setup).then_some(it)) {
+            None => source::open(setup)?,
+            inherited => inherited,
         };
+        let Some(mut source) = source else { return Ok(()) };
         let mut batch =
             Batch::new(&self.plan, self.limits, self.expansion.for_source(), self.strays.clone());
         let mut metered = Metered::new(&self.log.stages);

@@ -125,20 +125,15 @@ pub struct Taken {
 impl Taken {
     /// Says how far the request had come when `error` stopped it.
     pub fn explain(self, error: ApiError) -> ApiError {
-        match (self.records, error.code) {
-            (0, _) => error,
+        use ErrorCode::{NotOwner, NotReady, Overloaded, Timeout};
+        let taken = format!("the first {} records were taken", self.records);
+        match error.code {
+            _ if self.records == 0 => error,
             // Those codes invite a retry, which without a key would count these records twice.
-            (records, ErrorCode::NotReady | ErrorCode::NotOwner | ErrorCode::Overloaded)
-                if !self.has_key =>
-            {
-                ApiError::new(
-                    ErrorCode::Timeout,
-                    format!("{error}; only the first {records} records were taken"),
-                )
+            NotReady | NotOwner | Overloaded if !self.has_key => {
+                ApiError::new(Timeout, format!("{error}; only {taken}"))
             }
-            (records, code) => {
-                ApiError::new(code, format!("{error}; the first {records} records were taken"))
-            }
+            code => ApiError::new(code, format!("{error}; {taken}")),
         }
     }
 }
@@ -172,7 +167,7 @@ impl Router {
         let mut parser = upload.parser_for(&self.plan, self.limits);
         let mut batch =
             Batch::new(&self.plan, self.limits, self.expansion.for_post(), self.strays.clone());
-        upload.answer.begin_leg(&self.plan, &ticket);
+        upload.answer.begin_part(&self.plan, &ticket);
         let mut attempt = Attempt { router: self, upload, claim, ticket, deadline, sequence: None };
         let is_done = attempt.route(&mut parser, &mut batch);
         let Attempt { upload, sequence, .. } = attempt;
@@ -184,11 +179,8 @@ impl Router {
             return Ok(None);
         }
         let sequence = sequence.unwrap_or_else(|| self.log.progress(|log| log.appended));
-        Ok(Some(Pushed {
-            logged: upload.logged,
-            answer: std::mem::take(&mut upload.answer),
-            sequence,
-        }))
+        let answer = std::mem::take(&mut upload.answer);
+        Ok(Some(Pushed { logged: upload.logged, answer, sequence }))
     }
 }
 
@@ -232,8 +224,8 @@ impl Attempt<'_> {
         if self.upload.routed <= before.records {
             return Ok(());
         }
-        let (filtered, rejected) =
-            (before.filtered + tally.filtered, before.rejected + tally.rejected);
+        let filtered = before.filtered + tally.filtered;
+        let rejected = before.rejected + tally.rejected;
         let logged = Logged { records: self.upload.routed, filtered, rejected };
         self.admit()?;
         records.source.clone_from(&self.upload.push.name);
@@ -244,8 +236,8 @@ impl Attempt<'_> {
             let applied = self.router.log.progress(|log| log.applied_by_all());
             claim.logged(logged, self.ticket.clone(), sequence, applied);
         }
-        (self.upload.logged, self.upload.has_written, self.sequence) =
-            (logged, true, Some(sequence));
+        (self.upload.logged, self.upload.has_written) = (logged, true);
+        self.sequence = Some(sequence);
         Ok(())
     }
 

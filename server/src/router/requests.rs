@@ -64,9 +64,8 @@ impl Claim<'_> {
     /// longer remembered.
     pub fn earlier(&self) -> Result<(Logged, Arc<Ticket>), ReadError> {
         let (now, state) = (time::now(), self.requests.state.lock());
-        if let Some(recent) =
-            state.recent.peek(&self.request).filter(|it| Receipts::holds(it.at, now))
-        {
+        let recent = state.recent.peek(&self.request);
+        if let Some(recent) = recent.filter(|it| Receipts::holds(it.at, now)) {
             return Ok((recent.logged, recent.ticket.clone()));
         }
         drop(state);

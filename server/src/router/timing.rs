@@ -65,11 +65,10 @@ pub fn time_of<'a>(
         *now = time::now();
         if time > *now + rule.spec.max_future {
             let (time, limit) = (time::timestamp(time), time::show_duration(rule.spec.max_future));
-            let hint = datum
-                .to_bare_number()
-                .map_or("", |_| "; if that is misread, set 'format' in [time]");
-            return Err(datum
-                .fault(&format!("is {time}, more than {limit} in the future (max_future){hint}")));
+            let is_number = datum.to_bare_number().is_some();
+            let hint = if is_number { "; if that is misread, set 'format' in [time]" } else { "" };
+            let problem = format!("is {time}, more than {limit} in the future (max_future){hint}");
+            return Err(datum.fault(&problem));
         }
     }
     Ok(time)

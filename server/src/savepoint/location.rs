@@ -1,7 +1,7 @@
 //! Where a savepoint is: a directory or a prefix in a bucket, with whole files read and written by name.
 
 use std::error::Error;
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -30,6 +30,8 @@ const MAX_URL_BYTES: usize = 1024;
 pub type Interrupt = Arc<SetOnce<()>>;
 
 /// Its calls block.
+#[derive(derive_more::Display)]
+#[display("{url}")]
 pub struct Location {
     url: Url,
     store: Box<dyn ObjectStore>,
@@ -54,11 +56,10 @@ impl Location {
         retries: Retries,
     ) -> Result<Self, ApiError> {
         let url = parse(url)?;
-        let prefix = Path::from_url_path(url.path()).map_err(|_| {
-            bad_request(format!(
-                "{url} has an empty part, a '..' or a character that no name can have"
-            ))
-        })?;
+        let Ok(prefix) = Path::from_url_path(url.path()) else {
+            let problem = "has an empty part, a '..' or a character that no name can have";
+            return Err(bad_request(format!("{url} {problem}")));
+        };
         let forbidden = |problem| ApiError::new(ErrorCode::Forbidden, problem);
         let (store, directory): (Box<dyn ObjectStore>, _) = if url.scheme() == "file" {
             let directory = PathBuf::from(format!("/{prefix}"));
@@ -203,12 +204,6 @@ impl Location {
             system.map_or_else(|| s3::without_answer(&error.to_string()), io::Error::to_string);
         let cause = printable(&excerpt(&cause, 4 * MAX_URL_BYTES));
         ApiError::new(code, format!("cannot {action} {}: {cause}", self.url_of(name)))
-    }
-}
-
-impl Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.url.fmt(f)
     }
 }
 

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Location, bad_request};
+use crate::disk::DiskError;
 use crate::job::Definition;
 use crate::time::Millis;
 
@@ -81,10 +82,8 @@ impl Manifest {
         };
         let Versioned { version } = serde_json::from_slice(bytes).map_err(damaged)?;
         if version > VERSION {
-            let url = location.url_of(NAME);
-            return Err(bad_request(format!(
-                "{url} has format version {version}, which needs a newer qstate"
-            )));
+            let newer = DiskError::Newer { path: location.url_of(NAME).into(), found: version };
+            return Err(bad_request(newer.to_string()));
         }
         let Envelope { checksum, savepoint, .. } =
             serde_json::from_slice(bytes).map_err(damaged)?;

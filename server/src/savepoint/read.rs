@@ -27,10 +27,8 @@ impl<'p> Savepoint<'p> {
     /// Reads the manifest and the ledger.
     pub fn open(location: &'p Location) -> Result<Self, ApiError> {
         let bytes = location.get(manifest::NAME, manifest::MAX_BYTES)?.ok_or_else(|| {
-            let url = location.url_of(manifest::NAME);
-            bad_request(format!(
-                "{url} is missing: there is no savepoint, or it was never finished"
-            ))
+            let problem = "is missing: there is no savepoint, or it was never finished";
+            bad_request(format!("{} {problem}", location.url_of(manifest::NAME)))
         })?;
         let manifest = Manifest::decode(&bytes, location)?;
         let mut savepoint = Self { location, manifest, ledger: Ledger::default() };

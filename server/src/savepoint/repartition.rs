@@ -14,7 +14,7 @@ use crate::binary::{Corrupt, Put, Reader};
 use crate::disk::{DiskError, Reserve};
 use crate::job::{Schema, StateId};
 use crate::state::NewOutbox;
-use crate::store::keys::{self, Holder};
+use crate::store::keys::{self, Kind};
 use crate::store::{Store, Writer};
 use crate::task::{HOME, Ledger};
 use crate::units::Size;
@@ -70,12 +70,10 @@ fn check_room(reserve: &Reserve) -> Result<(), ApiError> {
     Err(ApiError::new(ErrorCode::DiskFull, message))
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(derive_more::From)]
 enum Failure {
-    #[error(transparent)]
-    Corrupt(#[from] Corrupt),
-    #[error(transparent)]
-    Disk(#[from] DiskError),
+    Corrupt(Corrupt),
+    Disk(DiskError),
 }
 
 struct Repartitioner<'d> {
@@ -100,21 +98,19 @@ impl Repartitioner<'_> {
             return Ok(());
         }
         let partitions = self.targets.len() as u32;
-        match keys::holder_of(stored, &mut self.key).ok_or(Corrupt)? {
-            Holder::Receipt => self.targets[HOME as usize].put(stored, value)?,
-            Holder::Key { state }
-            | Holder::NextCollection { state }
-            | Holder::Outbox { state, .. }
+        match keys::kind_of(stored, &mut self.key).ok_or(Corrupt)? {
+            Kind::Receipt => self.targets[HOME as usize].put(stored, value)?,
+            Kind::Key(state) | Kind::NextCollection(state) | Kind::Outbox(state, _)
                 if self.schema.index_of(state).is_none() => {}
-            Holder::Key { .. } => {
+            Kind::Key(_) => {
                 let key = str::from_utf8(&self.key).map_err(|_| Corrupt)?;
                 self.targets[partition_of(key, partitions) as usize].put(stored, value)?;
             }
-            Holder::NextCollection { state } => {
+            Kind::NextCollection(state) => {
                 let greatest = self.next_collections.entry(state).or_default();
                 *greatest = Reader::new(value).unsigned()?.max(*greatest);
             }
-            Holder::Outbox { state, offset } => {
+            Kind::Outbox(state, offset) => {
                 // All of a key's messages are in one old outbox, so they keep their order.
                 if let Some(key) = NewOutbox::key_in(offset, value)? {
                     self.targets[partition_of(&key, partitions) as usize].send(state, value)?;
@@ -140,9 +136,9 @@ impl Repartitioner<'_> {
     fn finish(self, whole: &Ledger) -> Result<(), DiskError> {
         let (home_ledger, other_ledger) = (whole.encode(), whole.shared().encode());
         for (index, NewPartition { store, outboxes, .. }) in (0..).zip(&self.targets) {
+            let ledger = if index == HOME { &home_ledger } else { &other_ledger };
             store.checkpoint(|writer| {
-                writer
-                    .put(keys::LEDGER, if index == HOME { &home_ledger } else { &other_ledger })?;
+                writer.put(keys::LEDGER, ledger)?;
                 self.next_collections.iter().try_for_each(|(state, next)| {
                     let mut value = Vec::new();
                     value.put_unsigned(*next);

@@ -59,20 +59,16 @@ pub fn for_bucket(
             format!("https://s3.{}.amazonaws.com", region.as_deref().unwrap_or("us-east-1"))
         }
     };
-    let url = Url::parse(&endpoint).ok().filter(|url| {
-        matches!(url.scheme(), "http" | "https")
-            && url.username().is_empty()
-            && url.password().is_none()
-    });
-    let address = url
-        .as_ref()
-        .and_then(|url| Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?)));
-    let (Some(url), Some(address)) = (url, address) else {
-        return Err(bad_request("the node's AWS_ENDPOINT_URL must be like https://HOST:PORT"));
-    };
+    let wrong = || bad_request("the node's AWS_ENDPOINT_URL must be like https://HOST:PORT");
+    let url = Url::parse(&endpoint).map_err(|_| wrong())?;
+    let (host, port) = url.host_str().zip(url.port_or_known_default()).ok_or_else(wrong)?;
+    let has_user = !url.username().is_empty() || url.password().is_some();
+    if has_user || !matches!(url.scheme(), "http" | "https") {
+        return Err(wrong());
+    }
     // Setting the endpoint makes sure that the host that is checked is the one that is used.
     let settings = settings.with_config(Key::S3Endpoint, url.as_str()).with_bucket_name(bucket);
-    Ok((settings.with_allow_http(url.scheme() == "http"), address))
+    Ok((settings.with_allow_http(url.scheme() == "http"), format!("{host}:{port}")))
 }
 
 pub fn check_credentials(settings: &AmazonS3Builder) -> Result<(), ApiError> {

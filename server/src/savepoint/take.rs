@@ -14,13 +14,11 @@ pub fn is_taken(location: &Location, request: Option<u128>) -> Result<bool, ApiE
     let Some(bytes) = location.get(manifest::NAME, manifest::MAX_BYTES)? else { return Ok(false) };
     match Manifest::decode(&bytes, location) {
         Ok(found) if request.is_some() && found.request == request => Ok(true),
-        _ => Err(occupied(location)),
+        _ => Err(ApiError::new(
+            ErrorCode::Conflict,
+            format!("{location} already holds a savepoint, which is never overwritten"),
+        )),
     }
-}
-
-fn occupied(location: &Location) -> ApiError {
-    let message = format!("{location} already holds a savepoint, which is never overwritten");
-    ApiError::new(ErrorCode::Conflict, message)
 }
 
 /// Returns once the savepoint is whole and durable. `slices` are by partition.
@@ -49,27 +47,24 @@ impl Upload<'_> {
     fn write_pieces(&mut self, slices: &[Slice]) -> Result<(), ApiError> {
         self.plain.put_bytes(keys::LEDGER);
         self.plain.put_bytes(&Ledger::merged(slices.iter().map(|slice| &slice.ledger)).encode());
-        for slice in slices {
-            let mut pieces = Vec::new();
-            let written = self.write_partition(slice, &mut pieces);
-            self.manifest.partitions.push(pieces);
-            written?;
+        for (partition, slice) in slices.iter().enumerate() {
+            self.manifest.partitions.push(Vec::new());
+            slice.store.for_each(|key, value| {
+                if key != keys::LEDGER {
+                    self.plain.put_bytes(key);
+                    self.plain.put_bytes(value);
+                }
+                let is_full = self.plain.len() >= Piece::TARGET_BYTES;
+                if is_full { self.end_piece(partition) } else { Ok(()) }
+            })?;
+            if !self.plain.is_empty() {
+                self.end_piece(partition)?;
+            }
         }
         Ok(())
     }
 
-    fn write_partition(&mut self, slice: &Slice, pieces: &mut Vec<Piece>) -> Result<(), ApiError> {
-        slice.store.for_each(|key, value| {
-            if key != keys::LEDGER {
-                self.plain.put_bytes(key);
-                self.plain.put_bytes(value);
-            }
-            if self.plain.len() < Piece::TARGET_BYTES { Ok(()) } else { self.end_piece(pieces) }
-        })?;
-        if self.plain.is_empty() { Ok(()) } else { self.end_piece(pieces) }
-    }
-
-    fn end_piece(&mut self, pieces: &mut Vec<Piece>) -> Result<(), ApiError> {
+    fn end_piece(&mut self, partition: usize) -> Result<(), ApiError> {
         if zstd::zstd_safe::compress_bound(self.plain.len()) as u64 > Piece::MAX_BYTES {
             let message = "one of the job's values is too large for a savepoint";
             return Err(ApiError::new(ErrorCode::TooLarge, message));
@@ -81,8 +76,8 @@ impl Upload<'_> {
             checksum: crc32fast::hash(&packed),
             plain_bytes: self.plain.len() as u64,
         };
-        let Manifest { attempt, partitions, .. } = &self.manifest;
-        self.location.put(&Piece::name(*attempt, partitions.len(), pieces.len()), packed)?;
+        let pieces = &mut self.manifest.partitions[partition];
+        self.location.put(&Piece::name(self.manifest.attempt, partition, pieces.len()), packed)?;
         pieces.push(piece);
         self.plain.clear();
         Ok(())
@@ -94,8 +89,7 @@ impl Upload<'_> {
         };
         // An answer can be lost and a request can land late, so the pieces stay unless another
         // attempt has certainly won.
-        let found = self.location.get(manifest::NAME, manifest::MAX_BYTES);
-        match found {
+        match self.location.get(manifest::NAME, manifest::MAX_BYTES) {
             // The store's own retry met the first try's work.
             Ok(Some(found)) if found == manifest && error.code == ErrorCode::Conflict => Ok(()),
             Ok(Some(found)) if found != manifest => {

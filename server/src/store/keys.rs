@@ -144,38 +144,27 @@ impl Keyspace {
 
 /// What a stored key is for, as far as that decides which partition has it.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Holder {
+pub enum Kind {
     Receipt,
     /// An entry, a cell, an element or a timer of a user's key.
-    Key {
-        state: StateId,
-    },
-    NextCollection {
-        state: StateId,
-    },
-    Outbox {
-        state: StateId,
-        offset: u64,
-    },
+    Key(StateId),
+    NextCollection(StateId),
+    /// With the message's offset.
+    Outbox(StateId, u64),
 }
 
 /// Also puts the user's key, if there is one, in `key`. `None` for the ledger, and for what is no key.
-pub fn holder_of(stored: &[u8], key: &mut Vec<u8>) -> Option<Holder> {
-    let (state, kind, rest) = match *stored {
-        [1, ..] => return Some(Holder::Receipt),
-        [2, a, b, c, d, kind, ref rest @ ..] => {
-            (StateId(u32::from_be_bytes([a, b, c, d])), kind, rest)
-        }
-        _ => return None,
+pub fn kind_of(stored: &[u8], key: &mut Vec<u8>) -> Option<Kind> {
+    let [2, a, b, c, d, kind, ref rest @ ..] = *stored else {
+        return stored.starts_with(&[1]).then_some(Kind::Receipt);
     };
+    let state = StateId(u32::from_be_bytes([a, b, c, d]));
     key.clear();
     match kind {
-        ENTRIES | ELEMENTS => read_key(rest, key).map(|_| Holder::Key { state }),
-        NEXT_COLLECTION => Some(Holder::NextCollection { state }),
-        TIMERS..OUTBOX => {
-            read_key(rest.get(size_of::<i64>()..)?, key).map(|_| Holder::Key { state })
-        }
-        OUTBOX => Some(Holder::Outbox { state, offset: u64::from_be_bytes(rest.try_into().ok()?) }),
+        ENTRIES | ELEMENTS => read_key(rest, key).map(|_| Kind::Key(state)),
+        NEXT_COLLECTION => Some(Kind::NextCollection(state)),
+        TIMERS..OUTBOX => read_key(rest.get(size_of::<i64>()..)?, key).map(|_| Kind::Key(state)),
+        OUTBOX => Some(Kind::Outbox(state, u64::from_be_bytes(rest.try_into().ok()?))),
         _ => None,
     }
 }

@@ -47,29 +47,23 @@ pub struct Store {
 
 impl Store {
     pub fn create(engine: &Engine, directory: &Path) -> Result<Self, DiskError> {
-        let mut options = engine.options().clone();
-        options.create_if_missing(true);
-        Self::open_with(engine, &options, directory)
+        Self::open_with(engine, directory, true)
     }
 
     pub fn open(engine: &Engine, directory: &Path) -> Result<Self, DiskError> {
         // RocksDB would make the directory before it says that there is nothing in it.
         fs::metadata(directory).cannot("open", directory)?;
-        Self::open_with(engine, engine.options(), directory)
+        Self::open_with(engine, directory, false)
     }
 
-    fn open_with(
-        engine: &Engine,
-        options: &rocksdb::Options,
-        directory: &Path,
-    ) -> Result<Self, DiskError> {
+    fn open_with(engine: &Engine, directory: &Path, may_create: bool) -> Result<Self, DiskError> {
+        let mut options = engine.options().clone();
+        options.create_if_missing(may_create);
         // Naming the column family is what gives a handle for batched reads.
         let family = [(rocksdb::DEFAULT_COLUMN_FAMILY_NAME, options.clone())];
-        let db = DB::open_cf_with_opts(options, directory, family)
-            .map_err(to_io)
-            .cannot("open", directory)?;
+        let db = DB::open_cf_with_opts(&options, directory, family).map_err(to_io);
         let store = Self {
-            db: Arc::new(db),
+            db: Arc::new(db.cannot("open", directory)?),
             engine: engine.clone(),
             deleted: Cell::new(0),
             last_checkpoint_bytes: Cell::new(0),
@@ -102,9 +96,7 @@ impl Store {
         directories: impl Iterator<Item = PathBuf>,
     ) -> Result<Vec<Self>, DiskError> {
         directories
-            .map(|path| {
-                crate::disk::create_directory(&path).and_then(|()| Self::create(engine, &path))
-            })
+            .map(|path| disk::create_directory(&path).and_then(|()| Self::create(engine, &path)))
             .collect()
     }
 
@@ -145,7 +137,7 @@ impl Store {
     pub fn begin(&self) -> Result<Writer<'_>, DiskError> {
         let (file, path) = (SstFileWriter::create(self.engine.options()), self.draft_path());
         #[cfg(test)]
-        crate::disk::faults::before_creating().cannot("create", &path)?;
+        disk::faults::before_creating().cannot("create", &path)?;
         file.open(&path).map_err(to_io).cannot("create", &path)?;
         Ok(Writer { file, path, deleted: &self.deleted })
     }
@@ -178,7 +170,7 @@ impl Store {
 
     /// Calls for a full compaction if much has been deleted. RocksDB would wait for more to be written,
     /// which may be never.
-    pub fn weigh_deleted(&mut self) {
+    pub fn note_deleted_keys(&mut self) {
         let live = || self.property(c"rocksdb.estimate-num-keys");
         if self.deleted.get() >= MIN_RECLAIMED_KEYS && self.deleted.get() >= live() / 2 {
             self.garbage_at.get_or_insert(self.db.latest_sequence_number());
@@ -186,10 +178,9 @@ impl Store {
     }
 
     /// Calls for one if the deleted states with these ids take much of the space.
-    pub fn weigh_dropped(&mut self, ids: Vec<Range<StateId>>) {
+    pub fn note_dropped_states(&mut self, ids: Vec<Range<StateId>>) {
         let keys: Vec<_> = ids.into_iter().map(keys::of_states).collect();
-        let ranges: Vec<_> =
-            keys.iter().map(|it| rocksdb::Range::new(&it.start, &it.end)).collect();
+        let ranges = Vec::from_iter(keys.iter().map(|it| rocksdb::Range::new(&it.start, &it.end)));
         let dropped_bytes: u64 = self.db.get_approximate_sizes(&ranges).iter().sum();
         let all_bytes = self.property(c"rocksdb.live-sst-files-size");
         if dropped_bytes >= MIN_RECLAIMED_BYTES.max(all_bytes / 8) {
@@ -294,7 +285,7 @@ mod tests {
         let full = size(&store);
 
         store.checkpoint(|writer| keys().skip(10).try_for_each(|key| writer.delete(&key))).unwrap();
-        store.weigh_deleted();
+        store.note_deleted_keys();
         store.reclaim();
         store.compaction.take().unwrap().join().unwrap();
         assert!(size(&store) < full / 20, "{} of {full} bytes are left", size(&store));

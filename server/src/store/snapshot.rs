@@ -124,9 +124,8 @@ impl Snapshot {
     ) -> Result<(), ReadError> {
         let family = self.db().cf_handle(rocksdb::DEFAULT_COLUMN_FAMILY_NAME);
         let family = family.expect("a store is opened with its column family");
-        for value in
-            self.db().batched_multi_get_cf_opt(family, keys, false, &self.options(Reach::Disk))
-        {
+        let options = self.options(Reach::Disk);
+        for value in self.db().batched_multi_get_cf_opt(family, keys, false, &options) {
             take(value.map_err(|error| self.failed(error))?.as_deref())?;
         }
         Ok(())
@@ -155,10 +154,9 @@ impl Snapshot {
         let mut options = self.options(reach);
         options.set_iterate_range(range);
         let mut cursor = self.db().raw_iterator_opt(options);
-        if order == Order::Ascending {
-            cursor.seek_to_first()
-        } else {
-            cursor.seek_to_last()
+        match order {
+            Order::Ascending => cursor.seek_to_first(),
+            Order::Descending => cursor.seek_to_last(),
         }
         while let Some((key, value)) = cursor.item() {
             if visit(key, value)?.is_break() {

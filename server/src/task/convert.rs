@@ -58,7 +58,7 @@ pub fn convert(
             let keys = keys::of_states(ids);
             writer.delete_range(&keys.start, &keys.end)?;
         }
-        // A sink that is added later must not be sent what this one was owed.
+        // A sink that is added later must not be sent what this one left undelivered.
         let is_sinkless = |id| schema.index_of(id).is_some_and(|it| plan.states[it].sink.is_none());
         let had_sinks = old.states.iter().filter(|state| state.timing.sends_every.is_some());
         had_sinks

@@ -14,9 +14,9 @@ mod schedule;
 use std::io;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -35,7 +35,7 @@ use crate::log::Failure;
 /// How much mail may wait, which is also the most that a task takes between two turns of its work.
 const MAILBOX_CAPACITY: usize = 16;
 
-/// Both its thread and reports call a task so.
+/// The name of a task's thread, which reports use too.
 pub fn task_name(number: usize) -> String {
     format!("task-{number}")
 }
@@ -52,7 +52,7 @@ pub enum Release {
 
 enum Mail {
     Adopt(Box<Partition>),
-    /// Dropping `done` says that it is.
+    /// The task drops `done` once it has let go of them all.
     Release {
         job: JobId,
         only: Option<u32>,
@@ -90,7 +90,7 @@ pub struct Pool {
 impl Pool {
     pub fn start(tasks: usize, hot_bytes: usize) -> io::Result<Self> {
         let budget = Budget::new(hot_bytes);
-        let peers = Arc::new(std::sync::OnceLock::new());
+        let peers = Arc::new(OnceLock::new());
         let start = |number| {
             let (sender, mail) = mpsc::sync_channel(MAILBOX_CAPACITY);
             let mut task =
@@ -121,9 +121,9 @@ impl Pool {
     /// handed over.
     pub async fn release(&self, job: JobId, only: Option<u32>, how: Release) -> Vec<Released> {
         let ((done, mut all_done), mut released) = (unbounded_channel(), Vec::new());
-        self.mailboxes
-            .iter()
-            .for_each(|mailbox| mailbox.send(Mail::Release { job, only, how, done: done.clone() }));
+        for mailbox in &self.mailboxes {
+            mailbox.send(Mail::Release { job, only, how, done: done.clone() });
+        }
         drop(done);
         while all_done.recv_many(&mut released, usize::MAX).await > 0 {}
         released
@@ -144,43 +144,37 @@ struct Task {
     partitions: Vec<Partition>,
     budget: Arc<Budget>,
     /// Every task's thread.
-    peers: Arc<std::sync::OnceLock<Vec<Thread>>>,
+    peers: Arc<OnceLock<Vec<Thread>>>,
 }
 
 impl Task {
-    fn turn(&mut self, patience: Duration) -> ControlFlow<()> {
-        let Some(worked) = self.step() else { return Break(()) };
-        if !worked {
-            let looks = self.partitions.iter().filter_map(Partition::next_look);
-            thread::park_timeout(looks.fold(patience, Duration::min));
-        }
-        Continue(())
-    }
-
     /// Takes the waiting mail, then gives each partition a turn, so that neither can starve the
-    /// other. Says whether there was anything to do, or `None` once the mailbox is gone.
-    fn step(&mut self) -> Option<bool> {
+    /// other. It sleeps if there was nothing to do, and breaks once the mailbox is gone.
+    fn turn(&mut self, patience: Duration) -> ControlFlow<()> {
         let mut worked = false;
         for _ in 0..MAILBOX_CAPACITY {
             match self.mail.try_recv() {
                 Ok(mail) => self.handle(mail),
                 Err(TryRecvError::Empty) => break,
-                Err(TryRecvError::Disconnected) => return None,
+                Err(TryRecvError::Disconnected) => return Break(()),
             }
             worked = true;
         }
         let mut index = 0;
         while let Some(partition) = self.partitions.get_mut(index) {
-            match contain(|| partition.step()) {
+            match catch_panic(|| partition.step()) {
                 Ok(did_work) => (worked, index) = (worked | did_work, index + 1),
                 Err(failure) => self.partitions.remove(index).fail(failure),
             }
         }
-        if worked && self.budget.is_spent() {
+        if !worked {
+            let limits = self.partitions.iter().filter_map(Partition::max_sleep);
+            thread::park_timeout(limits.fold(patience, Duration::min));
+        } else if self.budget.is_spent() {
             // The partition that should give memory back may belong to a task that sleeps.
             self.peers.get().into_iter().flatten().for_each(Thread::unpark);
         }
-        Some(worked)
+        Continue(())
     }
 
     fn handle(&mut self, mail: Mail) {
@@ -194,17 +188,17 @@ impl Task {
                     |it: &mut Partition| it.job == job && only.is_none_or(|only| only == it.index);
                 for mut partition in self.partitions.extract_if(.., is_meant) {
                     match how {
-                        Release::Checkpoint if let Err(failure) = contain(|| partition.close()) => {
-                            partition.fail(failure);
-                        }
-                        Release::HandOver => match contain(|| partition.drain()) {
+                        Release::Checkpoint => match catch_panic(|| partition.close()) {
+                            Ok(()) => partition.abandon(),
+                            Err(failure) => partition.fail(failure),
+                        },
+                        Release::HandOver => match catch_panic(|| partition.drain()) {
                             Ok(()) => drop(done.send(partition.hand_over())),
                             Err(failure) => partition.fail(failure),
                         },
-                        _ => partition.abandon(),
+                        Release::Abandon => partition.abandon(),
                     }
                 }
-                drop(done);
             }
         }
     }
@@ -212,6 +206,6 @@ impl Task {
 
 /// A broken invariant stops its own job before anything wrong is stored, and leaves the task's
 /// other jobs alone.
-fn contain<T>(work: impl FnOnce() -> Result<T, DiskError>) -> Result<T, Failure> {
+fn catch_panic<T>(work: impl FnOnce() -> Result<T, DiskError>) -> Result<T, Failure> {
     Ok(panic::catch_unwind(AssertUnwindSafe(work)).map_err(|_| Failure::new(exec::BUG))??)
 }

@@ -58,15 +58,10 @@ impl Restored {
             convert(&mut ledger, &plan, schema, &store)?;
         }
         ledger.follow(&plan);
-        store.weigh_dropped(schema.dropped_ids());
+        store.note_dropped_states(schema.dropped_ids());
         let (stored, moment) = (store.snapshot(), ledger.watermarks.moment);
-        let operators = Operators::restore(
-            &ledger.plans(&plan),
-            &schema.ids(),
-            plan.time.is_some(),
-            moment,
-            &stored,
-        );
+        let (plans, has_event_time) = (ledger.plans(&plan), plan.time.is_some());
+        let operators = Operators::restore(&plans, &schema.ids(), has_event_time, moment, &stored);
         let operators = operators.map_err(|error| store.blame(error))?;
         let states = operators.states();
         let (receipts, (orders, cuts)) = (Arc::new(Receipts::new(stored)), cut::channel());
@@ -129,7 +124,7 @@ pub struct Partition {
     log: Arc<Tail>,
     lane: u32,
     schedule: Schedule,
-    pub memory: Share,
+    memory: Share,
     /// By state index.
     watchers: Vec<Arc<Watchers>>,
     cuts: cut::Waiting,
@@ -143,9 +138,8 @@ pub struct Partition {
 impl Partition {
     /// Opens the job's process functions. It comes first, on the task's own thread.
     pub fn open(&mut self) -> Result<(), Failure> {
-        self.operators
-            .open_functions()
-            .map_err(|fault| Failure::new(format!("cannot open a process function: {fault}")))
+        let opened = self.operators.open_functions();
+        opened.map_err(|fault| Failure::new(format!("cannot open a process function: {fault}")))
     }
 
     /// Does one bounded piece of work, and says whether there was any.
@@ -173,9 +167,9 @@ impl Partition {
     }
 
     /// How long the task may sleep if nothing wakes it.
-    pub fn next_look(&self) -> Option<Duration> {
+    pub fn max_sleep(&self) -> Option<Duration> {
         let has_chores = self.store.holds_garbage() || self.operators.is_warming();
-        if has_chores { Some(RETRY_AFTER) } else { self.schedule.next_look() }
+        if has_chores { Some(RETRY_AFTER) } else { self.schedule.max_sleep() }
     }
 
     /// Applies what the closed log still has, and checkpoints. A frame with many timers to fire is
@@ -210,11 +204,8 @@ impl Partition {
 
     /// It must follow [`Self::drain`].
     pub fn hand_over(self) -> Released {
-        Released {
-            index: self.index,
-            is_saved: !self.schedule.has_unsaved_frames(),
-            store: self.store,
-        }
+        let is_saved = !self.schedule.has_unsaved_frames();
+        Released { index: self.index, store: self.store, is_saved }
     }
 
     /// Lets go of the store's files without a checkpoint.
@@ -225,8 +216,8 @@ impl Partition {
     /// Stops the whole job, which cannot go on without this partition.
     pub fn fail(self, failure: Failure) {
         tracing::error!(job = %self.job, partition = self.index, "{failure}");
-        self.log
-            .fail(Failure { reason: format!("partition {}: {failure}", self.index), ..failure });
+        let reason = format!("partition {}: {failure}", self.index);
+        self.log.fail(Failure { reason, ..failure });
         self.abandon();
     }
 
@@ -305,15 +296,13 @@ impl Partition {
             ledger.pass(frame);
             return Ok(Flow::Done);
         };
-        let (horizon, start) =
-            (ledger.watermarks.horizon(rule, &frame.report()), Point::after(ledger.sequence));
-        let start_clock = ledger.watermarks.moment.clock;
-        let pass = FrameContext {
+        let horizon = ledger.watermarks.horizon(rule, &frame.report());
+        let context = FrameContext {
             horizon,
             has_event_time: rule.is_some(),
             is_version_1: records.is_some_and(|it| it.times == Times::Version1),
-            start,
-            start_clock,
+            start: Point::after(ledger.sequence),
+            start_clock: ledger.watermarks.moment.clock,
             first_new_record,
         };
         let (mut within, mut outcomes) = (ledger.within, Outcomes::new(ledger.states.len()));
@@ -321,10 +310,13 @@ impl Partition {
         drop(ledger);
 
         let sections = records.into_iter().flat_map(|records| records.sections(self.index));
-        let flow = self.operators.apply(sections, &pass, &mut within, &mut outcomes)?;
+        let flow = self.operators.apply(sections, &context, &mut within, &mut outcomes)?;
         self.operators.report_changes(&self.watchers);
         if let Some(posted) = records.filter(|it| matches!(it.origin, Origin::Posted(_))) {
-            self.tell_sender(sequence, posted, &mut outcomes, flow);
+            self.add_refusals(posted, &mut outcomes);
+            if flow == Flow::Done && !self.refusals.uncounted.is_empty() {
+                self.log.feedback.tell(sequence, std::mem::take(&mut self.refusals));
+            }
         }
         let of_event = |refused| KeptReject::of_event(sequence, frame, refused);
         let mut rejects: Vec<_> = outcomes.refused.into_iter().map(of_event).collect();
@@ -347,14 +339,8 @@ impl Partition {
         Ok(flow)
     }
 
-    /// Says what was not counted of a posted frame, once all of it is applied.
-    fn tell_sender(
-        &mut self,
-        sequence: u64,
-        records: &Records,
-        outcomes: &mut Outcomes,
-        flow: Flow,
-    ) {
+    /// Gathers what was not counted of a posted frame. Its sender is told once all of it is applied.
+    fn add_refusals(&mut self, records: &Records, outcomes: &mut Outcomes) {
         if !outcomes.uncounted.is_empty() {
             let lines = outcomes.refused.iter().filter_map(|it| {
                 let line = records.lines.of(it.record?);
@@ -362,9 +348,6 @@ impl Partition {
             });
             let (lines, uncounted) = (lines.collect(), std::mem::take(&mut outcomes.uncounted));
             self.refusals.add(&Refusals { uncounted, lines }, MAX_LINE_ERRORS);
-        }
-        if flow == Flow::Done && !self.refusals.uncounted.is_empty() {
-            self.log.feedback.tell(sequence, std::mem::take(&mut self.refusals));
         }
     }
 
@@ -395,11 +378,11 @@ impl Partition {
             match self.checkpoint() {
                 // A job that fails for lack of room is opened again by its node.
                 Err(error) if error.is_disk_full() && !self.store.must_be_reopened() => {
-                    tracing::debug!("{error}")
+                    tracing::debug!("{error}");
+                    Activity::DiskFull
                 }
                 outcome => return outcome.map(|()| None),
             }
-            Activity::DiskFull
         };
         self.schedule.postpone(obstacle);
         Ok(Some(obstacle))
@@ -422,7 +405,7 @@ impl Partition {
         let stored = self.store.snapshot();
         self.operators.saved(&stored).map_err(|error| self.store.blame(error))?;
         self.view.receipts.saved(clock, stored);
-        self.store.weigh_deleted();
+        self.store.note_deleted_keys();
         self.log.checkpointed(self.lane, ledger.sequence);
         self.schedule.checkpointed(began);
         let took = instant() - began;

@@ -17,6 +17,7 @@ const WORK_PER_CHECKPOINT: u32 = 8;
 const MAX_AGE: Duration = Duration::from_secs(60);
 pub const RETRY_AFTER: Duration = Duration::from_millis(100);
 
+#[derive(Default)]
 pub struct Schedule {
     max_log_bytes: usize,
     /// Of the frames applied since the last checkpoint.
@@ -31,10 +32,8 @@ pub struct Schedule {
 impl Schedule {
     /// Partitions get different shares of `max_log_bytes`, so that they do not all stop at once.
     pub fn new(max_log_bytes: usize, partition: u32, partitions: u32) -> Self {
-        let share =
-            max_log_bytes / 2 + max_log_bytes / 4 / partitions as usize * partition as usize;
-        let (work, last_took) = (Duration::ZERO, Duration::ZERO);
-        Self { max_log_bytes: share, log_bytes: 0, work, oldest: None, last_took, not_before: None }
+        let stagger = max_log_bytes / 4 / partitions as usize * partition as usize;
+        Self { max_log_bytes: max_log_bytes / 2 + stagger, ..Self::default() }
     }
 
     pub fn applied(&mut self, frame_bytes: usize, began: Instant) {
@@ -69,7 +68,7 @@ impl Schedule {
     }
 
     /// How long the task may sleep without missing a checkpoint.
-    pub fn next_look(&self) -> Option<Duration> {
+    pub fn max_sleep(&self) -> Option<Duration> {
         let age = instant() - self.oldest?;
         Some(if self.not_before.is_some() { RETRY_AFTER } else { MAX_AGE.saturating_sub(age) })
     }

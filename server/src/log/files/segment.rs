@@ -57,8 +57,9 @@ pub struct Segment {
 }
 
 impl Segment {
-    pub fn path_in(directory: &Path, first_sequence: u64) -> PathBuf {
-        directory.join(format!("{first_sequence:020}.log"))
+    /// A segment is named by the sequence of its `first` frame.
+    pub fn path_in(directory: &Path, first: u64) -> PathBuf {
+        directory.join(format!("{first:020}.log"))
     }
 
     /// The first sequence of the segment with this file name.
@@ -66,24 +67,16 @@ impl Segment {
         name.strip_suffix(".log").filter(|digits| digits.len() == 20)?.parse().ok()
     }
 
-    pub fn create(
-        directory: &Path,
-        incarnation: u64,
-        first_sequence: u64,
-    ) -> Result<Self, DiskError> {
-        let path = Self::path_in(directory, first_sequence);
-        disk::replace_file(&path, &preamble(incarnation, first_sequence))?;
-        Self::open(directory, incarnation, first_sequence)
+    pub fn create(directory: &Path, incarnation: u64, first: u64) -> Result<Self, DiskError> {
+        let path = Self::path_in(directory, first);
+        disk::replace_file(&path, &preamble(incarnation, first))?;
+        Self::open(directory, incarnation, first)
     }
 
-    pub fn open(
-        directory: &Path,
-        incarnation: u64,
-        first_sequence: u64,
-    ) -> Result<Self, DiskError> {
-        let path = Self::path_in(directory, first_sequence);
+    pub fn open(directory: &Path, incarnation: u64, first: u64) -> Result<Self, DiskError> {
+        let path = Self::path_in(directory, first);
         let file = File::options().read(true).write(true).open(&path).cannot("open", &path)?;
-        let preamble = preamble(incarnation, first_sequence);
+        let preamble = preamble(incarnation, first);
         let segment = Self { file, path, preamble, offset: PREAMBLE_BYTES as u64, spare_until: 0 };
         let found = segment.read_at(0, PREAMBLE_BYTES)?.unwrap_or_default();
         if found == preamble {
@@ -106,8 +99,8 @@ impl Segment {
                 if let Some(frames) = frames.filter(|frames| crc32fast::hash(frames) == checksum) {
                     let end = self.offset + (HEADER_BYTES + length) as u64;
                     if self.header_at(end)?.is_none() {
-                        // Nothing vouches for its sync. If that failed, it is only in the page cache,
-                        // where no sync finds it until it is written again.
+                        // No later header shows that it was synced. If that failed, it is only in the
+                        // page cache, where no sync finds it until it is written again.
                         self.write(kind, &mut [&[0; HEADER_BYTES], &*frames].concat())?;
                         self.sync()?;
                     }
@@ -127,9 +120,8 @@ impl Segment {
     }
 
     fn header_at(&self, offset: u64) -> Result<Option<(Kind, usize, u32)>, DiskError> {
-        Ok(self
-            .read_at(offset, HEADER_BYTES)?
-            .and_then(|header| self.parse_header(&header, offset)))
+        let header = self.read_at(offset, HEADER_BYTES)?;
+        Ok(header.and_then(|header| self.parse_header(&header, offset)))
     }
 
     fn has_later_header(&self) -> Result<bool, DiskError> {
@@ -177,7 +169,7 @@ impl Segment {
         disk::sync(&self.file, &self.path)
     }
 
-    /// Vouches for the groups so far, which must have been synced. The log is right without a seal,
+    /// Records that the groups so far are synced, which they must be. The log is right without a seal,
     /// so a failure to write one is no error.
     pub fn seal(&self, kind: Kind) {
         let _ = self.write_here(&self.header(kind, &[]));
@@ -235,8 +227,8 @@ impl Segment {
     }
 }
 
-fn preamble(incarnation: u64, first_sequence: u64) -> [u8; PREAMBLE_BYTES] {
+fn preamble(incarnation: u64, first: u64) -> [u8; PREAMBLE_BYTES] {
     let fields: [&[u8]; 4] =
-        [MAGIC, &VERSION.to_le_bytes(), &incarnation.to_le_bytes(), &first_sequence.to_le_bytes()];
+        [MAGIC, &VERSION.to_le_bytes(), &incarnation.to_le_bytes(), &first.to_le_bytes()];
     fields.concat().try_into().expect("the fields add up to a preamble")
 }

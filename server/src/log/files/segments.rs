@@ -43,7 +43,7 @@ pub struct Replay {
     /// The sequence of the frame that was read last.
     end: u64,
     /// Every partition has the frames up to this one.
-    skips: u64,
+    skip_until: u64,
     /// The log is known to have had the frames up to this one.
     durable: u64,
 }
@@ -71,7 +71,7 @@ impl Replay {
             firsts,
             index,
             group: (Bytes::new(), Layout::Current),
-            skips: oldest,
+            skip_until: oldest,
             durable: newest.max(synced.sequence),
         })
     }
@@ -80,14 +80,13 @@ impl Replay {
     pub fn next(&mut self) -> Result<Option<Frame>, DiskError> {
         loop {
             let (frames, layout) = &mut self.group;
-            if !frames.is_empty() {
+            while !frames.is_empty() {
                 let frame = Frame::decode(frames, *layout);
                 let frame = frame.map_err(|error| DiskError::damaged(&self.segment.path, error))?;
                 self.end += 1;
-                if self.end > self.skips {
+                if self.end > self.skip_until {
                     return Ok(Some(frame));
                 }
-                continue;
             }
             match (self.segment.read()?, self.firsts.get(self.index + 1)) {
                 (Found::Frames(frames, layout), _) => self.group = (frames, layout),

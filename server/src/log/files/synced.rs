@@ -45,11 +45,11 @@ impl SyncedFile {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Synced::default()),
             read => read.cannot("read", &path)?,
         };
-        let words = bytes
-            .split_last_chunk()
-            .filter(|(words, checksum)| crc32fast::hash(words) == u32::from_le_bytes(**checksum))
-            .map(|(words, _)| words.as_chunks().0.iter().copied().map(u64::from_le_bytes));
-        match Vec::from_iter(words.into_iter().flatten())[..] {
+        let words = match bytes.split_last_chunk() {
+            Some((words, sum)) if crc32fast::hash(words) == u32::from_le_bytes(*sum) => words,
+            _ => &[],
+        };
+        match Vec::from_iter(words.as_chunks().0.iter().copied().map(u64::from_le_bytes))[..] {
             [VERSION, found, segment, sequence] if found == incarnation => {
                 Ok(Synced { segment, sequence })
             }

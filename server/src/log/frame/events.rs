@@ -36,7 +36,7 @@ impl Default for Event<'_> {
 pub struct EventWriter {
     bytes: Vec<u8>,
     has_times: bool,
-    /// The numbers of the last event, from which the next one's are reckoned.
+    /// The numbers of the last event, from which the next one's are stored as differences.
     last: Event<'static>,
 }
 
@@ -50,9 +50,8 @@ impl EventWriter {
     pub fn push(&mut self, event: Event) -> usize {
         let Self { bytes, last, .. } = self;
         let before = bytes.len();
-        bytes.put_unsigned(
-            u64::from(event.record - last.record) << 1 | u64::from(event.is_deletion),
-        );
+        let step = u64::from(event.record - last.record) << 1 | u64::from(event.is_deletion);
+        bytes.put_unsigned(step);
         last.record = event.record;
         if self.has_times {
             bytes.put_signed(event.time - last.time);
@@ -105,11 +104,7 @@ impl<'a> Events<'a> {
             last.time = last.time.wrapping_add(reader.signed()?);
             last.high = last.high.wrapping_add_unsigned(reader.unsigned()?);
         }
-        Ok(Some(Event {
-            is_deletion: step & 1 == 1,
-            key: reader.bytes()?,
-            input: reader.bytes()?,
-            ..*last
-        }))
+        let (key, input) = (reader.bytes()?, reader.bytes()?);
+        Ok(Some(Event { is_deletion: step & 1 == 1, key, input, ..*last }))
     }
 }

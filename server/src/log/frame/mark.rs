@@ -1,6 +1,7 @@
 //! How far each split of a source has been read, and what became of its records.
 
 use bytes::Bytes;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 /// A part of a source that is read in order, such as one file.
@@ -51,15 +52,11 @@ impl Tally {
 
     /// Renumbers the states and the slots. Each list has the old number for each new one, if it had one.
     pub fn renumber(&mut self, states: &[Option<usize>], slots: &[Option<usize>]) {
-        let old = Self {
-            states: std::mem::take(&mut self.states),
-            seen: std::mem::take(&mut self.seen),
-            ..*self
-        };
+        let old = self.clone();
         let state = |index: &Option<usize>| old.states.get((*index)?).copied();
-        self.states.extend(states.iter().map(|index| state(index).unwrap_or_default()));
-        let seen =
-            (0..slots.len()).filter(|slot| slots[*slot].is_some_and(|was| old.has_seen(was)));
+        self.states = states.iter().map(|index| state(index).unwrap_or_default()).collect();
+        self.seen.clear();
+        let seen = slots.iter().positions(|was| was.is_some_and(|was| old.has_seen(was)));
         seen.for_each(|slot| self.see(slot));
     }
 

@@ -37,23 +37,18 @@ pub struct Head {
     pub clock: Millis,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, derive_more::From)]
 pub enum Payload {
     /// Only the clock has moved, so that timers can fire.
     #[default]
     Tick,
+    #[from(Records)]
     Records(Box<Records>),
     Delivered(Delivery),
     /// The split is gone for good, so its mark can be dropped.
     SplitForgotten(SplitId),
     /// The job's source is bounded, and has no more.
     SourceEnded,
-}
-
-impl From<Records> for Payload {
-    fn from(records: Records) -> Self {
-        Self::Records(Box::new(records))
-    }
 }
 
 /// Says that one state's sink has been given each partition's messages up to these offsets.

@@ -19,8 +19,8 @@ use crate::text::{Invalid, excerpt, printable};
 
 const WARNING_GAP: Duration = Duration::from_secs(5);
 
-/// How the names begin of the properties that say how to reach a broker. The rest say how to write
-/// and read, and the log's promises rest on its own values for those.
+/// The prefixes of the properties that say how to reach a broker. The rest say how to write and
+/// read, and the log's guarantees depend on its own values for those.
 const CONNECTION_PROPERTIES: &[&str] = &[
     "broker.address.",
     "client.",
@@ -39,20 +39,20 @@ const CONNECTION_PROPERTIES: &[&str] = &[
 
 /// Passes on what librdkafka has to say. All of a node's clients share one.
 #[derive(Clone, Default)]
-pub(super) struct Logged {
+pub(super) struct Context {
     secrets: Arc<[String]>,
     /// Why a connection last failed, unless a question has been answered since.
     failure: Arc<Mutex<Option<String>>>,
 }
 
-impl Logged {
+impl Context {
     fn shown(&self, text: &str) -> String {
         let hide = |text: String, secret: &String| text.replace(secret, "[hidden]");
         printable(&excerpt(&self.secrets.iter().fold(text.to_owned(), hide), 400))
     }
 }
 
-impl ClientContext for Logged {
+impl ClientContext for Context {
     /// Every client tells of each attempt to connect, so an outage would flood the log.
     fn log(&self, _: RDKafkaLogLevel, _: &str, line: &str) {
         static LAST_WARNING: Mutex<Option<Instant>> = Mutex::new(None);
@@ -73,10 +73,10 @@ impl ClientContext for Logged {
     }
 }
 
-impl ConsumerContext for Logged {}
+impl ConsumerContext for Context {}
 
 /// A message that is not delivered fails its transaction.
-impl ProducerContext for Logged {
+impl ProducerContext for Context {
     type DeliveryOpaque = ();
 
     fn delivery(&self, _: &DeliveryResult, (): ()) {}
@@ -85,10 +85,10 @@ impl ProducerContext for Logged {
 pub struct Brokers {
     /// What every client starts from.
     pub(super) config: ClientConfig,
-    pub(super) context: Logged,
-    pub(super) admin: AdminClient<Logged>,
+    pub(super) context: Context,
+    pub(super) admin: AdminClient<Context>,
     /// It fetches nothing, so its questions never wait behind a long poll.
-    asker: BaseConsumer<Logged>,
+    lookups: BaseConsumer<Context>,
 }
 
 impl Brokers {
@@ -100,17 +100,15 @@ impl Brokers {
         config.set("allow.auto.create.topics", "false");
         let secrets = properties.iter().filter(|it| Properties::is_secret(&it.0));
         let secrets = secrets.map(|it| it.1.clone()).filter(|it| !it.is_empty()).collect();
-        let context = Logged { secrets, ..Logged::default() };
+        let context = Context { secrets, ..Context::default() };
         let refused = |error: KafkaError| {
             format!("cannot make a Kafka client: {}", context.shown(&error.to_string()))
         };
         let admin = config.create_with_context(context.clone()).map_err(refused)?;
-        let asker = config
-            .clone()
-            .set("isolation.level", "read_committed")
-            .create_with_context(context.clone())
-            .map_err(refused)?;
-        Ok(Self { config, context, admin, asker })
+        let mut committed = config.clone();
+        committed.set("isolation.level", "read_committed");
+        let lookups = committed.create_with_context(context.clone()).map_err(refused)?;
+        Ok(Self { config, context, admin, lookups })
     }
 
     /// The brokers that are up, and one topic or all. It blocks.
@@ -119,27 +117,25 @@ impl Brokers {
         topic: Option<&str>,
         wait: Duration,
     ) -> Result<Metadata, LogError> {
-        self.ask(|asker| asker.fetch_metadata(topic, wait)).map_err(|error| self.silence(&error))
+        self.ask(|| self.lookups.fetch_metadata(topic, wait))
+            .map_err(|error| self.no_answer(&error))
     }
 
     /// The offset past a partition's committed messages. It blocks.
     pub(super) fn end_of(&self, topic: &str, partition: u32, wait: Duration) -> KafkaResult<i64> {
-        Ok(self.ask(|asker| asker.fetch_watermarks(topic, partition as i32, wait))?.1)
+        Ok(self.ask(|| self.lookups.fetch_watermarks(topic, partition as i32, wait))?.1)
     }
 
-    fn ask<T>(
-        &self,
-        question: impl FnOnce(&BaseConsumer<Logged>) -> KafkaResult<T>,
-    ) -> KafkaResult<T> {
+    fn ask<T>(&self, question: impl FnOnce() -> KafkaResult<T>) -> KafkaResult<T> {
         // Nothing else serves this client's queue of errors.
-        while self.asker.poll(Duration::ZERO).is_some() {}
-        question(&self.asker).inspect(|_| *self.context.failure.lock() = None)
+        while self.lookups.poll(Duration::ZERO).is_some() {}
+        question().inspect(|_| *self.context.failure.lock() = None)
     }
 
     /// Words the `error` of a request that got no answer. That only ever says that it timed out, so
     /// a connection's failure, such as a wrong password, is shown in its place. It blocks briefly.
-    pub(super) fn silence(&self, error: &KafkaError) -> LogError {
-        while self.asker.poll(Duration::from_millis(10)).is_some() {}
+    pub(super) fn no_answer(&self, error: &KafkaError) -> LogError {
+        while self.lookups.poll(Duration::from_millis(10)).is_some() {}
         let failure = self.context.failure.lock().clone().unwrap_or_else(|| error.to_string());
         LogError::Unavailable(format!("no answer from Kafka: {failure}"))
     }
@@ -157,9 +153,8 @@ fn connection_settings(properties: &[(String, String)]) -> Result<ClientConfig, 
     }
     for (name, value) in properties {
         if ClientConfig::new().set(name, value).create_native_config().is_err() {
-            return Err(
-                format!("the Kafka property '{name}' is unknown, or has a wrong value").into()
-            );
+            let problem = format!("the Kafka property '{name}' is unknown, or has a wrong value");
+            return Err(problem.into());
         }
         if CONNECTION_PROPERTIES.iter().any(|start| name.starts_with(start)) {
             config.set(name, value);

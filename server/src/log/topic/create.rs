@@ -33,7 +33,7 @@ impl TopicLog {
             let mut topic = NewTopic::new(&self.name, self.partitions as i32, factor);
             topic.config = [&RETENTION[..], sizes, &[("min.insync.replicas", &*in_sync)]].concat();
             let created = block_on(self.brokers.admin.create_topics([&topic], &options()));
-            let created = created.map_err(|it| self.cannot("create", self.brokers.silence(&it)));
+            let created = created.map_err(|it| self.cannot("create", self.brokers.no_answer(&it)));
             match created?.remove(0) {
                 Ok(_) | Err((_, Code::TopicAlreadyExists)) => return Ok(()),
                 Err((_, Code::InvalidReplicationFactor)) => replicas = self.fewer_than(replicas)?,

@@ -30,10 +30,10 @@ use crate::exec::block_on;
 
 const REQUEST_WAIT: Duration = Duration::from_secs(10);
 /// For a question that is soon asked again.
-const GLANCE_WAIT: Duration = Duration::from_secs(1);
+const SHORT_WAIT: Duration = Duration::from_secs(1);
 /// For one that has just failed. librdkafka drops the connection of a question that times out, so
 /// with only short waits a slow login would never finish.
-const SECOND_WAIT: Duration = Duration::from_secs(4);
+const RETRY_WAIT: Duration = Duration::from_secs(4);
 
 /// One job's log, as one generation of the job reads and writes it.
 #[derive(Clone)]
@@ -111,7 +111,7 @@ impl TopicLog {
 
     fn committed_end(&self, partition: u32) -> Result<i64, LogError> {
         let has_failed = self.condition.lock().read_problems.contains_key(&partition);
-        let wait = if has_failed { SECOND_WAIT } else { GLANCE_WAIT };
+        let wait = if has_failed { RETRY_WAIT } else { SHORT_WAIT };
         let end = self.brokers.end_of(&self.name, partition, wait).map_err(|error| {
             // If a broker went down while librdkafka was asking it for the topic's leaders, it would
             // wait a minute for that answer. Looking for an obstacle also makes it ask again.
@@ -124,20 +124,18 @@ impl TopicLog {
     /// Why it cannot be used now, if Kafka's metadata shows that. librdkafka retries through all of
     /// these, and says only that it has timed out. It blocks.
     fn obstacle(&self) -> Option<String> {
-        let metadata = match self.brokers.metadata(Some(&self.name), GLANCE_WAIT) {
+        let metadata = match self.brokers.metadata(Some(&self.name), SHORT_WAIT) {
             Ok(metadata) => metadata,
-            Err(silence) => return Some(silence.to_string()),
+            Err(error) => return Some(error.to_string()),
         };
         let of_partition = |partition: &MetadataPartition| {
-            let (id, replicas, in_sync) =
-                (partition.id(), partition.replicas().len(), partition.isr().len());
+            let id = partition.id();
             if partition.leader() < 0 {
                 return Some(format!("no broker that has its partition {id} is up"));
             }
-            (replicas >= SAFE_REPLICAS && in_sync < SAFE_IN_SYNC).then(|| {
-                format!(
-                    "only {in_sync} of the {replicas} replicas of its partition {id} is in sync"
-                )
+            let (all, in_sync) = (partition.replicas().len(), partition.isr().len());
+            (all >= SAFE_REPLICAS && in_sync < SAFE_IN_SYNC).then(|| {
+                format!("only {in_sync} of the {all} replicas of its partition {id} is in sync")
             })
         };
         let topic = metadata.topics().first()?;

@@ -8,7 +8,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaErrorCode as Code;
 
 use super::TopicLog;
-use super::brokers::Logged;
+use super::brokers::Context;
 use super::message::Decoder;
 use crate::log::{Expected, Failure, Frame, LogReader, Next, ReadEnd, ResumePoint};
 
@@ -26,24 +26,19 @@ pub struct TopicReader {
 }
 
 struct Connection {
-    consumer: BaseConsumer<Logged>,
+    consumer: BaseConsumer<Context>,
     decoder: Decoder,
     next_offset: i64,
-    troubled_since: Option<Instant>,
+    error_since: Option<Instant>,
 }
 
 impl LogReader for TopicReader {
     fn next(&mut self, patience: Duration) -> Result<Next, ReadEnd> {
         let is_sound =
-            |it: &Connection| it.troubled_since.is_none_or(|it| it.elapsed() < RECOVERY_WAIT);
+            |it: &Connection| it.error_since.is_none_or(|it| it.elapsed() < RECOVERY_WAIT);
         let mut connection = match self.connection.take().filter(is_sound) {
             Some(connection) => connection,
-            None => Connection {
-                consumer: self.connect().map_err(|error| self.failed(error))?,
-                decoder: Decoder::default(),
-                next_offset: 0,
-                troubled_since: None,
-            },
+            None => self.connect().map_err(|error| self.failed(error))?,
         };
         let frame = self.poll(&mut connection, patience)?;
         self.connection = Some(connection);
@@ -62,10 +57,10 @@ impl TopicReader {
         connection: &mut Connection,
         patience: Duration,
     ) -> Result<Option<Frame>, ReadEnd> {
-        let Connection { consumer, decoder, next_offset, troubled_since } = connection;
+        let Connection { consumer, decoder, next_offset, error_since } = connection;
         let polled = consumer.poll(patience);
         if let Some(Ok(_) | Err(KafkaError::PartitionEOF(_))) = polled {
-            *troubled_since = None;
+            *error_since = None;
             self.topic.set_read_problem(self.partition, None);
         }
         match polled {
@@ -74,9 +69,8 @@ impl TopicReader {
             Some(Ok(message)) => {
                 *next_offset = message.offset() + 1;
                 let decoded = decoder.push(message.payload().unwrap_or_default());
-                if let Some((generation, sequence, frame)) =
-                    decoded.map_err(|it| self.failed(it))?
-                {
+                let decoded = decoded.map_err(|error| self.failed(error))?;
+                if let Some((generation, sequence, frame)) = decoded {
                     let is_expected = self.expected.accept(generation, sequence)?;
                     self.read_until = *next_offset;
                     return Ok(is_expected.then_some(Frame { next_offset: *next_offset, ..frame }));
@@ -97,13 +91,13 @@ impl TopicReader {
             Some(Err(error)) => {
                 let problem = self.topic.cannot("read", error).to_string();
                 self.topic.set_read_problem(self.partition, Some(problem));
-                troubled_since.get_or_insert_with(Instant::now);
+                error_since.get_or_insert_with(Instant::now);
             }
         }
         Ok(None)
     }
 
-    fn connect(&self) -> Result<BaseConsumer<Logged>, KafkaError> {
+    fn connect(&self) -> Result<Connection, KafkaError> {
         let mut config = self.topic.brokers.config.clone();
         // A consumer must name a group, though it never joins it or commits.
         config.set("group.id", &self.topic.name).set("enable.auto.commit", "false");
@@ -115,7 +109,7 @@ impl TopicReader {
         let consumer: BaseConsumer<_> =
             config.create_with_context(self.topic.brokers.context.clone())?;
         consumer.assign(&self.topic.at(self.partition, self.read_until))?;
-        Ok(consumer)
+        Ok(Connection { consumer, decoder: Decoder::default(), next_offset: 0, error_since: None })
     }
 
     fn failed(&self, error: impl std::fmt::Display) -> ReadEnd {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use super::brokers::Logged;
+use super::brokers::Context;
 use super::{TopicLog, message};
 use crate::backoff::Backoff;
 use crate::log::{Frame, IsWanted, LogError, LogWriter};
@@ -26,7 +26,7 @@ const NO_COORDINATOR: &str = "Kafka does not answer for its transactions; that t
 
 pub struct Writer {
     topic: TopicLog,
-    producer: BaseProducer<Logged>,
+    producer: BaseProducer<Context>,
     is_wanted: IsWanted,
 }
 
@@ -109,18 +109,14 @@ impl Writer {
         frames: &[Frame],
         keeps_waiting: &dyn Fn() -> bool,
     ) -> KafkaResult<()> {
+        let TopicLog { name, partitions, generation, .. } = &self.topic;
         self.producer.begin_transaction()?;
         for (sequence, frame) in (first..).zip(frames) {
-            for partition in 0..self.topic.partitions {
-                message::encode(
-                    self.topic.generation,
-                    sequence,
-                    &frame.part_for(partition),
-                    |bytes| {
-                        let record = BaseRecord::<(), [u8]>::to(&self.topic.name).payload(bytes);
-                        self.producer.send(record.partition(partition as i32)).map_err(|it| it.0)
-                    },
-                )?;
+            for partition in 0..*partitions {
+                message::encode(*generation, sequence, &frame.part_for(partition), |bytes| {
+                    let record = BaseRecord::<(), [u8]>::to(name).payload(bytes);
+                    self.producer.send(record.partition(partition as i32)).map_err(|it| it.0)
+                })?;
             }
         }
         retry(keeps_waiting, || {
@@ -137,7 +133,7 @@ impl Writer {
 }
 
 impl TopicLog {
-    /// Like [`Self::cannot`], and the problem stands until a writer gets on.
+    /// Like [`Self::cannot`], and the job's status shows the problem until a write succeeds.
     fn cannot_write(&self, action: &str, error: impl std::fmt::Display) -> LogError {
         let problem = self.cannot(action, error);
         self.set_write_problem(Some(problem.to_string()));

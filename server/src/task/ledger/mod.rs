@@ -47,17 +47,10 @@ impl KeptReject {
 
     pub fn of_event(sequence: u64, frame: &Frame, refused: RefusedEvent) -> Self {
         let RefusedEvent { record, state, reason, event } = refused;
-        let refused = Refused {
-            record: record.unwrap_or(0),
-            state: Some(state),
-            reason,
-            text: String::new(),
-        };
+        let (state, text) = (Some(state), String::new());
+        let refused = Refused { record: record.unwrap_or(0), state, reason, text };
         let kept = Self { event: Some(event), ..Self::of_record(sequence, frame, refused) };
-        match record {
-            Some(_) => kept,
-            None => Self { source: "timer".to_owned(), line: 0, ..kept },
-        }
+        if record.is_some() { kept } else { Self { source: "timer".to_owned(), line: 0, ..kept } }
     }
 
     /// Sorts the rejects of all partitions, oldest first.
@@ -68,13 +61,13 @@ impl KeptReject {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
-    /// What the store is in, and what the lists below and in the tallies are by.
+    /// The store's schema, which numbers the states and slots in the lists below and in the tallies.
     pub schema: Schema,
     /// The last frame that is applied.
     pub sequence: u64,
     /// In a cluster: where the next one starts in the partition's topic.
     pub next_offset: i64,
-    /// How much of the next one is.
+    /// How much of the next frame is applied.
     pub within: FrameProgress,
     pub watermarks: Watermarks,
     pub marks: BTreeMap<SplitId, Mark>,
@@ -157,10 +150,10 @@ impl Ledger {
         }
     }
 
-    /// The states of `plan`, each knowing its past.
+    /// The states of `plan`, each adjusted for its [`Past`].
     pub fn plans(&self, plan: &Plan) -> Vec<StatePlan> {
         let mut states = plan.states.clone();
-        states.iter_mut().zip(&self.pasts).for_each(|(state, past)| past.tell(state));
+        states.iter_mut().zip(&self.pasts).for_each(|(state, past)| past.apply_to(state));
         states
     }
 

@@ -27,7 +27,7 @@ impl Past {
         }
     }
 
-    pub fn tell(&self, state: &mut StatePlan) {
+    pub fn apply_to(&self, state: &mut StatePlan) {
         state.began = self.began;
         state.windowing.iter_mut().for_each(|windowing| windowing.settled = self.settled);
         let late_until = self.forgotten_until.unwrap_or(Millis::MIN);

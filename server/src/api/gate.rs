@@ -82,16 +82,14 @@ pub struct Gate {
 }
 
 /// A connection's place among those that are open.
-pub struct Seat {
+pub struct ConnectionPermit {
     _permit: OwnedSemaphorePermit,
     /// The connection is past the limit, and is open only to be told so.
     pub is_spare: bool,
 }
 
 /// A request's place among those in flight.
-pub struct Turn {
-    _permit: OwnedSemaphorePermit,
-}
+pub type InFlight = OwnedSemaphorePermit;
 
 /// Memory that is set aside until this is dropped.
 #[derive(Default)]
@@ -155,21 +153,21 @@ impl Gate {
         stats
     }
 
-    /// Waits only while the spare seats are taken too.
-    pub(super) async fn seat(&self) -> Seat {
+    /// Waits only while the spare permits are taken too.
+    pub(super) async fn connection_permit(&self) -> ConnectionPermit {
         let (permit, is_spare) = tokio::select! {
             biased;
             permit = self.connections.clone().acquire_owned() => (permit, false),
             permit = self.spare_connections.clone().acquire_owned() => (permit, true),
         };
-        Seat { _permit: permit.expect("the semaphores are never closed"), is_spare }
+        ConnectionPermit { _permit: permit.expect("the semaphores are never closed"), is_spare }
     }
 
     /// Counts a request that needs the role `needed` as in flight.
-    pub(super) fn turn(&self, needed: Role) -> Result<Turn, ApiError> {
-        let (turns, kind) =
+    pub(super) fn admit(&self, needed: Role) -> Result<InFlight, ApiError> {
+        let (permits, kind) =
             if needed > Role::Read { (&self.changes, "changes") } else { (&self.reads, "reads") };
-        turns.clone().try_acquire_owned().map(|_permit| Turn { _permit }).map_err(|_| {
+        permits.clone().try_acquire_owned().map_err(|_| {
             let limit = self.bounds.max_in_flight;
             overloaded(format!("the node has all the {limit} {kind} it takes (--max-in-flight)"))
         })

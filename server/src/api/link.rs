@@ -13,7 +13,7 @@ use qstate_proto::ApiError;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::time::Instant;
 
-use super::gate::{Gate, Room, SMALL_BYTES};
+use super::gate::{Room, SMALL_BYTES};
 use super::stream::{Alarm, Stream};
 
 /// Answers are sent once this many bytes wait, so a peer that does not read cannot pile them up.
@@ -38,29 +38,18 @@ pub struct Link {
 pub enum Peer {
     /// It has made no request yet, or has not shown the token that the node needs.
     Stranger,
-    /// It is owed no answer.
+    /// It has no request under way.
     Idle,
-    /// It is owed an answer, so its silence is no fault.
+    /// It is waiting for an answer, so its silence is no fault.
     Waiting,
 }
 
 /// Why a connection ends before its peer is done.
+#[derive(derive_more::From)]
 pub enum End {
     /// The peer is to be told, in the protocol's own shape.
     Refused(ApiError),
     Broken(io::Error),
-}
-
-impl From<ApiError> for End {
-    fn from(refusal: ApiError) -> Self {
-        Self::Refused(refusal)
-    }
-}
-
-impl From<io::Error> for End {
-    fn from(error: io::Error) -> Self {
-        Self::Broken(error)
-    }
 }
 
 impl Link {
@@ -77,10 +66,6 @@ impl Link {
         }
     }
 
-    pub fn gate(&self) -> &Gate {
-        &self.stream.gate
-    }
-
     /// `input` and `output`, and the stream to listen to while the one is answered into the other.
     pub fn parts(&mut self) -> (&BytesMut, &mut Vec<u8>, &Stream) {
         (&self.input, &mut self.output, &self.stream)
@@ -91,8 +76,8 @@ impl Link {
     /// `request_bytes` is the whole length of the request at the front of `input`, if that is known.
     /// The protocol must have refused one that is past its limit.
     pub async fn receive(&mut self, peer: Peer, request_bytes: Option<usize>) -> Result<bool, End> {
-        let bounds = self.gate().bounds;
-        if self.stream.seat.is_spare {
+        let bounds = self.stream.gate.bounds;
+        if self.stream.permit.is_spare {
             return Err(bounds.too_many_connections().into());
         }
         let unknown = || bounds.too_slow("make a first request, with a token if one is needed");

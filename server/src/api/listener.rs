@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::gate::{Gate, Seat};
+use super::gate::{ConnectionPermit, Gate};
 use super::stream::Stream;
 
 /// The kernel lowers it to `net.core.somaxconn`.
@@ -47,8 +47,8 @@ impl Listener {
                     continue;
                 }
             };
-            let seat = self.gate.seat().await;
-            let served = converse(socket, seat, self.gate.clone(), serve.clone());
+            let permit = self.gate.connection_permit().await;
+            let served = serve_connection(socket, permit, self.gate.clone(), serve.clone());
             let address = self.address;
             tokio::spawn(async move {
                 if let Err(error) = served.await {
@@ -66,13 +66,13 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-async fn converse<F: Future<Output = io::Result<()>>>(
+async fn serve_connection<F: Future<Output = io::Result<()>>>(
     socket: TcpStream,
-    seat: Seat,
+    permit: ConnectionPermit,
     gate: Arc<Gate>,
     serve: impl FnOnce(Stream) -> F,
 ) -> io::Result<()> {
-    let is_spare = seat.is_spare;
-    let served = async { serve(Stream::open(socket, seat, gate).await?).await };
+    let is_spare = permit.is_spare;
+    let served = async { serve(Stream::open(socket, permit, gate).await?).await };
     if is_spare { timeout(SPARE_WAIT, served).await? } else { served.await }
 }

@@ -36,14 +36,8 @@ pub async fn scrape(node: &Node, gate: &Gate) -> String {
     let jobs = if node.coordinator.is_job_manager() { node.jobs() } else { Vec::new() };
     let look = |job: Arc<Job>| async move {
         let plan = job.replicas().ok().map(|replicas| replicas.plan.clone());
-        (
-            plan,
-            tokio::join!(
-                query::status(node, &job),
-                query::measure(&job),
-                query::job_stats(node, &job)
-            ),
-        )
+        let (status, stats) = (query::status(node, &job), query::job_stats(node, &job));
+        (plan, tokio::join!(status, query::measure(&job), stats))
     };
     let jobs = join_all(Vec::from_iter(jobs.into_iter().map(look))).await;
     let mut page = Page::default();
@@ -87,29 +81,21 @@ fn add_node(page: &mut Page, stats: &NodeStats) {
 fn add_requests(page: &mut Page, gate: &Gate) {
     for (protocol, kind, latencies) in gate.timings.latencies() {
         let help = "From a request's arrival until its answer is ready";
-        page.labelled(&[("protocol", &protocol), ("kind", &kind)]).histogram(
-            "request_duration_seconds",
-            help,
-            &latencies,
-        );
+        let mut series = page.labelled(&[("protocol", &protocol), ("kind", &kind)]);
+        series.histogram("request_duration_seconds", help, &latencies);
     }
     for (protocol, code, count) in gate.timings.errors() {
-        page.labelled(&[("protocol", &protocol), ("code", &code)]).counter(
-            "request_errors_total",
-            "Requests that were answered with an error",
-            count,
-        );
+        let mut series = page.labelled(&[("protocol", &protocol), ("code", &code)]);
+        series.counter("request_errors_total", "Requests that were answered with an error", count);
     }
 }
 
 fn add_job(page: &mut Page, report: &JobReport) {
     let JobReport { name, events, lag, .. } = report;
+    let mut job = page.labelled(&[(JOB, name)]);
     for status in STATUSES {
-        page.labelled(&[(JOB, name), ("status", &status)]).gauge(
-            "job_status",
-            "1 for the job's status",
-            u8::from(status == report.status),
-        );
+        let is_current = u8::from(status == report.status);
+        job.with("status", &status).gauge("job_status", "1 for the job's status", is_current);
     }
     // Such a job's counters are missing or are being replayed, and would look like a reset and a burst.
     if report.states.is_empty()
@@ -118,26 +104,22 @@ fn add_job(page: &mut Page, report: &JobReport) {
     {
         return;
     }
-    let mut job = page.labelled(&[(JOB, name)]);
     job.gauge("job_lag_records", "Records that are not yet applied", lag.records);
     job.gauge("job_lag_seconds", "How long the oldest in the log has waited", seconds(lag.ms));
     if let Some(watermark) = report.watermark {
         let time = watermark.as_millisecond() as f64 / 1e3;
         job.gauge("job_watermark_timestamp_seconds", "The job's watermark", time);
     }
-    let outcomes = [
+    for (outcome, count) in [
         ("accepted", events.accepted),
         ("filtered", events.filtered),
         ("rejected", events.rejected),
-    ];
-    for (outcome, count) in outcomes {
-        page.labelled(&[(JOB, name), ("outcome", &outcome)]).counter(
-            "job_records_total",
-            "What became of the source's records",
-            count,
-        );
+    ] {
+        let help = "What became of the source's records";
+        job.with("outcome", &outcome).counter("job_records_total", help, count);
     }
     for state in &report.states {
+        let mut series = job.with("state", &state.name);
         for (outcome, count) in [
             ("applied", state.applied),
             ("skipped", state.skipped),
@@ -145,19 +127,13 @@ fn add_job(page: &mut Page, report: &JobReport) {
             ("late", state.late),
             ("rejected", state.rejected),
         ] {
-            page.labelled(&[(JOB, name), ("state", &state.name), ("outcome", &outcome)]).counter(
-                "state_events_total",
-                "What became of a state's events",
-                count,
-            );
+            let help = "What became of a state's events";
+            series.with("outcome", &outcome).counter("state_events_total", help, count);
         }
     }
     for sink in &report.sinks {
-        page.labelled(&[(JOB, name), ("state", &sink.state)]).gauge(
-            "sink_pending_bytes",
-            "Output that is not yet delivered",
-            sink.pending_bytes,
-        );
+        let help = "Output that is not yet delivered";
+        job.with("state", &sink.state).gauge("sink_pending_bytes", help, sink.pending_bytes);
     }
 }
 
@@ -172,11 +148,9 @@ fn add_sink_failures(page: &mut Page, plan: &Plan, report: &JobReport) {
         let mut series =
             page.labelled(&[(JOB, &report.name), ("state", &sink.state), ("address", &address)]);
         for (reason, is_timeout) in [("timed out", true), ("error", false)] {
-            series.with("reason", &reason).gauge(
-                "sink_failing",
-                "1 while the sink delivers nothing for this reason",
-                u8::from(timed_out == Some(is_timeout)),
-            );
+            let help = "1 while the sink delivers nothing for this reason";
+            let is_failing = u8::from(timed_out == Some(is_timeout));
+            series.with("reason", &reason).gauge("sink_failing", help, is_failing);
         }
     }
 }
@@ -186,11 +160,8 @@ fn add_stages(page: &mut Page, job: &str, stages: &[Measured]) {
     for Measured { recent, totals, .. } in stages {
         let mut stage =
             page.labelled(&[(JOB, &job), ("stage", &recent.stage), ("name", &recent.name)]);
-        stage.gauge(
-            "stage_blocked_ratio",
-            "The share of the span that it was blocked",
-            recent.ratio,
-        );
+        let help = "The share of the span that it was blocked";
+        stage.gauge("stage_blocked_ratio", help, recent.ratio);
         stage.gauge("stage_busy_ratio", "The share of the span that it was busy", recent.busy);
         let is_bottleneck = u8::from(bottleneck == Some(&recent.name));
         stage.gauge("stage_bottleneck", "1 for the stage that holds the job up", is_bottleneck);
@@ -201,11 +172,8 @@ fn add_stages(page: &mut Page, job: &str, stages: &[Measured]) {
         let busy =
             query::CAUSES.map(|(cause, activity)| (cause.to_string(), totals.seconds(activity)));
         for (activity, seconds) in free.into_iter().chain(busy) {
-            stage.with("activity", &activity).counter(
-                "stage_seconds_total",
-                "How it spent its time",
-                seconds,
-            );
+            let help = "How it spent its time";
+            stage.with("activity", &activity).counter("stage_seconds_total", help, seconds);
         }
     }
 }
@@ -217,37 +185,25 @@ fn add_partitions(page: &mut Page, name: &str, stats: &JobStats) {
     if stats.figures_unknown.is_none() {
         job.gauge("log_lag_bytes", "How much of the log is not yet applied", stats.log.lag_bytes);
         let share = stats.hot_keys.first().map_or(0.0, |hot| hot.share);
-        job.gauge(
-            "job_hottest_key_ratio",
-            "The largest share of a state's events on one key",
-            share,
-        );
+        let help = "The largest share of a state's events on one key";
+        job.gauge("job_hottest_key_ratio", help, share);
     }
     for it in stats.partitions.iter().filter(|it| it.figures_unknown.is_none()) {
         let mut partition = job.with("partition", &it.partition);
-        partition.gauge(
-            "partition_standbys",
-            "How many other nodes have a warm copy",
-            it.standbys.len(),
-        );
+        let help = "How many other nodes have a warm copy";
+        partition.gauge("partition_standbys", help, it.standbys.len());
         partition.gauge("partition_keys", "About how many keys it has", it.keys);
         partition.counter("partition_events_total", "Events that it was given", it.events);
         partition.gauge("partition_memory_bytes", "What its hot tables take", it.memory_bytes);
         partition.counter("partition_hot_hits_total", "Lookups that needed no read", it.hot_hits);
-        partition.counter(
-            "partition_hot_misses_total",
-            "Lookups of keys that were not hot",
-            it.hot_misses,
-        );
+        let help = "Lookups of keys that were not hot";
+        partition.counter("partition_hot_misses_total", help, it.hot_misses);
         partition.gauge("partition_disk_bytes", "What its store's files take", it.disk_bytes);
         let count = it.checkpoint.map_or(0, |last| last.count);
         partition.counter("checkpoints_total", "Checkpoints since the job was opened", count);
         if let Some(last) = it.checkpoint {
-            partition.gauge(
-                "checkpoint_timestamp_seconds",
-                "When the last ended",
-                last.at.as_second(),
-            );
+            let help = "When the last ended";
+            partition.gauge("checkpoint_timestamp_seconds", help, last.at.as_second());
         }
         if let Some(last) = it.checkpoint.filter(|last| last.is_measured()) {
             let took = seconds(last.duration_ms);

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout, timeout_at};
 use tokio_rustls::server::TlsStream;
 
-use super::gate::{Gate, Seat};
+use super::gate::{ConnectionPermit, Gate};
 
 /// How long a peer that is still sending gets to finish, and to see why it was refused.
 const LINGER: Duration = Duration::from_secs(5);
@@ -28,7 +28,7 @@ pub const HALF_CLOSED_GRACE: Duration = Duration::from_secs(3);
 pub struct Stream {
     transport: Transport,
     pub gate: Arc<Gate>,
-    pub seat: Seat,
+    pub permit: ConnectionPermit,
     /// When the peer must have done its handshake and made a request that it may make.
     pub introduce_by: Instant,
     pub traffic: Arc<Traffic>,
@@ -49,7 +49,11 @@ pub struct Traffic {
 }
 
 impl Stream {
-    pub async fn open(socket: TcpStream, seat: Seat, gate: Arc<Gate>) -> io::Result<Self> {
+    pub async fn open(
+        socket: TcpStream,
+        permit: ConnectionPermit,
+        gate: Arc<Gate>,
+    ) -> io::Result<Self> {
         let introduce_by = Instant::now() + gate.bounds.peer_timeout;
         socket.set_nodelay(true)?;
         // A quiet watch has no deadline, so only this finds that its peer has vanished.
@@ -63,7 +67,7 @@ impl Stream {
             }
             None => Transport::Plain(socket),
         };
-        Ok(Self { transport, gate, seat, introduce_by, traffic: Arc::default(), stall: None })
+        Ok(Self { transport, gate, permit, introduce_by, traffic: Arc::default(), stall: None })
     }
 
     /// Ends the connection so that the last answer arrives. Closing a socket with unread input would

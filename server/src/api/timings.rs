@@ -1,7 +1,6 @@
 //! Counts and times the requests of every protocol.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use qstate_proto::ErrorCode;
@@ -93,10 +92,8 @@ impl Timings {
     /// With their protocol and kind, for those that have had a request.
     pub fn latencies(&self) -> impl Iterator<Item = (&'static str, &'static str, Latencies)> {
         let all = PROTOCOLS.into_iter().zip(&self.latencies).flat_map(|(protocol, kinds)| {
-            KINDS
-                .into_iter()
-                .zip(kinds)
-                .map(move |(kind, it)| (protocol, kind, Latencies::of([it])))
+            let kinds = KINDS.into_iter().zip(kinds);
+            kinds.map(move |(kind, it)| (protocol, kind, Latencies::of([it])))
         });
         all.filter(|(.., latencies)| latencies.count() > 0)
     }

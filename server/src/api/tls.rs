@@ -28,16 +28,15 @@ pub fn acceptor(certificate_file: &Path, key_file: &Path) -> Result<TlsAcceptor,
     let config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()))
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
-    match config {
-        Ok(config) => Ok(Arc::new(config).into()),
-        Err(Error::InconsistentKeys(_)) => Err(in_key(&format_args!(
-            "it is not the key of the first certificate in {}",
-            certificate_file.display()
-        ))
-        .into()),
-        Err(error @ Error::InvalidCertificate(_)) => Err(in_certificate(&error).into()),
-        Err(error) => Err(in_key(&error).into()),
-    }
+    let config = config.map_err(|error| match error {
+        Error::InconsistentKeys(_) => {
+            let file = certificate_file.display();
+            in_key(&format_args!("it is not the key of the first certificate in {file}"))
+        }
+        Error::InvalidCertificate(_) => in_certificate(&error),
+        _ => in_key(&error),
+    })?;
+    Ok(Arc::new(config).into())
 }
 
 /// The library's own messages can quote the file, which may be a key.

@@ -1,7 +1,5 @@
 //! Who may do what.
 
-use std::fmt;
-
 use qstate_proto::{ApiError, ErrorCode};
 use subtle::{Choice, ConditionallySelectable, ConstantTimeEq};
 
@@ -10,9 +8,11 @@ use crate::text::Invalid;
 const MAX_TOKEN_BYTES: usize = 1024;
 
 /// What a caller is, or what a request needs. Each role includes those before it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Role {
     /// Has shown no token to a node that asks for one.
+    #[display("anonymous")]
     Anyone,
     /// Reads state, and the status and rejects of jobs.
     Read,
@@ -33,17 +33,6 @@ impl Role {
                 format!("this needs the {needed} token, and the {self} token was given"),
             )),
         }
-    }
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Anyone => "anonymous",
-            Self::Read => "read",
-            Self::Write => "write",
-            Self::Admin => "admin",
-        })
     }
 }
 

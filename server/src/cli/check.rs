@@ -2,6 +2,7 @@
 //!
 //! The trial is a real node in a temporary directory, so it cannot disagree with a real run.
 
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::sync::Arc;
@@ -37,25 +38,21 @@ pub fn check(mut plan: Plan, sample: Option<&Path>, limits: &LimitFlags) -> Outc
     let directory =
         directory.map_err(|error| format!("cannot make a temporary directory: {error}"))?;
     let mut path = sample.to_owned();
+    let is_stdin = sample == Path::new("-");
     // A pipe can be read only once, and a file source reads a file's start twice.
-    if sample == Path::new("-") || sample.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
+    if is_stdin || sample.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
         path = directory.path().join("sample");
-        let input = std::fs::File::open(if sample == Path::new("-") {
-            Path::new("/dev/stdin")
-        } else {
-            sample
-        });
-        let copied =
-            input.and_then(|mut input| io::copy(&mut input, &mut std::fs::File::create(&path)?));
+        let input = File::open(if is_stdin { Path::new("/dev/stdin") } else { sample });
+        let copied = input.and_then(|mut input| io::copy(&mut input, &mut File::create(&path)?));
         copied.map_err(|error| format!("cannot read {}: {error}", sample.display()))?;
     }
     // The result does not depend on the partitions, and one is the quickest to make.
     (plan.source, plan.partitions) = (SourceSpec::File(Files { path, follow: false }), 1);
 
     // A trial changes nothing outside, and its keys must last until they are printed.
-    plan.states
-        .iter_mut()
-        .for_each(|state| (state.sink, state.ttl) = (None, state.ttl.map(|_| MAX_DURATION)));
+    for state in &mut plan.states {
+        (state.sink, state.ttl) = (None, state.ttl.map(|_| MAX_DURATION));
+    }
 
     let settings = Settings::for_trial(directory.path().join("data"), limits.limits());
     let catalog = Catalog::open(&settings.data_directory).map_err(|error| error.to_string())?;
@@ -86,10 +83,8 @@ async fn print_entries(job: &Job, report: &JobReport) -> Result<(), ApiError> {
     let mut out = BufWriter::new(io::stdout().lock());
     for state in &report.states {
         let every_window = WindowQuery::List { from: None, to: None, limit: Some(MAX_WINDOWS) };
-        let options = ReadOptions {
-            windows: state.window.as_ref().map(|_| every_window),
-            ..Default::default()
-        };
+        let windows = state.window.as_ref().map(|_| every_window);
+        let options = ReadOptions { windows, ..ReadOptions::default() };
         let mut next = Some(Scan::default());
         while let Some(scan) = next {
             let page = Target::new(job, &state.name)?.scan(&scan, &options).await?;

@@ -75,15 +75,13 @@ pub struct ClusterFlags {
 }
 
 fn name(text: &str) -> Result<String, Invalid> {
-    job::check_name(text).map(|()| text.to_owned()).map_err(Invalid::from)
+    job::check_name(text).map(|()| text.to_owned())
 }
 
 fn lease(text: &str) -> Result<Duration, Invalid> {
-    let is_fit =
-        |lease: &Duration| lease.subsec_nanos() == 0 && (2..=3600).contains(&lease.as_secs());
-    Some(duration(text)?)
-        .filter(is_fit)
-        .ok_or_else(|| "it must be whole seconds, from 2s to 1h".into())
+    let lease = duration(text)?;
+    let is_valid = lease.subsec_nanos() == 0 && (2..=3600).contains(&lease.as_secs());
+    if is_valid { Ok(lease) } else { Err("it must be whole seconds, from 2s to 1h".into()) }
 }
 
 impl ClusterFlags {
@@ -96,9 +94,8 @@ impl ClusterFlags {
     ) -> Result<Option<(Settings, Services)>, Invalid> {
         let Some(checkpoints) = self.checkpoints.clone() else { return Ok(None) };
         if self.advertise.is_none() && native.ip().is_unspecified() {
-            return Err(
-                format!("no other node can reach {native}; give --advertise HOST:PORT").into()
-            );
+            let problem = format!("no other node can reach {native}; give --advertise HOST:PORT");
+            return Err(problem.into());
         }
         let address = self.advertise.clone().unwrap_or_else(|| native.to_string());
         let http = match address.rsplit_once(':').filter(|_| http.ip().is_unspecified()) {
@@ -138,15 +135,15 @@ impl ClusterFlags {
     /// An error names only a line's number, since the line may be a secret.
     fn read_kafka_properties(&self) -> Result<Vec<(String, String)>, Invalid> {
         let Some(path) = &self.kafka_properties else { return Ok(Vec::new()) };
-        let blame = |problem: String| format!("--kafka-properties {}: {problem}", path.display());
-        let bytes = std::fs::read(path).map_err(|error| blame(error.to_string()))?;
-        let text =
-            crate::format::decode_document(&bytes).ok_or_else(|| blame("it is not text".into()))?;
+        let in_file = |problem: String| format!("--kafka-properties {}: {problem}", path.display());
+        let bytes = std::fs::read(path).map_err(|error| in_file(error.to_string()))?;
+        let text = crate::format::decode_document(&bytes)
+            .ok_or_else(|| in_file("it is not text".into()))?;
         let lines = (1..).zip(text.lines().map(str::trim));
         let settings = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
         let property = |(number, line): (u32, &str)| match line.split_once('=') {
             Some((name, value)) => Ok((name.trim().to_owned(), value.trim().to_owned())),
-            None => Err(blame(format!("line {number} is not NAME=VALUE"))),
+            None => Err(in_file(format!("line {number} is not NAME=VALUE"))),
         };
         Ok(settings.map(property).collect::<Result<_, _>>()?)
     }

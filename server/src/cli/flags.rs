@@ -67,43 +67,8 @@ pub struct NodeFlags {
     #[arg(long, env = "QSTATE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
 
-    /// Erase this state's data, once, so that a changed job can take its place; may be repeated
-    #[arg(
-        long,
-        env = "QSTATE_RESET",
-        value_name = "[JOB:]STATE",
-        value_delimiter = ',',
-        help_heading = "Updates"
-    )]
-    reset: Vec<String>,
-
-    /// Say that this state's data still means the same under a changed job; may be repeated
-    #[arg(
-        long,
-        env = "QSTATE_KEEP",
-        value_name = "[JOB:]STATE",
-        value_delimiter = ',',
-        help_heading = "Updates"
-    )]
-    keep: Vec<String>,
-
-    /// Let a changed job remove this state's sink with output undelivered; may be repeated
-    #[arg(
-        long,
-        env = "QSTATE_DROP_OUTPUT",
-        value_name = "[JOB:]STATE",
-        value_delimiter = ',',
-        help_heading = "Updates"
-    )]
-    drop_output: Vec<String>,
-
-    /// Let a new version of a Rust job apply the events that the old one left in its log
-    #[arg(long, env = "QSTATE_FORCE_REPLAY", help_heading = "Updates")]
-    force_replay: bool,
-
-    /// Make the one job from this savepoint, unless an earlier start has: a path, file:// or s3://
-    #[arg(long, env = "QSTATE_FROM_SAVEPOINT", value_name = "URL", value_parser = savepoint_url, help_heading = "Updates")]
-    pub from_savepoint: Option<String>,
+    #[command(flatten)]
+    pub updates: UpdateFlags,
 
     /// The largest HTTP body or Redis command
     #[arg(long, env = "QSTATE_MAX_REQUEST", value_name = "SIZE", default_value = "64MiB", value_parser = size(1, 1 << 30), help_heading = "Limits")]
@@ -125,6 +90,31 @@ pub struct NodeFlags {
 
     #[command(flatten)]
     pub cluster: ClusterFlags,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Updates")]
+#[group(skip)]
+pub struct UpdateFlags {
+    /// Erase this state's data, once, so that a changed job can take its place; may be repeated
+    #[arg(long, env = "QSTATE_RESET", value_name = "[JOB:]STATE", value_delimiter = ',')]
+    reset: Vec<String>,
+
+    /// Say that this state's data still means the same under a changed job; may be repeated
+    #[arg(long, env = "QSTATE_KEEP", value_name = "[JOB:]STATE", value_delimiter = ',')]
+    keep: Vec<String>,
+
+    /// Let a changed job remove this state's sink with output undelivered; may be repeated
+    #[arg(long, env = "QSTATE_DROP_OUTPUT", value_name = "[JOB:]STATE", value_delimiter = ',')]
+    drop_output: Vec<String>,
+
+    /// Let a new version of a Rust job apply the events that the old one left in its log
+    #[arg(long, env = "QSTATE_FORCE_REPLAY")]
+    force_replay: bool,
+
+    /// Make the one job from this savepoint, unless an earlier start has: a path, file:// or s3://
+    #[arg(long, env = "QSTATE_FROM_SAVEPOINT", value_name = "URL", value_parser = savepoint_url)]
+    pub from_savepoint: Option<String>,
 }
 
 #[derive(Debug, Args)]
@@ -167,9 +157,7 @@ fn savepoint_url(text: &str) -> Result<String, Invalid> {
         return Ok(text.to_owned());
     }
     let url = std::path::absolute(text).ok().and_then(|path| Url::from_file_path(path).ok());
-    url.map(String::from)
-        .ok_or_else(|| "it is no path and no URL".to_owned())
-        .map_err(Invalid::from)
+    Ok(url.ok_or("it is no path and no URL")?.into())
 }
 
 impl LimitFlags {
@@ -182,13 +170,15 @@ impl LimitFlags {
     }
 }
 
-impl NodeFlags {
+impl UpdateFlags {
     pub fn consent(&self) -> Consent {
         let lists = [&self.reset, &self.keep, &self.drop_output].map(Vec::clone);
         let overrides = qstate_proto::Overrides::from_lists(lists);
         Consent { overrides, forces_replay: self.force_replay }
     }
+}
 
+impl NodeFlags {
     pub fn settings(&self) -> Settings {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         Settings {

@@ -75,10 +75,7 @@ pub fn token(text: &str) -> Result<Token, std::convert::Infallible> {
 
 pub fn duration(text: &str) -> Result<Duration, Invalid> {
     let millis = u64::try_from(time::duration(text)?).ok().filter(|millis| *millis > 0);
-    millis
-        .map(Duration::from_millis)
-        .ok_or_else(|| "it must be more than 0s".to_owned())
-        .map_err(Invalid::from)
+    Ok(Duration::from_millis(millis.ok_or("it must be more than 0s")?))
 }
 
 impl GateFlags {
@@ -121,30 +118,26 @@ impl GateFlags {
         &self,
         address: &str,
         authority: Option<&Path>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Peers, Invalid> {
-        let mut builder = QueryableStateClient::builder(address).timeout(patience);
-        match (&self.admin_token, self.write_token.is_some() || self.read_token.is_some()) {
-            (Some(Token(token)), _) => builder = builder.token(token.trim()),
-            (None, true) => {
-                return Err("the nodes of a cluster call each other with --admin-token".into());
-            }
-            (None, false) => {}
+        let mut builder = QueryableStateClient::builder(address).timeout(timeout);
+        if let Some(Token(token)) = &self.admin_token {
+            builder = builder.token(token.trim());
+        } else if self.write_token.is_some() || self.read_token.is_some() {
+            return Err("the nodes of a cluster call each other with --admin-token".into());
         }
         if self.tls_cert.is_some() {
             let tls = match authority {
                 Some(path) => {
-                    let blame = |problem: &dyn ToString| {
-                        format!("--peer-ca {}: {}", path.display(), problem.to_string())
-                    };
-                    Tls::private_ca(std::fs::read(path).map_err(|it| blame(&it))?)
-                        .map_err(|it| blame(&it))?
+                    let in_file = |problem| format!("--peer-ca {}: {problem}", path.display());
+                    let pem = std::fs::read(path).map_err(|error| in_file(error.to_string()))?;
+                    Tls::private_ca(pem).map_err(|error| in_file(error.to_string()))?
                 }
                 None => Tls::system_roots().map_err(|error| format!("{error}; give --peer-ca"))?,
             };
             builder = builder.tls(tls);
         }
-        builder.peers().map_err(|error| error.to_string()).map_err(Invalid::from)
+        builder.peers().map_err(|error| Invalid(error.to_string()))
     }
 
     /// `address` is what `--http` says.

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use std::{panic, thread};
 
 use clap::ValueEnum;
+use itertools::Itertools;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
@@ -60,10 +61,7 @@ pub fn start(format: LogFormat) {
 
 /// Tells where the node listens, for each protocol that it serves.
 pub fn listening(addresses: &[(&str, Option<&str>)]) {
-    let each: Vec<_> = addresses
-        .iter()
-        .filter_map(|(protocol, at)| Some(format!("{protocol} {}", (*at)?)))
-        .collect();
+    let mut each = addresses.iter().filter_map(|&(name, at)| Some(format!("{name} {}", at?)));
     let message = format!("qstate is listening: {}", each.join(", "));
     if is_json() {
         write_json("INFO", &message, addresses);

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use flags::{LimitFlags, NodeFlags};
+use itertools::Itertools;
 use serve::{Listening, serve};
 
 use crate::job::{JobFile, Plan, Problems, rust};
@@ -115,21 +116,16 @@ fn finish(outcome: Outcome) -> ExitCode {
 }
 
 fn run(arguments: &Run, built_in: Option<Arc<Plan>>) -> Outcome {
-    let plans =
-        arguments.jobs.iter().map(|path| load(path).map(Arc::new)).collect::<Result<_, _>>()?;
+    let plans = arguments.jobs.iter().map(|path| load(path).map(Arc::new)).try_collect()?;
     serve(&arguments.flags, built_in, plans, |_| {})
 }
 
 fn load(path: &Path) -> Result<Plan, Invalid> {
     let in_file = |problems: Problems| {
-        let lines: Vec<_> = problems
-            .to_string()
-            .lines()
-            .map(|line| format!("{}: {line}", path.display()))
-            .collect();
-        lines.join("\n")
+        let text = problems.to_string();
+        Invalid(text.lines().map(|line| format!("{}: {line}", path.display())).join("\n"))
     };
-    JobFile::load(path).and_then(|file| file.check()).map_err(in_file).map_err(Invalid::from)
+    JobFile::load(path).and_then(|file| file.check()).map_err(in_file)
 }
 
 fn demo(flags: &NodeFlags) -> Outcome {

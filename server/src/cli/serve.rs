@@ -58,9 +58,13 @@ pub fn serve(
         let own_files = [&settings.data_directory].into_iter().chain(&flags.gate.tls_key);
         let own_files = own_files.chain(flags.cluster.secret_files());
         settings.access.private = own_files.filter_map(|it| it.canonicalize().ok()).collect();
-        let catalog =
-            Catalog::open(&settings.data_directory).map_err(|error| error.with_advice())?;
-        let Listeners { native, http, resp } = Listeners::bind(flags, &gate).await?;
+        let catalog = Catalog::open(&settings.data_directory).map_err(|it| it.with_advice())?;
+        let native = bind("--listen", &flags.listen, flags, &gate).await?;
+        let http = bind("--http", &flags.http, flags, &gate).await?;
+        let resp = match &flags.resp {
+            Some(address) => Some(bind("--resp", address, flags, &gate).await?),
+            None => None,
+        };
         let (native_address, resp_address) = (native.address, resp.as_ref().map(|it| it.address));
 
         let scheme = if gate.tls.is_some() { "https" } else { "http" };
@@ -102,11 +106,8 @@ pub fn serve(
 
         let http = node.settings().http.clone();
         let (own, redis) = (native_address.to_string(), resp_address.map(|it| it.to_string()));
-        logging::listening(&[
-            ("native", Some(&*own)),
-            ("redis", redis.as_deref()),
-            ("http", Some(&*http)),
-        ]);
+        let ports = [("native", Some(&*own)), ("redis", redis.as_deref()), ("http", Some(&*http))];
+        logging::listening(&ports);
         announce(Listening { native: native_address, http, jobs });
 
         signals.next().await;
@@ -139,13 +140,13 @@ async fn begin(
     may_wait_without_end: bool,
 ) -> Result<Vec<JobId>, Invalid> {
     let begun = async {
-        if let Some(url) = flags.from_savepoint.clone() {
-            let (node, plans, consent) = (node.clone(), plans.to_vec(), flags.consent());
+        if let Some(url) = flags.updates.from_savepoint.clone() {
+            let (node, plans, consent) = (node.clone(), plans.to_vec(), flags.updates.consent());
             let restored = exec::blocking(move || node.restore_first(&plans, &consent, &url));
             let restored = signals.unless_stopped("the savepoint was restored", restored).await?;
             restored.map_err(|error| error.message)?;
         }
-        let consent = flags.consent();
+        let consent = flags.updates.consent();
         let begun = match node.begin(plans, &consent) {
             begun if may_wait_without_end => {
                 signals.unless_stopped("its jobs were submitted", begun).await?
@@ -168,34 +169,15 @@ async fn join(
     catalog: &Catalog,
 ) -> Result<Member, Invalid> {
     if let Some(job) = catalog.jobs().first() {
-        return Err(format!(
+        return Err(Invalid(format!(
             "the data directory has the job '{}', which runs on this machine alone; move it with a \
              savepoint, and give the cluster's node another --data-dir",
             job.name
-        )
-        .into());
+        )));
     }
     let peers =
         flags.gate.peers(&settings.address, flags.cluster.peer_ca.as_deref(), settings.lease)?;
     Member::join(runtime, cluster::connect(settings, services, Box::new(peers)).await?).await
-}
-
-struct Listeners {
-    native: Listener,
-    http: Listener,
-    resp: Option<Listener>,
-}
-
-impl Listeners {
-    async fn bind(flags: &NodeFlags, gate: &Arc<Gate>) -> Result<Self, Invalid> {
-        let native = bind("--listen", &flags.listen, flags, gate).await?;
-        let http = bind("--http", &flags.http, flags, gate).await?;
-        let resp = match &flags.resp {
-            Some(address) => Some(bind("--resp", address, flags, gate).await?),
-            None => None,
-        };
-        Ok(Self { native, http, resp })
-    }
 }
 
 async fn bind(
@@ -217,7 +199,7 @@ async fn bind(
             tracing::warn!("tokens travel unencrypted to {address}; see --tls-cert");
         }
     }
-    Listener::bind(&addresses, gate.clone()).map_err(cannot).map_err(Invalid::from)
+    Ok(Listener::bind(&addresses, gate.clone()).map_err(cannot)?)
 }
 
 fn is_loopback(address: &SocketAddr) -> bool {

@@ -1,24 +1,18 @@
 //! Reads request bodies into a bounded amount of memory.
 
-use std::sync::Arc;
-
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use qstate_proto::{ApiError, ErrorCode};
 use tokio::time::{Instant, timeout_at};
 
-use crate::api::gate::{Gate, Room, SMALL_BYTES};
+use super::Api;
+use crate::api::gate::{Room, SMALL_BYTES};
 use crate::units::Size;
 
 /// A body that holds room must bring this much in each `--peer-timeout`, so that a trickle cannot
 /// keep the room for ever.
 const STRIDE_BYTES: usize = 64 << 10;
-
-pub struct Bodies {
-    pub gate: Arc<Gate>,
-    pub max_bytes: usize,
-}
 
 /// Bytes, and the room that they hold for as long as they live.
 pub struct Held<T> {
@@ -32,10 +26,11 @@ impl<T: AsRef<[u8]>> AsRef<[u8]> for Held<T> {
     }
 }
 
-impl Bodies {
-    pub async fn read(&self, mut body: Body) -> Result<Bytes, ApiError> {
+impl Api {
+    pub async fn read_body(&self, mut body: Body) -> Result<Bytes, ApiError> {
+        let max_bytes = self.node.settings().max_request_bytes;
         let declared = body.size_hint().exact().map(|bytes| Size(bytes).bytes());
-        self.check_length(declared.unwrap_or(0))?;
+        check_length(declared.unwrap_or(0), max_bytes)?;
         let bounds = &self.gate.bounds;
         let mut held = Held { bytes: Vec::new(), room: Room::default() };
         let (mut deadline, mut renewed_at_bytes) = (Instant::now() + bounds.peer_timeout, 0);
@@ -51,12 +46,12 @@ impl Bodies {
             })?;
             let Some(data) = frame.data_ref() else { continue };
             let length = held.bytes.len() + data.len();
-            self.check_length(length)?;
+            check_length(length, max_bytes)?;
             let outgrows = length > SMALL_BYTES.max(held.room.bytes());
             if outgrows {
                 // A known length is reserved at once, since bodies that each hold a part can block one
                 // another until one gives up. An unknown one must not claim the most on a guess.
-                let wanted = declared.unwrap_or(2 * length).clamp(length, self.max_bytes);
+                let wanted = declared.unwrap_or(2 * length).clamp(length, max_bytes);
                 self.gate.room_for_request(&mut held.room, wanted).await?;
                 held.bytes.reserve_exact(wanted - held.bytes.len());
             }
@@ -68,13 +63,12 @@ impl Bodies {
         held.room.shrink_to(held.bytes.len());
         Ok(Bytes::from_owner(held))
     }
+}
 
-    fn check_length(&self, bytes: usize) -> Result<(), ApiError> {
-        if bytes <= self.max_bytes {
-            return Ok(());
-        }
-        let message =
-            format!("the body is larger than {} (--max-request)", Size::of(self.max_bytes));
-        Err(ApiError::new(ErrorCode::TooLarge, message))
+fn check_length(bytes: usize, max_bytes: usize) -> Result<(), ApiError> {
+    if bytes <= max_bytes {
+        return Ok(());
     }
+    let message = format!("the body is larger than {} (--max-request)", Size::of(max_bytes));
+    Err(ApiError::new(ErrorCode::TooLarge, message))
 }

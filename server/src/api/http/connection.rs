@@ -23,7 +23,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::guard::OnSpareSeat;
+use super::guard::PastConnectionLimit;
 use super::reply::Refusal;
 use crate::api::Bounds;
 use crate::api::stream::{Alarm, Stream, Traffic};
@@ -39,23 +39,22 @@ pub async fn serve(
     let mut stop = pin!(async { drop(is_stopping.wait_for(|stopping| *stopping).await) });
     let mut clock = Clock::new(&stream);
     let exchange = Arc::new(Exchange::default());
-    let (router, is_spare) = (TowerToHyperService::new(router), stream.seat.is_spare);
+    let (router, is_spare) = (TowerToHyperService::new(router), stream.permit.is_spare);
     let service = service_fn(|mut request: Request<Incoming>| {
         if is_spare {
-            request.extensions_mut().insert(OnSpareSeat);
+            request.extensions_mut().insert(PastConnectionLimit);
         }
         exchange.has_unread_body.store(!request.body().is_end_stream(), Relaxed);
-        let request = request.map(|body| Question { body, exchange: exchange.clone() });
+        let request = request.map(|body| RequestBody { body, exchange: exchange.clone() });
         let (response, exchange) = (router.call(request), exchange.clone());
         async move {
             let mut response = response.await?;
             // hyper ends such a connection unannounced, which would fail the caller's next request.
             if exchange.has_unread_body.load(Relaxed) {
-                response
-                    .headers_mut()
-                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+                let close = HeaderValue::from_static("close");
+                response.headers_mut().insert(header::CONNECTION, close);
             }
-            Ok::<_, Infallible>(response.map(|body| Answer { body, exchange }))
+            Ok::<_, Infallible>(response.map(|body| ResponseBody { body, exchange }))
         }
     });
     let ending = {
@@ -112,12 +111,12 @@ struct Exchange {
     has_unread_body: AtomicBool,
 }
 
-struct Question {
+struct RequestBody {
     body: Incoming,
     exchange: Arc<Exchange>,
 }
 
-impl HttpBody for Question {
+impl HttpBody for RequestBody {
     type Data = Bytes;
     type Error = hyper::Error;
 
@@ -141,12 +140,12 @@ impl HttpBody for Question {
     }
 }
 
-struct Answer {
+struct ResponseBody {
     body: Body,
     exchange: Arc<Exchange>,
 }
 
-impl HttpBody for Answer {
+impl HttpBody for ResponseBody {
     type Data = Bytes;
     type Error = axum::Error;
 

@@ -10,13 +10,13 @@ use axum::handler::Handler;
 use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use futures_util::StreamExt;
 use http_body_util::BodyExt;
 use qstate_proto::{ApiError, ErrorCode};
 
 use super::body::Held;
-use super::event_stream;
 use super::reply::{Failure, Reply};
-use super::{Api, Shared, sites};
+use super::{Api, Shared, event_stream, sites};
 use crate::api::Role;
 use crate::api::gate::SMALL_BYTES;
 use crate::api::timings::{Kind, Protocol};
@@ -24,7 +24,7 @@ use crate::query;
 
 /// Marks a request whose connection is past `--max-connections`.
 #[derive(Clone)]
-pub struct OnSpareSeat;
+pub struct PastConnectionLimit;
 
 pub async fn answer<T>(
     State(api): Shared,
@@ -60,18 +60,18 @@ async fn admit<T>(
     request: Request,
     handler: impl Handler<T, Arc<Api>>,
 ) -> Reply {
-    if request.extensions().get::<OnSpareSeat>().is_some() {
+    if request.extensions().get::<PastConnectionLimit>().is_some() {
         return Err(api.gate.bounds.too_many_connections().into());
     }
     if let Err(refusal) = check(api, request.headers(), needed) {
         return Ok(and_close(Failure(refusal)));
     }
-    let _turn = api.gate.turn(needed)?;
+    let _in_flight = api.gate.admit(needed)?;
     let response = handler.call(request, api.clone()).await;
     if needed == Role::Read { with_room(api, response).await } else { Ok(response) }
 }
 
-/// A caller that may do nothing does not get to keep its seat.
+/// A caller that may do nothing does not get to keep its connection.
 fn and_close(response: impl IntoResponse) -> Response {
     ([(header::CONNECTION, HeaderValue::from_static("close"))], response).into_response()
 }
@@ -92,12 +92,10 @@ pub fn check(api: &Api, headers: &HeaderMap, needed: Role) -> Result<(), ApiErro
 }
 
 fn bearer_token(credentials: &HeaderValue) -> Result<&[u8], ApiError> {
+    let usage = "send the token as 'Authorization: Bearer TOKEN'";
     match credentials.as_bytes().split_at_checked("Bearer ".len()) {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"Bearer ") => Ok(token),
-        _ => Err(ApiError::new(
-            ErrorCode::Unauthorized,
-            "send the token as 'Authorization: Bearer TOKEN'",
-        )),
+        _ => Err(ApiError::new(ErrorCode::Unauthorized, usage)),
     }
 }
 
@@ -115,14 +113,12 @@ async fn with_room(api: &Api, response: Response) -> Reply {
     };
     let (head, body) = response.into_parts();
     let body = if length.is_some() {
-        let whole = body.collect().await;
+        let whole = BodyExt::collect(body).await;
         let whole = whole.map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))?;
         Body::from(hold(whole.to_bytes())?)
     } else {
-        let parts = futures_util::StreamExt::map(body.into_data_stream(), move |part| {
-            hold(part?).map_err(axum::Error::new)
-        });
-        Body::from_stream(parts)
+        let parts = body.into_data_stream();
+        Body::from_stream(parts.map(move |part| hold(part?).map_err(axum::Error::new)))
     };
     Ok(Response::from_parts(head, body))
 }

@@ -14,7 +14,6 @@ mod sites;
 use std::sync::Arc;
 
 use axum::extract::State;
-use body::Bodies;
 pub use sites::{Sites, parse_name, parse_origin};
 
 use super::{Gate, Listener};
@@ -24,16 +23,13 @@ struct Api {
     node: Arc<Node>,
     gate: Arc<Gate>,
     sites: Sites,
-    bodies: Bodies,
 }
 
 type Shared = State<Arc<Api>>;
 
 /// Serves requests until `stop`. Then it ends event streams, and finishes the other requests.
 pub async fn serve(listener: Listener, node: Arc<Node>, sites: Sites, stop: impl Future) {
-    let gate = listener.gate.clone();
-    let bodies = Bodies { gate: gate.clone(), max_bytes: node.settings().max_request_bytes };
-    let router = routes::router(Api { node, gate, sites, bodies });
+    let router = routes::router(Api { node, gate: listener.gate.clone(), sites });
     let (stopping, is_stopping) = tokio::sync::watch::channel(false);
     tokio::select! {
         () = listener.serve(|stream| connection::serve(stream, router, is_stopping)) => {}

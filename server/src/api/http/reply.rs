@@ -7,6 +7,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 
+/// A larger answer is written on a thread that serves no other request.
+pub const MAX_QUICK_BYTES: usize = 256 << 10;
+
 pub type Reply = Result<Response, Failure>;
 
 /// The body of an error.
@@ -15,13 +18,8 @@ pub struct Refusal {
     pub error: ApiError,
 }
 
+#[derive(derive_more::From)]
 pub struct Failure(pub ApiError);
-
-impl From<ApiError> for Failure {
-    fn from(error: ApiError) -> Self {
-        Self(error)
-    }
-}
 
 pub fn bad_request(message: impl Into<String>) -> Failure {
     Failure(ApiError::new(ErrorCode::BadRequest, message))
@@ -40,7 +38,7 @@ pub fn json_of_size(value: &impl Serialize, bytes: usize) -> Reply {
 }
 
 /// An answer of JSON that is already written.
-pub fn json_text(mut json: Vec<u8>) -> Response {
+fn json_text(mut json: Vec<u8>) -> Response {
     json.push(b'\n');
     let headers = [
         (header::CONTENT_TYPE, HeaderValue::from_static("application/json")),

@@ -1,13 +1,15 @@
 //! The parts of a request, with errors in this API's own shape.
 
-use std::borrow::Cow;
-
 use axum::extract::{FromRequestParts, Path};
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
+use percent_encoding::percent_decode_str;
+use qstate_proto::ApiError;
 use serde::de::DeserializeOwned;
 
 use super::reply::{Failure, bad_request};
+use crate::node::Node;
+use crate::query::Target;
 use crate::text::{self, Quoted};
 
 pub fn idempotency_key(headers: &HeaderMap) -> Option<&[u8]> {
@@ -26,6 +28,16 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Names<T
     }
 }
 
+/// The job and the state that a path names.
+pub type StatePath = Names<(String, String)>;
+
+impl StatePath {
+    pub fn target(&self, node: &Node) -> Result<Target, ApiError> {
+        let Self((job, state)) = self;
+        Target::new(&*node.job(job)?, state)
+    }
+}
+
 /// The query string. A misspelt parameter would silently change the answer, so one that is never
 /// asked for is an error.
 pub struct Parameters {
@@ -37,16 +49,11 @@ impl<S: Send + Sync> FromRequestParts<S> for Parameters {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
-        let decode = |text: &str| {
-            let decoded = percent_encoding::percent_decode_str(&text.replace('+', " "))
-                .decode_utf8()
-                .map(Cow::into_owned);
-            decoded.map_err(|_| {
-                bad_request(format!("the parameter text {} is not UTF-8", Quoted(text)))
-            })
+        let decode = |text: &str| match percent_decode_str(&text.replace('+', " ")).decode_utf8() {
+            Ok(decoded) => Ok(decoded.into_owned()),
+            Err(_) => Err(bad_request(format!("the parameter text {} is not UTF-8", Quoted(text)))),
         };
-        let pairs =
-            parts.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty());
+        let pairs = parts.uri.query().unwrap_or("").split('&').filter(|pair| !pair.is_empty());
         let given = (pairs.map(|pair| pair.split_once('=').unwrap_or((pair, ""))))
             .map(|(name, value)| Ok((decode(name)?, decode(value)?)))
             .collect::<Result<_, Failure>>()?;
@@ -91,15 +98,13 @@ impl Parameters {
 
     /// Refuses what is left, apart from names that start with `_`, which tools add to defeat caches.
     pub fn finish(self) -> Result<(), Failure> {
-        match self.given.iter().find(|(name, _)| !name.starts_with('_')) {
-            None => Ok(()),
-            Some((name, _)) if self.asked.contains(&name.as_str()) => {
-                Err(bad_request(format!("'{name}' is given twice")))
-            }
-            Some((name, _)) if self.asked.is_empty() => {
-                Err(bad_request(format!("unknown parameter {}", Quoted(name))))
-            }
-            Some((name, _)) => Err(bad_request(text::unknown("parameter", name, &self.asked))),
-        }
+        let Some((name, _)) = self.given.iter().find(|(name, _)| !name.starts_with('_')) else {
+            return Ok(());
+        };
+        Err(bad_request(match &self.asked[..] {
+            [] => format!("unknown parameter {}", Quoted(name)),
+            asked if asked.contains(&name.as_str()) => format!("'{name}' is given twice"),
+            asked => text::unknown("parameter", name, asked),
+        }))
     }
 }

@@ -3,7 +3,6 @@
 use std::sync::{Arc, LazyLock};
 
 use axum::Router;
-
 use axum::handler::Handler;
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::IntoResponse;
@@ -110,9 +109,8 @@ pub fn router(api: Api) -> Router {
 
 async fn document() -> Reply {
     static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
-        openapi::document(
-            table().into_iter().map(|it| (it.method, it.path, it.needed, (it.describe)())),
-        )
+        let describe = |it: Route| (it.method, it.path, it.needed, (it.describe)());
+        openapi::document(table().into_iter().map(describe))
     });
     reply::json(&*DOCUMENT)
 }

@@ -129,7 +129,7 @@ impl Sites {
     }
 }
 
-/// Whether a browser is asking leave for a request. It sends no token with that.
+/// Whether it is a CORS preflight request, with which a browser sends no token.
 pub fn is_preflight(request: &Request) -> bool {
     request.method() == Method::OPTIONS
         && request.headers().contains_key(header::ACCESS_CONTROL_REQUEST_METHOD)

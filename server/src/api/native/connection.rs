@@ -15,10 +15,10 @@ use qstate_proto::{ApiError, ErrorCode, Overrides, SubmitOptions};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep_until;
 
-use super::requests;
 use super::upload::Uploader;
 use super::watch::Watcher;
-use crate::api::gate::{Gate, Room, SMALL_BYTES, Turn};
+use super::{Reply, requests};
+use crate::api::gate::{Gate, InFlight, Room, SMALL_BYTES};
 use crate::api::link::{End, Link, Peer};
 use crate::api::stream::{HALF_CLOSED_GRACE, Stream};
 use crate::api::timings::{Kind, Protocol};
@@ -49,12 +49,13 @@ struct Connection {
 
 #[derive(Default)]
 struct Claim {
+    id: u64,
     /// What it is timed as, and since when.
     timing: Option<(Kind, Instant)>,
     is_read: bool,
     is_watch: bool,
     is_long_read: bool,
-    turn: Option<Turn>,
+    in_flight: Option<InFlight>,
     _request_room: Room,
 }
 
@@ -65,8 +66,11 @@ struct Answer {
     room: Room,
     /// It had a watch's changes and was refused, so to go on would leave a gap.
     ends_watch: bool,
-    _turn: Option<Turn>,
+    _in_flight: Option<InFlight>,
 }
+
+/// A request's answer, or `None` if a task will give it.
+type Started = Result<Option<Response>, ApiError>;
 
 pub async fn serve(stream: Stream, node: Arc<Node>) -> io::Result<()> {
     let mut connection = Connection {
@@ -186,11 +190,12 @@ impl Connection {
     fn take(&mut self, id: u64, request: Request) {
         self.has_asked = true;
         let (request, part) = request.without_part();
+        self.claim.id = id;
         self.claim.timing = requests::kind_of(&request).map(|kind| (kind, Instant::now()));
-        let started = self.admit(&request).and_then(|()| self.start(id, request, part));
+        let started = self.admit(&request).and_then(|()| self.start(request, part));
         let claim = mem::take(&mut self.claim);
         if let Some(answer) = started.transpose() {
-            let room = write_answer(&self.gate, &claim, id, answer, &mut self.link.output);
+            let room = write_answer(&self.gate, &claim, answer, &mut self.link.output);
             self.link.hold(room.unwrap_or_default());
         }
     }
@@ -198,192 +203,158 @@ impl Connection {
     fn admit(&mut self, request: &Request) -> Result<(), ApiError> {
         let (needed, room) = (requests::role_for(request), self.link.take_room());
         self.role.require(needed)?;
-        let turn = requests::takes_a_turn(request).then(|| self.gate.turn(needed)).transpose()?;
-        let is_watch = matches!(request, Request::Watch { .. } | Request::WatchMore);
-        self.claim = Claim {
-            timing: self.claim.timing,
-            is_read: needed == Role::Read,
-            is_watch,
-            is_long_read: request.is_long_read() || matches!(request, Request::Get { .. }),
-            turn,
-            _request_room: room,
-        };
+        let claim = &mut self.claim;
+        if requests::starts_in_flight(request) {
+            claim.in_flight = Some(self.gate.admit(needed)?);
+        }
+        claim.is_read = needed == Role::Read;
+        claim.is_watch = matches!(request, Request::Watch { .. } | Request::WatchMore);
+        claim.is_long_read = request.is_long_read() || matches!(request, Request::Get { .. });
+        claim._request_room = room;
         Ok(())
     }
 
     /// Answers a request, or starts the task that will.
-    fn start(
-        &mut self,
-        id: u64,
-        request: Request,
-        part: Option<Part>,
-    ) -> Result<Option<Response>, ApiError> {
+    fn start(&mut self, request: Request, part: Option<Part>) -> Started {
         let node = &self.node;
-        Ok(Some(match request {
+        match request {
             Request::Get { job, state, key, after, windows } => {
                 let target = Target::new(&*node.job_by_id(job)?, &state)?;
                 let (after, windows) = (after.into(), windows.map(|query| *query));
                 let options = ReadOptions { after, windows, part, ..ReadOptions::default() };
-                match target.get_now(&key, &options)? {
-                    Some(reading) => Response::Reading(reading),
-                    None => {
-                        self.claim.turn = Some(self.gate.turn(Role::Read)?);
-                        // A client asks the owner itself, and must hear if that has changed.
-                        let options = options.only(target.partitions_of(&[&key]));
-                        return self.later(id, async move {
-                            Ok(Response::Reading(target.get(&key, &options).await?.0))
-                        });
-                    }
+                if let Some(reading) = target.get_now(&key, &options)? {
+                    return Ok(Some(Response::Reading(reading)));
                 }
+                self.claim.in_flight = Some(self.gate.admit(Role::Read)?);
+                // A client asks the owner itself, and must hear if that has changed.
+                let options = options.only(target.partitions_of(&[&key]));
+                let read =
+                    async move { Ok(Response::Reading(target.get(&key, &options).await?.0)) };
+                self.later(read)
             }
             Request::Authenticate(token) => {
                 // A wrong token does not leave the role of an earlier one.
                 self.role = Role::Anyone;
                 self.role = self.gate.tokens.role_of(token.0.as_bytes())?;
-                Response::Done
+                Ok(Some(Response::Done))
             }
             Request::GetMany { read, keys } => {
                 let (target, options) = resolve(node, *read, part)?;
                 // A client asks the owners itself, and must hear if they have changed.
                 let options = target.narrowed(&options, &keys).into_owned();
-                match target.get_many_now(&keys, &options)? {
-                    Some(entries) => Response::Entries(entries),
-                    None => {
-                        self.claim.turn = Some(self.gate.turn(Role::Read)?);
-                        return self.later(id, async move {
-                            target.get_many(keys, &options).await.map(Response::Entries)
-                        });
-                    }
+                if let Some(entries) = target.get_many_now(&keys, &options)? {
+                    return Ok(Some(Response::Entries(entries)));
                 }
+                self.claim.in_flight = Some(self.gate.admit(Role::Read)?);
+                let read =
+                    async move { target.get_many(keys, &options).await.map(Response::Entries) };
+                self.later(read)
             }
             Request::Scan { read, scan } => {
                 let (target, options) = resolve(node, *read, part)?;
-                return self.later(id, async move {
-                    target.scan(&scan, &options).await.map(Response::Page)
-                });
+                self.later(async move { target.scan(&scan, &options).await.map(Response::Page) })
             }
             Request::Top { read, top } => {
                 let (target, options) = resolve(node, *read, part)?;
-                return self.later(id, async move {
-                    target.top(&top, &options).await.map(Response::Page)
-                });
+                self.later(async move { target.top(&top, &options).await.map(Response::Page) })
             }
             Request::Watch { read, watched } => {
                 self.watcher = None;
                 let (target, options) = resolve(node, *read, part)?;
                 let (watcher, first) = Watcher::start(node.clone(), target, watched, options);
                 self.watcher = Some(watcher);
-                return self.later(id, first);
+                self.later(first)
             }
             Request::Select { .. } => unreachable!("its part has been taken off"),
             Request::Abandon => {
-                self.long_reads.remove(&id).inspect(AbortHandle::abort);
-                Response::Done
+                self.long_reads.remove(&self.claim.id).inspect(AbortHandle::abort);
+                Ok(Some(Response::Done))
             }
-            Request::WatchMore => return self.later(id, Watcher::more(self.watcher.as_ref())?),
+            Request::WatchMore => self.later(Watcher::more(self.watcher.as_ref())?),
             Request::Locate { job, state } => {
-                Response::Location(Target::new(&*node.job(&job)?, &state)?.location())
+                Ok(Some(Response::Location(Target::new(&*node.job(&job)?, &state)?.location())))
             }
             Request::Jobs => {
                 let node = node.clone();
-                return self.later(id, async move { as_report(&query::statuses(&node).await) });
+                self.later(async move { as_report(&query::statuses(&node).await) })
             }
             Request::Status { job } => {
                 let (job, node) = (node.job(&job)?, node.clone());
-                return self.later(id, async move { as_report(&query::status(&node, &job).await) });
+                self.later(async move { as_report(&query::status(&node, &job).await) })
             }
             Request::Rejects { job } => {
                 let (job, node) = (node.job(&job)?, node.clone());
-                return self
-                    .later(id, async move { as_report(&query::rejects(&node, &job).await?) });
+                self.later(async move { as_report(&query::rejects(&node, &job).await?) })
             }
-            Request::Nodes => as_report(&query::nodes(node))?,
+            Request::Nodes => as_report(&query::nodes(node)).map(Some),
             Request::Peer(call) => match Call::decode(&call)? {
                 Call::Post(post, first) if !first.last => {
-                    let sent = self.uploader.begin(
-                        node.clone(),
-                        post.job,
-                        query::Ingest::from_peer(post),
-                        first,
-                    )?;
-                    return self.later(id, sent);
+                    let (job, ingest) = (post.job, query::Ingest::from_peer(post));
+                    let sent = self.uploader.begin(node.clone(), job, ingest, first)?;
+                    self.later(sent)
                 }
-                call => return self.later(id, query::answer_peer(node.clone(), call)),
+                call => self.later(query::answer_peer(node.clone(), call)),
             },
             Request::BackPressure { job } => {
                 let (job, node) = (node.job(&job)?, node.clone());
-                return self.later(id, async move {
-                    as_report(&query::back_pressure(&node, &job).await?)
-                });
+                self.later(async move { as_report(&query::back_pressure(&node, &job).await?) })
             }
             Request::JobStats { job } => {
                 let (job, node) = (node.job(&job)?, node.clone());
-                return self
-                    .later(id, async move { as_report(&query::job_stats(&node, &job).await?) });
+                self.later(async move { as_report(&query::job_stats(&node, &job).await?) })
             }
-            Request::NodeStats => as_report(&self.gate.node_stats(node))?,
+            Request::NodeStats => as_report(&self.gate.node_stats(node)).map(Some),
             Request::Submit { job_file, reset, idempotency_key } => {
                 let overrides = Overrides::from_lists([reset, Vec::new(), Vec::new()]);
                 let options = SubmitOptions { overrides, from_savepoint: None, idempotency_key };
-                return self.later(id, submit(node.clone(), job_file, Ok(options)));
+                self.later(submit(node.clone(), job_file, Ok(options)))
             }
             Request::Restore { job_file, reset, url, idempotency_key } => {
                 let overrides = Overrides::from_lists([reset, Vec::new(), Vec::new()]);
                 let options =
                     SubmitOptions { overrides, from_savepoint: Some(url), idempotency_key };
-                return self.later(id, submit(node.clone(), job_file, Ok(options)));
+                self.later(submit(node.clone(), job_file, Ok(options)))
             }
             Request::SubmitWith { job_file, options } => {
-                return self
-                    .later(id, submit(node.clone(), job_file, serde_json::from_str(&options)));
+                self.later(submit(node.clone(), job_file, serde_json::from_str(&options)))
             }
             Request::Savepoint { job, url, idempotency_key } => {
                 let node = node.clone();
-                return self.later(id, async move {
+                self.later(async move {
                     let key = idempotency_key.as_deref().map(str::as_bytes);
                     query::take_savepoint(&node, job, url, key).await.map(|()| Response::Done)
-                });
+                })
             }
             Request::Cancel { job } => {
                 let node = node.clone();
-                return self
-                    .later(id, async move { as_report(&query::cancel(&node, &job).await?) });
+                self.later(async move { as_report(&query::cancel(&node, &job).await?) })
             }
             Request::Delete { job } => {
                 let node = node.clone();
-                return self.later(id, async move {
-                    query::delete(&node, &job).await.map(|()| Response::Done)
-                });
+                self.later(async move { query::delete(&node, &job).await.map(|()| Response::Done) })
             }
             Request::Ingest { upload, first } => {
                 let sent = self.uploader.start(node, upload, first)?;
-                return self.later(id, sent);
+                self.later(sent)
             }
-            Request::IngestMore(chunk) => {
-                let sent = self.uploader.send(chunk)?;
-                return self.later(id, sent);
-            }
-        }))
+            Request::IngestMore(chunk) => self.later(self.uploader.send(chunk)?),
+        }
     }
 
-    fn later(
-        &mut self,
-        id: u64,
-        answer: impl Future<Output = Result<Response, ApiError>> + Send + 'static,
-    ) -> Result<Option<Response>, ApiError> {
+    fn later(&mut self, answer: impl Future<Output = Reply> + Send + 'static) -> Started {
         let (gate, claim) = (self.gate.clone(), mem::take(&mut self.claim));
-        let is_long_read = claim.is_long_read;
+        let Claim { id, is_long_read, .. } = claim;
         let task = self.slow.spawn(query::keeping_permit(async move {
             let (answer, mut frame) = (answer.await, Vec::new());
             if let Ok(Response::Entries(found)) = &answer {
+                let entries = found.entries.iter().flatten();
                 // A large frame would be copied again and again as it grew.
-                frame.reserve(
-                    found.entries.iter().flatten().map(|it| query::weight_bytes("", it)).sum(),
-                );
+                frame.reserve(entries.map(|entry| query::weight_bytes("", entry)).sum());
             }
-            let room = write_answer(&gate, &claim, id, answer, &mut frame);
+            let room = write_answer(&gate, &claim, answer, &mut frame);
             let ends_watch = claim.is_watch && room.is_none();
-            Answer { id, frame, room: room.unwrap_or_default(), ends_watch, _turn: claim.turn }
+            let room = room.unwrap_or_default();
+            Answer { id, frame, room, ends_watch, _in_flight: claim.in_flight }
         }));
         if is_long_read {
             self.long_reads.insert(id, task);
@@ -393,21 +364,15 @@ impl Connection {
 }
 
 /// Appends an answer and returns its room, or appends the refusal of a read that there is none for.
-fn write_answer(
-    gate: &Gate,
-    claim: &Claim,
-    id: u64,
-    answer: Result<Response, ApiError>,
-    output: &mut Vec<u8>,
-) -> Option<Room> {
+fn write_answer(gate: &Gate, claim: &Claim, answer: Reply, output: &mut Vec<u8>) -> Option<Room> {
     let (start, mut error) = (output.len(), answer.as_ref().err().map(|error| error.code));
-    wire::write_response(id, answer.unwrap_or_else(Response::Error), output);
+    wire::write_response(claim.id, answer.unwrap_or_else(Response::Error), output);
     let room = match gate.room_for_answer(output.len() - start) {
         Err(refusal) if claim.is_read => {
             error = Some(refusal.code);
             output.truncate(start);
             output.shrink_to_fit();
-            wire::write_frame(id, &Response::Error(refusal), output);
+            wire::write_frame(claim.id, &Response::Error(refusal), output);
             None
         }
         room => Some(room.unwrap_or_default()),
@@ -431,7 +396,7 @@ async fn submit(
     node: Arc<Node>,
     job_file: String,
     options: serde_json::Result<SubmitOptions>,
-) -> Result<Response, ApiError> {
+) -> Reply {
     let SubmitOptions { overrides, from_savepoint, idempotency_key } = options
         .map_err(|error| ApiError::new(ErrorCode::BadRequest, format!("bad options: {error}")))?;
     let (job_file, idempotency_key) = (job_file.into(), idempotency_key.map(String::into_bytes));

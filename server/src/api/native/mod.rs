@@ -7,8 +7,12 @@ mod watch;
 
 use std::sync::Arc;
 
+use qstate_proto::{ApiError, wire::Response};
+
 use super::Listener;
 use crate::node::Node;
+
+type Reply = Result<Response, ApiError>;
 
 /// Serves connections until it is dropped.
 pub async fn serve(listener: Listener, node: Arc<Node>) {

@@ -37,7 +37,7 @@ pub fn role_for(request: &Request) -> Role {
 
 /// Whether a request counts as in flight from its start. A read of given keys counts only if it has
 /// to wait. A connection has one upload and one watch, which are not broken off once they have begun.
-pub fn takes_a_turn(request: &Request) -> bool {
+pub fn starts_in_flight(request: &Request) -> bool {
     !matches!(
         request,
         Request::Get { .. }

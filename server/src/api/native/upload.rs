@@ -11,8 +11,10 @@ use qstate_proto::wire::{Chunk, Response, Upload};
 use qstate_proto::{ApiError, ErrorCode, JobId};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, mpsc};
-use tokio::task::JoinHandle;
+use tokio::task::{JoinError, JoinHandle};
+use tokio::time::timeout;
 
+use super::Reply;
 use crate::format::Format;
 use crate::node::Node;
 use crate::query::{self, Ingest, Wait, as_report};
@@ -36,19 +38,14 @@ impl Uploader {
         node: &Arc<Node>,
         upload: Upload,
         first: Chunk,
-    ) -> Result<impl Future<Output = Result<Response, ApiError>> + use<>, ApiError> {
+    ) -> Result<impl Future<Output = Reply> + use<>, ApiError> {
         self.0 = None;
         let job = node.job(&upload.job)?.id;
         let format = upload.file_name.as_deref().and_then(Format::of_file);
-        let ingest = Ingest {
-            format,
-            name: excerpt(upload.file_name.as_deref().unwrap_or("client"), 256),
-            request: upload
-                .idempotency_key
-                .map(|key| query::request_hash(key.as_bytes(), format, &first.bytes)),
-            wait: Wait::Applied,
-            may_forward: true,
-        };
+        let name = excerpt(upload.file_name.as_deref().unwrap_or("client"), 256);
+        let hash = |key: String| query::request_hash(key.as_bytes(), format, &first.bytes);
+        let request = upload.idempotency_key.map(hash);
+        let ingest = Ingest { format, name, request, wait: Wait::Applied, may_forward: true };
         let node = node.clone();
         if !first.last {
             return self.begin(node, job, ingest, first).map(Either::Left);
@@ -64,7 +61,7 @@ impl Uploader {
         job: JobId,
         ingest: Ingest,
         first: Chunk,
-    ) -> Result<impl Future<Output = Result<Response, ApiError>> + use<>, ApiError> {
+    ) -> Result<impl Future<Output = Reply> + use<>, ApiError> {
         let (chunks, receiver) = mpsc::channel(1);
         let body =
             Body { receiver, runtime: Handle::current(), bytes: Bytes::new(), is_last: false };
@@ -74,27 +71,21 @@ impl Uploader {
         self.send(first)
     }
 
-    pub fn send(
-        &self,
-        chunk: Chunk,
-    ) -> Result<impl Future<Output = Result<Response, ApiError>> + use<>, ApiError> {
+    pub fn send(&self, chunk: Chunk) -> Result<impl Future<Output = Reply> + use<>, ApiError> {
         let out_of_turn =
             || ApiError::new(ErrorCode::BadRequest, "no upload is waiting for a chunk");
         // The lock is held until the chunk is answered, which keeps chunks in order.
-        let turn = self.0.clone().and_then(|upload| upload.try_lock_owned().ok());
-        let mut turn = turn.ok_or_else(out_of_turn)?;
+        let guard = self.0.clone().and_then(|upload| upload.try_lock_owned().ok());
+        let mut guard = guard.ok_or_else(out_of_turn)?;
         Ok(async move {
-            let upload = turn.take().ok_or_else(out_of_turn)?;
+            let upload = guard.take().ok_or_else(out_of_turn)?;
             let is_last = chunk.last;
             if upload.chunks.send(chunk).await.is_ok() && !is_last {
-                *turn = Some(upload);
+                *guard = Some(upload);
                 return Ok(Response::Done);
             }
-            let outcome = upload.outcome.await;
-            as_report(
-                &outcome
-                    .map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))??,
-            )
+            let panicked = |error: JoinError| ApiError::new(ErrorCode::Internal, error.to_string());
+            as_report(&upload.outcome.await.map_err(panicked)??)
         })
     }
 }
@@ -111,13 +102,10 @@ struct Body {
 impl BufRead for Body {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         while self.bytes.is_empty() && !self.is_last {
-            let chunk = self
-                .runtime
-                .block_on(async { tokio::time::timeout(CHUNK_WAIT, self.receiver.recv()).await });
-            let chunk = chunk
-                .ok()
-                .flatten()
-                .ok_or_else(|| io::Error::other("the upload was broken off"))?;
+            let next = async { timeout(CHUNK_WAIT, self.receiver.recv()).await };
+            let Ok(Some(chunk)) = self.runtime.block_on(next) else {
+                return Err(io::Error::other("the upload was broken off"));
+            };
             (self.bytes, self.is_last) = (chunk.bytes, chunk.last);
         }
         Ok(&self.bytes)

@@ -6,6 +6,7 @@ use qstate_proto::wire::{Response, Watched};
 use qstate_proto::{ApiError, ErrorCode};
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 
+use super::Reply;
 use crate::node::Node;
 use crate::query::{ReadOptions, Target, Watch};
 
@@ -22,35 +23,33 @@ impl Watcher {
         target: Target,
         watched: Watched,
         options: ReadOptions,
-    ) -> (Self, impl Future<Output = Result<Response, ApiError>>) {
+    ) -> (Self, impl Future<Output = Reply>) {
         let watcher = Self { watch: Arc::default(), alive: watch::Sender::default() };
-        let mut turn = watcher.turn().expect("no one else has it yet");
+        let mut guard = watcher.try_lock().expect("no one else has it yet");
         let first = async move {
             let (watch, changes) = Watch::start(node, target, watched, options).await?;
-            *turn = Some(watch);
+            *guard = Some(watch);
             Ok(Response::Changes(changes))
         };
         (watcher, first)
     }
 
-    pub fn more(
-        watcher: Option<&Self>,
-    ) -> Result<impl Future<Output = Result<Response, ApiError>> + use<>, ApiError> {
+    pub fn more(watcher: Option<&Self>) -> Result<impl Future<Output = Reply> + use<>, ApiError> {
         let waiting =
-            watcher.and_then(|watcher| Some((watcher.turn()?, watcher.alive.subscribe())));
-        let (mut turn, mut alive) = waiting.ok_or_else(no_watch)?;
+            watcher.and_then(|watcher| Some((watcher.try_lock()?, watcher.alive.subscribe())));
+        let (mut guard, mut alive) = waiting.ok_or_else(no_watch)?;
         Ok(async move {
-            let mut watch = turn.take().ok_or_else(no_watch)?;
+            let mut watch = guard.take().ok_or_else(no_watch)?;
             let changes = tokio::select! {
                 changes = watch.next() => changes?,
                 _ = alive.changed() => return Err(no_watch()),
             };
-            *turn = Some(watch);
+            *guard = Some(watch);
             Ok(Response::Changes(changes))
         })
     }
 
-    fn turn(&self) -> Option<OwnedMutexGuard<Option<Watch>>> {
+    fn try_lock(&self) -> Option<OwnedMutexGuard<Option<Watch>>> {
         self.watch.clone().try_lock_owned().ok()
     }
 }

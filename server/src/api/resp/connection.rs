@@ -13,8 +13,7 @@ use bytes::Buf;
 use qstate_proto::{ApiError, ErrorCode};
 
 use super::Shared;
-use super::commands::{self, Action, Control};
-use super::commands::{hashes, info, keys, scan, strings};
+use super::commands::{self, Action, Control, hashes, info, keys, scan, strings};
 use super::fault::{Fault, Outcome};
 use super::frame::{Frame, Limits, Parser};
 use super::keyspace::Keyspace;
@@ -58,7 +57,7 @@ struct Caller {
 
 /// What a command leaves for the connection to do.
 #[derive(Default)]
-enum Sequel {
+enum Next {
     #[default]
     Nothing,
     Flush,
@@ -74,7 +73,7 @@ pub async fn serve(stream: Stream, shared: Arc<Shared>) -> io::Result<()> {
     };
     let caller = Caller {
         keyspace: Keyspace::new(shared.node.clone(), stream.gate.clone()),
-        session: Session::new(shared, stream.gate.clone(), stream.addresses()?),
+        session: Session::new(shared, &stream)?,
         transaction: None,
     };
     let (link, parser) = (Link::new(stream), Parser::default());
@@ -99,12 +98,12 @@ pub async fn serve(stream: Stream, shared: Arc<Shared>) -> io::Result<()> {
 impl Connection {
     async fn run(&mut self) -> Result<(), End> {
         loop {
-            while let Some(sequel) = self.answer_next().await? {
-                match sequel {
-                    Sequel::Nothing => {}
-                    Sequel::Flush => drop(self.send().await?),
-                    Sequel::Run(transaction) => self.run_queued(transaction).await?,
-                    Sequel::Close => return Ok(()),
+            while let Some(next) = self.answer_next().await? {
+                match next {
+                    Next::Nothing => {}
+                    Next::Flush => drop(self.send().await?),
+                    Next::Run(transaction) => self.run_queued(transaction).await?,
+                    Next::Close => return Ok(()),
                 }
                 if self.link.is_full() {
                     self.flush().await?;
@@ -118,30 +117,27 @@ impl Connection {
     }
 
     /// Answers the command at the front of the input, if that is whole.
-    async fn answer_next(&mut self) -> Result<Option<Sequel>, ApiError> {
+    async fn answer_next(&mut self) -> Result<Option<Next>, ApiError> {
         if self.singly == 0 && self.answer_gets().is_some() {
-            return Ok(Some(Sequel::Nothing));
+            return Ok(Some(Next::Nothing));
         }
         self.singly = self.singly.saturating_sub(1);
         let needs_token = self.caller.session.role == Role::Anyone;
         let limits = if needs_token { STRANGER_LIMITS } else { self.limits };
         let (input, output, stream) = self.link.parts();
-        let frame = self.parser.parse(input, limits).map_err(|error| {
-            if needs_token && error.code == ErrorCode::TooLarge {
-                tokens::no_token()
-            } else {
-                error
-            }
+        let frame = self.parser.parse(input, limits).map_err(|error| match error.code {
+            ErrorCode::TooLarge if needs_token => tokens::no_token(),
+            _ => error,
         });
         let Some(frame) = frame? else { return Ok(None) };
         let length = frame.bytes.len();
-        let (sequel, room) = keeping_permit(self.caller.answer(frame, output, stream)).await;
+        let (next, room) = keeping_permit(self.caller.answer(frame, output, stream)).await;
         self.link.input.advance(length);
         self.link.hold(room);
         if self.caller.session.role > Role::Anyone {
             self.peer = Peer::Idle;
         }
-        Ok(Some(sequel))
+        Ok(Some(next))
     }
 
     /// Answers the `GET`s at the front of the input together, or else changes nothing that a peer sees.
@@ -177,11 +173,11 @@ impl Connection {
         while let Some(frame) = self.parser.parse(rest, self.limits)? {
             rest = &rest[frame.bytes.len()..];
             let (_, output, stream) = self.link.parts();
-            let (sequel, room) = keeping_permit(self.caller.answer(frame, output, stream)).await;
+            let (next, room) = keeping_permit(self.caller.answer(frame, output, stream)).await;
             self.link.hold(room);
             if self.link.is_full() {
                 self.flush().await?;
-            } else if matches!(sequel, Sequel::Flush) {
+            } else if matches!(next, Next::Flush) {
                 self.send().await?;
             }
         }
@@ -196,7 +192,7 @@ impl Connection {
 
     /// [`Self::flush`] in the middle of a batch.
     async fn send(&mut self) -> io::Result<bool> {
-        self.caller.keyspace.let_go();
+        self.caller.keyspace.forget_recent();
         if self.caller.session.role == Role::Anyone {
             return self.link.flush().await.map(|()| false);
         }
@@ -211,7 +207,7 @@ impl Caller {
         frame: Frame<'_>,
         output: &mut Vec<u8>,
         stream: &Stream,
-    ) -> (Sequel, Room) {
+    ) -> (Next, Room) {
         let mut reply = Reply::new(output, self.session.protocol);
         let (began, mut kind) = (Instant::now(), Kind::Other);
         let mut has_waited = false;
@@ -224,20 +220,14 @@ impl Caller {
             executed = self.execute(frame, &mut reply, &mut kind) => executed,
             refusal = abandoned => Err(refusal.into()),
         };
-        let answered = executed.and_then(|sequel| {
-            Ok((sequel, self.session.gate.room_for_answer(reply.written_bytes())?))
-        });
+        let answered = executed
+            .and_then(|next| Ok((next, self.session.gate.room_for_answer(reply.written_bytes())?)));
         let error = answered.as_ref().err().map(|fault| fault.code);
         self.session.gate.timings.record(Protocol::Redis, kind, began, error);
-        let answer = answered.unwrap_or_else(|fault| {
-            reply.fail(&fault);
-            Default::default()
-        });
-        match answer {
-            (Sequel::Nothing, room) if has_waited && began.elapsed() > SLOW_COMMAND => {
-                (Sequel::Flush, room)
-            }
-            answer => answer,
+        let (next, room) = answered.inspect_err(|fault| reply.fail(fault)).unwrap_or_default();
+        match next {
+            Next::Nothing if has_waited && began.elapsed() > SLOW_COMMAND => (Next::Flush, room),
+            _ => (next, room),
         }
     }
 
@@ -247,44 +237,40 @@ impl Caller {
         frame: Frame<'_>,
         reply: &mut Reply<'_>,
         kind: &mut Kind,
-    ) -> Outcome<Sequel> {
+    ) -> Outcome<Next> {
         let Self { session, keyspace, transaction } = self;
         let mut arguments = frame.arguments;
-        let Some(name) = arguments.next() else { return Ok(Sequel::Nothing) };
+        let Some(name) = arguments.next() else { return Ok(Next::Nothing) };
         let command = commands::admit(name, arguments.len(), session.role)
             .inspect_err(|_| transaction.iter_mut().for_each(Transaction::abort))?;
         if transaction.is_none() {
             *kind = command.action.kind();
         }
-        match (command.action, transaction) {
-            (Action::Control(control), _) => return self.control(control, reply),
-            (_, Some(transaction)) => {
+        match command.action {
+            Action::Control(control) => return self.control(control, reply),
+            _ if let Some(transaction) = transaction => {
                 transaction.queue(frame.bytes, session).await?;
                 reply.status("QUEUED");
             }
-            (Action::Get, _) => strings::get(keyspace, arguments.at(0), reply).await?,
-            (Action::GetMany, _) => strings::get_many(keyspace, arguments, reply).await?,
-            (Action::Exists, _) => keys::exists(keyspace, arguments, reply).await?,
-            (Action::Key(question), _) => {
-                keys::answer(keyspace, question, arguments.at(0), reply).await?
-            }
-            (Action::Object, _) => keys::object(keyspace, arguments, reply).await?,
-            (Action::Memory, _) => keys::memory(keyspace, arguments, reply).await?,
-            (Action::Range, _) => strings::range(keyspace, arguments, reply).await?,
-            (Action::Length, _) => strings::length(keyspace, arguments.at(0), reply).await?,
-            (Action::Hash(hash), _) => {
-                hashes::read(session, keyspace, hash, arguments, reply).await?
-            }
-            (Action::Scan, _) => scan::scan(session, arguments, reply).await?,
-            (Action::Keys, _) => scan::keys(session, arguments.at(0), reply).await?,
-            (Action::Size, _) => scan::size(session, reply).await?,
-            (Action::Info, _) => info::info(session, arguments, reply).await?,
-            (Action::Local(answer), _) => answer(session, arguments, reply)?,
+            Action::Get => strings::write(keyspace.value(arguments.at(0), None).await?, reply),
+            Action::GetMany => strings::get_many(keyspace, arguments, reply).await?,
+            Action::Exists => reply.integer(keyspace.count(arguments).await?),
+            Action::Key(asked) => keys::answer(keyspace, asked, arguments.at(0), reply).await?,
+            Action::Object => keys::object(keyspace, arguments, reply).await?,
+            Action::Memory => keys::memory(keyspace, arguments, reply).await?,
+            Action::Range => strings::range(keyspace, arguments, reply).await?,
+            Action::Length => strings::length(keyspace, arguments.at(0), reply).await?,
+            Action::Hash(hash) => hashes::read(session, keyspace, hash, arguments, reply).await?,
+            Action::Scan => scan::scan(session, arguments, reply).await?,
+            Action::Keys => scan::keys(session, arguments.at(0), reply).await?,
+            Action::Size => reply.integer(scan::count_keys(session).await?.all),
+            Action::Info => info::info(session, arguments, reply).await?,
+            Action::Local(answer) => answer(session, arguments, reply)?,
         }
-        Ok(Sequel::Nothing)
+        Ok(Next::Nothing)
     }
 
-    fn control(&mut self, control: Control, reply: &mut Reply) -> Outcome<Sequel> {
+    fn control(&mut self, control: Control, reply: &mut Reply) -> Outcome<Next> {
         let without_multi = |name| Fault::bad("ERR", format!("{name} without MULTI"));
         match control {
             Control::Multi if self.transaction.is_some() => {
@@ -297,20 +283,20 @@ impl Caller {
             Control::Exec => {
                 let transaction = self.transaction.take().ok_or_else(|| without_multi("EXEC"))?;
                 reply.array(transaction.commands()?);
-                return Ok(Sequel::Run(transaction));
+                return Ok(Next::Run(transaction));
             }
             Control::Reset => {
                 self.transaction = None;
                 self.session.reset();
                 reply.status("RESET");
-                return Ok(Sequel::Nothing);
+                return Ok(Next::Nothing);
             }
             Control::Quit => {
                 reply.status("OK");
-                return Ok(Sequel::Close);
+                return Ok(Next::Close);
             }
         }
         reply.status("OK");
-        Ok(Sequel::Nothing)
+        Ok(Next::Nothing)
     }
 }

@@ -27,9 +27,8 @@ struct Entry {
 
 impl Entry {
     fn bytes(&self) -> usize {
-        ENTRY_BYTES
-            + self.position.state.len()
-            + self.position.cursor.as_ref().map_or(0, String::len)
+        let ScanPosition { state, cursor } = &self.position;
+        ENTRY_BYTES + state.len() + cursor.as_ref().map_or(0, String::len)
     }
 }
 

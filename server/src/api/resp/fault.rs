@@ -15,10 +15,8 @@ pub type Outcome<T = ()> = Result<T, Fault>;
 
 impl Fault {
     pub fn new(prefix: &str, error: &ApiError) -> Self {
-        Self {
-            code: error.code,
-            line: format!("{prefix} {}: {}", error.code, text::printable(&error.message)),
-        }
+        let line = format!("{prefix} {}: {}", error.code, text::printable(&error.message));
+        Self { code: error.code, line }
     }
 
     /// A request that is wrong as it stands.

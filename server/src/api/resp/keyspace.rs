@@ -106,7 +106,7 @@ impl Keyspace {
     }
 
     /// Call it before any wait for the peer, during which jobs come and go.
-    pub fn let_go(&mut self) {
+    pub fn forget_recent(&mut self) {
         self.recent = None;
     }
 
@@ -132,10 +132,8 @@ impl Keyspace {
     /// A key's current value, or a part of it.
     pub async fn value(&mut self, key: &[u8], part: Option<Part>) -> Outcome<Option<Value>> {
         let entry = self.entry(key, CURRENT_WINDOW, part.clone()).await?;
-        let found = entry.zip(self.recent.as_ref());
-        Ok(found
-            .map(|(entry, target)| Value::or_empty(entry, target, part.as_ref()))
-            .transpose()?)
+        let Some((entry, target)) = entry.zip(self.recent.as_ref()) else { return Ok(None) };
+        Ok(Some(Value::or_empty(entry, target, part.as_ref())?))
     }
 
     /// A key's entry as [`outline`] reads it.
@@ -187,13 +185,9 @@ impl Keyspace {
                 let target = resolve(&self.node, prefix)?;
                 target.check_key_count(keys.len())?;
                 // Most multi-gets are of one state.
-                let room = if at == 0 { keys.len() } else { 0 };
-                groups.push(Group {
-                    prefix,
-                    target,
-                    keys: Vec::with_capacity(room),
-                    places: Vec::with_capacity(room),
-                });
+                let capacity = if at == 0 { keys.len() } else { 0 };
+                let (keys, places) = (Vec::with_capacity(capacity), Vec::with_capacity(capacity));
+                groups.push(Group { prefix, target, keys, places });
             }
             groups[at].keys.push(key);
             groups[at].places.push(place);
@@ -249,7 +243,7 @@ async fn wait<T>(
     if let Some((_, error)) = unready.iter().find(|(state, _)| state == prefix) {
         return Err(error.clone());
     }
-    let _turn = gate.turn(Role::Read)?;
+    let _in_flight = gate.admit(Role::Read)?;
     read.await.inspect_err(|error| {
         if error.code == ErrorCode::NotReady {
             unready.push((prefix.to_owned(), error.clone()));

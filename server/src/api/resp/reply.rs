@@ -103,6 +103,14 @@ impl<'a> Reply<'a> {
         strings.for_each(|string| self.string(string));
     }
 
+    pub fn string_map<S: AsRef<[u8]>>(&mut self, pairs: &[(S, S)]) {
+        self.map(pairs.len());
+        for (name, value) in pairs {
+            self.string(name);
+            self.string(value);
+        }
+    }
+
     fn header(&mut self, marker: u8, length: usize) {
         self.line(marker, itoa::Buffer::new().format(length));
     }

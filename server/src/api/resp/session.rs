@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use super::REDIS_VERSION;
-use super::Shared;
 use super::fault::{Fault, Outcome};
 use super::frame::{Arguments, is, number};
 use super::reply::{Protocol, Reply};
+use super::{REDIS_VERSION, Shared};
+use crate::api::stream::Stream;
 use crate::api::{Gate, Role};
 
 const MAX_NAME_BYTES: usize = 1024;
@@ -29,25 +29,20 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(
-        shared: Arc<Shared>,
-        gate: Arc<Gate>,
-        (local_address, peer_address): (SocketAddr, SocketAddr),
-    ) -> Self {
-        let (id, role) =
-            (shared.connections_opened.fetch_add(1, Relaxed) + 1, gate.tokens.anonymous());
-        Self {
+    pub fn new(shared: Arc<Shared>, stream: &Stream) -> std::io::Result<Self> {
+        let (local_address, peer_address) = stream.addresses()?;
+        Ok(Self {
+            id: shared.connections_opened.fetch_add(1, Relaxed) + 1,
             shared,
-            gate,
-            role,
+            gate: stream.gate.clone(),
+            role: stream.gate.tokens.anonymous(),
             protocol: Protocol::default(),
             local_address,
             peer_address,
             opened_at: Instant::now(),
-            id,
             name: None,
             library: [None, None],
-        }
+        })
     }
 
     pub fn connections_opened(&self) -> usize {
@@ -172,7 +167,7 @@ pub fn select(_: &mut Session, arguments: Arguments, reply: &mut Reply) -> Outco
     Ok(())
 }
 
-pub fn agree(_: &mut Session, _: Arguments, reply: &mut Reply) -> Outcome {
+pub fn ok(_: &mut Session, _: Arguments, reply: &mut Reply) -> Outcome {
     reply.status("OK");
     Ok(())
 }

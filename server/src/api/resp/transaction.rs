@@ -18,9 +18,8 @@ pub struct Transaction {
 impl Transaction {
     pub async fn queue(&mut self, frame: &[u8], session: &Session) -> Outcome {
         if !self.is_aborted {
-            self.make_room(self.frames.len() + frame.len(), session)
-                .await
-                .inspect_err(|_| self.abort())?;
+            let bytes = self.frames.len() + frame.len();
+            self.make_room(bytes, session).await.inspect_err(|_| self.abort())?;
             self.frames.extend_from_slice(frame);
             self.count += 1;
         }

@@ -2,7 +2,6 @@
 
 use axum::Extension;
 use axum::body::Body;
-use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use qstate_proto::report::IngestReport;
@@ -19,14 +18,14 @@ use crate::source::compression;
 use crate::text::Quoted;
 
 pub async fn post(
-    State(api): Shared,
+    api: Shared,
     Names(job): Names<String>,
     mut parameters: Parameters,
     headers: HeaderMap,
     body: Body,
 ) -> Reply {
     // Read first: a sender that is cut off in the middle of its body may never see the error.
-    let body = api.bodies.read(body).await?;
+    let body = api.read_body(body).await?;
     let wait = parameters.parsed("wait", |wait| match wait {
         "durable" => Ok(Wait::Durable),
         "applied" => Ok(Wait::Applied),
@@ -34,7 +33,7 @@ pub async fn post(
     })?;
     parameters.finish()?;
     let key = idempotency_key(&headers);
-    let format = told_format(&headers);
+    let format = declared_format(&headers);
     let ingest = Ingest {
         name: "http".to_owned(),
         format,
@@ -43,25 +42,18 @@ pub async fn post(
         may_forward: true,
     };
     check_encoding(&headers, &body)?;
-    let body =
-        query::Body::Whole { bytes: body, max_bytes: Some(api.node.settings().max_request_bytes) };
+    let max_bytes = Some(api.node.settings().max_request_bytes);
+    let body = query::Body::Whole { bytes: body, max_bytes };
     let job = api.node.job(&job)?.id;
     let report = query::ingest(&api.node, job, ingest, body).await?;
     if report.rejected == 0 || report.accepted + report.filtered > 0 {
         return reply::json(&report);
     }
-    let first =
-        report.errors.first().map(|first| format!("; line {}: {}", first.line, first.reason));
-    let error = ApiError::new(
-        ErrorCode::BadRequest,
-        format!("every record was rejected{}", first.unwrap_or_default()),
-    );
-    Ok((
-        StatusCode::BAD_REQUEST,
-        Extension(error.code),
-        reply::json(&AllRejected { error, report })?,
-    )
-        .into_response())
+    let first = report.errors.first().map(|it| format!("; line {}: {}", it.line, it.reason));
+    let message = format!("every record was rejected{}", first.unwrap_or_default());
+    let error = ApiError::new(ErrorCode::BadRequest, message);
+    let body = reply::json(&AllRejected { error, report })?;
+    Ok((StatusCode::BAD_REQUEST, Extension(ErrorCode::BadRequest), body).into_response())
 }
 
 /// Both an error and a report, for callers that look for either.
@@ -75,21 +67,19 @@ pub struct AllRejected {
 /// Compression is known by a body's own bytes, so the header only has to agree with them.
 fn check_encoding(headers: &HeaderMap, body: &[u8]) -> Result<(), Failure> {
     let Some(encoding) = headers.get(header::CONTENT_ENCODING) else { return Ok(()) };
-    match String::from_utf8_lossy(encoding.as_bytes()).to_lowercase().as_str() {
-        "identity" => Ok(()),
-        "gzip" | "x-gzip" | "zstd" if compression::is_compressed(body) => Ok(()),
-        told @ ("gzip" | "x-gzip" | "zstd") => {
-            Err(bad_request(format!("the body is not {told}, as its Content-Encoding says")))
+    let encoding = String::from_utf8_lossy(encoding.as_bytes()).to_lowercase();
+    Err(bad_request(match encoding.as_str() {
+        "identity" => return Ok(()),
+        "gzip" | "x-gzip" | "zstd" if compression::is_compressed(body) => return Ok(()),
+        "gzip" | "x-gzip" | "zstd" => {
+            format!("the body is not {encoding}, as its Content-Encoding says")
         }
-        other => Err(bad_request(format!(
-            "Content-Encoding {} is not supported; use gzip or zstd",
-            Quoted(other)
-        ))),
-    }
+        other => format!("Content-Encoding {} is not supported; use gzip or zstd", Quoted(other)),
+    }))
 }
 
 /// Tools send form and plain-text types by default, whatever the body is, so those tell nothing.
-fn told_format(headers: &HeaderMap) -> Option<Format> {
+fn declared_format(headers: &HeaderMap) -> Option<Format> {
     let content_type = headers.get(header::CONTENT_TYPE)?.to_str().ok()?.to_ascii_lowercase();
     match content_type.split(';').next()?.trim() {
         "text/csv" | "application/csv" | "text/tab-separated-values" => Some(Format::Csv),

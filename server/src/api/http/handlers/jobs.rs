@@ -1,7 +1,6 @@
 //! The routes that list and change jobs.
 
 use axum::body::Body;
-use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use qstate_proto::Overrides;
@@ -10,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::api::http::Shared;
-use crate::api::http::reply::{self, Reply};
+use crate::api::http::reply::{self, Reply, bad_request};
 use crate::api::http::request::{Names, NoParameters, Parameters, idempotency_key};
 use crate::query::{self, Submit};
 
@@ -32,28 +31,27 @@ pub struct Savepoint {
     url: String,
 }
 
-pub async fn list(State(api): Shared, _: NoParameters) -> Reply {
-    reply::json(&Jobs {
-        jobs: query::statuses(&api.node).await.iter().map(JobReport::to_json).collect(),
-    })
+pub async fn list(api: Shared, _: NoParameters) -> Reply {
+    let reports = query::statuses(&api.node).await;
+    reply::json(&Jobs { jobs: reports.iter().map(JobReport::to_json).collect() })
 }
 
-pub async fn status(State(api): Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
+pub async fn status(api: Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
     reply::json(&query::status(&api.node, &*api.node.job(&job)?).await.to_json())
 }
 
-pub async fn rejects(State(api): Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
+pub async fn rejects(api: Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
     reply::json(&Rejects { rejects: query::rejects(&api.node, &*api.node.job(&job)?).await? })
 }
 
 pub async fn submit(
-    State(api): Shared,
+    api: Shared,
     Names(job): Names<String>,
     mut parameters: Parameters,
     headers: HeaderMap,
     body: Body,
 ) -> Reply {
-    let job_file = api.bodies.read(body).await?;
+    let job_file = api.read_body(body).await?;
     // Each parameter may be repeated, and may list several states.
     let overrides = Overrides::from_lists(["reset", "keep", "drop_output"].map(|name| {
         let lists: Vec<_> = std::iter::from_fn(|| parameters.text(name)).collect();
@@ -69,25 +67,24 @@ pub async fn submit(
 }
 
 pub async fn savepoint(
-    State(api): Shared,
+    api: Shared,
     Names(job): Names<String>,
     _: NoParameters,
     headers: HeaderMap,
     body: Body,
 ) -> Reply {
-    let Savepoint { url } =
-        serde_json::from_slice(&api.bodies.read(body).await?).map_err(|_| {
-            reply::bad_request(r#"the body must be like {"url": "file:///backups/monday"}"#)
-        })?;
+    let body = api.read_body(body).await?;
+    let Savepoint { url } = serde_json::from_slice(&body)
+        .map_err(|_| bad_request(r#"the body must be like {"url": "file:///backups/monday"}"#))?;
     query::take_savepoint(&api.node, job, url.clone(), idempotency_key(&headers)).await?;
     reply::json(&Savepoint { url })
 }
 
-pub async fn cancel(State(api): Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
+pub async fn cancel(api: Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
     reply::json(&query::cancel(&api.node, &job).await?.to_json())
 }
 
-pub async fn delete(State(api): Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
+pub async fn delete(api: Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
     query::delete(&api.node, &job).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }

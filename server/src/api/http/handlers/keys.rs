@@ -1,6 +1,6 @@
 //! The routes that read one key.
 
-use axum::extract::State;
+use axum::Extension;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use qstate_proto::report::JobStatus;
@@ -11,46 +11,31 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::reads::Common;
-use crate::api::http::reply::{self, Failure, Reply, bad_request};
-use crate::api::http::request::{Names, Parameters};
-use crate::api::http::{Api, Shared};
+use crate::api::http::Shared;
+use crate::api::http::reply::{self, Failure, MAX_QUICK_BYTES, Reply, bad_request};
+use crate::api::http::request::{Names, Parameters, StatePath};
 use crate::query::{self, EntryJson, Target};
 use crate::text::Quoted;
 
-/// A larger answer is written on a thread that serves no other request.
-const MAX_QUICK_BYTES: usize = 256 << 10;
-
 pub async fn by_path(
-    State(api): Shared,
+    api: Shared,
     Names((job, state, key)): Names<(String, String, String)>,
     parameters: Parameters,
 ) -> Reply {
-    get(&api, &job, &state, key, parameters).await
+    let target = Names((job, state)).target(&api.node)?;
+    answer(&target, key, Common::finish(parameters, &target)?).await
 }
 
-pub async fn by_parameter(
-    State(api): Shared,
-    Names((job, state)): Names<(String, String)>,
-    mut parameters: Parameters,
-) -> Reply {
-    let key = key(&mut parameters)?;
-    get(&api, &job, &state, key, parameters).await
+pub async fn by_parameter(api: Shared, path: StatePath, mut parameters: Parameters) -> Reply {
+    let (key, target) = (key(&mut parameters)?, path.target(&api.node)?);
+    answer(&target, key, Common::finish(parameters, &target)?).await
 }
 
 fn key(parameters: &mut Parameters) -> Result<String, Failure> {
     parameters.text("key").ok_or_else(|| bad_request("the parameter 'key' is missing"))
 }
 
-async fn get(api: &Api, job: &str, state: &str, key: String, parameters: Parameters) -> Reply {
-    let target = Target::new(&*api.node.job(job)?, state)?;
-    answer(&target, key, Common::finish(parameters, &target)?).await
-}
-
-pub async fn elements(
-    State(api): Shared,
-    Names((job, state)): Names<(String, String)>,
-    mut parameters: Parameters,
-) -> Reply {
+pub async fn elements(api: Shared, path: StatePath, mut parameters: Parameters) -> Reply {
     let key = key(&mut parameters)?;
     let of = parameters.text("of").filter(|path| !path.is_empty());
     let page = wire::Elements {
@@ -64,7 +49,7 @@ pub async fn elements(
         Some(true) => return Err(bad_request("'count' takes no 'prefix', 'limit' or 'cursor'")),
         _ => Part::Elements(wire::Elements { of, ..page }),
     };
-    let target = Target::new(&*api.node.job(&job)?, &state)?;
+    let target = path.target(&api.node)?;
     let mut common = Common::finish(parameters, &target)?;
     if common.options.part.is_some() || !common.spans.is_empty() {
         return Err(bad_request("elements are chosen by 'of' and 'last', not 'field' or 'spans'"));
@@ -104,9 +89,7 @@ async fn answer(target: &Target, key: String, common: Common) -> Reply {
         let error = ApiError::new(ErrorCode::UnknownKey, message);
         let body = reply::json(&Unknown { error, job_status: remarks.job_status })?;
         // The extension is for the count of errors.
-        return Ok(
-            (StatusCode::NOT_FOUND, axum::Extension(ErrorCode::UnknownKey), body).into_response()
-        );
+        return Ok((StatusCode::NOT_FOUND, Extension(ErrorCode::UnknownKey), body).into_response());
     };
     let bytes = query::weight_bytes(&key, &entry);
     let mut write = move || {
@@ -120,11 +103,8 @@ async fn answer(target: &Target, key: String, common: Common) -> Reply {
             reply::json_of_size(&entry, bytes)
         }
     };
-    if bytes <= MAX_QUICK_BYTES {
-        write()
-    } else {
-        crate::exec::blocking(move || Ok(write())).await?
-    }
+    let is_quick = bytes <= MAX_QUICK_BYTES;
+    if is_quick { write() } else { crate::exec::blocking(move || Ok(write())).await? }
 }
 
 /// Leaves the page as the entry's value, and returns its `next`.
@@ -134,13 +114,13 @@ fn take_cursor(entry: &mut Entry) -> Result<Option<String>, ApiError> {
         value: Box<RawValue>,
         next: Option<String>,
     }
-    let senseless = || ApiError::new(ErrorCode::Internal, "a page of elements makes no sense");
+    let malformed = || ApiError::new(ErrorCode::Internal, "a page of elements makes no sense");
     let value = match &mut entry.content {
         Content::Value(value) => value,
-        Content::Merged(merged) => &mut merged.first_mut().ok_or_else(senseless)?.value,
-        Content::Windows { .. } => return Err(senseless()),
+        Content::Merged(merged) => &mut merged.first_mut().ok_or_else(malformed)?.value,
+        Content::Windows { .. } => return Err(malformed()),
     };
-    let page: Page = serde_json::from_str(value).map_err(|_| senseless())?;
+    let page: Page = serde_json::from_str(value).map_err(|_| malformed())?;
     *value = Box::<str>::from(page.value).into();
     Ok(page.next)
 }

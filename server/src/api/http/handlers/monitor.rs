@@ -1,6 +1,5 @@
 //! The routes that show how jobs and the node are doing.
 
-use axum::extract::State;
 use axum::http::{HeaderMap, header};
 use axum::response::IntoResponse;
 use qstate_proto::ApiError;
@@ -29,7 +28,7 @@ pub async fn alive() -> Reply {
     reply::json(&Health { status: "ok" })
 }
 
-pub async fn ready(State(api): Shared, headers: HeaderMap) -> Reply {
+pub async fn ready(api: Shared, headers: HeaderMap) -> Reply {
     api.node.coordinator.check_ready().map_err(|detail| {
         match guard::check(&api, &headers, Role::Read) {
             Ok(()) => detail,
@@ -39,28 +38,24 @@ pub async fn ready(State(api): Shared, headers: HeaderMap) -> Reply {
     reply::json(&Health { status: "ready" })
 }
 
-pub async fn back_pressure(
-    State(api): Shared,
-    Names(job): Names<String>,
-    _: NoParameters,
-) -> Reply {
+pub async fn back_pressure(api: Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
     reply::json(&query::back_pressure(&api.node, &*api.node.job(&job)?).await?)
 }
 
-pub async fn job_stats(State(api): Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
+pub async fn job_stats(api: Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
     reply::json(&query::job_stats(&api.node, &api.node.job(&job)?).await?.to_json())
 }
 
-pub async fn nodes(State(api): Shared, _: NoParameters) -> Reply {
+pub async fn nodes(api: Shared, _: NoParameters) -> Reply {
     reply::json(&Nodes { nodes: query::nodes(&api.node) })
 }
 
-pub async fn node_stats(State(api): Shared, _: NoParameters) -> Reply {
+pub async fn node_stats(api: Shared, _: NoParameters) -> Reply {
     reply::json(&api.gate.node_stats(&api.node))
 }
 
 /// It refuses no parameter, since a scraper may be set up to send the same ones to all of its targets.
-pub async fn metrics(State(api): Shared) -> Reply {
+pub async fn metrics(api: Shared) -> Reply {
     let text = metrics::scrape(&api.node, &api.gate).await;
     let headers = [
         (header::CONTENT_TYPE, metrics::CONTENT_TYPE),

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use axum::body::Body;
-use axum::extract::State;
 use qstate_proto::report::JobStatus;
 use qstate_proto::schema::Time;
 use qstate_proto::wire::{Entries, Entry, Freshness, Page, Part, Scan, Top};
@@ -14,16 +13,15 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::windows;
-use crate::api::http::reply::{self, Failure, Reply, bad_request};
-use crate::api::http::request::{Names, Parameters};
+use crate::api::http::reply::{self, Failure, MAX_QUICK_BYTES, Reply, bad_request};
+use crate::api::http::request::{Parameters, StatePath};
 use crate::api::http::{Api, Shared};
 use crate::query::{self, EntryJson, ReadOptions, Target};
 use crate::text::Quoted;
 use crate::time;
 
-/// An answer that is past either of these is written on a thread that serves no other request.
+/// An answer with more is written on a thread that serves no other request.
 const MAX_QUICK_ENTRIES: usize = 128;
-const MAX_QUICK_BYTES: usize = 256 << 10;
 
 /// The parameters that every read takes.
 pub struct Common {
@@ -45,14 +43,9 @@ impl Common {
     }
 }
 
-pub async fn get_many(
-    State(api): Shared,
-    Names((job, state)): Names<(String, String)>,
-    parameters: Parameters,
-    body: Body,
-) -> Reply {
-    let body = api.bodies.read(body).await?;
-    let target = Target::new(&*api.node.job(&job)?, &state)?;
+pub async fn get_many(api: Shared, path: StatePath, parameters: Parameters, body: Body) -> Reply {
+    let body = api.read_body(body).await?;
+    let target = path.target(&api.node)?;
     let common = Common::finish(parameters, &target)?;
     let keys = parse_keys(&body, &target)?;
     let Entries { freshness, entries } = target.get_many(keys.clone(), &common.options).await?;
@@ -61,11 +54,7 @@ pub async fn get_many(
     answer(&api, keys.iter().zip(entries).map(stored).collect(), None, freshness, common).await
 }
 
-pub async fn scan(
-    State(api): Shared,
-    Names((job, state)): Names<(String, String)>,
-    mut parameters: Parameters,
-) -> Reply {
+pub async fn scan(api: Shared, path: StatePath, mut parameters: Parameters) -> Reply {
     let scan = Scan {
         prefix: parameters.text("prefix").unwrap_or_default(),
         from_key: parameters.text("from_key").unwrap_or_default(),
@@ -74,7 +63,7 @@ pub async fn scan(
         limit: parameters.parsed("limit", str::parse)?,
         cursor: parameters.text("cursor"),
     };
-    let target = Target::new(&*api.node.job(&job)?, &state)?;
+    let target = path.target(&api.node)?;
     let common = Common::finish(parameters, &target)?;
     let Page { freshness, entries, next } = target.scan(&scan, &common.options).await?;
     answer(&api, entries.into_iter().map(Some).collect(), Some(next), freshness, common).await
@@ -87,11 +76,7 @@ pub enum Order {
     Desc,
 }
 
-pub async fn top(
-    State(api): Shared,
-    Names((job, state)): Names<(String, String)>,
-    mut parameters: Parameters,
-) -> Reply {
+pub async fn top(api: Shared, path: StatePath, mut parameters: Parameters) -> Reply {
     let order = parameters.parsed("order", |order| match order {
         "asc" => Ok(Order::Asc),
         "desc" => Ok(Order::Desc),
@@ -103,7 +88,7 @@ pub async fn top(
         is_ascending: order == Some(Order::Asc),
         prefix: parameters.text("prefix").unwrap_or_default(),
     };
-    let target = Target::new(&*api.node.job(&job)?, &state)?;
+    let target = path.target(&api.node)?;
     let common = Common::finish(parameters, &target)?;
     let Page { freshness, entries, .. } = target.top(&top, &common.options).await?;
     answer(&api, entries.into_iter().map(Some).collect(), None, freshness, common).await
@@ -151,13 +136,11 @@ async fn answer(
             let (key, entry) = entry.as_ref()?;
             Some(EntryJson::new(key, entry).with_spans(&common.spans).partial(partial))
         });
-        let (position, watermark) =
-            (freshness.position(), freshness.watermark.map(time::timestamp));
         let answer = Answer {
             entries: shown.collect(),
             next,
-            position,
-            watermark,
+            position: freshness.position(),
+            watermark: freshness.watermark.map(time::timestamp),
             stale: freshness.is_stale,
             partial,
             job_status: freshness.remarks.job_status,

@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 
 use axum::body::Body;
-use axum::extract::State;
 use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
 use qstate_proto::report::JobStatus;
@@ -17,16 +16,12 @@ use super::reads::Common;
 use crate::api::http::Shared;
 use crate::api::http::event_stream::HEADERS;
 use crate::api::http::reply::{Refusal, Reply, bad_request};
-use crate::api::http::request::{Names, Parameters};
-use crate::query::{EntryJson, Target, Watch};
+use crate::api::http::request::{Parameters, StatePath};
+use crate::query::{EntryJson, Watch};
 
-pub async fn watch(
-    State(api): Shared,
-    Names((job, state)): Names<(String, String)>,
-    mut parameters: Parameters,
-) -> Reply {
+pub async fn watch(api: Shared, path: StatePath, mut parameters: Parameters) -> Reply {
     let (key, prefix) = (parameters.text("key"), parameters.text("prefix"));
-    let target = Target::new(&*api.node.job(&job)?, &state)?;
+    let target = path.target(&api.node)?;
     let common = Common::finish(parameters, &target)?;
     let watched = match (key, prefix) {
         (Some(key), None) => Watched::Key(key),
@@ -40,11 +35,10 @@ pub async fn watch(
         let (mut watch, mut events) = underway?;
         Some(match watch.next().await.and_then(|changes| events.write(changes)) {
             Ok(text) => (text, Some((watch, events))),
-            Err(error) => (
-                format!("event: error\ndata: {}\n\n", json!(Event::Error(Refusal { error })))
-                    .into(),
-                None,
-            ),
+            Err(error) => {
+                let data = json!(Event::Error(Refusal { error }));
+                (format!("event: error\ndata: {data}\n\n").into(), None)
+            }
         })
     });
     let body = stream::iter([first]).chain(rest).map(Ok::<_, Infallible>);
@@ -84,21 +78,16 @@ struct Events {
 impl Events {
     /// A comment shows that a quiet watch is alive. The end of the current entries is both a comment and
     /// an event, since an `EventSource` is never shown a comment.
-    fn write(
-        &mut self,
-        Changes { freshness, changes, is_live }: Changes,
-    ) -> Result<Vec<u8>, ApiError> {
+    fn write(&mut self, changes: Changes) -> Result<Vec<u8>, ApiError> {
+        let Changes { freshness, changes, is_live } = changes;
         let (mut text, position) = (Vec::new(), freshness.position().unwrap_or_default());
+        let remarks = freshness.remarks;
         for (key, change) in &changes {
             match change {
                 Change::Entry(entry) => {
-                    let entry = EntryJson::new(key, entry)
-                        .with_spans(&self.spans)
-                        .remarked(freshness.remarks);
-                    write_data(
-                        &Event::Entry(&entry.read_at(position, freshness.watermark)),
-                        &mut text,
-                    )?;
+                    let entry = EntryJson::new(key, entry).with_spans(&self.spans);
+                    let entry = entry.remarked(remarks).read_at(position, freshness.watermark);
+                    write_data(&Event::Entry(&entry), &mut text)?;
                 }
                 Change::Removed(why) => {
                     let removal = Event::Removal { key, removed: why.as_str(), position };
@@ -112,7 +101,7 @@ impl Events {
         } else if changes.is_empty() {
             text.extend_from_slice(b": quiet\n\n");
         }
-        let job_status = freshness.remarks.job_status;
+        let job_status = remarks.job_status;
         if is_live && std::mem::replace(&mut self.job_status, job_status) != job_status {
             text.extend_from_slice(b"event: status\n");
             write_data(&Event::Status { job_status }, &mut text)?;
@@ -127,10 +116,9 @@ fn write_data(data: &Event, text: &mut Vec<u8>) -> Result<(), ApiError> {
     serde_json::to_writer(&mut *text, data)
         .map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))?;
     // A value may be a user's own JSON. A line break in it is only white space, but would end the event.
-    text[start..]
-        .iter_mut()
-        .filter(|byte| matches!(byte, b'\n' | b'\r'))
-        .for_each(|byte| *byte = b' ');
+    for byte in text[start..].iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')) {
+        *byte = b' ';
+    }
     text.extend_from_slice(b"\n\n");
     Ok(())
 }

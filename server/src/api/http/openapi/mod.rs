@@ -50,7 +50,7 @@ pub struct Operation {
     parameters: Vec<Parameter>,
     body: Vec<Content>,
     needs_body: bool,
-    answers: Vec<(u16, &'static str, Vec<Content>)>,
+    answers: Vec<(String, &'static str, Vec<Content>)>,
 }
 
 impl Operation {
@@ -72,7 +72,7 @@ impl Operation {
     }
 
     fn gives(mut self, status: u16, about: &'static str, body: impl Into<Vec<Content>>) -> Self {
-        self.answers.push((status, about, body.into()));
+        self.answers.push((status.to_string(), about, body.into()));
         self
     }
 
@@ -103,14 +103,9 @@ impl Operation {
             operation["requestBody"] =
                 json!({ "required": self.needs_body, "content": content(self.body, schemas) });
         }
-        let error = (
-            "default".to_owned(),
-            "An error. 429 and 503 carry Retry-After",
-            vec![Content::json::<Refusal>()],
-        );
-        let answers =
-            self.answers.into_iter().map(|(status, about, body)| (status.to_string(), about, body));
-        for (status, about, body) in answers.chain([error]) {
+        let about = "An error. 429 and 503 carry Retry-After";
+        let error = ("default".to_owned(), about, vec![Content::json::<Refusal>()]);
+        for (status, about, body) in self.answers.into_iter().chain([error]) {
             let response = &mut operation["responses"][status];
             response["description"] = about.into();
             if !body.is_empty() {

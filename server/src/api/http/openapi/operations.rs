@@ -4,7 +4,7 @@ use qstate_proto::report::{BackPressure, IngestReport, JobReport, JobStats, Node
 use schemars::SchemaGenerator;
 use serde_json::{Map, Value};
 
-use super::parameters::{field, idempotency_key, of_every_read};
+use super::parameters::{idempotency_key, of_every_read};
 use super::{Content, Operation, Parameter};
 use crate::api::http::handlers::events::AllRejected;
 use crate::api::http::handlers::jobs::{Jobs, Rejects, Savepoint};
@@ -66,9 +66,9 @@ pub fn status() -> Operation {
 pub fn submit() -> Operation {
     Operation::new("submitJob", "Creates or updates a job from a job file, or resumes it")
         .takes([
-            Parameter::query::<Vec<String>>("reset", "States whose data may be erased"),
-            Parameter::query::<Vec<String>>("keep", "States whose data still means the same"),
-            Parameter::query::<Vec<String>>(
+            Parameter::texts("reset", "States whose data may be erased"),
+            Parameter::texts("keep", "States whose data still means the same"),
+            Parameter::texts(
                 "drop_output",
                 "States whose sinks may be removed with output undelivered",
             ),
@@ -116,20 +116,16 @@ pub fn post() -> Operation {
         schemars::json_schema!({ "anyOf": kinds })
     };
     let [lines, csv, text] = ["application/x-ndjson", "text/csv", "text/plain"].map(Content::text);
+    let refused = [Content(super::JSON, either)];
     Operation::new("postEvents", "Gives a job events")
         .takes([Parameter::query::<Wait>("wait", "What the answer waits for"), idempotency_key()])
         .reads([Content::json::<Value>(), lines, csv, text])
         .answers::<IngestReport>("The good records are durable")
-        .gives(
-            400,
-            "Every record was rejected, or the request is wrong",
-            [Content(super::JSON, either)],
-        )
+        .gives(400, "Every record was rejected, or the request is wrong", refused)
 }
 
 pub fn by_path() -> Operation {
     Operation::new("getKey", "One key's entry")
-        .takes([field()])
         .takes(of_every_read())
         .answers::<EntryJson>("The entry")
         .gives(404, NO_SUCH_KEY, [Content::json::<Unknown>()])
@@ -138,13 +134,13 @@ pub fn by_path() -> Operation {
 pub fn by_parameter() -> Operation {
     Operation::new("getValue", "One key's entry, in a form that reaches any key")
         .takes([Parameter::text("key", "The key").required()])
-        .takes([field()])
         .takes(of_every_read())
         .answers::<EntryJson>("The entry")
         .gives(404, NO_SUCH_KEY, [Content::json::<Unknown>()])
 }
 
 pub fn elements() -> Operation {
+    let unused = ["field", "windows", "spans"];
     Operation::new("getElements", "A page of the elements of one key's value, or their number")
         .takes([
             Parameter::text("key", "The key").required(),
@@ -154,14 +150,13 @@ pub fn elements() -> Operation {
             Parameter::text("cursor", "The `next` of the page before"),
             Parameter::query::<bool>("count", "How many there are, in place of a page"),
         ])
-        .takes(of_every_read().into_iter().filter(|it| !["windows", "spans"].contains(&it.name)))
+        .takes(of_every_read().into_iter().filter(|it| !unused.contains(&it.name)))
         .answers::<Paged>("The page is the entry's `value`")
         .gives(404, NO_SUCH_KEY, [Content::json::<Unknown>()])
 }
 
 pub fn get_many() -> Operation {
     Operation::new("getKeys", "Several keys' entries")
-        .takes([field()])
         .takes(of_every_read())
         .reads([Content::json::<Keys>()])
         .answers::<Answer>("In the order asked for, with null for an unknown key")
@@ -176,7 +171,6 @@ pub fn scan() -> Operation {
             Parameter::query::<u32>("limit", "How many entries: 100, and at most 10,000"),
             Parameter::text("cursor", "The `next` of the page before"),
         ])
-        .takes([field()])
         .takes(of_every_read())
         .answers::<Answer>("In key order")
 }
@@ -189,7 +183,6 @@ pub fn top() -> Operation {
             Parameter::query::<Order>("order", "Which end to start from"),
             Parameter::text("prefix", "Only the keys that start with this"),
         ])
-        .takes([field()])
         .takes(of_every_read())
         .answers::<Answer>("With ties in key order, and nulls last")
 }
@@ -201,7 +194,6 @@ pub fn watch() -> Operation {
             Parameter::text("key", "The key to watch"),
             Parameter::text("prefix", "Or all the keys that start with this"),
         ])
-        .takes([field()])
         .takes(of_every_read())
         .gives(200, "Server-sent events. The schema is that of each one's `data`", [events])
 }

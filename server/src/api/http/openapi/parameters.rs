@@ -14,6 +14,11 @@ impl Parameter {
         Self::query::<String>(name, about)
     }
 
+    /// One that may be repeated.
+    pub(super) fn texts(name: &'static str, about: &'static str) -> Self {
+        Self::query::<Vec<String>>(name, about)
+    }
+
     pub(super) fn required(self) -> Self {
         Self { is_required: true, ..self }
     }
@@ -36,15 +41,9 @@ pub fn idempotency_key() -> Parameter {
     Parameter { place: "header", ..Parameter::text("Idempotency-Key", about) }
 }
 
-pub fn field() -> Parameter {
-    Parameter::query::<Vec<String>>(
-        "field",
-        "Only these fields of each value. Dots lead inside one",
-    )
-}
-
-pub fn of_every_read() -> [Parameter; 9] {
+pub fn of_every_read() -> [Parameter; 10] {
     [
+        Parameter::texts("field", "Only these fields of each value. Dots lead inside one"),
         Parameter::text("after", "Waits until this position of the job has been reached"),
         Parameter::query::<bool>("stale", "Accepts a replica that may be behind"),
         Parameter::text(

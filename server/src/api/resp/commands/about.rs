@@ -69,11 +69,8 @@ pub fn config(session: &mut Session, mut arguments: Arguments, reply: &mut Reply
             *is_wanted |= glob.matches(name.as_bytes());
         }
     }
-    reply.map(is_wanted.iter().filter(|is_wanted| **is_wanted).count());
-    for ((name, value), _) in settings.iter().zip(is_wanted).filter(|(_, is_wanted)| *is_wanted) {
-        reply.string(name);
-        reply.string(value);
-    }
+    let wanted = settings.into_iter().zip(is_wanted).filter_map(|(it, keep)| keep.then_some(it));
+    reply.string_map(&Vec::from_iter(wanted));
     Ok(())
 }
 

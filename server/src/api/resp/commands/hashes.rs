@@ -72,22 +72,14 @@ pub async fn read(
             };
             hash.each_named(arguments, write).await?;
         }
-        Hash::GetAll => write_map(&hash.fields().await?, reply),
+        Hash::GetAll => reply.string_map(&hash.fields().await?),
         Hash::Keys => reply.strings(hash.fields().await?.iter().map(|(name, _)| name)),
         Hash::Values => reply.strings(hash.fields().await?.iter().map(|(_, value)| value)),
         Hash::Length => reply.integer(hash.length().await?),
         Hash::Scan => scan(session, hash, arguments, reply).await?,
-        Hash::Windows => write_map(&hash.windows(None).await?, reply),
+        Hash::Windows => reply.string_map(&hash.windows(None).await?),
     }
     Ok(())
-}
-
-fn write_map(fields: &Fields, reply: &mut Reply) {
-    reply.map(fields.len());
-    for (name, value) in fields {
-        reply.string(name);
-        reply.string(value);
-    }
 }
 
 async fn scan(
@@ -257,14 +249,14 @@ impl HashReader<'_> {
 
     async fn windows(&mut self, part: Option<Part>) -> Outcome<Fields> {
         let all = WindowQuery::List { from: None, to: None, limit: Some(MAX_WINDOWS) };
+        let field = |it: &wire::Window| {
+            (time::timestamp(it.start).to_string(), text::bare_json(&it.value).into())
+        };
         match self.keyspace.entry(self.key, all, part).await?.map(|entry| entry.content) {
             None => Ok(Fields::new()),
-            Some(Content::Windows { windows, more: false }) => Ok(windows
-                .iter()
-                .map(|it| {
-                    (time::timestamp(it.start).to_string(), text::bare_json(&it.value).into())
-                })
-                .collect()),
+            Some(Content::Windows { windows, more: false }) => {
+                Ok(windows.iter().map(field).collect())
+            }
             Some(Content::Windows { .. }) => Err(Fault::too_large(format!(
                 "the key has more than {MAX_WINDOWS} windows; ask for some by their starts"
             ))),

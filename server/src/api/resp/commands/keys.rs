@@ -38,15 +38,6 @@ pub async fn answer(
     Ok(())
 }
 
-pub async fn exists(
-    keyspace: &mut Keyspace,
-    keys: Arguments<'_>,
-    reply: &mut Reply<'_>,
-) -> Outcome {
-    reply.integer(keyspace.count(keys).await?);
-    Ok(())
-}
-
 /// A key is idle while it gets no event, since reads leave no trace.
 pub async fn object(
     keyspace: &mut Keyspace,

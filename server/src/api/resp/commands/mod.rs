@@ -10,11 +10,11 @@ pub mod strings;
 use super::fault::{Fault, Outcome};
 use super::frame::{Arguments, is};
 use super::reply::Reply;
-use super::session;
-use super::session::Session;
+use super::session::{self, Session};
 use crate::api::Role::{self, Anyone, Read};
 use crate::api::timings::Kind;
 use crate::time::SECOND;
+use Action::Local;
 use hashes::Hash;
 use keys::Question::{self, ExpiryTime, TimeToLive};
 
@@ -109,33 +109,21 @@ pub static COMMANDS: &[Command] = &[
     command("strlen", Read, 2, Action::Length, "The length of a key's value"),
     command("scan", Read, -2, Action::Scan, "A page of keys"),
     command("keys", Read, 2, Action::Keys, "All the keys that match a pattern"),
-    command("ping", Read, -1, Action::Local(session::ping), "Checks the connection"),
-    command("echo", Read, 2, Action::Local(session::echo), "Sends its argument back"),
-    command("hello", Anyone, -1, Action::Local(session::hello), "Chooses RESP2 or RESP3"),
-    command("auth", Anyone, -2, Action::Local(session::auth), "Shows a token"),
-    command(
-        "client",
-        Read,
-        -2,
-        Action::Local(session::client),
-        "Names or describes the connection",
-    ),
-    command(
-        "readonly",
-        Read,
-        1,
-        Action::Local(session::agree),
-        "Does nothing: all commands only read",
-    ),
-    command("readwrite", Read, 1, Action::Local(session::agree), "Does nothing"),
-    command("select", Read, 2, Action::Local(session::select), "Chooses database 0"),
-    command("command", Read, -1, Action::Local(about::command), "Describes the commands"),
-    command("config", Read, -3, Action::Local(about::config), "Redis settings that apply"),
+    command("ping", Read, -1, Local(session::ping), "Checks the connection"),
+    command("echo", Read, 2, Local(session::echo), "Sends its argument back"),
+    command("hello", Anyone, -1, Local(session::hello), "Chooses RESP2 or RESP3"),
+    command("auth", Anyone, -2, Local(session::auth), "Shows a token"),
+    command("client", Read, -2, Local(session::client), "Names or describes the connection"),
+    command("readonly", Read, 1, Local(session::ok), "Does nothing: all commands only read"),
+    command("readwrite", Read, 1, Local(session::ok), "Does nothing"),
+    command("select", Read, 2, Local(session::select), "Chooses database 0"),
+    command("command", Read, -1, Local(about::command), "Describes the commands"),
+    command("config", Read, -3, Local(about::config), "Redis settings that apply"),
     command("info", Read, -1, Action::Info, "Describes the node"),
-    command("time", Read, 1, Action::Local(about::time), "The node's clock"),
-    command("role", Read, 1, Action::Local(about::role), "Says that the node is a master"),
-    command("module", Read, -2, Action::Local(about::module), "Lists no modules"),
-    command("slowlog", Read, -2, Action::Local(about::slow_log), "Lists no slow commands"),
+    command("time", Read, 1, Local(about::time), "The node's clock"),
+    command("role", Read, 1, Local(about::role), "Says that the node is a master"),
+    command("module", Read, -2, Local(about::module), "Lists no modules"),
+    command("slowlog", Read, -2, Local(about::slow_log), "Lists no slow commands"),
     command("multi", Read, 1, Action::Control(Control::Multi), "Begins to queue commands"),
     command("exec", Read, 1, Action::Control(Control::Exec), "Runs the queued commands"),
     command("discard", Read, 1, Action::Control(Control::Discard), "Drops the queued commands"),

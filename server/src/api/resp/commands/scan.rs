@@ -66,11 +66,6 @@ pub async fn keys(session: &Session, pattern: &[u8], reply: &mut Reply<'_>) -> O
     Ok(())
 }
 
-pub async fn size(session: &Session, reply: &mut Reply<'_>) -> Outcome {
-    reply.integer(count_keys(session).await?.all);
-    Ok(())
-}
-
 #[derive(Default)]
 pub struct KeyCount {
     pub all: u64,
@@ -80,7 +75,7 @@ pub struct KeyCount {
 
 /// How many keys a whole `SCAN` would give. Past [`MAX_COUNTED_KEYS`] it is an estimate.
 pub async fn count_keys(session: &Session) -> Outcome<KeyCount> {
-    let _turn = session.gate.turn(Role::Read)?;
+    let _in_flight = session.gate.admit(Role::Read)?;
     let estimate = estimate_keys(&session.shared.node).await;
     if let Some(estimate) = estimate.filter(|estimate| estimate.all > MAX_COUNTED_KEYS) {
         return Ok(estimate);
@@ -124,7 +119,7 @@ async fn walk(
     mut from: ScanPosition,
     mut count: usize,
 ) -> Outcome<(Vec<String>, Option<ScanPosition>)> {
-    let _turn = session.gate.turn(Role::Read)?;
+    let _in_flight = session.gate.admit(Role::Read)?;
     let glob = Glob::new(filter.pattern)?;
     let (mut keys, mut bytes) = (Vec::new(), 0);
     for (state, target) in states(&session.shared.node, glob.prefix(), &from.state)? {
@@ -148,7 +143,8 @@ async fn walk(
             count -= page.entries.len();
             scan.cursor = page.next.take();
             let (state, glob, kind) = (state.clone(), glob.clone(), filter.kind);
-            let passed = crate::exec::blocking(move || Ok(sift(page, &state, &glob, kind))).await?;
+            let select = move || Ok(matching_keys(page, &state, &glob, kind));
+            let passed = crate::exec::blocking(select).await?;
             bytes += passed.iter().map(String::len).sum::<usize>();
             keys.extend(passed);
             if scan.cursor.is_none() {
@@ -160,7 +156,7 @@ async fn walk(
 }
 
 /// The Redis keys of those entries that match.
-fn sift(page: Page, state: &str, glob: &Glob, kind: Option<&str>) -> Vec<String> {
+fn matching_keys(page: Page, state: &str, glob: &Glob, kind: Option<&str>) -> Vec<String> {
     let passing = page.entries.into_iter().filter_map(|(key, entry)| {
         let is_of_kind = kind.is_none_or(|kind| kind == keyspace::kind_of(&entry));
         Some([state, &key].concat()).filter(|key| is_of_kind && glob.matches(key.as_bytes()))

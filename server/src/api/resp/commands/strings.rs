@@ -8,11 +8,6 @@ use crate::api::resp::reply::Reply;
 /// The most that comes before and after a string: `$`, its length, and two line ends.
 const FRAMING_BYTES: usize = 16;
 
-pub async fn get(keyspace: &mut Keyspace, key: &[u8], reply: &mut Reply<'_>) -> Outcome {
-    write(keyspace.value(key, None).await?, reply);
-    Ok(())
-}
-
 pub async fn get_many(
     keyspace: &mut Keyspace,
     keys: Arguments<'_>,

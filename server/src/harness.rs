@@ -13,7 +13,7 @@ use crate::log::{Event, EventWriter, Point};
 use crate::operator::{Flow, FrameContext, FrameProgress, Operators, Outcomes};
 use crate::sink::Update;
 use crate::state::merge_stored_entries;
-use crate::store::{Engine, Reach, Store};
+use crate::store::{Engine, Store};
 use crate::time::{Horizon, Millis, Moment};
 
 /// Drives a [`Process`] function with events, a clock and a watermark that move only when told to.
@@ -79,7 +79,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Harness<T> {
     pub fn get<V: DeserializeOwned>(&self, state: &str, key: &str) -> Option<V> {
         let index = self.plans.iter().position(|plan| plan.name == state);
         let state = &self.operators.states()[index.expect("the function declares this state")];
-        let reading = state.get(key.into(), None, || self.moment.clock, Reach::Disk);
+        let reading = state.get(key, || self.moment.clock);
         let Content::Value(json) = reading.expect("the state can be read").entry?.content else {
             return None;
         };

@@ -25,6 +25,7 @@ mod access;
 mod backoff;
 mod binary;
 mod disk;
+mod error;
 mod exec;
 mod meter;
 mod text;

@@ -8,14 +8,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use qstate_proto::ApiError;
 use qstate_proto::report::{JobReport, JobStatus};
 use qstate_proto::wire::{Scan, WindowQuery};
-use qstate_proto::{ApiError, ErrorCode};
 
 use super::Outcome;
 use super::flags::LimitFlags;
 use crate::catalog::Catalog;
 use crate::coordinator::{Submission, Submitter};
+use crate::error::bad_request;
 use crate::job::{Files, Plan, SourceSpec};
 use crate::local::Local;
 use crate::node::Node;
@@ -73,7 +74,7 @@ async fn run_trial(node: &Arc<Node>, plan: Plan) -> Result<(), ApiError> {
     }
     node.stop().await;
     if let Some(reason) = report.error {
-        return Err(ApiError::new(ErrorCode::BadRequest, reason));
+        return Err(bad_request(reason));
     }
     print_entries(&job, &report).await?;
     summarize(node, &job, &report).await

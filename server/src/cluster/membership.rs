@@ -17,6 +17,7 @@ use super::network::Network;
 use super::registry::{Key, NodeRecord, Registry, Stamped};
 use super::session::Session;
 use crate::backoff::Backoff;
+use crate::error::not_ready;
 use crate::log::{Generation, JobLog};
 use crate::runtime::{Address, Holders, Line, Peers};
 use crate::savepoint::Interrupt;
@@ -172,7 +173,7 @@ impl Cluster {
         self.session().filter(|it| it.is_valid()).ok_or_else(|| {
             let cause = self.etcd.problem().map(|it| format!(": {it}")).unwrap_or_default();
             let message = format!("{} is out of touch with etcd{cause}", self.settings.address);
-            ApiError::new(ErrorCode::NotReady, message)
+            not_ready(message)
         })
     }
 

@@ -10,6 +10,7 @@ use qstate_proto::{ApiError, ErrorCode};
 
 use super::submission::{Submission, Submitter};
 use crate::catalog::JobEntry;
+use crate::error::{bad_request, too_large};
 use crate::job::{Plan, SourceSpec, Successor};
 use crate::runtime::Runtime;
 use crate::source::{self, Setup};
@@ -89,8 +90,7 @@ impl Admission {
             created_at: entry.created_at,
             access: self.runtime.settings().access_for(entry.confined),
         };
-        source::probe(setup)
-            .map_err(|error| ApiError::new(ErrorCode::BadRequest, error.to_string()))
+        source::probe(setup).map_err(bad_request)
     }
 
     /// Refuses `plan` if it does not fit beside the other jobs, in place of any of its name.
@@ -110,7 +110,7 @@ impl Admission {
              {most} that the node has for that (half of --memory); raise --memory, delete a job, or \
              give this one fewer partitions or smaller patterns"
         );
-        Err(ApiError::new(ErrorCode::TooLarge, message))
+        Err(too_large(message))
     }
 
     /// About what a job takes of this node with no state.
@@ -129,5 +129,5 @@ impl Admission {
 pub fn probe_sinks(plan: &Plan) -> Result<(), ApiError> {
     let mut sinks = plan.states.iter().flat_map(|state| &state.sink);
     let probed = sinks.try_for_each(|sink| sink::probe(&sink.destination));
-    probed.map_err(|problem| ApiError::new(ErrorCode::BadRequest, problem.to_string()))
+    probed.map_err(bad_request)
 }

@@ -18,10 +18,11 @@ use async_trait::async_trait;
 pub use output::{RemovedSink, check_delivered, removed_sinks, wait_until_delivered};
 use qstate_proto::report::NodeReport;
 use qstate_proto::wire::Response;
-use qstate_proto::{ApiError, ErrorCode, JobId};
+use qstate_proto::{ApiError, JobId};
 pub use submission::{Submission, Submitter, report_on_states};
 
 use crate::catalog::{JobDirectory, JobEntry};
+use crate::error::bad_request;
 use crate::runtime::Job;
 use crate::task::Slice;
 
@@ -89,7 +90,7 @@ pub trait Coordinator: Send + Sync {
 
     /// Answers a [call](crate::runtime::Call::Coordinator) from another node's coordinator.
     async fn answer(&self, _call: &[u8]) -> Result<Response, ApiError> {
-        Err(ApiError::new(ErrorCode::BadRequest, "this node does not run that job in a cluster"))
+        Err(bad_request("this node does not run that job in a cluster"))
     }
 }
 

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use qstate_proto::report::{SubmitAction, SubmitReport};
-use qstate_proto::{ApiError, ErrorCode, Overrides};
+use qstate_proto::{ApiError, Overrides};
 
 use crate::catalog::{JobEntry, StartedWith};
+use crate::error::{conflict, not_ready};
 use crate::job::{Definition, Plan, Schema, Successor};
 use crate::time;
 
@@ -67,8 +68,7 @@ impl Submission {
             return Ok(next);
         }
         if self.only_resets && plan.definition != old.definition {
-            let message = "the job has just been updated, so nothing was reset";
-            return Err(ApiError::new(ErrorCode::NotReady, message));
+            return Err(not_ready("the job has just been updated, so nothing was reset"));
         }
         // A node is restarted with the same command, which must neither empty a state again nor
         // undo an update that has come over the network since.
@@ -87,7 +87,7 @@ impl Submission {
                 "the job has {} partitions, not {}; to change that, restore it from a savepoint",
                 old.partitions, plan.partitions
             );
-            return Err(ApiError::new(ErrorCode::Conflict, message));
+            return Err(conflict(message));
         }
         next.schema = old.schema.evolve(successor, &overrides, time::now())?;
         if plan.definition != old.definition {

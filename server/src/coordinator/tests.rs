@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use futures_util::future::{FutureExt, LocalBoxFuture};
 use qstate_proto::wire::Content;
 
+use qstate_proto::ErrorCode;
+
 use super::*;
 use crate::catalog::Catalog;
 use crate::cluster::etcd::EtcdSettings;

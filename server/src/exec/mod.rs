@@ -13,9 +13,11 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use qstate_proto::{ApiError, ErrorCode};
+use qstate_proto::ApiError;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
+
+use crate::error::internal;
 
 /// What a user is told of a panic.
 pub const BUG: &str = "qstate met a bug of its own; the node's standard error has the details";
@@ -54,7 +56,7 @@ where
 pub async fn unless_panicked<T>(
     outcome: oneshot::Receiver<Result<T, ApiError>>,
 ) -> Result<T, ApiError> {
-    outcome.await.unwrap_or_else(|_| Err(ApiError::new(ErrorCode::Internal, BUG)))
+    outcome.await.unwrap_or_else(|_| Err(internal(BUG)))
 }
 
 /// Waits for `future` from within a [`blocking`] call.

@@ -140,7 +140,14 @@ impl Search {
                 .map(|start| &text[start + piece.len()..]),
             Self::Wild { length, masks, mask_of_others } => {
                 // Bit `i` says that the text so far ends with the piece's first `i + 1` symbols.
-                let mut matched = [0u64; MAX_WILD_PIECE_CHARS / 64];
+                // Only a job file's own pattern can be too long for the stack.
+                let (mut short, mut long) = ([0u64; MAX_WILD_PIECE_CHARS / 64], Vec::new());
+                let matched = if *length <= MAX_WILD_PIECE_CHARS {
+                    &mut short[..]
+                } else {
+                    long.resize(mask_of_others.len(), 0);
+                    &mut long
+                };
                 let (mut rest, end) = (text.chars(), length - 1);
                 while matched[end / 64] >> (end % 64) & 1 == 0 {
                     let (mask, mut carry) = (masks.get(&rest.next()?).unwrap_or(mask_of_others), 1);
@@ -160,6 +167,13 @@ mod tests {
 
     fn like(text: &str, pattern: &str, ignores_case: bool) -> bool {
         Like::new(pattern, LikeOptions { ignores_case, escape: None }).matches(text)
+    }
+
+    #[test]
+    fn a_job_files_pattern_may_have_a_piece_of_any_length() {
+        let pattern = format!("%{}%", "a_".repeat(MAX_WILD_PIECE_CHARS));
+        assert!(like(&"ab".repeat(MAX_WILD_PIECE_CHARS), &pattern, false));
+        assert!(!like(&"ab".repeat(MAX_WILD_PIECE_CHARS - 1), &pattern, false));
     }
 
     #[test]

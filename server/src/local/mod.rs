@@ -19,6 +19,7 @@ use update::Updater;
 
 use crate::catalog::{Catalog, JobDirectory, JobEntry};
 use crate::coordinator::{Admission, Coordinator, Draft, Footprint, Submission, Submitter};
+use crate::error::not_ready;
 use crate::log::{JobLog, Progress};
 use crate::router::Gate;
 use crate::runtime::{Job, Runtime};
@@ -75,6 +76,10 @@ impl Local {
         }
     }
 
+    fn admission(&self) -> Admission {
+        Admission { runtime: self.runtime.clone(), footprint: FOOTPRINT }
+    }
+
     async fn change<T: Send + 'static>(
         &self,
         change: impl FnOnce(&mut Updater) -> Result<T, ApiError> + Send + 'static,
@@ -83,7 +88,7 @@ impl Local {
         exec::blocking(move || {
             let catalog = &mut *catalog.lock();
             if is_stopped.load(Relaxed) {
-                return Err(ApiError::new(ErrorCode::NotReady, "the node is stopping"));
+                return Err(not_ready("the node is stopping"));
             }
             change(&mut Updater { runtime: &runtime, catalog })
         })
@@ -106,10 +111,13 @@ impl Coordinator for Local {
         draft: Option<&Draft>,
     ) -> Result<bool, ApiError> {
         let (entry, submission, draft) = (entry.clone(), submission.clone(), draft.cloned());
+        let admission = self.admission();
         self.change(move |Updater { runtime, catalog }| {
             if catalog.job_named(&entry.name).is_some() {
                 return Ok(false);
             }
+            // An update may have taken the memory since the submission was checked.
+            admission.check_memory(&submission.plan)?;
             let (files, engine) =
                 (JobFiles::new(runtime, catalog, &entry), &runtime.resources.engine);
             catalog.create(entry.clone(), |directory: &JobDirectory| {
@@ -131,7 +139,7 @@ impl Coordinator for Local {
     }
 
     async fn update(&self, old: &JobEntry, submission: &Submission) -> Result<bool, ApiError> {
-        let admission = Admission { runtime: self.runtime.clone(), footprint: FOOTPRINT };
+        let admission = self.admission();
         let (old, submission) = (old.clone(), submission.clone());
         self.change(move |it| {
             if it.catalog.job_named(&old.name) != Some(&old) {
@@ -257,7 +265,7 @@ impl Coordinator for Local {
             }
             let failed = job.failure().map(|it| format!("has failed: {it}"));
             let why = failed.as_deref().unwrap_or("is replaying its log");
-            Err(ApiError::new(ErrorCode::NotReady, format!("job '{}' {why}", job.name)))
+            Err(not_ready(format!("job '{}' {why}", job.name)))
         })
     }
 

@@ -11,7 +11,7 @@ use crate::catalog::{Catalog, JobDirectory, JobEntry};
 use crate::disk::{Context, DiskError};
 use crate::exec::block_on;
 use crate::job::Plan;
-use crate::log::{Failure, FileLog, JobLog};
+use crate::log::{Ended, Failure, FileLog, JobLog};
 use crate::runtime::{
     Carryover, Holders, Job, Line, Ownership, Peers, Replicas, Resources, Runtime, Sequencer,
     no_owner,
@@ -96,6 +96,10 @@ impl<'j> JobFiles<'j> {
         let home = &all[HOME as usize];
         let started =
             Sequencer::start(replicas, home, home.tail.clone(), writer, handover.carryover);
+        if started.is_err() {
+            home.tail.end(Ended::Closed);
+            block_on(self.resources.tasks.release(self.entry.id, None, Release::Abandon));
+        }
         Ok(started.cannot("start a thread for", &self.directory.0)?)
     }
 }

@@ -16,6 +16,7 @@ use crate::coordinator::{
     RemovedSink, Submission, Submitter, check_delivered, removed_sinks, wait_until_delivered,
 };
 use crate::disk::DiskError;
+use crate::error::conflict;
 use crate::exec::block_on;
 use crate::job::{Definition, Plan};
 use crate::log::{Failure, Progress};
@@ -237,7 +238,7 @@ fn explain(backlog: Backlog, old: &JobEntry, submission: &Submission) -> ApiErro
                 .to_owned()
         }
     };
-    ApiError::new(ErrorCode::Conflict, message)
+    conflict(message)
 }
 
 /// A store can be opened only once, and it stays open while any request still holds its job.

@@ -22,7 +22,7 @@ pub struct Appender {
 }
 
 impl Appender {
-    /// The worker ends with `tail`. If that was closed, all that it had taken is durable by then.
+    /// The worker ends with `tail`. If that was closed, and not paused, all its frames are durable by then.
     pub fn start(
         tail: Arc<Tail>,
         log: Arc<dyn JobLog>,

@@ -29,6 +29,7 @@ pub struct Feed {
 impl Feed {
     /// Reads the log of `partition` from `after`, until that or `tail` ends.
     pub fn start(
+        job: String,
         log: Arc<dyn JobLog>,
         partition: u32,
         after: ResumePoint,
@@ -37,11 +38,11 @@ impl Feed {
         let (advance, read_until) = watch::channel(after.next_offset);
         let (mut reader, end) = (log.read(partition, after), Arc::new(SetOnce::new()));
         let (fed, ended) = (tail.clone(), end.clone());
-        let mut spell = tail.stages.log.begin(Activity::Working);
+        let mut timer = tail.stages.log.begin(Activity::Working);
         let worker = Worker::spawn("feed", move |patience| {
-            spell.switch(Activity::Blocked);
+            timer.switch(Activity::Blocked);
             match fed.block_for_room(patience) {
-                Ok(true) => spell.switch(Activity::Working),
+                Ok(true) => timer.switch(Activity::Working),
                 Ok(false) => return Continue(()),
                 Err(_) => return Break(()),
             }
@@ -56,7 +57,7 @@ impl Feed {
                 Err(end) => {
                     let _ = ended.set(end.clone());
                     if let ReadEnd::Failed(failure) = end {
-                        tracing::error!("{failure}");
+                        tracing::error!(job, "{failure}");
                         fed.fail(failure);
                     }
                     return Break(());

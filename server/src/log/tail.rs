@@ -1,7 +1,7 @@
 //! The part of a log that is in memory: frames on their way from the routers to the disk, and from
 //! there to the partitions. Its bound is the job's back pressure. Any thread may call it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::thread::Thread;
 use std::time::{Duration, Instant};
@@ -110,7 +110,7 @@ struct State {
     lag_bytes: usize,
     lag_records: u64,
     /// Partitions with their new checkpoints, for which the log is yet to be trimmed.
-    checkpoints: Vec<(u32, u64)>,
+    checkpoints: BTreeMap<u32, u64>,
     /// While the log is paused: the last frame that may be written.
     paused_after: Option<u64>,
     /// By partition, where those are on other nodes: how far each says that it has come.
@@ -320,7 +320,7 @@ impl Tail {
 
     /// Says that `partition` will never again need the frames up to `sequence`.
     pub fn checkpointed(&self, partition: u32, sequence: u64) {
-        self.state.lock().checkpoints.push((partition, sequence));
+        self.state.lock().checkpoints.insert(partition, sequence);
         self.has_work.notify_one();
     }
 
@@ -400,7 +400,7 @@ impl Tail {
         Ok(group)
     }
 
-    pub(super) fn take_checkpoints(&self) -> Vec<(u32, u64)> {
+    pub(super) fn take_checkpoints(&self) -> BTreeMap<u32, u64> {
         std::mem::take(&mut self.state.lock().checkpoints)
     }
 

@@ -4,12 +4,12 @@
 //! Nothing here has a thread or a timer. History is brought up to date by whoever next records or
 //! asks, so an idle node sleeps.
 
+mod activity;
 mod latency;
-mod spells;
 mod stages;
 
+pub use activity::{Activity, ActivityTimer, Meter, Times};
 pub use latency::{Histogram, Latencies, RecentLatencies};
-pub use spells::{Activity, Meter, Spell, Times};
 pub use stages::Stages;
 
 /// A span of recent time moves on in this many steps.

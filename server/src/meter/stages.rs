@@ -5,7 +5,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::{Activity, Meter, Spell};
+use super::{Activity, ActivityTimer, Meter};
 
 /// A sender that is refused is asked to retry after this long, and is held up meanwhile.
 const REFUSAL: Duration = Duration::from_secs(1);
@@ -27,7 +27,7 @@ pub struct Stages {
     pub sinks: Vec<Meter>,
     /// By partition: an index into `tasks`.
     owners: Vec<usize>,
-    paused_by_sinks: Mutex<Vec<Spell>>,
+    paused_by_sinks: Mutex<Vec<ActivityTimer>>,
 }
 
 impl Stages {
@@ -63,14 +63,14 @@ impl Stages {
     /// The log and the tasks then stand still for want of room, not of input, and that is how their
     /// free time is counted.
     pub fn note_outboxes(&self, are_full: impl FnOnce() -> bool) -> bool {
-        let mut spells = self.paused_by_sinks.lock();
+        let mut timers = self.paused_by_sinks.lock();
         let are_full = are_full();
         if !are_full {
-            spells.clear();
-        } else if spells.is_empty() {
+            timers.clear();
+        } else if timers.is_empty() {
             let tasks = self.tasks.iter().map(|task| &task.meter);
             let before_sinks = [&self.router, &self.log].into_iter().chain(tasks);
-            spells.extend(before_sinks.map(|meter| meter.begin(Activity::Paused)));
+            timers.extend(before_sinks.map(|meter| meter.begin(Activity::Paused)));
         }
         are_full
     }
@@ -89,7 +89,7 @@ impl Stages {
     }
 
     /// Counts the source and the router as waiting for room.
-    pub fn wait_for_room(&self) -> [Spell; 2] {
+    pub fn wait_for_room(&self) -> [ActivityTimer; 2] {
         [&self.source, &self.router].map(|meter| meter.begin(Activity::Blocked))
     }
 }

@@ -8,6 +8,7 @@ use super::{Node, Submitted};
 use crate::backoff::Backoff;
 use crate::catalog::JobEntry;
 use crate::coordinator::{Submission, Submitter};
+use crate::error::bad_request;
 use crate::job::Plan;
 use crate::text::Quoted;
 
@@ -140,10 +141,6 @@ fn has_had(entries: &[JobEntry], plan: &Plan, state: &str) -> bool {
             let mut reset = entry.started_with.iter().flat_map(|before| &before.reset);
             entry.schema.state(state).is_some() || reset.any(|name| name == state)
         })
-}
-
-fn bad_request(message: impl Into<String>) -> ApiError {
-    ApiError::new(ErrorCode::BadRequest, message)
 }
 
 fn in_job(job: &str, error: ApiError) -> ApiError {

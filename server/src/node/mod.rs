@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 pub use begin::Consent;
 use parking_lot::Mutex;
+use qstate_proto::ApiError;
 use qstate_proto::report::{SubmitAction, SubmitReport};
-use qstate_proto::{ApiError, ErrorCode};
 use savepoints::Transfers;
 
 use crate::coordinator::{Admission, Coordinator, Submission};
+use crate::error::conflict;
 use crate::exec;
 use crate::job::{JobFile, Plan, Problems};
 use crate::runtime::{Job, Runtime};
@@ -88,7 +89,7 @@ impl Node {
         if self.built_in.iter().any(|own| own.name == *name && own.definition != *definition) {
             let message =
                 format!("job '{name}' is written in Rust, so only another binary can change it");
-            return Err(ApiError::new(ErrorCode::Conflict, message));
+            return Err(conflict(message));
         }
         Ok(())
     }

@@ -9,10 +9,11 @@ use qstate_proto::report::{FiguresUnknown, JobReport, JobStatus, SubmitAction};
 use qstate_proto::{ApiError, Overrides};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::READY_WAIT;
 use super::ingest::request_hash;
 use super::report::status;
-use super::{READY_WAIT, bad_request};
 use crate::coordinator::{Submission, Submitter};
+use crate::error::bad_request;
 use crate::exec;
 use crate::job::{JobFile, Plan};
 use crate::log::Progress;
@@ -44,7 +45,7 @@ impl Submit {
             return resets.then(|| Ok(job.replicas()?.plan.clone())).transpose();
         }
         let plan = JobFile::from_bytes(&self.job_file).and_then(|file| node.check_job_file(&file));
-        let plan = plan.map_err(|problems| bad_request(problems.to_string()))?;
+        let plan = plan.map_err(bad_request)?;
         let name_of =
             |job: &String| node.job(job).map_or_else(|_| job.clone(), |job| job.name.clone());
         if let Some(name) = self.job.as_ref().map(name_of).filter(|name| *name != plan.name) {

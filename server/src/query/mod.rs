@@ -12,18 +12,9 @@ use std::time::Duration;
 pub use admin::{Submit, cancel, delete, submit, take_savepoint};
 pub use ingest::{Body, Ingest, Wait, ingest, request_hash};
 pub use peers::{answer_peer, as_report};
-use qstate_proto::{ApiError, ErrorCode};
 pub use read::*;
 pub use report::*;
 pub use scatter::Watch;
 
 /// How long a request waits for a job that is starting, or for a position to be reached.
 const READY_WAIT: Duration = Duration::from_secs(2);
-
-fn not_ready(message: impl Into<String>) -> ApiError {
-    ApiError::new(ErrorCode::NotReady, message)
-}
-
-fn bad_request(message: impl Into<String>) -> ApiError {
-    ApiError::new(ErrorCode::BadRequest, message)
-}

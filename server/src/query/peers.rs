@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use qstate_proto::ApiError;
 use qstate_proto::wire::Response;
-use qstate_proto::{ApiError, ErrorCode};
 
 use super::ingest::{Body, Ingest, ingest};
 use super::report::{Survey, stages_here, usage_here};
+use crate::error::internal;
 use crate::exec;
 use crate::node::Node;
 use crate::runtime::Call;
@@ -32,5 +33,5 @@ pub async fn answer_peer(node: Arc<Node>, call: Call) -> Result<Response, ApiErr
 /// Reports travel as JSON, so that they can gain fields.
 pub fn as_report(report: &impl serde::Serialize) -> Result<Response, ApiError> {
     let json = serde_json::to_string(report);
-    json.map(Response::Report).map_err(|it| ApiError::new(ErrorCode::Internal, it.to_string()))
+    json.map(Response::Report).map_err(internal)
 }

@@ -2,12 +2,12 @@
 
 use super::batch::Batch;
 use crate::format::{Message, MessageDecoder, Parser, Unreadable};
-use crate::meter::{Activity, Spell, Stages};
+use crate::meter::{Activity, ActivityTimer, Stages};
 use crate::source::{Drained, Intake, Read, Source, SourceError};
 
 pub struct Metered<'s> {
     stages: &'s Stages,
-    source: Spell,
+    source: ActivityTimer,
     /// The last read gave records, so the source has not had to wait since.
     is_flowing: bool,
 }

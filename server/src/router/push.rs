@@ -10,6 +10,7 @@ use super::answer::Answer;
 use super::batch::Batch;
 use super::requests::Claim;
 use super::{Blocked, PATIENCE, Router};
+use crate::error::bad_request;
 use crate::format::{Bookmark, Format, Limits, Parser};
 use crate::job::Plan;
 use crate::log::{Ended, Logged, Origin, Ticket};
@@ -139,7 +140,7 @@ impl Taken {
 }
 
 fn unreadable(error: impl std::fmt::Display) -> ApiError {
-    ApiError::new(ErrorCode::BadRequest, format!("cannot read the events: {error}"))
+    bad_request(format!("cannot read the events: {error}"))
 }
 
 /// One router's part in an upload.

@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLock;
 use qstate_proto::report::JobStatus;
-use qstate_proto::{ApiError, ErrorCode, JobId};
+use qstate_proto::{ApiError, JobId};
 use tokio::sync::SetOnce;
 
 use super::peers::no_owner;
 use super::replicas::Replicas;
 use super::sequencer::Sequencer;
 use crate::catalog::JobEntry;
+use crate::error::not_ready;
 use crate::log::Failure;
 
 pub struct Job {
@@ -45,9 +46,9 @@ impl Job {
     }
 
     pub fn replicas(&self) -> Result<&Arc<Replicas>, ApiError> {
-        self.replicas.as_ref().map_err(|failure| {
-            ApiError::new(ErrorCode::NotReady, format!("job '{}' has failed: {failure}", self.name))
-        })
+        self.replicas
+            .as_ref()
+            .map_err(|failure| not_ready(format!("job '{}' has failed: {failure}", self.name)))
     }
 
     /// It is `not_owner` if the job's events are taken by another node, or by none.

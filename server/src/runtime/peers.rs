@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::error::{bad_request, internal, not_ready};
 use crate::format::Format;
 
 /// How often a request that found no owner looks again.
@@ -92,7 +93,7 @@ impl Call {
 
     pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
         let message = codec::decode(bytes).map(|(message, _)| message);
-        message.map_err(|error| ApiError::new(ErrorCode::BadRequest, error.to_string()))
+        message.map_err(bad_request)
     }
 }
 
@@ -102,7 +103,7 @@ pub fn no_owner(why: impl Into<String>) -> ApiError {
 }
 
 pub fn senseless(address: &str) -> ApiError {
-    ApiError::new(ErrorCode::Internal, format!("the answer of {address} makes no sense"))
+    internal(format!("the answer of {address} makes no sense"))
 }
 
 impl dyn Peers {
@@ -154,7 +155,7 @@ impl dyn Peers {
         for earlier in 0.. {
             match attempt(earlier).await {
                 Err(error) if error.code == ErrorCode::NotOwner && Instant::now() >= deadline => {
-                    return Err(ApiError::new(ErrorCode::NotReady, error.message));
+                    return Err(not_ready(error.message));
                 }
                 Err(error) if error.code == ErrorCode::NotOwner => {}
                 outcome => return outcome,

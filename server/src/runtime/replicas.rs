@@ -93,7 +93,7 @@ impl Replicas {
             Stages::new(settings.averaging_span, &numbers, plan.states.len()),
         ));
         let oldest = checkpoints.into_iter().min_by_key(|it| it.sequence).unwrap_or_default();
-        let feed = Feed::start(self.log.clone(), first, oldest, tail.clone());
+        let feed = Feed::start(plan.name.clone(), self.log.clone(), first, oldest, tail.clone());
         let feed = Arc::new(feed.cannot("start a thread for", &settings.data_directory)?);
 
         let adopt = |(lane, (partition, (task, memory))): (u32, (Restored, (Mailbox, _)))| {

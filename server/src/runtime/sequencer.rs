@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use qstate_proto::{ApiError, ErrorCode};
+use qstate_proto::ApiError;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, SetOnce};
 
@@ -20,6 +20,7 @@ use super::replica::{Ownership, Replica};
 use super::replicas::Replicas;
 use super::sinks::{SinkLocks, start_sinks};
 use super::workers;
+use crate::error::bad_request;
 use crate::exec::{self, Turn, Worker};
 use crate::log::{Appender, Ended, Failure, LogWriter, Progress, Tail, UnsentRefusals};
 use crate::router::{self, Blocked, Gate, Router, SourceStatus, Stop, Ticker};
@@ -169,7 +170,7 @@ impl Sequencer {
         let (Report { partition, applied, .. }, plan) = (report, &self.replicas.plan);
         let router = self.router.get().ok_or_else(|| no_owner("the sequencer is starting"))?;
         if *partition >= plan.partitions {
-            return Err(ApiError::new(ErrorCode::BadRequest, "the job has no such partition"));
+            return Err(bad_request("the job has no such partition"));
         }
         let mut reported = self.reported.lock();
         let own = reported.entry(*partition).or_default();
@@ -198,7 +199,7 @@ impl Sequencer {
         let attached = self.attached.iter().flat_map(|it| &it.view.states[state].outbox);
         let reported = self.reported.lock();
         let reported = reported.values().filter_map(|it| it.backlogs.get(state).copied());
-        attached.map(|outbox| outbox.owed()).chain(reported).sum()
+        attached.map(|outbox| outbox.backlog()).chain(reported).sum()
     }
 
     fn attached_outboxes(&self) -> impl Iterator<Item = &Arc<Outbox>> {

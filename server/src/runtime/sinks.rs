@@ -14,7 +14,7 @@ use super::workers;
 use crate::backoff::Backoff;
 use crate::exec;
 use crate::log::{Ended, Failure, Tail};
-use crate::meter::{Activity, Spell};
+use crate::meter::{Activity, ActivityTimer};
 use crate::router::{Blocked, Router};
 use crate::sink::{self, Health, Message, Origin, Sink, SinkError, Update};
 use crate::state::Outbox;
@@ -153,7 +153,7 @@ struct Batch {
     ends: Vec<u64>,
     backoff: Backoff,
     not_before: Instant,
-    _working: Spell,
+    _working: ActivityTimer,
 }
 
 impl SinkDriver {

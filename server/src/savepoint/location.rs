@@ -19,8 +19,9 @@ use tokio::sync::SetOnce;
 use tokio_rustls::rustls::crypto::ring;
 use url::Url;
 
-use super::{Retries, bad_request, s3};
+use super::{Retries, s3};
 use crate::access::Access;
+use crate::error::{bad_request, internal, not_ready};
 use crate::text::{excerpt, printable};
 
 /// S3 takes no longer keys.
@@ -82,8 +83,7 @@ impl Location {
             (Box::new(store), None)
         };
         let runtime = Builder::new_current_thread().enable_all().build();
-        let runtime =
-            runtime.map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))?;
+        let runtime = runtime.map_err(internal)?;
         Ok(Self { url, store, prefix, directory, interrupt, runtime })
     }
 
@@ -208,7 +208,7 @@ impl Location {
 }
 
 fn interrupted() -> ApiError {
-    ApiError::new(ErrorCode::NotReady, "the node is stopping")
+    not_ready("the node is stopping")
 }
 
 /// A URL that is refused is not repeated, since it may have a password in it.

@@ -1,11 +1,12 @@
 //! What a savepoint is of, and the pieces that it is made of.
 
-use qstate_proto::{ApiError, ErrorCode, JobId};
+use qstate_proto::{ApiError, JobId};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Location, bad_request};
+use super::Location;
 use crate::disk::DiskError;
+use crate::error::{bad_request, internal};
 use crate::job::Definition;
 use crate::time::Millis;
 
@@ -66,7 +67,7 @@ impl Manifest {
             let checksum = crc32fast::hash(savepoint.get().as_bytes());
             serde_json::to_vec(&Envelope { version: VERSION, checksum, savepoint: &savepoint })
         });
-        encoded.map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))
+        encoded.map_err(internal)
     }
 
     /// `location` is for errors to name.
@@ -83,7 +84,7 @@ impl Manifest {
         let Versioned { version } = serde_json::from_slice(bytes).map_err(damaged)?;
         if version > VERSION {
             let newer = DiskError::Newer { path: location.url_of(NAME).into(), found: version };
-            return Err(bad_request(newer.to_string()));
+            return Err(bad_request(newer));
         }
         let Envelope { checksum, savepoint, .. } =
             serde_json::from_slice(bytes).map_err(damaged)?;

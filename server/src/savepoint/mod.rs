@@ -23,12 +23,7 @@ mod take;
 
 pub use location::{Interrupt, Location};
 pub use manifest::Origin;
-use qstate_proto::{ApiError, ErrorCode};
 pub use read::Savepoint;
 pub use repartition::repartition;
 pub use s3::Retries;
 pub use take::{is_taken, write};
-
-fn bad_request(message: impl Into<String>) -> ApiError {
-    ApiError::new(ErrorCode::BadRequest, message)
-}

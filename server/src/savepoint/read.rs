@@ -5,8 +5,9 @@ use std::path::Path;
 use qstate_proto::ApiError;
 
 use super::manifest::{self, Manifest, Piece};
-use super::{Location, Origin, bad_request};
+use super::{Location, Origin};
 use crate::binary::{Corrupt, Reader};
+use crate::error::bad_request;
 use crate::store::keys;
 use crate::task::Ledger;
 
@@ -39,7 +40,7 @@ impl<'p> Savepoint<'p> {
             return Err(location.damaged(&first.name, "it has no ledger"));
         };
         savepoint.ledger = Ledger::decode(ledger, Path::new(&location.url_of(&first.name)))
-            .map_err(|error| bad_request(error.to_string()))?;
+            .map_err(bad_request)?;
         Ok(savepoint)
     }
 

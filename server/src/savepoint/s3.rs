@@ -7,7 +7,7 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 use qstate_proto::ApiError;
 use url::Url;
 
-use super::bad_request;
+use crate::error::bad_request;
 use crate::text::Quoted;
 
 /// Given none of these, `object_store` would try EC2's metadata service, and anywhere else fail

@@ -5,6 +5,7 @@ use qstate_proto::{ApiError, ErrorCode};
 use super::manifest::{self, Manifest, Piece};
 use super::{Location, Origin};
 use crate::binary::Put;
+use crate::error::{internal, too_large};
 use crate::store::keys;
 use crate::task::{Ledger, Slice};
 use crate::time;
@@ -66,11 +67,9 @@ impl Upload<'_> {
 
     fn end_piece(&mut self, partition: usize) -> Result<(), ApiError> {
         if zstd::zstd_safe::compress_bound(self.plain.len()) as u64 > Piece::MAX_BYTES {
-            let message = "one of the job's values is too large for a savepoint";
-            return Err(ApiError::new(ErrorCode::TooLarge, message));
+            return Err(too_large("one of the job's values is too large for a savepoint"));
         }
-        let packed = zstd::bulk::compress(&self.plain, 1)
-            .map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))?;
+        let packed = zstd::bulk::compress(&self.plain, 1).map_err(internal)?;
         let piece = Piece {
             bytes: packed.len() as u64,
             checksum: crc32fast::hash(&packed),

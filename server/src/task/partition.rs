@@ -18,7 +18,7 @@ use crate::log::{
     Failure, Frame, MAX_LINE_ERRORS, Origin, Payload, Point, Records, Refusals, RefusedLine, Tail,
     Times,
 };
-use crate::meter::{Activity, Spell};
+use crate::meter::{Activity, ActivityTimer};
 use crate::operator::{Flow, FrameContext, Operators, Outcomes};
 use crate::state::{Receipts, State, WARM_STEP_BYTES, Watchers};
 use crate::store::{ReadError, Store, keys};
@@ -132,7 +132,7 @@ pub struct Partition {
     /// Of the frame that is being applied, if it was posted.
     refusals: Refusals,
     /// While it waits for a checkpoint that it cannot go on without.
-    stall: Option<Spell>,
+    stall: Option<ActivityTimer>,
 }
 
 impl Partition {
@@ -423,7 +423,7 @@ impl Partition {
     }
 
     /// Counts towards this job's part of its task's time.
-    fn begin(&self, activity: Activity) -> Spell {
+    fn begin(&self, activity: Activity) -> ActivityTimer {
         self.log.stages.task_of(self.lane).meter.begin(activity)
     }
 }

@@ -3,11 +3,12 @@
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use qstate_proto::{ApiError, ErrorCode};
+use qstate_proto::ApiError;
 use tokio::time::{Instant, timeout_at};
 
 use super::Api;
 use crate::api::gate::{Room, SMALL_BYTES};
+use crate::error::{bad_request, too_large};
 use crate::units::Size;
 
 /// A body that holds room must bring this much in each `--peer-timeout`, so that a trickle cannot
@@ -38,12 +39,11 @@ impl Api {
             // Not a `timeout`, which would say that some of it may count.
             let frame = timeout_at(deadline, body.frame()).await.map_err(|_| {
                 let slow = bounds.too_slow("send the next part of the body");
-                ApiError::new(ErrorCode::BadRequest, slow.message)
+                bad_request(slow.message)
             })?;
             let Some(frame) = frame else { break };
-            let frame = frame.map_err(|error| {
-                ApiError::new(ErrorCode::BadRequest, format!("cannot read the body: {error}"))
-            })?;
+            let frame =
+                frame.map_err(|error| bad_request(format!("cannot read the body: {error}")))?;
             let Some(data) = frame.data_ref() else { continue };
             let length = held.bytes.len() + data.len();
             check_length(length, max_bytes)?;
@@ -70,5 +70,5 @@ fn check_length(bytes: usize, max_bytes: usize) -> Result<(), ApiError> {
         return Ok(());
     }
     let message = format!("the body is larger than {} (--max-request)", Size::of(max_bytes));
-    Err(ApiError::new(ErrorCode::TooLarge, message))
+    Err(too_large(message))
 }

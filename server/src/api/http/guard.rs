@@ -20,6 +20,7 @@ use super::{Api, Shared, event_stream, sites};
 use crate::api::Role;
 use crate::api::gate::SMALL_BYTES;
 use crate::api::timings::{Kind, Protocol};
+use crate::error::internal;
 use crate::query;
 
 /// Marks a request whose connection is past `--max-connections`.
@@ -114,7 +115,7 @@ async fn with_room(api: &Api, response: Response) -> Reply {
     let (head, body) = response.into_parts();
     let body = if length.is_some() {
         let whole = BodyExt::collect(body).await;
-        let whole = whole.map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))?;
+        let whole = whole.map_err(internal)?;
         Body::from(hold(whole.to_bytes())?)
     } else {
         let parts = body.into_data_stream();

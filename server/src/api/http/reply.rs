@@ -7,6 +7,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 
+use crate::error::internal;
+
 /// A larger answer is written on a thread that serves no other request.
 pub const MAX_QUICK_BYTES: usize = 256 << 10;
 
@@ -33,7 +35,7 @@ pub fn json(value: &impl Serialize) -> Reply {
 pub fn json_of_size(value: &impl Serialize, bytes: usize) -> Reply {
     let mut json = Vec::with_capacity(bytes + bytes / 8 + 256);
     let written = serde_json::to_writer(&mut json, value);
-    written.map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))?;
+    written.map_err(internal)?;
     Ok(json_text(json))
 }
 

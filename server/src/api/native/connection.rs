@@ -11,7 +11,7 @@ use std::{io, mem};
 
 use bytes::Buf;
 use qstate_proto::wire::{self, Chunk, Part, ProtocolError, Read, Request, Response};
-use qstate_proto::{ApiError, ErrorCode, Overrides, SubmitOptions};
+use qstate_proto::{ApiError, Overrides, SubmitOptions};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep_until;
 
@@ -23,6 +23,7 @@ use crate::api::link::{End, Link, Peer};
 use crate::api::stream::{HALF_CLOSED_GRACE, Stream};
 use crate::api::timings::{Kind, Protocol};
 use crate::api::tokens::{self, Role};
+use crate::error::{bad_request, too_large};
 use crate::node::Node;
 use crate::query::{self, ReadOptions, Target, as_report};
 use crate::runtime::Call;
@@ -182,8 +183,8 @@ impl Connection {
             if needs_token { SMALL_BYTES / 2 } else { MAX_REQUEST_BYTES + max_key_bytes };
         wire::read_frame(&mut self.link.input, max_bytes).map_err(|error| match error {
             ProtocolError::TooLarge { .. } if needs_token => tokens::no_token(),
-            ProtocolError::TooLarge { .. } => ApiError::new(ErrorCode::TooLarge, error.to_string()),
-            _ => ApiError::new(ErrorCode::BadRequest, error.to_string()),
+            ProtocolError::TooLarge { .. } => too_large(error),
+            _ => bad_request(error),
         })
     }
 
@@ -397,8 +398,8 @@ async fn submit(
     job_file: String,
     options: serde_json::Result<SubmitOptions>,
 ) -> Reply {
-    let SubmitOptions { overrides, from_savepoint, idempotency_key } = options
-        .map_err(|error| ApiError::new(ErrorCode::BadRequest, format!("bad options: {error}")))?;
+    let SubmitOptions { overrides, from_savepoint, idempotency_key } =
+        options.map_err(|error| bad_request(format!("bad options: {error}")))?;
     let (job_file, idempotency_key) = (job_file.into(), idempotency_key.map(String::into_bytes));
     let submit = query::Submit { job: None, job_file, overrides, from_savepoint, idempotency_key };
     as_report(&query::submit(&node, submit).await?.0)

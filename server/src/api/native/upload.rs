@@ -8,13 +8,14 @@ use bytes::{Buf, Bytes};
 use futures_util::future::Either;
 use qstate_proto::report::IngestReport;
 use qstate_proto::wire::{Chunk, Response, Upload};
-use qstate_proto::{ApiError, ErrorCode, JobId};
+use qstate_proto::{ApiError, JobId};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::{JoinError, JoinHandle};
 use tokio::time::timeout;
 
 use super::Reply;
+use crate::error::{bad_request, internal};
 use crate::format::Format;
 use crate::node::Node;
 use crate::query::{self, Ingest, Wait, as_report};
@@ -72,8 +73,7 @@ impl Uploader {
     }
 
     pub fn send(&self, chunk: Chunk) -> Result<impl Future<Output = Reply> + use<>, ApiError> {
-        let out_of_turn =
-            || ApiError::new(ErrorCode::BadRequest, "no upload is waiting for a chunk");
+        let out_of_turn = || bad_request("no upload is waiting for a chunk");
         // The lock is held until the chunk is answered, which keeps chunks in order.
         let guard = self.0.clone().and_then(|upload| upload.try_lock_owned().ok());
         let mut guard = guard.ok_or_else(out_of_turn)?;
@@ -84,7 +84,7 @@ impl Uploader {
                 *guard = Some(upload);
                 return Ok(Response::Done);
             }
-            let panicked = |error: JoinError| ApiError::new(ErrorCode::Internal, error.to_string());
+            let panicked = |error: JoinError| internal(error);
             as_report(&upload.outcome.await.map_err(panicked)??)
         })
     }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use qstate_proto::ApiError;
 use qstate_proto::wire::{Response, Watched};
-use qstate_proto::{ApiError, ErrorCode};
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 
 use super::Reply;
+use crate::error::bad_request;
 use crate::node::Node;
 use crate::query::{ReadOptions, Target, Watch};
 
@@ -55,5 +56,5 @@ impl Watcher {
 }
 
 fn no_watch() -> ApiError {
-    ApiError::new(ErrorCode::BadRequest, "the connection has no watch that is waiting to go on")
+    bad_request("the connection has no watch that is waiting to go on")
 }

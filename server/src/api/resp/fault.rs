@@ -2,6 +2,7 @@
 
 use qstate_proto::{ApiError, ErrorCode};
 
+use crate::error::bad_request;
 use crate::text::{self, Quoted};
 
 #[derive(Debug)]
@@ -20,8 +21,8 @@ impl Fault {
     }
 
     /// A request that is wrong as it stands.
-    pub fn bad(prefix: &str, message: impl Into<String>) -> Self {
-        Self::new(prefix, &ApiError::new(ErrorCode::BadRequest, message))
+    pub fn bad(prefix: &str, message: impl ToString) -> Self {
+        Self::new(prefix, &bad_request(message))
     }
 
     pub fn too_large(message: String) -> Self {

@@ -10,8 +10,9 @@
 
 use std::ops::Range;
 
-use qstate_proto::{ApiError, ErrorCode};
+use qstate_proto::ApiError;
 
+use crate::error::{bad_request, too_large};
 use crate::units::Size;
 
 const MAX_INLINE_BYTES: usize = 16 << 10;
@@ -109,7 +110,7 @@ impl Parser {
             let Some((count, header_bytes)) = header(input, b'*')? else { return Ok(false) };
             if count > limits.max_arguments {
                 let message = format!("a command has at most {} arguments", limits.max_arguments);
-                return Err(ApiError::new(ErrorCode::TooLarge, message));
+                return Err(too_large(message));
             }
             (self.count, self.parsed_bytes) = (count, header_bytes);
         }
@@ -223,11 +224,11 @@ fn unescape(escaped: u8, rest: &[u8]) -> (u8, &[u8]) {
 }
 
 fn malformed(problem: &str) -> ApiError {
-    ApiError::new(ErrorCode::BadRequest, format!("protocol error: {problem}"))
+    bad_request(format!("protocol error: {problem}"))
 }
 
 fn too_long(what: &str, max_bytes: usize) -> ApiError {
-    ApiError::new(ErrorCode::TooLarge, format!("{what} has at most {}", Size::of(max_bytes)))
+    too_large(format!("{what} has at most {}", Size::of(max_bytes)))
 }
 
 /// Whether `argument` is `word`, in any case.
@@ -241,6 +242,8 @@ pub fn number<T: std::str::FromStr>(argument: &[u8]) -> Option<T> {
 
 #[cfg(test)]
 mod tests {
+    use qstate_proto::ErrorCode;
+
     use super::*;
 
     const LIMITS: Limits = Limits { max_bytes: 64, max_arguments: 4 };

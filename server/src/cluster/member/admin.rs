@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use qstate_proto::{ApiError, ErrorCode, JobId};
+use qstate_proto::{ApiError, JobId};
 use tokio::time::timeout;
 
 use super::calls::{Change, JobCall};
@@ -14,6 +14,7 @@ use crate::cluster::manager;
 use crate::cluster::membership::Cluster;
 use crate::cluster::registry::{JobRecord, Key, Registry, Stamped};
 use crate::coordinator::Draft;
+use crate::error::not_ready;
 use crate::exec;
 use crate::log::ResumePoint;
 use crate::task::HOME;
@@ -33,7 +34,7 @@ impl Host {
     pub async fn create(&self, entry: &JobEntry, draft: Option<&Draft>) -> Result<bool, ApiError> {
         let (session, etcd) = (self.cluster.live_session()?, &self.cluster.etcd);
         let (marker, key) = (Key::Incomplete(entry.id), Key::Job(entry.name.clone()));
-        let lost_lease = || ApiError::new(ErrorCode::NotReady, "this node has lost its lease");
+        let lost_lease = || not_ready("this node has lost its lease");
         let mark = session.transaction().put(&marker, &session.epoch, None);
         let marked = etcd.commit(mark).await?.ok_or_else(lost_lease)?;
         let cut = draft.map_or(0, |draft| draft.sequence);

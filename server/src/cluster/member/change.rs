@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use qstate_proto::{ApiError, ErrorCode, Overrides};
+use qstate_proto::{ApiError, Overrides};
 use tokio::time::timeout;
 
 use super::calls::{CUT_WAIT, Change, Update};
@@ -14,6 +14,7 @@ use crate::cluster::registry::{JobRecord, Key, Stamped};
 use crate::coordinator::{
     Admission, Submission, check_delivered, removed_sinks, wait_until_delivered,
 };
+use crate::error::conflict;
 use crate::exec;
 use crate::log::Ended;
 use crate::router::Gate;
@@ -87,7 +88,7 @@ impl Changer<'_> {
             let plan = admission.runtime.plan_of(&JobEntry { definition, ..old.clone() });
             let plan = plan.map_err(|problem| {
                 let message = format!("job '{}' cannot be changed so: {problem}", old.name);
-                ApiError::new(ErrorCode::Conflict, message)
+                conflict(message)
             })?;
             let new = Submission::new(plan, submitter);
             let submission = Submission { overrides: asked, request, only_resets, ..new };

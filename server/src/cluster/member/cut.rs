@@ -5,12 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use qstate_proto::{ApiError, ErrorCode};
+use qstate_proto::ApiError;
 use tokio::time::timeout;
 
 use super::calls::{CUT_WAIT, JobCall};
 use super::hosted::HostedJob;
 use crate::cluster::checkpoints::Checkpoint;
+use crate::error::{internal, not_ready};
 use crate::exec;
 use crate::log::Paused;
 use crate::runtime::{Sequencer, no_owner};
@@ -27,7 +28,7 @@ impl HostedJob {
             let copy = directory.join(format!("download-{partition}"));
             self.cluster.checkpoints(job, partition)?.download(&checkpoint, &copy)?;
             let store = Store::open(&self.replicas.resources.engine, &copy)?;
-            let no_ledger = || ApiError::new(ErrorCode::Internal, "a checkpoint has no ledger");
+            let no_ledger = || internal("a checkpoint has no ledger");
             let ledger = Ledger::load(&store)?.ok_or_else(no_ledger)?;
             let store = store.freeze(&directory.join(format!("partition-{partition}")))?;
             Ok(Slice { ledger, store })
@@ -57,7 +58,7 @@ impl HostedJob {
         let paused = sequencer.tail.pause();
         let written = sequencer.tail.wait_until(|log| log.durable >= paused.end);
         if timeout(self.cluster.settings.lease * 4, written).await != Ok(Ok(())) {
-            return Err(ApiError::new(ErrorCode::NotReady, "the job cannot write its log"));
+            return Err(not_ready("the job cannot write its log"));
         }
         let checkpoints = self.checkpoint_all(Some(paused.end)).await?;
         Ok((paused, checkpoints))

@@ -87,8 +87,9 @@ impl Listing {
             hosted.extend(own.map(|own| (id, own)));
             jobs.push(job);
         }
-        host.jobs.lock().clone_from(&hosted);
+        // In this order, so that no supervisor announces a generation that look-ups cannot find.
         host.runtime.relist(|listed| *listed = jobs);
+        host.jobs.lock().clone_from(&hosted);
 
         let is_kept =
             |it: &Arc<HostedJob>| hosted.get(&it.job.id).is_some_and(|new| Arc::ptr_eq(it, new));

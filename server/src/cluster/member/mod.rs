@@ -29,13 +29,14 @@ use listing::Listing;
 use parking_lot::Mutex;
 use qstate_proto::report::NodeReport;
 use qstate_proto::wire::Response;
-use qstate_proto::{ApiError, ErrorCode, JobId};
+use qstate_proto::{ApiError, JobId};
 use tokio::time::timeout;
 
 use super::membership::Cluster;
 use super::registry::Registry;
 use crate::catalog::JobEntry;
 use crate::coordinator::{Admission, Coordinator, Draft, Footprint, Submission};
+use crate::error::not_ready;
 use crate::exec;
 use crate::runtime::{Call, Job, Runtime, no_owner};
 use crate::task::Slice;
@@ -185,7 +186,7 @@ impl Coordinator for Member {
             |it: &&JobEntry| (0..it.partitions).any(|at| registry.owner(it.id, at).is_none());
         let Some(job) = registry.entries().find(lacks_owner) else { return Ok(()) };
         let message = format!("some partitions of job '{}' have no owner now", job.name);
-        Err(ApiError::new(ErrorCode::NotReady, message))
+        Err(not_ready(message))
     }
 
     fn footprint(&self) -> Footprint {

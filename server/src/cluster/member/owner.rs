@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use qstate_proto::{ApiError, ErrorCode};
+use qstate_proto::ApiError;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -15,6 +15,7 @@ use super::hosted::{HostedJob, Sequencing};
 use super::uploader::Uploader;
 use crate::cluster::registry::Registry;
 use crate::cluster::session::PartitionLease;
+use crate::error::internal;
 use crate::exec;
 use crate::log::{Ended, Tail};
 use crate::meter::Stages;
@@ -111,7 +112,9 @@ impl Owner<'_> {
                 partition: replica.partition,
                 applied,
                 next_tick,
-                backlogs: outboxes.map(|it| it.map(|it| it.owed()).unwrap_or_default()).collect(),
+                backlogs: outboxes
+                    .map(|it| it.map(|it| it.backlog()).unwrap_or_default())
+                    .collect(),
                 delivered: delivered.offsets.lock().clone(),
                 refusals: replica.tail.feedback.backlog_after(reported_until),
             };
@@ -205,7 +208,7 @@ impl Owner<'_> {
         let started = Sequencer::start(replicas.clone(), self.replica, tail, writer, carried);
         let sequencer = started.map_err(|error| {
             let message = format!("cannot start a thread for the log: {error}");
-            ApiError::new(ErrorCode::Internal, message)
+            internal(message)
         })?;
         if !stored.entry.cancelled {
             sequencer.start_ingest();

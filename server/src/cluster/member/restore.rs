@@ -4,12 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use qstate_proto::{ApiError, ErrorCode};
+use qstate_proto::ApiError;
 use tokio::time::{Instant, sleep};
 
 use super::hosted::HostedJob;
 use crate::cluster::checkpoints::Checkpoint;
 use crate::cluster::registry::{Key, Stamped};
+use crate::error::not_ready;
 use crate::log::Ended;
 use crate::runtime::Replica;
 use crate::store::Store;
@@ -47,8 +48,7 @@ impl OpenReplica {
         exec::blocking(move || {
             let revision = hosted.record.entry.schema.revision;
             if Ledger::load(&store)?.is_some_and(|it| it.schema.revision > revision) {
-                let message = "the job has been updated meanwhile";
-                return Err(ApiError::new(ErrorCode::NotReady, message));
+                return Err(not_ready("the job has been updated meanwhile"));
             }
             let is_store_closed = Box::new(store.is_closed());
             let replica = hosted.replicas.open(partition, vec![store])?.remove(0);

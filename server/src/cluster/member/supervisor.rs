@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use qstate_proto::{ApiError, ErrorCode, JobId};
+use qstate_proto::{ApiError, JobId};
 use tokio::time::{sleep, timeout};
 
 use super::hosted::{Host, HostedJob, erase};
@@ -19,6 +19,7 @@ use crate::cluster::etcd::Transaction;
 use crate::cluster::membership::Cluster;
 use crate::cluster::registry::{Holding, Key, Registry};
 use crate::cluster::session::{PartitionLease, Session};
+use crate::error::internal;
 use crate::exec;
 use crate::log::{Failure, ReadEnd};
 use crate::runtime::Lease;
@@ -183,7 +184,7 @@ impl Supervisor {
         // All that it had is in the checkpoints and the log.
         erase(self.directory.clone()).await;
         let message = format!("{reason}; it starts again from the newest checkpoint");
-        Err(ApiError::new(ErrorCode::Internal, message))
+        Err(internal(message))
     }
 
     /// Stands by, and owns when asked to, until the replica is to be closed.

@@ -7,6 +7,8 @@
 //! seal      a header with no frames, which the next group overwrites
 //! ```
 //!
+//! The version is that of this layout. How a group's frames are encoded is told by its kind.
+//!
 //! Integers are little-endian and checksums are CRC-32. A header's checksum also covers the
 //! incarnation, the first sequence and its own offset, so users' data cannot pass for one.
 //!

@@ -9,8 +9,8 @@ use qstate_proto::report::IngestReport;
 use qstate_proto::wire::{Chunk, Request, Response};
 
 use super::post::Body;
+use crate::error::bad_request;
 use crate::exec::blocking;
-use crate::query::bad_request;
 use crate::runtime::{Call, Line, Peers, Post, senseless};
 
 /// Longer than the sequencer itself waits for anything.

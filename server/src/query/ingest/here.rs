@@ -10,11 +10,12 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::post::{Body, Ingest, Wait};
+use crate::error::{conflict, not_ready};
 use crate::exec;
 use crate::log::{Ended, Point};
 use crate::meter::{Activity, Stages};
 use crate::node::Node;
-use crate::query::{READY_WAIT, not_ready};
+use crate::query::READY_WAIT;
 use crate::router::{Blocked, Push, Pushed, Taken, Upload};
 use crate::runtime::{Job, Sequencer};
 
@@ -91,7 +92,7 @@ async fn take_turn(
     if !source.takes_posts() {
         let kind = source.kind();
         let message = format!("job '{name}' has a {kind} source, and takes no posted events");
-        return Err(ApiError::new(ErrorCode::Conflict, message));
+        return Err(conflict(message));
     }
     if let Some(failure) = sequencer.failure() {
         return Err(Blocked::Ended(Ended::Failed(failure)).into());

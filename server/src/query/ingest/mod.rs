@@ -8,7 +8,7 @@ pub use post::{Body, Ingest, Wait, request_hash};
 use qstate_proto::report::IngestReport;
 use qstate_proto::{ApiError, ErrorCode, JobId};
 
-use super::not_ready;
+use crate::error::not_ready;
 use crate::node::Node;
 use crate::runtime::no_owner;
 use crate::task::HOME;

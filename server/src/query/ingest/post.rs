@@ -3,11 +3,11 @@
 use std::io::{self, BufRead, Read};
 
 use bytes::Bytes;
-use qstate_proto::{ApiError, ErrorCode, JobId};
+use qstate_proto::{ApiError, JobId};
 use schemars::JsonSchema;
 
+use crate::error::{bad_request, too_large};
 use crate::format::Format;
-use crate::query::bad_request;
 use crate::runtime::Post;
 use crate::source::compression;
 use crate::units::Size;
@@ -71,7 +71,7 @@ impl Body {
             if length > max_bytes {
                 let limit = Size(max_bytes);
                 let message = format!("the body decompresses to more than {limit} (--max-request)");
-                return Err(ApiError::new(ErrorCode::TooLarge, message));
+                return Err(too_large(message));
             }
         }
         Ok(Box::new(io::Cursor::new(bytes)))

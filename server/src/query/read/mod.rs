@@ -12,10 +12,12 @@ mod target;
 mod top;
 mod watch;
 
+use crate::error::bad_request;
 pub use json::EntryJson;
 pub use large::{LargePermit, keeping_permit, kept_permit};
 pub use options::{MAX_WINDOWS, ReadOptions};
 use qstate_proto::ApiError;
+
 pub use reader::{check_answer_size, weight_bytes};
 pub use target::Target;
 pub use watch::LocalWatch;
@@ -28,5 +30,5 @@ fn entry_count(name: &str, count: u32) -> Result<usize, ApiError> {
     if (1..=MAX_ENTRIES).contains(&count) {
         return Ok(count as usize);
     }
-    Err(super::bad_request(format!("'{name}' must be from 1 to {MAX_ENTRIES}")))
+    Err(bad_request(format!("'{name}' must be from 1 to {MAX_ENTRIES}")))
 }

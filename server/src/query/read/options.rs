@@ -3,7 +3,7 @@
 use qstate_proto::wire::{Part, Read, ReadTarget, Request, WindowQuery};
 use qstate_proto::{ApiError, Position};
 
-use crate::query::bad_request;
+use crate::error::bad_request;
 use crate::runtime::Replicas;
 use crate::time::MAX_DURATION;
 

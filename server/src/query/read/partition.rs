@@ -8,8 +8,9 @@ use tokio::time::timeout;
 
 use super::options::ReadOptions;
 use super::target::Target;
+use crate::error::{internal, not_ready};
 use crate::log::{Point, Tail};
-use crate::query::{READY_WAIT, not_ready};
+use crate::query::READY_WAIT;
 use crate::runtime::{ReadGuard, Unready};
 use crate::state::{
     self, MAX_ANSWER_BYTES, MAX_HELD_BYTES, MAX_STEPS, ReadBudget, ReadFailure, ReadKey,
@@ -77,7 +78,7 @@ impl Target {
                 format!("job '{name}' has not reached that position"),
             ),
         })?;
-        reached.map_err(|ended| not_ready(ended.to_string()))
+        reached.map_err(not_ready)
     }
 
     /// The answer for one key, if its owner is here and need not wait for anything. Most reads end here,
@@ -128,7 +129,7 @@ impl OpenPartition {
             Err(ReadFailure::Store(ReadError::Disk(error))) if error.is_damage() => {
                 let advice = error.with_advice();
                 self.guard.found_damage((*error).into());
-                Err(ApiError::new(ErrorCode::Internal, advice))
+                Err(internal(advice))
             }
             Err(ReadFailure::TooLarge) => too_large(format!(
                 "the entry of key {} is larger than {}; ask for fewer windows or for single fields \
@@ -143,7 +144,7 @@ impl OpenPartition {
                 MAX_STEPS / 1_000_000,
                 Size::of(MAX_HELD_BYTES),
             )),
-            Err(error) => Err(ApiError::new(ErrorCode::Internal, error.to_string())),
+            Err(error) => Err(internal(error)),
         }
     }
 }

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use qstate_proto::wire::{At, Content, Entries, Entry, Freshness, Remarks, WindowQuery};
-use qstate_proto::{ApiError, ErrorCode, Position};
+use qstate_proto::{ApiError, Position};
 
 use super::options::ReadOptions;
 use super::partition::{OpenPartition, Pending};
 use super::target::Target;
+use crate::error::too_large;
 use crate::exec;
 use crate::state::{
     self, MAX_ANSWER_BYTES, MAX_STEPS, MODEST_BYTES, ReadBudget, ReadKey, ReadRequest, ReadTier,
@@ -184,7 +185,7 @@ impl KeyReader {
             "the answer would be larger than {bytes}, or take more than {steps} million steps; ask \
              for fewer keys or windows"
         );
-        Err(ApiError::new(ErrorCode::TooLarge, message))
+        Err(too_large(message))
     }
 
     /// The entries of the first of `keys`, until they come to `max_bytes` or to the most steps.
@@ -289,5 +290,5 @@ pub fn check_answer_size(bytes: usize) -> Result<(), ApiError> {
     }
     let limit = Size::of(MAX_ANSWER_BYTES);
     let message = format!("the answer would be larger than {limit}; ask for fewer keys or windows");
-    Err(ApiError::new(ErrorCode::TooLarge, message))
+    Err(too_large(message))
 }

@@ -10,7 +10,7 @@ use super::reader::{KeyReader, weight_bytes};
 use super::sweep::{Visitor, sweep};
 use super::target::Target;
 use super::{cursor, entry_count};
-use crate::query::bad_request;
+use crate::error::bad_request;
 use crate::state::{KeyRange, MAX_STEPS};
 
 const DEFAULT_LIMIT: u32 = 100;

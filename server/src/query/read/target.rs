@@ -11,8 +11,8 @@ use qstate_proto::{ApiError, ErrorCode, Position};
 
 use super::large::take_permit;
 use super::options::{ReadOptions, check_limits};
+use crate::error::{bad_request, internal, too_large};
 use crate::job::{OperatorPlan, StatePlan};
-use crate::query::bad_request;
 use crate::runtime::{Job, Replicas, no_owner};
 use crate::state::{self, ReadTier, Selection, Watchers};
 use crate::text::{Invalid, Quoted};
@@ -170,7 +170,7 @@ impl Target {
     /// What a window with no event would give.
     pub fn empty_value(&self, part: Option<&Part>) -> Result<String, ApiError> {
         let value = state::empty_value(self.plan(), &self.select(None, part)?);
-        value.map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))
+        value.map_err(internal)
     }
 
     fn bad_read(&self, why: impl Into<Invalid>) -> ApiError {
@@ -183,6 +183,6 @@ impl Target {
             return Ok(());
         }
         let message = format!("a multi-get takes at most {most} keys (--max-multi-get)");
-        Err(ApiError::new(ErrorCode::TooLarge, message))
+        Err(too_large(message))
     }
 }

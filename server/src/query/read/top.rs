@@ -12,11 +12,11 @@ use super::options::ReadOptions;
 use super::reader::{check_answer_size, weight_bytes};
 use super::sweep::{Visitor, sweep};
 use super::target::Target;
+use crate::error::bad_request;
 use crate::expr::number::{self, Spelling};
 use crate::expr::order::TextRank;
 use crate::expr::{Datum, Decimal, Number};
 use crate::job::OperatorPlan;
-use crate::query::bad_request;
 use crate::state::{KeyRange, Selection, field, inside};
 use crate::text::{self, Quoted};
 

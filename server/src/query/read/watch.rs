@@ -16,8 +16,8 @@ use super::options::{After, ReadOptions};
 use super::reader::KeyReader;
 use super::scan;
 use super::target::Target;
+use crate::error::not_ready;
 use crate::node::Node;
-use crate::query::not_ready;
 use crate::state::{ChangedKeys, KeyRange, Subscription};
 
 const MAX_CHANGES: usize = 1024;

@@ -7,9 +7,9 @@ use qstate_proto::report::{BackPressure, Cause, Level, Stage, StagePressure};
 use serde::{Deserialize, Serialize};
 
 use super::owners::{name_at, with_others};
+use crate::error::not_ready;
 use crate::meter::{Activity, Meter, Times};
 use crate::node::Node;
-use crate::query::not_ready;
 use crate::runtime::{Address, Call, Job};
 use crate::task::task_name;
 

@@ -8,10 +8,10 @@ use qstate_proto::report::{
 };
 
 use super::survey::{Intake, Survey};
+use crate::error::not_ready;
 use crate::job::{OperatorPlan, Plan, SourceSpec, StatePlan};
 use crate::log::{Refused, SplitId, Tally};
 use crate::node::Node;
-use crate::query::not_ready;
 use crate::runtime::Job;
 use crate::time::{self, Millis};
 

@@ -13,8 +13,8 @@ use qstate_proto::{ApiError, ErrorCode};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::shares::{add_freshness, is_elsewhere};
+use crate::error::{not_ready, too_large};
 use crate::node::Node;
-use crate::query::not_ready;
 use crate::query::read::{LocalWatch, ReadOptions, Target};
 use crate::runtime::{Address, Replicas, no_owner, senseless};
 use crate::units::Size;
@@ -37,7 +37,7 @@ impl Watch {
             (target.stored_form(text).into_owned(), node.settings().limits.max_key_bytes);
         if text.len() > max_key_bytes {
             let message = format!("no key is longer than {} (--max-key)", Size::of(max_key_bytes));
-            return Err(ApiError::new(ErrorCode::TooLarge, message));
+            return Err(too_large(message));
         }
         let (partitions, watched) = match watched {
             Watched::Key(_) => (vec![target.partition_of(&text)], Watched::Key(text)),

@@ -16,7 +16,7 @@ use crate::log::{Appender, Ended, Failure, Feed, FileLog, JobLog, Progress, Resu
 use crate::meter::Stages;
 use crate::router::{Bounds, Push, Pushed, Router, Start, Upload};
 use crate::state::merge_stored_entries;
-use crate::store::{Engine, Reach, Store};
+use crate::store::{Engine, Store};
 use crate::task::{HOME, Ledger, Partition, Pool, Restored, Schedule, View, Wiring};
 use crate::time;
 
@@ -80,7 +80,7 @@ impl Machine {
         Appender::start(tail.clone(), log.clone(), log.take_over(Box::new(|| true)).unwrap())
             .unwrap();
         let appender = last_worker();
-        Feed::start(log, HOME, after, tail.clone()).unwrap().join();
+        Feed::start(plan.name.clone(), log, HOME, after, tail.clone()).unwrap().join();
         check(&tail)?;
 
         let pool = Pool::start(0, site.hot_bytes).unwrap();
@@ -146,7 +146,7 @@ impl Machine {
 
     pub fn read(&self, partition: u32, state: usize, key: &str) -> Option<Content> {
         let state = &self.views[partition as usize].states[state];
-        state.get(key.into(), None, time::now, Reach::Disk).unwrap().entry.map(|it| it.content)
+        state.get(key, time::now).unwrap().entry.map(|it| it.content)
     }
 }
 

@@ -45,7 +45,7 @@ impl SinkBacklog {
         let timers = Timers::open(state, &stored)?;
         let outbox = Outbox::open(state, stored)?;
         outbox.note_waiting_keys(&timers);
-        Ok(outbox.owed())
+        Ok(outbox.backlog())
     }
 
     pub fn is_nothing(self) -> bool {
@@ -102,7 +102,7 @@ impl Outbox {
         self.has_waiting_keys.store(timers.earliest(TimeDomain::ClockOrEnd).is_some(), Release);
     }
 
-    pub fn owed(&self) -> SinkBacklog {
+    pub fn backlog(&self) -> SinkBacklog {
         // In this order, so that a key that is just getting its message is seen in one or the other.
         let has_waiting_keys = self.has_waiting_keys.load(Acquire);
         SinkBacklog { bytes: self.pending_bytes(), has_waiting_keys }

@@ -32,7 +32,7 @@ use super::table::Weigh;
 use crate::binary::Corrupt;
 use crate::job::{OperatorPlan, StatePlan};
 use crate::log::Point;
-use crate::store::{Order, Reach};
+use crate::store::Order;
 use crate::text::Invalid;
 use crate::time::{self, Aligned, DAY, HOUR, Millis, Moment, Shape, Windowing};
 
@@ -60,16 +60,9 @@ type ForSink = (Option<(Millis, Millis)>, String, Point);
 
 impl State {
     /// Reads whole values for a caller that has no other work to hold up.
-    pub fn get(
-        &self,
-        key: ReadKey,
-        windows: Option<&WindowQuery>,
-        now: impl Fn() -> Millis,
-        reach: Reach,
-    ) -> Result<Reading, ReadFailure> {
-        let tier = if reach == Reach::Memory { ReadTier::Instant } else { ReadTier::Unbounded };
-        let request = ReadRequest { windows, selection: Selection::WHOLE };
-        self.read(key, request, now, &ReadBudget::new(&tier))
+    pub fn get(&self, key: &str, now: impl Fn() -> Millis) -> Result<Reading, ReadFailure> {
+        let request = ReadRequest { windows: None, selection: Selection::WHOLE };
+        self.read(key.into(), request, now, &ReadBudget::new(&ReadTier::Unbounded))
     }
 
     /// `now` is where a trailing read ends by default.

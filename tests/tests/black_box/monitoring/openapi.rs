@@ -262,7 +262,7 @@ fn the_document_is_valid_and_has_the_parameters_that_the_routes_take() {
             documented.insert(name.to_owned());
         }
     }
-    let handlers = files_in(&repository().join("server/src/api/http"), "rs");
+    let handlers = files_in(&repository().join("server/src/api/http/handlers"), "rs");
     let source: String = handlers.iter().map(|file| fs::read_to_string(file).unwrap()).collect();
     let calls = ["parameters.text(\"", "parameters.texts(\"", "parameters.parsed(\""];
     let taken = calls.into_iter().flat_map(|call| source.split(call).skip(1));

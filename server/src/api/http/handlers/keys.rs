@@ -14,6 +14,7 @@ use super::reads::Common;
 use crate::api::http::Shared;
 use crate::api::http::reply::{self, Failure, MAX_QUICK_BYTES, Reply, bad_request};
 use crate::api::http::request::{Names, Parameters, StatePath};
+use crate::error::internal;
 use crate::query::{self, EntryJson, Target};
 use crate::text::Quoted;
 
@@ -114,7 +115,7 @@ fn take_cursor(entry: &mut Entry) -> Result<Option<String>, ApiError> {
         value: Box<RawValue>,
         next: Option<String>,
     }
-    let malformed = || ApiError::new(ErrorCode::Internal, "a page of elements makes no sense");
+    let malformed = || internal("a page of elements makes no sense");
     let value = match &mut entry.content {
         Content::Value(value) => value,
         Content::Merged(merged) => &mut merged.first_mut().ok_or_else(malformed)?.value,

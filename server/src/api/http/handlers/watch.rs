@@ -7,7 +7,7 @@ use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
 use qstate_proto::report::JobStatus;
 use qstate_proto::wire::{Change, Changes, Watched};
-use qstate_proto::{ApiError, ErrorCode, Position};
+use qstate_proto::{ApiError, Position};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
@@ -17,6 +17,7 @@ use crate::api::http::Shared;
 use crate::api::http::event_stream::HEADERS;
 use crate::api::http::reply::{Refusal, Reply, bad_request};
 use crate::api::http::request::{Parameters, StatePath};
+use crate::error::internal;
 use crate::query::{EntryJson, Watch};
 
 pub async fn watch(api: Shared, path: StatePath, mut parameters: Parameters) -> Reply {
@@ -113,8 +114,7 @@ impl Events {
 fn write_data(data: &Event, text: &mut Vec<u8>) -> Result<(), ApiError> {
     text.extend_from_slice(b"data: ");
     let start = text.len();
-    serde_json::to_writer(&mut *text, data)
-        .map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))?;
+    serde_json::to_writer(&mut *text, data).map_err(internal)?;
     // A value may be a user's own JSON. A line break in it is only white space, but would end the event.
     for byte in text[start..].iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')) {
         *byte = b' ';

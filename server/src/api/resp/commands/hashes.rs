@@ -10,7 +10,6 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use qstate_proto::wire::{self, Content, Part, WindowQuery};
-use qstate_proto::{ApiError, ErrorCode};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::task::coop::consume_budget;
@@ -22,6 +21,7 @@ use crate::api::resp::glob::Glob;
 use crate::api::resp::keyspace::{CURRENT_WINDOW, Keyspace, NO_FIELDS, Value};
 use crate::api::resp::reply::Reply;
 use crate::api::resp::session::Session;
+use crate::error::internal;
 use crate::expr::json;
 use crate::query::{MAX_ENTRIES, MAX_WINDOWS};
 use crate::state::Selection;
@@ -281,7 +281,7 @@ fn not_a_hash() -> Fault {
 
 fn decode<'j, T: Deserialize<'j>>(value: &'j Value) -> Outcome<T> {
     let decoded = serde_json::from_str(&value.json);
-    Ok(decoded.map_err(|error| ApiError::new(ErrorCode::Internal, error.to_string()))?)
+    Ok(decoded.map_err(internal)?)
 }
 
 /// In their order, and with their values spelt as they are. NULL has none.

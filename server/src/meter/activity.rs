@@ -67,8 +67,8 @@ impl Times {
 
 struct Timeline {
     slice: Nanos,
-    /// By activity: how many spells are under way, and when it holds without one.
-    spells: [u32; ACTIVITIES],
+    /// By activity: how many timers are under way, and when it holds without one.
+    running: [u32; ACTIVITIES],
     holds: [Range<Nanos>; ACTIVITIES],
     /// `totals` are up to this moment.
     now: Nanos,
@@ -81,7 +81,7 @@ impl Timeline {
     fn new(span: Duration) -> Self {
         Self {
             slice: (span.as_nanos() as Nanos / SLICES).max(1),
-            spells: [0; ACTIVITIES],
+            running: [0; ACTIVITIES],
             holds: Default::default(),
             now: 0,
             totals: Times::default(),
@@ -96,7 +96,7 @@ impl Timeline {
             let slice_end = first_kept.max((self.now / self.slice + 1) * self.slice);
             let edges = self.holds.iter().flat_map(|hold| [hold.start, hold.end]);
             let until = edges.filter(|edge| *edge > self.now).fold(to.min(slice_end), Nanos::min);
-            let holds = |at: &usize| self.spells[*at] > 0 || self.holds[*at].contains(&self.now);
+            let holds = |at: &usize| self.running[*at] > 0 || self.holds[*at].contains(&self.now);
             let activity = (0..ACTIVITIES).rfind(holds).unwrap_or(Activity::Idle as usize);
             self.totals.0[activity] += until - self.now;
             self.now = until;
@@ -136,10 +136,10 @@ impl Meter {
         change(&mut timeline)
     }
 
-    /// Counts `activity` until the spell is dropped.
-    pub fn begin(&self, activity: Activity) -> Spell {
-        self.update(|timeline| timeline.spells[activity as usize] += 1);
-        Spell { meter: self.clone(), activity }
+    /// Counts `activity` until the timer is dropped.
+    pub fn begin(&self, activity: Activity) -> ActivityTimer {
+        self.update(|timeline| timeline.running[activity as usize] += 1);
+        ActivityTimer { meter: self.clone(), activity }
     }
 
     /// Counts `activity` from a moment that may be yet to come, or with `None` no longer. It is for
@@ -157,34 +157,34 @@ impl Meter {
         self.update(|it| it.holds[activity as usize] = it.now..it.now + nanos);
     }
 
-    /// The times over the last span, and since the meter was made. Spells under way count.
+    /// The times over the last span, and since the meter was made. Timers that are running count.
     pub fn read(&self) -> (Times, Times) {
         self.update(|timeline| (timeline.recent(), timeline.totals))
     }
 }
 
 /// An activity that is under way.
-#[must_use = "a spell ends when it is dropped"]
-pub struct Spell {
+#[must_use = "a timer ends when it is dropped"]
+pub struct ActivityTimer {
     meter: Meter,
     activity: Activity,
 }
 
-impl Spell {
+impl ActivityTimer {
     pub fn switch(&mut self, activity: Activity) {
         let old = std::mem::replace(&mut self.activity, activity);
         if old != activity {
             self.meter.update(|timeline| {
-                timeline.spells[old as usize] -= 1;
-                timeline.spells[activity as usize] += 1;
+                timeline.running[old as usize] -= 1;
+                timeline.running[activity as usize] += 1;
             });
         }
     }
 }
 
-impl Drop for Spell {
+impl Drop for ActivityTimer {
     fn drop(&mut self) {
-        self.meter.update(|timeline| timeline.spells[self.activity as usize] -= 1);
+        self.meter.update(|timeline| timeline.running[self.activity as usize] -= 1);
     }
 }
 
@@ -206,13 +206,13 @@ mod tests {
     #[test]
     fn a_spell_under_way_counts_and_then_leaves_the_span() {
         let mut timeline = timeline();
-        timeline.spells[Blocked as usize] = 1;
+        timeline.running[Blocked as usize] = 1;
         assert_eq!(recent_at(&mut timeline, 500), [1500, 0, 0, 500]);
         assert_eq!(recent_at(&mut timeline, 1 << 50), [0, 0, 0, 2000 + (1 << 50) % 100]);
 
         let end = (1u64 << 50).next_multiple_of(100);
         timeline.advance(end);
-        timeline.spells[Blocked as usize] = 0;
+        timeline.running[Blocked as usize] = 0;
         assert_eq!(recent_at(&mut timeline, end + 1500), [1500, 0, 0, 500]);
         assert_eq!(recent_at(&mut timeline, end + 2000), [2000, 0, 0, 0]);
         assert_eq!(timeline.totals.0[Blocked as usize], end);
@@ -223,9 +223,9 @@ mod tests {
         let mut timeline = timeline();
         timeline.holds[Paused as usize] = 250..1250;
         timeline.advance(500);
-        timeline.spells[Working as usize] = 1;
+        timeline.running[Working as usize] = 1;
         timeline.advance(600);
-        timeline.spells[Working as usize] = 0;
+        timeline.running[Working as usize] = 0;
         assert_eq!(recent_at(&mut timeline, 2000), [1000, 900, 100, 0]);
     }
 
@@ -235,9 +235,9 @@ mod tests {
         let (mut watched, mut left) = (timeline(), timeline());
         for _ in 0..200 {
             let (start, end) = (left.now, left.now + random.u64(..5000));
-            let (spells, hold) = (random.u32(..2), start + random.u64(..3000)..start + 3000);
+            let (timers, hold) = (random.u32(..2), start + random.u64(..3000)..start + 3000);
             for timeline in [&mut watched, &mut left] {
-                timeline.spells[Working as usize] = spells;
+                timeline.running[Working as usize] = timers;
                 timeline.holds[Blocked as usize] = hold.clone();
             }
             (start..end).step_by(37).for_each(|now| watched.advance(now));

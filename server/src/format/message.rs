@@ -37,14 +37,12 @@ impl MessageDecoder {
             Format::Json => Decoder::Json(json::Projection::new(fields)),
             Format::Text => Decoder::Text(text::Decoder::new(options, fields)),
             Format::Csv => {
-                let dialect = csv::Dialect {
-                    delimiter: options.delimiter.unwrap_or(b','),
-                    mark: csv::Mark::Point,
-                    columns: match &options.header {
-                        Header::Given(names) => names.clone(),
-                        Header::Find | Header::Line(_) => Vec::new(),
-                    },
+                let columns = match &options.header {
+                    Header::Given(names) => names.clone(),
+                    Header::Find | Header::Line(_) => Vec::new(),
                 };
+                let delimiter = options.delimiter.unwrap_or(b',');
+                let dialect = csv::Dialect { delimiter, mark: csv::Mark::Point, columns };
                 Decoder::Csv(csv::Decoder::new(&dialect, options, fields)?)
             }
         };
@@ -52,15 +50,8 @@ impl MessageDecoder {
             [Segment::Name(name), rest @ ..] if name == KEY => Some((slot, rest.to_vec())),
             _ => None,
         });
-        Ok(Self {
-            format,
-            decoder,
-            options: options.clone(),
-            limits,
-            fields: fields.clone(),
-            key_slots: key_slots.collect(),
-            has_seen_key: false,
-        })
+        let (options, fields, key_slots) = (options.clone(), fields.clone(), key_slots.collect());
+        Ok(Self { format, decoder, options, limits, fields, key_slots, has_seen_key: false })
     }
 
     /// Shows `visit` the slot of each field that some message has had.
@@ -87,7 +78,15 @@ impl MessageDecoder {
         if value.len() > self.limits.max_record_bytes {
             return Err(self.limits.too_long());
         }
-        let mut record = self.text(value, arena)?;
+        let unmarked = (self.options.encoding.unwrap_or(encoding_rs::UTF_8), 0);
+        let (encoding, mark_bytes) = encoding_rs::Encoding::for_bom(value).unwrap_or(unmarked);
+        if encoding == encoding_rs::UTF_8 && value.first() == Some(&0) {
+            return Err(Fault::new(
+                "the message starts with a zero byte, as those of a schema registry do; only plain \
+                 JSON, CSV and text can be read",
+            ));
+        }
+        let mut record = Text::decode(&value[mark_bytes..], encoding, arena);
         record.text = match self.format {
             Format::Json => record.text.trim_ascii(),
             Format::Csv | Format::Text => record.text.trim_end_matches(['\r', '\n']),
@@ -102,19 +101,6 @@ impl MessageDecoder {
             self.add_key(key, slots, arena)?;
         }
         Ok(Some(slots))
-    }
-
-    #[inline]
-    fn text<'a>(&self, value: &'a [u8], arena: &'a Bump) -> Result<Text<'a>, Fault> {
-        let unmarked = (self.options.encoding.unwrap_or(encoding_rs::UTF_8), 0);
-        let (encoding, mark_bytes) = encoding_rs::Encoding::for_bom(value).unwrap_or(unmarked);
-        if encoding == encoding_rs::UTF_8 && value.first() == Some(&0) {
-            return Err(Fault::new(
-                "the message starts with a zero byte, as those of a schema registry do; only plain \
-                 JSON, CSV and text can be read",
-            ));
-        }
-        Ok(Text::decode(&value[mark_bytes..], encoding, arena))
     }
 
     fn add_key<'a>(

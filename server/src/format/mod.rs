@@ -224,3 +224,25 @@ impl Input<'_> {
         }
     }
 }
+
+/// The search for the end of a record that has been rejected for its length. It is stored in bookmarks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+enum Skipping {
+    #[default]
+    Nothing,
+    /// A line, or a JSON value.
+    Record(json::Scan),
+    /// A CSV row of several lines.
+    Row(csv::Scan),
+}
+
+/// What the input starts with.
+enum Span {
+    /// This many bytes that are no record, such as white space or the brackets of a JSON array.
+    Filler(usize),
+    Record(usize),
+    /// A CSV row of several lines, which may be several rows.
+    Lines(usize),
+    /// The start of a record whose end has not arrived, and how to search for that from its start.
+    Unfinished(Skipping),
+}

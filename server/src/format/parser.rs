@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::csv::{self, RowEnd};
 use super::decoder::{Decoder, decode_json};
 use super::encoding::{Charset, Transcoder};
-use super::{Format, Input, Limits, Options, Record, RecordKind, Unreadable, json, text};
+use super::{
+    Format, Input, Limits, Options, Record, RecordKind, Skipping, Span, Unreadable, json, text,
+};
 use crate::expr::{Datum, Fault, Fields};
 use crate::units::Size;
 
@@ -33,28 +35,6 @@ pub struct Bookmark {
     /// A search for the end of a record has failed this far ahead, and repeating it from each record
     /// would take quadratic time. So up to there CSV rows are single lines, and JSON is not.
     searched_bytes: usize,
-}
-
-/// The search for the end of a record that has been rejected for its length.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-enum Skipping {
-    #[default]
-    Nothing,
-    /// A line, or a JSON value.
-    Record(json::Scan),
-    /// A CSV row of several lines.
-    Row(csv::Scan),
-}
-
-/// What the input starts with.
-enum Span {
-    /// This many bytes that are no record.
-    Filler(usize),
-    Record(usize),
-    /// A CSV row of several lines, which may be several rows.
-    Lines(usize),
-    /// The start of a record whose end has not arrived, and how to search for that from its start.
-    Unfinished(Skipping),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -365,27 +345,19 @@ impl RecordReader {
         let unfinished_line = Span::Unfinished(Skipping::Record(json::Scan::line()));
         match &self.decoder {
             _ if input.bytes[0] == 0 => Span::Filler(leading_zeros(input.bytes).len()),
-            Some(Decoder::Json(_)) => match json::next_span(input, &mut self.at.in_array) {
-                json::Span::Filler(length) => Span::Filler(length),
-                json::Span::Record(length) => Span::Record(length),
-                json::Span::Unfinished(scan) => Span::Unfinished(Skipping::Record(scan)),
-            },
+            Some(Decoder::Json(_)) => json::next_span(input, &mut self.at.in_array),
             Some(Decoder::Csv(table)) if self.at.searched_bytes == 0 => {
-                let (length, searched) = match table.syntax.row_end(input) {
-                    None => return unfinished_line,
-                    Some(RowEnd::Line { length, searched }) => (length, searched),
-                    Some(RowEnd::Lines(length)) => return Span::Lines(length),
-                    Some(RowEnd::Open { length, searched })
-                        if is_full && table.is_stray_quote(input) =>
-                    {
-                        (length, searched)
+                match table.syntax.row_end(input) {
+                    None => unfinished_line,
+                    Some(RowEnd::Lines(length)) => Span::Lines(length),
+                    Some(RowEnd::Open { .. }) if !is_full || !table.is_stray_quote(input) => {
+                        Span::Unfinished(Skipping::Row(csv::Scan::default()))
                     }
-                    Some(RowEnd::Open { .. }) => {
-                        return Span::Unfinished(Skipping::Row(csv::Scan::default()));
+                    Some(RowEnd::Line { length, searched } | RowEnd::Open { length, searched }) => {
+                        self.at.searched_bytes = searched;
+                        Span::Record(length)
                     }
-                };
-                self.at.searched_bytes = searched;
-                Span::Record(length)
+                }
             }
             _ => input.line_end(0).map_or(unfinished_line, Span::Record),
         }

@@ -79,14 +79,13 @@ impl Producer {
         }
         self.client.clear_failures();
         let failure = self.client.context.notes.lock().undelivered.take();
-        failure.map_or(Ok(()), |(number, code)| {
-            let is_too_large = matches!(
-                code,
-                Code::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE
-                    | Code::RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE
-            );
-            Err(Undelivered::Failed { number, is_too_large, problem: describe(code) })
-        })
+        let Some((number, code)) = failure else { return Ok(()) };
+        let is_too_large = matches!(
+            code,
+            Code::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE
+                | Code::RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE
+        );
+        Err(Undelivered::Failed { number, is_too_large, problem: describe(code) })
     }
 }
 

@@ -65,6 +65,7 @@ impl Times {
     }
 }
 
+#[derive(Default)]
 struct Timeline {
     slice: Nanos,
     /// By activity: how many timers are under way, and when it holds without one.
@@ -79,14 +80,8 @@ struct Timeline {
 
 impl Timeline {
     fn new(span: Duration) -> Self {
-        Self {
-            slice: (span.as_nanos() as Nanos / SLICES).max(1),
-            running: [0; ACTIVITIES],
-            holds: Default::default(),
-            now: 0,
-            totals: Times::default(),
-            history: VecDeque::from([Times::default()]),
-        }
+        let slice = (span.as_nanos() as Nanos / SLICES).max(1);
+        Self { slice, history: VecDeque::from([Times::default()]), ..Self::default() }
     }
 
     fn advance(&mut self, to: Nanos) {
@@ -204,7 +199,7 @@ mod tests {
     }
 
     #[test]
-    fn a_spell_under_way_counts_and_then_leaves_the_span() {
+    fn a_running_timer_counts_and_then_leaves_the_span() {
         let mut timeline = timeline();
         timeline.running[Blocked as usize] = 1;
         assert_eq!(recent_at(&mut timeline, 500), [1500, 0, 0, 500]);

@@ -98,12 +98,6 @@ impl Latencies {
         }
         None
     }
-
-    fn since(mut self, earlier: &Self) -> Self {
-        self.counts.iter_mut().zip(earlier.counts).for_each(|(now, then)| *now -= then);
-        self.sum = self.sum.saturating_sub(earlier.sum);
-        self
-    }
 }
 
 /// Tells what histograms have gained over the last span, by keeping copies of them.
@@ -149,7 +143,10 @@ impl RecentLatencies {
         let nanos = self.nanos(now);
         let first = (nanos / self.slice_nanos).saturating_sub(SLICES);
         let copies = self.copies.lock();
-        let recent = current().since(&copies.iter().find(|(slice, _)| *slice >= first)?.1);
+        let mut recent = current();
+        let (_, earlier) = copies.iter().find(|(slice, _)| *slice >= first)?;
+        recent.counts.iter_mut().zip(earlier.counts).for_each(|(now, then)| *now -= then);
+        recent.sum = recent.sum.saturating_sub(earlier.sum);
         let span_nanos = (nanos - first * self.slice_nanos).max(SLICES * self.slice_nanos);
         let per_second = recent.count() as f64 * 1e9 / span_nanos as f64;
         Some((recent, per_second))

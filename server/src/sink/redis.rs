@@ -29,15 +29,8 @@ pub struct Redis {
     connection: Option<Connection>,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error(transparent)]
-    Client(#[from] RedisError),
-    #[error(transparent)]
-    Server(#[from] ServerError),
-    #[error(transparent)]
-    Other(#[from] SinkError),
-}
+/// An error of the client, of the server, or of a [`Step`].
+type Failure = Box<dyn std::error::Error>;
 
 /// A command, and the Redis key that it changes.
 type Write = (String, Cmd);
@@ -50,7 +43,7 @@ impl Redis {
 
     fn connect(&self) -> Result<Connection, Failure> {
         if let Some(access) = &self.access {
-            Destination::Redis(self.url.clone()).check_access(access).map_err(SinkError::new)?;
+            Destination::Redis(self.url.clone()).check_access(access)?;
         }
         let connection = Client::open(self.url.as_str())?.get_connection_with_timeout(WAIT)?;
         connection.set_read_timeout(Some(WAIT))?;
@@ -70,7 +63,7 @@ impl Redis {
     }
 
     fn describe(&self, failure: &Failure) -> String {
-        if matches!(failure, Failure::Client(error) if error.is_timeout()) {
+        if failure.downcast_ref().is_some_and(RedisError::is_timeout) {
             return TIMED_OUT.to_owned();
         }
         // A server that does not know a command repeats its arguments, even those of a login.
@@ -175,7 +168,7 @@ fn transact(
         };
     }
     let Value::Array(results) = reply else {
-        return Err(SinkError::new("another client is writing the same keys").into());
+        return Err("another client is writing the same keys".into());
     };
     let refusals = keys().zip(results).filter_map(|(key, result)| match result {
         Value::ServerError(error) => Some((key.clone(), error)),

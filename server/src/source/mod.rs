@@ -26,17 +26,15 @@ use crate::time::Millis;
 #[from(String, Invalid)]
 pub struct SourceError(pub String);
 
+pub type Messages<'i, 'm> = &'i mut dyn Iterator<Item = Message<'m>>;
+
 /// Takes records from a source.
 pub trait Intake {
     /// Takes what `parser` has, and says why it stopped.
     fn drain(&mut self, parser: &mut Parser) -> Result<Drained, Unreadable>;
 
     /// Takes `messages` until they end or it has a frame's worth. It asks for none that it does not take.
-    fn drain_messages(
-        &mut self,
-        messages: &mut dyn Iterator<Item = Message<'_>>,
-        decoder: &mut MessageDecoder,
-    );
+    fn drain_messages(&mut self, messages: Messages, decoder: &mut MessageDecoder);
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -144,12 +142,7 @@ pub fn probe(setup: Setup) -> Result<(), SourceError> {
             Ok(parser.next(&bumpalo::Bump::new())?.map_or(Drained::Parser, |_| Drained::Full))
         }
 
-        fn drain_messages(
-            &mut self,
-            _: &mut dyn Iterator<Item = Message<'_>>,
-            _: &mut MessageDecoder,
-        ) {
-        }
+        fn drain_messages(&mut self, _: Messages, _: &mut MessageDecoder) {}
     }
 
     match setup.plan.source.clone() {

@@ -7,9 +7,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::sample::{Reading, Row};
+use super::sample::{Candidate, Reading, Row};
 use super::{Mark, columns_for};
 use crate::expr::number::{self, Spelling};
 use crate::expr::{Decimal, Fields};
@@ -29,25 +30,6 @@ pub struct Dialect {
     pub delimiter: u8,
     pub mark: Mark,
     pub columns: Vec<String>,
-}
-
-/// A row that could be the header, or the first record if the job names the columns.
-#[derive(Clone, Copy)]
-struct Candidate<'r> {
-    reading: &'r Reading,
-    index: usize,
-    /// How many of the job's fields it names.
-    known: usize,
-}
-
-impl<'r> Candidate<'r> {
-    fn row(self) -> &'r Row {
-        &self.reading.rows[self.index]
-    }
-
-    fn heads_table(self) -> bool {
-        self.reading.heads_table(self.index)
-    }
 }
 
 impl Dialect {
@@ -169,9 +151,7 @@ fn choose_delimiter<'r>(
     candidates: impl Iterator<Item = Candidate<'r>>,
 ) -> Result<Candidate<'r>, Unreadable> {
     let line = best.row().line;
-    let fitting: Vec<_> = candidates
-        .filter(|it| it.row().line == line && it.reading.splits_evenly(it.index))
-        .collect();
+    let fitting = candidates.filter(|it| it.row().line == line && it.splits_evenly()).collect_vec();
     match (fitting.iter().find(|it| it.reading.delimiter == b'\t'), &fitting[..]) {
         (Some(only), _) | (None, [only]) => Ok(*only),
         (None, []) => Ok(best),
@@ -212,14 +192,13 @@ fn check_is_split(row: &Row, names: &[String]) -> Result<(), Unreadable> {
         only.chars().filter(|sign| sign.is_ascii() && !sign.is_alphanumeric()).collect();
     let reveals =
         |sign: &char| known_count(names, &only.split(*sign).map(str::to_owned).collect::<Vec<_>>());
-    match signs.into_iter().max_by_key(reveals).filter(|sign| reveals(sign) > 0) {
-        Some(sign) => Err(Unreadable(format!(
-            "line {} has only one column, {}. If {sign:?} separates the columns, set 'delimiter' to it in [source]",
-            row.line,
-            Quoted(only)
-        ))),
-        None => Ok(()),
-    }
+    let best = signs.into_iter().max_by_key(reveals);
+    let Some(sign) = best.filter(|sign| reveals(sign) > 0) else { return Ok(()) };
+    Err(Unreadable(format!(
+        "line {} has only one column, {}. If {sign:?} separates the columns, set 'delimiter' to it in [source]",
+        row.line,
+        Quoted(only)
+    )))
 }
 
 /// A row that names none of the job's fields is the header only for a job that takes whatever
@@ -247,7 +226,7 @@ fn check_is_header(row: &Row, names: &[String], uses_all: bool) -> Result<(), Un
 /// The rows above the header are passed over, so none of them may be a record or a header itself.
 fn check_is_only_header(best: Candidate, candidates: &[Candidate]) -> Result<(), Unreadable> {
     let header = best.row();
-    if let Some(record) = best.reading.record_above(best.index) {
+    if let Some(record) = best.record_above() {
         return Err(Unreadable(format!(
             "line {} seems to be the header, but line {} above it could be a record. {SET_HEADER}",
             header.line, record.line
@@ -264,12 +243,7 @@ fn check_is_only_header(best: Candidate, candidates: &[Candidate]) -> Result<(),
         };
         best.known > 0 && other.known == best.known && could_head && row.cells != header.cells
     };
-    match candidates.iter().find(is_rival).map(|rival| rival.row().line) {
-        Some(line) => Err(Unreadable(format!(
-            "line {} or line {} could be the header. {SET_HEADER}",
-            line.min(header.line),
-            line.max(header.line)
-        ))),
-        None => Ok(()),
-    }
+    let Some(rival) = candidates.iter().find(is_rival) else { return Ok(()) };
+    let (first, last) = (rival.row().line.min(header.line), rival.row().line.max(header.line));
+    Err(Unreadable(format!("line {first} or line {last} could be the header. {SET_HEADER}")))
 }

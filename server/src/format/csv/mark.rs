@@ -50,16 +50,6 @@ impl Mark {
     }
 }
 
-impl From<Decimal> for Mark {
-    fn from(decimal: Decimal) -> Self {
-        match decimal {
-            Decimal::Point => Self::Point,
-            Decimal::Comma => Self::Comma,
-            Decimal::Either => Self::Either,
-        }
-    }
-}
-
 /// Whether the comma in `cell` could start a fraction or separate thousands.
 fn is_in_doubt(cell: &str) -> bool {
     cell.contains(',') && matches!(number::spelling(cell, Decimal::Either), Spelling::Ambiguous)

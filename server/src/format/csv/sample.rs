@@ -73,32 +73,49 @@ impl Reading {
         }
         Self { delimiter, rows }
     }
+}
 
-    fn below(&self, index: usize) -> &[Row] {
-        &self.rows[index + 1..self.rows.len().min(index + 1 + ROWS_COMPARED)]
+/// A row that could be the header, or the first record if the job names the columns.
+#[derive(Clone, Copy)]
+pub struct Candidate<'r> {
+    pub reading: &'r Reading,
+    pub index: usize,
+    /// How many of the job's fields it names.
+    pub known: usize,
+}
+
+impl<'r> Candidate<'r> {
+    pub fn row(self) -> &'r Row {
+        &self.reading.rows[self.index]
+    }
+
+    fn below(self) -> &'r [Row] {
+        let below = &self.reading.rows[self.index + 1..];
+        &below[..below.len().min(ROWS_COMPARED)]
     }
 
     /// A title is narrower than the rows under it, or is padded to their width with empty cells.
-    pub fn heads_table(&self, index: usize) -> bool {
-        let (row, below) = (&self.rows[index], self.below(index));
+    pub fn heads_table(self) -> bool {
+        let (row, below) = (self.row(), self.below());
         let fits = |other: &&Row| {
             other.cells.len() == row.cells.len() && other.filled() <= row.filled() + 1
         };
         row.filled() > 1 && below.iter().filter(fits).count() * 2 >= below.len()
     }
 
-    /// Whether the delimiter cuts the row at `index`, and most of those under it, into as many cells.
-    pub fn splits_evenly(&self, index: usize) -> bool {
-        let (row, below) = (&self.rows[index], self.below(index));
+    /// Whether the delimiter cuts this row, and most of those under it, into as many cells.
+    pub fn splits_evenly(self) -> bool {
+        let (row, below) = (self.row(), self.below());
         let alike = below.iter().filter(|other| other.cells.len() == row.cells.len()).count();
         row.cells.len() > 1 && !row.has_stray_quote && alike * 2 >= below.len()
     }
 
-    /// A row that is above the header at `index`, with no gap between, and could be a record.
-    pub fn record_above(&self, index: usize) -> Option<&Row> {
-        let (header, records) = (&self.rows[index], &self.rows[index + 1..]);
-        let start = self.rows[..=index].iter().rposition(|row| row.follows_gap).unwrap_or(0);
-        self.rows[start..index].iter().find(|row| {
+    /// A row that is above this header, with no gap between, and could be a record.
+    pub fn record_above(self) -> Option<&'r Row> {
+        let (rows, index) = (&self.reading.rows, self.index);
+        let (header, records) = (&rows[index], &rows[index + 1..]);
+        let start = rows[..=index].iter().rposition(|row| row.follows_gap).unwrap_or(0);
+        rows[start..index].iter().find(|row| {
             let is_like_record = match records {
                 [] => row.filled() == header.filled(),
                 _ => records.iter().any(|record| record.shapes().eq(row.shapes())),

@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::expr::{Fault, JsonStrings};
-use crate::format::Input;
+use crate::format::{Input, Skipping, Span};
 
 /// The brackets and the string that are open at some point in a value.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -174,16 +174,6 @@ impl Scan {
     }
 }
 
-/// What the input starts with.
-pub enum Span {
-    /// This many bytes that are no record: white space, commas and the brackets of an array.
-    Filler(usize),
-    /// This many bytes that should be a record.
-    Record(usize),
-    /// The start of a record whose end has not arrived, and how to search for that from its start.
-    Unfinished(Scan),
-}
-
 /// `in_array` says whether the input starts among the items of an array, and is kept up to date.
 /// The input is not empty.
 pub fn next_span(input: Input, in_array: &mut bool) -> Span {
@@ -203,7 +193,8 @@ pub fn next_span(input: Input, in_array: &mut bool) -> Span {
         b'{' => Part::Object(Layout::default()),
         _ => Part::Line,
     };
-    Scan::of(part).end(input).map_or(Span::Unfinished(Scan::of(part)), Span::Record)
+    let unfinished = Span::Unfinished(Skipping::Record(Scan::of(part)));
+    Scan::of(part).end(input).map_or(unfinished, Span::Record)
 }
 
 fn is_filler(byte: u8) -> bool {

@@ -8,8 +8,8 @@ use serde::Deserializer;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{non_finite, scanner};
-use crate::expr::{Datum, Fault, Fields, Segment, json};
+use super::scanner;
+use crate::expr::{Datum, Fault, Fields, JsonStrings, Segment, json};
 use crate::format::RecordKind;
 
 /// What is wanted of one JSON value: itself, some of its parts, or both.
@@ -75,7 +75,7 @@ impl Projection {
         slots: &mut [Datum<'a>],
         arena: &'a Bump,
     ) -> Result<RecordKind, Fault> {
-        let repaired = non_finite::as_null(record).ok_or_else(|| invalid(error))?;
+        let repaired = non_finite_as_null(record).ok_or_else(|| invalid(error))?;
         self.decode(arena.alloc_str(&repaired), slots, arena)
     }
 
@@ -114,6 +114,31 @@ fn other_than_object(record: &str) -> Result<RecordKind, Fault> {
                 `qstate ingest` its --format";
     let hint = if is_json { "" } else { hint };
     Err(Fault::new(format!("invalid JSON record: expected an object{hint}")))
+}
+
+/// `json` with `null` in place of each `NaN`, `Infinity` and `-Infinity`, if it has any. JSON has no
+/// spelling for those, but Python and C write them all the same.
+#[cold]
+fn non_finite_as_null(json: &str) -> Option<String> {
+    const WORDS: [&str; 3] = ["nan", "infinity", "inf"];
+    let (mut repaired, mut copied, mut strings) = (String::new(), 0, JsonStrings::default());
+    let is_in_word = |byte: u8| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte);
+    let mut start = 0;
+    for (end, byte) in json.bytes().enumerate() {
+        if !strings.is_inside_after(byte) && is_in_word(byte) {
+            continue;
+        }
+        if start < end {
+            let word = &json[start..end];
+            let unsigned = word.strip_prefix(['+', '-']).unwrap_or(word);
+            if WORDS.iter().any(|known| known.eq_ignore_ascii_case(unsigned)) {
+                repaired.extend([&json[copied..start], "null"]);
+                copied = end;
+            }
+        }
+        start = end + 1;
+    }
+    (copied > 0).then(|| repaired + &json[copied..])
 }
 
 #[cold]

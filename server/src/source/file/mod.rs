@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use listing::{FileId, Listed};
 use qstate_proto::codec;
-use reader::{Cursor, FileReader, FileStream, Likeness, Stopped};
+use reader::{FileReader, FileStream, Likeness, Stopped};
 use splits::{CHANGED, Round, Splits};
 
 use super::{Intake, Read, Setup, Source, SourceError};
@@ -276,7 +276,7 @@ impl Source for FileSource {
         };
 
         let stopped = reader.read(intake);
-        let cursor: &mut Cursor = self.splits.cursors.entry(split).or_default();
+        let cursor = self.splits.cursors.entry(split).or_default();
         reader.update(cursor);
         cursor.path = file.path.to_string_lossy().into_owned();
         cursor.read_to_end = matches!(stopped, Ok(Stopped::AtEnd)).then_some(file.stamp);

@@ -50,7 +50,7 @@ pub enum Likeness {
 pub struct FileStream {
     file: Arc<File>,
     stream: Box<dyn BufRead + Send>,
-    pub is_compressed: bool,
+    is_compressed: bool,
     head: Vec<u8>,
     /// The bytes that end at `offset`, back to at least a tail's length before the bookmark.
     recent: Vec<u8>,

@@ -3,12 +3,12 @@
 //! Each partition is a split. One more split, which never has a record, is the topic itself. Its
 //! single frame fixes where all partitions start, so no crash can leave that half decided.
 
-use bytes::Bytes;
 use qstate_proto::codec;
 use serde::{Deserialize, Serialize};
 
 use crate::kafka::TopicId;
 use crate::log::SplitId;
+use crate::source::Read;
 
 /// The topic as the job first saw it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -43,12 +43,6 @@ impl Cursor {
         (cursor.split(topic) == split).then_some(cursor)
     }
 
-    pub fn encode(&self) -> Bytes {
-        let mut bytes = Vec::new();
-        codec::encode(self, &mut bytes);
-        bytes.into()
-    }
-
     pub fn split(&self, topic: &str) -> SplitId {
         let seed = match self {
             Self::Topic(_) => u64::MAX,
@@ -58,18 +52,15 @@ impl Cursor {
         SplitId(xxhash_rust::xxh3::xxh3_64_with_seed(topic.as_bytes(), seed) | 1 << 63)
     }
 
-    /// The split as rejects and the status name it.
-    pub fn name(&self, topic: &str) -> String {
-        match self {
+    /// A read that ends at this cursor. It names the split as rejects and the status do.
+    pub fn frame(&self, topic: &str) -> Read {
+        let name = match self {
             Self::Topic(_) => topic.to_owned(),
             Self::Partition(position) => format!("{topic} partition {}", position.partition),
-        }
-    }
-}
-
-impl PartitionCursor {
-    pub fn split(self, topic: &str) -> SplitId {
-        Cursor::Partition(self).split(topic)
+        };
+        let mut cursor = Vec::new();
+        codec::encode(self, &mut cursor);
+        Read::Records { split: self.split(topic), name, cursor: cursor.into() }
     }
 }
 

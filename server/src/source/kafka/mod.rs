@@ -17,7 +17,7 @@ use super::{Intake, Read, Setup, Source, SourceError};
 use crate::access::Access;
 use crate::format::MessageDecoder;
 use crate::job;
-use crate::kafka::{Admin, Consumer, Fetched, KafkaError, TopicId};
+use crate::kafka::{Admin, Consumer, Fetched, TopicId};
 use crate::log::SplitId;
 use crate::meter::Activity;
 
@@ -55,7 +55,7 @@ pub struct KafkaSource {
     partitions: Vec<Partition>,
     /// The partitions of earlier generations that the log still knows of. One that the new topic
     /// lacks would hold the watermark for ever.
-    obsolete: Vec<SplitId>,
+    obsolete: Vec<PartitionCursor>,
     /// The one that the last frame was about.
     last_read: Option<usize>,
     /// The newest survey, if it is recent and nothing has failed since.
@@ -73,7 +73,7 @@ impl KafkaSource {
         let topic = &settings.topic;
         let decoder = MessageDecoder::new(&plan.input, &plan.fields, limits).map_err(|it| it.0)?;
         let group = topic.properties.group().map_or(format!("qstate-{}", plan.name), str::to_owned);
-        let admin = Admin::new(topic, access.as_ref(), &group)?;
+        let admin = Admin::new(topic, access.as_ref(), &group).map_err(|it| it.0)?;
         let watcher = Watcher::start(admin, group)
             .map_err(|error| format!("cannot start a thread: {error}"))?;
 
@@ -88,7 +88,6 @@ impl KafkaSource {
         let generation = origin.as_ref().map(|origin| origin.generation);
         let (positions, obsolete): (Vec<_>, Vec<_>) =
             positions.into_iter().partition(|position| Some(position.generation) == generation);
-        let obsolete = obsolete.into_iter().map(|position| position.split(&topic.name)).collect();
         let mut source = Self {
             settings,
             access,
@@ -150,7 +149,7 @@ impl KafkaSource {
         if self.consumer.is_none() {
             let offsets = self.partitions.iter().map(|partition| partition.position.next);
             let consumer = Consumer::start(&self.settings.topic, self.access.as_ref(), offsets);
-            self.consumer = Some(consumer?);
+            self.consumer = Some(consumer.map_err(|it| it.0)?);
         }
         Ok(None)
     }
@@ -166,11 +165,10 @@ impl KafkaSource {
         };
         self.replaced = former.map(|former| (former.id, Instant::now()));
         self.origin = Some(origin.clone());
-        let topic = &self.settings.topic.name;
-        self.obsolete.extend(self.partitions.drain(..).map(|it| it.position.split(topic)));
+        self.obsolete.extend(self.partitions.drain(..).map(|partition| partition.position));
         (self.halt, self.fetch_problem, self.last_read) = (None, None, None);
         self.grow_to(0);
-        Some(self.frame(&Cursor::Topic(origin)))
+        Some(Cursor::Topic(origin).frame(&self.settings.topic.name))
     }
 
     /// Moves a partition whose next offset is gone to the nearest one that is `kept`.
@@ -264,21 +262,15 @@ impl KafkaSource {
         let position = self.partitions[index].position;
         self.partitions[index].is_behind = self.is_behind_now(&position);
         self.last_read = Some(index);
-        self.frame(&Cursor::Partition(position))
-    }
-
-    fn frame(&self, cursor: &Cursor) -> Read {
-        let topic = &self.settings.topic.name;
-        let (split, name) = (cursor.split(topic), cursor.name(topic));
-        Read::Records { split, name, cursor: cursor.encode() }
+        Cursor::Partition(position).frame(&self.settings.topic.name)
     }
 }
 
 impl Source for KafkaSource {
     fn read(&mut self, intake: &mut dyn Intake) -> Result<Read, SourceError> {
         // It comes first, since a new partition has the split of the old one with its number.
-        if let Some(split) = self.obsolete.pop() {
-            return Ok(Read::Forget(split));
+        if let Some(position) = self.obsolete.pop() {
+            return Ok(Read::Forget(Cursor::Partition(position).split(&self.settings.topic.name)));
         }
         let findings = self.watcher.findings();
         let survey = findings.survey;
@@ -342,11 +334,5 @@ impl Source for KafkaSource {
         let is_remade = self.origin.as_ref().is_some_and(|origin| origin.generation > 0);
         parts.extend(is_remade.then(|| "the topic has been made anew".to_owned()));
         Some(parts.join("; "))
-    }
-}
-
-impl From<KafkaError> for SourceError {
-    fn from(error: KafkaError) -> Self {
-        Self(error.0)
     }
 }

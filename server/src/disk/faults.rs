@@ -48,13 +48,8 @@ impl Image {
 impl Disk {
     pub fn install(random: Rng) {
         let files = BTreeMap::new();
-        DISK.set(Some(Self {
-            random,
-            files,
-            is_full: false,
-            next_sync_fails: false,
-            dies_in: None,
-        }));
+        let disk = Self { random, files, is_full: false, next_sync_fails: false, dies_in: None };
+        DISK.set(Some(disk));
     }
 
     pub fn with<T>(act: impl FnOnce(&mut Self) -> T) -> T {
@@ -99,9 +94,8 @@ pub fn before_creating() -> io::Result<()> {
 pub fn before_writing(path: &Path, bytes: Range<usize>) -> io::Result<()> {
     before_creating()?;
     if_installed(|disk| {
-        disk.image(path)
-            .dirty_sectors
-            .extend(bytes.start / SECTOR_BYTES..bytes.end.div_ceil(SECTOR_BYTES));
+        let sectors = bytes.start / SECTOR_BYTES..bytes.end.div_ceil(SECTOR_BYTES);
+        disk.image(path).dirty_sectors.extend(sectors);
         Ok(())
     })
 }

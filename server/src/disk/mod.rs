@@ -80,23 +80,20 @@ pub fn sync_parent(path: &Path) -> Result<(), DiskError> {
 
 /// Creates a directory and its missing parents, durably.
 pub fn create_directory(path: &Path) -> Result<(), DiskError> {
-    if path.is_dir() || path.as_os_str().is_empty() {
-        return Ok(());
-    }
-    if let Some(parent) = path.parent() {
-        create_directory(parent)?;
-    }
-    fs::create_dir_all(path).cannot("create the directory", path)?;
-    sync_parent(path)
+    create_directory_with_mode(path, 0o777)
 }
 
 /// The same, but a new directory is closed to other users. One that exists is left as it is.
 pub fn create_private_directory(path: &Path) -> Result<(), DiskError> {
-    if path.is_dir() {
+    create_directory_with_mode(path, 0o700)
+}
+
+fn create_directory_with_mode(path: &Path, mode: u32) -> Result<(), DiskError> {
+    if path.is_dir() || path.as_os_str().is_empty() {
         return Ok(());
     }
     path.parent().map_or(Ok(()), create_directory)?;
-    let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
+    let created = fs::DirBuilder::new().recursive(true).mode(mode).create(path);
     created.cannot("create the directory", path)?;
     sync_parent(path)
 }

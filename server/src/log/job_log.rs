@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use qstate_proto::{ApiError, ErrorCode};
+use qstate_proto::ApiError;
 
 use super::frame::Frame;
 use super::tail::Failure;
@@ -132,7 +132,7 @@ impl From<LogError> for ApiError {
     fn from(error: LogError) -> Self {
         match error {
             LogError::Full(error) | LogError::Broken(error) => error.into(),
-            LogError::Unavailable(problem) => Self::new(ErrorCode::NotReady, problem),
+            LogError::Unavailable(problem) => crate::error::not_ready(problem),
         }
     }
 }

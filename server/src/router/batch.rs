@@ -189,7 +189,7 @@ impl<'p> Draft<'p> {
         });
         match routed {
             Ok(events) => self.tally.filtered += u64::from(events == 0),
-            Err(fault) => self.reject_record(&fault, record.bytes),
+            Err(fault) => self.reject(None, &fault, record.bytes),
         }
         self.tally.received += 1;
     }
@@ -304,7 +304,7 @@ impl<'p> Draft<'p> {
         taken?;
         for &(state, key, input) in &events {
             if let Err(fault) = self.push(state, key, false, input) {
-                self.reject_event(state, &fault, record);
+                self.reject(Some(state), &fault, record);
             }
         }
         Ok(events.len())
@@ -318,7 +318,7 @@ impl<'p> Draft<'p> {
             input.clear();
             match self.select(state, extractor, event, &mut input) {
                 Ok(is_taken) => self.tally.states[state].skipped += u64::from(!is_taken),
-                Err(fault) => self.reject_event(state, &fault, record),
+                Err(fault) => self.reject(Some(state), &fault, record),
             }
         }
         self.input = input;
@@ -365,19 +365,13 @@ impl<'p> Draft<'p> {
         Ok(())
     }
 
+    /// Rejects an event of `record` for one `state`, or with `None` the whole record.
     #[cold]
-    fn reject_record(&mut self, fault: &Fault, record: &[u8]) {
-        self.tally.rejected += 1;
-        self.keep_refused(None, fault, record);
-    }
-
-    #[cold]
-    fn reject_event(&mut self, state: usize, fault: &Fault, record: &[u8]) {
-        self.tally.states[state].rejected += 1;
-        self.keep_refused(Some(state as u16), fault, record);
-    }
-
-    fn keep_refused(&mut self, state: Option<u16>, fault: &Fault, record: &[u8]) {
+    fn reject(&mut self, state: Option<usize>, fault: &Fault, record: &[u8]) {
+        match state {
+            Some(state) => self.tally.states[state].rejected += 1,
+            None => self.tally.rejected += 1,
+        }
         let start =
             String::from_utf8_lossy(&record[..record.len().min(Refused::MAX_TEXT_BYTES + 4)]);
         let [reason, text] =
@@ -385,13 +379,13 @@ impl<'p> Draft<'p> {
         let record = self.tally.received as u32;
         let errors = &mut self.line_errors[usize::from(state.is_some())];
         if errors.len() < MAX_LINE_ERRORS {
-            let state = state.map(|state| self.plan.states[usize::from(state)].name.clone());
+            let state = state.map(|state| self.plan.states[state].name.clone());
             errors.push(LineError::new(self.lines.of(record), reason.clone(), state));
         }
         if self.refused.len() == Refused::KEPT {
             self.refused.pop_front();
         }
-        self.refused.push_back(Refused { record, state, reason, text });
+        self.refused.push_back(Refused { record, state: state.map(|it| it as u16), reason, text });
     }
 }
 

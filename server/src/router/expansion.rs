@@ -11,43 +11,26 @@ const FRAME_COPIES: usize = 3;
 /// About how many times its own size a text takes once it is split into words.
 const SPLIT_GROWTH: usize = 32;
 
-/// The memory that a job's routers have for one record.
-pub struct Expansion {
+/// The memory that one batch has for each of its records.
+pub struct Allowance<'r> {
     max_bytes: usize,
-    /// Many posts are routed at once, so only one of them at a time may take much of that.
-    turn: Mutex<()>,
-}
-
-impl Expansion {
-    pub fn new(max_bytes: usize) -> Self {
-        Self { max_bytes, turn: Mutex::new(()) }
-    }
-
-    /// For one of the posts that are routed at once.
-    pub fn for_post(&self) -> Allowance<'_> {
-        Allowance { max_bytes: self.max_bytes, turn: Some(&self.turn), held: None }
-    }
-
-    /// For the job's source, which is only one, and which must not hold posts up while it is idle.
-    pub fn for_source(&self) -> Allowance<'_> {
-        Allowance { max_bytes: self.max_bytes, turn: None, held: None }
-    }
-}
-
-/// One batch's use of an [`Expansion`].
-pub struct Allowance<'e> {
-    max_bytes: usize,
-    turn: Option<&'e Mutex<()>>,
-    held: Option<MutexGuard<'e, ()>>,
+    /// Many posts are routed at once, so only the one that holds this may take much. A job's source
+    /// has none: it is only one, and must not hold posts up while it is idle.
+    turn: Option<&'r Mutex<()>>,
+    held: Option<MutexGuard<'r, ()>>,
 }
 
 impl Default for Allowance<'_> {
     fn default() -> Self {
-        Self { max_bytes: usize::MAX, turn: None, held: None }
+        Self::new(usize::MAX, None)
     }
 }
 
-impl Allowance<'_> {
+impl<'r> Allowance<'r> {
+    pub fn new(max_bytes: usize, turn: Option<&'r Mutex<()>>) -> Self {
+        Self { max_bytes, turn, held: None }
+    }
+
     /// Whether a frame could have this many bytes with no need of [`Self::take`].
     #[inline]
     pub fn is_small(&self, frame_bytes: usize) -> bool {

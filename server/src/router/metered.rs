@@ -5,58 +5,51 @@ use crate::format::{Message, MessageDecoder, Parser, Unreadable};
 use crate::meter::{Activity, ActivityTimer, Stages};
 use crate::source::{Drained, Intake, Read, Source, SourceError};
 
-pub struct Metered<'s> {
-    stages: &'s Stages,
-    source: ActivityTimer,
+pub struct Metered<'r> {
+    pub batch: Batch<'r>,
+    stages: &'r Stages,
+    timer: ActivityTimer,
+    /// What the source's time counts as in its own turn, and in the router's.
+    reading: Activity,
+    handing_on: Activity,
     /// The last read gave records, so the source has not had to wait since.
     is_flowing: bool,
 }
 
-impl<'s> Metered<'s> {
-    pub fn new(stages: &'s Stages) -> Self {
-        Self { stages, source: stages.source.begin(Activity::Idle), is_flowing: false }
+impl<'r> Metered<'r> {
+    pub fn new(batch: Batch<'r>, stages: &'r Stages) -> Self {
+        let (reading, handing_on) = (Activity::Idle, Activity::Idle);
+        let timer = stages.source.begin(reading);
+        Self { batch, stages, timer, reading, handing_on, is_flowing: false }
     }
 
-    pub fn read(
-        &mut self,
-        source: &mut dyn Source,
-        batch: &mut Batch,
-    ) -> Result<Read, SourceError> {
-        let reading = source.activity();
+    /// Has `source` read into the batch.
+    pub fn read(&mut self, source: &mut dyn Source) -> Result<Read, SourceError> {
+        self.reading = source.activity();
         // Only a source that has more to give is kept waiting while the router works.
-        let has_more = self.is_flowing && reading == Activity::Working;
-        let handing_on = if has_more { Activity::Blocked } else { Activity::Idle };
-        self.source.switch(reading);
-        let read = source.read(&mut Turns { metered: self, batch, reading, handing_on })?;
+        let has_more = self.is_flowing && self.reading == Activity::Working;
+        self.handing_on = if has_more { Activity::Blocked } else { Activity::Idle };
+        self.timer.switch(self.reading);
+        let read = source.read(self)?;
         self.is_flowing = matches!(read, Read::Records { .. });
-        self.source.switch(match source.activity() {
+        self.timer.switch(match source.activity() {
             Activity::Unreachable => Activity::Unreachable,
-            _ if self.is_flowing => handing_on,
+            _ if self.is_flowing => self.handing_on,
             _ => Activity::Idle,
         });
         Ok(read)
     }
-}
 
-struct Turns<'t, 's, 'p> {
-    metered: &'t mut Metered<'s>,
-    batch: &'t mut Batch<'p>,
-    /// What the source's time counts as in its own turn, and in the router's.
-    reading: Activity,
-    handing_on: Activity,
-}
-
-impl Turns<'_, '_, '_> {
     fn route<T>(&mut self, work: impl FnOnce(&mut Batch) -> T) -> T {
-        self.metered.source.switch(self.handing_on);
-        let _working = self.metered.stages.router.begin(Activity::Working);
-        let outcome = work(self.batch);
-        self.metered.source.switch(self.reading);
+        self.timer.switch(self.handing_on);
+        let _working = self.stages.router.begin(Activity::Working);
+        let outcome = work(&mut self.batch);
+        self.timer.switch(self.reading);
         outcome
     }
 }
 
-impl Intake for Turns<'_, '_, '_> {
+impl Intake for Metered<'_> {
     fn drain(&mut self, parser: &mut Parser) -> Result<Drained, Unreadable> {
         self.route(|batch| batch.drain(parser))
     }

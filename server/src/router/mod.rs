@@ -21,7 +21,6 @@ use std::time::{Duration, Instant};
 
 #[cfg(any(test, fuzzing))]
 pub use batch::Batch;
-use expansion::Expansion;
 use parking_lot::{Condvar, Mutex};
 pub use pull::{SourceStatus, Stop};
 pub use push::{Push, Pushed, Taken, Upload};
@@ -112,7 +111,8 @@ pub struct Router {
     limits: Limits,
     log: Arc<Tail>,
     bounds: Bounds,
-    expansion: Expansion,
+    /// Held by the one post that may take much memory to expand a record.
+    expansion_turn: Mutex<()>,
     outboxes: Vec<Arc<Outbox>>,
     /// The bytes in the outboxes that are on other nodes.
     output_elsewhere: AtomicU64,
@@ -139,7 +139,7 @@ impl Router {
             requests: Requests::new(receipts),
             strays: Strays::default(),
             log,
-            expansion: Expansion::new(bounds.max_expansion_bytes),
+            expansion_turn: Mutex::new(()),
             bounds,
             outboxes,
             output_elsewhere: AtomicU64::new(0),

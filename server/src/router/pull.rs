@@ -7,6 +7,7 @@ use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 
 use super::batch::Batch;
+use super::expansion::Allowance;
 use super::metered::Metered;
 use super::{Blocked, PATIENCE, Router};
 use crate::access::Access;
@@ -91,9 +92,9 @@ impl Router {
             inherited => inherited,
         };
         let Some(mut source) = source else { return Ok(()) };
-        let mut batch =
-            Batch::new(&self.plan, self.limits, self.expansion.for_source(), self.strays.clone());
-        let mut metered = Metered::new(&self.log.stages);
+        let allowance = Allowance::new(self.bounds.max_expansion_bytes, None);
+        let batch = Batch::new(&self.plan, self.limits, allowance, self.strays.clone());
+        let mut metered = Metered::new(batch, &self.log.stages);
         let mut pause = Duration::ZERO;
         while !stop.sleep(std::mem::take(&mut pause)) {
             unconfirmed.confirm(&self.log, &*source);
@@ -113,12 +114,10 @@ impl Router {
                 }
                 Err(Blocked::Cancelled | Blocked::Ended(_)) => return Ok(()),
             }
-            let (payload, reached) = match metered.read(&mut *source, &mut batch)? {
-                Read::Records { cursor, .. }
-                    if cursor.is_empty() && batch.tally().received == 0 =>
-                {
-                    continue;
-                }
+            let (read, batch) = (metered.read(&mut *source)?, &mut metered.batch);
+            let is_empty = batch.tally().received == 0;
+            let (payload, reached) = match read {
+                Read::Records { cursor, .. } if is_empty && cursor.is_empty() => continue,
                 Read::Records { split, name, cursor } => {
                     let origin = Origin::Pulled {
                         split,

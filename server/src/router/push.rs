@@ -8,12 +8,13 @@ use qstate_proto::{ApiError, ErrorCode};
 
 use super::answer::Answer;
 use super::batch::Batch;
+use super::expansion::Allowance;
 use super::requests::Claim;
 use super::{Blocked, PATIENCE, Router};
 use crate::error::bad_request;
 use crate::format::{Bookmark, Format, Limits, Parser};
 use crate::job::Plan;
-use crate::log::{Ended, Logged, Origin, Ticket};
+use crate::log::{Ended, Logged, Origin, Receipt, Ticket};
 use crate::meter::Activity;
 use crate::source::compression::{self, BLOCK_BYTES};
 use crate::source::{Drained, Intake};
@@ -166,8 +167,8 @@ impl Router {
             (upload.logged, ticket) = claim.earlier()?;
         }
         let mut parser = upload.parser_for(&self.plan, self.limits);
-        let mut batch =
-            Batch::new(&self.plan, self.limits, self.expansion.for_post(), self.strays.clone());
+        let allowance = Allowance::new(self.bounds.max_expansion_bytes, Some(&self.expansion_turn));
+        let mut batch = Batch::new(&self.plan, self.limits, allowance, self.strays.clone());
         upload.answer.begin_part(&self.plan, &ticket);
         let mut attempt = Attempt { router: self, upload, claim, ticket, deadline, sequence: None };
         let is_done = attempt.route(&mut parser, &mut batch);
@@ -230,7 +231,8 @@ impl Attempt<'_> {
         let logged = Logged { records: self.upload.routed, filtered, rejected };
         self.admit()?;
         records.source.clone_from(&self.upload.push.name);
-        records.origin = Origin::Posted(self.claim.as_ref().map(|claim| claim.receipt(logged)));
+        let receipt = self.upload.push.request.map(|request| Receipt { request, logged });
+        records.origin = Origin::Posted(receipt);
         let sequence = self.router.append(records.into(), Some(&self.ticket))?;
         self.ticket.account().logged.iter_mut().zip(events).for_each(|(sum, more)| *sum += more);
         if let Some(claim) = &self.claim {

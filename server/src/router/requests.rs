@@ -7,7 +7,7 @@ use std::time::Instant;
 use lru::LruCache;
 use parking_lot::{Condvar, Mutex};
 
-use crate::log::{Logged, Receipt, Ticket};
+use crate::log::{Logged, Ticket};
 use crate::state::Receipts;
 use crate::store::ReadError;
 use crate::time::{self, Millis};
@@ -70,10 +70,6 @@ impl Claim<'_> {
         }
         drop(state);
         Ok((self.requests.applied.of(self.request, now)?, Arc::default()))
-    }
-
-    pub fn receipt(&self, logged: Logged) -> Receipt {
-        Receipt { request: self.request, logged }
     }
 
     /// Notes that the frame `sequence` carries the receipt for `logged`, and that all partitions

@@ -82,8 +82,7 @@ impl Location {
             })?;
             (Box::new(store), None)
         };
-        let runtime = Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(internal)?;
+        let runtime = Builder::new_current_thread().enable_all().build().map_err(internal)?;
         Ok(Self { url, store, prefix, directory, interrupt, runtime })
     }
 
@@ -110,16 +109,12 @@ impl Location {
 
     /// Writes a file whole and durably.
     pub fn put(&self, name: &str, bytes: Vec<u8>) -> Result<(), ApiError> {
-        let path = self.path_to_write(name)?;
-        let written = self.run(self.store.put(&path, bytes.into()))?;
-        written.map(drop).map_err(|error| self.failure("write", name, &error))
+        self.write(name, bytes, PutMode::Overwrite)
     }
 
     /// Like [`Self::put`], but a `conflict` if the file is there or is being written.
     pub fn create(&self, name: &str, bytes: Vec<u8>) -> Result<(), ApiError> {
-        let path = self.path_to_write(name)?;
-        let written = self.run(self.store.put_opts(&path, bytes.into(), PutMode::Create.into()))?;
-        written.map(drop).map_err(|error| self.failure("write", name, &error))
+        self.write(name, bytes, PutMode::Create)
     }
 
     pub fn delete(&self, name: &str) -> Result<(), ApiError> {
@@ -148,14 +143,15 @@ impl Location {
         if self.interrupt.initialized() { Err(interrupted()) } else { Ok(()) }
     }
 
-    /// The files have all of a job's data, so a new directory for them is closed to other users.
-    fn path_to_write(&self, name: &str) -> Result<Path, ApiError> {
+    fn write(&self, name: &str, bytes: Vec<u8>, mode: PutMode) -> Result<(), ApiError> {
         let path = self.path_of(name)?;
         if let Some((directory, _)) = &self.directory {
-            // The write that follows meets the same failure, and reports it.
+            // The files have all of a job's data, so a new directory is closed to other users. If
+            // this fails, the write that follows meets the same failure, and reports it.
             let _ = crate::disk::create_private_directory(directory);
         }
-        Ok(path)
+        let written = self.run(self.store.put_opts(&path, bytes.into(), mode.into()))?;
+        written.map(drop).map_err(|error| self.failure("write", name, &error))
     }
 
     fn path_of(&self, name: &str) -> Result<Path, ApiError> {
@@ -183,9 +179,7 @@ impl Location {
     }
 
     fn failure(&self, action: &str, name: &str, error: &object_store::Error) -> ApiError {
-        use io::ErrorKind::{
-            NotADirectory, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull,
-        };
+        use io::ErrorKind as Io;
         use object_store::Error::{AlreadyExists, Generic};
         let causes = std::iter::successors(Some(error as &dyn Error), |error| (*error).source());
         let is_unreachable = causes.clone().any(|cause| cause.is::<HttpError>());
@@ -193,8 +187,8 @@ impl Location {
         let code = match (error, system.map(io::Error::kind)) {
             _ if is_unreachable => ErrorCode::NotReady,
             (AlreadyExists { .. }, _) => ErrorCode::Conflict,
-            (_, Some(StorageFull | QuotaExceeded)) => ErrorCode::DiskFull,
-            (_, Some(NotADirectory | PermissionDenied | ReadOnlyFilesystem)) => {
+            (_, Some(Io::StorageFull | Io::QuotaExceeded)) => ErrorCode::DiskFull,
+            (_, Some(Io::NotADirectory | Io::PermissionDenied | Io::ReadOnlyFilesystem)) => {
                 ErrorCode::BadRequest
             }
             (Generic { .. }, _) => ErrorCode::Internal,

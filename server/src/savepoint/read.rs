@@ -13,7 +13,7 @@ use crate::task::Ledger;
 
 pub struct Savepoint<'p> {
     pub(super) location: &'p Location,
-    manifest: Manifest,
+    pub(super) manifest: Manifest,
     /// Of the whole job.
     pub ledger: Ledger,
 }
@@ -21,7 +21,7 @@ pub struct Savepoint<'p> {
 /// A piece that has passed its checks.
 pub(super) struct Unpacked {
     pub name: String,
-    plain: Vec<u8>,
+    pub plain: Vec<u8>,
 }
 
 impl<'p> Savepoint<'p> {
@@ -46,10 +46,6 @@ impl<'p> Savepoint<'p> {
 
     pub fn job(&self) -> &Origin {
         &self.manifest.job
-    }
-
-    pub(super) fn partitions(&self) -> usize {
-        self.manifest.partitions.len()
     }
 
     /// Fetches one at a time.
@@ -84,10 +80,6 @@ impl<'p> Savepoint<'p> {
 }
 
 impl Unpacked {
-    pub fn len(&self) -> usize {
-        self.plain.len()
-    }
-
     /// Its stored keys and their values.
     pub fn pairs(&self) -> impl Iterator<Item = Result<(&[u8], &[u8]), Corrupt>> {
         let mut reader = Reader::new(&self.plain);

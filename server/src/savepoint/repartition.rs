@@ -15,7 +15,7 @@ use crate::disk::{DiskError, Reserve};
 use crate::job::{Schema, StateId};
 use crate::state::NewOutbox;
 use crate::store::keys::{self, Kind};
-use crate::store::{Store, Writer};
+use crate::store::{ReadError, Store, Writer};
 use crate::task::{HOME, Ledger};
 use crate::units::Size;
 
@@ -41,17 +41,17 @@ pub fn repartition(
         next_collections: BTreeMap::new(),
         key: Vec::new(),
     };
-    for partition in 0..savepoint.partitions() {
+    for partition in 0..savepoint.manifest.partitions.len() {
         let mut round_bytes = 0;
         for piece in savepoint.pieces(partition) {
             let piece = piece?;
             check_room(reserve)?;
             let routed = piece.pairs().try_for_each(|pair| repartitioner.route(pair?));
             routed.map_err(|failure| match failure {
-                Failure::Corrupt(corrupt) => savepoint.location.damaged(&piece.name, corrupt),
-                Failure::Disk(error) => error.into(),
+                ReadError::Disk(error) => ApiError::from(*error),
+                corrupt => savepoint.location.damaged(&piece.name, corrupt),
             })?;
-            round_bytes += piece.len();
+            round_bytes += piece.plain.len();
             if round_bytes >= ROUND_BYTES {
                 repartitioner.end_round(savepoint)?;
                 round_bytes = 0;
@@ -68,12 +68,6 @@ fn check_room(reserve: &Reserve) -> Result<(), ApiError> {
     let (free, needed) = (Size(free), Size(reserve.min_free_bytes));
     let message = format!("only {free} of disk is free, and restoring needs {needed} (--min-free)");
     Err(ApiError::new(ErrorCode::DiskFull, message))
-}
-
-#[derive(derive_more::From)]
-enum Failure {
-    Corrupt(Corrupt),
-    Disk(DiskError),
 }
 
 struct Repartitioner<'d> {
@@ -93,7 +87,7 @@ struct NewPartition<'s> {
 }
 
 impl Repartitioner<'_> {
-    fn route(&mut self, (stored, value): (&[u8], &[u8])) -> Result<(), Failure> {
+    fn route(&mut self, (stored, value): (&[u8], &[u8])) -> Result<(), ReadError> {
         if stored == keys::LEDGER {
             return Ok(());
         }
@@ -146,8 +140,7 @@ impl Repartitioner<'_> {
                 })
             })?;
             if !outboxes.is_empty() {
-                store
-                    .checkpoint(|writer| outboxes.values().try_for_each(|it| it.finish(writer)))?;
+                store.checkpoint(|file| outboxes.values().try_for_each(|it| it.finish(file)))?;
             }
         }
         Ok(())

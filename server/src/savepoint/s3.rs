@@ -49,9 +49,8 @@ pub fn for_bucket(
     if !bucket.starts_with(|c: char| c.is_ascii_alphanumeric()) || !bucket.chars().all(is_inner) {
         return Err(bad_request(format!("{} is not the name of a bucket", Quoted(bucket))));
     }
-    let given =
-        [Key::S3Endpoint, Key::Endpoint].iter().find_map(|it| settings.get_config_value(it));
-    let endpoint = match given {
+    let keys = [Key::S3Endpoint, Key::Endpoint];
+    let endpoint = match keys.iter().find_map(|key| settings.get_config_value(key)) {
         Some(endpoint) => endpoint,
         None => {
             let region = settings.get_config_value(&Key::Region);

@@ -5,7 +5,7 @@ use qstate_proto::{ApiError, ErrorCode};
 use super::manifest::{self, Manifest, Piece};
 use super::{Location, Origin};
 use crate::binary::Put;
-use crate::error::{internal, too_large};
+use crate::error::{conflict, internal, too_large};
 use crate::store::keys;
 use crate::task::{Ledger, Slice};
 use crate::time;
@@ -15,10 +15,9 @@ pub fn is_taken(location: &Location, request: Option<u128>) -> Result<bool, ApiE
     let Some(bytes) = location.get(manifest::NAME, manifest::MAX_BYTES)? else { return Ok(false) };
     match Manifest::decode(&bytes, location) {
         Ok(found) if request.is_some() && found.request == request => Ok(true),
-        _ => Err(ApiError::new(
-            ErrorCode::Conflict,
-            format!("{location} already holds a savepoint, which is never overwritten"),
-        )),
+        _ => Err(conflict(format!(
+            "{location} already holds a savepoint, which is never overwritten"
+        ))),
     }
 }
 
@@ -99,7 +98,7 @@ impl Upload<'_> {
         }
     }
 
-    /// Removes this attempt's pieces, as far as the place lets it.
+    /// Removes this attempt's pieces, as far as the location lets it.
     fn discard(&self) {
         let Manifest { attempt, partitions, .. } = &self.manifest;
         let _ = partitions.iter().enumerate().try_for_each(|(partition, pieces)| {

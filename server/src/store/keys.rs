@@ -171,8 +171,7 @@ pub fn kind_of(stored: &[u8], key: &mut Vec<u8>) -> Option<Kind> {
 
 /// The least key that is greater than all that start with `prefix`, which is not all 255s.
 pub fn after_prefix(prefix: &[u8]) -> Vec<u8> {
-    let last =
-        prefix.iter().rposition(|&byte| byte < u8::MAX).expect("a prefix starts with its kind");
+    let last = prefix.iter().rposition(|&it| it < u8::MAX).expect("a prefix starts with its kind");
     let mut after = prefix[..=last].to_vec();
     after[last] += 1;
     after

@@ -3,7 +3,7 @@
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
-use qstate_proto::{ApiError, ErrorCode};
+use qstate_proto::ApiError;
 use rocksdb::{DB, ErrorKind, ReadOptions, ReadTier};
 
 use super::to_io;
@@ -39,7 +39,7 @@ pub enum ReadError {
 
 impl From<ReadError> for ApiError {
     fn from(error: ReadError) -> Self {
-        Self::new(ErrorCode::Internal, error.to_string())
+        crate::error::internal(error)
     }
 }
 
@@ -111,9 +111,8 @@ impl Snapshot {
         reach: Reach,
         decode: impl FnOnce(&[u8]) -> Result<T, Corrupt>,
     ) -> Result<Option<T>, ReadError> {
-        let value =
-            self.db().get_pinned_opt(key, &self.options(reach)).map_err(|e| self.failed(e))?;
-        Ok(value.as_deref().map(decode).transpose()?)
+        let value = self.db().get_pinned_opt(key, &self.options(reach));
+        Ok(value.map_err(|error| self.failed(error))?.as_deref().map(decode).transpose()?)
     }
 
     /// Fetches `keys` together, and gives `take` the value of each in turn.

@@ -74,16 +74,13 @@ pub async fn cut(
     let order = |sequence, (index, orders): (usize, &&Orders)| {
         let (reply, answer) = oneshot::channel();
         let directory = directory.join(format!("partition-{index}"));
-        match orders.0.try_send(Order { sequence, directory, reply }) {
-            Ok(()) => {
-                Ok(async { answer.await.or(Err(CutFailure::Stopped))?.map_err(CutFailure::Disk) })
-            }
-            Err(TrySendError::Full(_)) => Err(CutFailure::Behind),
-            Err(TrySendError::Disconnected(_)) => Err(CutFailure::Stopped),
-        }
+        orders.0.try_send(Order { sequence, directory, reply }).map_err(|error| match error {
+            TrySendError::Full(_) => CutFailure::Behind,
+            TrySendError::Disconnected(_) => CutFailure::Stopped,
+        })?;
+        Ok(async { answer.await.or(Err(CutFailure::Stopped))?.map_err(CutFailure::Disk) })
     };
-    let slices: Vec<_> = log.at_durable_end(|sequence| {
-        partitions.iter().enumerate().map(|it| order(sequence, it)).collect::<Result<_, _>>()
-    })?;
-    tokio::time::timeout(PATIENCE, try_join_all(slices)).await.or(Err(CutFailure::Behind))?
+    let ask_all = |sequence| partitions.iter().enumerate().map(|it| order(sequence, it)).collect();
+    let slices: Result<Vec<_>, CutFailure> = log.at_durable_end(ask_all);
+    tokio::time::timeout(PATIENCE, try_join_all(slices?)).await.or(Err(CutFailure::Behind))?
 }

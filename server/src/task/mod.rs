@@ -184,8 +184,9 @@ impl Task {
                 Err(failure) => partition.fail(failure),
             },
             Mail::Release { job, only, how, done } => {
-                let is_meant =
-                    |it: &mut Partition| it.job == job && only.is_none_or(|only| only == it.index);
+                let is_meant = |Partition { wiring, .. }: &mut Partition| {
+                    wiring.job == job && only.is_none_or(|only| only == wiring.index)
+                };
                 for mut partition in self.partitions.extract_if(.., is_meant) {
                     match how {
                         Release::Checkpoint => match catch_panic(|| partition.close()) {

@@ -15,8 +15,8 @@ use super::schedule::{RETRY_AFTER, Schedule};
 use crate::disk::DiskError;
 use crate::job::{Plan, Schema};
 use crate::log::{
-    Failure, Frame, MAX_LINE_ERRORS, Origin, Payload, Point, Records, Refusals, RefusedLine, Tail,
-    Times,
+    Failure, Frame, MAX_LINE_ERRORS, Origin, Payload, Point, Progress, Records, Refusals,
+    RefusedLine, Tail, Times,
 };
 use crate::meter::{Activity, ActivityTimer};
 use crate::operator::{Flow, FrameContext, Operators, Outcomes};
@@ -72,19 +72,12 @@ impl Restored {
 
     pub fn attach(self, wiring: Wiring) -> Partition {
         let Self { store, plan, operators, view, cuts } = self;
-        let Wiring { job, index, log, lane, schedule, memory, watchers } = wiring;
         Partition {
-            job,
-            index,
             store,
             plan,
             operators,
             view,
-            log,
-            lane,
-            schedule,
-            memory,
-            watchers,
+            wiring,
             cuts,
             has_applied: false,
             refusals: Refusals::default(),
@@ -115,18 +108,11 @@ pub struct Released {
 }
 
 pub struct Partition {
-    pub job: JobId,
-    pub index: u32,
     store: Store,
     plan: Arc<Plan>,
     operators: Operators,
     view: Arc<View>,
-    log: Arc<Tail>,
-    lane: u32,
-    schedule: Schedule,
-    memory: Share,
-    /// By state index.
-    watchers: Vec<Arc<Watchers>>,
+    pub wiring: Wiring,
     cuts: cut::Waiting,
     has_applied: bool,
     /// Of the frame that is being applied, if it was posted.
@@ -145,8 +131,8 @@ impl Partition {
     /// Does one bounded piece of work, and says whether there was any.
     pub fn step(&mut self) -> Result<bool, DiskError> {
         self.store.reclaim();
-        let must_evict = self.memory.is_excessive();
-        if must_evict || self.schedule.is_due() {
+        let must_evict = self.wiring.memory.is_excessive();
+        if must_evict || self.wiring.schedule.is_due() {
             let Some(obstacle) = self.try_checkpoint()? else {
                 self.stall = None;
                 if must_evict {
@@ -157,7 +143,7 @@ impl Partition {
                 return Ok(true);
             };
             // Going on would break a bound. Waiting instead becomes back pressure.
-            if must_evict || self.schedule.is_log_full() {
+            if must_evict || self.wiring.schedule.is_log_full() {
                 self.stall = Some(self.begin(obstacle));
                 return Ok(false);
             }
@@ -169,7 +155,7 @@ impl Partition {
     /// How long the task may sleep if nothing wakes it.
     pub fn max_sleep(&self) -> Option<Duration> {
         let has_chores = self.store.holds_garbage() || self.operators.is_warming();
-        if has_chores { Some(RETRY_AFTER) } else { self.schedule.max_sleep() }
+        if has_chores { Some(RETRY_AFTER) } else { self.wiring.schedule.max_sleep() }
     }
 
     /// Applies what the closed log still has, and checkpoints. A frame with many timers to fire is
@@ -187,7 +173,7 @@ impl Partition {
 
     /// For a partition that is stopping, and so cannot wait for compaction or for room on the disk.
     fn apply_within_memory(&mut self) -> Result<Option<Flow>, DiskError> {
-        if self.memory.is_excessive() && self.checkpoint_if_room()? {
+        if self.wiring.memory.is_excessive() && self.checkpoint_if_room()? {
             self.operators.evict();
             self.account_memory();
         }
@@ -204,8 +190,8 @@ impl Partition {
 
     /// It must follow [`Self::drain`].
     pub fn hand_over(self) -> Released {
-        let is_saved = !self.schedule.has_unsaved_frames();
-        Released { index: self.index, store: self.store, is_saved }
+        let is_saved = !self.wiring.schedule.has_unsaved_frames();
+        Released { index: self.wiring.index, store: self.store, is_saved }
     }
 
     /// Lets go of the store's files without a checkpoint.
@@ -215,15 +201,15 @@ impl Partition {
 
     /// Stops the whole job, which cannot go on without this partition.
     pub fn fail(self, failure: Failure) {
-        tracing::error!(job = %self.job, partition = self.index, "{failure}");
-        let reason = format!("partition {}: {failure}", self.index);
-        self.log.fail(Failure { reason, ..failure });
+        let Wiring { job, index, log, .. } = &self.wiring;
+        tracing::error!(%job, partition = index, "{failure}");
+        log.fail(Failure { reason: format!("partition {index}: {failure}"), ..failure });
         self.abandon();
     }
 
     /// `None` if there is no frame to apply.
     fn apply_next(&mut self) -> Result<Option<Flow>, DiskError> {
-        let frame = self.log.next_for(self.lane);
+        let frame = self.wiring.log.next_for(self.wiring.lane);
         // In this order, since a cut is asked for before the frame after it can be had.
         self.serve_cuts()?;
         let Some(frame) = frame else { return Ok(None) };
@@ -233,17 +219,21 @@ impl Partition {
             return Err(DiskError::damaged(self.store.directory(), problem));
         }
         let _working = self.begin(Activity::Working);
-        if !std::mem::replace(&mut self.has_applied, true) {
-            self.warm_for_replay().map_err(|error| self.store.blame(error))?;
+        let is_first = !std::mem::replace(&mut self.has_applied, true);
+        if is_first && !self.wiring.log.progress(|log| log.has_replayed(self.wiring.lane)) {
+            // Reading cold keys one run at a time would be most of a replay.
+            let warmed = self.operators.warm(self.wiring.memory.fair_bytes());
+            warmed.map_err(|error| self.store.blame(error))?;
         }
         let began = instant();
         let flow = self.apply(&frame).map_err(|error| self.store.blame(error))?;
         self.account_memory();
         if flow == Flow::Done {
-            self.log.applied(self.lane, self.next_tick());
+            self.wiring.log.applied(self.wiring.lane, self.next_tick());
         }
-        self.schedule.applied(if flow == Flow::Done { frame.weight_bytes() } else { 0 }, began);
-        self.view.gauges.lock().checkpoint_due = self.schedule.deadline();
+        let log_bytes = if flow == Flow::Done { frame.weight_bytes() } else { 0 };
+        self.wiring.schedule.applied(log_bytes, began);
+        self.view.gauges.lock().checkpoint_due = self.wiring.schedule.deadline();
         Ok(Some(flow))
     }
 
@@ -267,21 +257,13 @@ impl Partition {
         self.operators.next_tick(&watermarks.moment).into_iter().chain(idleness).min()
     }
 
-    /// Reading cold keys one run at a time would be most of a replay.
-    fn warm_for_replay(&mut self) -> Result<(), ReadError> {
-        if self.log.progress(|log| log.has_replayed(self.lane)) {
-            return Ok(());
-        }
-        self.operators.warm(self.memory.fair_bytes())
-    }
-
     /// Says whether there was anything to do. It waits for every partition of its log to be replayed.
     fn warm_further(&mut self) -> Result<bool, DiskError> {
-        if !self.operators.is_warming() || !self.log.progress(|log| log.all_have_replayed()) {
+        if !self.operators.is_warming() || !self.wiring.log.progress(Progress::all_have_replayed) {
             return Ok(false);
         }
         let _working = self.begin(Activity::Working);
-        let step_bytes = WARM_STEP_BYTES.min(self.memory.fair_bytes() / WARM_STEPS);
+        let step_bytes = WARM_STEP_BYTES.min(self.wiring.memory.fair_bytes() / WARM_STEPS);
         self.operators.warm_further(step_bytes).map_err(|error| self.store.blame(error))?;
         self.account_memory();
         Ok(true)
@@ -309,21 +291,21 @@ impl Partition {
         let sequence = ledger.sequence + 1;
         drop(ledger);
 
-        let sections = records.into_iter().flat_map(|records| records.sections(self.index));
+        let sections = records.into_iter().flat_map(|records| records.sections(self.wiring.index));
         let flow = self.operators.apply(sections, &context, &mut within, &mut outcomes)?;
-        self.operators.report_changes(&self.watchers);
+        self.operators.report_changes(&self.wiring.watchers);
         if let Some(posted) = records.filter(|it| matches!(it.origin, Origin::Posted(_))) {
             self.add_refusals(posted, &mut outcomes);
             if flow == Flow::Done && !self.refusals.uncounted.is_empty() {
-                self.log.feedback.tell(sequence, std::mem::take(&mut self.refusals));
+                self.wiring.log.feedback.tell(sequence, std::mem::take(&mut self.refusals));
             }
         }
         let of_event = |refused| KeptReject::of_event(sequence, frame, refused);
         let mut rejects: Vec<_> = outcomes.refused.into_iter().map(of_event).collect();
         if flow == Flow::Done {
             self.take_marks(frame, horizon.after.clock);
-            let own = records.filter(|_| self.index == HOME).into_iter().flat_map(|it| &it.refused);
-            let new = own.filter(|it| it.record >= first_new_record);
+            let own = records.filter(|_| self.wiring.index == HOME).into_iter();
+            let new = own.flat_map(|it| &it.refused).filter(|it| it.record >= first_new_record);
             rejects.extend(new.map(|it| KeptReject::of_record(sequence, frame, it.clone())));
         }
         rejects.sort_by_key(KeptReject::order);
@@ -353,15 +335,16 @@ impl Partition {
 
     /// Takes a frame's receipt and its delivery mark.
     fn take_marks(&self, frame: &Frame, clock: Millis) {
+        let index = self.wiring.index;
         match &frame.payload {
-            Payload::Records(records) if self.index == HOME => {
+            Payload::Records(records) if index == HOME => {
                 if let Origin::Posted(Some(receipt)) = records.origin {
                     self.view.receipts.add(receipt, clock);
                 }
             }
             Payload::Delivered(delivery) => {
                 let outbox = &self.view.states[usize::from(delivery.state)].outbox;
-                outbox.iter().for_each(|it| it.delivered(delivery.offsets[self.index as usize]));
+                outbox.iter().for_each(|it| it.delivered(delivery.offsets[index as usize]));
             }
             _ => {}
         }
@@ -369,10 +352,10 @@ impl Partition {
 
     /// Checkpoints, or says what is in the way: compaction that is behind, or a full disk.
     fn try_checkpoint(&mut self) -> Result<Option<Activity>, DiskError> {
-        if let Some(obstacle) = self.schedule.postponed_for() {
+        if let Some(obstacle) = self.wiring.schedule.postponed_for() {
             return Ok(Some(obstacle));
         }
-        let obstacle = if self.schedule.has_unsaved_frames() && self.store.is_congested() {
+        let obstacle = if self.wiring.schedule.has_unsaved_frames() && self.store.is_congested() {
             Activity::Compaction
         } else {
             match self.checkpoint() {
@@ -384,12 +367,12 @@ impl Partition {
                 outcome => return outcome.map(|()| None),
             }
         };
-        self.schedule.postpone(obstacle);
+        self.wiring.schedule.postpone(obstacle);
         Ok(Some(obstacle))
     }
 
     fn checkpoint(&mut self) -> Result<(), DiskError> {
-        if !self.schedule.has_unsaved_frames() {
+        if !self.wiring.schedule.has_unsaved_frames() {
             return Ok(());
         }
         let (began, _checkpointing) = (instant(), self.begin(Activity::Checkpointing));
@@ -397,7 +380,7 @@ impl Partition {
         let clock = ledger.watermarks.moment.clock.max(0);
         self.store.checkpoint(|writer| {
             writer.put(keys::LEDGER, &ledger.encode())?;
-            if self.index == HOME {
+            if self.wiring.index == HOME {
                 self.view.receipts.save(clock, writer)?;
             }
             self.operators.save(writer)
@@ -406,24 +389,24 @@ impl Partition {
         self.operators.saved(&stored).map_err(|error| self.store.blame(error))?;
         self.view.receipts.saved(clock, stored);
         self.store.note_deleted_keys();
-        self.log.checkpointed(self.lane, ledger.sequence);
-        self.schedule.checkpointed(began);
+        self.wiring.log.checkpointed(self.wiring.lane, ledger.sequence);
+        self.wiring.schedule.checkpointed(began);
         let took = instant() - began;
         let bytes = self.store.last_checkpoint_bytes();
         let noted = Checkpoint::note(self.store.directory(), ledger.sequence, took, bytes);
         self.view.gauges.lock().checkpointed(noted);
-        tracing::debug!(job = %self.job, partition = self.index, ?took, "checkpoint");
+        tracing::debug!(job = %self.wiring.job, partition = self.wiring.index, ?took, "checkpoint");
         Ok(())
     }
 
     fn account_memory(&mut self) {
         let bytes = self.operators.memory_bytes() + self.view.receipts.memory_bytes();
-        self.memory.set(bytes);
+        self.wiring.memory.set(bytes);
         self.view.gauges.lock().memory_bytes = bytes;
     }
 
     /// Counts towards this job's part of its task's time.
     fn begin(&self, activity: Activity) -> ActivityTimer {
-        self.log.stages.task_of(self.lane).meter.begin(activity)
+        self.wiring.log.stages.task_of(self.wiring.lane).meter.begin(activity)
     }
 }

@@ -144,7 +144,8 @@ impl Segment {
 
     /// All that follows [`Self::offset`].
     fn rest(&self) -> Result<Vec<u8>, DiskError> {
-        let length = self.length()?.saturating_sub(self.offset) as usize;
+        let end = self.file.metadata().cannot("read", &self.path)?.len();
+        let length = end.saturating_sub(self.offset) as usize;
         Ok(self.read_at(self.offset, length)?.unwrap_or_default())
     }
 
@@ -185,10 +186,6 @@ impl Segment {
 
     fn write_here(&self, bytes: &[u8]) -> Result<(), DiskError> {
         disk::write_at(&self.file, &self.path, self.offset, bytes)
-    }
-
-    fn length(&self) -> Result<u64, DiskError> {
-        Ok(self.file.metadata().cannot("read", &self.path)?.len())
     }
 
     /// `None` if the file ends too soon.

@@ -55,10 +55,8 @@ impl SyncedFile {
             }
             [found, ..] if found > VERSION => Err(DiskError::Newer { path, found: found as u32 }),
             _ => {
-                let path = path.display();
-                tracing::warn!(
-                    "{path} is damaged, so a log that has lost its end may go unnoticed"
-                );
+                let risk = "a log that has lost its end may go unnoticed";
+                tracing::warn!("{} is damaged, so {risk}", path.display());
                 Ok(Synced::default())
             }
         }

@@ -74,7 +74,7 @@ impl Frame {
     }
 
     pub fn record_count(&self) -> u64 {
-        self.records().map_or(0, Records::count)
+        self.records().map_or(0, |records| records.mark.tally.received - records.first_record)
     }
 
     /// About how much memory, or log, this frame takes.

@@ -59,10 +59,6 @@ impl Records {
         }
     }
 
-    pub fn count(&self) -> u64 {
-        self.mark.tally.received - self.first_record
-    }
-
     pub(super) fn weight_bytes(&self) -> usize {
         let Self { refused, lines, mark, body, .. } = self;
         let refused: usize = refused.iter().map(|it| it.text.len() + it.reason.len()).sum();

@@ -1,6 +1,6 @@
 //! The replicas and settings that a log's topic is made with.
 
-use rdkafka::admin::{NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{ConfigResource, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::types::RDKafkaErrorCode as Code;
 
 use super::{REQUEST_WAIT, TopicLog, options};
@@ -60,7 +60,7 @@ impl TopicLog {
         let of_others = partitions.map(|it| it.replicas().len()).max().unwrap_or(1);
         let of_transactions = metadata.brokers().first().and_then(|broker| {
             let settings = self.settings_of(ResourceSpecifier::Broker(broker.id()))?;
-            settings("transaction.state.log.replication.factor")?.parse().ok()
+            settings.get("transaction.state.log.replication.factor")?.value.as_ref()?.parse().ok()
         });
         let up = metadata.brokers().len();
         if up.max(of_others).max(of_transactions.unwrap_or(1)).max(1) < refused {
@@ -77,11 +77,12 @@ impl TopicLog {
     pub(super) fn unsafe_setting(&self) -> Option<String> {
         let settings = self.settings_of(ResourceSpecifier::Topic(&self.name))?;
         let changed = RETENTION.iter().find_map(|(name, safe)| {
-            let value = settings(name).filter(|value| value != safe)?;
+            let value = settings.get(name)?.value.as_ref().filter(|value| value != safe)?;
             Some(format!("{name}={value}, which can lose acknowledged events; set it to {safe}"))
         });
         let problem = changed.or_else(|| {
-            let in_sync: usize = settings("min.insync.replicas")?.parse().ok()?;
+            let value = settings.get("min.insync.replicas")?.value.as_ref()?;
+            let in_sync: usize = value.parse().ok()?;
             (in_sync < SAFE_IN_SYNC).then(|| {
                 format!(
                     "min.insync.replicas={in_sync}, so losing a broker can lose acknowledged events; \
@@ -92,13 +93,9 @@ impl TopicLog {
         Some(format!("its log, the topic {}, has {}", self.name, problem?))
     }
 
-    /// A look-up of its settings by name. It finds none if the ACLs hide them.
-    fn settings_of(
-        &self,
-        resource: ResourceSpecifier<'_>,
-    ) -> Option<impl Fn(&str) -> Option<String> + use<>> {
+    /// It finds no settings if the ACLs hide them.
+    fn settings_of(&self, resource: ResourceSpecifier) -> Option<ConfigResource> {
         let described = self.brokers.admin.describe_configs([&resource], &options());
-        let config = block_on(described).ok()?.pop()?.ok()?;
-        Some(move |name: &str| config.get(name)?.value.clone())
+        block_on(described).ok()?.pop()?.ok()
     }
 }

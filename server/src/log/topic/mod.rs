@@ -64,7 +64,15 @@ impl JobLog for TopicLog {
     }
 
     fn end(&self, partition: u32) -> Result<Option<i64>, LogError> {
-        self.committed_end(partition).map(Some)
+        let has_failed = self.condition.lock().read_problems.contains_key(&partition);
+        let wait = if has_failed { RETRY_WAIT } else { SHORT_WAIT };
+        let end = self.brokers.end_of(&self.name, partition, wait).map_err(|error| {
+            // If a broker went down while librdkafka was asking it for the topic's leaders, it would
+            // wait a minute for that answer. Looking for an obstacle also makes it ask again.
+            self.cannot("find the end of", self.obstacle().unwrap_or_else(|| error.to_string()))
+        });
+        self.set_read_problem(partition, end.as_ref().err().map(LogError::to_string));
+        end.map(Some)
     }
 
     fn take_over(&self, is_wanted: IsWanted) -> Result<Box<dyn LogWriter>, LogError> {
@@ -97,28 +105,12 @@ impl TopicLog {
         Self { brokers, name, partitions, generation, condition: Arc::default() }
     }
 
-    fn set_write_problem(&self, problem: Option<String>) {
-        self.condition.lock().write_problem = problem;
-    }
-
     fn set_read_problem(&self, partition: u32, problem: Option<String>) {
         let problems = &mut self.condition.lock().read_problems;
         match problem {
             Some(problem) => problems.insert(partition, problem),
             None => problems.remove(&partition),
         };
-    }
-
-    fn committed_end(&self, partition: u32) -> Result<i64, LogError> {
-        let has_failed = self.condition.lock().read_problems.contains_key(&partition);
-        let wait = if has_failed { RETRY_WAIT } else { SHORT_WAIT };
-        let end = self.brokers.end_of(&self.name, partition, wait).map_err(|error| {
-            // If a broker went down while librdkafka was asking it for the topic's leaders, it would
-            // wait a minute for that answer. Looking for an obstacle also makes it ask again.
-            self.cannot("find the end of", self.obstacle().unwrap_or_else(|| error.to_string()))
-        });
-        self.set_read_problem(partition, end.as_ref().err().map(LogError::to_string));
-        end
     }
 
     /// Why it cannot be used now, if Kafka's metadata shows that. librdkafka retries through all of

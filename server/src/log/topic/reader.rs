@@ -40,9 +40,9 @@ impl LogReader for TopicReader {
             Some(connection) => connection,
             None => self.connect().map_err(|error| self.failed(error))?,
         };
-        let frame = self.poll(&mut connection, patience)?;
+        let next = self.poll(&mut connection, patience)?;
         self.connection = Some(connection);
-        Ok(frame.map_or(Next::Idle(self.read_until), Next::Frame))
+        Ok(next)
     }
 }
 
@@ -52,11 +52,7 @@ impl TopicReader {
         Self { topic, partition, expected, read_until: after.next_offset, connection: None }
     }
 
-    fn poll(
-        &mut self,
-        connection: &mut Connection,
-        patience: Duration,
-    ) -> Result<Option<Frame>, ReadEnd> {
+    fn poll(&mut self, connection: &mut Connection, patience: Duration) -> Result<Next, ReadEnd> {
         let Connection { consumer, decoder, next_offset, error_since } = connection;
         let polled = consumer.poll(patience);
         if let Some(Ok(_) | Err(KafkaError::PartitionEOF(_))) = polled {
@@ -73,7 +69,9 @@ impl TopicReader {
                 if let Some((generation, sequence, frame)) = decoded {
                     let is_expected = self.expected.accept(generation, sequence)?;
                     self.read_until = *next_offset;
-                    return Ok(is_expected.then_some(Frame { next_offset: *next_offset, ..frame }));
+                    if is_expected {
+                        return Ok(Next::Frame(Frame { next_offset: *next_offset, ..frame }));
+                    }
                 }
             }
             Some(Err(KafkaError::MessageConsumption(Code::AutoOffsetReset))) => {
@@ -94,7 +92,7 @@ impl TopicReader {
                 error_since.get_or_insert_with(Instant::now);
             }
         }
-        Ok(None)
+        Ok(Next::Idle(self.read_until))
     }
 
     fn connect(&self) -> Result<Connection, KafkaError> {

@@ -9,7 +9,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use super::brokers::Context;
 use super::{TopicLog, message};
 use crate::backoff::Backoff;
-use crate::log::{Frame, IsWanted, LogError, LogWriter};
+use crate::log::{Frame, IsWanted, JobLog, LogError, LogWriter};
 use crate::meter::{Activity, Meter};
 
 /// How often a call that waits for Kafka looks whether it should give up.
@@ -34,17 +34,32 @@ impl LogWriter for Writer {
     fn append(&mut self, first: u64, frames: &[Frame], meter: &Meter) -> Result<(), LogError> {
         let began = Instant::now();
         let answering_since = Cell::new(began);
-        let written = self.write(first, frames, &|| {
+        let keeps_waiting = || {
             let _waiting = meter.begin(Activity::Unreachable);
-            if self.topic.committed_end(0).is_err() {
+            if self.topic.end(0).is_err() {
                 answering_since.set(Instant::now());
             }
             self.topic.note_wait(began, "write to", "Kafka has not confirmed a write");
             meter.hold_for(Activity::Unreachable, 2 * PATIENCE);
             (self.is_wanted)() && answering_since.get().elapsed() < STUCK_WAIT
-        });
-        written.map_err(|error| self.topic.cannot_write("write to", error))?;
-        self.topic.set_write_problem(None);
+        };
+        let failed = |error: KafkaError| self.topic.cannot_write("write to", error);
+        let mut backoff = Backoff::default();
+        loop {
+            match self.send(first, frames).and_then(|()| retry(&keeps_waiting, || self.commit())) {
+                // No reader sees an aborted transaction, so it can simply be made again.
+                Err(KafkaError::Transaction(error))
+                    if error.txn_requires_abort() && keeps_waiting() =>
+                {
+                    let problem = self.topic.cannot_write("write to", error);
+                    tracing::warn!("{problem}; trying again");
+                    retry(&keeps_waiting, || self.abort()).map_err(failed)?;
+                    std::thread::sleep(backoff.next_pause());
+                }
+                outcome => break outcome.map_err(failed)?,
+            }
+        }
+        self.topic.condition.lock().write_problem = None;
         Ok(())
     }
 }
@@ -72,43 +87,12 @@ impl Writer {
         };
         let taken = retry(&keeps_waiting, || producer.init_transactions(PATIENCE));
         taken.map_err(|error| topic.cannot_write("take over", error))?;
-        topic.set_write_problem(None);
+        topic.condition.lock().write_problem = None;
         Ok(Self { topic: topic.clone(), producer, is_wanted })
     }
 
-    /// After an error it is not known whether the frames are in the log.
-    fn write(
-        &self,
-        first: u64,
-        frames: &[Frame],
-        keeps_waiting: &dyn Fn() -> bool,
-    ) -> KafkaResult<()> {
-        let mut backoff = Backoff::default();
-        loop {
-            match self.transact(first, frames, keeps_waiting) {
-                // No reader sees an aborted transaction, so it can simply be made again.
-                Err(KafkaError::Transaction(error))
-                    if error.txn_requires_abort() && keeps_waiting() =>
-                {
-                    let problem = self.topic.cannot_write("write to", error);
-                    tracing::warn!("{problem}; trying again");
-                    retry(keeps_waiting, || {
-                        self.producer.poll(Duration::from_millis(10));
-                        self.producer.abort_transaction(PATIENCE)
-                    })?;
-                    std::thread::sleep(backoff.next_pause());
-                }
-                outcome => return outcome,
-            }
-        }
-    }
-
-    fn transact(
-        &self,
-        first: u64,
-        frames: &[Frame],
-        keeps_waiting: &dyn Fn() -> bool,
-    ) -> KafkaResult<()> {
+    /// Begins a transaction, and queues `frames` in it.
+    fn send(&self, first: u64, frames: &[Frame]) -> KafkaResult<()> {
         let TopicLog { name, partitions, generation, .. } = &self.topic;
         self.producer.begin_transaction()?;
         for (sequence, frame) in (first..).zip(frames) {
@@ -119,16 +103,24 @@ impl Writer {
                 })?;
             }
         }
-        retry(keeps_waiting, || {
-            // The producer's own flush sleeps for 100 ms at a time.
-            for _ in 0..PATIENCE.as_millis() {
-                if self.producer.in_flight_count() == 0 {
-                    break;
-                }
-                self.producer.poll(Duration::from_millis(1));
+        Ok(())
+    }
+
+    /// After an error it is not known whether the frames are in the log.
+    fn commit(&self) -> KafkaResult<()> {
+        // The producer's own flush sleeps for 100 ms at a time.
+        for _ in 0..PATIENCE.as_millis() {
+            if self.producer.in_flight_count() == 0 {
+                break;
             }
-            self.producer.commit_transaction(PATIENCE)
-        })
+            self.producer.poll(Duration::from_millis(1));
+        }
+        self.producer.commit_transaction(PATIENCE)
+    }
+
+    fn abort(&self) -> KafkaResult<()> {
+        self.producer.poll(Duration::from_millis(10));
+        self.producer.abort_transaction(PATIENCE)
     }
 }
 
@@ -136,7 +128,7 @@ impl TopicLog {
     /// Like [`Self::cannot`], and the job's status shows the problem until a write succeeds.
     fn cannot_write(&self, action: &str, error: impl std::fmt::Display) -> LogError {
         let problem = self.cannot(action, error);
-        self.set_write_problem(Some(problem.to_string()));
+        self.condition.lock().write_problem = Some(problem.to_string());
         problem
     }
 

@@ -3,23 +3,21 @@
 //!
 //! It is stored as the version of the store's format, then the ledger, in the protocol's codec.
 
-mod past;
 mod version_1;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 
-use past::Past;
 use qstate_proto::codec;
 use serde::{Deserialize, Serialize};
 use version_1::Version1Ledger;
 
 use crate::disk::DiskError;
-use crate::job::{Plan, Schema, StatePlan};
+use crate::job::{Plan, Schema, StatePlan, Timing};
 use crate::log::{Frame, Mark, Payload, Records, Refused, SplitId, Tally};
 use crate::operator::{FrameProgress, KnownEvent, RefusedEvent, StateCounts};
 use crate::store::{Reach, Store, keys};
-use crate::time::{Millis, WatermarkRule, Watermarks};
+use crate::time::{Millis, Settled, WatermarkRule, Watermarks};
 
 /// Covers every key and value in a partition's store.
 const VERSION: u32 = 2;
@@ -56,6 +54,30 @@ impl KeptReject {
     /// Sorts the rejects of all partitions, oldest first.
     pub fn order(&self) -> impl Ord + use<> {
         (self.sequence, self.refused.record, self.refused.state)
+    }
+}
+
+/// What a state's earlier settings, and its absence, mean for it now.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+struct Past {
+    settled: Settled,
+    /// The event time before which it may lack events.
+    began: Option<Millis>,
+    /// The `within` by which its `dedup` is forgetting ids.
+    dedup_within: Option<Millis>,
+    /// The ids of events up to this time may be forgotten.
+    forgotten_until: Option<Millis>,
+}
+
+impl Past {
+    /// This, and what the state's settings have done by `watermark`.
+    fn at(self, watermark: Millis, timing: Timing) -> Self {
+        let forgotten_until = self.dedup_within.map(|within| watermark.saturating_sub(within));
+        Self {
+            settled: self.settled.at(watermark, timing.lateness, timing.retain),
+            forgotten_until: self.forgotten_until.max(forgotten_until),
+            ..self
+        }
     }
 }
 
@@ -153,7 +175,12 @@ impl Ledger {
     /// The states of `plan`, each adjusted for its [`Past`].
     pub fn plans(&self, plan: &Plan) -> Vec<StatePlan> {
         let mut states = plan.states.clone();
-        states.iter_mut().zip(&self.pasts).for_each(|(state, past)| past.apply_to(state));
+        for (state, past) in states.iter_mut().zip(&self.pasts) {
+            state.began = past.began;
+            state.windowing.iter_mut().for_each(|windowing| windowing.settled = past.settled);
+            let late_until = past.forgotten_until.unwrap_or(Millis::MIN);
+            state.dedup.iter_mut().for_each(|dedup| dedup.late_until = late_until);
+        }
         states
     }
 

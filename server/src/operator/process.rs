@@ -11,7 +11,7 @@ use super::outcomes::Outcome;
 use super::turn::{Flow, Stalled, Turn};
 use super::window::Assignment;
 use super::{Operator, timers};
-use crate::aggregate::Accumulator;
+use crate::aggregate::{Accumulator, Collections};
 use crate::binary::Corrupt;
 use crate::expr::Fault;
 use crate::job::OperatorPlan;
@@ -20,9 +20,7 @@ use crate::job::user::{
 };
 use crate::log::Point;
 use crate::sink::{Removal, Update};
-use crate::state::{
-    Action, ElementValue, Fired, Located, MAX_GATHERED_BYTES, Row, StateWriter, TimeDomain,
-};
+use crate::state::{Action, Fired, Located, MAX_GATHERED_BYTES, Row, StateWriter, TimeDomain};
 use crate::store::ReadError;
 use crate::time::{Millis, Moment};
 use crate::units::Size;
@@ -94,8 +92,16 @@ impl Operator for Process {
                 return Ok(Flow::Paused);
             }
             turn.timers_left = turn.timers_left.saturating_sub(1);
-            let Some(fired) = state.pop_timer(domain)? else { continue };
-            self.call_for_timer(state, &fired, moment, clock, turn)?;
+            let Some(Fired { key, time, .. }) = state.pop_timer(domain)? else { continue };
+            // How far the watermark has really come depends on how events were batched, and this does not.
+            let (timer, moment) = match domain {
+                TimeDomain::Clock => (Timer::ProcessingTime(time), moment),
+                _ => (Timer::EventTime(time), Moment { watermark: time, ..moment }),
+            };
+            let (call, as_of) = (Call::Timer(timer), (turn.point(), clock));
+            if let Outcome::Rejected(fault) = self.call(state, &key, call, moment, as_of, turn)? {
+                turn.outcomes.reject_timer(state.index, &key, time, &fault);
+            }
             count_managed_growth(turn);
             if turn.has_outgrown(state) {
                 return Ok(Flow::Paused);
@@ -143,26 +149,6 @@ fn clock_for(state: &StateWriter, domain: TimeDomain, moment: &Moment, turn: &Tu
 impl Process {
     pub fn new(factory: Arc<dyn ProcessFactory>) -> Self {
         Self { factory, function: None }
-    }
-
-    fn call_for_timer(
-        &mut self,
-        state: &mut StateWriter,
-        fired: &Fired,
-        moment: Moment,
-        clock: Millis,
-        turn: &mut Turn,
-    ) -> Result<(), ReadError> {
-        // How far the watermark has really come depends on how events were batched, and this does not.
-        let (timer, moment) = match fired.domain {
-            TimeDomain::Clock => (Timer::ProcessingTime(fired.time), moment),
-            _ => (Timer::EventTime(fired.time), Moment { watermark: fired.time, ..moment }),
-        };
-        let (call, as_of) = (Call::Timer(timer), (turn.point(), clock));
-        if let Outcome::Rejected(fault) = self.call(state, &fired.key, call, moment, as_of, turn)? {
-            turn.outcomes.reject_timer(state.index, &fired.key, fired.time, &fault);
-        }
-        Ok(())
     }
 
     /// Changes to states are as of `point` and `clock`.
@@ -235,9 +221,7 @@ fn commit_change(
                     *row = Row::One(Accumulator::Opaque(value.into()));
                 }
                 for (text, value) in change.elements {
-                    let payload = value
-                        .map_or(ElementValue::Absent, |value| ElementValue::Bytes(value.into()));
-                    elements.put(key, &mut row[0], text.as_bytes(), |_| Some(payload));
+                    elements.of(key).set(&mut row[0], &text, value.map(Vec::into_boxed_slice));
                 }
                 is_empty = matches!(row[0], Accumulator::Collection { len: 0, .. });
                 Ok(())

@@ -10,7 +10,7 @@ use crate::job::{StateId, StatePlan, Timing};
 use crate::state::{Action, Cached, Cell, CellId, Entry, TimeDomain, Timers};
 use crate::store::keys::{self, Keyspace};
 use crate::store::{Order, Reach, ReadError, Store};
-use crate::time::{Millis, Moment, Shape, Windowing};
+use crate::time::{Millis, Moment, Shape};
 
 /// Timers sort by time and not by key, so they are gathered up to this much and then stored.
 const BATCH_BYTES: usize = 8 << 20;
@@ -24,6 +24,7 @@ pub fn rearm(
     moment: Moment,
     store: &Store,
 ) -> Result<(), ReadError> {
+    // The windows that end by this time need no timer for their end. `None` if no window needs one.
     let mut sent_until = None;
     if let Some(windowing) = &plan.windowing {
         // These fire without a second look, so one that was set by the old rule must not be left.
@@ -35,68 +36,51 @@ pub fn rearm(
         sent_until = (has_end_timers(plan, has_event_time) && !moment.has_ended).then_some(until);
     }
     let (stored, entries) = (store.snapshot(), Keyspace::entries(id));
-    let (timers, is_sink_new) = (Timers::open(id, &stored)?, old.sends_every.is_none());
-    let mut arming = Arming { plan, moment, sent_until, is_sink_new, timers };
+    let mut timers = Timers::open(id, &stored)?;
+    // A new sink has been sent no key. Any other needs only the flush that a further change would
+    // assume to be set.
+    let is_sink_new = old.sends_every.is_none();
+    let needs_flush = |time: &Millis| is_sink_new || (*time > moment.clock && !moment.has_ended);
     let (range, mut key) = (entries.prefix()..&keys::after_prefix(entries.prefix()), Vec::new());
     stored.scan(range, Order::Ascending, Reach::Disk, |stored_key, value| {
-        match (entries.read(stored_key, &mut key).ok_or(Corrupt)?, &plan.windowing) {
-            ([], _) => arming.arm_key(&key, Entry::decode(value)?.updated_at),
-            (cell, Some(windowing)) => {
-                arming.arm_cell(&key, windowing, CellId::read(cell)?, Cell::decode(value)?.end)
+        let cell = entries.read(stored_key, &mut key).ok_or(Corrupt)?;
+        if cell.is_empty() {
+            let updated_at = Entry::decode(value)?.updated_at;
+            if let Some(ttl) = plan.ttl {
+                timers.set(TimeDomain::Clock, updated_at + ttl, &key, &Action::Expire);
             }
-            (_, None) => return Err(Corrupt.into()),
+            let sink = plan.sink.as_ref().filter(|_| plan.windowing.is_none());
+            if let Some(time) = sink.map(|sink| next_flush(sink, updated_at)).filter(needs_flush) {
+                timers.set(TimeDomain::ClockOrEnd, time, &key, &Action::Flush);
+            }
+        } else {
+            let windowing = plan.windowing.as_ref().ok_or(Corrupt)?;
+            let (cell, end) = (CellId::read(cell)?, Cell::decode(value)?.end);
+            if let Some(time) = windowing.removed_at(end) {
+                timers.set(TimeDomain::Retention, time, &key, &Action::Drop(cell));
+            }
+            if let Some(sent_until) = sent_until.filter(|until| *until < end) {
+                let (window, end) = first_unsent(&windowing.shape, cell, end, sent_until);
+                let time = emit_time(plan, windowing, end);
+                timers.set(TimeDomain::Watermark, time, &key, &Action::Complete(window));
+            }
         }
-        if arming.timers.memory_bytes() >= BATCH_BYTES {
-            store.checkpoint(|writer| arming.timers.save(writer))?;
-            arming.timers = Timers::open(id, &stored)?;
+        if timers.memory_bytes() >= BATCH_BYTES {
+            store.checkpoint(|writer| timers.save(writer))?;
+            timers = Timers::open(id, &stored)?;
         }
         Ok(ControlFlow::Continue(()))
     })?;
-    if arming.timers.memory_bytes() > 0 {
-        store.checkpoint(|writer| arming.timers.save(writer))?;
+    if timers.memory_bytes() > 0 {
+        store.checkpoint(|writer| timers.save(writer))?;
     }
     Ok(())
 }
 
-struct Arming<'a> {
-    plan: &'a StatePlan,
-    moment: Moment,
-    /// The windows that end by this time need no timer for their end. `None` if none does.
-    sent_until: Option<Millis>,
-    /// The state's sink, if it has one, has been sent none of its keys.
-    is_sink_new: bool,
-    timers: Timers,
-}
-
-impl Arming<'_> {
-    fn arm_key(&mut self, key: &[u8], updated_at: Millis) {
-        if let Some(ttl) = self.plan.ttl {
-            self.timers.set(TimeDomain::Clock, updated_at + ttl, key, &Action::Expire);
-        }
-        // A sink that is not new needs only the flush that a further change would take to be set.
-        if let (Some(sink), None) = (&self.plan.sink, &self.plan.windowing)
-            && (self.is_sink_new
-                || (next_flush(sink, updated_at) > self.moment.clock && !self.moment.has_ended))
-        {
-            let time = next_flush(sink, updated_at);
-            self.timers.set(TimeDomain::ClockOrEnd, time, key, &Action::Flush);
-        }
-    }
-
-    fn arm_cell(&mut self, key: &[u8], windowing: &Windowing, id: CellId, end: Millis) {
-        if let Some(time) = windowing.removed_at(end) {
-            self.timers.set(TimeDomain::Retention, time, key, &Action::Drop(id));
-        }
-        let Some(sent_until) = self.sent_until.filter(|until| *until < end) else { return };
-        let (window, end) = match &windowing.shape {
-            Shape::Aligned(aligned) => {
-                let first = aligned.windows_of(id.at).0 + i64::from(id.skip);
-                let window = first.max(aligned.first_ending_after(sent_until));
-                (window, aligned.end(window))
-            }
-            Shape::Session { .. } => (id.at, end),
-        };
-        let time = emit_time(self.plan, windowing, end);
-        self.timers.set(TimeDomain::Watermark, time, key, &Action::Complete(window));
-    }
+/// The first window of a cell that ends after `sent_until`, and its end. A session is its own window.
+fn first_unsent(shape: &Shape, cell: CellId, end: Millis, sent_until: Millis) -> (i64, Millis) {
+    let Shape::Aligned(aligned) = shape else { return (cell.at, end) };
+    let first = aligned.windows_of(cell.at).0 + i64::from(cell.skip);
+    let window = first.max(aligned.first_ending_after(sent_until));
+    (window, aligned.end(window))
 }

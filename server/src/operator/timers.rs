@@ -27,15 +27,7 @@ pub fn fire_due(
         }
         turn.timers_left = turn.timers_left.saturating_sub(cost);
         let Some(fired) = state.pop_timer(domain)? else { continue };
-        match fired.action {
-            Action::Expire => expire(state, &fired)?,
-            Action::Flush => drop(emit(state, &fired, None, turn)?),
-            Action::Update { window, last } => update(state, &fired, window, last, turn)?,
-            Action::Complete(window) => complete(state, &fired, window, turn)?,
-            Action::Drop(cell) => drop_cell(state, &fired, cell)?,
-            Action::Forget(seen, ref id) => forget(state, &fired, id, seen, turn)?,
-            Action::Call => return Err(Corrupt.into()),
-        }
+        Firing { state, fired: &fired, turn }.run()?;
         if turn.has_outgrown(state) {
             return Ok(Flow::Paused);
         }
@@ -62,151 +54,154 @@ fn timer_cost(state: &StateWriter) -> usize {
     }
 }
 
-/// Sets a timer again if it has fired before its new time, and says whether it has.
-fn postpone(state: &mut StateWriter, fired: &Fired, time: Millis) -> bool {
-    if time > fired.time {
-        state.effects.timers.set(fired.domain, time, &fired.key, &fired.action);
-    }
-    time > fired.time
+/// One timer that is due, with what it acts on.
+struct Firing<'f, 't> {
+    state: &'f mut StateWriter,
+    fired: &'f Fired,
+    turn: &'f mut Turn<'t>,
 }
 
-fn expire(state: &mut StateWriter, fired: &Fired) -> Result<(), ReadError> {
-    let slot = state.locate_key(&fired.key)?.slot;
-    let tables = state.read();
-    let entry = tables.entry(slot);
-    let expiry = state.plan().ttl.filter(|_| entry.exists()).map(|ttl| entry.updated_at + ttl);
-    drop(tables);
-    if expiry.is_some_and(|expiry| !postpone(state, fired, expiry)) {
-        state.write(|locked| {
-            locked.touch(slot);
-            locked.remove(slot, &fired.key, Removal::Expired);
-        });
-    }
-    Ok(())
-}
-
-/// Gives the sink a key's value, or one of its windows, and says whether there was one.
-fn emit(
-    state: &mut StateWriter,
-    fired: &Fired,
-    window: Option<i64>,
-    turn: &mut Turn,
-) -> Result<bool, ReadError> {
-    let key = &*fired.key;
-    match state.shared.for_sink(key, window) {
-        Ok(Some((window, value, point))) => {
-            state.effects.send(key, window, Update::Value(value), point)
-        }
-        Ok(None) => return Ok(false),
-        Err(ReadFailure::Store(error)) => return Err(error),
-        Err(error) => {
-            let fault = Fault::new(format!("the sink is not given this key's value: {error}"));
-            turn.outcomes.reject_timer(state.index, key, fired.time, &fault);
+impl Firing<'_, '_> {
+    fn run(&mut self) -> Result<(), ReadError> {
+        match self.fired.action {
+            Action::Expire => self.expire(),
+            Action::Flush => self.emit(None).map(drop),
+            Action::Update { window, last } => self.update(window, last),
+            Action::Complete(window) => self.complete(window),
+            Action::Drop(cell) => self.drop_cell(cell),
+            Action::Forget(seen, ref id) => self.forget(id, seen),
+            Action::Call => Err(Corrupt.into()),
         }
     }
-    Ok(true)
-}
 
-fn update(
-    state: &mut StateWriter,
-    fired: &Fired,
-    window: i64,
-    last: i64,
-    turn: &mut Turn,
-) -> Result<(), ReadError> {
-    if let Some(Windowing { shape: Shape::Aligned(aligned), .. }) = &state.plan().windowing
-        && window < last
-    {
-        let (time, next) = (aligned.end(window + 1), Action::Update { window: window + 1, last });
-        state.effects.timers.set(TimeDomain::Watermark, time, &fired.key, &next);
+    /// Sets the timer again if it has fired before its new time, and says whether it has.
+    fn postpone(&mut self, time: Millis) -> bool {
+        let Fired { domain, time: fired_at, key, action } = self.fired;
+        if time > *fired_at {
+            self.state.effects.timers.set(*domain, time, key, action);
+        }
+        time > *fired_at
     }
-    emit(state, fired, Some(window), turn).map(drop)
-}
 
-fn complete(
-    state: &mut StateWriter,
-    fired: &Fired,
-    window: i64,
-    turn: &mut Turn,
-) -> Result<(), ReadError> {
-    let shared = state.shared.clone();
-    let Some(windowing) = &shared.plan.windowing else { return Ok(()) };
-    let Shape::Aligned(aligned) = &windowing.shape else {
-        let time_for = |end| emit_time(&shared.plan, windowing, end);
-        let id = CellId::at(window);
-        if let Some(slot) = cell_if_due(state, fired, id, time_for)? {
-            let mark = |cell: &mut HotCell| cell.iter_mut().for_each(|it| it.was_emitted = true);
-            state.write(|Locked { tables, .. }| {
-                tables.entries.table.update(slot, |entry| entry.cells_or_new().update(id, mark));
+    fn expire(&mut self) -> Result<(), ReadError> {
+        let slot = self.state.locate_key(&self.fired.key)?.slot;
+        let tables = self.state.read();
+        let entry = tables.entry(slot);
+        let expiry =
+            self.state.plan().ttl.filter(|_| entry.exists()).map(|ttl| entry.updated_at + ttl);
+        drop(tables);
+        if expiry.is_some_and(|expiry| !self.postpone(expiry)) {
+            self.state.write(|locked| {
+                locked.touch(slot);
+                locked.remove(slot, &self.fired.key, Removal::Expired);
             });
-            if state.effects.outbox.is_some() {
-                emit(state, fired, Some(window), turn)?;
+        }
+        Ok(())
+    }
+
+    /// Gives the sink a key's value, or one of its windows, and says whether there was one.
+    fn emit(&mut self, window: Option<i64>) -> Result<bool, ReadError> {
+        let key = &*self.fired.key;
+        match self.state.shared.for_sink(key, window) {
+            Ok(Some((window, value, point))) => {
+                self.state.effects.send(key, window, Update::Value(value), point)
+            }
+            Ok(None) => return Ok(false),
+            Err(ReadFailure::Store(error)) => return Err(error),
+            Err(error) => {
+                let fault = Fault::new(format!("the sink is not given this key's value: {error}"));
+                self.turn.outcomes.reject_timer(self.state.index, key, self.fired.time, &fault);
             }
         }
-        return Ok(());
-    };
-    // A pane sets one timer, which goes on from window to window until it meets an empty one.
-    if emit(state, fired, Some(window), turn)? && !aligned.tumbles() {
-        let time = emit_time(&shared.plan, windowing, aligned.end(window + 1));
-        let next = Action::Complete(window + 1);
-        state.effects.timers.set(TimeDomain::Watermark, time, &fired.key, &next);
+        Ok(true)
     }
-    Ok(())
-}
 
-fn drop_cell(state: &mut StateWriter, fired: &Fired, id: CellId) -> Result<(), ReadError> {
-    let shared = state.shared.clone();
-    // The timer may be from before an update took `retain` away.
-    let Some(windowing) = shared.plan.windowing.as_ref().filter(|it| it.retain.is_some()) else {
-        return Ok(());
-    };
-    let time_for = |end| windowing.removed_at(end).unwrap_or(end);
-    if let Some(slot) = cell_if_due(state, fired, id, time_for)? {
-        state.write(|Locked { tables, effects, .. }| {
-            let take = |entry: &mut Entry| (entry.cells_or_new().take(id), !entry.exists());
-            let (cell, was_last) = tables.entries.table.update(slot, take);
-            effects.removed.extend(was_last.then_some((slot, Removal::Expired)));
-            cell.iter().for_each(|cell| tables.elements.drop_all(&fired.key, &cell.row));
-        });
+    fn update(&mut self, window: i64, last: i64) -> Result<(), ReadError> {
+        if let Some(Windowing { shape: Shape::Aligned(aligned), .. }) = &self.state.plan().windowing
+            && window < last
+        {
+            let (time, next) =
+                (aligned.end(window + 1), Action::Update { window: window + 1, last });
+            self.state.effects.timers.set(TimeDomain::Watermark, time, &self.fired.key, &next);
+        }
+        self.emit(Some(window)).map(drop)
     }
-    Ok(())
-}
 
-/// Makes a timer's cell hot, and returns its entry, unless the cell is gone or has grown so that
-/// `time_for` its end is still to come.
-fn cell_if_due(
-    state: &mut StateWriter,
-    fired: &Fired,
-    id: CellId,
-    time_for: impl Fn(Millis) -> Millis,
-) -> Result<Option<SlotId>, ReadError> {
-    let slot = state.locate_key(&fired.key)?.slot;
-    state.write(|locked| locked.touch(slot));
-    state.load_cell(slot, &fired.key, id)?;
-    let tables = state.read();
-    let end = tables.entry(slot).cells().and_then(|cells| Some(cells.get(id)?.as_ref()?.end));
-    drop(tables);
-    Ok(end.filter(|end| !postpone(state, fired, time_for(*end))).map(|_| slot))
-}
-
-fn forget(
-    state: &mut StateWriter,
-    fired: &Fired,
-    id: &[u8],
-    seen: Millis,
-    turn: &Turn,
-) -> Result<(), ReadError> {
-    // An update may have made `within` longer, or taken it away.
-    let due = state.plan().dedup.map(|dedup| dedup.forgotten_at(seen, turn.frame.is_version_1));
-    if due.is_some_and(|due| due.is_none_or(|due| postpone(state, fired, due))) {
-        return Ok(());
+    fn complete(&mut self, window: i64) -> Result<(), ReadError> {
+        let shared = self.state.shared.clone();
+        let Some(windowing) = &shared.plan.windowing else { return Ok(()) };
+        let Shape::Aligned(aligned) = &windowing.shape else {
+            let time_for = |end| emit_time(&shared.plan, windowing, end);
+            let id = CellId::at(window);
+            if let Some(slot) = self.cell_if_due(id, time_for)? {
+                let mark =
+                    |cell: &mut HotCell| cell.iter_mut().for_each(|it| it.was_emitted = true);
+                let change = |entry: &mut Entry| entry.cells_or_new().update(id, mark);
+                self.state.write(|locked| locked.tables.entries.table.update(slot, change));
+                if self.state.effects.outbox.is_some() {
+                    self.emit(Some(window))?;
+                }
+            }
+            return Ok(());
+        };
+        // A pane sets one timer, which goes on from window to window until it meets an empty one.
+        if self.emit(Some(window))? && !aligned.tumbles() {
+            let time = emit_time(&shared.plan, windowing, aligned.end(window + 1));
+            let next = Action::Complete(window + 1);
+            self.state.effects.timers.set(TimeDomain::Watermark, time, &self.fired.key, &next);
+        }
+        Ok(())
     }
-    let key = &fired.key;
-    let ids = Accumulator::Collection { id: DEDUP_COLLECTION, len: 0, hint: 0 };
-    state.reserve_elements(1);
-    state.load_element(key, &ids, id)?;
-    state.write(|locked| locked.tables.elements.set_time_of(key, id, seen, false));
-    Ok(())
+
+    fn drop_cell(&mut self, id: CellId) -> Result<(), ReadError> {
+        let shared = self.state.shared.clone();
+        // The timer may be from before an update took `retain` away.
+        let Some(windowing) = shared.plan.windowing.as_ref().filter(|it| it.retain.is_some())
+        else {
+            return Ok(());
+        };
+        let time_for = |end| windowing.removed_at(end).unwrap_or(end);
+        if let Some(slot) = self.cell_if_due(id, time_for)? {
+            self.state.write(|Locked { tables, effects, .. }| {
+                let take = |entry: &mut Entry| (entry.cells_or_new().take(id), !entry.exists());
+                let (cell, was_last) = tables.entries.table.update(slot, take);
+                effects.removed.extend(was_last.then_some((slot, Removal::Expired)));
+                cell.iter().for_each(|cell| tables.elements.drop_all(&self.fired.key, &cell.row));
+            });
+        }
+        Ok(())
+    }
+
+    /// Makes a timer's cell hot, and returns its entry, unless the cell is gone or has grown so that
+    /// `time_for` its end is still to come.
+    fn cell_if_due(
+        &mut self,
+        id: CellId,
+        time_for: impl Fn(Millis) -> Millis,
+    ) -> Result<Option<SlotId>, ReadError> {
+        let slot = self.state.locate_key(&self.fired.key)?.slot;
+        self.state.write(|locked| locked.touch(slot));
+        self.state.load_cell(slot, &self.fired.key, id)?;
+        let tables = self.state.read();
+        let end = tables.entry(slot).cells().and_then(|cells| Some(cells.get(id)?.as_ref()?.end));
+        drop(tables);
+        Ok(end.filter(|end| !self.postpone(time_for(*end))).map(|_| slot))
+    }
+
+    fn forget(&mut self, id: &[u8], seen: Millis) -> Result<(), ReadError> {
+        let is_version_1 = self.turn.frame.is_version_1;
+        // An update may have made `within` longer, or taken it away.
+        let due = self.state.plan().dedup.map(|dedup| dedup.forgotten_at(seen, is_version_1));
+        if due.is_some_and(|due| due.is_none_or(|due| self.postpone(due))) {
+            return Ok(());
+        }
+        let key = &self.fired.key;
+        let ids = Accumulator::Collection { id: DEDUP_COLLECTION, len: 0, hint: 0 };
+        self.state.reserve_elements(1);
+        self.state.load_element(key, &ids, id)?;
+        self.state.write(|locked| locked.tables.elements.set_time_of(key, id, seen, false));
+        Ok(())
+    }
 }
 
 /// The clock at which something will happen to this state if no event comes.

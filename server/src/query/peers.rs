@@ -32,6 +32,5 @@ pub async fn answer_peer(node: Arc<Node>, call: Call) -> Result<Response, ApiErr
 
 /// Reports travel as JSON, so that they can gain fields.
 pub fn as_report(report: &impl serde::Serialize) -> Result<Response, ApiError> {
-    let json = serde_json::to_string(report);
-    json.map(Response::Report).map_err(internal)
+    serde_json::to_string(report).map(Response::Report).map_err(internal)
 }

@@ -20,13 +20,13 @@ mod writer;
 
 use std::ops::ControlFlow;
 
-pub use collections::{CollectionStore, DEDUP_COLLECTION, ElementValue, MissingElement};
+pub use collections::{CollectionStore, DEDUP_COLLECTION, MissingElement};
 pub use entry::{Cell, CellId, Cells, Entry, HotCell, Row, merge_stored_entries};
 pub use outbox::{NewOutbox, Outbox, SinkBacklog, announce_reset};
 pub use read::{
     KeyRange, Listed, MAX_ANSWER_BYTES, MAX_GATHERED_BYTES, MAX_HELD_BYTES, MAX_STEPS,
     MODEST_BYTES, ReadBudget, ReadFailure, ReadKey, ReadRequest, ReadTier, Reading, Selection,
-    check_windows, empty_value, field, inside, time_of,
+    StoredEntry, check_windows, empty_value, field, inside, time_of,
 };
 pub use receipts::Receipts;
 pub use shared::{State, Tables};

@@ -20,7 +20,10 @@ use crate::time::Moment;
 pub struct Tables {
     pub entries: Cache<Entry>,
     pub elements: CollectionStore,
-    pub wiped: Wiped,
+    /// The keys that were removed since the last checkpoint while they had windows in the store. Their
+    /// entries no longer lead to those, so all that is left is to free the space.
+    pub(super) wiped: Vec<Box<[u8]>>,
+    pub(super) wiped_bytes: usize,
     /// The newest checkpoint, for all that is not in the tables.
     pub stored: Snapshot,
     /// About how many keys that has, once someone has asked.
@@ -28,21 +31,6 @@ pub struct Tables {
     /// The last event that is applied.
     pub point: Point,
     pub moment: Moment,
-}
-
-/// The keys that were removed since the last checkpoint while they had windows in the store. Their
-/// entries no longer lead to those, so all that is left is to free the space.
-#[derive(Default)]
-pub struct Wiped {
-    keys: Vec<Box<[u8]>>,
-    pub(super) memory_bytes: usize,
-}
-
-impl Wiped {
-    pub fn push(&mut self, key: &[u8]) {
-        self.keys.push(key.into());
-        self.memory_bytes += key.len() + 2 * size_of::<Box<[u8]>>();
-    }
 }
 
 impl Tables {
@@ -58,7 +46,7 @@ impl Tables {
     }
 
     pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
-        for key in &self.wiped.keys {
+        for key in &self.wiped {
             let entry = self.entries.keyspace.stored(key);
             writer.delete_range(&entry, &keys::after_prefix(&entry))?;
             self.elements.wipe(key, writer)?;

@@ -29,13 +29,6 @@ const UPDATE_WAIT: Duration = Duration::from_secs(120);
 /// Makes an upload, on a thread that may block.
 type Start = Box<dyn FnOnce() -> Result<Upload, ApiError> + Send>;
 
-/// What came of giving an upload to one sequencer of its job.
-enum Routed {
-    Whole(Pushed),
-    /// The job is being updated.
-    Held(Box<Upload>),
-}
-
 pub async fn ingest(
     node: &Node,
     job: JobId,
@@ -58,13 +51,12 @@ pub async fn ingest(
             let (_turn, mut upload) = (turn, start()?);
             let pushed =
                 routing.router.get().expect("it was waited for").push(&mut upload, deadline)?;
-            Ok(pushed.map_or_else(|| Routed::Held(Box::new(upload)), Routed::Whole))
+            Ok(pushed.ok_or_else(|| Box::new(upload)))
         });
         match routed.await? {
-            Routed::Whole(pushed) => {
-                return answer(&sequencer, pushed, wait, request.is_some()).await;
-            }
-            Routed::Held(upload) => (taken, start) = (upload.taken(), Box::new(|| Ok(*upload))),
+            Ok(pushed) => return answer(&sequencer, pushed, wait, request.is_some()).await,
+            // The job is being updated.
+            Err(held) => (taken, start) = (held.taken(), Box::new(|| Ok(*held))),
         }
         // The post goes on with a successor on this node, unless the log has passed to another writer.
         let tail = sequencer.tail.clone();

@@ -12,15 +12,15 @@ mod target;
 mod top;
 mod watch;
 
-use crate::error::bad_request;
 pub use json::EntryJson;
 pub use large::{LargePermit, keeping_permit, kept_permit};
 pub use options::{MAX_WINDOWS, ReadOptions};
 use qstate_proto::ApiError;
-
 pub use reader::{check_answer_size, weight_bytes};
 pub use target::Target;
 pub use watch::LocalWatch;
+
+use crate::error::bad_request;
 
 /// The most that a page or a top-N has.
 pub const MAX_ENTRIES: u32 = 10_000;

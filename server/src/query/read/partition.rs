@@ -8,13 +8,13 @@ use tokio::time::timeout;
 
 use super::options::ReadOptions;
 use super::target::Target;
-use crate::error::{internal, not_ready};
+use crate::error::{internal, not_ready, too_large};
 use crate::log::{Point, Tail};
 use crate::query::READY_WAIT;
 use crate::runtime::{ReadGuard, Unready};
 use crate::state::{
-    self, MAX_ANSWER_BYTES, MAX_HELD_BYTES, MAX_STEPS, ReadBudget, ReadFailure, ReadKey,
-    ReadRequest, ReadTier, State,
+    self, MAX_ANSWER_BYTES, MAX_HELD_BYTES, MAX_STEPS, ReadBudget, ReadFailure, ReadRequest,
+    ReadTier, State,
 };
 use crate::store::ReadError;
 use crate::text::Quoted;
@@ -85,13 +85,14 @@ impl Target {
     /// and the rest go on to [`Self::get`].
     pub fn get_now(&self, key: &str, options: &ReadOptions) -> Result<Option<Reading>, ApiError> {
         let (windows, key) = (options.windows.as_ref(), self.stored_form(key));
-        let request = ReadRequest { windows, selection: &self.check(options)? };
+        let selection = &self.check(options)?;
         let expired_until = self.expired_until();
         let Ok(mut partition) = self.open(self.partition_of(&key), options) else {
             return Ok(None);
         };
-        let budget = ReadBudget::new(&ReadTier::Instant);
-        let read = partition.read((&*key).into(), request, expired_until, &budget)?;
+        let budget = &ReadBudget::new(&ReadTier::Instant);
+        let request = ReadRequest { key: (&*key).into(), windows, selection, budget };
+        let read = partition.read(request, expired_until)?;
         let read = read.filter(|_| partition.guard.still_holds() && !partition.guard.is_stale());
         Ok(read.map(|state::Reading { entry, moment, .. }| Reading {
             position: Position::new(self.replicas.incarnation, partition.point.0),
@@ -113,13 +114,11 @@ impl OpenPartition {
     /// `None` if it needs a slower tier. An entry that is no newer than `expired_until` is left out.
     pub fn read(
         &mut self,
-        key: ReadKey,
         request: ReadRequest,
         expired_until: Option<Millis>,
-        budget: &ReadBudget,
     ) -> Result<Option<state::Reading>, ApiError> {
-        let too_large = |message| Err(ApiError::new(ErrorCode::TooLarge, message));
-        match self.state().read(key, request, time::now, budget) {
+        let key = || String::from_utf8_lossy(request.key.bytes);
+        match self.state().read(request, time::now) {
             Ok(mut reading) => {
                 reading.entry.take_if(|entry| Some(entry.updated_at) <= expired_until);
                 self.point = self.point.max(reading.point);
@@ -131,19 +130,19 @@ impl OpenPartition {
                 self.guard.found_damage((*error).into());
                 Err(internal(advice))
             }
-            Err(ReadFailure::TooLarge) => too_large(format!(
+            Err(ReadFailure::TooLarge) => Err(too_large(format!(
                 "the entry of key {} is larger than {}; ask for fewer windows or for single fields \
                  ('field', HGET), or page through its elements ('elements', HSCAN)",
-                Quoted(&key.text()),
+                Quoted(&key()),
                 Size::of(MAX_ANSWER_BYTES),
-            )),
-            Err(ReadFailure::TooCostly) => too_large(format!(
+            ))),
+            Err(ReadFailure::TooCostly) => Err(too_large(format!(
                 "reading key {} so would take more than {} million steps, or {} of memory; ask \
                  for fewer windows, a shorter span or single fields",
-                Quoted(&key.text()),
+                Quoted(&key()),
                 MAX_STEPS / 1_000_000,
                 Size::of(MAX_HELD_BYTES),
-            )),
+            ))),
             Err(error) => Err(internal(error)),
         }
     }

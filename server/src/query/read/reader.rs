@@ -128,11 +128,11 @@ impl KeyReader {
             return Err(self.target.elsewhere(partition));
         };
         if self.is_watching {
-            open.state().mark_read(key.bytes());
+            open.state().mark_read(key.bytes);
         }
-        let request = ReadRequest { windows: self.windows.as_ref(), selection: &self.selection };
-        let budget = ReadBudget::new(tier);
-        let reading = open.read(key, request, self.expired_until, &budget)?;
+        let (windows, budget) = (self.windows.as_ref(), &ReadBudget::new(tier));
+        let request = ReadRequest { key, windows, selection: &self.selection, budget };
+        let reading = open.read(request, self.expired_until)?;
         self.steps += budget.steps();
         Ok(reading.map(|reading| reading.entry))
     }
@@ -181,11 +181,10 @@ impl KeyReader {
             return Ok(found);
         }
         let (steps, bytes) = (MAX_STEPS / 1_000_000, Size::of(MAX_ANSWER_BYTES));
-        let message = format!(
+        Err(too_large(format!(
             "the answer would be larger than {bytes}, or take more than {steps} million steps; ask \
              for fewer keys or windows"
-        );
-        Err(too_large(message))
+        )))
     }
 
     /// The entries of the first of `keys`, until they come to `max_bytes` or to the most steps.

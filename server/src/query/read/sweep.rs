@@ -1,6 +1,6 @@
 //! Goes through a range of a state's entries in key order, across its partitions.
 
-use std::cmp::Ordering;
+use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::ControlFlow;
 
@@ -9,7 +9,7 @@ use qstate_proto::{ApiError, ErrorCode};
 
 use super::MAX_ENTRIES;
 use super::reader::{KeyReader, weight_bytes};
-use crate::state::{KeyRange, Listed, ReadTier};
+use crate::state::{KeyRange, Listed, ReadTier, StoredEntry};
 
 /// One turn on a scan thread reads about this much, counting a key with no entry as a small one.
 const TURN_BYTES: usize = 256 << 10;
@@ -41,7 +41,7 @@ pub(super) async fn sweep<V: Visitor>(
 ) -> Result<(V, KeyReader), ApiError> {
     let target = reader.target.clone();
     let partitions = reader.target.replicas.plan.partitions;
-    let keys = |_| PartitionKeys { listed: Vec::new().into_iter(), rest: Some(range.clone()) };
+    let keys = |_| PartitionKeys { rest: Some(range.clone()), ..Default::default() };
     let mut sweep = Sweep {
         reader,
         listings: (0..partitions).map(keys).collect(),
@@ -67,12 +67,15 @@ struct Sweep {
     /// By partition.
     listings: Vec<PartitionKeys>,
     /// The next key of each partition that has one, apart from those in `headless`.
-    heads: BinaryHeap<Head>,
+    heads: BinaryHeap<Reverse<(String, u32)>>,
     headless: Vec<u32>,
     keys_at_once: usize,
 }
 
+#[derive(Default)]
 struct PartitionKeys {
+    /// What the store has for its key in [`Sweep::heads`].
+    head_entry: Option<StoredEntry>,
     listed: std::vec::IntoIter<Listed>,
     /// What is not yet listed.
     rest: Option<KeyRange>,
@@ -88,7 +91,7 @@ impl Sweep {
         self.reader.refresh();
         let (mut bytes, last_step) = (0, self.reader.steps + TURN_STEPS);
         while bytes < TURN_BYTES && self.reader.steps < last_step {
-            let Some(Head { listed, partition }) = self.next_key()? else {
+            let Some((partition, listed)) = self.next_key()? else {
                 return Ok(ControlFlow::Break(()));
             };
             visitor.note_steps(self.reader.steps);
@@ -108,7 +111,7 @@ impl Sweep {
         Ok(ControlFlow::Continue(()))
     }
 
-    fn next_key(&mut self) -> Result<Option<Head>, ApiError> {
+    fn next_key(&mut self) -> Result<Option<(u32, Listed)>, ApiError> {
         while let Some(partition) = self.headless.pop() {
             let keys = &mut self.listings[partition as usize];
             if let Some(mut range) = keys.rest.take_if(|_| keys.listed.len() == 0)
@@ -121,34 +124,14 @@ impl Sweep {
                 }
                 keys.listed = listing.keys.into_iter();
             }
-            self.heads.extend(keys.listed.next().map(|listed| Head { listed, partition }));
+            if let Some(Listed { key, stored }) = keys.listed.next() {
+                keys.head_entry = stored;
+                self.heads.push(Reverse((key, partition)));
+            }
         }
-        Ok(self.heads.pop().inspect(|head| self.headless.push(head.partition)))
+        let Some(Reverse((key, partition))) = self.heads.pop() else { return Ok(None) };
+        self.headless.push(partition);
+        let stored = self.listings[partition as usize].head_entry.take();
+        Ok(Some((partition, Listed { key, stored })))
     }
 }
-
-/// The least key is the greatest head, since that is what a heap gives first.
-struct Head {
-    listed: Listed,
-    partition: u32,
-}
-
-impl Ord for Head {
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.listed.key.cmp(&self.listed.key)
-    }
-}
-
-impl PartialOrd for Head {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Head {
-    fn eq(&self, other: &Self) -> bool {
-        self.listed.key == other.listed.key
-    }
-}
-
-impl Eq for Head {}

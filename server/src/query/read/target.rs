@@ -121,20 +121,16 @@ impl Target {
 
     /// Refuses what is wrong with a read, whatever its keys.
     pub(in crate::query) fn check(&self, options: &ReadOptions) -> Result<Selection, ApiError> {
-        options.after.positions().try_for_each(|after| self.check_position(after))?;
-        self.select(options.windows.as_ref(), options.part.as_ref())
-    }
-
-    /// Nothing tells whether a write in another log is in this one, so no answer could promise that.
-    fn check_position(&self, after: Position) -> Result<(), ApiError> {
-        if after.incarnation() == self.replicas.incarnation {
-            return Ok(());
+        // Nothing tells whether a write in another log is in this one, so no answer could promise that.
+        let is_foreign = |after: &Position| after.incarnation() != self.replicas.incarnation;
+        if let Some(after) = options.after.positions().find(is_foreign) {
+            return Err(bad_request(format!(
+                "'after' is {after}, which is not a position of job '{}': it is from another job, or \
+                 from before this one was restored or made again",
+                self.replicas.plan.name
+            )));
         }
-        Err(bad_request(format!(
-            "'after' is {after}, which is not a position of job '{}': it is from another job, or \
-             from before this one was restored or made again",
-            self.replicas.plan.name
-        )))
+        self.select(options.windows.as_ref(), options.part.as_ref())
     }
 
     fn select(
@@ -169,8 +165,7 @@ impl Target {
 
     /// What a window with no event would give.
     pub fn empty_value(&self, part: Option<&Part>) -> Result<String, ApiError> {
-        let value = state::empty_value(self.plan(), &self.select(None, part)?);
-        value.map_err(internal)
+        state::empty_value(self.plan(), &self.select(None, part)?).map_err(internal)
     }
 
     fn bad_read(&self, why: impl Into<Invalid>) -> ApiError {
@@ -182,7 +177,6 @@ impl Target {
         if count <= most {
             return Ok(());
         }
-        let message = format!("a multi-get takes at most {most} keys (--max-multi-get)");
-        Err(too_large(message))
+        Err(too_large(format!("a multi-get takes at most {most} keys (--max-multi-get)")))
     }
 }

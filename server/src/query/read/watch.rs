@@ -157,9 +157,8 @@ impl LocalWatch {
         let keys = self.changed.keys().take(MAX_CHANGES).cloned().collect();
         let Entries { freshness, entries } = reader.read_first(keys, MAX_CHANGES_BYTES).await?;
         let mut changes = Vec::new();
-        for (entry, (key, why)) in
-            entries.into_iter().zip(std::iter::from_fn(|| self.changed.pop()))
-        {
+        let taken = std::iter::from_fn(|| self.changed.pop());
+        for (entry, (key, why)) in entries.into_iter().zip(taken) {
             let hash = matches!(self.subscription.watched, Watched::Key(_))
                 .then(|| entry.as_ref().map(hash_of));
             // A key that is gone with no reason given has a removal on its way, which will say why.

@@ -5,7 +5,6 @@ mod pressure;
 mod stats;
 mod status;
 mod survey;
-mod warnings;
 
 pub use pressure::{CAUSES, Measured, back_pressure, bottleneck, measure, stages_here};
 pub use stats::{job_stats, node_stats, nodes, usage_here};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use qstate_proto::ApiError;
 use qstate_proto::wire::{Entries, ReadTarget, Reading, Response};
 
-use super::shares::{add_freshness, is_elsewhere};
+use super::{add_freshness, is_elsewhere};
 use crate::query::read::{ReadOptions, Target, check_answer_size, keeping_permit, weight_bytes};
 use crate::runtime::{Address, senseless};
 

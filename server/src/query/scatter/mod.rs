@@ -5,7 +5,108 @@
 
 mod keys;
 mod pages;
-mod shares;
 mod watch;
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use qstate_proto::wire::{Freshness, ReadTarget, Response};
+use qstate_proto::{ApiError, ErrorCode};
 pub use watch::Watch;
+
+use crate::query::read::{ReadOptions, Target};
+use crate::runtime::{Address, Holders, Replicas, no_owner};
+
+/// A top-N reads a whole state. A node that is dead is given up on far sooner, with its lease.
+const READ_WAIT: Duration = Duration::from_secs(600);
+/// A read of keys that any replica can answer does not wait long for one of them.
+const STALE_WAIT: Duration = Duration::from_millis(500);
+
+/// Partitions by the node that is to read them, where `None` is this one.
+type Shares = BTreeMap<Option<Address>, Vec<u32>>;
+
+/// Whether a read that has failed on this node is to be passed on to others.
+fn is_elsewhere(error: &ApiError, options: &ReadOptions) -> bool {
+    error.code == ErrorCode::NotOwner && options.partitions.is_none()
+}
+
+impl Target {
+    /// `attempt` chooses among the replicas of a read that accepts any.
+    fn shares(
+        &self,
+        partitions: &[u32],
+        options: &ReadOptions,
+        attempt: usize,
+    ) -> Result<Shares, ApiError> {
+        let (Replicas { job, peers, plan, .. }, mut shares) = (&*self.replicas, Shares::new());
+        // A standby here is passed over once, since it may never reach the position that is asked for.
+        let accepts_own_standby = options.accepts_stale && attempt.is_multiple_of(2);
+        // After an update this node answers from other replicas, so it is asked like any other.
+        let is_other =
+            |node: &Address| Some(&**node) != peers.address() || self.replicas.has_stopped();
+        for &partition in partitions {
+            let replica = self.replicas.get(partition);
+            let node = if replica.is_some_and(|it| it.begin_read(accepts_own_standby).is_ok()) {
+                None
+            } else {
+                let Holders { owner, standbys } =
+                    peers.holders(*job, partition).unwrap_or_default();
+                let standbys = standbys.into_iter().filter(|_| options.accepts_stale);
+                let mut others = Vec::from_iter(owner.into_iter().chain(standbys).filter(is_other));
+                let name = &plan.name;
+                let chosen = attempt.checked_rem(others.len()).ok_or_else(|| {
+                    no_owner(format!("partition {partition} of job '{name}' has no owner now"))
+                })?;
+                Some(others.swap_remove(chosen))
+            };
+            shares.entry(node).or_default().push(partition);
+        }
+        Ok(shares)
+    }
+
+    /// Reads every node's share at once, and all again if a partition changes hands meanwhile.
+    async fn gather<T, F: Future<Output = Result<T, ApiError>>>(
+        &self,
+        partitions: &[u32],
+        options: &ReadOptions,
+        read_share: impl Fn(Option<Address>, ReadOptions) -> F,
+    ) -> Result<Vec<T>, ApiError> {
+        let read_share = &read_share;
+        let attempt = |attempt| async move {
+            let mut reads = Vec::new();
+            for (node, share) in self.shares(partitions, options, attempt)? {
+                reads.push(read_share(node, options.only(share)));
+            }
+            try_join_all(reads).await
+        };
+        self.replicas.peers.retry(attempt).await
+    }
+
+    async fn ask(
+        &self,
+        node: &str,
+        read_target: ReadTarget,
+        options: &ReadOptions,
+    ) -> Result<Response, ApiError> {
+        let is_brief = options.accepts_stale && matches!(read_target, ReadTarget::Keys(_));
+        let request = options.to_wire(&self.replicas, &self.plan().name, read_target);
+        self.replicas.peers.ask(node, &request, if is_brief { STALE_WAIT } else { READ_WAIT }).await
+    }
+
+    /// What is known before any part is added. This node may be the first to know of a cancellation.
+    fn no_freshness(&self) -> Freshness {
+        let mut freshness = Freshness::default();
+        freshness.remarks.job_status = self.job_status;
+        freshness
+    }
+}
+
+fn add_freshness(whole: &mut Freshness, part: Freshness) {
+    let is_first = whole.positions.is_empty();
+    whole.watermark = if is_first { part.watermark } else { whole.watermark.min(part.watermark) };
+    whole.is_stale |= part.is_stale;
+    whole.remarks = whole.remarks.and(part.remarks);
+    whole.positions.resize(whole.positions.len().max(part.positions.len()), None);
+    whole.positions.iter_mut().zip(part.positions).for_each(|(known, new)| *known = new.or(*known));
+}

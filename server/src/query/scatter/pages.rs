@@ -3,7 +3,7 @@
 use qstate_proto::ApiError;
 use qstate_proto::wire::{Freshness, Page, ReadTarget, Response, Scan, Top};
 
-use super::shares::{add_freshness, is_elsewhere};
+use super::{add_freshness, is_elsewhere};
 use crate::query::read::{ReadOptions, Target};
 use crate::runtime::{Address, senseless};
 

@@ -12,7 +12,7 @@ use qstate_proto::wire::{
 use qstate_proto::{ApiError, ErrorCode};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::shares::{add_freshness, is_elsewhere};
+use super::{add_freshness, is_elsewhere};
 use crate::error::{not_ready, too_large};
 use crate::node::Node;
 use crate::query::read::{LocalWatch, ReadOptions, Target};
@@ -76,6 +76,7 @@ impl Watch {
 
 type Batches = BoxStream<'static, Result<Changes, ApiError>>;
 
+#[derive(Default)]
 pub struct MergedWatch {
     /// The nodes that are still giving their current entries, or whose entries are still to be passed on.
     starting: Vec<Part>,
@@ -98,8 +99,7 @@ impl MergedWatch {
         options: &ReadOptions,
         attempt: usize,
     ) -> Result<(Self, Changes), ApiError> {
-        let mut watch =
-            Self { starting: Vec::new(), live: SelectAll::new(), freshness: Freshness::default() };
+        let mut watch = Self::default();
         for (owner, share) in target.shares(partitions, options, attempt)? {
             let (options, watched, replicas) =
                 (options.only(share), watched.clone(), &target.replicas);

@@ -27,7 +27,7 @@ impl State {
         let (stored, known) = (tables.stored.clone(), tables.stored_keys.clone());
         let Cache { table, keyspace, .. } = &tables.entries;
         let (keyspace, new_keys, sample) =
-            (*keyspace, table.new_keys().count(), table.new_keys().sample(SAMPLED));
+            (*keyspace, table.new_keys.count(), table.new_keys.sample(SAMPLED));
         let unread = if self.plan.write_mode() == WriteMode::Blind { &sample[..] } else { &[] };
         let unread = Vec::from_iter(unread.iter().map(|id| keyspace.stored(table.slot(*id).key())));
         drop(tables);

@@ -48,29 +48,19 @@ pub struct StoredEntry(pub(super) Snapshot, pub(super) Box<[u8]>);
 /// A key that may have an entry. Only a read of it tells, since it may be removed or have expired.
 pub struct Listed {
     pub key: String,
-    stored: Option<StoredEntry>,
+    pub stored: Option<StoredEntry>,
 }
 
 /// A key to read, with its stored entry if [`State::list_keys`] has already found that.
 #[derive(Clone, Copy)]
 pub struct ReadKey<'k> {
-    pub(super) key: &'k [u8],
+    pub bytes: &'k [u8],
     pub(super) stored: Option<&'k StoredEntry>,
 }
 
-impl ReadKey<'_> {
-    pub fn bytes(&self) -> &[u8] {
-        self.key
-    }
-
-    pub fn text(&self) -> std::borrow::Cow<'_, str> {
-        String::from_utf8_lossy(self.key)
-    }
-}
-
 impl<'k> From<&'k [u8]> for ReadKey<'k> {
-    fn from(key: &'k [u8]) -> Self {
-        Self { key, stored: None }
+    fn from(bytes: &'k [u8]) -> Self {
+        Self { bytes, stored: None }
     }
 }
 
@@ -82,7 +72,7 @@ impl<'k> From<&'k str> for ReadKey<'k> {
 
 impl<'k> From<&'k Listed> for ReadKey<'k> {
     fn from(listed: &'k Listed) -> Self {
-        Self { key: listed.key.as_bytes(), stored: listed.stored.as_ref() }
+        Self { bytes: listed.key.as_bytes(), stored: listed.stored.as_ref() }
     }
 }
 

@@ -19,33 +19,25 @@ pub use budget::{
     MAX_ANSWER_BYTES, MAX_HELD_BYTES, MAX_STEPS, MODEST_BYTES, ReadBudget, ReadFailure, ReadTier,
 };
 pub use collection::MAX_GATHERED_BYTES;
-pub use keys::{KeyRange, Listed, ReadKey};
-use newest::NewestWindows;
+pub use keys::{KeyRange, Listed, ReadKey, StoredEntry};
+use newest::{CellQuery, NewestWindows};
 pub use selection::{Selection, field, inside};
 pub use values::empty_value;
 use values::merge_steps;
-use view::{CellQuery, Lookup, View};
+pub use view::ReadRequest;
+use view::View;
 
-use super::entry::{Body, CellId, Entry, Row};
+use super::entry::{Body, Entry, Row};
 use super::shared::State;
 use super::table::Weigh;
 use crate::binary::Corrupt;
 use crate::job::{OperatorPlan, StatePlan};
 use crate::log::Point;
-use crate::store::Order;
 use crate::text::Invalid;
 use crate::time::{self, Aligned, DAY, HOUR, Millis, Moment, Shape, Windowing};
 
 const DEFAULT_WINDOWS: u32 = 100;
 const MAX_LOCKED_READ_BYTES: usize = 256;
-
-/// What to read of a key.
-#[derive(Clone, Copy)]
-pub struct ReadRequest<'a> {
-    /// It must be within the API's limits, and have passed [`check_windows`].
-    pub windows: Option<&'a WindowQuery>,
-    pub selection: &'a Selection,
-}
 
 pub struct Reading {
     /// `None` for an unknown key.
@@ -61,50 +53,47 @@ type ForSink = (Option<(Millis, Millis)>, String, Point);
 impl State {
     /// Reads whole values for a caller that has no other work to hold up.
     pub fn get(&self, key: &str, now: impl Fn() -> Millis) -> Result<Reading, ReadFailure> {
-        let request = ReadRequest { windows: None, selection: Selection::WHOLE };
-        self.read(key.into(), request, now, &ReadBudget::new(&ReadTier::Unbounded))
+        let budget = ReadBudget::new(&ReadTier::Unbounded);
+        self.read(ReadRequest::whole(key.into(), &budget), now)
     }
 
     /// `now` is where a trailing read ends by default.
     pub fn read(
         &self,
-        key: ReadKey,
-        ReadRequest { windows: query, selection }: ReadRequest,
+        request: ReadRequest,
         now: impl Fn() -> Millis,
-        budget: &ReadBudget,
     ) -> Result<Reading, ReadFailure> {
-        let lookup = Lookup { key, selection, budget };
         let Some(windowing) = &self.plan.windowing else {
-            if selection.is_whole()
-                && let Some(reading) = self.read_hot_row(key.key)
+            if request.selection.is_whole()
+                && let Some(reading) = self.read_hot_row(request.key.bytes)
             {
                 return reading;
             }
-            return self.reading(self.whole(lookup)?, |view| {
-                Ok(Content::Value(view.into_value()?.ok_or(Corrupt)?))
-            });
+            let view = View::take(self, request, |_| CellQuery::default())?;
+            let content = |view: View| Ok(Content::Value(view.into_value()?.ok_or(Corrupt)?));
+            return self.reading(view, content);
         };
-        let default = match selection.is_of_elements() {
+        let default = match request.selection.is_of_elements() {
             true => WindowQuery::Holding { at: At::Default },
             false => WindowQuery::List { from: None, to: None, limit: None },
         };
-        match *query.unwrap_or(&default) {
+        match *request.windows.unwrap_or(&default) {
             WindowQuery::List { from, to, limit } => {
                 let limit = limit.unwrap_or(DEFAULT_WINDOWS) as usize;
-                self.list(lookup, windowing, limit, |_| starting(windowing, from, to))
+                self.list(request, windowing, limit, |_| starting(windowing, from, to))
             }
             WindowQuery::Holding { at } => {
-                self.holding(lookup, windowing, |moment| time_of(at, moment, &now))
+                self.holding(request, windowing, |moment| time_of(at, moment, &now))
             }
             WindowQuery::Merge { from, to } => {
-                self.merges(lookup, windowing, |_, _| vec![starting(windowing, from, to)], false)
+                self.merges(request, windowing, |_, _| vec![starting(windowing, from, to)])
             }
             WindowQuery::Trailing { ref spans, at } => {
                 let ranges = |aligned: &Aligned, moment: &Moment| {
                     let at = time_of(at, moment, &now);
                     spans.iter().map(|span| trailing(aligned, *span, at)).collect()
                 };
-                self.merges(lookup, windowing, ranges, true)
+                self.merges(request, windowing, ranges)
             }
         }
     }
@@ -171,38 +160,24 @@ impl State {
         key: &[u8],
         window: Option<i64>,
     ) -> Result<Option<ForSink>, ReadFailure> {
-        let budget = &ReadBudget::new(&ReadTier::Unbounded);
-        let lookup = Lookup { key: key.into(), selection: Selection::WHOLE, budget };
+        let budget = ReadBudget::new(&ReadTier::Unbounded);
+        let request = ReadRequest::whole(key.into(), &budget);
         let (Some(window), Some(windowing)) = (window, &self.plan.windowing) else {
-            let view = self.whole(lookup)?;
+            let view = View::take(self, request, |_| CellQuery::default())?;
             let point = view.point;
             return Ok(view.into_value()?.map(|value| (None, value, point)));
         };
         let newest = NewestWindows::new(windowing, window..window + 1, Millis::MIN, 1);
-        let view = View::take(self, lookup, |_| newest.query())?;
+        let view = View::take(self, request, |_| newest.into_query())?;
         let point = view.point;
-        let Content::Windows { mut windows, .. } = newest.list(view)? else {
-            return Ok(None);
-        };
+        let Content::Windows { mut windows, .. } = view.into_windows()? else { return Ok(None) };
         Ok(windows.pop().map(|window| (Some((window.start, window.end)), window.value, point)))
     }
 
-    fn whole<'v>(
-        &'v self,
-        lookup: Lookup<'v>,
-    ) -> Result<View<'v, impl FnMut(CellId, Millis) -> bool + Clone>, ReadFailure> {
-        View::take(self, lookup, |_| CellQuery {
-            range: 0..0,
-            order: Order::Ascending,
-            merges: false,
-            stop: |_, _| true,
-        })
-    }
-
-    fn reading<'v, Stop: FnMut(CellId, Millis) -> bool + Clone>(
+    fn reading<'v>(
         &self,
-        view: View<'v, Stop>,
-        content: impl FnOnce(View<'v, Stop>) -> Result<Content, ReadFailure>,
+        view: View<'v>,
+        content: impl FnOnce(View<'v>) -> Result<Content, ReadFailure>,
     ) -> Result<Reading, ReadFailure> {
         let (point, moment, updated_at) = (view.point, view.moment, view.entry.updated_at);
         let has_expired = self.has_expired(updated_at, &moment);
@@ -218,30 +193,28 @@ impl State {
     /// The newest `limit` of a range of windows: by number, or for sessions by start.
     fn list(
         &self,
-        lookup: Lookup,
+        request: ReadRequest,
         windowing: &Windowing,
         limit: usize,
         range: impl FnOnce(&Moment) -> Range<i64>,
     ) -> Result<Reading, ReadFailure> {
-        let mut newest = None;
-        let view = View::take(self, lookup, |moment| {
+        let view = View::take(self, request, |moment| {
             let dropped_until = windowing.settled_at(moment.watermark).dropped_until;
-            let windows = NewestWindows::new(windowing, range(moment), dropped_until, limit);
-            newest.insert(windows).query()
+            NewestWindows::new(windowing, range(moment), dropped_until, limit).into_query()
         })?;
-        self.reading(view, |view| newest.ok_or(Corrupt)?.list(view))
+        self.reading(view, View::into_windows)
     }
 
     /// The window that holds a time. A read of elements needs one value, so it gets that window as a
     /// merge, which is empty if there is none.
     fn holding(
         &self,
-        lookup: Lookup,
+        request: ReadRequest,
         windowing: &Windowing,
         time_at: impl FnOnce(&Moment) -> Millis,
     ) -> Result<Reading, ReadFailure> {
         let mut time = 0;
-        let mut reading = self.list(lookup, windowing, 1, |moment| {
+        let mut reading = self.list(request, windowing, 1, |moment| {
             time = time_at(moment);
             match &windowing.shape {
                 Shape::Aligned(aligned) => {
@@ -256,11 +229,11 @@ impl State {
         {
             windows.retain(|window| (window.start..window.end).contains(&time));
             *more = false;
-            if lookup.selection.is_of_elements() {
+            if request.selection.is_of_elements() {
                 entry.content = Content::Merged(vec![match windows.pop() {
                     Some(it) => Merged { covers: Some((it.start, it.end)), value: it.value },
                     None => {
-                        Merged { covers: None, value: empty_value(&self.plan, lookup.selection)? }
+                        Merged { covers: None, value: empty_value(&self.plan, request.selection)? }
                     }
                 }]);
             }
@@ -268,31 +241,27 @@ impl State {
         Ok(reading)
     }
 
-    /// One value for each of some ranges of tumbling windows, which all have the same end. With
-    /// `covers_range` each is said to cover its whole range, and otherwise the windows that were
-    /// found in it.
+    /// One value for each of some ranges of tumbling windows, which all have the same end. A trailing
+    /// span is said to cover its whole range, and any other merge the windows that were found in it.
     fn merges(
         &self,
-        lookup: Lookup,
+        request: ReadRequest,
         windowing: &Windowing,
         ranges: impl FnOnce(&Aligned, &Moment) -> Vec<Range<i64>>,
-        covers_range: bool,
     ) -> Result<Reading, ReadFailure> {
         let Shape::Aligned(aligned) = &windowing.shape else { return Err(Corrupt.into()) };
+        let covers_range = matches!(request.windows, Some(WindowQuery::Trailing { .. }));
         let mut merges = Vec::new();
-        let view = View::take(self, lookup, |moment| {
+        let view = View::take(self, request, |moment| {
             let merge = |(place, range)| Merge { place, range, row: None, found: None };
             merges.extend(ranges(aligned, moment).into_iter().enumerate().map(merge));
             // Longest first, so that those which hold a window are always the first few.
             merges.sort_by_key(|merge| merge.range.start);
             let retained =
                 aligned.first_ending_after(windowing.settled_at(moment.watermark).dropped_until);
-            CellQuery {
-                range: merges.first().map_or(0..0, |it| it.range.start.max(retained)..it.range.end),
-                order: Order::Ascending,
-                merges: true,
-                stop: |_, _| false,
-            }
+            let range =
+                merges.first().map_or(0..0, |it| it.range.start.max(retained)..it.range.end);
+            CellQuery { range, merges: true, newest: None }
         })?;
         self.reading(view, |mut view| {
             let hot = view.take_hot();

@@ -2,13 +2,16 @@
 //!
 //! Taking it is all that happens under the lock. The store is read, and user code is run, after.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::ControlFlow;
+
+use qstate_proto::wire::{self, Content, WindowQuery};
 
 use super::budget::{CELL_STEPS, MAX_HELD_BYTES, ReadBudget, ReadFailure, STEP_BYTES};
 use super::collection::{CollectionCopy, CollectionRef};
 use super::keys::{ReadKey, StoredEntry};
+use super::newest::{CellQuery, NewestWindows};
 use super::selection::{self, Need, Selection};
-use super::values::{RowCopy, Values};
+use super::values::{RowCopy, Values, merge_steps};
 use crate::aggregate::{Accumulator, Recent};
 use crate::binary::Corrupt;
 use crate::log::Point;
@@ -18,25 +21,25 @@ use crate::state::shared::State;
 use crate::state::table::{Cached, Weigh};
 use crate::store::keys::Keyspace;
 use crate::store::{Order, Snapshot};
-use crate::time::{Millis, Moment};
+use crate::time::{Aligned, Millis, Moment, Shape};
 
-/// A key, the part of its values that is wanted, and the bounds on reading it.
+/// What a pane takes in memory besides its row's own bytes.
+const PANE_BYTES: usize = 128;
+
+/// A key, what is wanted of it, and the bounds on reading it.
 #[derive(Clone, Copy)]
-pub struct Lookup<'v> {
+pub struct ReadRequest<'v> {
     pub key: ReadKey<'v>,
+    /// It must be within the API's limits, and have passed [`check_windows`](super::check_windows).
+    pub windows: Option<&'v WindowQuery>,
     pub selection: &'v Selection,
     pub budget: &'v ReadBudget<'v>,
 }
 
-/// Which cells a read is about.
-pub struct CellQuery<Stop> {
-    pub range: Range<i64>,
-    pub order: Order,
-    /// Whether rows will be merged, which takes the elements of sets and not only their number.
-    pub merges: bool,
-    /// Given the cells in order, it says at which there have been enough. That one is visited, but
-    /// its row is not read. A copy is made for each pass.
-    pub stop: Stop,
+impl<'v> ReadRequest<'v> {
+    pub(super) fn whole(key: ReadKey<'v>, budget: &'v ReadBudget<'v>) -> Self {
+        Self { key, windows: None, selection: Selection::WHOLE, budget }
+    }
 }
 
 /// In the wanted order. `None` hides a stored cell.
@@ -48,7 +51,7 @@ pub enum Found {
     Stored(Row),
 }
 
-pub struct View<'v, Stop> {
+pub struct View<'v> {
     state: &'v State,
     key: &'v [u8],
     selection: &'v Selection,
@@ -58,7 +61,7 @@ pub struct View<'v, Stop> {
     /// Without its hot cells, or its row.
     pub entry: Entry,
     row: Option<RowCopy>,
-    query: CellQuery<Stop>,
+    query: CellQuery<'v>,
     hot: Hot,
     /// `None` if the store has nothing that is needed.
     stored: Option<Snapshot>,
@@ -66,12 +69,13 @@ pub struct View<'v, Stop> {
     elements: Keyspace,
 }
 
-impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
+impl<'v> View<'v> {
     pub fn take(
         state: &'v State,
-        Lookup { key: ReadKey { key, stored: listed }, selection, budget }: Lookup<'v>,
-        query: impl FnOnce(&Moment) -> CellQuery<Stop>,
+        ReadRequest { key, selection, budget, .. }: ReadRequest<'v>,
+        query: impl FnOnce(&Moment) -> CellQuery<'v>,
     ) -> Result<Self, ReadFailure> {
+        let ReadKey { bytes: key, stored: listed } = key;
         let tables = state.tables.read();
         let (cache, elements) = (&tables.entries, &tables.elements);
         let mut view = Self {
@@ -131,13 +135,13 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
             Body::Cells(cells) => cells,
         };
         self.entry.body = Body::Cells(Box::new(cells.summary()));
-        let (mut hot, mut stop) = (cells.range(self.query.range.clone()), self.query.stop.clone());
+        let (mut hot, mut query) = (cells.range(self.query.range.clone()), self.query.clone());
         while let Some((id, cell)) =
-            if self.query.order == Order::Ascending { hot.next() } else { hot.next_back() }
+            if query.order() == Order::Ascending { hot.next() } else { hot.next_back() }
         {
             match cell {
                 None => self.hot.push((id, None)),
-                Some(cell) if stop(id, cell.end) => {
+                Some(cell) if query.stops_at(id, cell.end) => {
                     self.hot.push((id, Some((cell.end, Found::Hot(RowCopy::unread())))));
                     break;
                 }
@@ -263,12 +267,12 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
         hot: Hot,
         mut visit: impl FnMut(CellId, Millis, RowCopy) -> Result<(), ReadFailure>,
     ) -> Result<(), ReadFailure> {
-        let (mut hot, mut stop) = (hot.into_iter().peekable(), self.query.stop.clone());
-        let (CellQuery { range, order, .. }, reach) = (&self.query, self.budget.reach());
+        let (mut hot, mut query) = (hot.into_iter().peekable(), self.query.clone());
+        let (range, order, reach) = (&self.query.range, query.order(), self.budget.reach());
         let mut list_bytes = 0;
         let mut show = |id, cell: Option<(Millis, Found)>| -> Result<_, ReadFailure> {
             let Some((end, found)) = cell else { return Ok(ControlFlow::Continue(())) };
-            if stop(id, end) {
+            if query.stops_at(id, end) {
                 return visit(id, end, RowCopy::unread()).map(ControlFlow::Break);
             }
             let row = match found {
@@ -289,10 +293,10 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
                 CellId::at(at).write(&mut bound);
                 bound
             });
-            let saw_all = stored.scan_with(&from..&to, *order, reach, |key, value| {
+            let saw_all = stored.scan_with(&from..&to, order, reach, |key, value| {
                 let id = CellId::read(&key[prefix.len()..])?;
                 let is_before = |other: &CellId| {
-                    if *order == Order::Ascending { *other < id } else { *other > id }
+                    if order == Order::Ascending { *other < id } else { *other > id }
                 };
                 while let Some((other, cell)) = hot.next_if(|(other, _)| is_before(other)) {
                     if show(other, cell)?.is_break() {
@@ -315,5 +319,87 @@ impl<'v, Stop: FnMut(CellId, Millis) -> bool + Clone> View<'v, Stop> {
             }
         }
         Ok(())
+    }
+
+    /// The newest windows, each merged from the cells that count for it.
+    pub fn into_windows(mut self) -> Result<Content, ReadFailure> {
+        let mut newest = self.query.newest.clone().ok_or(Corrupt)?;
+        let (hot, windowing) = (self.take_hot(), newest.windowing);
+        let mut found = Vec::new();
+        match &windowing.shape {
+            Shape::Aligned(aligned) if !aligned.tumbles() => {
+                let mut panes = Vec::new();
+                self.walk(hot, |id, end, row| {
+                    newest.add(id, end);
+                    self.budget.hold(PANE_BYTES + row.row.heap_bytes())?;
+                    panes.push((newest.windows_of(id), row));
+                    Ok(())
+                })?;
+                panes.reverse();
+                found = self.merge_panes(&newest, aligned, panes)?;
+            }
+            // A window is one cell, which is written and let go before the next is read.
+            shape => {
+                self.walk(hot, |id, end, row| {
+                    let known = newest.windows.len();
+                    newest.add(id, end);
+                    if newest.windows.len() > known && known < newest.limit {
+                        let start = match shape {
+                            Shape::Aligned(aligned) => aligned.start(id.at),
+                            Shape::Session { .. } => id.at,
+                        };
+                        found.push((start, end, self.values(1).only(row)?));
+                    }
+                    Ok(())
+                })?;
+                found.reverse();
+            }
+        }
+        let complete_until = self.moment.complete_until();
+        let windows = found.into_iter().map(|(start, end, value)| wire::Window {
+            start,
+            end,
+            value,
+            is_complete: end <= complete_until,
+            is_final: windowing.final_at(end) <= complete_until,
+        });
+        Ok(Content::Windows {
+            windows: windows.collect(),
+            more: newest.windows.len() > newest.limit,
+        })
+    }
+
+    /// The start, end and value of each sliding window, oldest first. So are `panes`, each with the
+    /// first and last window that it counts for.
+    fn merge_panes(
+        &self,
+        newest: &NewestWindows,
+        aligned: &Aligned,
+        panes: Vec<((i64, i64), RowCopy)>,
+    ) -> Result<Vec<(Millis, Millis, String)>, ReadFailure> {
+        let windows = Vec::from_iter(newest.windows.iter().copied().take(newest.limit).rev());
+        let (mut values, mut rows) = (self.values(windows.len()), Vec::with_capacity(panes.len()));
+        for ((first, last), pane) in panes {
+            let holders = windows.partition_point(|window| *window < first)
+                ..windows.partition_point(|window| *window <= last);
+            let row = values.add(pane, holders.clone());
+            // A pane that has only collections costs nothing more for each window that holds it.
+            if row.iter().any(|accumulator| !matches!(accumulator, Accumulator::Empty)) {
+                self.budget.spend(merge_steps(&row).saturating_mul(holders.len() as u64))?;
+                rows.push(((first, last), row));
+            }
+        }
+        let each = windows.iter().enumerate().map(|(index, &window)| {
+            let last_holder = aligned.windows_of(aligned.panes_of(window).end - 1).1;
+            let from = rows.partition_point(|((_, last), _)| *last < window);
+            let to = rows.partition_point(|((_, last), _)| *last <= last_holder);
+            let mut merged = None;
+            for (_, row) in rows[from..to].iter().filter(|((first, _), _)| *first <= window) {
+                self.budget.check_caller()?;
+                values.merge(&mut merged, row)?;
+            }
+            Ok((aligned.start(window), aligned.end(window), values.write(index, merged.as_ref())?))
+        });
+        each.collect()
     }
 }

@@ -136,7 +136,8 @@ pub struct Table<V> {
     /// Rises at each checkpoint, which makes every slot clean at once.
     epoch: u32,
     heap_bytes: usize,
-    new_keys: NewKeys,
+    /// The keys that may have been created since the last checkpoint.
+    pub new_keys: NewKeys,
     /// For [`Self::take_changed`].
     changed: Vec<SlotId>,
 }
@@ -241,11 +242,6 @@ impl<V: Value> Table<V> {
     pub fn mark_read(&self, key: &[u8]) {
         self.find(self.hash(key), key)
             .inspect(|id| self.slot(*id).is_reported.store(false, Relaxed));
-    }
-
-    /// The keys that may have been created since the last checkpoint.
-    pub fn new_keys(&self) -> &NewKeys {
-        &self.new_keys
     }
 
     /// Does a bounded part of the work of [`Self::first_new_keys`], and says whether there was any.

@@ -3,9 +3,7 @@
 //! The task only appends a slot's id, when its key is created. Putting the ids in order is
 //! left to whoever scans, so a job that nobody scans pays nothing for it.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::SlotId;
@@ -75,20 +73,11 @@ impl NewKeys {
     ) -> Vec<&'k [u8]> {
         let mut runs = self.runs.lock();
         runs.iter_mut().filter(|run| !run.is_sorted).for_each(|run| run.sort(&key_of));
-        let head = |slots: &[SlotId], run: usize, at: usize| {
-            Some(Reverse((key_of(*slots.get(at)?), run, at)))
-        };
-        let mut heads: BinaryHeap<_> = (runs.iter().enumerate())
-            .filter_map(|(run, Run { slots, .. })| {
-                head(slots, run, slots.partition_point(|slot| key_of(*slot) < from))
-            })
-            .collect();
-        let in_order = std::iter::from_fn(|| {
-            let Reverse((key, run, at)) = heads.pop()?;
-            heads.extend(head(&runs[run].slots, run, at + 1));
-            Some(key)
+        let each_run = runs.iter().map(|Run { slots, .. }| {
+            let start = slots.partition_point(|slot| key_of(*slot) < from);
+            slots[start..].iter().map(|slot| key_of(*slot))
         });
-        in_order.take(limit).collect()
+        each_run.kmerge().take(limit).collect()
     }
 }
 

@@ -10,7 +10,7 @@ use crate::state::outbox::Outbox;
 use crate::state::shared::Tables;
 use crate::state::table::SlotId;
 use crate::state::timers::Timers;
-use crate::time::Millis;
+use crate::time::{Millis, Windowing};
 
 /// What a change leads to besides a new value. Readers have no use for it, so it needs no lock.
 pub struct SideEffects {
@@ -49,13 +49,12 @@ impl Locked<'_> {
 
     /// Removes a key with all that it has, apart from the ids that it has seen.
     pub fn remove(&mut self, slot: SlotId, key: &[u8], why: Removal) {
-        let Tables { entries, elements, point, wiped, .. } = &mut *self.tables;
+        let Tables { entries, elements, point, wiped, wiped_bytes, .. } = &mut *self.tables;
         let old = entries.table.update(slot, std::mem::take);
         self.effects.removed.extend(old.exists().then_some((slot, why)));
         // A sink keeps the windows that retention drops, so it may have a key that the state has not.
-        let mut windowing = self.plan.windowing.iter();
-        let has_retention =
-            windowing.any(|it| it.retain.is_some() || it.settled.dropped_until > Millis::MIN);
+        let drops = |it: &Windowing| it.retain.is_some() || it.settled.dropped_until > Millis::MIN;
+        let has_retention = self.plan.windowing.as_ref().is_some_and(drops);
         if old.exists() || has_retention {
             self.effects.send(key, None, Update::Removed(why), *point);
         }
@@ -66,7 +65,8 @@ impl Locked<'_> {
                 let hot = cells.range(i64::MIN..i64::MAX).filter_map(|(_, cell)| cell.as_ref());
                 hot.for_each(|cell| elements.drop_all(key, &cell.row));
                 if cells.stored_until != i64::MIN {
-                    wiped.push(key);
+                    wiped.push(key.into());
+                    *wiped_bytes += key.len() + 2 * size_of::<Box<[u8]>>();
                 }
             }
         }

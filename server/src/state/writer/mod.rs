@@ -15,7 +15,7 @@ use warm::Warming;
 use super::collections::CollectionStore;
 use super::hot_keys::Sampler;
 use super::outbox::Outbox;
-use super::shared::{State, Tables, Usage, Wiped};
+use super::shared::{State, Tables, Usage};
 use super::table::Cache;
 use super::timers::{Fired, TimeDomain, Timers};
 use super::watchers::Watchers;
@@ -60,7 +60,8 @@ impl StateWriter {
         let tables = RecursiveRwLock::new(Tables {
             entries: Cache::warm(Keyspace::entries(id), &stored, 0)?,
             elements: CollectionStore::open(id, &stored)?,
-            wiped: Wiped::default(),
+            wiped: Vec::new(),
+            wiped_bytes: 0,
             stored,
             stored_keys: Arc::default(),
             point: Point::default(),
@@ -103,8 +104,8 @@ impl StateWriter {
     }
 
     /// Takes the first timer of a queue, which is `None` if it was cancelled.
-    pub fn pop_timer(&mut self, due: TimeDomain) -> Result<Option<Fired>, ReadError> {
-        self.effects.timers.pop(due, &self.shared.tables.read().stored)
+    pub fn pop_timer(&mut self, domain: TimeDomain) -> Result<Option<Fired>, ReadError> {
+        self.effects.timers.pop(domain, &self.shared.tables.read().stored)
     }
 
     /// Counts a run towards the state's hottest keys.
@@ -134,13 +135,10 @@ impl StateWriter {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        let Tables { entries, elements, wiped, .. } = &*self.shared.tables.read();
+        let Tables { entries, elements, wiped_bytes, .. } = &*self.shared.tables.read();
         let outbox = self.effects.outbox.as_ref().map_or(0, |outbox| outbox.memory_bytes());
-        entries.table.memory_bytes()
-            + elements.memory_bytes()
-            + wiped.memory_bytes
-            + self.effects.timers.memory_bytes()
-            + outbox
+        let tables = entries.table.memory_bytes() + elements.memory_bytes() + wiped_bytes;
+        tables + self.effects.timers.memory_bytes() + outbox
     }
 
     /// Writes what has changed since the last checkpoint, in the order of the store's keys.
@@ -154,7 +152,7 @@ impl StateWriter {
     pub fn saved(&mut self, stored: &Snapshot) -> Result<(), ReadError> {
         let _freed_unlocked = self.write(|Locked { tables, .. }| {
             tables.entries.table.mark_clean();
-            tables.stored_keys = Arc::default();
+            (tables.stored_keys, tables.wiped_bytes) = (Arc::default(), 0);
             let old_snapshot = std::mem::replace(&mut tables.stored, stored.clone());
             (tables.elements.saved(), std::mem::take(&mut tables.wiped), old_snapshot)
         });

@@ -4,8 +4,6 @@
 //! An element's key is its collection's prefix and then its text. A stored element is a 0 and a
 //! number, or a 1 and bytes.
 
-mod dedup;
-
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
@@ -16,8 +14,11 @@ use crate::disk::DiskError;
 use crate::job::StateId;
 use crate::store::keys::{self, Keyspace};
 use crate::store::{Reach, ReadError, Snapshot, Writer};
+use crate::time::Millis;
 
 /// Each key keeps the event ids that it has seen in this collection, which no row refers to.
+/// An id's value is each event time at which it has counted and that is not yet forgotten, as 8 bytes,
+/// little-endian. There is rarely more than one.
 pub const DEDUP_COLLECTION: u64 = 0;
 const FIRST_COLLECTION: u64 = 1;
 /// Ends a chain.
@@ -183,6 +184,28 @@ impl CollectionStore {
     #[inline]
     pub fn of<'e>(&'e mut self, key: &'e [u8]) -> impl Collections {
         KeyCollections { elements: self, key }
+    }
+
+    /// The times at which `id` has counted for `key`, unless they must first be fetched.
+    pub fn times_of(
+        &self,
+        key: &[u8],
+        id: &[u8],
+    ) -> Result<impl Iterator<Item = Millis>, MissingElement> {
+        let times = self.get(key, DEDUP_COLLECTION, id)?.bytes().unwrap_or_default();
+        Ok(times.as_chunks().0.iter().map(|time| Millis::from_le_bytes(*time)))
+    }
+
+    /// Remembers or forgets one time of an id that is in memory.
+    pub fn set_time_of(&mut self, key: &[u8], id: &[u8], time: Millis, is_remembered: bool) {
+        let others = self.times_of(key, id).into_iter().flatten().filter(|other| *other != time);
+        let times: Box<[u8]> =
+            others.chain(is_remembered.then_some(time)).flat_map(Millis::to_le_bytes).collect();
+        let payload =
+            if times.is_empty() { ElementValue::Absent } else { ElementValue::Bytes(times) };
+        // This collection is never read whole, so its dirty elements need no chain.
+        let slot = with_key(key, DEDUP_COLLECTION, id, |element| self.slot_for(element));
+        self.cache.table.update(slot, |element| element.payload = payload);
     }
 
     /// Drops the collections in a row of `key`.

@@ -85,11 +85,6 @@ impl Aggregate {
 }
 
 fn function(name: &str, is_distinct: bool, parameter: Option<Expr>) -> Option<Function> {
-    let parameter = match parameter {
-        None => None,
-        Some(Expr::Constant(constant)) => Some(constant),
-        Some(_) => return None,
-    };
     Some(match (name, is_distinct, parameter) {
         ("count", false, None) => Function::Count,
         ("count", true, None) => Function::CountDistinct,
@@ -100,10 +95,12 @@ fn function(name: &str, is_distinct: bool, parameter: Option<Expr>) -> Option<Fu
         ("stddev", false, None) => Function::Stddev,
         ("first", false, None) => Function::First,
         ("last", false, None) => Function::Last,
-        ("last_n", false, Some(Datum::Int(n @ 1..=MAX_LAST_N))) => Function::LastN(n as usize),
+        ("last_n", false, Some(Expr::Constant(Datum::Int(n @ 1..=MAX_LAST_N)))) => {
+            Function::LastN(n as usize)
+        }
         ("count_by", false, None) => Function::CountBy,
         ("approx_count_distinct", _, None) => Function::ApproxCountDistinct,
-        ("approx_percentile", false, Some(fraction)) => {
+        ("approx_percentile", false, Some(Expr::Constant(fraction))) => {
             let fraction = fraction.to_number().ok()??.to_float();
             (0.0..=1.0).contains(&fraction).then_some(Function::ApproxPercentile(fraction))?
         }

@@ -4,10 +4,8 @@ use std::cmp::Ordering;
 
 use bumpalo::Bump;
 
-use super::Collections;
 use super::accumulator::picks::Pick;
 use super::accumulator::sketches::{Cardinality, Moments, Quantiles};
-use super::accumulator::spilled::{MAX_ROW_BYTES, Spilled};
 use super::accumulator::{Accumulator, Wide};
 use crate::binary::Corrupt;
 use crate::expr::{Datum, Fault, Number, order};
@@ -97,7 +95,7 @@ impl Function {
         }
     }
 
-    /// Not for a function that [collects](Traits::collects).
+    /// Not for a `last_n` or a function that [collects](Traits::collects), which keep elements apart.
     #[inline]
     pub fn add(self, accumulator: &mut Accumulator, input: Datum, time: Millis) {
         use Accumulator as A;
@@ -110,31 +108,23 @@ impl Function {
             (_, A::Moments(moments)) => **moments = moments.merged(Moments::of(float_of(input))),
             (_, A::Pick(pick)) if self.replaces(pick, time) => pick.set(input, time),
             (_, A::Pick(_)) => {}
-            (Self::LastN(most), A::Recent(recent)) => recent.add(Pick::new(input, time), most),
             (_, A::Cardinality(sketch)) => sketch.add(hash_of(input)),
             (_, A::Quantiles(sketch)) => sketch.add(float_of(input)),
-            (_, empty) => self.begin(empty, input, time),
+            (_, empty) => *empty = self.begin(input, time),
         }
     }
 
-    fn begin(self, empty: &mut Accumulator, input: Datum, time: Millis) {
+    /// The accumulator of a first input.
+    fn begin(self, input: Datum, time: Millis) -> Accumulator {
+        use Accumulator as A;
         match self {
-            Self::Count => *empty = Accumulator::Count(1),
-            Self::Stddev => *empty = Accumulator::Moments(Box::new(Moments::of(float_of(input)))),
-            Self::First | Self::Last => {
-                *empty = Accumulator::Pick(Box::new(Pick::new(input, time)))
-            }
+            Self::Count => A::Count(1),
+            Self::Stddev => A::Moments(Box::new(Moments::of(float_of(input)))),
+            Self::First | Self::Last => A::Pick(Box::new(Pick::new(input, time))),
             Self::ApproxCountDistinct => {
-                *empty = Accumulator::Cardinality(Box::new(Cardinality::Few(vec![hash_of(input)])))
+                A::Cardinality(Box::new(Cardinality::Few(vec![hash_of(input)])))
             }
-            Self::LastN(_) => {
-                *empty = Accumulator::Recent(Box::default());
-                self.add(empty, input, time);
-            }
-            Self::ApproxPercentile(_) => {
-                *empty = Accumulator::Quantiles(Box::new(Quantiles::new()));
-                self.add(empty, input, time);
-            }
+            Self::ApproxPercentile(_) => A::Quantiles(Box::new(Quantiles::of(float_of(input)))),
             _ => unreachable!("{self:?} needs no beginning"),
         }
     }
@@ -166,12 +156,6 @@ impl Function {
             (A::Moments(moments), A::Moments(more)) => **moments = moments.merged(**more),
             (A::Cardinality(sketch), A::Cardinality(more)) => sketch.merge(more),
             (A::Quantiles(sketch), A::Quantiles(more)) => sketch.merge(more),
-            #[cfg(test)]
-            (A::Elements(elements), A::Elements(more)) => {
-                more.iter().for_each(|(element, count)| {
-                    *elements.entry(element.clone()).or_default() += count
-                });
-            }
             (held, later) => unreachable!("{self:?} cannot merge {later:?} into {held:?}"),
         }
     }
@@ -201,18 +185,6 @@ impl Function {
             (Self::ApproxPercentile(fraction), A::Quantiles(sketch)) => {
                 sketch.percentile(fraction).map_or(Datum::Null, Datum::Float)
             }
-            #[cfg(test)]
-            (Self::CountDistinct, A::Elements(elements)) => {
-                Datum::Json(digits.format(elements.len()))
-            }
-            #[cfg(test)]
-            (_, A::Elements(elements)) => {
-                let counts = elements.iter().map(|(element, count)| (&**element, *count));
-                crate::expr::json::write_object(counts, out, |count, out| {
-                    out.extend_from_slice(digits.format(count).as_bytes())
-                });
-                return Ok(());
-            }
             (_, A::Recent(recent)) => {
                 for (index, pick) in recent.iter().enumerate() {
                     out.push(if index == 0 { b'[' } else { b',' });
@@ -227,26 +199,6 @@ impl Function {
         };
         result.write_json(out);
         Ok(())
-    }
-}
-
-/// Adds an input to the accumulator of a `last_n` that keeps `most`.
-pub fn add_to_list(
-    list: &mut Accumulator,
-    most: usize,
-    (input, time): (Datum, Millis),
-    collections: &mut impl Collections,
-) {
-    if let Accumulator::Spilled(spilled) = list {
-        return spilled.add(Pick::new(input, time), most, collections);
-    }
-    Function::LastN(most).add(list, input, time);
-    if let Accumulator::Recent(recent) = list
-        && recent.encoded_bytes() > MAX_ROW_BYTES
-    {
-        let mut spilled = Box::<Spilled>::default();
-        recent.take_all().for_each(|pick| spilled.add(pick, most, collections));
-        *list = Accumulator::Spilled(spilled);
     }
 }
 

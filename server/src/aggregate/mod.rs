@@ -10,7 +10,9 @@ mod function;
 mod tests;
 
 pub use accumulator::Accumulator;
+use accumulator::picks::Pick;
 pub use accumulator::picks::Recent;
+use accumulator::spilled::add_to_list;
 pub use accumulator::spilled::show_input;
 pub use function::Function;
 
@@ -207,7 +209,7 @@ impl Aggregates {
                     collections.add(accumulator, element, 1, function == Function::CountDistinct);
                 }
                 (Function::LastN(most), Some(input)) => {
-                    function::add_to_list(accumulator, most, (input, time), collections);
+                    add_to_list(accumulator, Pick::new(input, time), most, collections);
                 }
                 (function, Some(input)) => function.add(accumulator, input, time),
             }
@@ -225,7 +227,7 @@ impl Aggregates {
     ) -> Result<(), Corrupt> {
         let Function::LastN(most) = self.columns[column].function else { return Err(Corrupt) };
         for pick in inputs.iter() {
-            function::add_to_list(&mut row[column], most, (pick.datum()?, pick.time), collections);
+            add_to_list(&mut row[column], Pick::new(pick.datum()?, pick.time), most, collections);
         }
         Ok(())
     }

@@ -1,12 +1,14 @@
 //! Every aggregate against SQLite, and merged from parts against folded whole.
 
+use std::collections::BTreeMap;
+
 use bumpalo::Bump;
 use fastrand::Rng;
 use rusqlite::Connection;
 use rusqlite::types::Value;
 use serde_json::Value as Json;
 
-use super::{Accumulator, Aggregate, Aggregates, Collections};
+use super::{Accumulator, Aggregate, Aggregates, Collections, Function};
 use crate::binary::Reader;
 use crate::expr::tests::{is_word_in_sqlite, number_in_sqlite, slots};
 use crate::expr::{Compiler, Fields, Scope};
@@ -68,21 +70,27 @@ fn tables(rng: &mut Rng) -> Vec<Vec<Event>> {
     (0..30).chain([4000]).map(|length| (0..length).map(|_| event()).collect()).collect()
 }
 
-/// Keeps a collection as a read gathers it.
-struct Gathered;
+/// The elements of one collection, with their counts.
+#[derive(Debug, Clone, Default)]
+struct Elements(BTreeMap<String, u64>);
 
-impl Collections for Gathered {
+impl Collections for Elements {
     fn add(&mut self, accumulator: &mut Accumulator, element: &str, times: u64, _: bool) {
-        if let Accumulator::Empty = accumulator {
-            *accumulator = Accumulator::Elements(Box::default());
-        }
-        let Accumulator::Elements(elements) = accumulator else { panic!("{accumulator:?}") };
-        *elements.entry(element.into()).or_default() += times;
+        assert!(matches!(accumulator, Accumulator::Empty | Accumulator::Collection { .. }));
+        *self.0.entry(element.into()).or_default() += times;
+        *accumulator = Accumulator::Collection { id: 0, len: self.0.len() as u64, hint: 0 };
     }
 
     fn set(&mut self, _: &mut Accumulator, _: &str, _: Option<Box<[u8]>>) {
         unreachable!("these lists are too short to be spilled");
     }
+}
+
+/// The row of one aggregate, and the elements that are kept apart from it.
+#[derive(Debug, Clone, Default)]
+struct Folded {
+    row: [Accumulator; 1],
+    elements: Elements,
 }
 
 struct Call {
@@ -100,8 +108,8 @@ impl Call {
         Self { text, aggregates, fields: compiler.finish() }
     }
 
-    fn fold(&self, start: Accumulator, events: &[Event]) -> Result<Accumulator, String> {
-        let (mut row, arena) = ([start], Bump::new());
+    fn fold(&self, start: Folded, events: &[Event]) -> Result<Folded, String> {
+        let (Folded { mut row, mut elements }, arena) = (start, Bump::new());
         for (time, event) in events {
             let (slots, mut inputs) = (slots(&self.fields, event), Vec::new());
             let scope = Scope { slots: &slots, arena: &arena };
@@ -109,15 +117,26 @@ impl Call {
             if let Some(fault) = self.aggregates.refusal(&row, &inputs).unwrap() {
                 return Err(fault.to_string());
             }
-            self.aggregates.add(&mut row, &inputs, *time, &mut Gathered).unwrap();
+            self.aggregates.add(&mut row, &inputs, *time, &mut elements).unwrap();
         }
-        let [folded] = row;
-        Ok(folded)
+        Ok(Folded { row, elements })
     }
 
-    fn value(&self, accumulator: Accumulator) -> Json {
+    fn merge(&self, into: &mut Folded, later: Folded) {
+        if self.aggregates.collections() == 0 {
+            return self.aggregates.merge(&mut into.row, &later.row);
+        }
+        for (element, times) in later.elements.0 {
+            into.elements.add(&mut into.row[0], &element, times, false);
+        }
+    }
+
+    fn value(&self, Folded { row, elements }: Folded) -> Json {
+        if self.aggregates.function(0) == Function::CountBy && !elements.0.is_empty() {
+            return elements.0.into_iter().collect();
+        }
         let mut json = Vec::new();
-        self.aggregates.write_json(&[accumulator], &mut json).unwrap();
+        self.aggregates.write_json(&row, &mut json).unwrap();
         serde_json::from_slice(&json).unwrap()
     }
 
@@ -132,14 +151,11 @@ impl Call {
     }
 }
 
-/// As it comes back from the store. Gathered elements are never stored.
-fn stored(accumulator: Accumulator) -> Accumulator {
-    if let Accumulator::Elements(_) = accumulator {
-        return accumulator;
-    }
+/// As it comes back from the store.
+fn stored(folded: Folded) -> Folded {
     let mut bytes = Vec::new();
-    accumulator.encode(&mut bytes);
-    Accumulator::decode(&mut Reader::new(&bytes)).unwrap()
+    folded.row[0].encode(&mut bytes);
+    Folded { row: [Accumulator::decode(&mut Reader::new(&bytes)).unwrap()], ..folded }
 }
 
 fn sqlite(events: &[Event]) -> Connection {
@@ -180,7 +196,7 @@ fn aggregates_agree_with_sqlite() {
                 _ => Json::Null,
             };
             let call = Call::new(call, filter);
-            let got = call.value(call.fold(Accumulator::Empty, &events).unwrap());
+            let got = call.value(call.fold(Folded::default(), &events).unwrap());
             call.assert_close(&got, &expected, *error);
             (cases, nulls) = (cases + 1, nulls + usize::from(got.is_null()));
         }
@@ -194,21 +210,20 @@ fn merging_parts_or_going_on_from_the_store_equals_folding_the_whole() {
     for events in tables(&mut rng) {
         for (text, _, error) in CALLS {
             let call = Call::new(text, rng.choice(FILTERS).unwrap());
-            let whole = call.value(call.fold(Accumulator::Empty, &events).unwrap());
+            let whole = call.value(call.fold(Folded::default(), &events).unwrap());
             let mut cuts: Vec<_> =
                 (0..rng.usize(1..5)).map(|_| rng.usize(..=events.len())).collect();
             cuts.extend([0, events.len()]);
             cuts.sort_unstable();
-            let (mut merged, mut resumed) = ([Accumulator::Empty], Accumulator::Empty);
+            let (mut merged, mut resumed) = (Folded::default(), Folded::default());
             for part in cuts.windows(2).map(|ends| &events[ends[0]..ends[1]]) {
-                let folded = call.fold(Accumulator::Empty, part).unwrap();
+                let folded = call.fold(Folded::default(), part).unwrap();
                 let folded = if rng.bool() { stored(folded) } else { folded };
-                call.aggregates.merge(&mut merged, &[folded]);
+                call.merge(&mut merged, folded);
                 resumed = stored(call.fold(resumed, part).unwrap());
             }
             // A sketch merges without loss, so only rounding may differ.
             let error = if text.starts_with("approx") { 0.0 } else { *error };
-            let [merged] = merged;
             for got in [merged.clone(), stored(merged), resumed] {
                 call.assert_close(&call.value(got), &whole, error);
             }
@@ -231,7 +246,7 @@ fn a_word_or_an_overflow_is_a_reject() {
     for (call, value, expected) in cases {
         let event = (0, ["whole"; 4].map(|name| (name, value.clone())));
         let reason =
-            Call::new(call, None).fold(Accumulator::Empty, &[event.clone(), event]).unwrap_err();
+            Call::new(call, None).fold(Folded::default(), &[event.clone(), event]).unwrap_err();
         assert!(reason.contains(expected), "{reason}");
     }
 }

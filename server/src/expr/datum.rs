@@ -91,14 +91,6 @@ impl<'a> Datum<'a> {
         }
     }
 
-    /// This datum as a number if it spells one, and otherwise as the text that it is.
-    pub fn to_number_or_text(self) -> Result<Self, Fault> {
-        match (self, self.spelling()) {
-            (Self::Text(text) | Self::Numeral(text, _), Spelling::Other) => Ok(Self::Text(text)),
-            _ => Ok(self.to_number()?.map_or(Self::Null, Self::from)),
-        }
-    }
-
     #[inline]
     pub(super) fn spelling(self) -> Spelling {
         match self {
@@ -192,22 +184,12 @@ impl<'a> Datum<'a> {
             None => out.push(tag::ABSENT),
             Some(Self::Null) => out.push(tag::NULL),
             Some(Self::Bool(truth)) => out.push(if truth { tag::TRUE } else { tag::FALSE }),
-            Some(Self::Int(int)) => {
-                out.push(tag::INT);
-                out.put_signed(int);
-            }
-            Some(Self::Float(float)) => {
-                out.push(tag::FLOAT);
-                out.put_float(float);
-            }
+            Some(Self::Int(int)) => tagged(out, tag::INT).put_signed(int),
+            Some(Self::Float(float)) => tagged(out, tag::FLOAT).put_float(float),
             Some(Self::Text(text) | Self::Numeral(text, _)) => {
-                out.push(tag::TEXT);
-                out.put_bytes(text.as_bytes());
+                tagged(out, tag::TEXT).put_bytes(text.as_bytes())
             }
-            Some(Self::Json(json)) => {
-                out.push(tag::JSON);
-                out.put_bytes(json.as_bytes());
-            }
+            Some(Self::Json(json)) => tagged(out, tag::JSON).put_bytes(json.as_bytes()),
         }
     }
 
@@ -225,6 +207,13 @@ impl<'a> Datum<'a> {
             _ => return Err(Corrupt),
         }))
     }
+}
+
+/// Appends a tag, and returns `out` for the payload.
+#[inline]
+pub fn tagged(out: &mut Vec<u8>, tag: u8) -> &mut Vec<u8> {
+    out.push(tag);
+    out
 }
 
 /// Copies valid JSON without the white space between its tokens, so that a value is one line

@@ -179,5 +179,7 @@ fn event<'a>(record: Datum<'a>, set: &'a [(String, usize)], scope: Scope<'_, 'a>
             None => members.push((name, scope.slots[*slot])),
         }
     }
-    json::object(members, scope.arena)
+    let mut json = Vec::new();
+    json::write_object(members, &mut json, Datum::write_json);
+    Datum::Json(scope.arena.alloc_str(str::from_utf8(&json).expect("JSON is written as UTF-8")))
 }

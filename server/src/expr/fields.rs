@@ -36,15 +36,11 @@ impl Fields {
     /// The slot that a decoder fills from `path`.
     pub fn slot_of(&mut self, path: Path) -> usize {
         let path = Some(path);
-        self.slots.iter().position(|known| *known == path).unwrap_or_else(|| self.push(path))
+        self.slots.iter().position(|known| *known == path).unwrap_or_else(|| self.new_slot(path))
     }
 
-    /// A new slot for a step to fill.
-    pub fn computed_slot(&mut self) -> usize {
-        self.push(None)
-    }
-
-    fn push(&mut self, path: Option<Path>) -> usize {
+    /// A new slot. With no `path`, it is for a step to fill.
+    pub(super) fn new_slot(&mut self, path: Option<Path>) -> usize {
         self.slots.push(path);
         self.slots.len() - 1
     }

@@ -65,16 +65,6 @@ pub fn inside<'a>(outer: Datum<'a>, path: &[Segment], arena: &'a Bump) -> Result
     found.map_or(Ok(Datum::Null), |json| datum(json, arena))
 }
 
-/// A JSON object of these members.
-pub fn object<'a, 'm>(
-    members: impl IntoIterator<Item = (&'m str, Datum<'m>)>,
-    arena: &'a Bump,
-) -> Datum<'a> {
-    let mut json = Vec::new();
-    write_object(members, &mut json, Datum::write_json);
-    Datum::Json(arena.alloc_str(str::from_utf8(&json).expect("JSON is written as UTF-8")))
-}
-
 /// Appends an object, whose values `write` appends.
 pub fn write_object<'m, T>(
     members: impl IntoIterator<Item = (&'m str, T)>,

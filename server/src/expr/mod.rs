@@ -17,9 +17,8 @@ pub mod order;
 pub mod tests;
 
 pub use compile::parse::parse;
-pub use compile::patterns::Patterns;
 pub use compile::{Compiler, LaterReads, plain_arguments};
-pub use datum::Datum;
+pub use datum::{Datum, tagged};
 pub use eval::{Expr, Scope};
 pub use fields::{Fields, Path, Segment};
 pub use functions::regex;

@@ -68,12 +68,12 @@ fn date_in_doubt(text: &str) -> Fault {
 
 /// What `min` and `max` keep of `datum`: the number that it spells, or else its text.
 pub fn extreme_of(datum: Datum) -> Result<Datum, Fault> {
-    match datum.to_number_or_text()? {
-        Datum::Text(text) if Written::read(text).is_err_and(Unread::is_date_in_doubt) => {
-            Err(date_in_doubt(text))
-        }
-        kept => Ok(kept),
-    }
+    let (Datum::Text(text) | Datum::Numeral(text, _), Spelling::Other) = (datum, datum.spelling())
+    else {
+        return Ok(datum.to_number()?.map_or(Datum::Null, Datum::from));
+    };
+    let is_in_doubt = Written::read(text).is_err_and(Unread::is_date_in_doubt);
+    if is_in_doubt { Err(date_in_doubt(text)) } else { Ok(Datum::Text(text)) }
 }
 
 /// Where text that is no number stands for `min`, `max` and top-N. A time that has no offset is

@@ -10,19 +10,19 @@ use super::problems::Problems;
 use super::spec::{JobSpec, OperatorPlan, StateSpec, StepSpec, TimeSpec, ValueSpec, Written};
 use super::steps::Step;
 use crate::aggregate::{Aggregate, Aggregates};
-use crate::expr::{Compiler, Datum, Expr, Patterns};
+use crate::expr::{Compiler, Datum, Expr};
 use crate::text::Invalid;
 
 /// `problems` are those that were found in making `spec`. If there are any, it only adds to them.
 pub fn compile(
     spec: JobSpec,
     definition: Definition,
-    patterns: Patterns,
+    max_pattern_bytes: Option<usize>,
     problems: Problems,
 ) -> Result<Plan, Problems> {
     let JobSpec { name, partitions, source, input, steps, program, time, states } = spec;
     let mut job = Compilation { compiler: Compiler::default(), problems, extractors: Vec::new() };
-    job.compiler.patterns = patterns;
+    job.compiler.patterns.max_bytes = max_pattern_bytes;
     if program.is_some() {
         job.compiler.whole_event();
     }
@@ -36,7 +36,7 @@ pub fn compile(
     }
     input.pattern.iter().for_each(|pattern| compiler.patterns.count(pattern.as_str()));
     let routing = program.map_or(Routing::Sql { steps, extractors }, Routing::Rust);
-    let (pattern_bytes, fields) = (compiler.patterns.bytes(), compiler.finish());
+    let (pattern_bytes, fields) = (compiler.patterns.bytes, compiler.finish());
     Ok(Plan {
         name,
         partitions,
@@ -98,9 +98,9 @@ impl Compilation {
     }
 
     fn time(&mut self, spec: TimeSpec) -> TimePlan {
-        let reads_before = self.compiler.reads_of_set_fields();
+        let reads_before = self.compiler.reads_of_set_fields;
         let field = self.expression(&spec.field);
-        TimePlan { spec, field, follows_steps: self.compiler.reads_of_set_fields() > reads_before }
+        TimePlan { spec, field, follows_steps: self.compiler.reads_of_set_fields > reads_before }
     }
 
     fn state(&mut self, spec: StateSpec) -> StatePlan {

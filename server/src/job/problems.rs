@@ -1,6 +1,6 @@
 //! All that is wrong with a job, so that it can be mended in one go.
 
-use std::fmt;
+use itertools::Itertools;
 
 use crate::text;
 
@@ -9,6 +9,7 @@ const MAX_PROBLEMS: usize = 50;
 
 /// All that is wrong with a job, in the order of its lines.
 #[derive(Debug, Default, thiserror::Error)]
+#[error("{}", .0.iter().map(show).join("\n"))]
 pub struct Problems(Vec<(Option<usize>, String)>);
 
 impl Problems {
@@ -28,13 +29,7 @@ impl Problems {
     }
 }
 
-impl fmt::Display for Problems {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, (line, message)) in self.0.iter().enumerate() {
-            let separator = if index == 0 { "" } else { "\n" };
-            let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
-            write!(f, "{separator}{place}{}", text::printable(message))?;
-        }
-        Ok(())
-    }
+fn show((line, message): &(Option<usize>, String)) -> String {
+    let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
+    place + &text::printable(message)
 }

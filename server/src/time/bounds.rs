@@ -54,18 +54,12 @@ pub enum Zone {
 
 impl fmt::Display for Bounds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (size, slide, zone, from_monday, offset) = match self {
-            Self::Session { gap } => {
-                return write!(f, "sessions with a gap of {}", show_duration(*gap));
-            }
-            Self::Aligned { size, slide, zone, from_monday, offset } => {
-                (size, slide, zone, from_monday, offset)
-            }
-        };
-        match size == slide {
-            true => write!(f, "tumbling {size}")?,
-            false => write!(f, "sliding {size} by {slide}")?,
+        match self {
+            Self::Session { gap } => write!(f, "sessions with a gap of {}", show_duration(*gap))?,
+            Self::Aligned { size, slide, .. } if size == slide => write!(f, "tumbling {size}")?,
+            Self::Aligned { size, slide, .. } => write!(f, "sliding {size} by {slide}")?,
         }
+        let Self::Aligned { zone, from_monday, offset, .. } = self else { return Ok(()) };
         match zone {
             Zone::Utc => {}
             Zone::Ahead(by) => write!(f, " offset by {}", show_duration(*by))?,

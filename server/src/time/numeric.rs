@@ -12,26 +12,19 @@ use crate::expr::Number;
 /// unit it is a range of numbers that no other unit has.
 const PLAUSIBLE_SECONDS: Range<f64> = 126_230_400.0..1e10;
 
-/// What a number is when no `format` says.
-pub enum Meaning {
-    /// In units of this many nanoseconds.
-    SinceEpoch(i64),
-    /// Digits such as `20240305` or `20240305140700`.
-    Wall(DateTime),
-    InDoubt,
-}
-
+/// The time that a number is when no `format` says, unless that is in doubt. `local` places digits
+/// such as `20240305` or `20240305140700` in the job's zone.
 #[inline]
-pub fn meaning(number: Number) -> Meaning {
+pub fn by_size(number: Number, local: impl FnOnce(DateTime) -> Option<Millis>) -> Option<Millis> {
     let size = number.to_float();
     let units = [(1e3, 1_000_000), (1.0, 1_000_000_000), (1e6, 1_000), (1e9, 1)];
     let unit =
         units.into_iter().find(|(per_second, _)| PLAUSIBLE_SECONDS.contains(&(size / per_second)));
     match (unit, packed_date(number)) {
-        (Some((_, unit_nanos)), None) => Meaning::SinceEpoch(unit_nanos),
-        (None, Some(wall)) => Meaning::Wall(wall),
+        (Some((_, unit_nanos)), None) => Some(since_epoch(number, unit_nanos)),
+        (None, Some(wall)) => local(wall),
         // Both are possible with twelve digits: 202403051407 is also milliseconds in 1976.
-        _ => Meaning::InDoubt,
+        _ => None,
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-use super::numeric::{self, DateSystem, Meaning};
+use super::numeric::{self, DateSystem};
 use super::pattern::Pattern;
 use super::{EVENT_TIMES, Millis};
 use crate::expr::datetime::{Unread, Written};
@@ -13,10 +13,10 @@ use crate::expr::{Datum, Fault, Number};
 use crate::text::{self, Invalid, Quoted};
 
 const NAMED: [(&str, TimeFormat); 6] = [
-    ("epoch_s", TimeFormat::Epoch { unit_nanos: 1_000_000_000 }),
-    ("epoch_ms", TimeFormat::Epoch { unit_nanos: 1_000_000 }),
-    ("epoch_us", TimeFormat::Epoch { unit_nanos: 1_000 }),
-    ("epoch_ns", TimeFormat::Epoch { unit_nanos: 1 }),
+    ("epoch_s", TimeFormat::Epoch(1_000_000_000)),
+    ("epoch_ms", TimeFormat::Epoch(1_000_000)),
+    ("epoch_us", TimeFormat::Epoch(1_000)),
+    ("epoch_ns", TimeFormat::Epoch(1)),
     ("excel", TimeFormat::Days(DateSystem::OF_1900)),
     ("excel_1904", TimeFormat::Days(DateSystem::OF_1904)),
 ];
@@ -26,9 +26,8 @@ pub enum TimeFormat {
     /// Any spelling or number that can be read only one way.
     #[default]
     Any,
-    Epoch {
-        unit_nanos: i64,
-    },
+    /// A number since the epoch, in units of this many nanoseconds.
+    Epoch(i64),
     /// A spreadsheet's day number.
     Days(DateSystem),
     Strftime(Pattern),
@@ -94,9 +93,7 @@ impl TimeReader {
                 self.spelled(text)?
             }
             (TimeFormat::Any, _) => self.by_size(datum)?,
-            (TimeFormat::Epoch { unit_nanos }, _) => {
-                numeric::since_epoch(number(datum)?, *unit_nanos)
-            }
+            (TimeFormat::Epoch(unit_nanos), _) => numeric::since_epoch(number(datum)?, *unit_nanos),
             (TimeFormat::Days(system), _) => {
                 let problem = "is not a spreadsheet's day number, which 'format' in [time] expects";
                 let wall = system.wall(number(datum)?.to_float());
@@ -117,13 +114,7 @@ impl TimeReader {
 
     #[inline]
     fn by_size(&self, datum: Datum) -> Result<Millis, Fault> {
-        let number = number(datum)?;
-        let time = match numeric::meaning(number) {
-            Meaning::SinceEpoch(unit_nanos) => Some(numeric::since_epoch(number, unit_nanos)),
-            Meaning::Wall(wall) => self.local(wall),
-            Meaning::InDoubt => None,
-        };
-        time.ok_or_else(|| {
+        numeric::by_size(number(datum)?, |wall| self.local(wall)).ok_or_else(|| {
             datum.fault(
                 "is a number whose unit is in doubt; set 'format' in [time] to \"excel\" for a \
                  spreadsheet's day number, to \"epoch_s\", \"epoch_ms\", \"epoch_us\" or \"epoch_ns\", \

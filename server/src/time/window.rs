@@ -19,13 +19,6 @@ const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 const MONDAY_TO_EPOCH: Millis = 3 * DAY;
 const SHORTEST_MONTH: Millis = 28 * DAY;
 
-/// Numbers the panes. Pane 0 starts `shift` after the epoch, by the zone's wall clock.
-#[derive(Debug, Clone)]
-struct Grid {
-    unit: Unit,
-    shift: Millis,
-}
-
 #[derive(Debug, Clone)]
 enum Unit {
     /// Panes of equal length, in a zone that is always `zone_offset` ahead of UTC.
@@ -34,50 +27,6 @@ enum Unit {
     Wall { size: Millis, zone: TimeZone },
     /// Pane 0 starts in the month `first`, counted from the epoch.
     Months { count: i64, first: i64, zone: TimeZone },
-}
-
-impl Grid {
-    #[inline]
-    fn pane_of(&self, time: Millis) -> i64 {
-        let time =
-            time.clamp(EVENT_TIMES.start - 2 * MAX_DURATION, EVENT_TIMES.end + 2 * MAX_DURATION);
-        let shifted = time - self.shift;
-        let mut pane = match &self.unit {
-            Unit::Fixed { size, zone_offset } => return (shifted + zone_offset).div_euclid(*size),
-            Unit::Wall { size, zone } => (shifted + offset_at(zone, time)).div_euclid(*size),
-            Unit::Months { count, first, zone } => {
-                let wall = zone.to_datetime(timestamp(shifted));
-                ((i64::from(wall.year()) - 1970) * 12 + i64::from(wall.month()) - 1 - first)
-                    .div_euclid(*count)
-            }
-        };
-        // Where the clock is put back or forward across an edge, the edges decide.
-        pane -= i64::from(time < self.start_of(pane));
-        pane + i64::from(time >= self.start_of(pane + 1))
-    }
-
-    #[inline]
-    fn start_of(&self, pane: i64) -> Millis {
-        let (from, elapsed, zone) = match &self.unit {
-            Unit::Fixed { size, zone_offset } => return pane * size + self.shift - zone_offset,
-            Unit::Wall { size, zone } => (Ok(EPOCH), pane * size, zone),
-            Unit::Months { count, first, zone } => {
-                let months = pane * count + first;
-                let (year, month) = (1970 + months.div_euclid(12), months.rem_euclid(12) + 1);
-                (Date::new(year as i16, month as i8, 1).map(DateTime::from), 0, zone)
-            }
-        };
-        let elapsed = SignedDuration::from_millis(elapsed + self.shift);
-        let start = from.and_then(|from| first_instant_from(from.checked_add(elapsed)?, zone));
-        start.expect("times and sizes are bounded well within the calendar").as_millisecond()
-    }
-
-    fn length_of(&self, panes: i64) -> Length {
-        match self.unit {
-            Unit::Fixed { size, .. } | Unit::Wall { size, .. } => Length::Fixed(size * panes),
-            Unit::Months { count, .. } => Length::Months(count * panes),
-        }
-    }
 }
 
 /// When a zone's clock first shows `wall`, or skips it.
@@ -99,7 +48,9 @@ fn offset_at(zone: &TimeZone, time: Millis) -> Millis {
 /// Tumbling or sliding windows. Window `w` is the `span` panes from `w * step` on.
 #[derive(Debug, Clone)]
 pub struct Aligned {
-    grid: Grid,
+    unit: Unit,
+    /// Pane 0 starts this long after the epoch, by the zone's wall clock.
+    shift: Millis,
     step: i64,
     span: i64,
     zone: Option<TimeZone>,
@@ -148,14 +99,15 @@ impl Aligned {
             }
         };
         let from_monday = !in_months && step % WEEK == 0;
-        let grid = Grid { unit, shift: if from_monday { -MONDAY_TO_EPOCH } else { 0 } };
-        Ok(Self { grid, step: step / pane, span: length / pane, zone, from_monday, offset: None })
+        let shift = if from_monday { -MONDAY_TO_EPOCH } else { 0 };
+        let (step, span) = (step / pane, length / pane);
+        Ok(Self { unit, shift, step, span, zone, from_monday, offset: None })
     }
 
     /// The same windows, each `offset` later. It must not be moved already.
     pub fn moved_by(mut self, offset: Length) -> Result<Self, Invalid> {
         // Whole slides move nothing, and windows that are alike must number their panes alike.
-        let offset = match (offset, self.grid.length_of(self.step)) {
+        let offset = match (offset, self.length_of(self.step)) {
             (Length::Fixed(by), Length::Fixed(slide)) => Length::Fixed(by.rem_euclid(slide)),
             (Length::Months(by), Length::Months(slide)) => Length::Months(by.rem_euclid(slide)),
             (Length::Fixed(by), Length::Months(_)) if by.abs() < SHORTEST_MONTH => offset,
@@ -166,10 +118,10 @@ impl Aligned {
                 return Err("an offset in months needs a size in months".into());
             }
         };
-        match (offset, &mut self.grid.unit) {
+        match (offset, &mut self.unit) {
             (Length::Months(by), Unit::Months { first, .. }) => *first = by,
             (Length::Months(_), _) => unreachable!("only months are moved by months"),
-            (Length::Fixed(by), _) => self.grid.shift += by,
+            (Length::Fixed(by), _) => self.shift += by,
         }
         Ok(Self { offset: Some(offset), ..self })
     }
@@ -178,11 +130,8 @@ impl Aligned {
     /// whose `offset` is left out, or says Thursday too.
     pub fn weeks_from_epoch(&self) -> Option<Self> {
         let may_be_thursday = self.offset.is_none_or(|it| it == Length::Fixed(MONDAY_TO_EPOCH));
-        (self.from_monday && may_be_thursday).then(|| Self {
-            grid: Grid { shift: 0, ..self.grid.clone() },
-            from_monday: false,
-            ..self.clone()
-        })
+        let from_epoch = || Self { shift: 0, from_monday: false, ..self.clone() };
+        (self.from_monday && may_be_thursday).then(from_epoch)
     }
 
     /// These windows as a new state would have them, which undoes [`Self::weeks_from_epoch`].
@@ -190,13 +139,13 @@ impl Aligned {
         let mut written = self.clone();
         if self.is_weekly() && !self.from_monday {
             written.from_monday = true;
-            written.grid.shift = if self.offset.is_some() { 0 } else { -MONDAY_TO_EPOCH };
+            written.shift = if self.offset.is_some() { 0 } else { -MONDAY_TO_EPOCH };
         }
         written
     }
 
     fn is_weekly(&self) -> bool {
-        matches!(self.grid.length_of(self.step), Length::Fixed(slide) if slide % WEEK == 0)
+        matches!(self.length_of(self.step), Length::Fixed(slide) if slide % WEEK == 0)
     }
 
     /// Whether these are [weeks from the epoch](Self::weeks_from_epoch) whose job does not say so.
@@ -213,8 +162,7 @@ impl Aligned {
     }
 
     pub fn bounds(&self) -> Bounds {
-        let Self { grid, from_monday, .. } = self;
-        let zone = match &grid.unit {
+        let zone = match &self.unit {
             Unit::Fixed { zone_offset: 0, .. } => Zone::Utc,
             Unit::Fixed { zone_offset, .. } => Zone::Ahead(*zone_offset),
             Unit::Wall { zone, .. } | Unit::Months { zone, .. } => match zone.iana_name() {
@@ -223,10 +171,11 @@ impl Aligned {
                 None => Zone::Fixed(offset_at(zone, 0)),
             },
         };
-        let is_moved = *from_monday || grid.shift != 0 || matches!(grid.unit, Unit::Months { .. });
-        let [size, slide] = [self.span, self.step].map(|panes| grid.length_of(panes));
+        let is_moved =
+            self.from_monday || self.shift != 0 || matches!(self.unit, Unit::Months { .. });
+        let [size, slide] = [self.span, self.step].map(|panes| self.length_of(panes));
         let offset = self.offset().filter(|_| is_moved);
-        Bounds::Aligned { size, slide, zone, from_monday: *from_monday, offset }
+        Bounds::Aligned { size, slide, zone, from_monday: self.from_monday, offset }
     }
 
     /// How many panes a window is made of.
@@ -240,7 +189,44 @@ impl Aligned {
 
     #[inline]
     pub fn pane_of(&self, time: Millis) -> i64 {
-        self.grid.pane_of(time)
+        let time =
+            time.clamp(EVENT_TIMES.start - 2 * MAX_DURATION, EVENT_TIMES.end + 2 * MAX_DURATION);
+        let shifted = time - self.shift;
+        let mut pane = match &self.unit {
+            Unit::Fixed { size, zone_offset } => return (shifted + zone_offset).div_euclid(*size),
+            Unit::Wall { size, zone } => (shifted + offset_at(zone, time)).div_euclid(*size),
+            Unit::Months { count, first, zone } => {
+                let wall = zone.to_datetime(timestamp(shifted));
+                ((i64::from(wall.year()) - 1970) * 12 + i64::from(wall.month()) - 1 - first)
+                    .div_euclid(*count)
+            }
+        };
+        // Where the clock is put back or forward across an edge, the edges decide.
+        pane -= i64::from(time < self.start_of(pane));
+        pane + i64::from(time >= self.start_of(pane + 1))
+    }
+
+    #[inline]
+    fn start_of(&self, pane: i64) -> Millis {
+        let (from, elapsed, zone) = match &self.unit {
+            Unit::Fixed { size, zone_offset } => return pane * size + self.shift - zone_offset,
+            Unit::Wall { size, zone } => (Ok(EPOCH), pane * size, zone),
+            Unit::Months { count, first, zone } => {
+                let months = pane * count + first;
+                let (year, month) = (1970 + months.div_euclid(12), months.rem_euclid(12) + 1);
+                (Date::new(year as i16, month as i8, 1).map(DateTime::from), 0, zone)
+            }
+        };
+        let elapsed = SignedDuration::from_millis(elapsed + self.shift);
+        let start = from.and_then(|from| first_instant_from(from.checked_add(elapsed)?, zone));
+        start.expect("times and sizes are bounded well within the calendar").as_millisecond()
+    }
+
+    fn length_of(&self, panes: i64) -> Length {
+        match self.unit {
+            Unit::Fixed { size, .. } | Unit::Wall { size, .. } => Length::Fixed(size * panes),
+            Unit::Months { count, .. } => Length::Months(count * panes),
+        }
     }
 
     /// The first and the last window that hold `pane`.
@@ -254,11 +240,11 @@ impl Aligned {
     }
 
     pub fn start(&self, window: i64) -> Millis {
-        self.grid.start_of(self.panes_of(window).start)
+        self.start_of(self.panes_of(window).start)
     }
 
     pub fn end(&self, window: i64) -> Millis {
-        self.grid.start_of(self.panes_of(window).end)
+        self.start_of(self.panes_of(window).end)
     }
 
     pub fn first_ending_after(&self, time: Millis) -> i64 {

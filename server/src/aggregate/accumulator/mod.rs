@@ -7,7 +7,7 @@ pub mod sketches;
 pub mod spilled;
 
 use crate::binary::{Corrupt, Put, Reader};
-use crate::expr::Number;
+use crate::expr::{Number, tagged};
 use picks::{Pick, Recent};
 use sketches::{Cardinality, Moments, Quantiles};
 use spilled::Spilled;
@@ -48,10 +48,6 @@ pub enum Accumulator {
         len: u64,
         hint: u32,
     },
-    /// A collection's elements with their counts, for tests of aggregates that have no store.
-    #[cfg(test)]
-    #[expect(clippy::box_collection, reason = "unboxed, it would make every accumulator larger")]
-    Elements(Box<std::collections::BTreeMap<Box<str>, u64>>),
     /// The serialized state of a Rust job.
     Opaque(Box<[u8]>),
 }
@@ -105,7 +101,7 @@ impl Accumulator {
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         match self {
-            Self::Empty | Self::Count(_) | Self::Number(_) => 0,
+            Self::Empty | Self::Count(_) | Self::Number(_) | Self::Collection { .. } => 0,
             Self::WholeSum(_) | Self::FloatSum { .. } | Self::Mean { .. } => 0,
             Self::Text(text) => text.len(),
             Self::Pick(pick) => size_of::<Pick>() + pick.heap_bytes(),
@@ -114,9 +110,6 @@ impl Accumulator {
             Self::Moments(_) => size_of::<Moments>(),
             Self::Cardinality(sketch) => size_of::<Cardinality>() + sketch.heap_bytes(),
             Self::Quantiles(sketch) => size_of::<Quantiles>() + sketch.heap_bytes(),
-            Self::Collection { .. } => 0,
-            #[cfg(test)]
-            Self::Elements(_) => 0,
             Self::Opaque(bytes) => bytes.len(),
         }
     }
@@ -150,8 +143,6 @@ impl Accumulator {
                 tagged(out, tag::COLLECTION).put_unsigned(*id);
                 out.put_unsigned(*len);
             }
-            #[cfg(test)]
-            Self::Elements(_) => unreachable!("elements are never stored in their row"),
             Self::Opaque(bytes) => tagged(out, tag::OPAQUE).put_bytes(bytes),
         }
     }
@@ -180,9 +171,4 @@ impl Accumulator {
             _ => return Err(Corrupt),
         })
     }
-}
-
-fn tagged(out: &mut Vec<u8>, tag: u8) -> &mut Vec<u8> {
-    out.push(tag);
-    out
 }

@@ -46,11 +46,11 @@ impl Pick {
 /// The newest inputs, oldest first: by time, and then by arrival.
 #[derive(Debug, Clone, Default)]
 pub struct Recent {
-    picks: VecDeque<Pick>,
+    pub(super) picks: VecDeque<Pick>,
     /// The memory that they own.
     picked_bytes: usize,
     /// Their lengths, which unlike their memory are the same in every replica.
-    encoded_bytes: usize,
+    pub(super) encoded_bytes: usize,
 }
 
 impl Recent {
@@ -64,14 +64,6 @@ impl Recent {
             self.picked_bytes = self.picked_bytes.saturating_sub(oldest.heap_bytes());
             self.encoded_bytes -= oldest.encoded.len();
         }
-    }
-
-    pub fn encoded_bytes(&self) -> usize {
-        self.encoded_bytes
-    }
-
-    pub fn take_all(&mut self) -> impl Iterator<Item = Pick> + use<> {
-        std::mem::take(self).picks.into_iter()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Pick> {

@@ -140,8 +140,10 @@ impl std::fmt::Debug for Quantiles {
 }
 
 impl Quantiles {
-    pub fn new() -> Self {
-        Self(DDSketch::new(Config::new(0.005, 8192, 1e-12)))
+    pub fn of(value: f64) -> Self {
+        let mut sketch = DDSketch::new(Config::new(0.005, 8192, 1e-12));
+        sketch.add(value);
+        Self(sketch)
     }
 
     pub fn add(&mut self, value: f64) {

@@ -20,7 +20,7 @@ use crate::expr::{Datum, Fault};
 use crate::time::Millis;
 
 /// The longest list of numbers stays below this.
-pub const MAX_ROW_BYTES: usize = 256 << 10;
+const MAX_ROW_BYTES: usize = 256 << 10;
 
 #[derive(Debug, Clone, Copy)]
 struct SortKey {
@@ -49,7 +49,7 @@ pub struct Spilled {
 }
 
 impl Spilled {
-    pub fn add(&mut self, pick: Pick, most: usize, collections: &mut impl Collections) {
+    fn add(&mut self, pick: Pick, most: usize, collections: &mut impl Collections) {
         let sort_key = SortKey { time: pick.time, arrival: self.arrivals };
         let at = self.order.partition_point(|kept| kept.time <= sort_key.time);
         if at == 0 && self.order.len() >= most {
@@ -96,6 +96,30 @@ impl Spilled {
         });
         let order = order.collect::<Result<_, Corrupt>>()?;
         Ok(Self { collection: Accumulator::Collection { id, len, hint: 0 }, order, arrivals })
+    }
+}
+
+/// Adds an input to the accumulator of a `last_n` that keeps `most`.
+pub fn add_to_list(
+    list: &mut Accumulator,
+    pick: Pick,
+    most: usize,
+    collections: &mut impl Collections,
+) {
+    match list {
+        Accumulator::Spilled(spilled) => spilled.add(pick, most, collections),
+        Accumulator::Recent(recent) => {
+            recent.add(pick, most);
+            if recent.encoded_bytes > MAX_ROW_BYTES {
+                let mut spilled = Box::<Spilled>::default();
+                recent.picks.drain(..).for_each(|pick| spilled.add(pick, most, collections));
+                *list = Accumulator::Spilled(spilled);
+            }
+        }
+        empty => {
+            *empty = Accumulator::Recent(Box::default());
+            add_to_list(empty, pick, most, collections);
+        }
     }
 }
 

@@ -1,11 +1,12 @@
 //! From a syntax tree to an [`Expr`], refusing whatever evaluation does not support.
 
 pub mod parse;
-pub mod patterns;
+mod patterns;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
+use patterns::Patterns;
 use sqlparser::ast::{
     self, AccessExpr, BinaryOperator as Op, FunctionArg, FunctionArgExpr, UnaryOperator,
 };
@@ -13,7 +14,7 @@ use sqlparser::ast::{
 use super::functions::Function;
 use super::like::{Like, LikeOptions};
 use super::operators::{Arithmetic, Comparison, Type};
-use super::{Datum, Expr, Fields, Path, Patterns, Segment};
+use super::{Datum, Expr, Fields, Path, Segment};
 use crate::text::{self, Invalid, Quoted};
 
 /// Keeps compilation and evaluation well within a thread's stack.
@@ -31,7 +32,8 @@ pub struct Compiler {
     fields: Fields,
     /// The fields that the steps so far have set, with their slots.
     set: Vec<(String, usize)>,
-    reads_of_set_fields: usize,
+    /// How often the expressions so far have read one of those.
+    pub reads_of_set_fields: usize,
     /// For each call of [`Self::later_reads`]: the first slot that is set after it, the slots
     /// read since, and where they go.
     watches: Vec<(usize, BTreeSet<usize>, LaterReads)>,
@@ -64,15 +66,10 @@ impl Compiler {
 
     /// The slot in which a step sets the field `name`. From now on the name means that slot.
     pub fn define(&mut self, name: &str) -> usize {
-        let slot = self.fields.computed_slot();
+        let slot = self.fields.new_slot(None);
         self.set.retain(|(earlier, _)| earlier != name);
         self.set.push((name.to_owned(), slot));
         slot
-    }
-
-    /// How often the expressions so far have read a field that a step sets.
-    pub fn reads_of_set_fields(&self) -> usize {
-        self.reads_of_set_fields
     }
 
     /// The fields, of the record or of the steps so far, that the expressions from now on read.
@@ -115,7 +112,14 @@ impl Compiler {
                 not_if(*negated, self.like(text, pattern, escape_char.as_deref(), ignores_case)?)
             }
             Sql::Case { operand, conditions, else_result, .. } => {
-                self.case(operand.as_deref(), conditions, else_result.as_deref())?
+                let operand = operand.as_ref().map(|operand| self.boxed(operand)).transpose()?;
+                let mut arms = Vec::new();
+                for ast::CaseWhen { condition, result } in conditions {
+                    arms.push([self.compile(condition)?, self.compile(result)?]);
+                }
+                let null = Ok(Expr::Constant(Datum::Null));
+                let otherwise = else_result.as_ref().map_or(null, |expr| self.compile(expr))?;
+                Expr::Case { operand, arms, otherwise: Box::new(otherwise) }
             }
             Sql::Cast { kind, expr, data_type, format: None } => Expr::Cast {
                 expr: self.boxed(expr)?,
@@ -215,21 +219,6 @@ impl Compiler {
             pattern => (Function::Like(options), vec![text, pattern]),
         };
         Ok(Expr::Call(Box::new(function), arguments))
-    }
-
-    fn case(
-        &mut self,
-        operand: Option<&ast::Expr>,
-        arms: &[ast::CaseWhen],
-        otherwise: Option<&ast::Expr>,
-    ) -> Compiled {
-        let operand = operand.map(|operand| self.boxed(operand)).transpose()?;
-        let arm =
-            |arm: &ast::CaseWhen| Ok([self.compile(&arm.condition)?, self.compile(&arm.result)?]);
-        let arms = arms.iter().map(arm).collect::<Compiled<_>>()?;
-        let otherwise =
-            otherwise.map_or(Ok(Expr::Constant(Datum::Null)), |expr| self.compile(expr))?;
-        Ok(Expr::Case { operand, arms, otherwise: Box::new(otherwise) })
     }
 
     fn call(&mut self, call: &ast::Function) -> Compiled {

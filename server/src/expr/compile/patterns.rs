@@ -10,38 +10,26 @@ use crate::text::{Invalid, Quoted};
 use crate::units::Size;
 
 /// Compiles the regular expressions of one job, until they take more than it may have.
+#[derive(Default)]
 pub struct Patterns {
-    bytes: usize,
-    max_bytes: usize,
-}
-
-impl Default for Patterns {
-    fn default() -> Self {
-        Self::within(usize::MAX)
-    }
+    pub bytes: usize,
+    pub max_bytes: Option<usize>,
 }
 
 impl Patterns {
-    pub fn within(max_bytes: usize) -> Self {
-        Self { bytes: 0, max_bytes }
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
     pub fn compile(&mut self, pattern: &str) -> Result<Regex, Invalid> {
-        if self.bytes <= self.max_bytes {
+        let max_bytes = self.max_bytes.unwrap_or(usize::MAX);
+        if self.bytes <= max_bytes {
             self.count(pattern);
         }
-        if self.bytes <= self.max_bytes {
+        if self.bytes <= max_bytes {
             return crate::expr::regex(pattern);
         }
         Err(Invalid(format!(
             "with {}, the job's patterns take more than the {} that the node has for jobs \
              (--memory); [a-zA-Z0-9_] takes far less than \\w, and + far less than {{100}}",
             Quoted(pattern),
-            Size::of(self.max_bytes)
+            Size::of(max_bytes)
         )))
     }
 

@@ -8,7 +8,6 @@ mod section;
 mod sink;
 mod source;
 mod time;
-mod window;
 
 use section::{Document, Section, Setting};
 
@@ -18,7 +17,6 @@ use super::plan::Plan;
 use super::problems::Problems;
 use super::spec::{self, JobSpec, SqlValue, StateSpec, StepSpec, ValueSpec, Written};
 use super::steps::MAX_STEPS;
-use crate::expr::Patterns;
 
 const DEFAULT_SEPARATOR: &str = r"\s+";
 
@@ -31,7 +29,7 @@ impl JobFile {
     pub fn check_within(&self, max_bytes: usize) -> Result<Plan, Problems> {
         let (spec, problems) = self.read();
         let Some(spec) = spec else { return Err(problems) };
-        compile(spec, Definition::File(self.clone()), Patterns::within(max_bytes), problems)
+        compile(spec, Definition::File(self.clone()), Some(max_bytes), problems)
     }
 
     /// As much of the job as can be read.
@@ -91,10 +89,11 @@ impl JobFile {
         let columns = state.require("value", "\"count(*)\"").map(read_columns).unwrap_or_default();
         let ignore_case = state.get("ignore_case").and_then(Setting::flag).unwrap_or(false);
         let window = state.get("window");
-        let windowing = window.and_then(|it| it.section(|it| window::read(it, has_event_time)));
+        let windowing =
+            window.and_then(|it| it.section(|it| time::read_window(it, has_event_time)));
         let ttl = state.get("ttl").and_then(Setting::positive_duration);
         let (dedup_by, dedup) = (state.get("dedup"))
-            .and_then(|it| it.section(|it| Some(window::read_dedup(it, has_event_time))))
+            .and_then(|it| it.section(|it| Some(time::read_dedup(it, has_event_time))))
             .unzip();
         let sink = state.get("sink").and_then(|it| {
             it.section(|it| sink::read(it, &self.directory, window.is_some(), self.is_new))

@@ -32,7 +32,7 @@ use super::plan::{Plan, StatePlan};
 use super::problems::Problems;
 use super::spec::{self, Destination, JobSpec, OperatorPlan, SinkSpec, StateSpec, ValueSpec};
 use super::user::{Emit, Program};
-use crate::expr::{Datum, Fault, Patterns};
+use crate::expr::{Datum, Fault};
 use crate::format::Format;
 use crate::text::Invalid;
 use crate::time::{MAX_DURATION, Millis};
@@ -152,7 +152,7 @@ impl Job {
         let spec = self.into_spec().map_err(Problems::one)?;
         let watermark_rule = spec.time.as_ref().map(|it| [it.rule.max_delay, it.rule.idle_after]);
         let definition = Definition::Rust { version, watermark_rule };
-        compile(spec, definition, Patterns::default(), Problems::default())
+        compile(spec, definition, None, Problems::default())
     }
 
     fn into_spec(mut self) -> Result<JobSpec, Invalid> {

@@ -155,21 +155,19 @@ impl Source {
 /// How records get their event time. The settings are those of `[time]` in a job file.
 #[derive(Debug, Clone)]
 pub struct EventTime {
-    field: String,
+    /// It has the settings that need no check.
+    spec: TimeSpec,
     format: Option<String>,
     year: Option<u16>,
     zone: Option<String>,
-    max_delay: Option<Duration>,
-    idle_after: Option<Duration>,
-    max_future: Option<Duration>,
 }
 
 impl EventTime {
     /// The time is in this field of the record, as RFC 3339, another common spelling, or a number
     /// since the epoch whose size tells its unit.
     pub fn field(name: impl Into<String>) -> Self {
-        let (format, year, zone, max_delay, idle_after, max_future) = Default::default();
-        Self { field: name.into(), format, year, zone, max_delay, idle_after, max_future }
+        let spec = TimeSpec::new(name.into().as_str().into());
+        Self { spec, format: None, year: None, zone: None }
     }
 
     /// A `strftime` pattern, or `epoch_s`, `epoch_ms`, `epoch_us`, `epoch_ns`, `excel` or `excel_1904`.
@@ -189,22 +187,25 @@ impl EventTime {
     }
 
     /// How far the watermark stays behind the newest event. The default is zero.
-    pub fn max_delay(self, delay: Duration) -> Self {
-        Self { max_delay: Some(delay), ..self }
+    pub fn max_delay(mut self, delay: Duration) -> Self {
+        self.spec.rule.max_delay = millis(delay);
+        self
     }
 
     /// A file that is silent this long no longer holds the watermark back. The default is a minute.
-    pub fn idle_after(self, silence: Duration) -> Self {
-        Self { idle_after: Some(silence), ..self }
+    pub fn idle_after(mut self, silence: Duration) -> Self {
+        self.spec.rule.idle_after = millis(silence).max(1);
+        self
     }
 
     /// An event further ahead of the clock than this is rejected. The default is an hour.
-    pub fn max_future(self, lead: Duration) -> Self {
-        Self { max_future: Some(lead), ..self }
+    pub fn max_future(mut self, lead: Duration) -> Self {
+        self.spec.max_future = millis(lead);
+        self
     }
 
     fn check(self) -> Result<TimeSpec, Invalid> {
-        let mut time = TimeSpec::new(self.field.as_str().into());
+        let mut time = self.spec;
         if let Some(format) = &self.format {
             time.reader.format = TimeFormat::new(format)?;
         }
@@ -214,9 +215,6 @@ impl EventTime {
         if let Some(zone) = &self.zone {
             time.reader.zone = time::zone(zone)?;
         }
-        time.rule.max_delay = self.max_delay.map_or(time.rule.max_delay, millis);
-        time.rule.idle_after = self.idle_after.map_or(time.rule.idle_after, millis).max(1);
-        time.max_future = self.max_future.map_or(time.max_future, millis);
         Ok(time)
     }
 }

@@ -93,12 +93,15 @@ fn combine<S: Serialize + DeserializeOwned>(
 }
 
 /// State that is itself an event: the first one, joined with each that follows.
-pub struct Reduce<T>(Box<Combine<T>>);
+pub struct Reduce<T> {
+    /// `None` keeps the newer event, and decodes neither.
+    combine: Option<Box<Combine<T>>>,
+}
 
 impl<T> Reduce<T> {
     /// `combine` is given what is held and then what is newer. It also merges windows.
     pub fn new(combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
-        Self(Box::new(combine))
+        Self { combine: Some(Box::new(combine)) }
     }
 }
 
@@ -118,7 +121,7 @@ impl<T: Serialize + DeserializeOwned> UserFold for Reduce<T> {
     }
 
     fn merge(&self, earlier: &[u8], later: &[u8]) -> Result<Vec<u8>, Fault> {
-        combine(&*self.0, earlier, later)
+        self.combine.as_deref().map_or_else(|| Ok(later.to_vec()), |it| combine(it, earlier, later))
     }
 
     fn show(&self) -> Show {
@@ -144,24 +147,6 @@ impl<T> Default for Last<T> {
 
 impl<T: Serialize + DeserializeOwned + 'static> QueryableState<T> for Last<T> {
     fn erase(self) -> Erased {
-        Erased(Arc::new(self))
-    }
-}
-
-impl<T: Serialize + DeserializeOwned> UserFold for Last<T> {
-    fn fold(&self, _: Option<&[u8]>, event: &[u8]) -> Result<Vec<u8>, Fault> {
-        Ok(event.to_vec())
-    }
-
-    fn can_merge(&self) -> bool {
-        true
-    }
-
-    fn merge(&self, _: &[u8], later: &[u8]) -> Result<Vec<u8>, Fault> {
-        Ok(later.to_vec())
-    }
-
-    fn show(&self) -> Show {
-        serial::write_json::<T>
+        Reduce::<T> { combine: None }.erase()
     }
 }

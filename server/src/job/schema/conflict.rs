@@ -1,13 +1,13 @@
 //! What in an update makes a state's data useless, and what the caller may do about it.
 
 use itertools::Itertools;
-use qstate_proto::{ApiError, ErrorCode, Overrides};
+use qstate_proto::{ApiError, Overrides};
 
 use super::Schema;
 use super::lineage::{self, Lineage};
-use super::state::{Difference, StateSchema};
-use crate::expr;
+use super::state::Difference;
 use crate::text::{self, Quoted};
+use crate::{error, expr};
 
 /// A state whose data the next schema cannot simply take over.
 pub struct Loss<'s> {
@@ -47,7 +47,12 @@ impl<'s> Comparison<'s> {
                 return Some(Loss { state: &old.name, why, is_keepable: false });
             };
             let mut all = old.differences_from(new);
-            all.extend(self.steps_of(old, splits_differ).filter(|_| all.is_empty()));
+            if all.is_empty() && splits_differ {
+                let text = "what its events are, with a split step".to_owned();
+                all.push(Difference { text, is_keepable: true });
+            } else if all.is_empty() {
+                all.extend(self.lineage.changed_among(&old.fields()).map(|it| step_for(&it)));
+            }
             all.extend(old.uses_time().then(|| self.time()).flatten());
             (!all.is_empty()).then(|| Loss {
                 state: &old.name,
@@ -55,14 +60,6 @@ impl<'s> Comparison<'s> {
                 is_keepable: all.iter().all(|it| it.is_keepable),
             })
         })
-    }
-
-    fn steps_of(&self, state: &StateSchema, splits_differ: bool) -> Option<Difference> {
-        if splits_differ {
-            let text = "what its events are, with a split step".to_owned();
-            return Some(Difference { text, is_keepable: true });
-        }
-        self.lineage.changed_among(&state.fields()).map(|field| step_for(&field))
     }
 
     /// The error is a `conflict` that names all that would lose data or mix two meanings, or a
@@ -86,15 +83,14 @@ impl<'s> Comparison<'s> {
             spell("reset", reset, losses.iter()),
         );
         if losses.iter().any(|loss| loss.is_keepable) {
-            let keepable = losses.iter().filter(|loss| loss.is_keepable);
-            message +=
-                &format!(". If it still means the same, give {}", spell("keep", keep, keepable));
+            let flags = spell("keep", keep, losses.iter().filter(|loss| loss.is_keepable));
+            message += &format!(". If it still means the same, give {flags}");
         }
-        Err(ApiError::new(ErrorCode::Conflict, message))
+        Err(error::conflict(message))
     }
 
     fn check_names(&self, overrides: &Overrides) -> Result<(), ApiError> {
-        let bad = |message| Err(ApiError::new(ErrorCode::BadRequest, message));
+        let bad = |message| Err(error::bad_request(message));
         let states = self.old.states.iter().chain(&self.new.states);
         let names: Vec<_> = states.map(|it| it.name.as_str()).collect();
         let Overrides { reset, keep, drop_output, .. } = overrides;

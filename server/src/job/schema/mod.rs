@@ -14,13 +14,14 @@ mod version_1;
 use conflict::Comparison;
 use itertools::Itertools;
 use lineage::Lineage;
-use qstate_proto::{ApiError, ErrorCode, Overrides};
+use qstate_proto::{ApiError, Overrides};
 use serde::{Deserialize, Serialize};
 use state::{Formula, Kind, is_sooner};
 pub use state::{StateSchema, Timing};
 pub use version_1::Version1Schema;
 
 use super::{Definition, Plan, SourceSpec};
+use crate::error;
 use crate::format::Format;
 use crate::time::{Aligned, Millis, Shape};
 
@@ -111,17 +112,23 @@ impl Schema {
         let fresh = Self::new(&self.fitted_apart_from(reset, plan));
         let lineage = Lineage::between(successor.of, &plan.definition);
         let comparison = Comparison { old: self, new: &fresh, lineage };
-        self.check_source(&fresh)?;
+        let (old, new) = (&self.source, &fresh.source);
+        if new.reads_csv_files && !old.reads_csv_files && old.extent == new.extent {
+            return Err(error::conflict(
+                "the source's files cannot become CSV, since the job is past where their headers \
+                 would be; give it other files",
+            ));
+        }
         comparison.check(overrides)?;
-        let used_up = || ApiError::new(ErrorCode::Conflict, "the job has had too many updates");
+        let used_up = || error::conflict("the job has had too many updates");
         let revision = self.revision.checked_add(1).ok_or_else(used_up)?;
         let since = |has_changed: bool, before| if has_changed { revision } else { before };
         let mut next = Self {
             revision: self.revision,
             next_id: self.next_id,
             time_since: since(comparison.time().is_some(), self.time_since),
-            marks_since: since(self.source.medium != fresh.source.medium, self.marks_since),
-            source_since: since(self.source != fresh.source, self.source_since),
+            marks_since: since(old.medium != new.medium, self.marks_since),
+            source_since: since(old != new, self.source_since),
             ..fresh
         };
         for state in &mut next.states {
@@ -217,16 +224,6 @@ impl Schema {
         let starts = [StateId(0)].into_iter().chain(kept.iter().map(|id| StateId(id.0 + 1)));
         let gaps = starts.zip(kept.iter().chain([&self.next_id])).map(|(start, end)| start..*end);
         gaps.filter(|gap| !gap.is_empty()).collect()
-    }
-
-    fn check_source(&self, next: &Self) -> Result<(), ApiError> {
-        let (old, new) = (&self.source, &next.source);
-        if new.reads_csv_files && !old.reads_csv_files && old.extent == new.extent {
-            let why = "the job is past where their headers would be; give it other files";
-            let message = format!("the source's files cannot become CSV, since {why}");
-            return Err(ApiError::new(ErrorCode::Conflict, message));
-        }
-        Ok(())
     }
 
     /// Whether some state of `old` is to keep its keys for longer.

@@ -51,14 +51,9 @@ impl StoredFile {
 }
 
 /// The length and checksum of each of one store's files that never change, so each is read once.
-#[derive(Default)]
-pub struct Checksums(HashMap<String, (u64, u64)>);
+pub type Checksums = HashMap<String, (u64, u64)>;
 
 impl Checkpoint {
-    pub fn resume_point(&self) -> ResumePoint {
-        ResumePoint { sequence: self.sequence, next_offset: self.next_offset }
-    }
-
     pub fn bytes(&self) -> u64 {
         self.files.iter().map(|file| file.bytes).sum()
     }
@@ -97,7 +92,7 @@ impl CheckpointStore {
             let path = entry.cannot("list", directory)?.path();
             let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
             let (bytes, checksum) =
-                known.0.get(&name).map_or_else(|| measure(&path), |it| Ok(*it))?;
+                known.get(&name).map_or_else(|| measure(&path), |it| Ok(*it))?;
             let is_same =
                 |it: &&StoredFile| (&it.name, it.bytes, it.checksum) == (&name, bytes, checksum);
             files.push(match last.and_then(|last| last.files.iter().find(is_same)) {
@@ -106,7 +101,7 @@ impl CheckpointStore {
             });
         }
         let unchanging = files.iter().filter(|file| file.name.ends_with(".sst"));
-        known.0 = unchanging.map(|file| (file.name.clone(), (file.bytes, file.checksum))).collect();
+        *known = unchanging.map(|file| (file.name.clone(), (file.bytes, file.checksum))).collect();
         Ok(Checkpoint { sequence, next_offset, files })
     }
 

@@ -9,7 +9,7 @@ use std::path::Path;
 use super::etcd::Transaction;
 use super::membership::Cluster;
 use super::registry::Key;
-use crate::disk::{self, Context, DiskError};
+use crate::disk::{self, Context};
 use crate::text::Invalid;
 
 const FILE: &str = "cluster-id";
@@ -18,7 +18,10 @@ impl Cluster {
     /// Notes the registry's id in `data_directory`, unless that has `replicas` from another.
     pub async fn claim(&self, data_directory: &Path, replicas: &Path) -> Result<(), Invalid> {
         let (id, path) = (self.id().await, data_directory.join(FILE));
-        let noted = read(&path).map_err(|error| error.with_advice())?;
+        let noted = match std::fs::read_to_string(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
+            read => Some(read.cannot("read", &path).map_err(|error| error.with_advice())?),
+        };
         let has_replicas = replicas.read_dir().is_ok_and(|mut all| all.next().is_some());
         match noted {
             Some(noted) if noted == id => Ok(()),
@@ -42,12 +45,5 @@ impl Cluster {
             let (key, id) = (Key::ClusterId, format!("{:032x}", fastrand::u128(..)));
             self.attempt(Transaction::default().if_created(&key, 0).put(&key, &id, None)).await;
         }
-    }
-}
-
-fn read(path: &Path) -> Result<Option<String>, DiskError> {
-    match std::fs::read_to_string(path) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-        outcome => outcome.map(Some).cannot("read", path),
     }
 }

@@ -159,11 +159,6 @@ impl Cluster {
         }
     }
 
-    /// Waits until the node is a member, and sees itself in the registry.
-    pub async fn joined(&self) {
-        self.until(|registry| self.session().filter(|it| registry.revision >= it.epoch)).await;
-    }
-
     pub fn session(&self) -> Option<Arc<Session>> {
         self.session.lock().clone()
     }
@@ -172,8 +167,7 @@ impl Cluster {
     pub fn live_session(&self) -> Result<Arc<Session>, ApiError> {
         self.session().filter(|it| it.is_valid()).ok_or_else(|| {
             let cause = self.etcd.problem().map(|it| format!(": {it}")).unwrap_or_default();
-            let message = format!("{} is out of touch with etcd{cause}", self.settings.address);
-            not_ready(message)
+            not_ready(format!("{} is out of touch with etcd{cause}", self.settings.address))
         })
     }
 

@@ -54,13 +54,13 @@ impl Admission {
         probe_sinks(plan).map(|()| entry)
     }
 
-    pub fn check_update(
-        &self,
-        old: &JobEntry,
-        next: &JobEntry,
-        plan: &Arc<Plan>,
-    ) -> Result<(), ApiError> {
-        self.check_access(plan, next)?;
+    /// The entry that is to take the place of `old`. One that runs just as `old` does needs no checks.
+    pub fn check_update(&self, old: &JobEntry, update: &Submission) -> Result<JobEntry, ApiError> {
+        let (plan, next) = (&update.plan, update.applied_to(old)?);
+        if next.runs_as(old) {
+            return Ok(next);
+        }
+        self.check_access(plan, &next)?;
         self.check_memory(plan)?;
         // A file that has been read may be gone, and a port that the job holds is not busy.
         let job = self.runtime.job_by_id(old.id)?;
@@ -69,9 +69,9 @@ impl Admission {
         // The same topic can come with other properties.
         let is_kafka = matches!(plan.source, SourceSpec::Kafka(_));
         if is_kafka || (old.schema.source_since != next.schema.source_since && !holds_port) {
-            self.probe_source(plan, next)?;
+            self.probe_source(plan, &next)?;
         }
-        probe_sinks(plan)
+        probe_sinks(plan).map(|()| next)
     }
 
     /// It comes before anything is opened, so that a refusal does not tell what exists.
@@ -105,12 +105,11 @@ impl Admission {
             return Ok(());
         }
         let [needed, others, most] = [needed, others_bytes, most].map(Size::of);
-        let message = format!(
+        Err(too_large(format!(
             "the job needs {needed} before it has any state, and other jobs take {others} of the \
              {most} that the node has for that (half of --memory); raise --memory, delete a job, or \
              give this one fewer partitions or smaller patterns"
-        );
-        Err(too_large(message))
+        )))
     }
 
     /// About what a job takes of this node with no state.
@@ -128,6 +127,5 @@ impl Admission {
 
 pub fn probe_sinks(plan: &Plan) -> Result<(), ApiError> {
     let mut sinks = plan.states.iter().flat_map(|state| &state.sink);
-    let probed = sinks.try_for_each(|sink| sink::probe(&sink.destination));
-    probed.map_err(bad_request)
+    sinks.try_for_each(|sink| sink::probe(&sink.destination)).map_err(bad_request)
 }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use qstate_proto::{ApiError, ErrorCode, Overrides};
+use qstate_proto::{ApiError, Overrides};
 use tokio::time::{Instant, sleep};
 
+use crate::error::conflict;
 use crate::job::{Schema, StateId};
 use crate::runtime::Sequencer;
 use crate::state::SinkBacklog;
@@ -60,13 +61,12 @@ pub fn check_delivered(
     if names.is_empty() {
         return Ok(());
     }
-    let message = format!(
+    Err(conflict(format!(
         "the update would drop output that is not yet delivered: {}. Submit it again once the sink \
          has caught up, or give the sink another destination. To drop that output, give \
          --drop-output {} (over HTTP, ?drop_output={})",
         reasons.join("; "),
         names.join(" --drop-output "),
         names.join(","),
-    );
-    Err(ApiError::new(ErrorCode::Conflict, message))
+    )))
 }

@@ -83,11 +83,10 @@ impl Submission {
             reset.retain(|name| !was_reset(name) || lost.contains(name));
         }
         if plan.partitions != old.partitions {
-            let message = format!(
+            return Err(conflict(format!(
                 "the job has {} partitions, not {}; to change that, restore it from a savepoint",
                 old.partitions, plan.partitions
-            );
-            return Err(conflict(message));
+            )));
         }
         next.schema = old.schema.evolve(successor, &overrides, time::now())?;
         if plan.definition != old.definition {

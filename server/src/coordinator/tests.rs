@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{FutureExt, LocalBoxFuture};
-use qstate_proto::wire::Content;
-
 use qstate_proto::ErrorCode;
+use qstate_proto::wire::Content;
 
 use super::*;
 use crate::catalog::Catalog;

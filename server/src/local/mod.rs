@@ -145,11 +145,10 @@ impl Coordinator for Local {
             if it.catalog.job_named(&old.name) != Some(&old) {
                 return Ok(false);
             }
-            let next = submission.applied_to(&old)?;
+            let next = admission.check_update(&old, &submission)?;
             if next.runs_as(&old) {
                 it.catalog.replace(next)?;
             } else {
-                admission.check_update(&old, &next, &submission.plan)?;
                 it.update(&old, &next, &submission)?;
             }
             Ok(true)

@@ -15,7 +15,6 @@ use crate::catalog::{Catalog, JobEntry};
 use crate::coordinator::{
     RemovedSink, Submission, Submitter, check_delivered, removed_sinks, wait_until_delivered,
 };
-use crate::disk::DiskError;
 use crate::error::conflict;
 use crate::exec::block_on;
 use crate::job::{Definition, Plan};
@@ -31,15 +30,8 @@ const APPLY_WAIT: Duration = Duration::from_secs(600);
 /// How long a restart waits for requests to let go of a failed job's stores.
 const RELEASE_WAIT: Duration = Duration::from_secs(10);
 
-/// Why a job's stores may lack some of its log.
-enum Backlog {
-    /// The job could not be opened, so nothing has applied it.
-    Unapplied,
-    /// The job could not apply it.
-    Stuck(String),
-    DiskFull,
-    Unreadable(DiskError),
-}
+/// An error says why a stopped job's stores may lack some of its log.
+type Drained = Result<(), ApiError>;
 
 /// Its calls block.
 pub struct Updater<'u> {
@@ -55,6 +47,7 @@ impl Updater<'_> {
         next: &JobEntry,
         submission: &Submission,
     ) -> Result<(), ApiError> {
+        let Submission { plan, overrides, .. } = submission;
         let had_failed = self.runtime.job_by_id(old.id)?.failure().is_some();
         if next.schema.lengthens_a_ttl_of(&old.schema)
             && let Ok(sequencer) = self.runtime.job_by_id(old.id)?.sequencer()
@@ -64,14 +57,16 @@ impl Updater<'_> {
             wait_until_serving(&sequencer);
             sequencer.router.get().inspect(|router| router.stop_settled_clock());
         }
-        let removed = removed_sinks(&old.schema, &next.schema, &submission.overrides);
-        let (mut handover, mut drained) = self.retire(old, &removed)?;
+        let removed = removed_sinks(&old.schema, &next.schema, overrides);
+        let can_force = matches!(old.definition, Definition::Rust { .. }) && old.schema.fits(plan);
+        let forced = || (submission.forces_replay && can_force).then(|| plan.clone());
+        let (mut handover, mut drained) = self.retire(old, &removed, can_force)?;
         if drained.is_err()
             && had_failed
-            && let Some(plan) = self.plan_to_replay(old, submission)
+            && let Some(replaying) = self.runtime.plan_of(old).ok().or_else(forced)
         {
-            self.reopen(old, Ok(plan), handover, false)?;
-            (handover, drained) = self.retire(old, &removed)?;
+            self.reopen(old, Ok(replaying), handover, false)?;
+            (handover, drained) = self.retire(old, &removed, can_force)?;
         }
         let backlog_of = |sink: &RemovedSink| {
             let parts =
@@ -79,13 +74,12 @@ impl Updater<'_> {
             Ok(parts.sum::<Result<SinkBacklog, ReadError>>()?)
         };
         let committed = drained
-            .map_err(|backlog| explain(backlog, old, submission))
             .and_then(|()| check_delivered(&removed, backlog_of))
             .and_then(|()| commit(self.catalog, old, next));
         let starts = submission.submitter == Submitter::Network;
         if committed.is_ok() {
             tracing::info!(job = next.name, id = %next.id, "updated");
-            self.reopen(next, Ok(submission.plan.clone()), handover, starts)?;
+            self.reopen(next, Ok(plan.clone()), handover, starts)?;
         } else {
             self.reopen(old, self.runtime.plan_of(old), handover, starts)?;
         }
@@ -96,17 +90,19 @@ impl Updater<'_> {
     pub fn restart(&self, id: JobId) -> Result<(), ApiError> {
         let entry = self.catalog.jobs().iter().find(|entry| entry.id == id);
         let entry = entry.ok_or_else(|| self.runtime.unknown_job(&id.to_string()))?;
-        let (handover, _) = self.retire(entry, &[])?;
+        let (handover, _) = self.retire(entry, &[], false)?;
         self.reopen(entry, self.runtime.plan_of(entry), handover, true)
     }
 
     /// Stops a job, which stays listed and readable, and says whether its stores hold its whole log.
-    /// Posts wait from here on, so [`Self::reopen`] must follow.
+    /// Posts wait from here on, so [`Self::reopen`] must follow. `can_force` says whether an error is to
+    /// suggest `--force-replay`.
     fn retire(
         &self,
         entry: &JobEntry,
         removed: &[RemovedSink],
-    ) -> Result<(Handover, Result<(), Backlog>), ApiError> {
+        can_force: bool,
+    ) -> Result<(Handover, Drained), ApiError> {
         if let Ok(sequencer) = self.runtime.job_by_id(entry.id)?.sequencer() {
             return Ok(hand_over(&sequencer, removed));
         }
@@ -115,8 +111,8 @@ impl Updater<'_> {
             JobFiles::new(self.runtime, self.catalog, entry).open_stores(&mut handover.stores);
         let drained = match log.and_then(|log| log.has_unapplied_frames()) {
             Ok(false) => Ok(()),
-            Ok(true) => Err(Backlog::Unapplied),
-            Err(error) => Err(Backlog::Unreadable(error)),
+            Ok(true) => Err(unapplied_log(&entry.definition, can_force)),
+            Err(error) => Err(error.into()),
         };
         Ok((handover, drained))
     }
@@ -157,17 +153,11 @@ impl Updater<'_> {
             }
         });
     }
-
-    /// The plan that is to apply what the job of `old` has left in its log.
-    fn plan_to_replay(&self, old: &JobEntry, submission: &Submission) -> Option<Arc<Plan>> {
-        let is_forced = submission.forces_replay && can_be_forced(old, &submission.plan);
-        self.runtime.plan_of(old).ok().or_else(|| is_forced.then(|| submission.plan.clone()))
-    }
 }
 
 /// Holds back input, applies and checkpoints the whole log, and takes the stores from the partitions.
 /// The sinks that are to be `removed` get a last chance.
-fn hand_over(sequencer: &Sequencer, removed: &[RemovedSink]) -> (Handover, Result<(), Backlog>) {
+fn hand_over(sequencer: &Sequencer, removed: &[RemovedSink]) -> (Handover, Drained) {
     wait_until_serving(sequencer);
     let (end, tail) = (sequencer.hold_input(), &sequencer.tail);
     let carryover = sequencer.take_carryover();
@@ -183,12 +173,15 @@ fn hand_over(sequencer: &Sequencer, removed: &[RemovedSink]) -> (Handover, Resul
     let stores = released.into_iter().filter(|_| is_whole).map(|it| it.store).collect();
     let is_applied =
         tail.progress(|log| log.all_have_replayed() && log.applied_by_all() >= log.appended);
-    let drained = match (is_whole && is_applied, is_saved) {
-        (true, true) => Ok(()),
-        (true, false) => Err(Backlog::DiskFull),
-        (false, _) => {
-            Err(Backlog::Stuck(sequencer.failure().map_or("it is too slow".into(), |it| it.reason)))
-        }
+    let drained = if !is_whole || !is_applied {
+        let why = sequencer.failure().map_or("it is too slow".into(), |it| it.reason);
+        let refusal = "it cannot be updated, since it cannot save all that is in its log";
+        Err(conflict(format!("{refusal}: {why}")))
+    } else if !is_saved {
+        let message = "the disk has no room for the checkpoint that an update needs";
+        Err(ApiError::new(ErrorCode::DiskFull, message))
+    } else {
+        Ok(())
     };
     (Handover { stores, carryover }, drained)
 }
@@ -206,39 +199,24 @@ fn commit(catalog: &mut Catalog, old: &JobEntry, next: &JobEntry) -> Result<(), 
     })
 }
 
-fn can_be_forced(old: &JobEntry, plan: &Plan) -> bool {
-    matches!(old.definition, Definition::Rust { .. }) && old.schema.fits(plan)
-}
-
-fn explain(backlog: Backlog, old: &JobEntry, submission: &Submission) -> ApiError {
-    let message = match (backlog, &old.definition) {
-        (Backlog::Unreadable(error), _) => return error.into(),
-        (Backlog::DiskFull, _) => {
-            let message = "the disk has no room for the checkpoint that an update needs";
-            return ApiError::new(ErrorCode::DiskFull, message);
-        }
-        (Backlog::Stuck(reason), _) => {
-            format!("it cannot be updated, since it cannot save all that is in its log: {reason}")
-        }
-        (Backlog::Unapplied, Definition::Rust { version, .. }) => {
-            let other_way = if can_be_forced(old, &submission.plan) {
-                "Or give --force-replay, to apply them with this binary's code"
-            } else {
-                "The states differ, so --force-replay cannot help"
-            };
-            format!(
-                "the binary with version {version} of the job left events in its log that are not in \
-                 a checkpoint. Start that binary, stop it with SIGTERM once it is ready, and then \
-                 start this one. {other_way}"
-            )
-        }
-        (Backlog::Unapplied, Definition::File(_)) => {
+/// Why a job that could not be opened cannot be updated either.
+fn unapplied_log(old: &Definition, can_force: bool) -> ApiError {
+    let Definition::Rust { version, .. } = old else {
+        return conflict(
             "it cannot be updated, since its log has events that only its old file can apply, and \
-             that is no longer valid"
-                .to_owned()
-        }
+             that is no longer valid",
+        );
     };
-    conflict(message)
+    let other_way = if can_force {
+        "Or give --force-replay, to apply them with this binary's code"
+    } else {
+        "The states differ, so --force-replay cannot help"
+    };
+    conflict(format!(
+        "the binary with version {version} of the job left events in its log that are not in \
+         a checkpoint. Start that binary, stop it with SIGTERM once it is ready, and then \
+         start this one. {other_way}"
+    ))
 }
 
 /// A store can be opened only once, and it stays open while any request still holds its job.

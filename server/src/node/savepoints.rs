@@ -6,15 +6,16 @@
 use std::sync::Arc;
 
 use parking_lot::RwLock;
+use qstate_proto::ApiError;
 use qstate_proto::report::SubmitAction;
-use qstate_proto::{ApiError, ErrorCode};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Node, Submitted};
 use crate::catalog::{JobDirectory, JobEntry};
 use crate::coordinator::{Draft, Submission, Submitter, probe_sinks, report_on_states};
+use crate::error::conflict;
 use crate::exec::block_on;
-use crate::job::{Plan, Successor};
+use crate::job::Successor;
 use crate::runtime::Job;
 use crate::savepoint::{self, Interrupt, Location, Origin, Savepoint};
 use crate::store::Store;
@@ -107,7 +108,15 @@ impl Node {
 
         let scratch = self.settings().scratch()?;
         let directory = JobDirectory(scratch.path().join("job"));
-        self.build(&directory, &entry, plan, &savepoint)?;
+        let (engine, reserve) = (&self.resources.engine, self.settings().bounds().reserve);
+        let stores = Store::create_all(engine, directory.partitions(plan.partitions))?;
+        savepoint::repartition(&savepoint, &entry.schema, &stores, &reserve)?;
+        // Converting can take long, and can fail, so it is not left to the job's first start.
+        let fitted = Arc::new(entry.schema.fitted(plan));
+        for store in stores {
+            Restored::new(fitted.clone(), &entry.schema, store)?;
+        }
+
         let draft = Draft { directory, sequence: savepoint.ledger.sequence };
         let _turn = block_on(self.creating.lock());
         while !block_on(self.coordinator.create(&entry, submission, Some(&draft)))? {
@@ -129,26 +138,7 @@ impl Node {
         }
         let message =
             format!("a job is already called '{name}'; delete it, or restore under another name");
-        Err(ApiError::new(ErrorCode::Conflict, message))
-    }
-
-    /// Makes the stores of the job of `entry`.
-    fn build(
-        &self,
-        directory: &JobDirectory,
-        entry: &JobEntry,
-        plan: &Plan,
-        savepoint: &Savepoint,
-    ) -> Result<(), ApiError> {
-        let (engine, reserve) = (&self.resources.engine, self.settings().bounds().reserve);
-        let stores = Store::create_all(engine, directory.partitions(plan.partitions))?;
-        savepoint::repartition(savepoint, &entry.schema, &stores, &reserve)?;
-        // Converting can take long, and can fail, so it is not left to the job's first start.
-        let plan = Arc::new(entry.schema.fitted(plan));
-        for store in stores {
-            Restored::new(plan.clone(), &entry.schema, store)?;
-        }
-        Ok(())
+        Err(conflict(message))
     }
 
     fn location_at(&self, url: &str, submitter: Submitter) -> Result<Location, ApiError> {

@@ -46,9 +46,8 @@ impl Job {
     }
 
     pub fn replicas(&self) -> Result<&Arc<Replicas>, ApiError> {
-        self.replicas
-            .as_ref()
-            .map_err(|failure| not_ready(format!("job '{}' has failed: {failure}", self.name)))
+        let failed = |failure| not_ready(format!("job '{}' has failed: {failure}", self.name));
+        self.replicas.as_ref().map_err(failed)
     }
 
     /// It is `not_owner` if the job's events are taken by another node, or by none.

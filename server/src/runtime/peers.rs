@@ -92,8 +92,7 @@ impl Call {
     }
 
     pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
-        let message = codec::decode(bytes).map(|(message, _)| message);
-        message.map_err(bad_request)
+        codec::decode(bytes).map(|(message, _)| message).map_err(bad_request)
     }
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
-use crate::job::Destination;
 use crate::log::{Failure, Feed, Tail};
 use crate::sink::Health;
 use crate::task::View;
@@ -105,16 +104,5 @@ impl Replica {
             None if ownership.is_some() => Err(Unready::Replaying(self.tail.clone())),
             _ => Err(Unready::Elsewhere),
         }
-    }
-
-    /// The health of a state's sink that is about to start, in place of that of any earlier one.
-    pub(super) fn new_sink_health(&self, state: usize, destination: &Destination) -> Arc<Health> {
-        let health = Arc::new(Health::new(destination, self.tail.stages.sinks[state].clone()));
-        self.sinks.lock()[state] = Some(health.clone());
-        health
-    }
-
-    pub(super) fn sink_problem(&self, state: usize) -> Option<String> {
-        self.sinks.lock()[state].as_ref()?.condition()
     }
 }

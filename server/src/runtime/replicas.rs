@@ -142,7 +142,8 @@ impl Replicas {
     /// By state index: why its sink delivers nothing for some partition that this node answers for.
     pub fn sink_problems(&self) -> Vec<Option<String>> {
         let owned = Vec::from_iter(self.owned());
-        let problem = |state| owned.iter().find_map(|replica| replica.sink_problem(state));
+        let problem =
+            |state: usize| owned.iter().find_map(|it| it.sinks.lock()[state].as_ref()?.condition());
         (0..self.plan.states.len()).map(problem).collect()
     }
 

@@ -2,11 +2,10 @@
 //! work in turn, so a scan is never in the way of a point read, nor for long of another scan.
 
 use std::io;
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow::{Break, Continue};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::time::Duration;
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 
 use parking_lot::Mutex;
 use qstate_proto::{ApiError, ErrorCode};
@@ -29,11 +28,18 @@ pub struct ScanPool {
 
 impl ScanPool {
     pub fn start(threads: usize, max_sweeps: usize) -> io::Result<Self> {
-        let (sender, waiting) = mpsc::sync_channel(MAX_WAITING);
+        let (sender, waiting) = mpsc::sync_channel::<Work>(MAX_WAITING);
         let waiting = Arc::new(Mutex::new(waiting));
         for _ in 0..threads {
             let waiting = waiting.clone();
-            Worker::spawn_in_background("scan", move |patience| work_once(&waiting, patience))?;
+            Worker::spawn_in_background("scan", move |patience| {
+                let next = waiting.lock().recv_timeout(patience);
+                match next {
+                    Ok(work) => Continue(drop(panic::catch_unwind(AssertUnwindSafe(work)))),
+                    Err(RecvTimeoutError::Timeout) => Continue(()),
+                    Err(RecvTimeoutError::Disconnected) => Break(()),
+                }
+            })?;
         }
         let [pages, rankings] = [max_sweeps; 2].map(Semaphore::new);
         Ok(Self { waiting: sender, pages, rankings })
@@ -60,14 +66,5 @@ impl ScanPool {
         let queued = self.waiting.try_send(Box::new(work));
         queued.map_err(|_| ApiError::new(ErrorCode::Overloaded, busy))?;
         exec::unless_panicked(outcome).await
-    }
-}
-
-fn work_once(waiting: &Mutex<Receiver<Work>>, patience: Duration) -> ControlFlow<()> {
-    let next = waiting.lock().recv_timeout(patience);
-    match next {
-        Ok(work) => Continue(drop(panic::catch_unwind(AssertUnwindSafe(work)))),
-        Err(RecvTimeoutError::Timeout) => Continue(()),
-        Err(RecvTimeoutError::Disconnected) => Break(()),
     }
 }

@@ -49,14 +49,13 @@ impl Settings {
 
     /// For trying a job on a sample.
     pub fn for_trial(data_directory: PathBuf, limits: Limits) -> Self {
-        let (memory_bytes, max_log_bytes) = (512 << 20, 256 << 20);
         Self {
             data_directory,
-            memory_bytes,
+            memory_bytes: 512 << 20,
             max_jobs_bytes: usize::MAX,
             threads: 1,
             min_free_bytes: 0,
-            max_log_bytes,
+            max_log_bytes: 256 << 20,
             max_request_bytes: 0,
             max_multi_get_keys: 0,
             max_watchers: 0,

@@ -75,9 +75,8 @@ pub fn start_sinks(
 ) {
     let (Some(first), job) = (owned.first(), &replicas.plan.name) else { return };
     for (state, plan) in replicas.plan.states.iter().enumerate() {
-        let Some(destination) = plan.sink.as_ref().map(|it| it.destination.clone()) else {
-            continue;
-        };
+        let Some(sink) = &plan.sink else { continue };
+        let destination = sink.destination.clone();
         let outbox_of = |replica: &Arc<Replica>| {
             Some((replica.partition, Arc::downgrade(replica.view.states[state].outbox.as_ref()?)))
         };
@@ -89,13 +88,15 @@ pub fn start_sinks(
             access: replicas.access.clone(),
         };
         let tail = first.tail.clone();
+        let health = Arc::new(Health::new(&destination, tail.stages.sinks[state].clone()));
+        first.sinks.lock()[state] = Some(health.clone());
         let mut driver = SinkDriver {
             gate: SendGate { tail, ownership: ownership.clone(), deliveries: deliveries.clone() },
             state,
             partitions: replicas.plan.partitions,
             outboxes: owned.iter().filter_map(outbox_of).collect(),
             sent: vec![0; owned.len()],
-            health: first.new_sink_health(state, &destination),
+            health,
             lock: locks.of(&plan.name, &destination.address()),
             locked: None,
             open: Box::new(move || sink::open(&destination, &origin)),

@@ -88,14 +88,11 @@ impl Members {
     }
 
     /// Makes `request` of one member, with a new login if etcd no longer takes the token.
-    async fn ask_member<T, F>(
+    async fn ask_member<T, F: Future<Output = Result<T, Error>>>(
         &self,
         index: usize,
         request: impl Fn(Client) -> F,
-    ) -> Result<T, EtcdError>
-    where
-        F: Future<Output = Result<T, Error>>,
-    {
+    ) -> Result<T, EtcdError> {
         let mut logins = 0;
         loop {
             let login = self.login(index);
@@ -114,14 +111,11 @@ impl Members {
     }
 
     /// Makes one attempt, so `request` is carried out once at most.
-    pub async fn ask<T, F>(
+    pub async fn ask<T, F: Future<Output = Result<T, Error>>>(
         &self,
         patience: Duration,
         request: impl Fn(Client) -> F,
-    ) -> Result<T, EtcdError>
-    where
-        F: Future<Output = Result<T, Error>>,
-    {
+    ) -> Result<T, EtcdError> {
         let index = *self.current.borrow();
         let outcome = timeout(patience, self.ask_member(index, request)).await;
         let outcome =

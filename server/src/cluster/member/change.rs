@@ -86,17 +86,10 @@ impl Changer<'_> {
         let (old, asked) = (self.stored.entry.clone(), overrides.clone());
         let checked = exec::blocking(move || {
             let plan = admission.runtime.plan_of(&JobEntry { definition, ..old.clone() });
-            let plan = plan.map_err(|problem| {
-                let message = format!("job '{}' cannot be changed so: {problem}", old.name);
-                conflict(message)
-            })?;
-            let new = Submission::new(plan, submitter);
+            let invalid = |why| conflict(format!("job '{}' cannot be changed so: {why}", old.name));
+            let new = Submission::new(plan.map_err(invalid)?, submitter);
             let submission = Submission { overrides: asked, request, only_resets, ..new };
-            let next = submission.applied_to(&old)?;
-            if !next.runs_as(&old) {
-                admission.check_update(&old, &next, &submission.plan)?;
-            }
-            Ok(next)
+            admission.check_update(&old, &submission)
         });
         let next = checked.await?;
         if next.runs_as(&self.stored.entry) {

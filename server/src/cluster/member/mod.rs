@@ -3,7 +3,6 @@
 //! Every replica applies its own partition of the job's log. A [supervisor] opens and closes it, and
 //! makes it the [owner] when that is its turn.
 
-mod admin;
 mod calls;
 mod change;
 mod condition;
@@ -32,14 +31,18 @@ use qstate_proto::wire::Response;
 use qstate_proto::{ApiError, JobId};
 use tokio::time::timeout;
 
+use super::checkpoints::Checksums;
+use super::etcd::Transaction;
+use super::manager;
 use super::membership::Cluster;
-use super::registry::Registry;
+use super::registry::{JobRecord, Key, Registry, Stamped};
 use crate::catalog::JobEntry;
 use crate::coordinator::{Admission, Coordinator, Draft, Footprint, Submission};
 use crate::error::not_ready;
 use crate::exec;
+use crate::log::ResumePoint;
 use crate::runtime::{Call, Job, Runtime, no_owner};
-use crate::task::Slice;
+use crate::task::{HOME, Slice};
 use crate::text::Invalid;
 
 /// How long a node that is to stop waits for others to take its partitions.
@@ -57,7 +60,8 @@ pub struct Member {
 impl Member {
     /// Waits until the node is a member of `cluster`, and from then on does what that asks of it.
     pub async fn join(runtime: Arc<Runtime>, cluster: Arc<Cluster>) -> Result<Self, Invalid> {
-        cluster.joined().await;
+        // It must see itself in the registry.
+        cluster.until(|seen| cluster.session().filter(|it| seen.revision >= it.epoch)).await;
         let host =
             Arc::new(Host { runtime, cluster, jobs: Mutex::default(), is_leaving: false.into() });
         let data_directory = &host.runtime.settings().data_directory;
@@ -73,6 +77,37 @@ impl Member {
     fn hosted(&self, id: JobId) -> Result<Arc<HostedJob>, ApiError> {
         self.host.runtime.job_by_id(id)?.replicas()?;
         self.host.jobs.lock().get(&id).cloned().ok_or_else(|| no_owner("the job is changing"))
+    }
+
+    /// Has the job's sequencer make a change.
+    async fn change(&self, id: JobId, change: Change) -> Result<(), ApiError> {
+        let revision: i64 =
+            JobCall::Change(change).ask_owner(&*self.host.cluster.peers(), id, HOME).await?;
+        let is_listed = |record: &Stamped<JobRecord>| {
+            let (listed, entry) = (self.host.runtime.job_by_id(id), &record.entry);
+            listed.is_ok_and(|it| it.entry.runs_as(entry) && it.is_cancelled() == entry.cancelled)
+        };
+        self.wait_for(|it| it.revision >= revision && it.job(id).is_none_or(is_listed)).await;
+        let generation = self.host.cluster.registry().job(id).map_or(0, |it| it.generation);
+        self.wait_until_known(id, generation).await;
+        Ok(())
+    }
+
+    /// Waits until every node has a job's generation, so that none can say that it is unknown.
+    async fn wait_until_known(&self, id: JobId, generation: u32) {
+        let is_known = |registry: &Registry| {
+            let Some(job) = registry.job(id) else { return false };
+            let able = registry.nodes.iter().filter(|(_, node)| node.can_run(&job.entry));
+            let mut holdings = able.map(|(node, _)| registry.holdings.get(&(id, node.clone())));
+            holdings.all(|holding| holding.is_some_and(|it| it.generation >= generation))
+        };
+        self.wait_for(is_known).await;
+    }
+
+    /// Waits for the registry to show something, but not for a node that is dying.
+    async fn wait_for(&self, is_so: impl Fn(&Registry) -> bool) {
+        let cluster = &self.host.cluster;
+        let _ = timeout(cluster.peers().failover_time(), cluster.until_true(is_so)).await;
     }
 
     /// Whether this node has a partition that another could take.
@@ -91,17 +126,43 @@ impl Member {
 
 #[async_trait]
 impl Coordinator for Member {
+    /// The node lists the job by the time that this returns.
     async fn entry(&self, name: &str) -> Result<Option<JobEntry>, ApiError> {
-        self.host.entry(name).await
+        let key = Key::Job(name.to_owned());
+        let Some(record) = self.host.cluster.get::<JobRecord>(&key).await? else { return Ok(None) };
+        self.wait_for(|_| self.host.runtime.job_by_id(record.entry.id).is_ok()).await;
+        Ok(Some(record.value.entry))
     }
 
+    /// Until its record is written the job is marked as incomplete, so that the job manager erases what
+    /// there is of it if this node dies.
     async fn create(
         &self,
         entry: &JobEntry,
         _: &Submission,
         draft: Option<&Draft>,
     ) -> Result<bool, ApiError> {
-        self.host.create(entry, draft).await
+        let (session, etcd) = (self.host.cluster.live_session()?, &self.host.cluster.etcd);
+        let (marker, key) = (Key::Incomplete(entry.id), Key::Job(entry.name.clone()));
+        let lost_lease = || not_ready("this node has lost its lease");
+        let mark = session.transaction().put(&marker, &session.epoch, None);
+        let marked = etcd.commit(mark).await?.ok_or_else(lost_lease)?;
+        let cut = draft.map_or(0, |draft| draft.sequence);
+        let record = JobRecord { entry: entry.clone(), generation: 0, cut };
+        let create = session.transaction().if_modified(&marker, marked).if_created(&key, 0);
+        let create = create.put(&key, &record, None).delete(&marker);
+        let created = match prepare(&self.host.cluster, entry, draft).await {
+            Ok(()) => etcd.commit(create).await.map(|it| it.is_some()).map_err(ApiError::from),
+            Err(error) => Err(error),
+        };
+        if matches!(created, Ok(true)) {
+            self.wait_until_known(entry.id, 0).await;
+        } else {
+            // If the job was made after all, its mark is gone, and this does nothing.
+            let disown = Transaction::default().if_modified(&marker, marked).put(&marker, &0, None);
+            let _ = etcd.commit(disown).await;
+        }
+        created
     }
 
     /// The job's sequencer applies the submission to the job as that then is.
@@ -110,19 +171,34 @@ impl Coordinator for Member {
             submission.clone();
         let definition = plan.definition.clone();
         let update = Update { definition, submitter, overrides, only_resets, request };
-        self.host.change(old.id, Change::Update(update)).await.map(|()| true)
+        self.change(old.id, Change::Update(update)).await.map(|()| true)
     }
 
     async fn cancel(&self, job: JobId) -> Result<(), ApiError> {
-        self.host.change(job, Change::Cancel).await
+        self.change(job, Change::Cancel).await
     }
 
     async fn resume(&self, job: JobId) -> Result<(), ApiError> {
-        self.host.change(job, Change::Resume).await
+        self.change(job, Change::Resume).await
     }
 
-    async fn delete(&self, job: JobId) -> Result<(), ApiError> {
-        self.host.delete(job).await
+    async fn delete(&self, id: JobId) -> Result<(), ApiError> {
+        let (cluster, session) = (&self.host.cluster, self.host.cluster.live_session()?);
+        let unknown = || self.host.runtime.unknown_job(&id.to_string());
+        let found =
+            cluster.registry().job(id).map(|it| (Key::Job(it.entry.name.clone()), it.created));
+        let (key, created) = found.ok_or_else(unknown)?;
+        let unlist = session.transaction().if_created(&key, created).delete(&key);
+        let unlist =
+            unlist.delete(&Key::Placement(id)).put(&Key::Incomplete(id), &session.epoch, None);
+        let unlisted = cluster.etcd.commit(unlist).await?.ok_or_else(unknown)?;
+        let is_held = |registry: &Registry| registry.holdings.keys().any(|(job, _)| *job == id);
+        self.wait_for(|registry| registry.revision >= unlisted && !is_held(registry)).await;
+        if let Err(error) = manager::erase(cluster, id).await {
+            tracing::warn!(job = %id, "the job manager will erase what is left of the job: {error}");
+            cluster.etcd.commit(Transaction::default().put(&Key::Incomplete(id), &0, None)).await?;
+        }
+        Ok(())
     }
 
     async fn cut(&self, job: &Job, directory: &Path) -> Result<Vec<Slice>, ApiError> {
@@ -185,8 +261,7 @@ impl Coordinator for Member {
         let lacks_owner =
             |it: &&JobEntry| (0..it.partitions).any(|at| registry.owner(it.id, at).is_none());
         let Some(job) = registry.entries().find(lacks_owner) else { return Ok(()) };
-        let message = format!("some partitions of job '{}' have no owner now", job.name);
-        Err(not_ready(message))
+        Err(not_ready(format!("some partitions of job '{}' have no owner now", job.name)))
     }
 
     fn footprint(&self) -> Footprint {
@@ -232,4 +307,26 @@ impl Coordinator for Member {
             JobCall::Waits => Call::answer(&hosted.waits()),
         })
     }
+}
+
+/// Makes a job's log, and its first checkpoints if it starts from some.
+async fn prepare(
+    cluster: &Arc<Cluster>,
+    entry: &JobEntry,
+    draft: Option<&Draft>,
+) -> Result<(), ApiError> {
+    let (job, log) = (entry.id, (cluster.logs)(entry.id, entry.partitions, 0));
+    exec::blocking(move || Ok(log.create()?)).await?;
+    let Some(Draft { directory, sequence }) = draft else { return Ok(()) };
+    let at = ResumePoint { sequence: *sequence, next_offset: 0 };
+    for partition in 0..entry.partitions {
+        let (uploading, store) = (cluster.clone(), directory.partition(partition));
+        let checkpoint = exec::blocking(move || {
+            let checkpoints = uploading.checkpoints(job, partition)?;
+            checkpoints.upload(&store, 0, at, None, &mut Checksums::default())
+        });
+        let (key, checkpoint) = (Key::Checkpoint(job, partition), checkpoint.await?);
+        cluster.etcd.commit(Transaction::default().put(&key, &checkpoint, None)).await?;
+    }
+    Ok(())
 }

@@ -108,13 +108,12 @@ impl Owner<'_> {
             let (applied, next_tick) =
                 replica.tail.progress(|log| (log.applied_by_all(), log.next_tick()));
             let outboxes = replica.view.states.iter().map(|state| state.outbox.as_ref());
+            let backlogs = outboxes.map(|it| it.map(|it| it.backlog()).unwrap_or_default());
             let report = Report {
                 partition: replica.partition,
                 applied,
                 next_tick,
-                backlogs: outboxes
-                    .map(|it| it.map(|it| it.backlog()).unwrap_or_default())
-                    .collect(),
+                backlogs: backlogs.collect(),
                 delivered: delivered.offsets.lock().clone(),
                 refusals: replica.tail.feedback.backlog_after(reported_until),
             };
@@ -206,10 +205,8 @@ impl Owner<'_> {
         tail.caught_up(end);
         let (tail, carried) = (Arc::new(tail), Carryover::default());
         let started = Sequencer::start(replicas.clone(), self.replica, tail, writer, carried);
-        let sequencer = started.map_err(|error| {
-            let message = format!("cannot start a thread for the log: {error}");
-            internal(message)
-        })?;
+        let no_thread = |error| internal(format!("cannot start a thread for the log: {error}"));
+        let sequencer = started.map_err(no_thread)?;
         if !stored.entry.cancelled {
             sequencer.start_ingest();
         }

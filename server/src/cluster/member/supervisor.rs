@@ -183,8 +183,7 @@ impl Supervisor {
         hosted.abandoned.lock().insert(partition, reason.clone());
         // All that it had is in the checkpoints and the log.
         erase(self.directory.clone()).await;
-        let message = format!("{reason}; it starts again from the newest checkpoint");
-        Err(internal(message))
+        Err(internal(format!("{reason}; it starts again from the newest checkpoint")))
     }
 
     /// Stands by, and owns when asked to, until the replica is to be closed.

@@ -96,7 +96,8 @@ impl Uploader {
     /// It blocks.
     fn remove_replaced(&self, newest: &Checkpoint) -> Result<(), ApiError> {
         let (job, partition) = (self.replicas.job, self.replica.partition);
-        self.replicas.log.trim(partition, newest.resume_point())?;
+        let Checkpoint { sequence, next_offset, .. } = *newest;
+        self.replicas.log.trim(partition, ResumePoint { sequence, next_offset })?;
         self.cluster.checkpoints(job, partition)?.collect(newest, self.lease.epoch)
     }
 

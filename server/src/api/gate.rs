@@ -100,10 +100,6 @@ pub struct Room {
 }
 
 impl Room {
-    fn of(permit: OwnedSemaphorePermit) -> Self {
-        Self { permit: Some(permit), place: None }
-    }
-
     pub fn bytes(&self) -> usize {
         self.permit.as_ref().map_or(0, |permit| permit.num_permits() << 10)
     }
@@ -129,13 +125,14 @@ fn kibibytes(bytes: usize) -> u32 {
 }
 
 impl Gate {
-    pub fn new(tokens: Tokens, tls: Option<TlsAcceptor>, bounds: Bounds, timings: Timings) -> Self {
+    /// Read latencies are averaged over `span`.
+    pub fn new(tokens: Tokens, tls: Option<TlsAcceptor>, bounds: Bounds, span: Duration) -> Self {
         let permits = |count| Arc::new(Semaphore::new(count));
         Self {
             tokens,
             tls,
             bounds,
-            timings,
+            timings: Timings::new(span),
             connections: permits(bounds.max_connections),
             spare_connections: permits(Bounds::SPARE_CONNECTIONS),
             reads: permits(bounds.max_in_flight),
@@ -183,7 +180,7 @@ impl Gate {
         let more = timeout(ROOM_WAIT, self.requests.clone().acquire_many_owned(kibibytes(lacking)));
         let more = more.await.ok().and_then(Result::ok);
         let busy = || overloaded("the node's memory for large requests is in use (--memory)");
-        room.add(Room::of(more.ok_or_else(busy)?));
+        room.add(Room { permit: Some(more.ok_or_else(busy)?), place: None });
         Ok(())
     }
 
@@ -195,7 +192,7 @@ impl Gate {
             return false;
         }
         let more = self.requests.clone().try_acquire_many_owned(lacking);
-        more.map(|more| room.add(Room::of(more))).is_ok()
+        more.map(|more| room.add(Room { permit: Some(more), place: None })).is_ok()
     }
 
     /// Room for an answer until it is sent. It never waits, since the answer already takes memory.

@@ -162,9 +162,7 @@ impl Link {
 
     pub async fn flush(&mut self) -> io::Result<()> {
         let mut sent_bytes = 0;
-        poll_fn(|context| self.poll_send(context, &mut sent_bytes)).await?;
-        self.forget_output();
-        Ok(())
+        poll_fn(|context| self.poll_send(context, &mut sent_bytes)).await
     }
 
     /// [`Self::flush`] for a peer that may send all of its requests before it reads an answer. While
@@ -184,10 +182,10 @@ impl Link {
             sent
         })
         .await?;
-        self.forget_output();
         Ok(self.input.len() > before)
     }
 
+    /// Once all of `output` is sent, it empties that and gives its room back.
     fn poll_send(&mut self, context: &mut Context, sent_bytes: &mut usize) -> Poll<io::Result<()>> {
         while let unsent @ [_, ..] = &self.output[*sent_bytes..] {
             match ready!(Pin::new(&mut self.stream).poll_write(context, unsent))? {
@@ -195,7 +193,11 @@ impl Link {
                 length => *sent_bytes += length,
             }
         }
-        Pin::new(&mut self.stream).poll_flush(context)
+        ready!(Pin::new(&mut self.stream).poll_flush(context))?;
+        self.output.clear();
+        self.output.shrink_to(2 * FLUSH_BYTES);
+        self.output_room = Room::default();
+        Poll::Ready(Ok(()))
     }
 
     /// Says whether `input` can take more.
@@ -208,12 +210,6 @@ impl Link {
             self.move_input(wanted);
         }
         self.input.len() < self.input.capacity()
-    }
-
-    fn forget_output(&mut self) {
-        self.output.clear();
-        self.output.shrink_to(2 * FLUSH_BYTES);
-        self.output_room = Room::default();
     }
 
     /// Ends the connection. If it was refused, `tell` first appends the refusal to the output.

@@ -15,5 +15,4 @@ mod tokens;
 
 pub use gate::{Bounds, Gate};
 pub use listener::Listener;
-pub use timings::Timings;
 pub use tokens::{Role, Tokens};

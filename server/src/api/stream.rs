@@ -1,7 +1,6 @@
 //! An accepted connection, with or without TLS, that gives up on a peer that does not read.
 
 use std::io::{self, IoSlice};
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -77,11 +76,6 @@ impl Stream {
         let _ = timeout(LINGER, tokio::io::copy(self.socket(), &mut tokio::io::sink())).await;
     }
 
-    /// The node's address and the peer's.
-    pub fn addresses(&self) -> io::Result<(SocketAddr, SocketAddr)> {
-        Ok((self.tcp().local_addr()?, self.tcp().peer_addr()?))
-    }
-
     /// Ends once it has run for [`HALF_CLOSED_GRACE`] and the peer has closed its side, even if not
     /// all of the peer's bytes have been read.
     pub async fn until_abandoned(&self) -> ApiError {
@@ -99,7 +93,7 @@ impl Stream {
         ApiError::new(ErrorCode::Timeout, message)
     }
 
-    fn tcp(&self) -> &TcpStream {
+    pub fn tcp(&self) -> &TcpStream {
         match &self.transport {
             Transport::Plain(socket) => socket,
             Transport::Tls(tls) => tls.get_ref().0,

@@ -9,7 +9,7 @@ use qstate_client::{QueryableStateClient, Tls};
 use qstate_proto::wire::Token;
 
 use crate::api::http::{self, Sites};
-use crate::api::{Bounds, Gate, Role, Timings, Tokens, tls};
+use crate::api::{Bounds, Gate, Role, Tokens, tls};
 use crate::runtime::Settings;
 use crate::text::Invalid;
 use crate::time;
@@ -91,7 +91,7 @@ impl GateFlags {
             requests_bytes: settings.requests_bytes(),
             answers_bytes: settings.answers_bytes(),
         };
-        Ok(Gate::new(self.tokens()?, tls, bounds, Timings::new(settings.averaging_span)))
+        Ok(Gate::new(self.tokens()?, tls, bounds, settings.averaging_span))
     }
 
     fn tokens(&self) -> Result<Tokens, Invalid> {

@@ -30,12 +30,9 @@ pub fn start(format: LogFormat) {
     FORMAT.get_or_init(|| format);
     // A lenient filter would print its complaints itself, and not as JSON.
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env();
-    let (filter, problem) = match filter {
-        Ok(filter) => (filter, None),
-        Err(problem) => (EnvFilter::new("info"), Some(problem)),
-    };
+    let problem = filter.as_ref().err().map(ToString::to_string);
     let logger = tracing_subscriber::fmt()
-        .with_env_filter(filter)
+        .with_env_filter(filter.unwrap_or_else(|_| EnvFilter::new("info")))
         .log_internal_errors(false)
         .with_writer(io::stderr);
     // A binary with its own job may have set up its own logging.

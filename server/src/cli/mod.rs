@@ -15,7 +15,7 @@ use std::sync::Arc;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use flags::{LimitFlags, NodeFlags};
 use itertools::Itertools;
-use serve::{Listening, serve};
+use serve::serve;
 
 use crate::job::{JobFile, Plan, Problems, rust};
 use crate::text::Invalid;
@@ -117,7 +117,7 @@ fn finish(outcome: Outcome) -> ExitCode {
 
 fn run(arguments: &Run, built_in: Option<Arc<Plan>>) -> Outcome {
     let plans = arguments.jobs.iter().map(|path| load(path).map(Arc::new)).try_collect()?;
-    serve(&arguments.flags, built_in, plans, |_| {})
+    serve(&arguments.flags, built_in, plans, |_, _, _| {})
 }
 
 fn load(path: &Path) -> Result<Plan, Invalid> {
@@ -132,7 +132,7 @@ fn demo(flags: &NodeFlags) -> Outcome {
     logging::start(flags.log_format);
     let plan = JobFile::from_bytes(include_bytes!("demo.toml")).and_then(|file| file.check());
     let plan = plan.map_err(|problems| problems.to_string())?;
-    serve(flags, None, vec![Arc::new(plan)], |Listening { native, http, jobs }| {
+    serve(flags, None, vec![Arc::new(plan)], |native, http, jobs| {
         let id = jobs[0];
         let server =
             if native.port() == 9069 { String::new() } else { format!(" --server {native}") };

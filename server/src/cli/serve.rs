@@ -26,19 +26,13 @@ use crate::{disk, exec};
 /// How long the last answers get to reach their callers.
 const DRAIN_WAIT: Duration = Duration::from_secs(2);
 
-pub struct Listening {
-    pub native: SocketAddr,
-    /// With its scheme.
-    pub http: String,
-    /// The ids of the jobs that were asked for.
-    pub jobs: Vec<JobId>,
-}
-
+/// Once the node listens, `announce` is given its native address, its HTTP address with the scheme,
+/// and the ids of the jobs that were asked for.
 pub fn serve(
     flags: &NodeFlags,
     built_in: Option<Arc<Plan>>,
     plans: Vec<Arc<Plan>>,
-    announce: impl FnOnce(Listening),
+    announce: impl FnOnce(SocketAddr, &str, &[JobId]),
 ) -> Outcome {
     let open_files = raise_open_file_limit();
     let mut settings = flags.settings();
@@ -101,14 +95,13 @@ pub fn serve(
         serving.extend(resp.map(|it| tokio::spawn(api::resp::serve(it, node.clone()))));
         let sites = flags.gate.sites(&flags.http, !is_loopback(&http.address));
         let (stop_http, http_stopped) = oneshot::channel::<()>();
-        let http_stopped = async { drop(http_stopped.await) };
         let serving_http = tokio::spawn(api::http::serve(http, node.clone(), sites, http_stopped));
 
         let http = node.settings().http.clone();
         let (own, redis) = (native_address.to_string(), resp_address.map(|it| it.to_string()));
         let ports = [("native", Some(&*own)), ("redis", redis.as_deref()), ("http", Some(&*http))];
         logging::listening(&ports);
-        announce(Listening { native: native_address, http, jobs });
+        announce(native_address, &http, &jobs);
 
         signals.next().await;
         tracing::info!(
@@ -147,11 +140,10 @@ async fn begin(
             restored.map_err(|error| error.message)?;
         }
         let consent = flags.updates.consent();
-        let begun = match node.begin(plans, &consent) {
-            begun if may_wait_without_end => {
-                signals.unless_stopped("its jobs were submitted", begun).await?
-            }
-            begun => begun.await,
+        let submitted = node.begin(plans, &consent);
+        let begun = match may_wait_without_end {
+            true => signals.unless_stopped("its jobs were submitted", submitted).await?,
+            false => submitted.await,
         };
         Ok(begun.map_err(|error| error.message)?)
     };

@@ -1,14 +1,18 @@
 //! Reads request bodies into a bounded amount of memory.
 
-use axum::body::{Body, HttpBody};
+use std::sync::Arc;
+
+use axum::body::HttpBody;
+use axum::extract::{FromRequest, Request};
+use axum::http::HeaderMap;
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use qstate_proto::ApiError;
 use tokio::time::{Instant, timeout_at};
 
 use super::Api;
+use super::reply::{Failure, bad_request};
 use crate::api::gate::{Room, SMALL_BYTES};
-use crate::error::{bad_request, too_large};
+use crate::error::too_large;
 use crate::units::Size;
 
 /// A body that holds room must bring this much in each `--peer-timeout`, so that a trickle cannot
@@ -27,12 +31,22 @@ impl<T: AsRef<[u8]>> AsRef<[u8]> for Held<T> {
     }
 }
 
-impl Api {
-    pub async fn read_body(&self, mut body: Body) -> Result<Bytes, ApiError> {
-        let max_bytes = self.node.settings().max_request_bytes;
+/// A request's headers and its whole body. That is read before a handler checks anything, since a
+/// sender that is cut off in the middle of its body may never see the error.
+pub struct Input {
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl FromRequest<Arc<Api>> for Input {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self, Failure> {
+        let (head, mut body) = request.into_parts();
+        let max_bytes = api.node.settings().max_request_bytes;
         let declared = body.size_hint().exact().map(|bytes| Size(bytes).bytes());
         check_length(declared.unwrap_or(0), max_bytes)?;
-        let bounds = &self.gate.bounds;
+        let bounds = &api.gate.bounds;
         let mut held = Held { bytes: Vec::new(), room: Room::default() };
         let (mut deadline, mut renewed_at_bytes) = (Instant::now() + bounds.peer_timeout, 0);
         loop {
@@ -52,7 +66,7 @@ impl Api {
                 // A known length is reserved at once, since bodies that each hold a part can block one
                 // another until one gives up. An unknown one must not claim the most on a guess.
                 let wanted = declared.unwrap_or(2 * length).clamp(length, max_bytes);
-                self.gate.room_for_request(&mut held.room, wanted).await?;
+                api.gate.room_for_request(&mut held.room, wanted).await?;
                 held.bytes.reserve_exact(wanted - held.bytes.len());
             }
             held.bytes.extend_from_slice(data);
@@ -61,14 +75,11 @@ impl Api {
             }
         }
         held.room.shrink_to(held.bytes.len());
-        Ok(Bytes::from_owner(held))
+        Ok(Self { headers: head.headers, body: Bytes::from_owner(held) })
     }
 }
 
-fn check_length(bytes: usize, max_bytes: usize) -> Result<(), ApiError> {
-    if bytes <= max_bytes {
-        return Ok(());
-    }
-    let message = format!("the body is larger than {} (--max-request)", Size::of(max_bytes));
-    Err(too_large(message))
+fn check_length(bytes: usize, max_bytes: usize) -> Result<(), Failure> {
+    let message = || format!("the body is larger than {} (--max-request)", Size::of(max_bytes));
+    if bytes <= max_bytes { Ok(()) } else { Err(too_large(message()).into()) }
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
 use axum::Router;
-use axum::body::{Body, HttpBody};
+use axum::body::HttpBody;
 use axum::http::{HeaderValue, Request, header};
 use bytes::Bytes;
 use hyper::body::{Frame, Incoming, SizeHint};
@@ -45,7 +45,8 @@ pub async fn serve(
             request.extensions_mut().insert(PastConnectionLimit);
         }
         exchange.has_unread_body.store(!request.body().is_end_stream(), Relaxed);
-        let request = request.map(|body| RequestBody { body, exchange: exchange.clone() });
+        let request =
+            request.map(|body| Tracked { body, exchange: exchange.clone(), is_request: true });
         let (response, exchange) = (router.call(request), exchange.clone());
         async move {
             let mut response = response.await?;
@@ -54,7 +55,7 @@ pub async fn serve(
                 let close = HeaderValue::from_static("close");
                 response.headers_mut().insert(header::CONNECTION, close);
             }
-            Ok::<_, Infallible>(response.map(|body| ResponseBody { body, exchange }))
+            Ok::<_, Infallible>(response.map(|body| Tracked { body, exchange, is_request: false }))
         }
     });
     let ending = {
@@ -111,52 +112,31 @@ struct Exchange {
     has_unread_body: AtomicBool,
 }
 
-struct RequestBody {
-    body: Incoming,
+/// The body of a request or of its answer. The first tells the exchange when it has all been read,
+/// and the second, if it is a stream, ends when the node stops.
+struct Tracked<B> {
+    body: B,
     exchange: Arc<Exchange>,
+    is_request: bool,
 }
 
-impl HttpBody for RequestBody {
+impl<B: HttpBody<Data = Bytes> + Unpin> HttpBody for Tracked<B> {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = B::Error;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        if frame.is_none() {
-            self.exchange.has_unread_body.store(false, Relaxed);
-        }
-        Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
-}
-
-struct ResponseBody {
-    body: Body,
-    exchange: Arc<Exchange>,
-}
-
-impl HttpBody for ResponseBody {
-    type Data = Bytes;
-    type Error = axum::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        if self.exchange.must_end.load(Relaxed) && self.body.size_hint().exact().is_none() {
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let Self { body, exchange, is_request } = &mut *self;
+        if !*is_request && exchange.must_end.load(Relaxed) && body.size_hint().exact().is_none() {
             return Poll::Ready(None);
         }
-        Pin::new(&mut self.body).poll_frame(context)
+        let frame = ready!(Pin::new(body).poll_frame(context));
+        if *is_request && frame.is_none() {
+            exchange.has_unread_body.store(false, Relaxed);
+        }
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {

@@ -15,8 +15,8 @@ use http_body_util::BodyExt;
 use qstate_proto::{ApiError, ErrorCode};
 
 use super::body::Held;
-use super::reply::{Failure, Reply};
-use super::{Api, Shared, event_stream, sites};
+use super::reply::{self, Failure, Reply};
+use super::{Api, Shared, sites};
 use crate::api::Role;
 use crate::api::gate::SMALL_BYTES;
 use crate::api::timings::{Kind, Protocol};
@@ -36,7 +36,7 @@ pub async fn answer<T>(
 ) -> Response {
     let (began, origin) = (Instant::now(), api.sites.allowed_origin(request.headers()));
     let is_event_source =
-        matches!(kind, Kind::Watch) && event_stream::accepts_only_events(request.headers());
+        matches!(kind, Kind::Watch) && reply::accepts_only_events(request.headers());
     let mut response = if origin.is_some() && sites::is_preflight(&request) {
         sites::preflight()
     } else if needed == Role::Anyone {
@@ -48,7 +48,7 @@ pub async fn answer<T>(
         query::keeping_permit(admit(&api, needed, request, handler)).await.into_response()
     };
     if is_event_source {
-        response = event_stream::invite_retry(response).await;
+        response = reply::invite_retry(response).await;
     }
     api.sites.share(origin, response.headers_mut());
     api.gate.timings.record(Protocol::Http, kind, began, response.extensions().get().copied());
@@ -114,8 +114,7 @@ async fn with_room(api: &Api, response: Response) -> Reply {
     };
     let (head, body) = response.into_parts();
     let body = if length.is_some() {
-        let whole = BodyExt::collect(body).await;
-        let whole = whole.map_err(internal)?;
+        let whole = BodyExt::collect(body).await.map_err(internal)?;
         Body::from(hold(whole.to_bytes())?)
     } else {
         let parts = body.into_data_stream();

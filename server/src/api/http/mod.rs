@@ -2,7 +2,6 @@
 
 mod body;
 mod connection;
-mod event_stream;
 mod guard;
 mod handlers;
 mod openapi;

@@ -1,7 +1,8 @@
-//! Answers, and errors as answers.
+//! Answers, and errors as answers: in JSON, or as the server-sent events that a browser expects.
 
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use http_body_util::BodyExt;
 use qstate_proto::{ApiError, ErrorCode};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -11,6 +12,14 @@ use crate::error::internal;
 
 /// A larger answer is written on a thread that serves no other request.
 pub const MAX_QUICK_BYTES: usize = 256 << 10;
+
+const EVENT_STREAM: &str = "text/event-stream";
+pub const EVENT_HEADERS: [(&str, &str); 3] = [
+    ("content-type", EVENT_STREAM),
+    ("cache-control", "no-store"),
+    // Without it, nginx holds events back until it has a buffer's worth.
+    ("x-accel-buffering", "no"),
+];
 
 pub type Reply = Result<Response, Failure>;
 
@@ -34,8 +43,7 @@ pub fn json(value: &impl Serialize) -> Reply {
 /// For a value of about `bytes`. A large one would be copied again and again as its buffer grew.
 pub fn json_of_size(value: &impl Serialize, bytes: usize) -> Reply {
     let mut json = Vec::with_capacity(bytes + bytes / 8 + 256);
-    let written = serde_json::to_writer(&mut json, value);
-    written.map_err(internal)?;
+    serde_json::to_writer(&mut json, value).map_err(internal)?;
     Ok(json_text(json))
 }
 
@@ -80,4 +88,24 @@ impl IntoResponse for Failure {
         }
         response
     }
+}
+
+/// Whether the caller asks as a browser's `EventSource` does.
+pub fn accepts_only_events(request: &HeaderMap) -> bool {
+    request.get(header::ACCEPT).is_some_and(|accepted| accepted == EVENT_STREAM)
+}
+
+/// Turns a refusal that may pass into a stream of one `error` event. An `EventSource` gives up for good
+/// on any status but 200, and connects again when a stream ends.
+pub async fn invite_retry(response: Response) -> Response {
+    use StatusCode as Status;
+    let passing = [Status::TOO_MANY_REQUESTS, Status::SERVICE_UNAVAILABLE, Status::GATEWAY_TIMEOUT];
+    if !passing.contains(&response.status()) {
+        return response;
+    }
+    let (head, body) = response.into_parts();
+    let refusal = body.collect().await.map(|it| it.to_bytes()).unwrap_or_default();
+    let event = [&b"event: error\ndata: "[..], refusal.trim_ascii_end(), b"\n\n"].concat();
+    // The extensions have the error's code, by which it is counted.
+    (head.extensions, EVENT_HEADERS, event).into_response()
 }

@@ -17,6 +17,7 @@ pub fn idempotency_key(headers: &HeaderMap) -> Option<&[u8]> {
 }
 
 /// The variable parts of the path.
+#[derive(derive_more::Deref)]
 pub struct Names<T>(pub T);
 
 impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Names<T> {
@@ -28,6 +29,7 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Names<T
     }
 }
 
+pub type JobPath = Names<String>;
 /// The job and the state that a path names.
 pub type StatePath = Names<(String, String)>;
 

@@ -15,9 +15,10 @@ use qstate_proto::{ApiError, Overrides, SubmitOptions};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep_until;
 
+use super::Reply;
+use super::requests::{Admission, admission};
 use super::upload::Uploader;
 use super::watch::Watcher;
-use super::{Reply, requests};
 use crate::api::gate::{Gate, InFlight, Room, SMALL_BYTES};
 use crate::api::link::{End, Link, Peer};
 use crate::api::stream::{HALF_CLOSED_GRACE, Stream};
@@ -128,8 +129,8 @@ impl Connection {
                 }
                 has_more = self.link.receive(peer, request_bytes), if may_read => {
                     peer_has_more = has_more?;
-                    self.watcher.take_if(|_| !peer_has_more);
                     if !peer_has_more {
+                        self.watcher = None;
                         give_up_at = tokio::time::Instant::now() + HALF_CLOSED_GRACE;
                     }
                 }
@@ -192,7 +193,6 @@ impl Connection {
         self.has_asked = true;
         let (request, part) = request.without_part();
         self.claim.id = id;
-        self.claim.timing = requests::kind_of(&request).map(|kind| (kind, Instant::now()));
         let started = self.admit(&request).and_then(|()| self.start(request, part));
         let claim = mem::take(&mut self.claim);
         if let Some(answer) = started.transpose() {
@@ -202,16 +202,17 @@ impl Connection {
     }
 
     fn admit(&mut self, request: &Request) -> Result<(), ApiError> {
-        let (needed, room) = (requests::role_for(request), self.link.take_room());
-        self.role.require(needed)?;
+        let Admission { needed, kind, starts_in_flight } = admission(request);
         let claim = &mut self.claim;
-        if requests::starts_in_flight(request) {
+        claim.timing = kind.map(|kind| (kind, Instant::now()));
+        claim._request_room = self.link.take_room();
+        self.role.require(needed)?;
+        if starts_in_flight {
             claim.in_flight = Some(self.gate.admit(needed)?);
         }
         claim.is_read = needed == Role::Read;
         claim.is_watch = matches!(request, Request::Watch { .. } | Request::WatchMore);
         claim.is_long_read = request.is_long_read() || matches!(request, Request::Get { .. });
-        claim._request_room = room;
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use qstate_proto::wire::{Chunk, Response, Upload};
 use qstate_proto::{ApiError, JobId};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, mpsc};
-use tokio::task::{JoinError, JoinHandle};
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::Reply;
@@ -84,8 +84,7 @@ impl Uploader {
                 *guard = Some(upload);
                 return Ok(Response::Done);
             }
-            let panicked = |error: JoinError| internal(error);
-            as_report(&upload.outcome.await.map_err(panicked)??)
+            as_report(&upload.outcome.await.map_err(internal)??)
         })
     }
 }

@@ -13,7 +13,7 @@ use bytes::Buf;
 use qstate_proto::{ApiError, ErrorCode};
 
 use super::Shared;
-use super::commands::{self, Action, Control, hashes, info, keys, scan, strings};
+use super::commands::{self, Action, Context, Control, hashes, info, keys, scan, strings};
 use super::fault::{Fault, Outcome};
 use super::frame::{Frame, Limits, Parser};
 use super::keyspace::Keyspace;
@@ -169,7 +169,7 @@ impl Connection {
 
     /// Each answer is an element of the array that `EXEC` has begun.
     async fn run_queued(&mut self, transaction: Transaction) -> Result<(), End> {
-        let mut rest = transaction.frames();
+        let mut rest = &transaction.frames[..];
         while let Some(frame) = self.parser.parse(rest, self.limits)? {
             rest = &rest[frame.bytes.len()..];
             let (_, output, stream) = self.link.parts();
@@ -246,6 +246,7 @@ impl Caller {
         if transaction.is_none() {
             *kind = command.action.kind();
         }
+        let context = Context { session, keyspace, arguments, reply };
         match command.action {
             Action::Control(control) => return self.control(control, reply),
             _ if let Some(transaction) = transaction => {
@@ -253,18 +254,18 @@ impl Caller {
                 reply.status("QUEUED");
             }
             Action::Get => strings::write(keyspace.value(arguments.at(0), None).await?, reply),
-            Action::GetMany => strings::get_many(keyspace, arguments, reply).await?,
+            Action::GetMany => strings::get_many(context).await?,
             Action::Exists => reply.integer(keyspace.count(arguments).await?),
-            Action::Key(asked) => keys::answer(keyspace, asked, arguments.at(0), reply).await?,
-            Action::Object => keys::object(keyspace, arguments, reply).await?,
-            Action::Memory => keys::memory(keyspace, arguments, reply).await?,
-            Action::Range => strings::range(keyspace, arguments, reply).await?,
-            Action::Length => strings::length(keyspace, arguments.at(0), reply).await?,
-            Action::Hash(hash) => hashes::read(session, keyspace, hash, arguments, reply).await?,
-            Action::Scan => scan::scan(session, arguments, reply).await?,
-            Action::Keys => scan::keys(session, arguments.at(0), reply).await?,
+            Action::Key(question) => keys::answer(question, context).await?,
+            Action::Object => keys::object(context).await?,
+            Action::Memory => keys::memory(context).await?,
+            Action::Range => strings::range(context).await?,
+            Action::Length => strings::length(context).await?,
+            Action::Hash(hash) => hashes::read(hash, context).await?,
+            Action::Scan => scan::scan(context).await?,
+            Action::Keys => scan::keys(context).await?,
             Action::Size => reply.integer(scan::count_keys(session).await?.all),
-            Action::Info => info::info(session, arguments, reply).await?,
+            Action::Info => info::info(context).await?,
             Action::Local(answer) => answer(session, arguments, reply)?,
         }
         Ok(Next::Nothing)

@@ -2,14 +2,14 @@
 
 use qstate_proto::{ApiError, ErrorCode};
 
-use crate::error::bad_request;
+use crate::error::{bad_request, too_large};
 use crate::text::{self, Quoted};
 
 #[derive(Debug)]
 pub struct Fault {
     pub code: ErrorCode,
     /// With no control characters.
-    line: String,
+    pub line: String,
 }
 
 pub type Outcome<T = ()> = Result<T, Fault>;
@@ -26,7 +26,7 @@ impl Fault {
     }
 
     pub fn too_large(message: String) -> Self {
-        ApiError::new(ErrorCode::TooLarge, message).into()
+        too_large(message).into()
     }
 
     pub fn unknown_cursor() -> Self {
@@ -48,10 +48,6 @@ impl Fault {
     pub fn arity(command: &str) -> Self {
         let line = format!("ERR wrong number of arguments for '{command}' command");
         Self { code: ErrorCode::BadRequest, line }
-    }
-
-    pub fn line(&self) -> &str {
-        &self.line
     }
 }
 

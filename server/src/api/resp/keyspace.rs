@@ -43,10 +43,6 @@ impl Value {
     pub fn text(&self) -> Cow<'_, str> {
         text::bare_json(&self.json)
     }
-
-    pub fn is_object(&self) -> bool {
-        self.json.starts_with('{')
-    }
 }
 
 /// What `TYPE` calls a key, from its entry as [`outline`] reads it.

@@ -45,7 +45,7 @@ impl<'a> Reply<'a> {
             // No room is set aside for it, and the peer may be slow to read.
             self.output.shrink_to_fit();
         }
-        self.line(b'-', fault.line());
+        self.line(b'-', &fault.line);
     }
 
     pub fn status(&mut self, status: &'static str) {

@@ -30,23 +30,18 @@ pub struct Session {
 
 impl Session {
     pub fn new(shared: Arc<Shared>, stream: &Stream) -> std::io::Result<Self> {
-        let (local_address, peer_address) = stream.addresses()?;
         Ok(Self {
+            local_address: stream.tcp().local_addr()?,
+            peer_address: stream.tcp().peer_addr()?,
             id: shared.connections_opened.fetch_add(1, Relaxed) + 1,
             shared,
             gate: stream.gate.clone(),
             role: stream.gate.tokens.anonymous(),
             protocol: Protocol::default(),
-            local_address,
-            peer_address,
             opened_at: Instant::now(),
             name: None,
             library: [None, None],
         })
-    }
-
-    pub fn connections_opened(&self) -> usize {
-        self.shared.connections_opened.load(Relaxed)
     }
 
     pub fn reset(&mut self) {
@@ -59,10 +54,6 @@ impl Session {
         // A wrong token does not leave the role of an earlier one.
         self.role = *role.as_ref().unwrap_or(&Role::Anyone);
         role.map(drop).map_err(|error| Fault::new("WRONGPASS", &error))
-    }
-
-    fn set_name(&mut self, name: &[u8]) -> Outcome {
-        word(name).map(|name| self.name = name)
     }
 
     /// A line of `CLIENT LIST`. Some clients need every field of Redis's, so those that mean nothing
@@ -107,7 +98,9 @@ pub fn hello(session: &mut Session, mut arguments: Arguments, reply: &mut Reply)
     }
     token.map(|token| session.authenticate(token)).transpose()?;
     session.role.require(Role::Read)?;
-    name.map(|name| session.set_name(name)).transpose()?;
+    if let Some(name) = name {
+        session.name = word(name)?;
+    }
     (session.protocol, reply.protocol) = (protocol, protocol);
 
     reply.map(7);
@@ -136,7 +129,7 @@ pub fn client(session: &mut Session, mut arguments: Arguments, reply: &mut Reply
         (b"id", 0) => reply.integer(session.id),
         (b"getname", 0) => reply.string_or_nil(session.name.as_ref()),
         (b"setname", 1) => {
-            session.set_name(arguments.at(0))?;
+            session.name = word(arguments.at(0))?;
             reply.status("OK");
         }
         (b"setinfo", 2) => {

@@ -9,7 +9,7 @@ use crate::units::Size;
 #[derive(Default)]
 pub struct Transaction {
     /// The commands as they arrived.
-    frames: Vec<u8>,
+    pub frames: Vec<u8>,
     count: usize,
     room: Room,
     is_aborted: bool,
@@ -52,9 +52,5 @@ impl Transaction {
             return Err(Fault::bad("EXECABORT", "a command was refused, so none was run"));
         }
         Ok(self.count)
-    }
-
-    pub fn frames(&self) -> &[u8] {
-        &self.frames
     }
 }

@@ -1,7 +1,6 @@
 //! The route that takes events.
 
 use axum::Extension;
-use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use qstate_proto::report::IngestReport;
@@ -10,37 +9,26 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::api::http::Shared;
+use crate::api::http::body::Input;
 use crate::api::http::reply::{self, Failure, Reply, bad_request};
-use crate::api::http::request::{Names, Parameters, idempotency_key};
+use crate::api::http::request::{JobPath, Parameters, idempotency_key};
 use crate::format::Format;
 use crate::query::{self, Ingest, Wait};
 use crate::source::compression;
 use crate::text::Quoted;
 
-pub async fn post(
-    api: Shared,
-    Names(job): Names<String>,
-    mut parameters: Parameters,
-    headers: HeaderMap,
-    body: Body,
-) -> Reply {
-    // Read first: a sender that is cut off in the middle of its body may never see the error.
-    let body = api.read_body(body).await?;
+pub async fn post(api: Shared, job: JobPath, mut parameters: Parameters, input: Input) -> Reply {
+    let Input { headers, body } = input;
     let wait = parameters.parsed("wait", |wait| match wait {
         "durable" => Ok(Wait::Durable),
         "applied" => Ok(Wait::Applied),
         _ => Err("expected durable or applied"),
     })?;
     parameters.finish()?;
-    let key = idempotency_key(&headers);
-    let format = declared_format(&headers);
-    let ingest = Ingest {
-        name: "http".to_owned(),
-        format,
-        request: key.map(|key| query::request_hash(key, format, &body)),
-        wait: wait.unwrap_or(Wait::Applied),
-        may_forward: true,
-    };
+    let (name, format) = ("http".to_owned(), declared_format(&headers));
+    let request = idempotency_key(&headers).map(|key| query::request_hash(key, format, &body));
+    let wait = wait.unwrap_or(Wait::Applied);
+    let ingest = Ingest { name, format, request, wait, may_forward: true };
     check_encoding(&headers, &body)?;
     let max_bytes = Some(api.node.settings().max_request_bytes);
     let body = query::Body::Whole { bytes: body, max_bytes };
@@ -68,14 +56,15 @@ pub struct AllRejected {
 fn check_encoding(headers: &HeaderMap, body: &[u8]) -> Result<(), Failure> {
     let Some(encoding) = headers.get(header::CONTENT_ENCODING) else { return Ok(()) };
     let encoding = String::from_utf8_lossy(encoding.as_bytes()).to_lowercase();
-    Err(bad_request(match encoding.as_str() {
+    let problem = match encoding.as_str() {
         "identity" => return Ok(()),
         "gzip" | "x-gzip" | "zstd" if compression::is_compressed(body) => return Ok(()),
         "gzip" | "x-gzip" | "zstd" => {
             format!("the body is not {encoding}, as its Content-Encoding says")
         }
         other => format!("Content-Encoding {} is not supported; use gzip or zstd", Quoted(other)),
-    }))
+    };
+    Err(bad_request(problem))
 }
 
 /// Tools send form and plain-text types by default, whatever the body is, so those tell nothing.

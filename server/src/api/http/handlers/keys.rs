@@ -27,7 +27,7 @@ pub async fn by_path(
     answer(&target, key, Common::finish(parameters, &target)?).await
 }
 
-pub async fn by_parameter(api: Shared, path: StatePath, mut parameters: Parameters) -> Reply {
+pub async fn value(api: Shared, path: StatePath, mut parameters: Parameters) -> Reply {
     let (key, target) = (key(&mut parameters)?, path.target(&api.node)?);
     answer(&target, key, Common::finish(parameters, &target)?).await
 }

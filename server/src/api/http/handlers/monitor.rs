@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::api::http::reply::{self, Reply};
-use crate::api::http::request::{Names, NoParameters};
+use crate::api::http::request::{JobPath, NoParameters};
 use crate::api::http::{Shared, guard};
 use crate::api::{Role, metrics};
 use crate::query;
@@ -38,11 +38,11 @@ pub async fn ready(api: Shared, headers: HeaderMap) -> Reply {
     reply::json(&Health { status: "ready" })
 }
 
-pub async fn back_pressure(api: Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
+pub async fn back_pressure(api: Shared, job: JobPath, _: NoParameters) -> Reply {
     reply::json(&query::back_pressure(&api.node, &*api.node.job(&job)?).await?)
 }
 
-pub async fn job_stats(api: Shared, Names(job): Names<String>, _: NoParameters) -> Reply {
+pub async fn job_stats(api: Shared, job: JobPath, _: NoParameters) -> Reply {
     reply::json(&query::job_stats(&api.node, &api.node.job(&job)?).await?.to_json())
 }
 

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use axum::body::Body;
 use qstate_proto::report::JobStatus;
 use qstate_proto::schema::Time;
 use qstate_proto::wire::{Entries, Entry, Freshness, Page, Part, Scan, Top};
@@ -13,6 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::windows;
+use crate::api::http::body::Input;
 use crate::api::http::reply::{self, Failure, MAX_QUICK_BYTES, Reply, bad_request};
 use crate::api::http::request::{Parameters, StatePath};
 use crate::api::http::{Api, Shared};
@@ -43,11 +43,10 @@ impl Common {
     }
 }
 
-pub async fn get_many(api: Shared, path: StatePath, parameters: Parameters, body: Body) -> Reply {
-    let body = api.read_body(body).await?;
+pub async fn get_many(api: Shared, path: StatePath, parameters: Parameters, input: Input) -> Reply {
     let target = path.target(&api.node)?;
     let common = Common::finish(parameters, &target)?;
-    let keys = parse_keys(&body, &target)?;
+    let keys = parse_keys(&input.body, &target)?;
     let Entries { freshness, entries } = target.get_many(keys.clone(), &common.options).await?;
     let stored =
         |(key, entry): (&String, Option<_>)| Some((target.stored_form(key).into_owned(), entry?));

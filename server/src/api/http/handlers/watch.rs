@@ -14,8 +14,7 @@ use serde_json::json;
 
 use super::reads::Common;
 use crate::api::http::Shared;
-use crate::api::http::event_stream::HEADERS;
-use crate::api::http::reply::{Refusal, Reply, bad_request};
+use crate::api::http::reply::{EVENT_HEADERS, Refusal, Reply, bad_request};
 use crate::api::http::request::{Parameters, StatePath};
 use crate::error::internal;
 use crate::query::{EntryJson, Watch};
@@ -43,7 +42,7 @@ pub async fn watch(api: Shared, path: StatePath, mut parameters: Parameters) -> 
         })
     });
     let body = stream::iter([first]).chain(rest).map(Ok::<_, Infallible>);
-    Ok((HEADERS, Body::from_stream(body)).into_response())
+    Ok((EVENT_HEADERS, Body::from_stream(body)).into_response())
 }
 
 /// An entry, a removal, the `live` that follows the current entries, the `status` of a job that has

@@ -2,7 +2,6 @@
 //! types that the handlers serialize.
 
 pub mod operations;
-mod parameters;
 
 use axum::http::Method;
 use schemars::generate::SchemaSettings;
@@ -40,6 +39,38 @@ pub struct Parameter {
     about: &'static str,
     schema: SchemaOf,
     is_required: bool,
+}
+
+impl Parameter {
+    fn query<T: JsonSchema>(name: &'static str, about: &'static str) -> Self {
+        let schema = SchemaGenerator::subschema_for::<T>;
+        Self { place: "query", name, about, schema, is_required: false }
+    }
+
+    fn text(name: &'static str, about: &'static str) -> Self {
+        Self::query::<String>(name, about)
+    }
+
+    /// One that may be repeated.
+    fn texts(name: &'static str, about: &'static str) -> Self {
+        Self::query::<Vec<String>>(name, about)
+    }
+
+    fn required(self) -> Self {
+        Self { is_required: true, ..self }
+    }
+}
+
+/// The parameters that `path` has.
+fn in_path(path: &str) -> impl Iterator<Item = Parameter> {
+    let known = [
+        Parameter::text("job", "The job's name, or its id"),
+        Parameter::text("state", "The state's name"),
+        Parameter::text("key", "The key, percent-encoded"),
+        Parameter::text("file", "The file's name"),
+    ];
+    let used = known.into_iter().filter(move |it| path.contains(&format!("{{{}}}", it.name)));
+    used.map(|it| Parameter { place: "path", ..it.required() })
 }
 
 /// What the table of routes does not say of a route.
@@ -89,7 +120,7 @@ impl Operation {
             operation["description"] =
                 format!("Once a node has tokens, this needs the {needed} role.").into();
         }
-        let parameters = parameters::in_path(path).chain(self.parameters).map(|it| {
+        let parameters = in_path(path).chain(self.parameters).map(|it| {
             json!({
                 "name": it.name,
                 "in": it.place,

@@ -4,7 +4,6 @@ use qstate_proto::report::{BackPressure, IngestReport, JobReport, JobStats, Node
 use schemars::SchemaGenerator;
 use serde_json::{Map, Value};
 
-use super::parameters::{idempotency_key, of_every_read};
 use super::{Content, Operation, Parameter};
 use crate::api::http::handlers::events::AllRejected;
 use crate::api::http::handlers::jobs::{Jobs, Rejects, Savepoint};
@@ -131,7 +130,7 @@ pub fn by_path() -> Operation {
         .gives(404, NO_SUCH_KEY, [Content::json::<Unknown>()])
 }
 
-pub fn by_parameter() -> Operation {
+pub fn value() -> Operation {
     Operation::new("getValue", "One key's entry, in a form that reaches any key")
         .takes([Parameter::text("key", "The key").required()])
         .takes(of_every_read())
@@ -196,4 +195,30 @@ pub fn watch() -> Operation {
         ])
         .takes(of_every_read())
         .gives(200, "Server-sent events. The schema is that of each one's `data`", [events])
+}
+
+fn idempotency_key() -> Parameter {
+    let about = "The same request with the same key takes effect once";
+    Parameter { place: "header", ..Parameter::text("Idempotency-Key", about) }
+}
+
+fn of_every_read() -> [Parameter; 10] {
+    [
+        Parameter::texts("field", "Only these fields of each value. Dots lead inside one"),
+        Parameter::text("after", "Waits until this position of the job has been reached"),
+        Parameter::query::<bool>("stale", "Accepts a replica that may be behind"),
+        Parameter::text(
+            "from",
+            "Only the windows that start at or after this time. Without an offset it is in their zone",
+        ),
+        Parameter::text("to", "Only the windows that start before this time"),
+        Parameter::query::<u32>(
+            "windows",
+            "How many of the newest windows: 100, and at most 10,000",
+        ),
+        Parameter::query::<bool>("merge", "One value, merged over the windows from `from` to `to`"),
+        Parameter::text("last", "One value, merged over the windows of a span such as `15m`"),
+        Parameter::text("spans", "Several such merges, as in `10m,1h,24h`"),
+        Parameter::text("at", "The time that spans end at, or `latest` for the newest event time"),
+    ]
 }

@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::task::coop::consume_budget;
 
+use super::Context;
 use crate::api::resp::cursors::ScanPosition;
 use crate::api::resp::fault::{Fault, Outcome};
 use crate::api::resp::frame::{Arguments, is, number};
@@ -48,13 +49,8 @@ pub enum Hash {
 /// Names, and values as Redis would hold them.
 type Fields = Vec<(String, String)>;
 
-pub async fn read(
-    session: &Session,
-    keyspace: &mut Keyspace,
-    command: Hash,
-    mut arguments: Arguments<'_>,
-    reply: &mut Reply<'_>,
-) -> Outcome {
+pub async fn read(command: Hash, context: Context<'_, '_>) -> Outcome {
+    let Context { session, keyspace, mut arguments, reply } = context;
     let key = arguments.next().unwrap_or_default();
     let mut hash = HashReader { keyspace, key };
     match command {
@@ -158,7 +154,7 @@ impl HashReader<'_> {
                 let newest = WindowQuery::List { from: None, to: None, limit: Some(1) };
                 let entry = self.keyspace.entry(self.key, newest, Some(NO_FIELDS)).await?;
                 let Some(value) = entry.and_then(Value::of) else { return Ok(Shape::Nothing) };
-                value.is_object()
+                value.json.starts_with('{')
             }
         };
         match (is_object, is_windowed) {
@@ -280,8 +276,7 @@ fn not_a_hash() -> Fault {
 }
 
 fn decode<'j, T: Deserialize<'j>>(value: &'j Value) -> Outcome<T> {
-    let decoded = serde_json::from_str(&value.json);
-    Ok(decoded.map_err(internal)?)
+    Ok(serde_json::from_str(&value.json).map_err(internal)?)
 }
 
 /// In their order, and with their values spelt as they are. NULL has none.

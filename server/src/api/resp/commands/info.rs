@@ -1,14 +1,14 @@
 //! `INFO`: the node as a standalone Redis would describe itself, in the figures that both have.
 
-use super::scan;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Context, scan};
 use crate::api::resp::REDIS_VERSION;
 use crate::api::resp::fault::Outcome;
-use crate::api::resp::frame::{Arguments, is};
-use crate::api::resp::reply::Reply;
-use crate::api::resp::session::Session;
+use crate::api::resp::frame::is;
 use crate::time::{self, DAY, SECOND};
 
-pub async fn info(session: &Session, arguments: Arguments<'_>, reply: &mut Reply<'_>) -> Outcome {
+pub async fn info(Context { session, arguments, reply, .. }: Context<'_, '_>) -> Outcome {
     let (node, stats) = (&session.shared.node, session.gate.node_stats(&session.shared.node));
     let uptime = time::now() - stats.started_at.as_millisecond();
     let server = vec![
@@ -33,13 +33,14 @@ pub async fn info(session: &Session, arguments: Arguments<'_>, reply: &mut Reply
         job.stopped_as().map(|status| format!("job_{}:status={status}", job.name))
     });
     let lines = |lines: &[&str]| Vec::from_iter(lines.iter().map(|line| (*line).to_owned()));
+    let opened = session.shared.connections_opened.load(Relaxed);
     let mut sections = vec![
         ("Server", server),
         ("Clients", clients),
         ("Memory", memory),
         // Clients send nothing while this is 1, so one job's replay would hide all the others.
         ("Persistence", lines(&["loading:0"])),
-        ("Stats", vec![format!("total_connections_received:{}", session.connections_opened())]),
+        ("Stats", vec![format!("total_connections_received:{opened}")]),
         // Clients send reads to a master unless they are told otherwise.
         ("Replication", lines(&["role:master", "connected_slaves:0"])),
         ("Cluster", lines(&["cluster_enabled:0"])),

@@ -1,9 +1,9 @@
 //! The commands that ask about a key, whatever its value is. None but `MEMORY` reads that value.
 
+use super::Context;
 use crate::api::resp::fault::{Fault, Outcome};
-use crate::api::resp::frame::{Arguments, is};
-use crate::api::resp::keyspace::{Keyspace, kind_of};
-use crate::api::resp::reply::Reply;
+use crate::api::resp::frame::is;
+use crate::api::resp::keyspace::kind_of;
 use crate::time::{self, Millis, SECOND};
 
 #[derive(Clone, Copy)]
@@ -15,12 +15,9 @@ pub enum Question {
     ExpiryTime(Millis),
 }
 
-pub async fn answer(
-    keyspace: &mut Keyspace,
-    question: Question,
-    key: &[u8],
-    reply: &mut Reply<'_>,
-) -> Outcome {
+pub async fn answer(question: Question, context: Context<'_, '_>) -> Outcome {
+    let Context { keyspace, arguments, reply, .. } = context;
+    let key = arguments.at(0);
     let entry = keyspace.outline(key).await?;
     let (since, unit) = match question {
         Question::Type => {
@@ -39,11 +36,7 @@ pub async fn answer(
 }
 
 /// A key is idle while it gets no event, since reads leave no trace.
-pub async fn object(
-    keyspace: &mut Keyspace,
-    arguments: Arguments<'_>,
-    reply: &mut Reply<'_>,
-) -> Outcome {
+pub async fn object(Context { keyspace, arguments, reply, .. }: Context<'_, '_>) -> Outcome {
     let subcommand = arguments.at(0);
     if !["encoding", "idletime", "refcount"].iter().any(|known| is(subcommand, known)) {
         return Err(Fault::unknown("subcommand", subcommand));
@@ -62,11 +55,7 @@ pub async fn object(
 }
 
 /// The size of the key and of what `GET` gives. Most keys are on disk, and take no memory at all.
-pub async fn memory(
-    keyspace: &mut Keyspace,
-    arguments: Arguments<'_>,
-    reply: &mut Reply<'_>,
-) -> Outcome {
+pub async fn memory(Context { keyspace, arguments, reply, .. }: Context<'_, '_>) -> Outcome {
     if !is(arguments.at(0), "usage") {
         return Err(Fault::unknown("subcommand", arguments.at(0)));
     }

@@ -9,6 +9,7 @@ pub mod strings;
 
 use super::fault::{Fault, Outcome};
 use super::frame::{Arguments, is};
+use super::keyspace::Keyspace;
 use super::reply::Reply;
 use super::session::{self, Session};
 use crate::api::Role::{self, Anyone, Read};
@@ -25,6 +26,15 @@ pub struct Command {
     pub arity: isize,
     pub action: Action,
     pub summary: &'static str,
+}
+
+/// What a command that reads state is given, and where it answers.
+pub struct Context<'a, 'o> {
+    pub session: &'a Session,
+    pub keyspace: &'a mut Keyspace,
+    /// Those after the command's name.
+    pub arguments: Arguments<'a>,
+    pub reply: &'a mut Reply<'o>,
 }
 
 #[derive(Clone, Copy)]

@@ -4,13 +4,13 @@
 use futures_util::future::join_all;
 use qstate_proto::wire::{Page, Scan};
 
+use super::Context;
 use crate::api::Role;
 use crate::api::resp::cursors::ScanPosition;
 use crate::api::resp::fault::{Fault, Outcome};
-use crate::api::resp::frame::{Arguments, is, number};
+use crate::api::resp::frame::{is, number};
 use crate::api::resp::glob::Glob;
 use crate::api::resp::keyspace;
-use crate::api::resp::reply::Reply;
 use crate::api::resp::session::Session;
 use crate::node::Node;
 use crate::query::{self, MAX_ENTRIES, Target};
@@ -23,24 +23,20 @@ const MAX_COUNTED_KEYS: u64 = 1_000_000;
 /// A page ends once its keys come to this.
 const MAX_PAGE_BYTES: usize = 8 << 20;
 
-struct Filter<'a> {
-    pattern: &'a [u8],
-    kind: Option<&'static str>,
-}
-
-pub async fn scan(session: &Session, mut options: Arguments<'_>, reply: &mut Reply<'_>) -> Outcome {
+pub async fn scan(context: Context<'_, '_>) -> Outcome {
+    let Context { session, arguments: mut options, reply, .. } = context;
     let syntax = || Fault::syntax("SCAN cursor [MATCH pattern] [COUNT count] [TYPE string | hash]");
     let cursor: u64 = options.next().and_then(number).ok_or_else(syntax)?;
-    let (mut filter, mut count) = (Filter { pattern: b"*", kind: None }, DEFAULT_COUNT);
+    let (mut pattern, mut kind, mut count) = (&b"*"[..], None, DEFAULT_COUNT);
     while let Some(option) = options.next() {
         let value = options.next().ok_or_else(syntax)?;
         if is(option, "match") {
-            filter.pattern = value;
+            pattern = value;
         } else if is(option, "count") {
             count = number(value).filter(|count| *count > 0).ok_or_else(syntax)?;
         } else if is(option, "type") {
             let known = ["string", "hash"].into_iter().find(|kind| is(value, kind));
-            filter.kind = known.or(Some("none"));
+            kind = known.or(Some("none"));
         } else {
             return Err(syntax());
         }
@@ -49,16 +45,16 @@ pub async fn scan(session: &Session, mut options: Arguments<'_>, reply: &mut Rep
     let from =
         if cursor == 0 { Some(ScanPosition::default()) } else { cursors.lock().position(cursor) };
     let from = from.ok_or_else(Fault::unknown_cursor)?;
-    let (keys, next) = walk(session, &filter, from, count.min(MAX_ENTRIES as usize)).await?;
+    let (keys, next) = walk(session, pattern, kind, from, count.min(MAX_ENTRIES as usize)).await?;
     reply.array(2);
     reply.string(next.map_or(0, |place| cursors.lock().add(place, cursor)).to_string());
     reply.strings(keys.iter());
     Ok(())
 }
 
-pub async fn keys(session: &Session, pattern: &[u8], reply: &mut Reply<'_>) -> Outcome {
-    let filter = Filter { pattern, kind: None };
-    let (keys, None) = walk(session, &filter, ScanPosition::default(), MAX_KEYS).await? else {
+pub async fn keys(Context { session, arguments, reply, .. }: Context<'_, '_>) -> Outcome {
+    let (pattern, start) = (arguments.at(0), ScanPosition::default());
+    let (keys, None) = walk(session, pattern, None, start, MAX_KEYS).await? else {
         let message = format!("KEYS looks at no more than {MAX_KEYS} keys, or 8MiB; use SCAN");
         return Err(Fault::too_large(message));
     };
@@ -112,18 +108,20 @@ pub async fn estimate_keys(node: &Node) -> Option<KeyCount> {
     Some(count)
 }
 
-/// Looks at up to `count` keys. Returns those that pass, and where to go on unless that was all.
+/// Looks at up to `count` keys. Returns those that match and are of the `kind`, if one is given,
+/// and where to go on unless that was all.
 async fn walk(
     session: &Session,
-    filter: &Filter<'_>,
+    pattern: &[u8],
+    kind: Option<&'static str>,
     mut from: ScanPosition,
     mut count: usize,
 ) -> Outcome<(Vec<String>, Option<ScanPosition>)> {
     let _in_flight = session.gate.admit(Role::Read)?;
-    let glob = Glob::new(filter.pattern)?;
+    let glob = Glob::new(pattern)?;
     let (mut keys, mut bytes) = (Vec::new(), 0);
     for (state, target) in states(&session.shared.node, glob.prefix(), &from.state)? {
-        let glob = match str::from_utf8(filter.pattern).ok().and_then(keyspace::split) {
+        let glob = match str::from_utf8(pattern).ok().and_then(keyspace::split) {
             Some((prefix, key)) if prefix == state => {
                 Glob::new([prefix, &target.stored_form(key)].concat().as_bytes())?
             }
@@ -142,7 +140,7 @@ async fn walk(
             let mut page = target.scan(&scan, &keyspace::outline(&target)).await?;
             count -= page.entries.len();
             scan.cursor = page.next.take();
-            let (state, glob, kind) = (state.clone(), glob.clone(), filter.kind);
+            let (state, glob) = (state.clone(), glob.clone());
             let select = move || Ok(matching_keys(page, &state, &glob, kind));
             let passed = crate::exec::blocking(select).await?;
             bytes += passed.iter().map(String::len).sum::<usize>();

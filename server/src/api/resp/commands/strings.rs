@@ -1,37 +1,30 @@
 //! The commands that take a key's value as a whole.
 
+use super::Context;
 use crate::api::resp::fault::{Fault, Outcome};
-use crate::api::resp::frame::{Arguments, number};
-use crate::api::resp::keyspace::{Keyspace, Value};
+use crate::api::resp::frame::number;
+use crate::api::resp::keyspace::Value;
 use crate::api::resp::reply::Reply;
 
 /// The most that comes before and after a string: `$`, its length, and two line ends.
 const FRAMING_BYTES: usize = 16;
 
-pub async fn get_many(
-    keyspace: &mut Keyspace,
-    keys: Arguments<'_>,
-    reply: &mut Reply<'_>,
-) -> Outcome {
-    reply.array(keys.len());
-    let values = keyspace.values(keys).await?;
+pub async fn get_many(Context { keyspace, arguments, reply, .. }: Context<'_, '_>) -> Outcome {
+    reply.array(arguments.len());
+    let values = keyspace.values(arguments).await?;
     let bytes: usize = values.iter().flatten().map(|value| value.json.len()).sum();
     reply.reserve(bytes + values.len() * FRAMING_BYTES);
     values.into_iter().for_each(|value| write(value, reply));
     Ok(())
 }
 
-pub async fn length(keyspace: &mut Keyspace, key: &[u8], reply: &mut Reply<'_>) -> Outcome {
-    reply.integer(keyspace.value(key, None).await?.map_or(0, |value| value.text().len()));
+pub async fn length(Context { keyspace, arguments, reply, .. }: Context<'_, '_>) -> Outcome {
+    reply.integer(keyspace.value(arguments.at(0), None).await?.map_or(0, |it| it.text().len()));
     Ok(())
 }
 
 /// Both ends are inclusive, and count from the last byte if they are negative.
-pub async fn range(
-    keyspace: &mut Keyspace,
-    arguments: Arguments<'_>,
-    reply: &mut Reply<'_>,
-) -> Outcome {
+pub async fn range(Context { keyspace, arguments, reply, .. }: Context<'_, '_>) -> Outcome {
     let (Some(start), Some(end)) = (number::<i64>(arguments.at(1)), number::<i64>(arguments.at(2)))
     else {
         return Err(Fault::syntax("GETRANGE key start end"));

@@ -15,6 +15,13 @@ pub trait Put {
     fn put_bytes(&mut self, bytes: &[u8]);
 }
 
+/// Appends a tag, and returns `out` for the payload.
+#[inline]
+pub fn tagged(out: &mut Vec<u8>, tag: u8) -> &mut Vec<u8> {
+    out.push(tag);
+    out
+}
+
 impl Put for Vec<u8> {
     #[inline]
     fn put_unsigned(&mut self, mut number: u64) {

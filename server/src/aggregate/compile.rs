@@ -6,7 +6,7 @@ use super::{Aggregate, Function};
 use crate::expr::{self, Compiler, Datum, Expr};
 use crate::text::{self, Invalid, Quoted};
 
-/// A list is stored whole with its key, so it must stay modest.
+/// Even a list that has spilled keeps its order in its row, which is written whole.
 const MAX_LAST_N: i64 = 10_000;
 
 /// Each name, with how it is called.
@@ -26,6 +26,10 @@ const USAGE: [(&str, &str); 12] = [
 ];
 
 impl Aggregate {
+    pub fn names() -> Vec<&'static str> {
+        USAGE.map(|(name, _)| name).into()
+    }
+
     pub fn compile(text: &str, compiler: &mut Compiler) -> Result<Self, Invalid> {
         let not_a_call = || {
             format!("{} is not one aggregate, such as count(*), sum(x) or last(x)", Quoted(text))
@@ -33,7 +37,7 @@ impl Aggregate {
         let ast::Expr::Function(call) = expr::parse(text)? else { return Err(not_a_call().into()) };
         let name = call.name.to_string().to_lowercase();
         let Some((_, usage)) = USAGE.iter().find(|(known, _)| *known == name) else {
-            return Err(text::unknown("aggregate", &name, &USAGE.map(|(name, _)| name)).into());
+            return Err(text::unknown("aggregate", &name, &Self::names()).into());
         };
         let misused = || format!("{} is not how {name} is called: {usage}", Quoted(text));
         let (list, arguments) = expr::plain_arguments(&call).ok_or_else(misused)?;

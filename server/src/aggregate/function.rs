@@ -86,6 +86,8 @@ impl Function {
             (Self::Stddev, Accumulator::Moments(held)) => {
                 return !held.merged(Moments::of(float_of(input))).is_finite();
             }
+            (Self::Stddev, _) => return false,
+            _ if self.traits().can_overflow => unreachable!("{self:?} needs an arm here"),
             _ => return false,
         };
         match next {

@@ -262,9 +262,12 @@ fn what_does_not_compile_says_how_to_call_it() {
         ("approx_percentile(a, 99)", "with a fraction from 0 to 1"),
         ("sum(a) RESPECT NULLS", "is for first, last and last_n"),
         ("sum(count(a))", "'count' is an aggregate"),
+        ("sum(stddev(a))", "'stddev' is an aggregate"),
     ];
     for (text, expected) in cases {
-        let error = Aggregate::compile(text, &mut Compiler::default()).unwrap_err();
+        let mut compiler = Compiler::default();
+        compiler.aggregates = Aggregate::names();
+        let error = Aggregate::compile(text, &mut compiler).unwrap_err();
         assert!(error.0.contains(expected), "{text}: {error}");
     }
 }

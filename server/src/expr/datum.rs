@@ -8,7 +8,7 @@ use bumpalo::Bump;
 use super::Fault;
 use super::json_strings::JsonStrings;
 use super::number::{self, Decimal, Number, Spelling};
-use crate::binary::{Corrupt, Put, Reader};
+use crate::binary::{Corrupt, Put, Reader, tagged};
 use crate::text::Quoted;
 
 /// A value that borrows from its record, its job's plan or the record's arena.
@@ -207,13 +207,6 @@ impl<'a> Datum<'a> {
             _ => return Err(Corrupt),
         }))
     }
-}
-
-/// Appends a tag, and returns `out` for the payload.
-#[inline]
-pub fn tagged(out: &mut Vec<u8>, tag: u8) -> &mut Vec<u8> {
-    out.push(tag);
-    out
 }
 
 /// Copies valid JSON without the white space between its tokens, so that a value is one line

@@ -18,7 +18,7 @@ pub mod tests;
 
 pub use compile::parse::parse;
 pub use compile::{Compiler, LaterReads, plain_arguments};
-pub use datum::{Datum, tagged};
+pub use datum::Datum;
 pub use eval::{Expr, Scope};
 pub use fields::{Fields, Path, Segment};
 pub use functions::regex;

@@ -23,6 +23,7 @@ pub fn compile(
     let JobSpec { name, partitions, source, input, steps, program, time, states } = spec;
     let mut job = Compilation { compiler: Compiler::default(), problems, extractors: Vec::new() };
     job.compiler.patterns.max_bytes = max_pattern_bytes;
+    job.compiler.aggregates = Aggregate::names();
     if program.is_some() {
         job.compiler.whole_event();
     }

@@ -21,7 +21,7 @@ use crate::catalog::{Catalog, JobDirectory, JobEntry};
 use crate::coordinator::{Admission, Coordinator, Draft, Footprint, Submission, Submitter};
 use crate::error::not_ready;
 use crate::log::{JobLog, Progress};
-use crate::router::Gate;
+use crate::router::IngestGate;
 use crate::runtime::{Job, Runtime};
 use crate::store::Store;
 use crate::task::{self, CutFailure, Release, Slice};
@@ -161,7 +161,9 @@ impl Coordinator for Local {
             let job = it.runtime.job_by_id(id)?;
             it.catalog.set_cancelled(id, true)?;
             job.set_cancelled(true);
-            job.sequencer().iter().for_each(|sequencer| sequencer.stop_ingest(Gate::Cancelled));
+            job.sequencer()
+                .iter()
+                .for_each(|sequencer| sequencer.stop_ingest(IngestGate::Cancelled));
             Ok(())
         })
         .await
@@ -193,7 +195,7 @@ impl Coordinator for Local {
             Ok(catalog.delete(id, move || {
                 runtime.relist(|jobs| jobs.retain(|job| job.id != id));
                 if let Ok(sequencer) = job.sequencer() {
-                    sequencer.stop_ingest(Gate::Stopping);
+                    sequencer.stop_ingest(IngestGate::Stopping);
                     close(&sequencer, Release::Abandon);
                 }
             })?)
@@ -235,7 +237,7 @@ impl Coordinator for Local {
             is_stopped.store(true, Relaxed);
             let sequencers =
                 Vec::from_iter(it.runtime.jobs().iter().flat_map(|job| job.sequencer()));
-            sequencers.iter().for_each(|sequencer| sequencer.stop_ingest(Gate::Stopping));
+            sequencers.iter().for_each(|sequencer| sequencer.stop_ingest(IngestGate::Stopping));
             for sequencer in sequencers {
                 sequencer.drain_sinks();
                 close(&sequencer, Release::Checkpoint);

@@ -17,9 +17,9 @@ use crate::state::{CollectionStore, Located, Locked, MAX_GATHERED_BYTES, StateWr
 use crate::store::ReadError;
 use crate::units::Size;
 
-pub struct Aggregate(pub Arc<Aggregates>);
+pub struct AggregateOperator(pub Arc<Aggregates>);
 
-impl Operator for Aggregate {
+impl Operator for AggregateOperator {
     fn on_events(
         &mut self,
         state: &mut StateWriter,
@@ -51,7 +51,7 @@ impl Operator for Aggregate {
     }
 }
 
-impl Aggregate {
+impl AggregateOperator {
     /// Adds events that can neither stall, be refused nor set a timer.
     fn add_all(
         &self,

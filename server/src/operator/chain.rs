@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::aggregate::Aggregate;
+use super::aggregate::AggregateOperator;
 use super::fold::Fold;
 use super::outcomes::Outcomes;
 use super::process::{Managed, Process};
@@ -38,7 +38,7 @@ pub struct Operators {
 
 fn operator_for(plan: &StatePlan) -> Box<dyn Operator> {
     match &plan.operator {
-        OperatorPlan::Aggregates(aggregates) => Box::new(Aggregate(aggregates.clone())),
+        OperatorPlan::Aggregates(aggregates) => Box::new(AggregateOperator(aggregates.clone())),
         OperatorPlan::Fold(fold) => Box::new(Fold(fold.clone())),
         OperatorPlan::Process(factory) => Box::new(Process::new(factory.clone())),
         OperatorPlan::Managed { .. } => Box::new(Managed),
@@ -93,7 +93,7 @@ impl Operators {
             if apply_events(&mut *self.operators[index], state, events, &mut turn)? == Flow::Paused
             {
                 progress.events = turn.events_done;
-                return Ok(if turn.room_bytes == 0 { Flow::Grown } else { Flow::Paused });
+                return Ok(if turn.room_bytes == 0 { Flow::PausedForMemory } else { Flow::Paused });
             }
             (timers_left, room_bytes) = (turn.timers_left, turn.room_bytes);
             *progress = FrameProgress { state: index + 1, events: 0 };

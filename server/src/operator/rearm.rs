@@ -37,8 +37,8 @@ pub fn rearm(
     }
     let (stored, entries) = (store.snapshot(), Keyspace::entries(id));
     let mut timers = Timers::open(id, &stored)?;
-    // A new sink has been sent no key. Any other needs only the flush that a further change would
-    // assume to be set.
+    // A new sink has been sent no key. Otherwise only a key that changed in the current period
+    // of `every` needs a flush: its next change sets none, as it takes one to be pending.
     let is_sink_new = old.sends_every.is_none();
     let needs_flush = |time: &Millis| is_sink_new || (*time > moment.clock && !moment.has_ended);
     let (range, mut key) = (entries.prefix()..&keys::after_prefix(entries.prefix()), Vec::new());

@@ -30,7 +30,7 @@ pub enum Flow {
     /// There is more to do, from a [`FrameProgress`](super::FrameProgress).
     Paused,
     /// The same, where the pause is only for the task to make room in memory.
-    Grown,
+    PausedForMemory,
 }
 
 /// What must happen outside the lock before an event can go on. The event has changed nothing.

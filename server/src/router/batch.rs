@@ -12,13 +12,13 @@ use qstate_proto::report::LineError;
 use super::expansion::Allowance;
 use super::timing::{self, Strays};
 use crate::expr::{Datum, Fault, Scope};
-use crate::format::{Format, Limits, Message, MessageDecoder, Parser, Record, Unreadable};
+use crate::format::{Format, Limits, MessageDecoder, Parser, Record, Unreadable};
 use crate::job::user::Program;
 use crate::job::{Extractor, Plan, Routing, steps};
 use crate::log::{
     Event, EventWriter, Lines, MAX_LINE_ERRORS, Records, Refused, Section, StateTally, Tally, Times,
 };
-use crate::source::{Drained, Intake};
+use crate::source::{Drained, Intake, Messages};
 use crate::text::excerpt;
 use crate::time::{self, Millis};
 use crate::units::Size;
@@ -157,11 +157,7 @@ impl Intake for Batch<'_> {
         Ok(drained)
     }
 
-    fn drain_messages(
-        &mut self,
-        messages: &mut dyn Iterator<Item = Message<'_>>,
-        decoder: &mut MessageDecoder,
-    ) {
+    fn drain_messages(&mut self, messages: Messages, decoder: &mut MessageDecoder) {
         while self.prepare()
             && let Some(message) = messages.next()
         {

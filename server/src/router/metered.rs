@@ -1,9 +1,9 @@
 //! Splits the time of a pulling thread between the source and the router, which take turns on it.
 
 use super::batch::Batch;
-use crate::format::{Message, MessageDecoder, Parser, Unreadable};
+use crate::format::{MessageDecoder, Parser, Unreadable};
 use crate::meter::{Activity, ActivityTimer, Stages};
-use crate::source::{Drained, Intake, Read, Source, SourceError};
+use crate::source::{Drained, Intake, Messages, Read, Source, SourceError};
 
 pub struct Metered<'r> {
     pub batch: Batch<'r>,
@@ -54,11 +54,7 @@ impl Intake for Metered<'_> {
         self.route(|batch| batch.drain(parser))
     }
 
-    fn drain_messages(
-        &mut self,
-        messages: &mut dyn Iterator<Item = Message<'_>>,
-        decoder: &mut MessageDecoder,
-    ) {
+    fn drain_messages(&mut self, messages: Messages, decoder: &mut MessageDecoder) {
         self.route(|batch| batch.drain_messages(messages, decoder));
     }
 }

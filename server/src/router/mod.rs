@@ -56,7 +56,7 @@ pub enum Blocked {
 
 /// Whether records are let in.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Gate {
+pub enum IngestGate {
     #[default]
     Open,
     Cancelled,
@@ -88,7 +88,7 @@ struct Serial {
     clock: Millis,
     /// Reads take no key for expired by a later clock than this.
     expiry_limit: Millis,
-    gate: Gate,
+    gate: IngestGate,
     /// How many pushed frames are begun, and not yet appended.
     drafts: usize,
     is_held: bool,
@@ -149,7 +149,7 @@ impl Router {
     }
 
     /// Once this has closed the gate, no more records are appended. Ticks and delivery marks still are.
-    pub fn set_gate(&self, gate: Gate) {
+    pub fn set_gate(&self, gate: IngestGate) {
         self.serial.lock().gate = gate;
     }
 
@@ -238,7 +238,7 @@ impl Router {
     }
 }
 
-impl Gate {
+impl IngestGate {
     fn check(self) -> Result<(), Blocked> {
         match self {
             Self::Open => Ok(()),

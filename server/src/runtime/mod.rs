@@ -24,7 +24,7 @@ use qstate_proto::{ApiError, ErrorCode, JobId};
 pub use replica::{Lease, Ownership, ReadGuard, Replica, Unready};
 pub use replicas::Replicas;
 pub use resources::Resources;
-pub use sequencer::{Carryover, Report, Sequencer};
+pub use sequencer::{Carryover, ProgressReport, Sequencer};
 pub use settings::Settings;
 pub use sinks::{Deliveries, SinkLocks, start_sinks};
 

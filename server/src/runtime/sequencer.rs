@@ -2,7 +2,7 @@
 //! partition, since that has the marks and the receipts, and drives the source, the router and the clock.
 //!
 //! It must know how far every partition has come, to acknowledge posts and to bound the log's lead. A
-//! partition is either *attached*, and applies the sequencer's own tail, or sends [reports](Report).
+//! partition is either *attached*, and applies the sequencer's own tail, or sends [reports](ProgressReport).
 
 use std::collections::BTreeMap;
 use std::io;
@@ -23,7 +23,7 @@ use super::workers;
 use crate::error::bad_request;
 use crate::exec::{self, Turn, Worker};
 use crate::log::{Appender, Ended, Failure, LogWriter, Progress, Tail, UnsentRefusals};
-use crate::router::{self, Blocked, Gate, Router, SourceStatus, Stop, Ticker};
+use crate::router::{self, Blocked, IngestGate, Router, SourceStatus, Stop, Ticker};
 use crate::source::Source;
 use crate::state::{Outbox, SinkBacklog};
 use crate::task::View;
@@ -50,7 +50,7 @@ pub struct Sequencer {
     pub attached: Vec<Arc<Replica>>,
     appender: Worker,
     /// What the router's gate is, or is to be once there is a router.
-    gate: Mutex<Gate>,
+    gate: Mutex<IngestGate>,
     /// The source's thread, unless the job is cancelled. The job's other threads end with its tail.
     ingest: Mutex<Option<(Arc<Stop>, Worker)>>,
     /// The source, while no thread is reading it.
@@ -70,7 +70,7 @@ pub struct Carryover {
 
 /// How far a partition has come, from its owner.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Report {
+pub struct ProgressReport {
     pub partition: u32,
     pub applied: u64,
     pub next_tick: Option<Millis>,
@@ -109,7 +109,7 @@ impl Sequencer {
             pushes: Arc::new(Semaphore::new(MAX_PUSHES)),
             streams: Arc::new(Semaphore::new(MAX_STREAMS)),
             source_status: Mutex::default(),
-            gate: Mutex::new(Gate::Cancelled),
+            gate: Mutex::new(IngestGate::Cancelled),
             ingest: Mutex::default(),
             source: Mutex::new(carryover.source),
             sink_locks: carryover.sink_locks,
@@ -166,8 +166,8 @@ impl Sequencer {
     }
 
     /// Takes the report of a partition that is not attached.
-    pub fn take_report(&self, report: &Report) -> Result<(), ApiError> {
-        let (Report { partition, applied, .. }, plan) = (report, &self.replicas.plan);
+    pub fn take_report(&self, report: &ProgressReport) -> Result<(), ApiError> {
+        let (ProgressReport { partition, applied, .. }, plan) = (report, &self.replicas.plan);
         let router = self.router.get().ok_or_else(|| no_owner("the sequencer is starting"))?;
         if *partition >= plan.partitions {
             return Err(bad_request("the job has no such partition"));
@@ -218,7 +218,7 @@ impl Sequencer {
     pub fn lack_of_disk(&self) -> Option<Blocked> {
         let reserve = self.replicas.resources.settings.bounds().reserve;
         let (free, needed) = (Size(reserve.shortfall()?), Size(reserve.min_free_bytes));
-        let is_cancelled = *self.gate.lock() == Gate::Cancelled;
+        let is_cancelled = *self.gate.lock() == IngestGate::Cancelled;
         let wants_input = !self.has_source_ended() && !is_cancelled && self.failure().is_none();
         wants_input.then_some(Blocked::DiskFull { free, needed })
     }
@@ -227,14 +227,14 @@ impl Sequencer {
         self.home.ledger.lock().watermarks.moment.has_ended
     }
 
-    fn set_gate(&self, gate: Gate) {
+    fn set_gate(&self, gate: IngestGate) {
         let mut current = self.gate.lock();
         *current = gate;
         self.router.get().inspect(|router| router.set_gate(gate));
     }
 
     pub fn start_ingest(self: &Arc<Self>) {
-        self.set_gate(Gate::Open);
+        self.set_gate(IngestGate::Open);
         let (this, stop) = (self.clone(), Arc::new(Stop::default()));
         let stopped = stop.clone();
         let worker = self.spawn("router", move |patience: Duration| {
@@ -263,7 +263,7 @@ impl Sequencer {
     }
 
     /// Once this returns, no more records are appended to the log. It blocks.
-    pub fn stop_ingest(&self, why: Gate) {
+    pub fn stop_ingest(&self, why: IngestGate) {
         self.set_gate(why);
         self.join_source();
         *self.source.lock() = None;
@@ -290,7 +290,7 @@ impl Sequencer {
                 let _ = router.tick();
             }
         }
-        self.set_gate(Gate::Stopping);
+        self.set_gate(IngestGate::Stopping);
         self.tail.progress(|log| log.appended)
     }
 

@@ -161,7 +161,7 @@ impl Partition {
     /// Applies what the closed log still has, and checkpoints. A frame with many timers to fire is
     /// left for the next start.
     pub fn close(&mut self) -> Result<(), DiskError> {
-        while matches!(self.apply_within_memory()?, Some(Flow::Done | Flow::Grown)) {}
+        while matches!(self.apply_within_memory()?, Some(Flow::Done | Flow::PausedForMemory)) {}
         self.checkpoint()
     }
 

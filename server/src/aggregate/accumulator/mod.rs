@@ -6,8 +6,8 @@ pub mod picks;
 pub mod sketches;
 pub mod spilled;
 
-use crate::binary::{Corrupt, Put, Reader};
-use crate::expr::{Number, tagged};
+use crate::binary::{Corrupt, Put, Reader, tagged};
+use crate::expr::Number;
 use picks::{Pick, Recent};
 use sketches::{Cardinality, Moments, Quantiles};
 use spilled::Spilled;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::coordinator::Submitter;
 use crate::job::Definition;
 use crate::log::Generation;
-use crate::runtime::{Call, Peers, Report};
+use crate::runtime::{Call, Peers, ProgressReport};
 
 /// It covers a first upload, which is of a whole partition.
 pub const CUT_WAIT: Duration = Duration::from_secs(600);
@@ -19,7 +19,7 @@ pub const CUT_WAIT: Duration = Duration::from_secs(600);
 #[derive(Debug, Serialize, Deserialize)]
 pub enum JobCall {
     /// From a partition's owner to the sequencer.
-    Report(Generation, Report),
+    Report(Generation, ProgressReport),
     /// Asks the sequencer to change its job. Answered by the revision of the job's record.
     Change(Change),
     /// Asks the sequencer for a checkpoint of every partition at one frame. Answered by those.

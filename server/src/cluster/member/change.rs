@@ -17,7 +17,7 @@ use crate::coordinator::{
 use crate::error::conflict;
 use crate::exec;
 use crate::log::Ended;
-use crate::router::Gate;
+use crate::router::IngestGate;
 use crate::runtime::{Lease, no_owner};
 
 /// How long a cancel waits for the events that were taken before it to be applied.
@@ -61,7 +61,7 @@ impl Changer<'_> {
         let (sequencer, old) = (&self.sequencing.sequencer, &self.stored.entry);
         let revision = self.commit_entry(JobEntry { cancelled: true, ..old.clone() }).await?;
         let stopped = sequencer.clone();
-        exec::blocking(move || Ok(stopped.stop_ingest(Gate::Cancelled))).await?;
+        exec::blocking(move || Ok(stopped.stop_ingest(IngestGate::Cancelled))).await?;
         let end = sequencer.tail.progress(|log| log.appended);
         let _ = timeout(CANCEL_WAIT, sequencer.applied(end)).await;
         Ok(revision)

@@ -19,10 +19,10 @@ use crate::error::internal;
 use crate::exec;
 use crate::log::{Ended, Tail};
 use crate::meter::Stages;
-use crate::router::{Blocked, Gate};
+use crate::router::{Blocked, IngestGate};
 use crate::runtime::{
-    Carryover, Deliveries, Lease, Ownership, Replica, Report, Sequencer, SinkLocks, no_owner,
-    start_sinks,
+    Carryover, Deliveries, Lease, Ownership, ProgressReport, Replica, Sequencer, SinkLocks,
+    no_owner, start_sinks,
 };
 use crate::task::HOME;
 
@@ -109,7 +109,7 @@ impl Owner<'_> {
                 replica.tail.progress(|log| (log.applied_by_all(), log.next_tick()));
             let outboxes = replica.view.states.iter().map(|state| state.outbox.as_ref());
             let backlogs = outboxes.map(|it| it.map(|it| it.backlog()).unwrap_or_default());
-            let report = Report {
+            let report = ProgressReport {
                 partition: replica.partition,
                 applied,
                 next_tick,
@@ -119,6 +119,9 @@ impl Owner<'_> {
             };
             let home = epoch_of_home(&cluster.registry());
             let is_taken = match (job.sequencer(), replicas.peers.owner_of(job.id, HOME)) {
+                // A successor catches up only with what the log has as it takes over. If this replica
+                // reported anything later, a post could be acknowledged that the successor does not show.
+                _ if !self.lease.holds() => false,
                 (Ok(sequencer), _) => sequencer.take_report(&report).is_ok(),
                 (_, Ok(address)) => {
                     let call = JobCall::Report(record.generation, report).about(job.id);
@@ -178,7 +181,7 @@ impl Owner<'_> {
         hosted.set_sequencing(None);
         hosted.resign(lease);
         sequencer.tail.end(Ended::Lost);
-        drop(exec::blocking(move || Ok(sequencer.stop_ingest(Gate::Stopping))));
+        drop(exec::blocking(move || Ok(sequencer.stop_ingest(IngestGate::Stopping))));
     }
 
     async fn start_sequencer(&self) -> Result<Arc<Sequencer>, ApiError> {

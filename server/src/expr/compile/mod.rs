@@ -39,6 +39,8 @@ pub struct Compiler {
     watches: Vec<(usize, BTreeSet<usize>, LaterReads)>,
     depth: usize,
     pub patterns: Patterns,
+    /// Their names, for the message when one is used as a function.
+    pub aggregates: Vec<&'static str>,
 }
 
 impl Compiler {
@@ -228,7 +230,7 @@ impl Compiler {
             (Some((.., counts)), _) => counts.clone(),
             (None, "coalesce") => 1..=usize::MAX,
             (None, "regexp_extract") => 2..=3,
-            (None, "count" | "sum" | "min" | "max" | "avg") => {
+            (None, name) if self.aggregates.contains(&name) => {
                 let why = "is an aggregate, which can only be a whole value of a state";
                 return Err(format!("'{name}' {why}").into());
             }

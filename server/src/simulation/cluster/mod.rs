@@ -48,6 +48,8 @@ enum Fault {
     Paused,
     /// The threads of this name get no time.
     Stalled(&'static str),
+    /// Its replicas read the log only now and then.
+    Lagging,
     CutOff,
 }
 
@@ -136,6 +138,13 @@ impl Simulation {
         };
         self.clients.note(what, owns.into());
         self.set_fault(index, fault);
+        // An owner that does not know that it has been replaced is a danger only while it is ahead.
+        if fault == Fault::CutOff && fastrand::bool() {
+            let end = self.machines[index].fault.map_or(0, |(_, end)| end);
+            self.machines
+                .iter_mut()
+                .for_each(|it| _ = it.fault.get_or_insert((Fault::Lagging, end)));
+        }
     }
 
     fn set_fault(&mut self, index: usize, fault: Fault) {
@@ -172,6 +181,7 @@ impl Simulation {
                 match machine.and_then(|machine| machine.fault) {
                     Some((Fault::Paused, _)) => false,
                     Some((Fault::Stalled(name), _)) => worker != Some(name),
+                    Some((Fault::Lagging, _)) => worker != Some("feed") || fastrand::u8(..8) == 0,
                     _ => true,
                 }
             });

@@ -48,8 +48,7 @@ pub async fn submit(api: Shared, job: JobPath, mut parameters: Parameters, input
     let (job, job_file) = (Some(job.0), input.body);
     // Each parameter may be repeated, and may list several states.
     let overrides = Overrides::from_lists(["reset", "keep", "drop_output"].map(|name| {
-        let lists: Vec<_> = std::iter::from_fn(|| parameters.text(name)).collect();
-        lists.iter().flat_map(|list| list.split(',')).map(str::to_owned).collect()
+        parameters.texts(name).iter().flat_map(|list| list.split(',')).map(str::to_owned).collect()
     }));
     let from_savepoint = parameters.text("from_savepoint");
     parameters.finish()?;

@@ -53,6 +53,13 @@ where
     unless_panicked(outcome)
 }
 
+/// [`blocking`] for a call that fails only by a panic.
+pub fn unblock<T: Send + 'static>(
+    call: impl FnOnce() -> T + Send + 'static,
+) -> impl Future<Output = Result<T, ApiError>> {
+    blocking(move || Ok(call()))
+}
+
 pub async fn unless_panicked<T>(
     outcome: oneshot::Receiver<Result<T, ApiError>>,
 ) -> Result<T, ApiError> {

@@ -53,7 +53,10 @@ impl Feed {
                     fed.replay(frame);
                     offset
                 }
-                Ok(Next::End) => return Break(fed.recovered(fed.progress(|log| log.durable))),
+                Ok(Next::End) => {
+                    fed.recovered(fed.progress(|log| log.durable));
+                    return Break(());
+                }
                 Err(end) => {
                     let _ = ended.set(end.clone());
                     if let ReadEnd::Failed(failure) = end {

@@ -102,6 +102,6 @@ impl Node {
     pub async fn stop(self: &Arc<Self>) {
         self.coordinator.stop().await;
         let node = self.clone();
-        let _ = exec::blocking(move || Ok(node.transfers.stop())).await;
+        let _ = exec::unblock(move || node.transfers.stop()).await;
     }
 }

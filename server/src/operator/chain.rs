@@ -213,10 +213,10 @@ fn apply_run(
         }
         run = &mut run[turn.events_done - done_before..];
         match (applied, run.first_mut()) {
-            (Err(Stalled::Timers), Some(next)) => {
-                if operator.on_time(state, turn.moment_of(next), turn)? == Flow::Paused {
-                    return Ok(Flow::Paused);
-                }
+            (Err(Stalled::Timers), Some(next))
+                if operator.on_time(state, turn.moment_of(next), turn)? == Flow::Paused =>
+            {
+                return Ok(Flow::Paused);
             }
             (Err(Stalled::Element(missing)), _) => state.fetch_element(&missing.0)?,
             (Err(Stalled::Cell(id)), Some(next)) => {

@@ -35,7 +35,10 @@ impl ScanPool {
             Worker::spawn_in_background("scan", move |patience| {
                 let next = waiting.lock().recv_timeout(patience);
                 match next {
-                    Ok(work) => Continue(drop(panic::catch_unwind(AssertUnwindSafe(work)))),
+                    Ok(work) => {
+                        let _ = panic::catch_unwind(AssertUnwindSafe(work));
+                        Continue(())
+                    }
                     Err(RecvTimeoutError::Timeout) => Continue(()),
                     Err(RecvTimeoutError::Disconnected) => Break(()),
                 }

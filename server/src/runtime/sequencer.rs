@@ -239,7 +239,10 @@ impl Sequencer {
         let stopped = stop.clone();
         let worker = self.spawn("router", move |patience: Duration| {
             match this.tail.block_until(patience.min(STOP_POLL), Progress::all_are_serving) {
-                Ok(true) => Break(this.pull(&stopped)),
+                Ok(true) => {
+                    this.pull(&stopped);
+                    Break(())
+                }
                 Ok(false) if !stopped.sleep(Duration::ZERO) => Continue(()),
                 _ => Break(()),
             }

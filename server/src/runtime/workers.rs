@@ -19,7 +19,8 @@ pub fn spawn(
     let worker = Worker::spawn(name, move |patience| {
         panic::catch_unwind(AssertUnwindSafe(|| turn(patience))).unwrap_or_else(|_| {
             let reason = "met a bug in qstate; the node's standard error has the details";
-            Break(fail(&own_job, &own_tail, format!("its {name} {reason}")))
+            fail(&own_job, &own_tail, format!("its {name} {reason}"));
+            Break(())
         })
     });
     worker.inspect_err(|error| fail(job, tail, format!("cannot start its {name}: {error}"))).ok()

@@ -61,7 +61,7 @@ impl Changer<'_> {
         let (sequencer, old) = (&self.sequencing.sequencer, &self.stored.entry);
         let revision = self.commit_entry(JobEntry { cancelled: true, ..old.clone() }).await?;
         let stopped = sequencer.clone();
-        exec::blocking(move || Ok(stopped.stop_ingest(IngestGate::Cancelled))).await?;
+        exec::unblock(move || stopped.stop_ingest(IngestGate::Cancelled)).await?;
         let end = sequencer.tail.progress(|log| log.appended);
         let _ = timeout(CANCEL_WAIT, sequencer.applied(end)).await;
         Ok(revision)
@@ -109,7 +109,7 @@ impl Changer<'_> {
     ) -> Result<i64, ApiError> {
         let (sequencer, old) = (&self.sequencing.sequencer, &self.stored.value);
         let held = sequencer.clone();
-        let end = exec::blocking(move || Ok(held.hold_input())).await?;
+        let end = exec::unblock(move || held.hold_input()).await?;
         let removed = removed_sinks(&old.entry.schema, &entry.schema, overrides);
         if !removed.is_empty() {
             if timeout(CUT_WAIT, sequencer.applied(end)).await != Ok(Ok(())) {

@@ -173,7 +173,7 @@ impl Owner<'_> {
         if lease.holds() {
             let held = sequencer.clone();
             let winding_down = async {
-                let end = exec::blocking(move || Ok(held.hold_input())).await.unwrap_or(0);
+                let end = exec::unblock(move || held.hold_input()).await.unwrap_or(0);
                 sequencer.applied(end).await
             };
             let _ = timeout(WIND_DOWN_WAIT, winding_down).await;
@@ -181,7 +181,7 @@ impl Owner<'_> {
         hosted.set_sequencing(None);
         hosted.resign(lease);
         sequencer.tail.end(Ended::Lost);
-        drop(exec::blocking(move || Ok(sequencer.stop_ingest(IngestGate::Stopping))));
+        drop(exec::unblock(move || sequencer.stop_ingest(IngestGate::Stopping)));
     }
 
     async fn start_sequencer(&self) -> Result<Arc<Sequencer>, ApiError> {

@@ -37,7 +37,7 @@ impl OpenReplica {
     ) -> Result<Self, ApiError> {
         let (cluster, job) = (&hosted.cluster, hosted.job.id);
         let (own, path) = (hosted.clone(), directory.to_owned());
-        let store = match exec::blocking(move || Ok(usable(&own, &path, store))).await? {
+        let store = match exec::unblock(move || usable(&own, &path, store)).await? {
             Some(store) => store,
             None => {
                 let newest = cluster.get(&Key::Checkpoint(job, partition)).await?;
@@ -66,7 +66,7 @@ impl OpenReplica {
         let released =
             replicas.resources.tasks.release(replicas.job, Some(partition), how).await.pop();
         // Freeing its hot tables takes long.
-        let _ = exec::blocking(move || Ok(drop(replica))).await;
+        let _ = exec::unblock(move || drop(replica)).await;
         let deadline = Instant::now() + RELEASE_WAIT;
         while released.is_none() && !is_store_closed() && Instant::now() < deadline {
             sleep(Duration::from_millis(10)).await;

@@ -103,7 +103,6 @@ impl StateSpec {
 }
 
 #[derive(Clone)]
-#[expect(clippy::large_enum_variant, reason = "most states are of the larger kind")]
 pub enum ValueSpec {
     Sql(SqlValue),
     Rust(OperatorPlan),

@@ -130,7 +130,7 @@ impl Simulation {
             8 => (Fault::Down, "a crashed owner"),
             _ => {
                 if machine.leaving.is_none() {
-                    let stop = |_, node: Arc<Node>| async move { Ok(node.stop().await) };
+                    let stop = |_, node: Arc<Node>| async move { node.stop().map(Ok).await };
                     self.machines[index].leaving = self.ask(index, stop);
                 }
                 return;
@@ -166,9 +166,9 @@ impl Simulation {
             (self.services.clone(), self.root.clone(), machine.node.clone());
         self.scheduler.as_process(machine.process, || {
             let cluster = services.connect(&root, &address(index), &machine.link);
-            drop(exec::spawn(
-                async move { Ok(drop(joined.set(services.join(&root, cluster).await))) },
-            ));
+            drop(exec::spawn(async move {
+                Ok(joined.set(services.join(&root, cluster).await).is_ok())
+            }));
         });
         self.machines[index] = machine;
     }
@@ -254,6 +254,9 @@ impl Simulation {
         let is_well =
             |it: &Machine| it.fault.is_none() && it.leaving.is_none() && it.node.get().is_some();
         self.until("all nodes are up", |this| this.machines.iter().all(is_well));
+        // A node that was paused has yet to begin the posts that it was given meanwhile.
+        let begun = time::now() + SECOND;
+        self.until("all posts have begun", |_| time::now() > begun);
         self.until_done("a post is taken", |this, index| this.ask(index, Clients::post));
         assert!(self.clients.is_all_acknowledged());
         for _ in 0..10 {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use etcd::{EtcdServer, SimulatedEtcd};
+use futures_util::FutureExt;
 pub use log::{LogServer, SimulatedLog};
 pub use network::SimulatedNetwork;
 use parking_lot::Mutex;
@@ -55,7 +56,7 @@ impl Services {
             Box::new(self.network.clone()),
         );
         let running = cluster::run(cluster.clone());
-        drop(exec::spawn(async { Ok(running.await) }));
+        drop(exec::spawn(running.map(Ok)));
         cluster
     }
 

@@ -29,7 +29,7 @@ impl SimulatedNetwork {
         drop(exec::spawn(async move {
             while let Some((request, reply)) = requests.recv().await {
                 let answer = answer(node.clone(), request);
-                drop(exec::spawn(async { Ok(drop(reply.send(answer.await))) }));
+                drop(exec::spawn(async { Ok(reply.send(answer.await).is_ok()) }));
             }
             Ok(())
         }));

@@ -105,7 +105,7 @@ async fn answer(target: &Target, key: String, common: Common) -> Reply {
         }
     };
     let is_quick = bytes <= MAX_QUICK_BYTES;
-    if is_quick { write() } else { crate::exec::blocking(move || Ok(write())).await? }
+    if is_quick { write() } else { crate::exec::unblock(write).await? }
 }
 
 /// Leaves the page as the entry's value, and returns its `next`.

@@ -146,7 +146,7 @@ async fn answer(
         };
         reply::json_of_size(&answer, bytes)
     };
-    if is_quick { write() } else { crate::exec::blocking(move || Ok(write())).await? }
+    if is_quick { write() } else { crate::exec::unblock(write).await? }
 }
 
 /// The body of a multi-get.

@@ -105,7 +105,7 @@ async fn follow(mut watch: Watch<u64>, seen: Rc<RefCell<Seen>>) -> Result<()> {
     loop {
         let entry = match watch.try_next().await? {
             Some(Change::Entry(entry)) => entry,
-            Some(Change::Live) => continue,
+            Some(Change::Live | Change::JobStatus(_)) => continue,
             other => bail!("a watcher was given {other:?}"),
         };
         let Seen { counts, changes } = &mut *seen.borrow_mut();

@@ -72,14 +72,19 @@ impl State {
         }
     }
 
-    fn commit(&mut self, Transaction { conditions, steps }: Transaction) -> Option<i64> {
+    fn commit(&mut self, transaction: Transaction) -> Result<Option<i64>, EtcdError> {
+        let Transaction { conditions, steps } = transaction;
         let stored = |key: &Key| self.keys.get(&key.to_string()).map(|(stored, _)| stored);
         let holds = |condition: &Condition| match condition {
             Condition::Created(key, at) => stored(key).map_or(0, |it| it.created) == *at,
             Condition::Modified(key, at) => stored(key).map_or(0, |it| it.modified) == *at,
         };
         if !conditions.iter().all(holds) {
-            return None;
+            return Ok(None);
+        }
+        let has_ended = |lease| !self.leases.contains_key(lease);
+        if steps.iter().any(|it| matches!(it, Step::Put(_, _, Some(lease)) if has_ended(lease))) {
+            return Err(EtcdError("requested lease not found".into()));
         }
         self.revision += 1;
         for step in steps {
@@ -97,7 +102,7 @@ impl State {
                 }
             }
         }
-        Some(self.revision)
+        Ok(Some(self.revision))
     }
 }
 
@@ -124,7 +129,7 @@ impl Etcd for SimulatedEtcd {
     }
 
     async fn commit(&self, transaction: Transaction) -> Result<Option<i64>, EtcdError> {
-        let revision = self.ask(|state| state.commit(transaction)).await?;
+        let revision = self.ask(|state| state.commit(transaction)).await??;
         let is_lost = std::mem::take(&mut self.link.lock().loses_next_answer);
         if is_lost { Err(EtcdError("simulated: a lost answer".into())) } else { Ok(revision) }
     }

@@ -14,7 +14,8 @@ use crate::cluster::etcd::EtcdSettings;
 use crate::job::JobFile;
 use crate::local::Local;
 use crate::node::Node;
-use crate::query::{self, Body, Ingest, ReadOptions, Target, Wait};
+use crate::query::{self, Body, ReadOptions, Target};
+use crate::runtime::{Post, Wait};
 use crate::simulation::services::{self, Services};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -43,9 +44,9 @@ async fn when_ready<T>(request: impl AsyncFn() -> Result<T, ApiError>) -> Result
 /// Posts one event, which counts once however often it is sent with this `number`.
 async fn post(node: &Node, job: JobId, number: u128) -> Result<u64, ApiError> {
     let (name, request) = ("post".to_owned(), Some(number));
-    let ingest = Ingest { name, format: None, request, wait: Wait::Applied, may_forward: true };
+    let post = Post { job, name, format: None, request, wait: Wait::Applied, may_forward: true };
     let body = || Body::Whole { bytes: r#"{"item": "pen"}"#.into(), max_bytes: None };
-    Ok(when_ready(async || query::ingest(node, job, ingest.clone(), body()).await).await?.accepted)
+    Ok(when_ready(async || query::ingest(node, post.clone(), body()).await).await?.accepted)
 }
 
 async fn count(node: &Node, state: &str) -> Option<Content> {

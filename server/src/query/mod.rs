@@ -10,7 +10,7 @@ mod scatter;
 use std::time::Duration;
 
 pub use admin::{Submit, cancel, delete, submit, take_savepoint};
-pub use ingest::{Body, Ingest, Wait, ingest, request_hash};
+pub use ingest::{Body, ingest, request_hash};
 pub use peers::{answer_peer, as_report};
 pub use read::*;
 pub use report::*;

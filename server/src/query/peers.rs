@@ -5,7 +5,7 @@ use std::sync::Arc;
 use qstate_proto::ApiError;
 use qstate_proto::wire::Response;
 
-use super::ingest::{Body, Ingest, ingest};
+use super::ingest::{Body, ingest};
 use super::report::{Survey, stages_here, usage_here};
 use crate::error::internal;
 use crate::exec;
@@ -16,8 +16,8 @@ use crate::runtime::Call;
 pub async fn answer_peer(node: Arc<Node>, call: Call) -> Result<Response, ApiError> {
     match call {
         Call::Post(post, chunk) => {
-            let (job, body) = (post.job, Body::Whole { bytes: chunk.bytes, max_bytes: None });
-            as_report(&ingest(&node, job, Ingest::from_peer(post), body).await?)
+            let body = Body::Whole { bytes: chunk.bytes, max_bytes: None };
+            as_report(&ingest(&node, post, body).await?)
         }
         Call::Survey { job, with_rejects } => {
             Ok(Call::answer(&Survey::here(&node, &*node.job_by_id(job)?, with_rejects)?))

@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use qstate_proto::wire::{Chunk, Request, Response};
 use qstate_proto::{ApiError, ErrorCode, JobId, codec};
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
@@ -67,13 +68,29 @@ pub enum Call {
     Coordinator(Bytes),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// A post of events, apart from its body.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Post {
     pub job: JobId,
+    /// How rejects name it.
     pub name: String,
+    /// `None` is the job's own.
     pub format: Option<Format>,
+    /// The hash that tells a retry from any other request.
     pub request: Option<u128>,
-    pub waits_until_applied: bool,
+    pub wait: Wait,
+    /// It is from a client. This is not sent, so no post is passed on twice.
+    #[serde(skip)]
+    pub may_forward: bool,
+}
+
+/// What the answer to a post waits for.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename_all = "lowercase")]
+pub enum Wait {
+    Durable,
+    /// Durable and applied, so that the next read sees the events.
+    Applied,
 }
 
 impl Call {

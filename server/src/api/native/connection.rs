@@ -291,8 +291,7 @@ impl Connection {
             Request::Nodes => as_report(&query::nodes(node)).map(Some),
             Request::Peer(call) => match Call::decode(&call)? {
                 Call::Post(post, first) if !first.last => {
-                    let (job, ingest) = (post.job, query::Ingest::from_peer(post));
-                    let sent = self.uploader.begin(node.clone(), job, ingest, first)?;
+                    let sent = self.uploader.begin(node.clone(), post, first)?;
                     self.later(sent)
                 }
                 call => self.later(query::answer_peer(node.clone(), call)),

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_util::future::Either;
+use qstate_proto::ApiError;
 use qstate_proto::report::IngestReport;
 use qstate_proto::wire::{Chunk, Response, Upload};
-use qstate_proto::{ApiError, JobId};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinHandle;
@@ -18,7 +18,8 @@ use super::Reply;
 use crate::error::{bad_request, internal};
 use crate::format::Format;
 use crate::node::Node;
-use crate::query::{self, Ingest, Wait, as_report};
+use crate::query::{self, as_report};
+use crate::runtime::{Post, Wait};
 use crate::text::excerpt;
 
 /// An upload holds a thread, so one that falls silent for this long is ended.
@@ -46,28 +47,27 @@ impl Uploader {
         let name = excerpt(upload.file_name.as_deref().unwrap_or("client"), 256);
         let hash = |key: String| query::request_hash(key.as_bytes(), format, &first.bytes);
         let request = upload.idempotency_key.map(hash);
-        let ingest = Ingest { format, name, request, wait: Wait::Applied, may_forward: true };
+        let post = Post { job, name, format, request, wait: Wait::Applied, may_forward: true };
         let node = node.clone();
         if !first.last {
-            return self.begin(node, job, ingest, first).map(Either::Left);
+            return self.begin(node, post, first).map(Either::Left);
         }
         let body = query::Body::Whole { bytes: first.bytes, max_bytes: None };
-        Ok(Either::Right(async move { as_report(&query::ingest(&node, job, ingest, body).await?) }))
+        Ok(Either::Right(async move { as_report(&query::ingest(&node, post, body).await?) }))
     }
 
     /// For an upload of several chunks.
     pub fn begin(
         &mut self,
         node: Arc<Node>,
-        job: JobId,
-        ingest: Ingest,
+        post: Post,
         first: Chunk,
     ) -> Result<impl Future<Output = Reply> + use<>, ApiError> {
         let (chunks, receiver) = mpsc::channel(1);
         let body =
             Body { receiver, runtime: Handle::current(), bytes: Bytes::new(), is_last: false };
         let body = query::Body::Stream(Box::new(body));
-        let outcome = tokio::spawn(async move { query::ingest(&node, job, ingest, body).await });
+        let outcome = tokio::spawn(async move { query::ingest(&node, post, body).await });
         self.0 = Some(Arc::new(Mutex::new(Some(Underway { chunks, outcome }))));
         self.send(first)
     }

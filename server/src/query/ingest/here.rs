@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use qstate_proto::report::IngestReport;
-use qstate_proto::{ApiError, ErrorCode, JobId, Position};
+use qstate_proto::{ApiError, ErrorCode, Position};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
-use super::post::{Body, Ingest, Wait};
+use super::body::Body;
 use crate::error::{conflict, not_ready};
 use crate::exec;
 use crate::log::{Ended, Point};
@@ -17,7 +17,7 @@ use crate::meter::{Activity, Stages};
 use crate::node::Node;
 use crate::query::READY_WAIT;
 use crate::router::{Blocked, Push, Pushed, Taken, Upload};
-use crate::runtime::{Job, Sequencer};
+use crate::runtime::{Job, Post, Sequencer, Wait};
 
 /// How long a sender waits for a job that is behind, before it is told `overloaded`.
 const ROOM_WAIT: Duration = Duration::from_secs(5);
@@ -29,13 +29,8 @@ const UPDATE_WAIT: Duration = Duration::from_secs(120);
 /// Makes an upload, on a thread that may block.
 type Start = Box<dyn FnOnce() -> Result<Upload, ApiError> + Send>;
 
-pub async fn ingest(
-    node: &Node,
-    job: JobId,
-    ingest: Ingest,
-    body: Body,
-) -> Result<IngestReport, ApiError> {
-    let Ingest { name, format, request, wait, .. } = ingest;
+pub async fn ingest(node: &Node, post: Post, body: Body) -> Result<IngestReport, ApiError> {
+    let Post { job, name, format, request, wait, .. } = post;
     let is_live = matches!(body, Body::Stream(_));
     let push = Push { name, format, is_live, request };
     let mut start: Start = Box::new(move || Upload::new(push, body.into_stream()?));

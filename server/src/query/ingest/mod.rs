@@ -1,16 +1,16 @@
 //! Posting events. They go to the job's sequencer, on this node or on another.
 
+mod body;
 mod here;
-mod post;
 
 use std::io::{BufRead, Read};
 use std::time::Duration;
 
+pub use body::{Body, request_hash};
 use bytes::Bytes;
-pub use post::{Body, Ingest, Wait, request_hash};
 use qstate_proto::report::IngestReport;
 use qstate_proto::wire::{Chunk, Request, Response};
-use qstate_proto::{ApiError, ErrorCode, JobId};
+use qstate_proto::{ApiError, ErrorCode};
 
 use crate::error::{bad_request, not_ready};
 use crate::exec::blocking;
@@ -22,41 +22,31 @@ use crate::task::HOME;
 const CHUNK_WAIT: Duration = Duration::from_secs(60);
 
 /// A whole body is sent again for as long as that is safe. A stream can be read only once.
-pub async fn ingest(
-    node: &Node,
-    job: JobId,
-    ingest: Ingest,
-    body: Body,
-) -> Result<IngestReport, ApiError> {
-    if !ingest.may_forward {
-        return here::ingest(node, job, ingest, body).await;
+pub async fn ingest(node: &Node, post: Post, body: Body) -> Result<IngestReport, ApiError> {
+    if !post.may_forward {
+        return here::ingest(node, post, body).await;
     }
     let Body::Whole { bytes, max_bytes } = body else {
-        return attempt(node, job, &ingest, body).await.map_err(|error| match error.code {
+        return attempt(node, &post, body).await.map_err(|error| match error.code {
             ErrorCode::NotOwner => not_ready(error.message),
             _ => error,
         });
     };
-    let peers = node.job_by_id(job)?.replicas()?.peers.clone();
+    let peers = node.job_by_id(post.job)?.replicas()?.peers.clone();
     let body = || Body::Whole { bytes: bytes.clone(), max_bytes };
-    peers.retry(|_| attempt(node, job, &ingest, body())).await
+    peers.retry(|_| attempt(node, &post, body())).await
 }
 
-async fn attempt(
-    node: &Node,
-    job: JobId,
-    ingest: &Ingest,
-    body: Body,
-) -> Result<IngestReport, ApiError> {
-    let peers = node.job_by_id(job)?.replicas()?.peers.clone();
-    let owner = peers.holders(job, HOME).and_then(|holders| holders.owner);
+async fn attempt(node: &Node, post: &Post, body: Body) -> Result<IngestReport, ApiError> {
+    let peers = node.job_by_id(post.job)?.replicas()?.peers.clone();
+    let owner = peers.holders(post.job, HOME).and_then(|holders| holders.owner);
     let Some(address) = owner.filter(|owner| Some(&**owner) != peers.address()) else {
-        return here::ingest(node, job, ingest.clone(), body).await;
+        return here::ingest(node, post.clone(), body).await;
     };
-    let sent = forward(&*peers, &address, ingest.for_peer(job), body).await;
+    let sent = forward(&*peers, &address, post.clone(), body).await;
     sent.map_err(|error| match error.code {
         // With its key, whatever did arrive is not counted again.
-        ErrorCode::Timeout if ingest.request.is_some() => no_owner(error.message),
+        ErrorCode::Timeout if post.request.is_some() => no_owner(error.message),
         _ => error,
     })
 }

@@ -15,7 +15,8 @@ use qstate_proto::wire::{Entry, Scan};
 use serde_json::Value;
 
 use crate::node::Node;
-use crate::query::{self, Body, Ingest, ReadOptions, Submit, Target, Wait};
+use crate::query::{self, Body, ReadOptions, Submit, Target};
+use crate::runtime::{Post, Wait};
 use crate::simulation::History;
 use crate::simulation::model::{self, Record};
 
@@ -70,10 +71,10 @@ impl Clients {
             )
         };
         let (name, key) = ("post".to_owned(), Some(request.start as u128));
-        let ingest =
-            Ingest { name, format: None, request: key, wait: Wait::Applied, may_forward: true };
         let (job, body) = (node.job(JOB)?.id, Body::Whole { bytes: body.into(), max_bytes: None });
-        let report = query::ingest(&node, job, ingest, body).await?;
+        let post =
+            Post { job, name, format: None, request: key, wait: Wait::Applied, may_forward: true };
+        let report = query::ingest(&node, post, body).await?;
         let told = (
             report.accepted + report.filtered + report.rejected,
             [report.filtered, report.rejected],

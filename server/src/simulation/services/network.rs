@@ -51,7 +51,7 @@ async fn answer(node: Arc<Node>, request: Request) -> Result<Response, ApiError>
             let (target, options) = resolve(*read)?;
             target.scan(&scan, &options).await.map(Response::Page)
         }
-        other => unimplemented!("{other:?}"),
+        other => unreachable!("the simulated clients cause no {other:?}"),
     }
 }
 

@@ -13,7 +13,8 @@ use crate::api::http::body::Input;
 use crate::api::http::reply::{self, Failure, Reply, bad_request};
 use crate::api::http::request::{JobPath, Parameters, idempotency_key};
 use crate::format::Format;
-use crate::query::{self, Ingest, Wait};
+use crate::query;
+use crate::runtime::{Post, Wait};
 use crate::source::compression;
 use crate::text::Quoted;
 
@@ -28,12 +29,12 @@ pub async fn post(api: Shared, job: JobPath, mut parameters: Parameters, input: 
     let (name, format) = ("http".to_owned(), declared_format(&headers));
     let request = idempotency_key(&headers).map(|key| query::request_hash(key, format, &body));
     let wait = wait.unwrap_or(Wait::Applied);
-    let ingest = Ingest { name, format, request, wait, may_forward: true };
     check_encoding(&headers, &body)?;
     let max_bytes = Some(api.node.settings().max_request_bytes);
     let body = query::Body::Whole { bytes: body, max_bytes };
     let job = api.node.job(&job)?.id;
-    let report = query::ingest(&api.node, job, ingest, body).await?;
+    let post = Post { job, name, format, request, wait, may_forward: true };
+    let report = query::ingest(&api.node, post, body).await?;
     if report.rejected == 0 || report.accepted + report.filtered > 0 {
         return reply::json(&report);
     }

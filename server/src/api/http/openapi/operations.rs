@@ -12,7 +12,8 @@ use crate::api::http::handlers::monitor::{Health, Nodes};
 use crate::api::http::handlers::reads::{Answer, Keys, Order};
 use crate::api::http::handlers::watch::Event;
 use crate::api::http::reply::Refusal;
-use crate::query::{EntryJson, Wait};
+use crate::query::EntryJson;
+use crate::runtime::Wait;
 
 const NO_SUCH_KEY: &str = "There is no such key, state or job";
 

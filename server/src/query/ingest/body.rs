@@ -1,52 +1,14 @@
-//! A post of events, whatever protocol it came by.
+//! The body of a post, whatever protocol it came by.
 
 use std::io::{self, BufRead, Read};
 
 use bytes::Bytes;
-use qstate_proto::{ApiError, JobId};
-use schemars::JsonSchema;
+use qstate_proto::ApiError;
 
 use crate::error::{bad_request, too_large};
 use crate::format::Format;
-use crate::runtime::Post;
 use crate::source::compression;
 use crate::units::Size;
-
-/// What the answer to a post waits for.
-#[derive(Debug, Clone, Copy, PartialEq, JsonSchema)]
-#[schemars(rename_all = "lowercase")]
-pub enum Wait {
-    Durable,
-    /// Durable and applied, so that the next read sees the events.
-    Applied,
-}
-
-/// A post, apart from its body.
-#[derive(Clone)]
-pub struct Ingest {
-    /// How rejects name it.
-    pub name: String,
-    /// `None` is the job's own.
-    pub format: Option<Format>,
-    /// From [`request_hash`].
-    pub request: Option<u128>,
-    pub wait: Wait,
-    /// It is from a client, and not from a node that has passed it on already.
-    pub may_forward: bool,
-}
-
-impl Ingest {
-    pub fn from_peer(post: Post) -> Self {
-        let Post { name, format, request, waits_until_applied, .. } = post;
-        let wait = if waits_until_applied { Wait::Applied } else { Wait::Durable };
-        Self { name, format, request, wait, may_forward: false }
-    }
-
-    pub(super) fn for_peer(&self, job: JobId) -> Post {
-        let Self { name, format, request, wait, .. } = self.clone();
-        Post { job, name, format, request, waits_until_applied: wait == Wait::Applied }
-    }
-}
 
 /// The records of a post, which may be compressed.
 pub enum Body {

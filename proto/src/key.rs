@@ -28,6 +28,24 @@ pub fn fold_case(key: &str) -> Cow<'_, str> {
     Cow::Owned(if lower.contains('ς') { lower.replace('ς', "σ") } else { lower })
 }
 
+/// The text of a key of several parts: the compact JSON array of their texts, such as `["c1","m7"]`.
+pub fn key_of_parts(parts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let mut key = vec![b'['];
+    for (index, part) in parts.into_iter().enumerate() {
+        key.extend((index > 0).then_some(b','));
+        serde_json::to_writer(&mut key, part.as_ref()).expect("a Vec takes any write");
+    }
+    key.push(b']');
+    String::from_utf8(key).expect("JSON is written as UTF-8")
+}
+
+/// What all the keys that start with these parts start with, and no others do.
+pub fn prefix_of_parts(parts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let mut prefix = key_of_parts(parts);
+    prefix.pop();
+    prefix
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

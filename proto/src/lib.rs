@@ -23,6 +23,7 @@ pub use id::{InvalidId, JobId, Position};
 pub use jiff::Timestamp;
 #[doc(hidden)]
 pub use key::{fold_case, partition_of};
+pub use key::{key_of_parts, prefix_of_parts};
 pub use overrides::Overrides;
 #[doc(hidden)]
 pub use overrides::SubmitOptions;

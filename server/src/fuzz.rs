@@ -8,10 +8,10 @@ use qstate_proto::{JobId, Position};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::expr::Datum;
+use crate::expr::{Datum, TimeFormat, TimeReader};
 use crate::format::Limits;
 use crate::job::JobFile;
-use crate::time::{self, TimeFormat, TimeReader};
+use crate::time;
 
 /// One parser.
 pub struct Target {

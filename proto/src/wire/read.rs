@@ -122,6 +122,9 @@ pub enum WindowQuery {
     /// The window that holds `at`, and of several the first to end. Answered by
     /// [`Content::Windows`] with one or none.
     Holding { at: At },
+    /// Since version 2. The tumbling windows that start in `from..to`, merged into runs of one `step`,
+    /// empty ones too. Answered by [`Content::Windows`].
+    Steps { from: i64, to: i64, step: i64 },
 }
 
 /// The time that a read is about.

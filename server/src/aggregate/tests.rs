@@ -8,7 +8,7 @@ use rusqlite::Connection;
 use rusqlite::types::Value;
 use serde_json::Value as Json;
 
-use super::{Accumulator, Aggregate, Aggregates, Collections, Function};
+use super::{Accumulator, Aggregates, Collections, CompiledField, Function};
 use crate::binary::Reader;
 use crate::expr::tests::{is_word_in_sqlite, number_in_sqlite, slots};
 use crate::expr::{Compiler, Fields, Scope};
@@ -104,7 +104,7 @@ impl Call {
         let text = filter.map_or(call.to_owned(), |it| format!("{call} FILTER (WHERE {it})"));
         let mut compiler = Compiler::default();
         let aggregates =
-            Aggregates::new(vec![Aggregate::compile(&text, &mut compiler).unwrap()], None);
+            Aggregates::of(vec![CompiledField::compile(&text, &mut compiler).unwrap()], None);
         Self { text, aggregates, fields: compiler.finish() }
     }
 
@@ -124,7 +124,7 @@ impl Call {
 
     fn merge(&self, into: &mut Folded, later: Folded) {
         if self.aggregates.collections() == 0 {
-            return self.aggregates.merge(&mut into.row, &later.row);
+            return self.aggregates.merge(&mut into.row, &later.row).unwrap();
         }
         for (element, times) in later.elements.0 {
             into.elements.add(&mut into.row[0], &element, times, false);
@@ -136,7 +136,7 @@ impl Call {
             return elements.0.into_iter().collect();
         }
         let mut json = Vec::new();
-        self.aggregates.write_json(&row, &mut json).unwrap();
+        self.aggregates.write_json(&row, 10, &mut json).unwrap();
         serde_json::from_slice(&json).unwrap()
     }
 
@@ -255,19 +255,26 @@ fn a_word_or_an_overflow_is_a_reject() {
 fn what_does_not_compile_says_how_to_call_it() {
     let cases = [
         ("cuont(*)", "unknown aggregate 'cuont'; did you mean 'count'?"),
-        ("sum(a) / 2", "is not one aggregate"),
+        ("sum(a) / b", "'b' must be inside an aggregate, such as last(b)"),
+        ("1 + 1", "has no aggregate"),
+        ("rond(avg(a))", "unknown function 'rond'; did you mean 'round'?"),
+        ("sum(event_time())", "sum takes a number, and is given a time"),
+        ("histogram(a, [10, 10])", "numbers that rise"),
+        ("histogram(a, [b])", "numbers that rise"),
+        ("decayed_count('0s')", "a half-life that is more than zero"),
+        ("decayed_count(a, '1h')", "decayed_count('1h')"),
+        ("top_k(a, 0)", "with k from 1 to 1000"),
+        ("max_by(a)", "max_by(x, by)"),
         ("sum(*)", "is not how sum is called: sum(x)"),
         ("sum(distinct a)", "is not how sum is called"),
         ("last_n(a, 10001)", "with n from 1 to 10000"),
         ("approx_percentile(a, 99)", "with a fraction from 0 to 1"),
-        ("sum(a) RESPECT NULLS", "is for first, last and last_n"),
+        ("sum(a) RESPECT NULLS", "is for first, last, last_n"),
         ("sum(count(a))", "'count' is an aggregate"),
         ("sum(stddev(a))", "'stddev' is an aggregate"),
     ];
     for (text, expected) in cases {
-        let mut compiler = Compiler::default();
-        compiler.aggregates = Aggregate::names();
-        let error = Aggregate::compile(text, &mut compiler).unwrap_err();
+        let error = CompiledField::compile(text, &mut Compiler::default()).err().unwrap();
         assert!(error.0.contains(expected), "{text}: {error}");
     }
 }

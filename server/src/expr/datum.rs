@@ -3,13 +3,17 @@
 //! In frames and in the store a datum is a tag byte and then its payload, in the primitives of
 //! [`crate::binary`].
 
+use std::fmt::Display;
+use std::io::Write;
+
 use bumpalo::Bump;
 
 use super::Fault;
 use super::json_strings::JsonStrings;
-use super::number::{self, Decimal, Number, Spelling};
+use super::number::{self, Decimal, DecimalMark, Number, Spelling};
 use crate::binary::{Corrupt, Put, Reader, tagged};
 use crate::text::Quoted;
+use crate::time::Time;
 
 /// A value that borrows from its record, its job's plan or the record's arena.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -17,11 +21,13 @@ pub enum Datum<'a> {
     Null,
     Bool(bool),
     Int(i64),
+    Decimal(Decimal),
     /// Always finite.
     Float(f64),
+    Time(Time),
     Text(&'a str),
     /// Text like any other, from input that states or shows its decimal mark.
-    Numeral(&'a str, Decimal),
+    Numeral(&'a str, DecimalMark),
     /// Valid JSON that no other variant holds exactly: an object, an array, or a number past 64 bits.
     Json(&'a str),
 }
@@ -36,12 +42,16 @@ mod tag {
     pub const JSON: u8 = 6;
     /// No datum at all, which is not the same as a NULL that is to be kept.
     pub const ABSENT: u8 = 7;
+    pub const DECIMAL: u8 = 8;
+    pub const TIME: u8 = 9;
 }
 
 impl From<Number> for Datum<'_> {
+    #[inline]
     fn from(number: Number) -> Self {
         match number {
             Number::Int(int) => Self::Int(int),
+            Number::Decimal(decimal) => Self::Decimal(decimal),
             Number::Float(float) => Self::Float(float),
         }
     }
@@ -60,7 +70,21 @@ impl<'a> Datum<'a> {
                  set decimal = \".\" or \",\" in [source]",
             )),
             Spelling::InDoubt(doubt) => Err(self.fault(doubt.problem())),
+            Spelling::Other if matches!(self, Self::Time(_)) => {
+                Err(self.fault("is a time, and not a number; see date_diff and epoch_ms"))
+            }
             Spelling::Other => Err(self.fault("is not a number")),
+        }
+    }
+
+    /// This datum if it is a number, and does not only spell one.
+    #[inline]
+    pub fn as_number(self) -> Option<Number> {
+        match self {
+            Self::Int(int) => Some(Number::Int(int)),
+            Self::Decimal(decimal) => Some(Number::Decimal(decimal)),
+            Self::Float(float) => Some(Number::Float(float)),
+            _ => None,
         }
     }
 
@@ -68,10 +92,9 @@ impl<'a> Datum<'a> {
     #[inline]
     pub fn to_bare_number(self) -> Option<Number> {
         let (text, decimal) = match self {
-            Self::Null | Self::Bool(_) => return None,
-            Self::Int(int) => return Some(Number::Int(int)),
-            Self::Float(float) => return Some(Number::Float(float)),
-            Self::Text(text) | Self::Json(text) => (text, Decimal::Point),
+            Self::Null | Self::Bool(_) | Self::Time(_) => return None,
+            Self::Int(_) | Self::Decimal(_) | Self::Float(_) => return self.as_number(),
+            Self::Text(text) | Self::Json(text) => (text, DecimalMark::Point),
             Self::Numeral(text, decimal) => (text, decimal),
         };
         text.parse().ok().map(Number::Int).or_else(|| {
@@ -97,6 +120,8 @@ impl<'a> Datum<'a> {
             Self::Null => Spelling::Missing,
             Self::Bool(truth) => Spelling::Number(Number::Int(truth.into())),
             Self::Int(int) => Spelling::Number(Number::Int(int)),
+            Self::Decimal(decimal) => Spelling::Number(Number::Decimal(decimal)),
+            Self::Time(_) => Spelling::Other,
             Self::Float(float) => Spelling::Number(Number::Float(float)),
             Self::Text(text) | Self::Json(text) => number::spelling_with(text, None),
             Self::Numeral(text, decimal) => number::spelling(text, decimal),
@@ -132,7 +157,14 @@ impl<'a> Datum<'a> {
             Self::Bool(true) => "true",
             Self::Bool(false) => "false",
             Self::Int(int) => arena.alloc_str(itoa::Buffer::new().format(int)),
-            Self::Float(float) => bumpalo::format!(in arena, "{:?}", float).into_bump_str(),
+            Self::Decimal(decimal) if decimal.is_fixed() => shown(decimal, arena),
+            // As a float is, so that `12.5`, `12.50` and `1.25e1` are one text.
+            Self::Decimal(decimal) => match decimal.trimmed() {
+                whole if whole.scale() == 0 => shown(format_args!("{whole}.0"), arena),
+                trimmed => shown(trimmed, arena),
+            },
+            Self::Float(float) => shown(format_args!("{float:?}"), arena),
+            Self::Time(time) => shown(time, arena),
         })
     }
 
@@ -147,9 +179,8 @@ impl<'a> Datum<'a> {
     fn spell_key(self, arena: &'a Bump) -> Option<&'a str> {
         match self {
             // Adding zero turns -0 into 0.
-            Self::Float(float) => {
-                Some(bumpalo::format!(in arena, "{}", float + 0.0).into_bump_str())
-            }
+            Self::Float(float) => Some(shown(float + 0.0, arena)),
+            Self::Decimal(decimal) => Some(shown(decimal.trimmed(), arena)),
             Self::Json(json) => {
                 let mut compact = Vec::new();
                 write_compact(json, &mut compact);
@@ -171,7 +202,9 @@ impl<'a> Datum<'a> {
             Self::Null => serde_json::to_writer(out, &()),
             Self::Bool(truth) => serde_json::to_writer(out, &truth),
             Self::Int(int) => serde_json::to_writer(out, &int),
+            Self::Decimal(decimal) => write!(out, "{decimal}").map_err(serde_json::Error::io),
             Self::Float(float) => serde_json::to_writer(out, &float),
+            Self::Time(time) => write!(out, "\"{time}\"").map_err(serde_json::Error::io),
             Self::Text(text) | Self::Numeral(text, _) => serde_json::to_writer(out, text),
             Self::Json(json) => return write_compact(json, out),
         };
@@ -185,6 +218,8 @@ impl<'a> Datum<'a> {
             Some(Self::Null) => out.push(tag::NULL),
             Some(Self::Bool(truth)) => out.push(if truth { tag::TRUE } else { tag::FALSE }),
             Some(Self::Int(int)) => tagged(out, tag::INT).put_signed(int),
+            Some(Self::Decimal(decimal)) => decimal.encode(tagged(out, tag::DECIMAL)),
+            Some(Self::Time(time)) => time.encode(tagged(out, tag::TIME)),
             Some(Self::Float(float)) => tagged(out, tag::FLOAT).put_float(float),
             Some(Self::Text(text) | Self::Numeral(text, _)) => {
                 tagged(out, tag::TEXT).put_bytes(text.as_bytes())
@@ -201,12 +236,18 @@ impl<'a> Datum<'a> {
             tag::FALSE => Self::Bool(false),
             tag::TRUE => Self::Bool(true),
             tag::INT => Self::Int(reader.signed()?),
+            tag::DECIMAL => Self::Decimal(Decimal::decode(reader)?),
+            tag::TIME => Self::Time(Time::decode(reader)?),
             tag::FLOAT => Self::Float(reader.float()?),
             tag::TEXT => Self::Text(reader.text()?),
             tag::JSON => Self::Json(reader.text()?),
             _ => return Err(Corrupt),
         }))
     }
+}
+
+fn shown(value: impl Display, arena: &Bump) -> &str {
+    bumpalo::format!(in arena, "{}", value).into_bump_str()
 }
 
 /// Copies valid JSON without the white space between its tokens, so that a value is one line

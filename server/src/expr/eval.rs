@@ -3,16 +3,19 @@
 use bumpalo::Bump;
 use bumpalo::collections::String as ArenaString;
 
-use super::functions::Function;
-use super::operators::{Arithmetic, Comparison, Type};
+use super::cast::Type;
+use super::functions::{self, Builtin, Call, Setting};
+use super::operators::{Arithmetic, Comparison};
 use super::{Datum, Fault, Segment, check_expansion, json};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Expr {
     /// The field in this slot of the event.
     Slot(usize),
-    /// A part of the field that a step has put in this slot.
-    Inside(usize, Vec<Segment>),
+    /// The slot of `event_time()`.
+    EventTime(usize),
+    /// A part of a value that is not the record's own, such as one that a step has set.
+    Inside(Box<Expr>, Vec<Segment>),
     /// The record in this slot, with the fields that steps have set.
     Event(usize, Vec<(String, usize)>),
     Constant(Datum<'static>),
@@ -40,8 +43,8 @@ pub enum Expr {
     Coalesce(Vec<Expr>),
     /// A whole chain of `||`, so that its text is copied once.
     Concatenation(Vec<Expr>),
-    /// At most three arguments.
-    Call(Box<Function>, Vec<Expr>),
+    /// The setting is `None` if each event gives it.
+    Call(&'static Builtin, Option<Box<Setting>>, Vec<Expr>),
 }
 
 /// What an expression is evaluated against.
@@ -60,6 +63,28 @@ impl Expr {
         if let Self::Slot(slot) = self { Ok(scope.slots[*slot]) } else { self.compute(scope) }
     }
 
+    /// Its items, if it is a list such as `[1, 2]`.
+    pub fn items(&self) -> Option<&[Self]> {
+        if let Self::Call(function, _, items) = self
+            && **function == functions::LIST
+        {
+            Some(items)
+        } else {
+            None
+        }
+    }
+
+    /// How many parts it has, if it is a key of several.
+    pub fn key_parts(&self) -> Option<usize> {
+        if let Self::Call(function, _, parts) = self
+            && **function == functions::KEY
+        {
+            Some(parts.len())
+        } else {
+            None
+        }
+    }
+
     /// Whether this condition is true, as opposed to false or NULL.
     #[inline]
     pub fn holds<'a>(&'a self, scope: Scope<'_, 'a>) -> Result<bool, Fault> {
@@ -73,8 +98,8 @@ impl Expr {
     fn compute<'a>(&'a self, scope: Scope<'_, 'a>) -> Result<Datum<'a>, Fault> {
         let logical = |truth: Option<bool>| truth.map_or(Datum::Null, Datum::Bool);
         Ok(match self {
-            Self::Slot(slot) => scope.slots[*slot],
-            Self::Inside(slot, path) => json::inside(scope.slots[*slot], path, scope.arena)?,
+            Self::Slot(slot) | Self::EventTime(slot) => scope.slots[*slot],
+            Self::Inside(outer, path) => json::inside(outer.eval(scope)?, path, scope.arena)?,
             Self::Event(record, set) => event(scope.slots[*record], set, scope),
             Self::Constant(datum) => *datum,
             Self::Text(text) => Datum::Text(text),
@@ -124,20 +149,40 @@ impl Expr {
                 values.find(|value| *value != Ok(Datum::Null)).unwrap_or(Ok(Datum::Null))?
             }
             Self::Concatenation(parts) => concatenate(parts, scope)?,
-            Self::Call(function, arguments) => {
-                let mut values = [Datum::Null; 3];
-                for (value, argument) in values.iter_mut().zip(arguments) {
-                    *value = argument.eval(scope)?;
-                }
-                let values = &values[..arguments.len()];
-                if values.iter().any(|value| matches!(value, Datum::Null)) {
-                    Datum::Null
-                } else {
-                    function.call(values, scope.arena)?
-                }
+            Self::Call(function, setting, arguments) => {
+                call(function, setting.as_deref(), arguments, scope)?
             }
         })
     }
+}
+
+fn call<'a>(
+    function: &Builtin,
+    setting: Option<&Setting>,
+    arguments: &'a [Expr],
+    scope: Scope<'_, 'a>,
+) -> Result<Datum<'a>, Fault> {
+    let (mut few, arena) = ([Datum::Null; 4], scope.arena);
+    let values = match few.get_mut(..arguments.len()) {
+        Some(values) => values,
+        None => arena.alloc_slice_fill_copy(arguments.len(), Datum::Null),
+    };
+    for (value, argument) in values.iter_mut().zip(arguments) {
+        *value = argument.eval(scope)?;
+    }
+    if !function.sees_nulls && values.iter().any(|value| matches!(value, Datum::Null)) {
+        return Ok(Datum::Null);
+    }
+    let setting = match (setting, function.setting) {
+        (Some(setting), _) => setting,
+        (None, Some((indexes, prepare))) => {
+            let texts =
+                Vec::from_iter(indexes.iter().filter_map(|at| values.get(*at)?.to_text(arena)));
+            &prepare(&texts, &mut functions::small_regex).map_err(Fault::new)?
+        }
+        (None, None) => &Setting::None,
+    };
+    Ok((function.run)(Call { arguments: values, setting, arena })?.unwrap_or(Datum::Null))
 }
 
 /// Three-valued AND, which `false` decides, or OR, which `true` does. It stops once it is decided.
@@ -179,7 +224,5 @@ fn event<'a>(record: Datum<'a>, set: &'a [(String, usize)], scope: Scope<'_, 'a>
             None => members.push((name, scope.slots[*slot])),
         }
     }
-    let mut json = Vec::new();
-    json::write_object(members, &mut json, Datum::write_json);
-    Datum::Json(scope.arena.alloc_str(str::from_utf8(&json).expect("JSON is written as UTF-8")))
+    json::written(scope.arena, |out| json::write_object(members, out, Datum::write_json))
 }

@@ -30,6 +30,8 @@ impl fmt::Display for Path {
 pub struct Fields {
     /// `None` for a slot that a step fills.
     slots: Vec<Option<Path>>,
+    /// The slot for `event_time()`, if the job uses that. The router fills it.
+    pub event_time: Option<usize>,
 }
 
 impl Fields {

@@ -7,7 +7,7 @@ use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Datum, Fault, Segment};
+use super::{Datum, Fault, Number, Segment};
 
 /// The datum that one valid JSON value stands for.
 #[inline]
@@ -23,6 +23,7 @@ pub fn datum<'a>(json: &'a str, arena: &'a Bump) -> Result<Datum<'a>, Fault> {
         b'n' => Datum::Null,
         b't' => Datum::Bool(true),
         b'f' => Datum::Bool(false),
+        _ if let Some(number) = Number::parse_exact(json) => number.into(),
         _ => Datum::Text(json).to_number().ok().flatten().map_or(Datum::Json(json), Datum::from),
     })
 }
@@ -81,4 +82,27 @@ pub fn write_object<'m, T>(
         write(value, out);
     }
     out.push(b'}');
+}
+
+/// Appends an array, whose items `write` appends.
+pub fn write_array<T>(
+    items: impl IntoIterator<Item = T>,
+    out: &mut Vec<u8>,
+    mut write: impl FnMut(T, &mut Vec<u8>),
+) {
+    out.push(b'[');
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write(item, out);
+    }
+    out.push(b']');
+}
+
+/// The JSON that `write` appends, as a datum.
+pub fn written(arena: &Bump, write: impl FnOnce(&mut Vec<u8>)) -> Datum<'_> {
+    let mut json = Vec::new();
+    write(&mut json);
+    Datum::Json(arena.alloc_str(str::from_utf8(&json).expect("JSON is written as UTF-8")))
 }

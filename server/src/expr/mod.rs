@@ -1,8 +1,8 @@
 //! SQL expressions over the fields of a record: checked and compiled once, then evaluated for each
 //! event. What they make lives in the record's arena.
 
+mod cast;
 mod compile;
-pub mod datetime;
 mod datum;
 mod eval;
 mod fields;
@@ -15,15 +15,18 @@ mod operators;
 pub mod order;
 #[cfg(test)]
 pub mod tests;
+mod time_reader;
 
+pub use compile::calls::plain_arguments;
 pub use compile::parse::parse;
-pub use compile::{Compiler, LaterReads, plain_arguments};
+pub use compile::{Compiler, LaterReads};
 pub use datum::Datum;
 pub use eval::{Expr, Scope};
 pub use fields::{Fields, Path, Segment};
 pub use functions::regex;
 pub use json_strings::JsonStrings;
-pub use number::{Decimal, Number};
+pub use number::{Decimal, DecimalMark, Number};
+pub use time_reader::{TimeFormat, TimeReader};
 
 /// Why a record or an event cannot be used. It becomes the reason of a reject.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -44,6 +47,15 @@ pub fn means_the_same(ours: &str, theirs: &str) -> bool {
         compiler.compile_text(text).map(|expr| (expr, compiler.finish()))
     };
     ours == theirs || compile(ours).is_ok_and(|ours| Ok(ours) == compile(theirs))
+}
+
+impl Fields {
+    /// The fields that an expression reads.
+    pub fn read_by(expression: &str) -> Self {
+        let mut compiler = Compiler::default();
+        let _ = compiler.compile_text(expression);
+        compiler.finish()
+    }
 }
 
 /// Refuses a record that has been made into `bytes`, if that is out of all proportion. A few steps

@@ -1,11 +1,13 @@
-//! Arithmetic, comparison and casts.
+//! Arithmetic and comparison.
 
 use std::cmp::Ordering;
 
 use bumpalo::Bump;
 
 use super::number::Spelling;
+use super::time_reader::time_of;
 use super::{Datum, Fault, Number, order};
+use crate::time::{DatePart, Interval};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Arithmetic {
@@ -19,28 +21,73 @@ pub enum Arithmetic {
 impl Arithmetic {
     pub fn apply(self, left: Datum, right: Datum) -> Result<Datum<'static>, Fault> {
         use Number::Int;
+        if let Some(result) = self.of_dates(left, right) {
+            return Ok(result);
+        }
         let (Some(a), Some(b)) = (left.to_number()?, right.to_number()?) else {
             return Ok(Datum::Null);
         };
-        let (x, y) = (a.to_float(), b.to_float());
-        let finite = |float: f64| float.is_finite().then_some(Datum::Float(float));
         let result = match (self, a, b) {
-            (Self::Divide | Self::Remainder, ..) if y == 0.0 => Some(Datum::Null),
+            (Self::Divide | Self::Remainder, ..) if b.to_float() == 0.0 => Some(Datum::Null),
             (Self::Add, Int(a), Int(b)) => a.checked_add(b).map(Datum::Int),
             (Self::Subtract, Int(a), Int(b)) => a.checked_sub(b).map(Datum::Int),
             (Self::Multiply, Int(a), Int(b)) => a.checked_mul(b).map(Datum::Int),
             (Self::Remainder, Int(a), Int(b)) => Some(Datum::Int(a.wrapping_rem(b))),
-            (Self::Add, ..) => finite(x + y),
-            (Self::Subtract, ..) => finite(x - y),
-            (Self::Multiply, ..) => finite(x * y),
-            (Self::Divide, ..) => finite(x / y),
-            (Self::Remainder, ..) => finite(x % y),
+            _ => self.of_decimals(a, b).or_else(|| self.of_floats(a.to_float(), b.to_float())),
         };
         result.ok_or_else(|| {
             let arena = Bump::new();
             let [a, b] = [a, b].map(|it| Datum::from(it).to_text(&arena).unwrap_or_default());
             Fault::new(format!("arithmetic on {a} and {b} would overflow 64 bits"))
         })
+    }
+
+    fn of_decimals(self, a: Number, b: Number) -> Option<Datum<'static>> {
+        let (a, b) = a.exact().zip(b.exact())?;
+        let result = match self {
+            Self::Add => a.plus(b),
+            Self::Subtract => a.minus(b),
+            Self::Multiply => a.times(b),
+            Self::Remainder => a.remainder(b),
+            Self::Divide => None,
+        };
+        result.map(Datum::Decimal)
+    }
+
+    fn of_floats(self, a: f64, b: f64) -> Option<Datum<'static>> {
+        let result = match self {
+            Self::Add => a + b,
+            Self::Subtract => a - b,
+            Self::Multiply => a * b,
+            Self::Divide => a / b,
+            Self::Remainder => a % b,
+        };
+        result.is_finite().then_some(Datum::Float(result))
+    }
+
+    /// Dates are counted in days. `None` if this is not such arithmetic.
+    #[inline]
+    fn of_dates(self, left: Datum, right: Datum) -> Option<Datum<'static>> {
+        let (date, other, sign) = match (self, left, right) {
+            (Self::Add, Datum::Time(date), other) | (Self::Add, other, Datum::Time(date)) => {
+                (date, other, 1)
+            }
+            (Self::Subtract, Datum::Time(date), other) => (date, other, -1),
+            (Self::Subtract, Datum::Null, Datum::Time(_)) => return Some(Datum::Null),
+            _ => return None,
+        };
+        match (other, other.spelling()) {
+            _ if !date.is_date() => None,
+            (Datum::Time(start), _) if start.is_date() && sign < 0 => {
+                Some(Datum::Int(start.until(date, DatePart::Day)))
+            }
+            (_, Spelling::Missing) => Some(Datum::Null),
+            (_, Spelling::Number(Number::Int(days))) => date
+                .plus(Interval::of(days as f64, DatePart::Day)?, sign)?
+                .to_date()
+                .map(Datum::Time),
+            _ => None,
+        }
     }
 }
 
@@ -68,9 +115,12 @@ impl Comparison {
     }
 
     fn order(self, left: Datum, right: Datum) -> Result<Option<Ordering>, Fault> {
-        use Datum::{Json, Null, Numeral, Text};
+        use Datum::{Json, Null, Numeral, Text, Time};
         match (left, right) {
             (Null, _) | (_, Null) => return Ok(None),
+            (Time(_), _) | (_, Time(_)) => {
+                return Ok(time_of(left)?.zip(time_of(right)?).map(|(a, b)| a.compare(b)));
+            }
             (Text(a) | Numeral(a, _) | Json(a), Text(b) | Numeral(b, _) | Json(b)) => {
                 // Equality stays exact, since `007` and `7` may be two ids.
                 return match self {
@@ -95,51 +145,4 @@ impl Comparison {
             _ => left.to_number().and(right.to_number()).map(|_| None),
         }
     }
-}
-
-/// What `CAST` can make.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Type {
-    Integer,
-    Float,
-    Text,
-    Boolean,
-}
-
-impl Type {
-    pub const NAMES: [(&str, Self); 12] = [
-        ("integer", Self::Integer),
-        ("int", Self::Integer),
-        ("bigint", Self::Integer),
-        ("double", Self::Float),
-        ("real", Self::Float),
-        ("float", Self::Float),
-        ("double precision", Self::Float),
-        ("text", Self::Text),
-        ("varchar", Self::Text),
-        ("string", Self::Text),
-        ("boolean", Self::Boolean),
-        ("bool", Self::Boolean),
-    ];
-
-    pub fn cast<'a>(self, datum: Datum<'a>, arena: &'a Bump) -> Result<Datum<'a>, Fault> {
-        let cast = match self {
-            Self::Integer => integer(datum)?.map(Datum::Int),
-            Self::Float => datum.to_number()?.map(|number| Datum::Float(number.to_float())),
-            Self::Text => datum.to_text(arena).map(Datum::Text),
-            Self::Boolean => datum.to_truth()?.map(Datum::Bool),
-        };
-        Ok(cast.unwrap_or(Datum::Null))
-    }
-}
-
-/// `datum` without its fraction. `None` is NULL.
-pub fn integer(datum: Datum) -> Result<Option<i64>, Fault> {
-    let whole = |number| match number {
-        Number::Int(int) => Ok(int),
-        Number::Float(float) => {
-            i64::try_from(float as i128).map_err(|_| datum.fault("does not fit in 64 bits"))
-        }
-    };
-    datum.to_number()?.map(whole).transpose()
 }

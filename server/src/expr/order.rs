@@ -3,9 +3,9 @@
 
 use std::cmp::Ordering;
 
-use super::datetime::{Unread, Written};
 use super::number::Spelling;
 use super::{Datum, Fault};
+use crate::time::written::{Unread, Written};
 
 /// How `<` and its relatives order two texts. `None` is NULL.
 pub(super) fn compare(
@@ -66,8 +66,11 @@ fn date_in_doubt(text: &str) -> Fault {
     )
 }
 
-/// What `min` and `max` keep of `datum`: the number that it spells, or else its text.
+/// What `min` and `max` keep of `datum`: the number that it spells, or else its text or time.
 pub fn extreme_of(datum: Datum) -> Result<Datum, Fault> {
+    if let Datum::Time(_) = datum {
+        return Ok(datum);
+    }
     let (Datum::Text(text) | Datum::Numeral(text, _), Spelling::Other) = (datum, datum.spelling())
     else {
         return Ok(datum.to_number()?.map_or(Datum::Null, Datum::from));
@@ -97,9 +100,33 @@ impl<T: AsRef<str>> TextRank<T> {
     }
 }
 
-/// The order of `min` and `max`. Only equal texts tie, so the order of arrival never shows.
-pub fn of_extremes(left: &str, right: &str) -> Ordering {
-    (TextRank::of(left), left).cmp(&(TextRank::of(right), right))
+/// The order of what [`extreme_of`] gives: numbers, then times, then other text.
+#[inline]
+pub fn rank(left: Datum, right: Datum) -> Ordering {
+    fn text_rank(datum: Datum<'_>) -> Option<TextRank<&str>> {
+        match datum {
+            Datum::Text(text) => Some(TextRank::of(text)),
+            Datum::Time(time) => Some(TextRank::Time(i128::from(time.millis()) * 1_000_000)),
+            _ => None,
+        }
+    }
+    match left.as_number().zip(right.as_number()) {
+        Some((left, right)) => left.compare(right),
+        None => text_rank(left).cmp(&text_rank(right)),
+    }
+}
+
+/// The same, for `min` and `max`. Only values that are shown alike tie, so the order of arrival never
+/// shows.
+#[inline]
+pub fn of_extremes(left: Datum, right: Datum) -> Ordering {
+    if let Some((left, right)) = left.as_number().zip(right.as_number()) {
+        return left.total_order(right);
+    }
+    rank(left, right).then_with(|| {
+        let arena = bumpalo::Bump::new();
+        left.to_text(&arena).cmp(&right.to_text(&arena))
+    })
 }
 
 #[cfg(test)]
@@ -126,7 +153,11 @@ mod tests {
         ];
         for (index, left) in ascending.iter().enumerate() {
             for (other, right) in ascending.iter().enumerate() {
-                assert_eq!(of_extremes(left, right), index.cmp(&other), "{left} and {right}");
+                assert_eq!(
+                    of_extremes(Datum::Text(left), Datum::Text(right)),
+                    index.cmp(&other),
+                    "{left} and {right}"
+                );
             }
         }
     }

@@ -5,7 +5,7 @@ use memchr::memchr;
 
 use super::encoding::{self, DAMAGE, Text};
 use super::{Limits, Options, RecordKind, csv, json, text};
-use crate::expr::{Datum, Decimal, Fault, Fields};
+use crate::expr::{Datum, DecimalMark, Fault, Fields};
 
 pub enum Decoder {
     Json(json::Projection),
@@ -92,7 +92,7 @@ pub fn decode_json<'a>(
 }
 
 /// JSON's own numbers have a point, but an amount in a string has the mark that the job states.
-fn mark_strings(slots: &mut [Datum], decimal: Decimal) {
+fn mark_strings(slots: &mut [Datum], decimal: DecimalMark) {
     for slot in slots {
         if let Datum::Text(text) = *slot
             && text.contains(['.', ','])

@@ -19,7 +19,7 @@ pub use message::{Message, MessageDecoder};
 pub use parser::{Bookmark, Parser};
 use regex::Regex;
 
-use crate::expr::{Datum, Decimal, Fault, Fields};
+use crate::expr::{Datum, DecimalMark, Fault, Fields};
 use crate::units::Size;
 
 /// What a record has turned out to be.
@@ -113,7 +113,7 @@ pub struct Options {
     /// Before a quote, a delimiter, a line break or itself, it makes that an ordinary character.
     pub escape: Option<u8>,
     pub total_rows: TotalRows,
-    pub decimal: Option<Decimal>,
+    pub decimal: Option<DecimalMark>,
     pub header: Header,
     /// Splits a line of text into fields.
     pub pattern: Option<Regex>,
@@ -122,7 +122,7 @@ pub struct Options {
     /// A message's key is put into its whole record, which is all that a Rust job sees.
     pub embeds_key: bool,
     /// In a whole record, a cell whose decimal mark may not be a point is the pair of its text and
-    /// its [`Decimal`], from which a Rust job can still make the right number.
+    /// its [`DecimalMark`], from which a Rust job can still make the right number.
     pub keeps_marks: bool,
 }
 
@@ -140,16 +140,16 @@ impl Options {
 
     /// The datum for a cell of CSV or a piece of text.
     #[inline]
-    fn cell<'a>(&self, cell: &'a str, decimal: Decimal, arena: &'a bumpalo::Bump) -> Datum<'a> {
+    fn cell<'a>(&self, cell: &'a str, decimal: DecimalMark, arena: &'a bumpalo::Bump) -> Datum<'a> {
         if cell.is_empty() || self.nulls.iter().any(|null| null == cell) {
             return Datum::Null;
         }
         // A point that the job states also settles an amount such as `€1.659`.
-        if (decimal == Decimal::Point && self.decimal.is_none()) || !cell.contains(['.', ',']) {
+        if (decimal == DecimalMark::Point && self.decimal.is_none()) || !cell.contains(['.', ',']) {
             return Datum::Text(cell);
         }
         // A fraction is respelt, so that it is the same key or value as in a file with points.
-        let fraction = (decimal == Decimal::Comma && cell.contains(','))
+        let fraction = (decimal == DecimalMark::Comma && cell.contains(','))
             .then(|| crate::expr::number::respell(cell, ','));
         fraction
             .flatten()

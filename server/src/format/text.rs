@@ -5,7 +5,7 @@ use regex::CaptureLocations;
 
 use super::Options;
 use super::encoding::DAMAGE;
-use crate::expr::{Datum, Decimal, Fault, Fields};
+use crate::expr::{Datum, DecimalMark, Fault, Fields};
 
 pub const LINE: &str = "line";
 
@@ -57,7 +57,7 @@ impl Decoder {
         let datum = |group: Option<usize>| {
             let range = group.map_or(Some((0, line.len())), |it| self.locations.as_ref()?.get(it));
             let text = range.map_or("", |(start, end)| &line[start..end]);
-            options.cell(text, options.decimal.unwrap_or(Decimal::Point), arena)
+            options.cell(text, options.decimal.unwrap_or(DecimalMark::Point), arena)
         };
         for (_, group, slot) in &self.fields {
             if let Some(slot) = slot {

@@ -9,8 +9,8 @@ use super::plan::{Extractor, Plan, Routing, StatePlan, TimePlan};
 use super::problems::Problems;
 use super::spec::{JobSpec, OperatorPlan, StateSpec, StepSpec, TimeSpec, ValueSpec, Written};
 use super::steps::Step;
-use crate::aggregate::{Aggregate, Aggregates};
-use crate::expr::{Compiler, Datum, Expr};
+use crate::aggregate::{Aggregates, CompiledField, aggregate_names};
+use crate::expr::{Compiler, Datum, Expr, Fields};
 use crate::text::Invalid;
 
 /// `problems` are those that were found in making `spec`. If there are any, it only adds to them.
@@ -23,7 +23,7 @@ pub fn compile(
     let JobSpec { name, partitions, source, input, steps, program, time, states } = spec;
     let mut job = Compilation { compiler: Compiler::default(), problems, extractors: Vec::new() };
     job.compiler.patterns.max_bytes = max_pattern_bytes;
-    job.compiler.aggregates = Aggregate::names();
+    job.compiler.aggregates = aggregate_names();
     if program.is_some() {
         job.compiler.whole_event();
     }
@@ -99,28 +99,40 @@ impl Compilation {
     }
 
     fn time(&mut self, spec: TimeSpec) -> TimePlan {
-        let reads_before = self.compiler.reads_of_set_fields;
+        let (reads_before, steps_read_time) =
+            (self.compiler.reads_of_set_fields, self.compiler.reads_event_time());
         let field = self.expression(&spec.field);
-        TimePlan { spec, field, follows_steps: self.compiler.reads_of_set_fields > reads_before }
+        let follows_steps = self.compiler.reads_of_set_fields > reads_before;
+        if steps_read_time && follows_steps {
+            let why = "the time comes from the steps, so they cannot use event_time(); use the field that they set";
+            self.problems.add(spec.field.line, why);
+        } else if Fields::read_by(&spec.field.text).event_time.is_some() {
+            self.problems.add(spec.field.line, "an event's time cannot come from event_time()");
+        }
+        TimePlan { spec, field, follows_steps }
     }
 
     fn state(&mut self, spec: StateSpec) -> StatePlan {
-        let (operator, has_deletions) = match &spec.value {
-            ValueSpec::Rust(operator) => (operator.clone(), false),
+        let (operator, has_deletions, key_parts) = match &spec.value {
+            ValueSpec::Rust(operator) => (operator.clone(), false, None),
             ValueSpec::Sql(sql) => {
-                let key = self.expression(&sql.key);
+                let key = self.attempt(&sql.key, |text, compiler| compiler.compile_key(text));
+                let key = key.unwrap_or(Expr::Constant(Datum::Null));
                 let [delete_when, filter] =
                     [&sql.delete_when, &sql.filter].map(|it| Some(self.expression(it.as_ref()?)));
-                let calls = sql.columns.iter().map(|(_, call)| call);
-                let columns = calls.filter_map(|it| self.attempt(it, Aggregate::compile)).collect();
-                let names = sql.columns.iter().map(|(name, _)| name.clone()).collect();
-                let aggregates = Arc::new(Aggregates::new(columns, names));
+                let fields = sql
+                    .fields
+                    .iter()
+                    .filter_map(|(_, it)| self.attempt(it, CompiledField::compile));
+                let names = sql.fields.iter().map(|(name, _)| name.clone()).collect();
+                let aggregates = Arc::new(Aggregates::of(fields.collect(), names));
                 let dedup_by = sql.dedup_by.as_ref().map(|by| self.expression(by));
-                let operator = OperatorPlan::Aggregates(aggregates.clone());
+                let (operator, key_parts) =
+                    (OperatorPlan::Aggregates(aggregates.clone()), key.key_parts());
                 self.extractors.push(Extractor { key, delete_when, filter, dedup_by, aggregates });
-                (operator, sql.delete_when.is_some())
+                (operator, sql.delete_when.is_some(), key_parts)
             }
         };
-        StatePlan { spec, operator, has_deletions, since: None, began: None }
+        StatePlan { spec, operator, has_deletions, key_parts, since: None, began: None }
     }
 }

@@ -72,6 +72,8 @@ pub struct StatePlan {
     pub operator: OperatorPlan,
     /// Whether it has a `delete_when`.
     pub has_deletions: bool,
+    /// How many parts its key has, if that is a list of them.
+    pub key_parts: Option<usize>,
     /// When an update added it or reset it, if one did. It is from the job's schema.
     pub since: Option<Millis>,
     /// The event time before which it may lack some of the job's events, since it was added or reset
@@ -80,6 +82,17 @@ pub struct StatePlan {
 }
 
 impl StatePlan {
+    #[inline]
+    pub fn aggregates(&self) -> Option<&Arc<Aggregates>> {
+        if let OperatorPlan::Aggregates(all) = &self.operator { Some(all) } else { None }
+    }
+
+    /// Whether its values depend on the time that they are read at.
+    #[inline]
+    pub fn decays(&self) -> bool {
+        self.aggregates().is_some_and(|all| all.decay())
+    }
+
     /// Whether any of its settings needs timers.
     fn is_timed(&self) -> bool {
         let StateSpec { windowing, ttl, dedup, sink, .. } = &self.spec;

@@ -175,7 +175,7 @@ impl AggregateOperator {
             }
         }
         drop(tables);
-        aggregates.merge(&mut merged, &absorbed);
+        aggregates.merge(&mut merged, &absorbed)?;
         if let Some(fault) = aggregates.refusal(&merged, admitted.input)? {
             return Ok(Outcome::Rejected(fault));
         }

@@ -210,6 +210,9 @@ impl<'p> Draft<'p> {
         let time = before_steps
             .map_or(Ok(0), |rule| timing::time_of(rule, Scope { slots, arena }, &mut self.now))?;
         self.time = time;
+        if let Some(slot) = self.plan.fields.event_time {
+            slots[slot] = time_datum(if self.plan.time.is_some() { time } else { time::now() });
+        }
         let events = match &self.plan.routing {
             Routing::Rust(program) => self.run(&**program, slots, format, record, arena)?,
             Routing::Sql { steps, extractors } if steps.is_empty() => {
@@ -237,6 +240,15 @@ impl<'p> Draft<'p> {
                 for (index, slots) in events.iter().enumerate() {
                     scratch.reset();
                     self.time = times.get(index).copied().unwrap_or(self.time);
+                    let slots = match self.plan.fields.event_time.filter(|_| after_steps.is_some())
+                    {
+                        None => *slots,
+                        Some(slot) => {
+                            let slots = scratch.alloc_slice_copy(slots);
+                            slots[slot] = time_datum(self.time);
+                            slots
+                        }
+                    };
                     self.offer(extractors, Scope { slots, arena: &scratch }, record);
                     times.get(index).inspect(|time| self.raise_high(**time));
                 }
@@ -405,6 +417,10 @@ fn evaluate<'a>(
         extractor.aggregates.write_inputs(event, input)?;
     }
     Ok(Some((key, is_deletion)))
+}
+
+fn time_datum(time: Millis) -> Datum<'static> {
+    time::Time::instant(time).map_or(Datum::Null, Datum::Time)
 }
 
 #[cold]

@@ -4,12 +4,12 @@
 mod bounds;
 mod clock;
 mod dedup;
-mod numeric;
-mod parse;
 mod pattern;
+mod value;
 mod watermark;
 mod window;
 mod windowing;
+pub mod written;
 
 pub use bounds::{Bounds, Length};
 #[cfg(test)]
@@ -18,12 +18,12 @@ pub use clock::{instant, now};
 pub use dedup::Dedup;
 use jiff::Timestamp;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
-pub use parse::{TimeFormat, TimeReader};
+pub use pattern::Pattern;
+pub use value::{DatePart, Dial, Interval, Strftime, Time};
 pub use watermark::{Horizon, Moment, Report, WatermarkRule, Watermarks};
 pub use window::{Aligned, Shape};
 pub use windowing::{Settled, Windowing};
 
-use crate::expr::datetime;
 use crate::text::{self, Invalid, Quoted};
 
 /// A time, or a length of time, in milliseconds.
@@ -37,7 +37,7 @@ const WEEK: Millis = 7 * DAY;
 /// Bounds every setting, so that no sum of a time and a few durations can overflow.
 pub const MAX_DURATION: Millis = 36_600 * DAY;
 /// The years 1 to 8999, which leaves calendar arithmetic room on both sides.
-const EVENT_TIMES: std::ops::Range<Millis> = -62_135_596_800_000..221_845_392_000_000;
+pub const EVENT_TIMES: std::ops::Range<Millis> = -62_135_596_800_000..221_845_392_000_000;
 
 const UNITS: [(&str, Millis); 6] =
     [("w", WEEK), ("d", DAY), ("h", HOUR), ("m", MINUTE), ("s", SECOND), ("ms", 1)];
@@ -77,7 +77,7 @@ pub fn show_duration(duration: Millis) -> String {
 /// Finds a zone by its IANA name, or by an offset such as `+05:30`.
 pub fn zone(name: &str) -> Result<TimeZone, Invalid> {
     let zones = TimeZoneDatabase::bundled();
-    let by_offset = || Some(TimeZone::fixed(datetime::whole_offset(name)?));
+    let by_offset = || Some(TimeZone::fixed(written::whole_offset(name)?));
     zones.get(name).ok().filter(|zone| !zone.is_unknown()).or_else(by_offset).ok_or_else(|| {
         let names: Vec<_> = zones.available().map(|name| name.to_string()).collect();
         let nearest =

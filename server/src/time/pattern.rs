@@ -3,8 +3,8 @@
 use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 
+use super::written::Written;
 use super::{DAY, Millis, timestamp};
-use crate::expr::datetime::Written;
 use crate::text::{Invalid, Quoted};
 
 /// A day of the year comes back on the same weekday within this many years, and 29 February in fewer.
@@ -12,7 +12,7 @@ const YEARS_TO_TRY: i16 = 12;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Pattern {
-    pub(super) text: String,
+    pub text: String,
     year: Year,
 }
 

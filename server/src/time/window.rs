@@ -104,6 +104,11 @@ impl Aligned {
         Ok(Self { unit, shift, step, span, zone, from_monday, offset: None })
     }
 
+    /// How long a window is on a day when the clocks do not change. `None` for months.
+    pub fn nominal_size(&self) -> Option<Millis> {
+        if let Length::Fixed(size) = self.length_of(self.span) { Some(size) } else { None }
+    }
+
     /// The same windows, each `offset` later. It must not be moved already.
     pub fn moved_by(mut self, offset: Length) -> Result<Self, Invalid> {
         // Whole slides move nothing, and windows that are alike must number their panes alike.

@@ -2,13 +2,16 @@
 //!
 //! A stored accumulator is a tag byte and then its fields, in the primitives of [`crate::binary`].
 
+pub mod decayed;
 pub mod picks;
 pub mod sketches;
 pub mod spilled;
 
 use crate::binary::{Corrupt, Put, Reader, tagged};
-use crate::expr::Number;
-use picks::{Pick, Recent};
+use crate::expr::{Datum, Decimal, Number};
+use crate::time::Time;
+use decayed::Decayed;
+use picks::{Best, Pick, Recent};
 use sketches::{Cardinality, Moments, Quantiles};
 use spilled::Spilled;
 
@@ -21,7 +24,8 @@ pub enum Accumulator {
     Count(u64),
     /// A sum of integers. It is wide so that merging sums cannot overflow.
     WholeSum(Wide),
-    /// A sum with a fraction in it, and the rounding error that the sum has lost.
+    DecimalSum(Decimal),
+    /// A sum with a float in it, and the rounding error that the sum has lost.
     FloatSum {
         sum: f64,
         error: f64,
@@ -34,7 +38,13 @@ pub enum Accumulator {
     Number(Number),
     /// A minimum or maximum that is text.
     Text(Box<str>),
+    /// A minimum or maximum that is a time.
+    Time(Time),
     Pick(Box<Pick>),
+    Best(Box<Best>),
+    /// A histogram.
+    Buckets(Box<[u64]>),
+    Decayed(Box<Decayed>),
     Recent(Box<Recent>),
     /// A `last_n` that is too large for its row. A reader gathers it back into `Recent`.
     Spilled(Box<Spilled>),
@@ -84,9 +94,26 @@ mod tag {
     pub const QUANTILES: u8 = 14;
     pub const COLLECTION: u8 = 15;
     pub const SPILLED: u8 = 16;
+    pub const DECIMAL_SUM: u8 = 17;
+    pub const DECIMAL: u8 = 18;
+    pub const TIME: u8 = 19;
+    pub const BEST: u8 = 20;
+    pub const BUCKETS: u8 = 21;
+    pub const DECAYED: u8 = 22;
 }
 
 impl Accumulator {
+    /// A minimum or maximum.
+    #[inline]
+    pub fn extreme(&self) -> Option<Datum<'_>> {
+        match self {
+            Self::Number(number) => Some((*number).into()),
+            Self::Text(text) => Some(Datum::Text(text)),
+            Self::Time(time) => Some(Datum::Time(*time)),
+            _ => None,
+        }
+    }
+
     /// The collection that has the elements of a spilled list, or else the accumulator itself.
     pub fn collection(&self) -> &Self {
         if let Self::Spilled(list) = self { &list.collection } else { self }
@@ -103,6 +130,10 @@ impl Accumulator {
         match self {
             Self::Empty | Self::Count(_) | Self::Number(_) | Self::Collection { .. } => 0,
             Self::WholeSum(_) | Self::FloatSum { .. } | Self::Mean { .. } => 0,
+            Self::DecimalSum(_) | Self::Time(_) => 0,
+            Self::Best(best) => size_of::<Best>() + best.by.heap_bytes() + best.pick.heap_bytes(),
+            Self::Buckets(counts) => size_of_val(&**counts),
+            Self::Decayed(_) => size_of::<Decayed>(),
             Self::Text(text) => text.len(),
             Self::Pick(pick) => size_of::<Pick>() + pick.heap_bytes(),
             Self::Recent(recent) => size_of::<Recent>() + recent.heap_bytes(),
@@ -133,6 +164,18 @@ impl Accumulator {
             Self::Number(Number::Int(int)) => tagged(out, tag::INT).put_signed(*int),
             Self::Number(Number::Float(float)) => tagged(out, tag::FLOAT).put_float(*float),
             Self::Text(text) => tagged(out, tag::TEXT).put_bytes(text.as_bytes()),
+            Self::DecimalSum(sum) => sum.encode(tagged(out, tag::DECIMAL_SUM)),
+            Self::Number(Number::Decimal(decimal)) => decimal.encode(tagged(out, tag::DECIMAL)),
+            Self::Time(time) => time.encode(tagged(out, tag::TIME)),
+            Self::Best(best) => {
+                best.by.encode(tagged(out, tag::BEST));
+                best.pick.encode(out);
+            }
+            Self::Buckets(counts) => {
+                tagged(out, tag::BUCKETS).put_unsigned(counts.len() as u64);
+                counts.iter().for_each(|count| out.put_unsigned(*count));
+            }
+            Self::Decayed(decayed) => decayed.encode(tagged(out, tag::DECAYED)),
             Self::Pick(pick) => pick.encode(tagged(out, tag::PICK)),
             Self::Recent(recent) => recent.encode(tagged(out, tag::RECENT)),
             Self::Spilled(list) => list.encode(tagged(out, tag::SPILLED)),
@@ -158,6 +201,17 @@ impl Accumulator {
             tag::INT => Self::Number(Number::Int(reader.signed()?)),
             tag::FLOAT => Self::Number(Number::Float(reader.float()?)),
             tag::TEXT => Self::Text(reader.text()?.into()),
+            tag::DECIMAL_SUM => Self::DecimalSum(Decimal::decode(reader)?),
+            tag::DECIMAL => Self::Number(Number::Decimal(Decimal::decode(reader)?)),
+            tag::TIME => Self::Time(Time::decode(reader)?),
+            tag::BEST => Self::Best(Box::new(Best {
+                by: Pick::decode(reader)?,
+                pick: Pick::decode(reader)?,
+            })),
+            tag::BUCKETS => Self::Buckets(
+                (0..reader.unsigned()?).map(|_| reader.unsigned()).collect::<Result<_, _>>()?,
+            ),
+            tag::DECAYED => Self::Decayed(Box::new(Decayed::decode(reader)?)),
             tag::PICK => Self::Pick(Box::new(Pick::decode(reader)?)),
             tag::RECENT => Self::Recent(Box::new(Recent::decode(reader)?)),
             tag::SPILLED => Self::Spilled(Box::new(Spilled::decode(reader)?)),

@@ -1,9 +1,10 @@
-//! Inputs that are kept as they came: by `first`, `last` and `last_n`.
+//! Inputs that are kept as they came: by `first`, `last`, `last_n`, `lag`, `min_by` and `max_by`.
 
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 
 use crate::binary::{Corrupt, Put, Reader};
-use crate::expr::Datum;
+use crate::expr::{Datum, order};
 use crate::time::Millis;
 
 #[derive(Debug, Clone, Default)]
@@ -43,6 +44,22 @@ impl Pick {
     }
 }
 
+/// The input that came with the least or greatest `by`.
+#[derive(Debug, Clone)]
+pub struct Best {
+    pub by: Pick,
+    pub pick: Pick,
+}
+
+impl Best {
+    /// Whether it gives way to an input that arrives now, if that is `wanted` of its `by`. Of equals,
+    /// the earlier in time stays, and then the earlier to arrive.
+    pub fn loses_to(&self, by: Datum, time: Millis, wanted: Ordering) -> Result<bool, Corrupt> {
+        let side = order::rank(by, self.by.datum()?);
+        Ok(side == wanted || (side.is_eq() && time < self.pick.time))
+    }
+}
+
 /// The newest inputs, oldest first: by time, and then by arrival.
 #[derive(Debug, Clone, Default)]
 pub struct Recent {
@@ -66,7 +83,7 @@ impl Recent {
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Pick> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Pick> {
         self.picks.iter()
     }
 

@@ -1,4 +1,4 @@
-//! Summaries of a bounded size: for `stddev` and the approximate aggregates.
+//! Summaries of a bounded size: for `stddev`, `variance` and the approximate aggregates.
 
 use std::hash::{BuildHasherDefault, DefaultHasher};
 
@@ -35,8 +35,8 @@ impl Moments {
         self.mean.is_finite() && self.squares.is_finite()
     }
 
-    pub fn sample_deviation(self) -> Option<f64> {
-        (self.count > 1).then(|| (self.squares / (self.count - 1) as f64).sqrt())
+    pub fn sample_variance(self) -> Option<f64> {
+        (self.count > 1).then(|| self.squares / (self.count - 1) as f64)
     }
 
     pub fn encode(self, out: &mut Vec<u8>) {

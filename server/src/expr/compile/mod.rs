@@ -1,5 +1,7 @@
 //! From a syntax tree to an [`Expr`], refusing whatever evaluation does not support.
 
+pub mod calls;
+mod kinds;
 pub mod parse;
 mod patterns;
 
@@ -7,15 +9,13 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use patterns::Patterns;
-use sqlparser::ast::{
-    self, AccessExpr, BinaryOperator as Op, FunctionArg, FunctionArgExpr, UnaryOperator,
-};
+use sqlparser::ast::{self, AccessExpr, BinaryOperator as Op, UnaryOperator};
 
-use super::functions::Function;
-use super::like::{Like, LikeOptions};
-use super::operators::{Arithmetic, Comparison, Type};
+use super::cast::Type;
+use super::functions::{self, Kind};
+use super::operators::{Arithmetic, Comparison};
 use super::{Datum, Expr, Fields, Path, Segment};
-use crate::text::{self, Invalid, Quoted};
+use crate::text::{Invalid, Quoted};
 
 /// Keeps compilation and evaluation well within a thread's stack.
 const MAX_DEPTH: usize = 100;
@@ -39,8 +39,10 @@ pub struct Compiler {
     watches: Vec<(usize, BTreeSet<usize>, LaterReads)>,
     depth: usize,
     pub patterns: Patterns,
-    /// Their names, for the message when one is used as a function.
+    /// The names of the aggregates.
     pub aggregates: Vec<&'static str>,
+    /// While a state's value is compiled: the calls of aggregates in it, which are its slots.
+    calls: Option<Vec<ast::Function>>,
 }
 
 impl Compiler {
@@ -58,6 +60,31 @@ impl Compiler {
         let compiled = self.compile_node(expr);
         self.depth -= 1;
         compiled
+    }
+
+    /// Compiles an expression over aggregates. Its slots are the results of the calls that come with it.
+    pub fn compile_over_aggregates(
+        &mut self,
+        expr: &ast::Expr,
+    ) -> Compiled<(Expr, Vec<ast::Function>)> {
+        self.calls = Some(Vec::new());
+        let (compiled, calls) = (self.compile(expr), self.calls.take());
+        Ok((compiled?, calls.unwrap_or_default()))
+    }
+
+    /// Compiles a state's key. A list, such as `[card, merchant.id]`, is a key of several parts.
+    pub fn compile_key(&mut self, text: &str) -> Compiled {
+        Ok(match self.compile_text(text)? {
+            Expr::Call(function, _, parts) if *function == functions::LIST => {
+                Expr::Call(&functions::KEY, None, parts)
+            }
+            key => key,
+        })
+    }
+
+    /// Whether any expression so far calls `event_time()`.
+    pub fn reads_event_time(&self) -> bool {
+        self.fields.event_time.is_some()
     }
 
     /// An expression for the whole event, as a JSON object.
@@ -101,6 +128,26 @@ impl Compiler {
             Sql::BinaryOp { left, op, right } => self.binary(op, left, right)?,
             Sql::IsNull(inner) => Expr::IsNull(self.boxed(inner)?),
             Sql::IsNotNull(inner) => not_if(true, Expr::IsNull(self.boxed(inner)?)),
+            Sql::IsTrue(inner) | Sql::IsNotTrue(inner) => not_if(
+                matches!(expr, Sql::IsNotTrue(_)),
+                self.call_of(&functions::IS_TRUE, [&**inner])?,
+            ),
+            Sql::IsFalse(inner) | Sql::IsNotFalse(inner) => not_if(
+                matches!(expr, Sql::IsNotFalse(_)),
+                self.call_of(&functions::IS_FALSE, [&**inner])?,
+            ),
+            Sql::IsDistinctFrom(a, b) | Sql::IsNotDistinctFrom(a, b) => not_if(
+                matches!(expr, Sql::IsNotDistinctFrom(..)),
+                self.call_of(&functions::IS_DISTINCT, [&**a, &**b])?,
+            ),
+            Sql::Array(list) => self.call_of(&functions::LIST, &list.elem)?,
+            Sql::AtTimeZone { timestamp, time_zone } => self.call_of(
+                functions::named("timezone").expect("it is listed"),
+                [&**time_zone, &**timestamp],
+            )?,
+            Sql::Interval(_) => {
+                return Err("an INTERVAL can only be added to a time or taken from one, as in b > a + INTERVAL '5 minutes'".into());
+            }
             Sql::In { expr, target: ast::InTarget::List(list), negated, .. } => {
                 not_if(*negated, Expr::In(self.boxed(expr)?, self.all(list)?))
             }
@@ -123,11 +170,14 @@ impl Compiler {
                 let otherwise = else_result.as_ref().map_or(null, |expr| self.compile(expr))?;
                 Expr::Case { operand, arms, otherwise: Box::new(otherwise) }
             }
-            Sql::Cast { kind, expr, data_type, format: None } => Expr::Cast {
-                expr: self.boxed(expr)?,
-                to: type_of(data_type)?,
-                or_null: *kind == ast::CastKind::TryCast,
-            },
+            Sql::Cast { kind, expr, data_type, format: None } => {
+                let (expr, to) = (self.boxed(expr)?, Type::named(&data_type.to_string())?);
+                let or_null = *kind == ast::CastKind::TryCast;
+                if !or_null {
+                    kinds::check_cast(&expr, to)?;
+                }
+                Expr::Cast { expr, to, or_null }
+            }
             Sql::Function(call) => self.call(call)?,
             _ => return Err(unsupported(expr)),
         })
@@ -142,10 +192,23 @@ impl Compiler {
     }
 
     fn field(&mut self, expr: &ast::Expr) -> Compiled {
+        let shown = || Quoted(&expr.to_string()).to_string();
+        let not_a_field = || format!("{} is not a field, such as actor.login or tags[0]", shown());
         let mut path = Vec::new();
-        push_path(expr, &mut path).ok_or_else(|| {
-            format!("{} is not a field, such as actor.login or tags[0]", Quoted(&expr.to_string()))
-        })?;
+        if let ast::Expr::CompoundFieldAccess { root, access_chain } = expr
+            && matches!(**root, ast::Expr::Function(_) | ast::Expr::Nested(_))
+        {
+            push_accesses(access_chain, &mut path).ok_or_else(not_a_field)?;
+            return Ok(Expr::Inside(self.boxed(root)?, path));
+        }
+        push_path(expr, &mut path).ok_or_else(not_a_field)?;
+        if self.calls.is_some() {
+            return Err(format!(
+                "{} must be inside an aggregate, such as last({expr}) or sum({expr})",
+                shown()
+            )
+            .into());
+        }
         let is_first = |name: &String| matches!(&path[0], Segment::Name(first) if first == name);
         let set = self.set.iter().find(|(name, _)| is_first(name));
         self.reads_of_set_fields += usize::from(set.is_some());
@@ -158,7 +221,11 @@ impl Compiler {
                 slots.insert(slot);
             }
         }
-        Ok(if inside.is_empty() { Expr::Slot(slot) } else { Expr::Inside(slot, inside) })
+        Ok(if inside.is_empty() {
+            Expr::Slot(slot)
+        } else {
+            Expr::Inside(Box::new(Expr::Slot(slot)), inside)
+        })
     }
 
     fn unary(&mut self, operator: UnaryOperator, operand: &ast::Expr) -> Compiled {
@@ -180,8 +247,16 @@ impl Compiler {
     }
 
     fn binary(&mut self, operator: &Op, left: &ast::Expr, right: &ast::Expr) -> Compiled {
+        match (left, operator, right) {
+            (time, Op::Plus, ast::Expr::Interval(it))
+            | (ast::Expr::Interval(it), Op::Plus, time) => {
+                return self.plus_interval(time, it, 1);
+            }
+            (time, Op::Minus, ast::Expr::Interval(it)) => return self.plus_interval(time, it, -1),
+            _ => {}
+        }
         let pair = Box::new([self.compile(left)?, self.compile(right)?]);
-        Ok(match operator {
+        let expr = match operator {
             Op::Plus => Expr::Arithmetic(Arithmetic::Add, pair),
             Op::Minus => Expr::Arithmetic(Arithmetic::Subtract, pair),
             Op::Multiply => Expr::Arithmetic(Arithmetic::Multiply, pair),
@@ -200,107 +275,19 @@ impl Compiler {
                 pair => pair.into(),
             }),
             _ => return Err(unsupported(operator)),
-        })
+        };
+        kinds::check_operands(&expr)?;
+        Ok(expr)
     }
 
-    fn like(
-        &mut self,
-        text: &ast::Expr,
-        pattern: &ast::Expr,
-        escape: Option<&ast::Expr>,
-        ignores_case: bool,
-    ) -> Compiled {
-        let escape = match escape.map(|escape| self.compile(escape)).transpose()? {
-            None => None,
-            Some(Expr::Text(escape)) if escape.chars().count() == 1 => escape.chars().next(),
-            Some(_) => return Err("ESCAPE takes one character in quotes".into()),
-        };
-        let (options, text) = (LikeOptions { ignores_case, escape }, self.compile(text)?);
-        let (function, arguments) = match self.compile(pattern)? {
-            Expr::Text(pattern) => (Function::Matches(Like::new(&pattern, options)), vec![text]),
-            pattern => (Function::Like(options), vec![text, pattern]),
-        };
-        Ok(Expr::Call(Box::new(function), arguments))
-    }
-
-    fn call(&mut self, call: &ast::Function) -> Compiled {
-        let name = call.name.to_string().to_lowercase();
-        let named = Function::NAMED.into_iter().find(|(known, ..)| *known == name);
-        let counts = match (&named, name.as_str()) {
-            (Some((.., counts)), _) => counts.clone(),
-            (None, "coalesce") => 1..=usize::MAX,
-            (None, "regexp_extract") => 2..=3,
-            (None, name) if self.aggregates.contains(&name) => {
-                let why = "is an aggregate, which can only be a whole value of a state";
-                return Err(format!("'{name}' {why}").into());
-            }
-            _ => {
-                let names = Function::NAMED.map(|(name, ..)| name);
-                let names = [&names[..], &["coalesce", "regexp_extract"]].concat();
-                return Err(text::unknown("function", &name, &names).into());
-            }
-        };
-        let is_plain = |(list, _): &(&ast::FunctionArgumentList, _)| {
-            list.duplicate_treatment.is_none()
-                && list.clauses.is_empty()
-                && call.filter.is_none()
-                && call.null_treatment.is_none()
-        };
-        let arguments = plain_arguments(call)
-            .filter(is_plain)
-            .and_then(|(_, all)| all.into_iter().collect::<Option<Vec<_>>>());
-        let arguments = self.all(arguments.ok_or_else(|| unsupported(call))?)?;
-        if !counts.contains(&arguments.len()) {
-            let wanted = match counts.into_inner() {
-                (least, usize::MAX) => format!("{least} or more arguments"),
-                (1, 1) => "1 argument".to_owned(),
-                (least, most) if least == most => format!("{least} arguments"),
-                (least, most) => format!("{least} or {most} arguments"),
-            };
-            return Err(format!("{name} takes {wanted}, not {}", arguments.len()).into());
-        }
-        match named {
-            Some((_, function, _)) => Ok(Expr::Call(Box::new(function), arguments)),
-            None if name == "coalesce" => Ok(Expr::Coalesce(arguments)),
-            None => regexp_extract(arguments, &mut self.patterns),
+    /// Refuses `expr` if it cannot be the number that `needed_by` takes, whatever the event.
+    pub fn check_number(expr: &Expr, needed_by: &str) -> Result<(), Invalid> {
+        if kinds::of(expr) == Kind::Time {
+            kinds::check(expr, Kind::Number, needed_by)
+        } else {
+            Ok(())
         }
     }
-}
-
-/// The argument list of an ordinary call, and each argument's expression, or `None` for `*`.
-pub fn plain_arguments(
-    call: &ast::Function,
-) -> Option<(&ast::FunctionArgumentList, Vec<Option<&ast::Expr>>)> {
-    let ast::FunctionArguments::List(list) = &call.args else { return None };
-    let arguments = list.args.iter().map(|argument| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(Some(expr)),
-        FunctionArg::Unnamed(FunctionArgExpr::Wildcard) => Some(None),
-        _ => None,
-    });
-    let is_ordinary = call.over.is_none()
-        && call.within_group.is_empty()
-        && call.parameters == ast::FunctionArguments::None;
-    Some((list, arguments.collect::<Option<_>>().filter(|_| is_ordinary)?))
-}
-
-fn regexp_extract(mut arguments: Vec<Expr>, patterns: &mut Patterns) -> Compiled {
-    let Expr::Text(pattern) = &arguments[1] else {
-        return Err("the pattern of regexp_extract must be text in single quotes".into());
-    };
-    let pattern = patterns.compile(pattern)?;
-    let last_group = pattern.captures_len() - 1;
-    let group = match arguments.get(2) {
-        None => last_group.min(1),
-        Some(Expr::Constant(Datum::Int(group))) if (0..=last_group as i64).contains(group) => {
-            *group as usize
-        }
-        Some(_) => {
-            let rule = "the group of this regexp_extract must be a number";
-            return Err(format!("{rule} from 0 to {last_group}").into());
-        }
-    };
-    arguments.truncate(1);
-    Ok(Expr::Call(Box::new(Function::RegexpExtract(pattern, group)), arguments))
 }
 
 fn push_path(expr: &ast::Expr, path: &mut Vec<Segment>) -> Option<()> {
@@ -310,16 +297,18 @@ fn push_path(expr: &ast::Expr, path: &mut Vec<Segment>) -> Option<()> {
         ast::Expr::CompoundIdentifier(names) => path.extend(names.iter().map(name)),
         ast::Expr::CompoundFieldAccess { root, access_chain } => {
             push_path(root, path)?;
-            for access in access_chain {
-                match access {
-                    AccessExpr::Dot(member) => push_path(member, path)?,
-                    AccessExpr::Subscript(subscript) => path.push(segment_of(subscript)?),
-                }
-            }
+            push_accesses(access_chain, path)?;
         }
         _ => return None,
     }
     (path.len() <= MAX_DEPTH).then_some(())
+}
+
+fn push_accesses(accesses: &[AccessExpr], path: &mut Vec<Segment>) -> Option<()> {
+    accesses.iter().try_for_each(|access| match access {
+        AccessExpr::Dot(member) => push_path(member, path),
+        AccessExpr::Subscript(subscript) => segment_of(subscript).map(|it| path.push(it)),
+    })
 }
 
 fn segment_of(subscript: &ast::Subscript) -> Option<Segment> {
@@ -343,12 +332,6 @@ fn literal(value: &ast::Value, sign: &str) -> Compiled {
         }
         _ => return Err(unsupported(value)),
     })
-}
-
-fn type_of(data_type: &ast::DataType) -> Compiled<Type> {
-    let name = data_type.to_string().to_lowercase();
-    let unknown = || text::unknown("type", &name, &Type::NAMES.map(|(name, _)| name));
-    Ok(Type::NAMES.into_iter().find(|(known, _)| *known == name).ok_or_else(unknown)?.1)
 }
 
 fn unsupported(sql: impl ToString) -> Invalid {

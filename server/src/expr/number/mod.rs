@@ -1,23 +1,28 @@
 //! Numbers, and text that spells one.
 
 mod amount;
+mod decimal;
 
 use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
 use amount::{Amount, Doubt, GROUPING_MARKS};
+pub use decimal::{Decimal, MAX_SCALE, Rounding};
 
-/// An exact integer or a finite float.
+/// An exact integer, an exact decimal or a finite float.
 #[derive(Debug, Clone, Copy, PartialEq)]
+// A tag of one byte leaves room beside it, which keeps an accumulator at three words.
+#[repr(u8)]
 pub enum Number {
     Int(i64),
+    Decimal(Decimal),
     Float(f64),
 }
 
 /// The mark that starts a fraction. The other one may separate thousands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Decimal {
+pub enum DecimalMark {
     Point,
     Comma,
     /// The input has not shown which, so a number must read the same both ways or only one way.
@@ -40,33 +45,57 @@ pub enum Spelling {
 }
 
 impl Number {
+    #[inline]
     pub fn to_float(self) -> f64 {
         match self {
             Self::Int(int) => int as f64,
+            Self::Decimal(decimal) => decimal.to_float(),
             Self::Float(float) => float,
         }
     }
 
-    /// Compares exactly, also an integer that no float can hold.
-    pub fn compare(self, other: Self) -> Ordering {
-        let floats = self.to_float().partial_cmp(&other.to_float()).unwrap_or(Ordering::Equal);
-        match (self, other) {
-            (Self::Int(left), Self::Int(right)) => left.cmp(&right),
-            (Self::Int(left), Self::Float(right)) => {
-                floats.then(i128::from(left).cmp(&(right as i128)))
-            }
-            (Self::Float(_), Self::Int(_)) => other.compare(self).reverse(),
-            (Self::Float(_), Self::Float(_)) => floats,
+    /// `None` for a float.
+    #[inline]
+    pub fn exact(self) -> Option<Decimal> {
+        match self {
+            Self::Int(int) => Some(int.into()),
+            Self::Decimal(decimal) => Some(decimal),
+            Self::Float(_) => None,
         }
     }
 
-    /// The same, except that `1` comes before `1.0` and `-0.0` before `0.0`, so that which of them
-    /// `min` or `max` keeps does not depend on the order of arrival.
+    /// A float with a fraction counts as the decimal that it prints as, so `1e-1` is `0.1`.
+    pub fn to_decimal(self) -> Option<Decimal> {
+        match self {
+            Self::Float(float) if float.fract() == 0.0 => Decimal::new(float as i128, 0),
+            Self::Float(float) => Decimal::of_float(float),
+            exact => exact.exact(),
+        }
+    }
+
+    /// Compares exactly, also numbers that no float tells apart.
+    #[inline]
+    pub fn compare(self, other: Self) -> Ordering {
+        if let Some((left, right)) = self.exact().zip(other.exact()) {
+            return left.compare(right);
+        }
+        let floats = self.to_float().partial_cmp(&other.to_float()).unwrap_or(Ordering::Equal);
+        if floats.is_ne() || matches!((self, other), (Self::Float(_), Self::Float(_))) {
+            return floats;
+        }
+        self.to_decimal()
+            .zip(other.to_decimal())
+            .map_or(floats, |(left, right)| left.compare(right))
+    }
+
+    /// The same, except that `1` comes before `1.0`, `1.00` and `1e0`, and `-0e0` before `0e0`. So which
+    /// of them `min` or `max` keeps does not depend on the order of arrival.
     #[inline]
     pub fn total_order(self, other: Self) -> Ordering {
         let form = |number| match number {
-            Self::Int(_) => None,
-            Self::Float(float) => Some(float.is_sign_positive()),
+            Self::Int(_) => (0, 0, false),
+            Self::Decimal(decimal) => (1, decimal.scale(), decimal.is_fixed()),
+            Self::Float(float) => (2, 0, float.is_sign_positive()),
         };
         self.compare(other).then_with(|| form(self).cmp(&form(other)))
     }
@@ -75,27 +104,41 @@ impl Number {
     fn negated(self) -> Self {
         match self {
             Self::Int(int) => Self::Int(int.wrapping_neg()),
+            Self::Decimal(it) => Decimal::from(0).minus(it).map_or(self, Self::Decimal),
             Self::Float(float) => Self::Float(0.0 - float),
         }
+    }
+
+    /// An integer or a decimal as programs write them, which is nearly every number.
+    #[inline]
+    pub fn parse_exact(text: &str) -> Option<Self> {
+        let decimal = Decimal::parse(text)?;
+        if decimal.scale() > 0 || text.contains('.') {
+            return Some(Self::Decimal(decimal));
+        }
+        decimal.to_integer().try_into().ok().map(Self::Int)
     }
 }
 
 /// What `text` is in input whose decimal mark is `decimal`.
 #[inline]
-pub fn spelling(text: &str, decimal: Decimal) -> Spelling {
+pub fn spelling(text: &str, decimal: DecimalMark) -> Spelling {
     spelling_with(text, Some(decimal))
 }
 
 /// With no `decimal`, the mark is a point unless a currency puts that in doubt.
 #[inline]
-pub(super) fn spelling_with(text: &str, decimal: Option<Decimal>) -> Spelling {
-    match text.parse() {
-        Ok(int) => Spelling::Number(Number::Int(int)),
-        Err(_) => uncommon_spelling(text.trim(), decimal),
+pub(super) fn spelling_with(text: &str, decimal: Option<DecimalMark>) -> Spelling {
+    match Number::parse_exact(text) {
+        Some(number @ Number::Int(_)) => Spelling::Number(number),
+        Some(number) if decimal.is_none_or(|it| it == DecimalMark::Point) => {
+            Spelling::Number(number)
+        }
+        _ => uncommon_spelling(text.trim(), decimal),
     }
 }
 
-fn uncommon_spelling(text: &str, decimal: Option<Decimal>) -> Spelling {
+fn uncommon_spelling(text: &str, decimal: Option<DecimalMark>) -> Spelling {
     // A float that is not finite is NULL, as it is in JSON.
     let unsigned = text.strip_prefix('-').unwrap_or(text);
     if matches!(text, "NA" | "N/A" | "NULL")
@@ -103,17 +146,18 @@ fn uncommon_spelling(text: &str, decimal: Option<Decimal>) -> Spelling {
     {
         return Spelling::Missing;
     }
-    match bare_spelling(text, decimal.unwrap_or(Decimal::Point)) {
+    match bare_spelling(text, decimal.unwrap_or(DecimalMark::Point)) {
         Spelling::Other if let Some(amount) = Amount::of(text) => value_of(&amount, decimal),
         bare => bare,
     }
 }
 
-fn value_of(amount: &Amount, decimal: Option<Decimal>) -> Spelling {
+fn value_of(amount: &Amount, decimal: Option<DecimalMark>) -> Spelling {
     let Amount { digits, is_negative, currency, doubt } = *amount;
     let is_mark_in_doubt = || currency.is_some_and(|it| it.puts_mark_in_doubt(digits));
-    let decimal = decimal
-        .unwrap_or_else(|| if is_mark_in_doubt() { Decimal::Either } else { Decimal::Point });
+    let decimal = decimal.unwrap_or_else(|| {
+        if is_mark_in_doubt() { DecimalMark::Either } else { DecimalMark::Point }
+    });
     match (bare_spelling(digits, decimal), doubt) {
         (Spelling::Other, _) if currency.is_none() => Spelling::Other,
         // Beside a currency, 1.234.567 is no address.
@@ -127,29 +171,30 @@ fn value_of(amount: &Amount, decimal: Option<Decimal>) -> Spelling {
 }
 
 /// What `text` is if only a leading sign may stand beside its digits.
-pub(super) fn bare_spelling(text: &str, decimal: Decimal) -> Spelling {
+pub(super) fn bare_spelling(text: &str, decimal: DecimalMark) -> Spelling {
     let with_point = with_mark(text, '.');
-    if decimal == Decimal::Point && with_point != Spelling::Other {
+    if decimal == DecimalMark::Point && with_point != Spelling::Other {
         return with_point;
     }
     match (decimal, with_point, with_mark(text, ',')) {
         (_, Spelling::Other, Spelling::Other) => Spelling::Other,
         // Dots alone are more likely an address, such as 192.168.100.200, than foreign thousands.
-        (Decimal::Point, ..) if !text.contains(',') => Spelling::Other,
+        (DecimalMark::Point, ..) if !text.contains(',') => Spelling::Other,
         (_, point, comma) if point == comma => point,
-        (Decimal::Either, only, Spelling::Other) | (Decimal::Either, Spelling::Other, only) => only,
-        (Decimal::Comma, _, comma) if comma != Spelling::Other => comma,
+        (DecimalMark::Either, only, Spelling::Other)
+        | (DecimalMark::Either, Spelling::Other, only) => only,
+        (DecimalMark::Comma, _, comma) if comma != Spelling::Other => comma,
         _ => Spelling::Ambiguous,
     }
 }
 
 /// The decimal mark that `text` must have been written with, if it is a number that shows one.
-pub fn evidence(text: &str) -> Option<Decimal> {
+pub fn evidence(text: &str) -> Option<DecimalMark> {
     let text = Amount::of(text).map_or(text, |amount| amount.digits);
     match (with_mark(text, '.'), with_mark(text, ',')) {
-        (Spelling::Number(_), Spelling::Other) => Some(Decimal::Point),
+        (Spelling::Number(_), Spelling::Other) => Some(DecimalMark::Point),
         // Dots alone say little: 192.168.100.200 is a number too.
-        (Spelling::Other, Spelling::Number(_)) if text.contains(',') => Some(Decimal::Comma),
+        (Spelling::Other, Spelling::Number(_)) if text.contains(',') => Some(DecimalMark::Comma),
         _ => None,
     }
 }
@@ -197,40 +242,42 @@ fn with_mark(text: &str, mark: char) -> Spelling {
 }
 
 fn plain_spelling(text: &str) -> Spelling {
-    match (text.parse(), text.parse::<f64>()) {
-        (Ok(int), _) => Spelling::Number(Number::Int(int)),
-        (_, Ok(float)) if float.is_finite() && text.contains(['.', 'e', 'E']) => {
+    if let Some(number) = Number::parse_exact(text) {
+        return Spelling::Number(number);
+    }
+    match text.parse::<f64>() {
+        Ok(float) if float.is_finite() && text.contains(['.', 'e', 'E']) => {
             Spelling::Number(Number::Float(float))
         }
-        (_, Ok(_)) => Spelling::TooLarge,
+        Ok(_) => Spelling::TooLarge,
         _ => Spelling::Other,
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use Decimal::{Comma, Either, Point};
+    use DecimalMark::{Comma, Either, Point};
     use Spelling::{Ambiguous, Missing, Other, TooLarge};
 
     use super::*;
 
     #[test]
     fn numbers_are_read_as_people_write_them_and_never_guessed() {
-        let (int, float) =
-            (|n| Spelling::Number(Number::Int(n)), |n| Spelling::Number(Number::Float(n)));
+        let int = |n| Spelling::Number(Number::Int(n));
+        let exact = |text| Spelling::Number(Number::Decimal(Decimal::parse(text).unwrap()));
         let cases = [
             (" +42 ", Point, int(42)),
-            ("1e3", Point, float(1000.0)),
+            ("1e3", Point, Spelling::Number(Number::Float(1000.0))),
             ("1,234", Point, int(1234)),
-            ("1,234", Comma, float(1.234)),
+            ("1,234", Comma, exact("1.234")),
             ("1,234", Either, Ambiguous),
             ("1.234", Comma, int(1234)),
-            ("0.234", Either, float(0.234)),
-            ("1,234,567.5", Point, float(1_234_567.5)),
+            ("0.234", Either, exact("0.234")),
+            ("1,234,567.5", Point, exact("1234567.5")),
             ("12,34,567", Point, int(1_234_567)),
-            ("-1.234,5", Either, float(-1234.5)),
-            ("1\u{a0}234,5", Comma, float(1234.5)),
-            ("1'234.5", Point, float(1234.5)),
+            ("-1.234,5", Either, exact("-1234.5")),
+            ("1\u{a0}234,5", Comma, exact("1234.5")),
+            ("1'234.5", Point, exact("1234.5")),
             ("1 234", Either, int(1234)),
             ("\u{2212}3", Point, int(-3)),
             ("1,5", Point, Ambiguous),
@@ -307,7 +354,10 @@ mod tests {
             assert_eq!(value(text), Err(*expected), "{text}");
         }
         assert_eq!(spelling("€1.200", Comma), Spelling::Number(Number::Int(1200)));
-        assert_eq!(spelling("€1.200", Point), Spelling::Number(Number::Float(1.2)));
+        assert_eq!(
+            spelling("€1.200", Point),
+            Spelling::Number(Number::parse_exact("1.200").unwrap())
+        );
     }
 
     #[test]

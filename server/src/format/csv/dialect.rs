@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::sample::{Candidate, Reading, Row};
 use super::{Mark, columns_for};
 use crate::expr::number::{self, Spelling};
-use crate::expr::{Decimal, Fields};
+use crate::expr::{DecimalMark, Fields};
 use crate::format::encoding::{self, Charset};
 use crate::format::{Header, Input, Options, Unreadable};
 use crate::text::{self, Quoted};
@@ -205,7 +205,7 @@ fn check_is_split(row: &Row, names: &[String]) -> Result<(), Unreadable> {
 /// columns there are, and only if it holds no number.
 fn check_is_header(row: &Row, names: &[String], uses_all: bool) -> Result<(), Unreadable> {
     let is_number =
-        |cell: &&String| matches!(number::spelling(cell, Decimal::Either), Spelling::Number(_));
+        |cell: &&String| matches!(number::spelling(cell, DecimalMark::Either), Spelling::Number(_));
     let problem = match (names, row.cells.iter().find(is_number)) {
         ([first, ..], _) if !uses_all => {
             let near = text::nearest(first, row.cells.iter().map(String::as_str));

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::expr::Decimal;
+use crate::expr::DecimalMark;
 use crate::expr::number::{self, Spelling};
 
 /// What the start of a table shows of its decimal mark. It is stored in bookmarks.
@@ -23,9 +23,9 @@ impl Mark {
         let (mut has_point, mut has_comma, mut may_have_comma) = (false, false, false);
         for (cell, is_used) in cells.filter(|(cell, _)| cell.contains(['.', ','])) {
             let shown = number::evidence(cell);
-            has_point |= is_used && shown == Some(Decimal::Point);
-            has_comma |= is_used && shown == Some(Decimal::Comma);
-            may_have_comma |= shown == Some(Decimal::Comma) || is_in_doubt(cell);
+            has_point |= is_used && shown == Some(DecimalMark::Point);
+            has_comma |= is_used && shown == Some(DecimalMark::Comma);
+            may_have_comma |= shown == Some(DecimalMark::Comma) || is_in_doubt(cell);
         }
         match (has_point, has_comma, delimiter) {
             (true, false, _) | (_, false, b',') => Self::Point,
@@ -40,17 +40,17 @@ impl Mark {
 
     /// How to read `cell` if it is needed as a number.
     #[inline]
-    pub fn of(self, cell: &str) -> Decimal {
+    pub fn of(self, cell: &str) -> DecimalMark {
         match self {
-            Self::Comma => Decimal::Comma,
-            Self::Either => Decimal::Either,
-            Self::Unshown if is_in_doubt(cell) => Decimal::Either,
-            Self::Point | Self::Unshown => Decimal::Point,
+            Self::Comma => DecimalMark::Comma,
+            Self::Either => DecimalMark::Either,
+            Self::Unshown if is_in_doubt(cell) => DecimalMark::Either,
+            Self::Point | Self::Unshown => DecimalMark::Point,
         }
     }
 }
 
 /// Whether the comma in `cell` could start a fraction or separate thousands.
 fn is_in_doubt(cell: &str) -> bool {
-    cell.contains(',') && matches!(number::spelling(cell, Decimal::Either), Spelling::Ambiguous)
+    cell.contains(',') && matches!(number::spelling(cell, DecimalMark::Either), Spelling::Ambiguous)
 }

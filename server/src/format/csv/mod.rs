@@ -19,7 +19,7 @@ pub use rows::{RowEnd, Scan, first_newline};
 pub use sample::SAMPLE_BYTES;
 
 use super::{Header, Input, Options, RecordKind, TotalRows, Unreadable};
-use crate::expr::{Datum, Decimal, Fault, Fields};
+use crate::expr::{Datum, DecimalMark, Fault, Fields};
 use crate::text::Quoted;
 
 const SET_ESCAPE: &str = r#"; if a backslash escapes a quote, set escape = "\\" in [source]"#;
@@ -64,9 +64,9 @@ impl Decoder {
         let syntax = Syntax::new(dialect.delimiter, options);
         // A reject asks for `decimal`, so an update that gives it must reach a file that is begun.
         let mark = match options.decimal {
-            Some(Decimal::Point) => Mark::Point,
-            Some(Decimal::Comma) => Mark::Comma,
-            Some(Decimal::Either) => Mark::Either,
+            Some(DecimalMark::Point) => Mark::Point,
+            Some(DecimalMark::Comma) => Mark::Comma,
+            Some(DecimalMark::Either) => Mark::Either,
             None => dialect.mark,
         };
         Ok(Self { syntax, mark, used, whole: fields.whole(), columns, names })

@@ -17,6 +17,7 @@ use super::plan::Plan;
 use super::problems::Problems;
 use super::spec::{self, JobSpec, SqlValue, StateSpec, StepSpec, ValueSpec, Written};
 use super::steps::MAX_STEPS;
+use crate::expr;
 
 const DEFAULT_SEPARATOR: &str = r"\s+";
 
@@ -84,9 +85,10 @@ impl JobFile {
             name.parsed(|name| spec::check_state_name(name, names.iter().copied()).map(|()| name))
         });
         names.extend(name);
-        let key = state.expression("key", "\"itemId\"");
+        let key =
+            state.require("key", "\"itemId\"").and_then(read_key).unwrap_or_else(|| "NULL".into());
         let [delete_when, filter] = ["delete_when", "where"].map(|it| state.get(it)?.written());
-        let columns = state.require("value", "\"count(*)\"").map(read_columns).unwrap_or_default();
+        let fields = state.require("value", "\"count(*)\"").map(read_fields).unwrap_or_default();
         let ignore_case = state.get("ignore_case").and_then(Setting::flag).unwrap_or(false);
         let window = state.get("window");
         let windowing =
@@ -98,7 +100,7 @@ impl JobFile {
         let sink = state.get("sink").and_then(|it| {
             it.section(|it| sink::read(it, &self.directory, window.is_some(), self.is_new))
         });
-        let value = ValueSpec::Sql(SqlValue { key, delete_when, filter, columns, dedup_by });
+        let value = ValueSpec::Sql(SqlValue { key, delete_when, filter, fields, dedup_by });
         let name = name.unwrap_or_default().to_owned();
         StateSpec { name, value, ignore_case, windowing, ttl, dedup, sink, is_private: false }
     }
@@ -128,13 +130,27 @@ fn read_step(step: &mut Section) -> Option<StepSpec> {
     }
 }
 
-fn read_columns(value: Setting) -> Vec<(Option<String>, Written)> {
+fn read_key(key: Setting) -> Option<Written> {
+    if key.kind() != "array" {
+        return key.written();
+    }
+    let parts: Vec<_> =
+        key.items("a list").into_iter().map(Setting::written).collect::<Option<_>>()?;
+    let Some(first) = parts.first() else { return key.problem("'key' needs at least one part") };
+    // By itself, a part cannot run into the next, and its problem has its own line.
+    let texts =
+        key.items("a list").into_iter().map(|it| it.parsed(|it| Ok(expr::parse(it)?.to_string())));
+    let texts: Vec<_> = texts.collect::<Option<_>>()?;
+    Some(Written { text: format!("[{}]", texts.join(", ")), line: first.line })
+}
+
+fn read_fields(value: Setting) -> Vec<(Option<String>, Written)> {
     let Some(members) = value.members() else {
         return value.written().map(|call| (None, call)).into_iter().collect();
     };
     if members.is_empty() {
         value.problem::<()>("'value' needs at least one aggregate");
     }
-    let column = |member: Setting| Some((Some(member.name.to_owned()), member.written()?));
-    members.into_iter().filter_map(column).collect()
+    let field = |member: Setting| Some((Some(member.name.to_owned()), member.written()?));
+    members.into_iter().filter_map(field).collect()
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::kafka;
 use super::section::{Section, Setting};
-use crate::expr::Decimal;
+use crate::expr::DecimalMark;
 use crate::format::{Format, Header, Options, TotalRows};
 use crate::job::spec::input::{delimiter, encoding, escape, line_pattern, quote};
 use crate::job::spec::{Files, Generator, Socket, SourceSpec, address, check_options};
@@ -64,7 +64,7 @@ fn options(source: &mut Section) -> Options {
         ("tsv", (Format::Csv, Some(b'\t'))),
         ("text", (Format::Text, None)),
     ];
-    let marks = [(".", Decimal::Point), (",", Decimal::Comma)];
+    let marks = [(".", DecimalMark::Point), (",", DecimalMark::Comma)];
     let totals = [("skip", TotalRows::Skip), ("count", TotalRows::Count)];
     let (format, tab) = source.get("format").and_then(|it| it.choice("format", &formats)).unzip();
     let pattern = source.get("pattern").and_then(|pattern| match format {

@@ -1,8 +1,9 @@
 //! The settings of time in a job file: the `[time]` table, and a state's `window` and `dedup`.
 
 use super::section::{Section, Setting};
+use crate::expr::TimeFormat;
 use crate::job::spec::{TimeSpec, Written};
-use crate::time::{self, Aligned, Dedup, Length, Shape, TimeFormat, Windowing};
+use crate::time::{self, Aligned, Dedup, Length, Shape, Windowing};
 
 pub fn read(table: &mut Section) -> TimeSpec {
     let mut spec = TimeSpec::new(table.expression("field", "\"timestamp\""));

@@ -6,7 +6,7 @@ use serde::de::value::MapDeserializer;
 use serde::de::{self, DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
 use serde_json::{Error, Map, Value};
 
-use crate::expr::{Datum, Decimal, Number};
+use crate::expr::{Datum, DecimalMark, Number};
 
 /// `record` is a JSON object of text, nulls, and pairs of text and its decimal mark.
 pub fn deserialize<T: DeserializeOwned>(record: &str) -> Result<T, Error> {
@@ -15,13 +15,13 @@ pub fn deserialize<T: DeserializeOwned>(record: &str) -> Result<T, Error> {
     T::deserialize(MapDeserializer::new(cells))
 }
 
-struct Cell<'a>(&'a str, Decimal);
+struct Cell<'a>(&'a str, DecimalMark);
 
 impl<'a> Cell<'a> {
     fn new(cell: &'a Value) -> Self {
         let text = cell.as_str().or_else(|| cell[0].as_str()).unwrap_or("");
-        let mark = cell.get(1).and_then(|mark| Decimal::deserialize(mark).ok());
-        Self(text, mark.unwrap_or(Decimal::Point))
+        let mark = cell.get(1).and_then(|mark| DecimalMark::deserialize(mark).ok());
+        Self(text, mark.unwrap_or(DecimalMark::Point))
     }
 }
 
@@ -38,9 +38,9 @@ macro_rules! as_number {
         fn $method<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
             match (Datum::Numeral(self.0, self.1).to_number(), self.0.parse()) {
                 (Ok(Some(Number::Int(int))), _) => visitor.visit_i64(int),
-                (Ok(Some(Number::Float(float))), _) => visitor.visit_f64(float),
+                (Ok(Some(number)), _) => visitor.visit_f64(number.to_float()),
                 (_, Ok(large)) => visitor.visit_u64(large),
-                (Err(fault), _) if self.1 != Decimal::Point => Err(de::Error::custom(fault)),
+                (Err(fault), _) if self.1 != DecimalMark::Point => Err(de::Error::custom(fault)),
                 _ => visitor.visit_borrowed_str(self.0),
             }
         }

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Kafka, millis};
-use crate::expr::Decimal;
+use crate::expr::{DecimalMark, TimeFormat};
 use crate::format::{Format, Header, Options, TotalRows};
 use crate::job::spec::{
     Files, KafkaSource, Role, Socket, SourceSpec, TimeSpec, check_options, input,
 };
 use crate::text::Invalid;
-use crate::time::{self, TimeFormat};
+use crate::time;
 
 /// Where a [`Job`](super::Job)'s events come from.
 #[derive(Debug, Clone)]
@@ -97,8 +97,8 @@ impl Source {
     /// The decimal mark of numbers in CSV: `'.'` or `','`. Without this, the numbers show it.
     pub fn decimal(self, mark: char) -> Self {
         let decimal = match mark {
-            '.' => Ok(Decimal::Point),
-            ',' => Ok(Decimal::Comma),
+            '.' => Ok(DecimalMark::Point),
+            ',' => Ok(DecimalMark::Comma),
             _ => Err(format!("the decimal mark must be '.' or ',', not {mark:?}").into()),
         };
         self.set(decimal, |input, decimal| input.decimal = Some(decimal))

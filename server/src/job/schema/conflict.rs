@@ -4,7 +4,7 @@ use itertools::Itertools;
 use qstate_proto::{ApiError, Overrides};
 
 use super::Schema;
-use super::lineage::{self, Lineage};
+use super::lineage::Lineage;
 use super::state::Difference;
 use crate::text::{self, Quoted};
 use crate::{error, expr};
@@ -32,7 +32,7 @@ impl<'s> Comparison<'s> {
         match (old, new) {
             (None, None) => None,
             (Some(old), Some(new)) if expr::means_the_same(old, new) => {
-                self.lineage.changed_among(&lineage::fields_of(old)).map(|it| step_for(&it))
+                self.lineage.changed_among(&expr::Fields::read_by(old)).map(|it| step_for(&it))
             }
             (Some(_), Some(_)) => Some(difference().keepable(true)),
             _ => Some(difference()),
@@ -53,7 +53,8 @@ impl<'s> Comparison<'s> {
             } else if all.is_empty() {
                 all.extend(self.lineage.changed_among(&old.fields()).map(|it| step_for(&it)));
             }
-            all.extend(old.uses_time().then(|| self.time()).flatten());
+            let uses_time = old.uses_time() || self.lineage.reads_event_time();
+            all.extend(uses_time.then(|| self.time()).flatten());
             (!all.is_empty()).then(|| Loss {
                 state: &old.name,
                 why: format!("changes {}", all.iter().map(|it| &it.text).join(", and ")),

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::expr::{self, Compiler, Fields, Segment};
+use crate::expr::{self, Fields, Segment};
 use crate::job::Definition;
 use crate::job::spec::StepSpec;
 
@@ -63,6 +63,11 @@ impl Lineage {
         })
     }
 
+    /// Whether a step made a field from the event's time.
+    pub fn reads_event_time(&self) -> bool {
+        self.old.iter().any(|it| Fields::read_by(&it.expression).event_time.is_some())
+    }
+
     /// Whether a record makes other events after the update. That changes what every state counts.
     pub fn splits_differ(&self) -> bool {
         let [old, new] = [&self.old, &self.new]
@@ -94,20 +99,13 @@ impl Lineage {
             {
                 return false;
             }
-            for name in names_in(&fields_of(&new.expression)) {
+            for name in names_in(&Fields::read_by(&new.expression)) {
                 let Some(sources) = self.sources_of(&name, pair) else { return false };
                 pairs.extend(sources);
             }
         }
         true
     }
-}
-
-/// The fields that an expression reads.
-pub fn fields_of(expression: &str) -> Fields {
-    let mut compiler = Compiler::default();
-    let _ = compiler.compile_text(expression);
-    compiler.finish()
 }
 
 /// A step sets a whole field, so `merchant.id` depends on `merchant`.

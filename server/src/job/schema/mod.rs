@@ -20,7 +20,8 @@ use state::{Formula, Kind, is_sooner};
 pub use state::{StateSchema, Timing};
 pub use version_1::Version1Schema;
 
-use super::{Definition, Plan, SourceSpec};
+use super::plan::Routing;
+use super::{Definition, OperatorPlan, Plan, SourceSpec};
 use crate::error;
 use crate::format::Format;
 use crate::time::{Aligned, Millis, Shape};
@@ -157,7 +158,9 @@ impl Schema {
         let fresh = Self::new(&self.fitted(plan));
         let comparison = Comparison { old: self, new: &fresh, lineage: Lineage::default() };
         let is_alike = |(old, new): (&StateSchema, &StateSchema)| {
-            (&old.name, old.timing) == (&new.name, new.timing)
+            let is_logged =
+                |it: &StateSchema| Vec::from_iter(it.columns().iter().map(|it| it.is_live));
+            (&old.name, &old.timing, is_logged(old)) == (&new.name, &new.timing, is_logged(new))
         };
         comparison.time().is_none()
             && self.states.len() == fresh.states.len()
@@ -165,17 +168,24 @@ impl Schema {
             && comparison.losses().next().is_none()
     }
 
-    /// `plan`, with what only its stored states can tell: since when each has counted, and on which day
-    /// its weeks start. A job runs by this plan.
+    /// `plan`, with what only its stored states can tell: since when each has counted, what its rows
+    /// hold, and on which day its weeks start. A job runs by this plan.
     pub fn fitted(&self, plan: &Plan) -> Plan {
         self.fitted_apart_from(&[], plan)
     }
 
     fn fitted_apart_from(&self, reset: &[String], plan: &Plan) -> Plan {
         let mut plan = plan.clone();
-        for state in &mut plan.states {
+        for (index, state) in plan.states.iter_mut().enumerate() {
             let stored = self.state(&state.name).filter(|_| !reset.contains(&state.name));
             state.since = stored.and_then(|stored| stored.since);
+            if let (OperatorPlan::Aggregates(all), Routing::Sql { extractors, .. }) =
+                (&mut state.operator, &mut plan.routing)
+            {
+                let arranged = stored.and_then(|stored| all.arranged(&stored.columns()));
+                *all = arranged.unwrap_or_else(|| all.as_written().clone());
+                extractors[index].aggregates = all.clone();
+            }
             let Some(Shape::Aligned(aligned)) = state.windowing.as_mut().map(|it| &mut it.shape)
             else {
                 continue;

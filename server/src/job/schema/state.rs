@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Revision, StateId};
-use crate::aggregate::Aggregate;
+use crate::aggregate::{Aggregate, CompiledField, StoredColumn};
 use crate::expr::{self, Compiler, Fields};
 use crate::job::spec::ValueSpec;
 use crate::job::user::Layout;
@@ -74,7 +74,7 @@ fn typed_or_text<'d, D: Deserializer<'d>>(from: D) -> Result<Option<Bounds>, D::
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Formula {
     pub key: String,
-    /// Each aggregate, with its name if the value is a table.
+    /// Each expression over aggregates, with its name if the value is a table.
     pub value: Vec<(Option<String>, String)>,
     pub dedup_by: Option<String>,
 }
@@ -82,22 +82,18 @@ pub struct Formula {
 impl Formula {
     fn of(value: &ValueSpec) -> Option<Self> {
         let ValueSpec::Sql(sql) = value else { return None };
-        let value = sql.columns.iter().map(|(name, it)| (name.clone(), it.text.trim().to_owned()));
+        let value = sql.fields.iter().map(|(name, it)| (name.clone(), it.text.trim().to_owned()));
         let dedup_by = sql.dedup_by.as_ref().map(|by| by.text.clone());
         Some(Self { key: sql.key.text.clone(), value: value.collect(), dedup_by })
     }
 
-    fn has_value_of(&self, other: &Self) -> bool {
-        let mut pairs = self.value.iter().zip(&other.value);
-        self.value.len() == other.value.len()
-            && pairs.all(|(a, b)| a.0 == b.0 && Aggregate::means_the_same(&a.1, &b.1))
-    }
-
-    /// Whether a row of its accumulators can serve `other`, whatever those are fed with.
-    fn is_stored_like(&self, other: &Self) -> bool {
-        let mut pairs = self.value.iter().zip(&other.value);
-        self.value.len() == other.value.len()
-            && pairs.all(|((_, ours), (_, theirs))| Aggregate::is_stored_alike(ours, theirs))
+    fn plain_columns(&self) -> Vec<StoredColumn> {
+        let column = |(_, call): &(_, String)| StoredColumn {
+            call: call.clone(),
+            is_live: true,
+            is_field: true,
+        };
+        self.value.iter().map(column).collect()
     }
 
     fn show_value(&self) -> String {
@@ -154,6 +150,9 @@ pub struct StateSchema {
     /// When an update added it or reset it, if one did.
     #[serde(default)]
     pub since: Option<Millis>,
+    /// What its rows hold, unless that is one aggregate for each field of its value.
+    #[serde(default)]
+    pub(super) columns: Option<Vec<StoredColumn>>,
 }
 
 impl StateSchema {
@@ -167,11 +166,15 @@ impl StateSchema {
             OperatorPlan::Managed { layout: Layout::Map, .. } => (Kind::Map, false),
         };
         let (windowing, sink) = (plan.windowing.as_ref(), plan.sink.as_ref());
+        let formula = Formula::of(&plan.value);
+        let columns = plan.aggregates().map(|all| all.layout());
         Self {
+            columns: columns
+                .filter(|it| Some(it) != formula.as_ref().map(Formula::plain_columns).as_ref()),
             id,
             name: plan.name.clone(),
             kind,
-            formula: Formula::of(&plan.value),
+            formula,
             ignore_case: plan.ignore_case,
             window: windowing.map(|windowing| windowing.shape.bounds()),
             follows_time,
@@ -202,7 +205,26 @@ impl StateSchema {
     }
 
     pub(super) fn uses_time(&self) -> bool {
-        self.follows_time || self.window.is_some() || self.dedup_by().is_some()
+        self.follows_time
+            || self.window.is_some()
+            || self.dedup_by().is_some()
+            || self.fields().event_time.is_some()
+    }
+
+    pub(super) fn columns(&self) -> Vec<StoredColumn> {
+        self.columns
+            .clone()
+            .or_else(|| self.formula.as_ref().map(Formula::plain_columns))
+            .unwrap_or_default()
+    }
+
+    /// Whether each of its columns, beside the one that `new` has in its place, is `alike`.
+    fn has_columns(&self, new: &Self, alike: impl Fn(&str, &str) -> bool) -> bool {
+        let (old, new) = (self.columns(), new.columns());
+        let serves = |(old, new): (&StoredColumn, &StoredColumn)| {
+            (old.is_live || !new.is_live) && alike(&old.call, &new.call)
+        };
+        old.len() == new.len() && old.iter().zip(&new).all(serves)
     }
 
     fn dedup_by(&self) -> Option<&str> {
@@ -214,7 +236,7 @@ impl StateSchema {
         let mut compiler = Compiler::default();
         if let Some(Formula { key, value, dedup_by }) = &self.formula {
             dedup_by.iter().chain([key]).for_each(|text| drop(compiler.compile_text(text)));
-            value.iter().for_each(|(_, call)| drop(Aggregate::compile(call, &mut compiler)));
+            value.iter().for_each(|(_, call)| drop(CompiledField::compile(call, &mut compiler)));
         }
         compiler.finish()
     }
@@ -229,9 +251,13 @@ impl StateSchema {
             if !expr::means_the_same(&from.key, &to.key) {
                 all.push(Difference::of("key", Quoted(&from.key), Quoted(&to.key)).keepable(true));
             }
-            if !from.has_value_of(to) {
+            if !self.has_columns(new, Aggregate::means_the_same) {
+                let is_stored_alike = |old: &str, new: &str| {
+                    Aggregate::function_of(old)
+                        .is_some_and(|it| Some(it) == Aggregate::function_of(new))
+                };
                 let difference = Difference::of("value", from.show_value(), to.show_value());
-                all.push(difference.keepable(from.is_stored_like(to)));
+                all.push(difference.keepable(self.has_columns(new, is_stored_alike)));
             }
         }
         if self.ignore_case != new.ignore_case {

@@ -52,6 +52,7 @@ impl From<Version1Schema> for Schema {
             timing: old.timing,
             timers_since: old.timers_since,
             since: None,
+            columns: None,
         });
         Self {
             revision: old.revision,

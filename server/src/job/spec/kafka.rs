@@ -2,7 +2,7 @@
 
 use super::properties::Properties;
 use crate::access::Access;
-use crate::expr::Decimal;
+use crate::expr::DecimalMark;
 use crate::format::{Format, Header, Options, TotalRows};
 use crate::text::{Invalid, Quoted};
 
@@ -63,7 +63,7 @@ pub fn topic_name(name: &str) -> Result<String, Invalid> {
 pub fn complete_options(options: &mut Options) -> Result<(), Invalid> {
     // No other message shows a message's decimal mark, and none is the total of those before it.
     if options.delimiter == Some(b';') {
-        options.decimal.get_or_insert(Decimal::Either);
+        options.decimal.get_or_insert(DecimalMark::Either);
     }
     if options.total_rows == TotalRows::Reject {
         options.total_rows = TotalRows::Count;
@@ -71,7 +71,7 @@ pub fn complete_options(options: &mut Options) -> Result<(), Invalid> {
     options.encoding.get_or_insert(encoding_rs::UTF_8);
     options.delimiter.get_or_insert(b',');
     if options.format == Some(Format::Csv) {
-        options.decimal.get_or_insert(Decimal::Point);
+        options.decimal.get_or_insert(DecimalMark::Point);
     }
     let has_columns = matches!(&options.header, Header::Given(names) if !names.is_empty());
     if *options.format.get_or_insert(Format::Json) == Format::Csv && !has_columns {

@@ -17,9 +17,10 @@ pub use source::{Files, Generator, Socket, SourceSpec, check_options};
 
 use super::user::{Layout, ProcessFactory, Program, Show, UserFold};
 use crate::aggregate::Aggregates;
+use crate::expr::TimeReader;
 use crate::format;
 use crate::text::{Invalid, Quoted};
-use crate::time::{Dedup, HOUR, MINUTE, Millis, TimeReader, WatermarkRule, Windowing};
+use crate::time::{Dedup, HOUR, MINUTE, Millis, WatermarkRule, Windowing};
 
 pub const DEFAULT_PARTITIONS: u32 = 8;
 pub const MAX_PARTITIONS: u32 = 256;
@@ -111,12 +112,13 @@ pub enum ValueSpec {
 /// The expressions of a state in a job file.
 #[derive(Clone)]
 pub struct SqlValue {
+    /// A key of several parts is a list, such as `[card, merchant.id]`.
     pub key: Written,
     pub delete_when: Option<Written>,
     /// The state's `where`.
     pub filter: Option<Written>,
-    /// Each aggregate, with its name if the value is a table.
-    pub columns: Vec<(Option<String>, Written)>,
+    /// Each expression over aggregates, with its name if the value is a table.
+    pub fields: Vec<(Option<String>, Written)>,
     pub dedup_by: Option<Written>,
 }
 

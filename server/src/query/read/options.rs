@@ -5,9 +5,9 @@ use qstate_proto::{ApiError, Position};
 
 use crate::error::bad_request;
 use crate::runtime::Replicas;
+pub use crate::state::MAX_WINDOWS;
 use crate::time::MAX_DURATION;
 
-pub const MAX_WINDOWS: u32 = 10_000;
 const MAX_SPANS: usize = 32;
 
 #[derive(Debug, Clone, Default)]
@@ -81,6 +81,7 @@ pub fn check_limits(query: &WindowQuery) -> Result<(), ApiError> {
         }
         WindowQuery::List { from: Some(from), to: Some(to), .. }
         | WindowQuery::Merge { from: Some(from), to: Some(to) }
+        | WindowQuery::Steps { from, to, .. }
             if from > to =>
         {
             "'from' must not be after 'to'".to_owned()

@@ -158,8 +158,14 @@ impl KeyReader {
             return Err(self.target.elsewhere(lost.guard.replica.partition));
         }
         let windows = self.windows.as_ref();
-        let merges =
-            matches!(windows, Some(WindowQuery::Merge { .. } | WindowQuery::Trailing { .. }));
+        let merges = matches!(
+            windows,
+            Some(
+                WindowQuery::Merge { .. }
+                    | WindowQuery::Trailing { .. }
+                    | WindowQuery::Steps { .. }
+            )
+        );
         let states = open().filter(|_| merges).map(OpenPartition::state);
         let partial_before =
             states.filter_map(|it| it.partial_before(windows, &it.progress().1, time::now)).max();

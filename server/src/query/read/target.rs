@@ -146,7 +146,7 @@ impl Target {
         let selection = Selection::new(self.plan(), part).map_err(|why| self.bad_read(why))?;
         let has_several_values = match windows {
             Some(WindowQuery::Trailing { spans, .. }) => spans.len() > 1,
-            other => matches!(other, Some(WindowQuery::List { .. })),
+            other => matches!(other, Some(WindowQuery::List { .. } | WindowQuery::Steps { .. })),
         };
         if selection.is_of_elements() && has_several_values {
             let why = "elements are of one value; choose it by 'at', 'last' or 'merge'";

@@ -15,7 +15,7 @@ use super::target::Target;
 use crate::error::bad_request;
 use crate::expr::number::{self, Spelling};
 use crate::expr::order::TextRank;
-use crate::expr::{Datum, Decimal, Number};
+use crate::expr::{Datum, Decimal, DecimalMark, Number};
 use crate::job::OperatorPlan;
 use crate::state::{KeyRange, Selection, field, inside};
 use crate::text::{self, Quoted};
@@ -74,8 +74,8 @@ impl Target {
         options: &ReadOptions,
     ) -> Result<Page, ApiError> {
         let (ranking, is_whole) = (self.ranking(top)?, options.partitions.is_none());
-        let present =
-            self.plan().windowing.as_ref().map(|_| WindowQuery::Holding { at: At::Default });
+        let present = (self.plan().windowing.is_some() || self.plan().decays())
+            .then_some(WindowQuery::Holding { at: At::Default });
         let mut options =
             ReadOptions { windows: options.windows.clone().or(present), ..options.clone() };
         // Of large values only the field is read, and then only the winners are read whole.
@@ -196,18 +196,35 @@ impl Visitor for Ranking {
 
 #[derive(Debug, PartialEq, PartialOrd)]
 enum Rank {
-    /// The second part tells apart integers that are one float. Neither is ever NaN.
-    Number(f64, i128),
+    Number(ByValue),
     Text(TextRank<String>),
     Null,
+}
+
+#[derive(Debug)]
+struct ByValue(Number);
+
+impl PartialEq for ByValue {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.compare(other.0).is_eq()
+    }
+}
+
+impl PartialOrd for ByValue {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.0.compare(other.0))
+    }
 }
 
 impl Rank {
     /// `None` for an object or a list. As for `min` and `max`, text that spells a number or a time is one.
     fn of(json: &str) -> Option<Self> {
         let number = |text: &str| {
-            let float = text.parse::<f64>().ok().filter(|float| float.is_finite())?;
-            Some(Self::Number(float, text.parse().unwrap_or(float as i128)))
+            let float = || text.parse().ok().filter(|it: &f64| it.is_finite()).map(Number::Float);
+            Decimal::parse(text)
+                .map(Number::Decimal)
+                .or_else(float)
+                .map(|it| Self::Number(ByValue(it)))
         };
         match json {
             "null" => Some(Self::Null),
@@ -224,11 +241,10 @@ impl Rank {
         // A stored value does not say which decimal mark its input had.
         let spelling = match Datum::Text(&text).to_number() {
             Ok(number) => number.map_or(Spelling::Missing, Spelling::Number),
-            Err(_) => number::spelling(&text, Decimal::Either),
+            Err(_) => number::spelling(&text, DecimalMark::Either),
         };
         match spelling {
-            Spelling::Number(Number::Int(int)) => Self::Number(int as f64, int.into()),
-            Spelling::Number(Number::Float(float)) => Self::Number(float, float as i128),
+            Spelling::Number(number) => Self::Number(ByValue(number)),
             Spelling::Missing => Self::Null,
             _ => Self::Text(TextRank::of(text)),
         }

@@ -114,9 +114,7 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
         state.zone = zone.and_then(|zone| DateTimePrinter::new().time_zone_to_string(zone).ok());
         if let OperatorPlan::Aggregates(aggregates) = &plan.operator {
             state.fields = aggregates.names().map(str::to_owned).collect();
-            let function =
-                |call: &str| call.split('(').next().unwrap_or(call).trim().to_lowercase();
-            state.functions = aggregates.calls().map(function).collect();
+            state.functions = aggregates.function_names().collect();
         }
         state.skipped += routed.skipped;
         state.rejected += routed.rejected;

@@ -5,13 +5,15 @@ mod budget;
 mod collection;
 mod estimate;
 mod keys;
+mod merges;
 mod newest;
 mod selection;
 mod union;
 mod values;
 mod view;
+mod windows;
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use qstate_proto::wire::{self, At, Content, Merged, WindowQuery};
 
@@ -23,18 +25,18 @@ pub use keys::{KeyRange, Listed, ReadKey, StoredEntry};
 use newest::{CellQuery, NewestWindows};
 pub use selection::{Selection, field, inside};
 pub use values::empty_value;
-use values::merge_steps;
 pub use view::ReadRequest;
 use view::View;
+pub use windows::{MAX_WINDOWS, check_windows, time_of};
+use windows::{starting, trailing};
 
-use super::entry::{Body, Entry, Row};
+use super::entry::{Body, Entry};
 use super::shared::State;
 use super::table::Weigh;
 use crate::binary::Corrupt;
-use crate::job::{OperatorPlan, StatePlan};
+use crate::job::OperatorPlan;
 use crate::log::Point;
-use crate::text::Invalid;
-use crate::time::{self, Aligned, DAY, HOUR, Millis, Moment, Shape, Windowing};
+use crate::time::{Aligned, Millis, Moment, Shape, Windowing};
 
 const DEFAULT_WINDOWS: u32 = 100;
 const MAX_LOCKED_READ_BYTES: usize = 256;
@@ -46,6 +48,9 @@ pub struct Reading {
     pub point: Point,
     pub moment: Moment,
 }
+
+/// The time of day, for a read that needs it.
+type Now<'n> = &'n dyn Fn() -> Millis;
 
 /// A window's start and end, if it is one, its value, and when it was read.
 type ForSink = (Option<(Millis, Millis)>, String, Point);
@@ -63,15 +68,16 @@ impl State {
         request: ReadRequest,
         now: impl Fn() -> Millis,
     ) -> Result<Reading, ReadFailure> {
+        let now = &now;
         let Some(windowing) = &self.plan.windowing else {
             if request.selection.is_whole()
-                && let Some(reading) = self.read_hot_row(request.key.bytes)
+                && let Some(reading) = self.read_hot_row(request, now)
             {
                 return reading;
             }
             let view = View::take(self, request, |_| CellQuery::default())?;
             let content = |view: View| Ok(Content::Value(view.into_value()?.ok_or(Corrupt)?));
-            return self.reading(view, content);
+            return self.reading(view, request.decays_to(now), content);
         };
         let default = match request.selection.is_of_elements() {
             true => WindowQuery::Holding { at: At::Default },
@@ -80,20 +86,21 @@ impl State {
         match *request.windows.unwrap_or(&default) {
             WindowQuery::List { from, to, limit } => {
                 let limit = limit.unwrap_or(DEFAULT_WINDOWS) as usize;
-                self.list(request, windowing, limit, |_| starting(windowing, from, to))
+                self.list(request, windowing, limit, now, |_| starting(windowing, from, to))
             }
-            WindowQuery::Holding { at } => {
-                self.holding(request, windowing, |moment| time_of(at, moment, &now))
-            }
+            WindowQuery::Holding { at } => self.holding(request, windowing, at, now),
             WindowQuery::Merge { from, to } => {
-                self.merges(request, windowing, |_, _| vec![starting(windowing, from, to)])
+                self.merges(request, windowing, now, |_, _| vec![starting(windowing, from, to)])
             }
             WindowQuery::Trailing { ref spans, at } => {
                 let ranges = |aligned: &Aligned, moment: &Moment| {
-                    let at = time_of(at, moment, &now);
+                    let at = time_of(at, moment, now);
                     spans.iter().map(|span| trailing(aligned, *span, at)).collect()
                 };
-                self.merges(request, windowing, ranges)
+                self.merges(request, windowing, now, ranges)
+            }
+            WindowQuery::Steps { from, to, step } => {
+                self.steps(request, windowing, starting(windowing, Some(from), Some(to)), step, now)
             }
         }
     }
@@ -110,6 +117,9 @@ impl State {
         let Shape::Aligned(aligned) = &windowing.shape else { return None };
         let (windows, remembered_from) = match *query? {
             WindowQuery::Merge { from, to } => (starting(windowing, from, to), None),
+            WindowQuery::Steps { from, to, .. } => {
+                (starting(windowing, Some(from), Some(to)), None)
+            }
             WindowQuery::Trailing { ref spans, at } => {
                 let at = time_of(at, moment, now);
                 // Within a span that is longer than `ttl`, a key may have expired and come back.
@@ -130,21 +140,24 @@ impl State {
     /// The usual read, which needs no copy of the key: its row is hot, small and of built-in
     /// aggregates, so it is written out under the lock.
     #[inline]
-    fn read_hot_row(&self, key: &[u8]) -> Option<Result<Reading, ReadFailure>> {
+    fn read_hot_row(&self, request: ReadRequest, now: Now) -> Option<Result<Reading, ReadFailure>> {
         let OperatorPlan::Aggregates(aggregates) = &self.plan.operator else { return None };
         if aggregates.collections() > 0 {
             return None;
         }
         let tables = self.tables.read();
         let (point, moment) = (tables.point, tables.moment);
-        let &Entry { updated_at, body: Body::Row(ref row) } = tables.entries.table.get(key)? else {
+        let &Entry { updated_at, body: Body::Row(ref row) } =
+            tables.entries.table.get(request.key.bytes)?
+        else {
             return None;
         };
         let is_small = row.heap_bytes() <= MAX_LOCKED_READ_BYTES
             && row.iter().all(|accumulator| accumulator.collection_len() == 0);
         (is_small && !self.has_expired(updated_at, &moment)).then(|| {
             let mut json = Vec::with_capacity(24);
-            aggregates.write_json(row, &mut json)?;
+            let at = if aggregates.decay() { request.decays_to(now)(&moment) } else { 0 };
+            aggregates.write_json(row, at, &mut json)?;
             let content = Content::Value(String::from_utf8(json).map_err(|_| Corrupt)?);
             Ok(Reading { entry: Some(wire::Entry { updated_at, content }), point, moment })
         })
@@ -176,10 +189,14 @@ impl State {
 
     fn reading<'v>(
         &self,
-        view: View<'v>,
+        mut view: View<'v>,
+        decays_to: impl Fn(&Moment) -> Millis,
         content: impl FnOnce(View<'v>) -> Result<Content, ReadFailure>,
     ) -> Result<Reading, ReadFailure> {
         let (point, moment, updated_at) = (view.point, view.moment, view.entry.updated_at);
+        if self.plan.decays() {
+            view.decays_to = decays_to(&moment);
+        }
         let has_expired = self.has_expired(updated_at, &moment);
         let windows = self.plan.windowing.as_ref().zip(view.entry.cells());
         let is_dropped =
@@ -196,13 +213,14 @@ impl State {
         request: ReadRequest,
         windowing: &Windowing,
         limit: usize,
+        now: Now,
         range: impl FnOnce(&Moment) -> Range<i64>,
     ) -> Result<Reading, ReadFailure> {
         let view = View::take(self, request, |moment| {
             let dropped_until = windowing.settled_at(moment.watermark).dropped_until;
             NewestWindows::new(windowing, range(moment), dropped_until, limit).into_query()
         })?;
-        self.reading(view, View::into_windows)
+        self.reading(view, request.decays_to(now), View::into_windows)
     }
 
     /// The window that holds a time. A read of elements needs one value, so it gets that window as a
@@ -211,11 +229,12 @@ impl State {
         &self,
         request: ReadRequest,
         windowing: &Windowing,
-        time_at: impl FnOnce(&Moment) -> Millis,
+        at: At,
+        now: Now,
     ) -> Result<Reading, ReadFailure> {
         let mut time = 0;
-        let mut reading = self.list(request, windowing, 1, |moment| {
-            time = time_at(moment);
+        let mut reading = self.list(request, windowing, 1, now, |moment| {
+            time = time_of(at, moment, now);
             match &windowing.shape {
                 Shape::Aligned(aligned) => {
                     let window = aligned.first_ending_after(time);
@@ -240,119 +259,16 @@ impl State {
         }
         Ok(reading)
     }
-
-    /// One value for each of some ranges of tumbling windows, which all have the same end. A trailing
-    /// span is said to cover its whole range, and any other merge the windows that were found in it.
-    fn merges(
-        &self,
-        request: ReadRequest,
-        windowing: &Windowing,
-        ranges: impl FnOnce(&Aligned, &Moment) -> Vec<Range<i64>>,
-    ) -> Result<Reading, ReadFailure> {
-        let Shape::Aligned(aligned) = &windowing.shape else { return Err(Corrupt.into()) };
-        let covers_range = matches!(request.windows, Some(WindowQuery::Trailing { .. }));
-        let mut merges = Vec::new();
-        let view = View::take(self, request, |moment| {
-            let merge = |(place, range)| Merge { place, range, row: None, found: None };
-            merges.extend(ranges(aligned, moment).into_iter().enumerate().map(merge));
-            // Longest first, so that those which hold a window are always the first few.
-            merges.sort_by_key(|merge| merge.range.start);
-            let retained =
-                aligned.first_ending_after(windowing.settled_at(moment.watermark).dropped_until);
-            let range =
-                merges.first().map_or(0..0, |it| it.range.start.max(retained)..it.range.end);
-            CellQuery { range, merges: true, newest: None }
-        })?;
-        self.reading(view, |mut view| {
-            let hot = view.take_hot();
-            let mut values = view.values(merges.len());
-            view.walk(hot, |id, _, cell| {
-                let holders = merges.partition_point(|merge| merge.range.start <= id.at);
-                let row = values.add(cell, 0..holders);
-                view.budget.spend(merge_steps(&row) * holders as u64)?;
-                for Merge { row: merged, found, .. } in &mut merges[..holders] {
-                    values.merge(merged, &row)?;
-                    *found = Some(found.as_ref().map_or(id.at, |found| *found.start())..=id.at);
-                }
-                Ok(())
-            })?;
-            let mut merged = vec![Merged { covers: None, value: String::new() }; merges.len()];
-            for (index, Merge { place, range, row, found }) in merges.into_iter().enumerate() {
-                let covered = if covers_range { Some(range.start..=range.end - 1) } else { found };
-                merged[place] = Merged {
-                    covers: covered.map(|it| (aligned.start(*it.start()), aligned.end(*it.end()))),
-                    value: values.write(index, row.as_ref())?,
-                };
-            }
-            Ok(Content::Merged(merged))
-        })
-    }
 }
 
-/// One value that is being merged from a range of tumbling windows.
-struct Merge {
-    /// Its index in the answer.
-    place: usize,
-    range: Range<i64>,
-    row: Option<Row>,
-    /// The first and last window that were there.
-    found: Option<RangeInclusive<i64>>,
-}
-
-/// Refuses a query that the state's windows cannot answer.
-pub fn check_windows(plan: &StatePlan, query: &WindowQuery) -> Result<(), Invalid> {
-    let windowing = plan.windowing.as_ref().ok_or("it has no windows")?;
-    match (query, &windowing.shape, &plan.operator) {
-        (WindowQuery::List { .. } | WindowQuery::Holding { .. }, ..) => return Ok(()),
-        (.., OperatorPlan::Fold(fold)) if !fold.can_merge() => {
-            return Err("its fold has no merge function".into());
-        }
-        (_, Shape::Aligned(aligned), _) if aligned.tumbles() => {}
-        _ => return Err("only tumbling windows can be merged".into()),
-    }
-    if let (WindowQuery::Trailing { spans, .. }, Some(retain)) = (query, windowing.retain)
-        && let Some(&span) = spans.iter().find(|span| **span > retain)
-    {
-        let [span, retain] = [span, retain].map(show_either_way);
-        return Err(format!(
-            "a span of {span} is longer than its 'retain' of {retain}, so older windows would be \
-             missing from it"
-        )
-        .into());
-    }
-    Ok(())
-}
-
-/// A day is written `24h` as often as `1d`, and only its length is known here.
-fn show_either_way(duration: Millis) -> String {
-    let shown = time::show_duration(duration);
-    if duration > 0 && duration % DAY == 0 {
-        format!("{shown} ({}h)", duration / HOUR)
-    } else {
-        shown
-    }
-}
-
-/// The windows that overlap the `span` up to `at`.
-fn trailing(aligned: &Aligned, span: Millis, at: Millis) -> Range<i64> {
-    aligned.first_ending_after(at.saturating_sub(span))..aligned.pane_of(at) + 1
-}
-
-pub fn time_of(at: At, moment: &Moment, now: impl Fn() -> Millis) -> Millis {
-    match at {
-        At::Time(time) => time,
-        At::Default if !moment.has_ended => now().max(moment.clock),
-        At::Default | At::Latest => moment.latest,
-    }
-}
-
-/// The windows that start in `from..to`: by number, or for sessions by start.
-fn starting(windowing: &Windowing, from: Option<Millis>, to: Option<Millis>) -> Range<i64> {
-    let (from, to) = (from.unwrap_or(Millis::MIN), to.unwrap_or(Millis::MAX));
-    match &windowing.shape {
-        Shape::Aligned(aligned) => {
-            aligned.first_starting_from(from)..aligned.first_starting_from(to)
-        }
-        Shape::Session { .. } => from..to,
+impl ReadRequest<'_> {
+    /// The time that its values decay to, at a given moment.
+    fn decays_to(self, now: Now) -> impl Fn(&Moment) -> Millis {
+        let (at, most) = match self.windows {
+            Some(WindowQuery::Holding { at } | WindowQuery::Trailing { at, .. }) => (*at, None),
+            Some(WindowQuery::Merge { to, .. }) => (At::Default, *to),
+            _ => (At::Default, None),
+        };
+        move |moment| time_of(at, moment, now).min(most.unwrap_or(Millis::MAX))
     }
 }

@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use super::collection::ElementScope;
 use super::keys::KeyRange;
 use super::union::Style;
-use crate::aggregate::Function;
+use crate::aggregate::{Field, Function};
 use crate::expr::json;
 use crate::job::user::Layout;
 use crate::job::{OperatorPlan, StatePlan};
@@ -67,10 +67,7 @@ impl Selection {
     pub const WHOLE: &Self = &Self { needs: Vec::new(), projection: Projection::Whole };
 
     pub fn new(plan: &StatePlan, part: &Part) -> Result<Self, Invalid> {
-        let width = match &plan.operator {
-            OperatorPlan::Aggregates(aggregates) => aggregates.width(),
-            _ => 1,
-        };
+        let width = plan.aggregates().map_or(1, |all| all.width());
         let mut needs = vec![Need::Nothing; width];
         let (of, page) = match part {
             Part::Fields(paths) => {
@@ -91,20 +88,23 @@ impl Selection {
         if !(1..=MAX_LIMIT).contains(&limit) {
             return Err(format!("'limit' must be from 1 to {MAX_LIMIT}").into());
         }
-        let column = match of {
+        let field = match of {
             Some(path) => locate(plan, path).filter(|(_, rest)| rest.is_none()).map(|it| it.0),
             None => names(plan).next().is_none().then_some(0),
         };
+        let column = field.and_then(|field| column_of(plan, field));
         if let (Some(column), OperatorPlan::Aggregates(aggregates)) = (column, &plan.operator)
             && style(plan, column).is_none()
             && !aggregates.function(column).traits().keeps_inputs
+            && !matches!(aggregates.function(column), Function::Histogram(_))
         {
             let what = of.as_ref().map_or("its value".to_owned(), |of| Quoted(of).to_string());
             return Err(
                 format!("{what} is neither an object nor a list, so it has no elements").into()
             );
         }
-        let column = column.filter(|column| style(plan, *column).is_some());
+        let column =
+            column.filter(|it| style(plan, *it).is_some_and(|it| !matches!(it, Style::Top(_))));
         match (column, of, page) {
             (Some(column), _, Some(page)) => {
                 needs[column] =
@@ -155,15 +155,15 @@ impl Selection {
 
     /// Whether the state's values are objects, unless that depends on the value.
     pub fn has_objects(plan: &StatePlan) -> Option<bool> {
-        match (&plan.operator, style(plan, 0)) {
-            _ if names(plan).next().is_some() => Some(true),
-            (_, Some(style)) => Some(!matches!(style, Style::List(_))),
-            (OperatorPlan::Aggregates(aggregates), None) => match aggregates.function(0) {
-                Function::First | Function::Last => None,
-                _ => Some(false),
-            },
-            _ => None,
+        if names(plan).next().is_some() {
+            return Some(true);
         }
+        let column = column_of(plan, 0)?;
+        if let Some(style) = style(plan, column) {
+            return Some(style.brackets()[0] == b'{');
+        }
+        let function = plan.aggregates()?.function(column);
+        (!function.traits().keeps_inputs || matches!(function, Function::LastN(_))).then_some(false)
     }
 
     pub fn is_whole(&self) -> bool {
@@ -186,26 +186,36 @@ impl Selection {
     }
 }
 
-/// The fields of a table of aggregates, by column.
+/// The fields of a table of aggregates, in order.
 pub(super) fn names(plan: &StatePlan) -> impl Iterator<Item = &str> {
-    let aggregates =
-        if let OperatorPlan::Aggregates(all) = &plan.operator { Some(all) } else { None };
-    aggregates.into_iter().flat_map(|aggregates| aggregates.names())
+    plan.aggregates().into_iter().flat_map(|aggregates| aggregates.names())
+}
+
+/// A value that is not a table is one field.
+pub(super) fn fields(plan: &StatePlan) -> &[Field] {
+    plan.aggregates().map_or(&[Field::Column(0)], |all| all.fields())
+}
+
+/// `None` for a formula.
+fn column_of(plan: &StatePlan, field: usize) -> Option<usize> {
+    if let Field::Column(column) = fields(plan)[field] { Some(column) } else { None }
 }
 
 /// How a column shows the elements of its collection, if it does.
 pub(super) fn style(plan: &StatePlan, column: usize) -> Option<Style> {
     match plan.operator {
-        OperatorPlan::Aggregates(ref all) => {
-            (all.function(column) == Function::CountBy).then_some(Style::Counts)
-        }
+        OperatorPlan::Aggregates(ref all) => match all.function(column) {
+            Function::CountBy => Some(Style::Counts),
+            Function::TopK(most) => Some(Style::Top(most)),
+            _ => None,
+        },
         OperatorPlan::Managed { layout: Layout::Map, show } => Some(Style::Map(show)),
         OperatorPlan::Managed { layout: Layout::List, show } => Some(Style::List(show)),
         _ => None,
     }
 }
 
-/// The column that `path` starts in, and the rest of the path.
+/// The field that `path` starts in, and the rest of the path.
 fn locate<'p>(plan: &StatePlan, path: &'p str) -> Option<(usize, Option<&'p str>)> {
     if names(plan).next().is_none() {
         return Some((0, Some(path)));
@@ -216,10 +226,16 @@ fn locate<'p>(plan: &StatePlan, path: &'p str) -> Option<(usize, Option<&'p str>
 
 /// Adds to `needs` what it takes to find `path`.
 fn require(plan: &StatePlan, path: &str, needs: &mut [Need]) {
-    let Some((column, rest)) = locate(plan, path) else { return };
+    let Some((field, rest)) = locate(plan, path) else { return };
+    let Some(column) = column_of(plan, field) else {
+        return fields(plan)[field]
+            .columns()
+            .iter()
+            .for_each(|it| needs[*it] = Need::Value(ElementScope::All));
+    };
     let named: Vec<Box<str>> = match (style(plan, column), rest) {
         (None, _) | (_, None) => return needs[column] = Need::Value(ElementScope::All),
-        (Some(Style::List(_)), Some(_)) => return,
+        (Some(Style::List(_) | Style::Top(_)), Some(_)) => return,
         (Some(Style::Counts), Some(name)) => vec![name.into()],
         (Some(Style::Map(_)), Some(rest)) => {
             let ends = rest.match_indices('.').take(MAX_DOTS_IN_A_NAME).map(|(at, _)| at);

@@ -17,7 +17,7 @@ use super::budget::{ReadBudget, ReadFailure};
 use super::collection::{CollectionCopy, ElementScope};
 use super::keys::KeyRange;
 use crate::binary::Corrupt;
-use crate::expr::Datum;
+use crate::expr::{Datum, json};
 use crate::job::user::Show;
 use crate::state::collections::ElementValue;
 use crate::store::Snapshot;
@@ -30,6 +30,8 @@ const BUFFER_BYTES: usize = 4 << 20;
 const MIN_CHUNK_BYTES: usize = 512;
 /// Past this size, the values are measured to their end before any more of them is kept.
 const UNMEASURED_BYTES: usize = 1 << 20;
+/// What `{"value":"","count":1},` takes.
+const TOP_ITEM_BYTES: usize = 23;
 /// A page ends early at this size.
 const MAX_PAGE_BYTES: usize = 8 << 20;
 
@@ -44,6 +46,8 @@ pub struct UnionInput {
 pub enum Style {
     /// An object of how often each came.
     Counts,
+    /// An array of this many of the most frequent, each with its count.
+    Top(usize),
     /// A process function's map, as an object.
     Map(Show),
     /// A process function's list, as an array.
@@ -52,7 +56,7 @@ pub enum Style {
 
 impl Style {
     pub fn brackets(self) -> [u8; 2] {
-        if matches!(self, Self::List(_)) { *b"[]" } else { *b"{}" }
+        if matches!(self, Self::List(_) | Self::Top(_)) { *b"[]" } else { *b"{}" }
     }
 }
 
@@ -90,6 +94,9 @@ impl Union<'_> {
     /// Each value as JSON, or empty if it has no element. With a page that is not the last, it also
     /// gives that page's last element.
     pub fn write(&self, style: Style) -> Result<(Vec<Vec<u8>>, PageEnd), ReadFailure> {
+        if let Style::Top(most) = style {
+            return Ok((self.write_top(most)?, None));
+        }
         let (mut texts, mut sizes) = (vec![Vec::new(); self.values], vec![1; self.values]);
         let (mut bytes, [open, close]) = (0, style.brackets());
         let append = |text: &mut Vec<u8>, member: &[u8]| {
@@ -119,6 +126,42 @@ impl Union<'_> {
         Ok((texts, last))
     }
 
+    fn write_top(&self, most: usize) -> Result<Vec<Vec<u8>>, ReadFailure> {
+        // The first to leave a heap is the rarest, and of those the last in bytewise order.
+        let mut heaps = vec![BinaryHeap::<(Reverse<u64>, Box<[u8]>)>::new(); self.values];
+        let mut bytes = 0;
+        self.each_element(|text, _, runs| {
+            for (values, count) in runs {
+                self.budget.spend(values.len() as u64)?;
+                for heap in &mut heaps[values.clone()] {
+                    if heap.len() < most || heap.peek().is_some_and(|(rarest, _)| rarest.0 < *count)
+                    {
+                        heap.push((Reverse(*count), text.into()));
+                        bytes += TOP_ITEM_BYTES + text.len();
+                    }
+                    if heap.len() > most
+                        && let Some((_, text)) = heap.pop()
+                    {
+                        bytes -= TOP_ITEM_BYTES + text.len();
+                    }
+                    self.budget.check_fit(bytes)?;
+                }
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        let mut texts = vec![Vec::new(); self.values];
+        for (heap, out) in heaps.into_iter().zip(&mut texts).filter(|(heap, _)| !heap.is_empty()) {
+            json::write_array(heap.into_sorted_vec(), out, |(count, text), out| {
+                let text = String::from_utf8_lossy(&text);
+                let members =
+                    [("value", Datum::Text(&text)), ("count", Datum::Int(count.0 as i64))];
+                json::write_object(members, out, Datum::write_json);
+            });
+            self.budget.answer(out.len())?;
+        }
+        Ok(texts)
+    }
+
     /// Shows `visit` the JSON of each member or item, with the values that have it so.
     fn each_member(
         &self,
@@ -144,7 +187,9 @@ impl Union<'_> {
             for (values, count) in runs {
                 member.truncate(name_bytes);
                 match style {
-                    Style::Counts => member.extend(itoa::Buffer::new().format(*count).bytes()),
+                    Style::Counts | Style::Top(_) => {
+                        member.extend(itoa::Buffer::new().format(*count).bytes())
+                    }
                     Style::Map(show) | Style::List(show) => {
                         show(payload.bytes().ok_or(Corrupt)?, &mut member)?
                     }

@@ -11,6 +11,7 @@ use super::collection::{CollectionCopy, CollectionRef};
 use super::keys::{ReadKey, StoredEntry};
 use super::newest::{CellQuery, NewestWindows};
 use super::selection::{self, Need, Selection};
+use super::union::Style;
 use super::values::{RowCopy, Values, merge_steps};
 use crate::aggregate::{Accumulator, Recent};
 use crate::binary::Corrupt;
@@ -21,7 +22,7 @@ use crate::state::shared::State;
 use crate::state::table::{Cached, Weigh};
 use crate::store::keys::Keyspace;
 use crate::store::{Order, Snapshot};
-use crate::time::{Aligned, Millis, Moment, Shape};
+use crate::time::{Aligned, Millis, Moment, Shape, Windowing};
 
 /// What a pane takes in memory besides its row's own bytes.
 const PANE_BYTES: usize = 128;
@@ -58,6 +59,8 @@ pub struct View<'v> {
     pub budget: &'v ReadBudget<'v>,
     pub point: Point,
     pub moment: Moment,
+    /// The time that values decay to. A window's stops at its end.
+    pub decays_to: Millis,
     /// Without its hot cells, or its row.
     pub entry: Entry,
     row: Option<RowCopy>,
@@ -85,6 +88,7 @@ impl<'v> View<'v> {
             budget,
             point: tables.point,
             moment: tables.moment,
+            decays_to: tables.moment.latest,
             entry: Entry::default(),
             row: None,
             query: query(&tables.moment),
@@ -154,14 +158,18 @@ impl<'v> View<'v> {
         Ok(())
     }
 
+    fn needs(&self, column: usize) -> bool {
+        !matches!(self.selection.need(column), Need::Nothing)
+            && self.state.plan.aggregates().is_none_or(|all| all.is_live(column))
+    }
+
     /// Copies only the columns that are needed.
     fn copy_hot_row(
         &self,
         row: &Row,
         elements: Option<&CollectionStore>,
     ) -> Result<RowCopy, ReadFailure> {
-        let is_needed = |column| !matches!(self.selection.need(column), Need::Nothing);
-        let needed = || row.iter().enumerate().filter(|(column, _)| is_needed(*column));
+        let needed = || row.iter().enumerate().filter(|(column, _)| self.needs(*column));
         let bytes = needed().map(|(_, accumulator)| accumulator.heap_bytes()).sum();
         self.budget.hold(bytes)?;
         self.budget.spend(CELL_STEPS + (bytes / STEP_BYTES) as u64)?;
@@ -173,7 +181,7 @@ impl<'v> View<'v> {
     fn copy_stored_row(&self, mut row: Row) -> Result<RowCopy, ReadFailure> {
         self.budget.spend(CELL_STEPS + (row.heap_bytes() / STEP_BYTES) as u64)?;
         for (column, accumulator) in row.iter_mut().enumerate() {
-            if matches!(self.selection.need(column), Need::Nothing) {
+            if !self.needs(column) {
                 *accumulator = Accumulator::Empty;
             }
         }
@@ -193,7 +201,8 @@ impl<'v> View<'v> {
                 continue;
             };
             let is_spilled = matches!(accumulator, Accumulator::Spilled(_));
-            let is_listed = (is_spilled || selection::style(&self.state.plan, column).is_some())
+            let style = selection::style(&self.state.plan, column);
+            let is_listed = (is_spilled || style.is_some())
                 && !matches!(self.selection.need(column), Need::Size);
             if !is_listed && !self.query.merges {
                 *accumulator = Accumulator::Count(len);
@@ -202,7 +211,8 @@ impl<'v> View<'v> {
             let collection =
                 CollectionRef { key: self.key, id, hint, keyspace: self.elements, table };
             let scope = self.selection.scope(column);
-            let copy = CollectionCopy::take(collection, len, scope, is_listed, self.budget)?;
+            let are_shown = is_listed && !matches!(style, Some(Style::Top(_)));
+            let copy = CollectionCopy::take(collection, len, scope, are_shown, self.budget)?;
             collections.push((column, copy));
             // A window's spilled list stays, for `with_whole_lists` to find.
             if !is_spilled || self.state.plan.windowing.is_none() {
@@ -253,7 +263,7 @@ impl<'v> View<'v> {
 
     /// The value of a state without windows.
     pub fn into_value(mut self) -> Result<Option<String>, ReadFailure> {
-        self.row.take().map(|row| self.values(1).only(row)).transpose()
+        self.row.take().map(|row| self.values(1).only(row, self.decays_to)).transpose()
     }
 
     /// The cells that were hot, for [`Self::walk`].
@@ -348,25 +358,32 @@ impl<'v> View<'v> {
                             Shape::Aligned(aligned) => aligned.start(id.at),
                             Shape::Session { .. } => id.at,
                         };
-                        found.push((start, end, self.values(1).only(row)?));
+                        found.push((
+                            start,
+                            end,
+                            self.values(1).only(row, end.min(self.decays_to))?,
+                        ));
                     }
                     Ok(())
                 })?;
                 found.reverse();
             }
         }
-        let complete_until = self.moment.complete_until();
-        let windows = found.into_iter().map(|(start, end, value)| wire::Window {
-            start,
-            end,
-            value,
-            is_complete: end <= complete_until,
-            is_final: windowing.final_at(end) <= complete_until,
-        });
         Ok(Content::Windows {
-            windows: windows.collect(),
+            windows: found.into_iter().map(|it| self.window(windowing, it)).collect(),
             more: newest.windows.len() > newest.limit,
         })
+    }
+
+    pub fn window(
+        &self,
+        windowing: &Windowing,
+        (start, end, value): (Millis, Millis, String),
+    ) -> wire::Window {
+        let complete_until = self.moment.complete_until();
+        let (is_complete, is_final) =
+            (end <= complete_until, windowing.final_at(end) <= complete_until);
+        wire::Window { start, end, value, is_complete, is_final }
     }
 
     /// The start, end and value of each sliding window, oldest first. So are `panes`, each with the
@@ -398,7 +415,12 @@ impl<'v> View<'v> {
                 self.budget.check_caller()?;
                 values.merge(&mut merged, row)?;
             }
-            Ok((aligned.start(window), aligned.end(window), values.write(index, merged.as_ref())?))
+            let end = aligned.end(window);
+            Ok((
+                aligned.start(window),
+                end,
+                values.write(index, merged.as_ref(), end.min(self.decays_to))?,
+            ))
         });
         each.collect()
     }

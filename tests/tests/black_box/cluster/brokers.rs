@@ -4,7 +4,7 @@ use qstate_tests::{Broker, Cluster, Job, Launch, Process, Server, Signal, Topic}
 use qstate_tests::{assert_mentions, eventually, eventually_eq, json_lines};
 use serde_json::json;
 
-use super::{ITEMS, assert_each_has, fill, filled, hasty, post};
+use super::{ITEMS, assert_each_has, fill, filled, hasty, post, post_as};
 use crate::fixtures::{assert_comes_to, clicks_in, clicks_named, clicks_on};
 
 fn scram(password: &str) -> String {
@@ -63,12 +63,12 @@ fn a_log_gets_three_replicas_whichever_brokers_are_up_and_all_log_in_with_scram(
 
     // One replica is too few to acknowledge anything.
     second.stop();
-    std::thread::scope(|scope| {
-        let posting = scope.spawn(|| fill(&clicks));
-        clicks.wait_for("it says why", |it| it.warnings.concat().contains("1 of the 3 replicas"));
-        assert!(!posting.is_finished());
-        second.start_again();
-    });
+    let unanswered = clicks.events(&clicks_on(0..ITEMS)).header("Idempotency-Key", "third").send();
+    assert!(matches!(unanswered.status, 503 | 504), "{}", unanswered.text);
+    clicks.wait_for("it says why", |it| it.warnings.concat().contains("1 of the 3 replicas"));
+    second.start_again();
+    clicks.wait_for("the log takes writes", |it| it.warnings.is_empty());
+    post_as(&clicks, "third", &clicks_on(0..ITEMS));
     assert_each_has(&clicks, 3);
     clicks.wait_for("the warning is gone", |it| it.warnings.is_empty());
 

@@ -42,9 +42,13 @@ fn fill(job: &Job) {
 /// Posts as a careful sender does, who tries again with the same idempotency key.
 #[track_caller]
 fn post(job: &Job, events: &str) -> IngestReport {
-    let key = fastrand::u64(..).to_string();
+    post_as(job, &fastrand::u64(..).to_string(), events)
+}
+
+#[track_caller]
+fn post_as(job: &Job, key: &str, events: &str) -> IngestReport {
     eventually("the events are taken", || {
-        let reply = job.events(events).header("Idempotency-Key", &key).send();
+        let reply = job.events(events).header("Idempotency-Key", key).send();
         match reply.status {
             429 | 503 | 504 => Err(reply.text),
             _ => Ok(serde_json::from_value(reply.expect(200)).unwrap()),

@@ -5,9 +5,9 @@ use qstate_proto::wire::{At, WindowQuery};
 
 use crate::api::http::reply::{Failure, bad_request};
 use crate::api::http::request::Parameters;
-use crate::expr::Datum;
+use crate::expr::{Datum, TimeReader};
 use crate::text::Invalid;
-use crate::time::{self, Millis, TimeReader};
+use crate::time::{self, Millis};
 
 /// The query, if any of its parameters is given, and for `spans` each as it was written. A time
 /// without an offset is in `zone`.

@@ -1,16 +1,19 @@
-//! Reads an event's time from a field.
+//! Reads a time from a value: an event's own, or one that an expression needs.
+
+mod numeric;
 
 use std::ops::RangeInclusive;
 
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-use super::numeric::{self, DateSystem};
-use super::pattern::Pattern;
-use super::{EVENT_TIMES, Millis};
-use crate::expr::datetime::{Unread, Written};
-use crate::expr::{Datum, Fault, Number};
+use numeric::DateSystem;
+
+use super::number::Spelling;
+use super::{Datum, Fault, Number};
 use crate::text::{self, Invalid, Quoted};
+use crate::time::written::{Unread, Written};
+use crate::time::{self, EVENT_TIMES, Millis, Pattern, Time};
 
 const NAMED: [(&str, TimeFormat); 6] = [
     ("epoch_s", TimeFormat::Epoch(1_000_000_000)),
@@ -75,7 +78,7 @@ impl Default for TimeReader {
 
 impl TimeReader {
     pub fn read(&self, datum: Datum) -> Result<Millis, Fault> {
-        self.read_until(datum, super::now)
+        self.read_until(datum, time::now)
     }
 
     /// `latest` gives the last time that is not in the future. Only a time with no year asks it.
@@ -87,6 +90,9 @@ impl TimeReader {
     ) -> Result<Millis, Fault> {
         let time = match (&self.format, datum) {
             (_, Datum::Null) => return Err(Fault::new("the event has no time")),
+            (_, Datum::Time(time)) => {
+                time.instant_in(&self.zone).ok_or_else(|| datum.fault("is not a time"))?
+            }
             (TimeFormat::Any, Datum::Text(text) | Datum::Numeral(text, _))
                 if !is_number(datum, text) =>
             {
@@ -138,6 +144,35 @@ impl TimeReader {
                 Unread::NoYearOrOffset | Unread::NoDate(_) | Unread::Invalid => "is not a time; if it is one in a form of its own, set 'format' in [time]",
             })
         })
+    }
+}
+
+/// `datum` where an expression needs a time. `None` is NULL.
+pub fn time_of(datum: Datum) -> Result<Option<Time>, Fault> {
+    let read = match datum {
+        Datum::Time(time) => return Ok(Some(time)),
+        Datum::Text(text) | Datum::Numeral(text, _) if !is_number(datum, text) => {
+            Written::read(text).and_then(|it| Time::written(it).ok_or(Unread::Invalid))
+        }
+        _ if let Some(number) = datum.to_bare_number() => {
+            let packed = std::cell::Cell::new(None);
+            let millis = numeric::by_size(number, |wall| {
+                packed.set(Time::written(Written { wall, offset: None }));
+                Some(0)
+            });
+            let problem = "is a number whose unit is in doubt; use epoch_ms or strptime";
+            let time = packed.get().or_else(|| Time::instant(millis?));
+            return time.map(Some).ok_or_else(|| datum.fault(problem));
+        }
+        _ => Err(Unread::Invalid),
+    };
+    match read {
+        Ok(time) => Ok(Some(time)),
+        Err(_) if datum.spelling() == Spelling::Missing => Ok(None),
+        Err(unread) if unread.is_date_in_doubt() => {
+            Err(datum.fault("could be more than one time; say which with strptime"))
+        }
+        Err(_) => Err(datum.fault("is not a time")),
     }
 }
 

@@ -5,8 +5,8 @@ use std::ops::Range;
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
 
-use super::{DAY, Millis, SECOND};
 use crate::expr::Number;
+use crate::time::{DAY, Millis, SECOND};
 
 /// The epoch seconds from 1974 to 2286. The span is under a factor of 1,000, so that in each finer
 /// unit it is a range of numbers that no other unit has.
@@ -34,8 +34,7 @@ fn packed_date(number: Number) -> Option<DateTime> {
     let digits = match number {
         Number::Int(int) => int,
         // As pandas writes a column of integers that has a gap.
-        Number::Float(float) if float.fract() == 0.0 && float < 1e15 => float as i64,
-        Number::Float(_) => return None,
+        _ => Some(number.to_float()).filter(|it| it.fract() == 0.0 && *it < 1e15)? as i64,
     };
     // Filled up to the millisecond: YYYYMMDDhhmmssfff.
     let full = match digits {
@@ -57,9 +56,7 @@ pub fn since_epoch(number: Number, unit_nanos: i64) -> Millis {
         Number::Int(millis) if unit_nanos == 1_000_000 => return millis,
         Number::Int(units) => i128::from(units) * i128::from(unit_nanos),
         // By way of whole microseconds, since 1.001 seconds is 1.000999… as a float.
-        Number::Float(units) => {
-            ((units * (unit_nanos as f64 / 1e3)).round() as i128).saturating_mul(1000)
-        }
+        _ => ((number.to_float() * (unit_nanos as f64 / 1e3)).round() as i128).saturating_mul(1000),
     };
     nanos.div_euclid(1_000_000).clamp(Millis::MIN.into(), Millis::MAX.into()) as Millis
 }

@@ -180,6 +180,9 @@ pub struct StateReport {
     /// job has none.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub functions: Vec<String>,
+    /// How many parts its keys have, if they are lists of parts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_parts: Option<u32>,
     /// Whether it is a part of a Rust job that cannot be queried.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub private: bool,
@@ -207,6 +210,9 @@ pub struct SinkReport {
     /// The sink's `type` in a job file, such as `redis`.
     #[serde(rename = "type")]
     pub kind: String,
+    /// The condition that it sends by, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when: Option<String>,
     /// How much output has not yet been delivered.
     pub pending_bytes: u64,
     /// Why the last delivery failed, if it did.

@@ -86,14 +86,16 @@ fn anchor_paths(text: &str, directory: &Path) -> io::Result<String> {
 
 fn path_settings(root: &Item) -> impl Iterator<Item = &Item> {
     let states = (0..).map_while(|index: usize| root.get("state")?.get(index));
-    let sinks = states.filter_map(|state| state.get("sink"));
+    let sinks = states
+        .filter_map(|state| state.get("sink"))
+        .flat_map(|sink| (0..).map_while(move |index: usize| sink.get(index)).chain([sink]));
     root.get("source").into_iter().chain(sinks).flat_map(|table| {
         table
             .get("properties")
             .map(locations)
             .unwrap_or_default()
             .into_iter()
-            .chain(table.get("path"))
+            .chain(["path", "ca"].into_iter().filter_map(|name| table.get(name)))
     })
 }
 

@@ -6,6 +6,9 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::text::{Invalid, Quoted};
 
+/// A confined job may read only the environment variables that start with this.
+pub const SHARED_VARIABLES: &str = "QSTATE_SECRET_";
+
 #[derive(Debug, Clone, Default)]
 pub struct Access {
     /// With no symbolic links in them.
@@ -40,6 +43,17 @@ impl Access {
             return Ok(());
         }
         Err(refusal(Quoted(address), "start the node with --allow-host for it"))
+    }
+
+    pub fn check_variable(&self, name: &str) -> Result<(), Invalid> {
+        if name.starts_with(SHARED_VARIABLES) {
+            return Ok(());
+        }
+        Err(Invalid(format!(
+            "a job that is sent over the network may not read the variable {}, but only those that \
+             start with {SHARED_VARIABLES}",
+            Quoted(name)
+        )))
     }
 }
 

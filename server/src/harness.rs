@@ -89,7 +89,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Harness<T> {
     /// What the function has emitted since this was last called, each with its key.
     pub fn take_output<Output: DeserializeOwned>(&mut self) -> Vec<(String, Output)> {
         let mut messages = Vec::new();
-        for outbox in self.operators.states().iter().flat_map(|state| &state.outbox) {
+        for outbox in self.operators.states().iter().flat_map(|state| &state.outboxes) {
             while outbox.pending_bytes() > 0 {
                 let read = outbox.read(0, u64::MAX, &mut messages);
                 outbox.delivered(read.expect("the output can be read"));

@@ -29,6 +29,7 @@ mod error;
 mod exec;
 mod meter;
 mod text;
+mod tls;
 mod units;
 
 mod aggregate;

@@ -212,6 +212,8 @@ pub enum Removal {
     Expired,
     /// A session has become part of one that starts earlier. Only sinks are told of this.
     Merged,
+    /// It no longer meets a sink's `when`. Only that sink is told of this.
+    Unmatched,
 }
 
 impl Removal {
@@ -221,6 +223,7 @@ impl Removal {
             Self::Deleted => "deleted",
             Self::Expired => "expired",
             Self::Merged => "merged",
+            Self::Unmatched => "unmatched",
         }
     }
 }

@@ -72,6 +72,28 @@ impl CompiledField {
         let calls = calls.iter().map(|call| Aggregate::compile(call, spelling(call), compiler));
         Ok(Self { calls: calls.collect::<Result<_, _>>()?, formula: (!is_call).then_some(formula) })
     }
+
+    fn compile_alone(text: &str) -> Option<(Self, expr::Fields)> {
+        let mut compiler = Compiler::default();
+        Some((Self::compile(text, &mut compiler).ok()?, compiler.finish()))
+    }
+
+    /// Whether two fields, or two calls, differ only in how they are written.
+    pub fn means_the_same(ours: &str, theirs: &str) -> bool {
+        let both = || Self::compile_alone(ours).zip(Self::compile_alone(theirs));
+        ours == theirs
+            || both().is_some_and(|((a, a_reads), (b, b_reads))| {
+                (a.formula, a_reads) == (b.formula, b_reads)
+                    && a.calls.iter().zip(&b.calls).all(|(a, b)| a.is_like(b))
+            })
+    }
+
+    /// `None` unless `text` is one call. Two calls of one function have the same kind of accumulator,
+    /// whatever their arguments.
+    pub fn function_of(text: &str) -> Option<Function> {
+        let (field, _) = Self::compile_alone(text)?;
+        field.formula.is_none().then(|| field.calls[0].function)
+    }
 }
 
 impl Aggregates {
@@ -148,25 +170,6 @@ impl Aggregate {
             Compiler::check_number(argument, &name)?;
         }
         Ok(Self { text, function, input })
-    }
-
-    /// One call, by itself.
-    fn compile_alone(text: &str) -> Option<(Self, expr::Fields)> {
-        let mut compiler = Compiler::default();
-        let call = CompiledField::compile(text, &mut compiler).ok()?.calls.pop()?;
-        Some((call, compiler.finish()))
-    }
-
-    /// Whether two calls differ only in how they are written.
-    pub fn means_the_same(ours: &str, theirs: &str) -> bool {
-        let both = || Self::compile_alone(ours).zip(Self::compile_alone(theirs));
-        ours == theirs
-            || both().is_some_and(|(ours, theirs)| ours.0.is_like(&theirs.0) && ours.1 == theirs.1)
-    }
-
-    /// Two calls of one function have the same kind of accumulator, whatever their arguments.
-    pub fn function_of(call: &str) -> Option<Function> {
-        Some(Self::compile_alone(call)?.0.function)
     }
 }
 

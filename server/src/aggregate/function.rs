@@ -314,10 +314,10 @@ impl Function {
             (_, A::DecimalSum(sum)) => Datum::Decimal(*sum),
             (_, A::FloatSum { sum, error }) => float(Some(sum + error)),
             (_, A::Mean { sum, count }) => float(Some(sum / *count as f64)),
-            (Self::BoolAnd | Self::BoolOr, A::Number(truth)) => {
-                Datum::Bool(*truth == Number::Int(1))
+            (Self::BoolAnd | Self::BoolOr, A::Int(truth)) => Datum::Bool(*truth == 1),
+            (_, A::Int(_) | A::Decimal(_) | A::Float(_) | A::Text(_) | A::Time(_)) => {
+                accumulator.extreme().ok_or(Corrupt)?
             }
-            (_, A::Number(_) | A::Text(_) | A::Time(_)) => accumulator.extreme().ok_or(Corrupt)?,
             (_, A::Pick(pick)) => pick.datum()?,
             (_, A::Best(best)) => best.pick.datum()?,
             (Self::Variance, A::Moments(moments)) => float(moments.sample_variance()),
@@ -373,7 +373,9 @@ fn keep_extreme(extreme: &mut Accumulator, input: Datum, wanted: Ordering) {
         *extreme = match input {
             Datum::Text(text) => Accumulator::Text(text.into()),
             Datum::Time(time) => Accumulator::Time(time),
-            _ => Accumulator::Number(number_of(input)),
+            Datum::Int(int) => Accumulator::Int(int),
+            Datum::Decimal(decimal) => Accumulator::Decimal(decimal),
+            _ => Accumulator::Float(float_of(input)),
         };
     }
 }

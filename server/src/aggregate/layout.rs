@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::call::{Aggregate, Input};
+use super::compile::CompiledField;
 use super::row::{Aggregates, Field};
 use crate::expr::{Datum, Expr};
 
@@ -42,7 +43,8 @@ impl Aggregates {
         let mut places = Vec::new();
         for column in &written.columns {
             let fits = |at: &usize| {
-                stored[*at].is_live && Aggregate::means_the_same(&stored[*at].call, &column.text)
+                stored[*at].is_live
+                    && CompiledField::means_the_same(&stored[*at].call, &column.text)
             };
             places.push((0..stored.len()).filter(fits).min_by_key(|at| places.contains(at))?);
         }
@@ -57,7 +59,7 @@ impl Aggregates {
             None if stored.is_field => None,
             None => Some(Aggregate {
                 text: stored.call.clone(),
-                function: Aggregate::function_of(&stored.call)?,
+                function: CompiledField::function_of(&stored.call)?,
                 input: Input { argument: Some(Expr::Constant(Datum::Null)), ..Input::default() },
             }),
         };

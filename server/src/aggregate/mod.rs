@@ -1,6 +1,6 @@
 //! The built-in aggregates.
 //!
-//! The router evaluates an [`Aggregate`]'s argument and writes it into the log. A task then folds
+//! The router evaluates an aggregate's argument and writes it into the log. A task then folds
 //! that input into an [`Accumulator`] with the aggregate's [`Function`]. A reader works out the
 //! [`Field`]s of a value from a row of those.
 
@@ -17,7 +17,6 @@ mod tests;
 pub use accumulator::Accumulator;
 pub use accumulator::picks::Recent;
 pub use accumulator::spilled::show_input;
-pub use call::Aggregate;
 pub use compile::{CompiledField, aggregate_names};
 pub use function::Function;
 pub use layout::StoredColumn;

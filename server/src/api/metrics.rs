@@ -5,6 +5,7 @@
 
 mod exposition;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use exposition::Page;
@@ -131,25 +132,31 @@ fn add_job(page: &mut Page, report: &JobReport) {
             series.with("outcome", &outcome).counter("state_events_total", help, count);
         }
     }
-    for sink in &report.sinks {
+    for sinks in report.sinks.chunk_by(|a, b| a.state == b.state) {
         let help = "Output that is not yet delivered";
-        job.with("state", &sink.state).gauge("sink_pending_bytes", help, sink.pending_bytes);
+        let bytes: u64 = sinks.iter().map(|sink| sink.pending_bytes).sum();
+        job.with("state", &sinks[0].state).gauge("sink_pending_bytes", help, bytes);
     }
 }
 
 fn add_sink_failures(page: &mut Page, plan: &Plan, report: &JobReport) {
-    for (sink, state) in report.sinks.iter().zip(plan.states.iter().flat_map(|it| &it.sink)) {
+    // Sinks that have the same labels are one series.
+    let mut failures = BTreeMap::<_, Vec<bool>>::new();
+    for (report, sink) in report.sinks.iter().zip(plan.sinks()) {
         // No label is a path.
-        let address = match state.destination {
+        let address = match sink.destination {
             Destination::File(_) => "file".to_owned(),
-            _ => state.destination.address(),
+            _ => sink.destination.address(),
         };
-        let timed_out = sink.condition.as_ref().map(|it| has_timed_out(&state.destination, it));
+        let timed_out = report.condition.as_ref().map(|it| has_timed_out(&sink.destination, it));
+        failures.entry((&report.state, address)).or_default().extend(timed_out);
+    }
+    for ((state, address), timed_out) in failures {
         let mut series =
-            page.labelled(&[(JOB, &report.name), ("state", &sink.state), ("address", &address)]);
+            page.labelled(&[(JOB, &report.name), ("state", state), ("address", &address)]);
         for (reason, is_timeout) in [("timed out", true), ("error", false)] {
             let help = "1 while the sink delivers nothing for this reason";
-            let is_failing = u8::from(timed_out == Some(is_timeout));
+            let is_failing = u8::from(timed_out.contains(&is_timeout));
             series.with("reason", &reason).gauge("sink_failing", help, is_failing);
         }
     }

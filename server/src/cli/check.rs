@@ -52,7 +52,7 @@ pub fn check(mut plan: Plan, sample: Option<&Path>, limits: &LimitFlags) -> Outc
 
     // A trial changes nothing outside, and its keys must last until they are printed.
     for state in &mut plan.states {
-        (state.sink, state.ttl) = (None, state.ttl.map(|_| MAX_DURATION));
+        (state.sinks, state.ttl) = (Vec::new(), state.ttl.map(|_| MAX_DURATION));
     }
 
     let settings = Settings::for_trial(directory.path().join("data"), limits.limits());

@@ -117,7 +117,7 @@ impl Admission {
         let Footprint { nodes, replicas_per_partition, replica_bytes } = self.footprint;
         let partitions = plan.partitions as usize;
         let here = (partitions * replicas_per_partition).div_ceil(nodes).min(partitions);
-        let sinks = plan.states.iter().filter(|state| state.sink.is_some()).count();
+        let sinks = plan.sinks().count();
         JOB_BYTES
             + plan.pattern_bytes
             + sinks * SINK_BYTES
@@ -126,6 +126,5 @@ impl Admission {
 }
 
 pub fn probe_sinks(plan: &Plan) -> Result<(), ApiError> {
-    let mut sinks = plan.states.iter().flat_map(|state| &state.sink);
-    sinks.try_for_each(|sink| sink::probe(&sink.destination)).map_err(bad_request)
+    plan.sinks().try_for_each(|sink| sink::probe(&sink.destination)).map_err(bad_request)
 }

@@ -56,6 +56,10 @@ pub trait Coordinator: Send + Sync {
     /// A copy of each partition in `directory`, all as of one frame, which has all that is acknowledged.
     async fn cut(&self, job: &Job, directory: &Path) -> Result<Vec<Slice>, ApiError>;
 
+    /// On the sequencer's node: returns once the job keeps no file from before the [scrub
+    /// frame](crate::log::Payload::Scrub) `sequence` that may hold the purged key.
+    async fn scrub(&self, job: &Job, sequence: u64) -> Result<(), ApiError>;
+
     /// Says that the jobs on the command line are up to date, so that any which waited for that can
     /// take events.
     fn begin(&self) {}

@@ -14,11 +14,12 @@ use crate::units::Size;
 /// Enough for a sink that is well, and that is sent its keys every second, as by default.
 const DELIVERY_WAIT: Duration = Duration::from_secs(3);
 
-/// A state whose sink an update removes, without `--drop-output` for it.
+/// A sink that an update removes, without `--drop-output` for its state.
 pub struct RemovedSink<'s> {
-    /// In the old schema.
+    /// Its sink index in the old schema.
     pub index: usize,
-    pub id: StateId,
+    pub state: StateId,
+    pub slot: u8,
     name: &'s str,
 }
 
@@ -29,8 +30,10 @@ pub fn removed_sinks<'s>(
     overrides: &Overrides,
 ) -> Vec<RemovedSink<'s>> {
     let removed = old.sinks_removed_by(next);
-    let guarded = removed.filter(|(_, state)| !overrides.drop_output.contains(&state.name));
-    guarded.map(|(index, state)| RemovedSink { index, id: state.id, name: &state.name }).collect()
+    let guarded = removed.filter(|(_, state, _)| !overrides.drop_output.contains(&state.name));
+    guarded
+        .map(|(index, state, slot)| RemovedSink { index, state: state.id, slot, name: &state.name })
+        .collect()
 }
 
 /// Gives `sinks` a moment to take their pending output, while input is held.
@@ -49,7 +52,7 @@ pub fn check_delivered(
 ) -> Result<(), ApiError> {
     let (mut names, mut reasons) = (Vec::new(), Vec::new());
     for sink in sinks {
-        let SinkBacklog { bytes, has_waiting_keys } = backlog_of(sink)?;
+        let SinkBacklog { bytes, has_waiting_keys, .. } = backlog_of(sink)?;
         let pending = (bytes > 0).then(|| format!("{} pending", Size(bytes)));
         let waiting = has_waiting_keys.then(|| "changed keys pending until its 'every'".to_owned());
         let all = Vec::from_iter(pending.into_iter().chain(waiting));
@@ -58,6 +61,7 @@ pub fn check_delivered(
             reasons.push(format!("the sink of state '{}' has {}", sink.name, all.join(", and ")));
         }
     }
+    names.dedup();
     if names.is_empty() {
         return Ok(());
     }

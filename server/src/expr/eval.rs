@@ -74,12 +74,12 @@ impl Expr {
         }
     }
 
-    /// How many parts it has, if it is a key of several.
-    pub fn key_parts(&self) -> Option<usize> {
+    /// Its parts, if it is a key of several.
+    pub fn key_parts(&self) -> Option<&[Self]> {
         if let Self::Call(function, _, parts) = self
             && **function == functions::KEY
         {
-            Some(parts.len())
+            Some(parts)
         } else {
             None
         }

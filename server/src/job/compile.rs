@@ -4,8 +4,9 @@
 
 use std::sync::Arc;
 
+use super::condition::Condition;
 use super::definition::Definition;
-use super::plan::{Extractor, Plan, Routing, StatePlan, TimePlan};
+use super::plan::{Extractor, Plan, Routing, SinkPlan, StatePlan, TimePlan};
 use super::problems::Problems;
 use super::spec::{JobSpec, OperatorPlan, StateSpec, StepSpec, TimeSpec, ValueSpec, Written};
 use super::steps::Step;
@@ -128,11 +129,30 @@ impl Compilation {
                 let aggregates = Arc::new(Aggregates::of(fields.collect(), names));
                 let dedup_by = sql.dedup_by.as_ref().map(|by| self.expression(by));
                 let (operator, key_parts) =
-                    (OperatorPlan::Aggregates(aggregates.clone()), key.key_parts());
+                    (OperatorPlan::Aggregates(aggregates.clone()), key.key_parts().map(<[_]>::len));
                 self.extractors.push(Extractor { key, delete_when, filter, dedup_by, aggregates });
                 (operator, sql.delete_when.is_some(), key_parts)
             }
         };
-        StatePlan { spec, operator, has_deletions, key_parts, since: None, began: None }
+        let mut plan = StatePlan {
+            spec,
+            operator,
+            has_deletions,
+            key_parts,
+            sinks: Vec::new(),
+            since: None,
+            began: None,
+        };
+        let names =
+            Vec::from_iter(plan.aggregates().iter().flat_map(|all| all.names()).map(str::to_owned));
+        for (slot, spec) in (0..).zip(plan.sink_specs.clone()) {
+            let compile = |text: &str, job: &mut _| {
+                Condition::compile(text, &plan.spec, names.clone(), key_parts.is_some(), job)
+            };
+            let condition =
+                spec.when.as_ref().and_then(|when| self.attempt(when, compile)).map(Arc::new);
+            plan.sinks.push(SinkPlan { spec, slot, condition });
+        }
+        plan
     }
 }

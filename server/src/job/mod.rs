@@ -9,6 +9,7 @@
 //! Nothing after [`Plan`] validates a job again.
 
 mod compile;
+mod condition;
 mod definition;
 mod file;
 mod plan;
@@ -20,10 +21,12 @@ pub mod steps;
 pub mod user;
 
 pub use definition::{Definition, JobFile};
-pub use plan::{Extractor, Plan, Routing, StatePlan, TimePlan, WriteMode};
+pub use plan::{Extractor, JobSink, Plan, Routing, SinkPlan, StatePlan, TimePlan, WriteMode};
 pub use problems::Problems;
-pub use schema::{Revision, Schema, StateId, StateSchema, Successor, Timing, Version1Schema};
+pub use schema::{
+    Revision, Schema, SinkSchema, StateId, StateSchema, Successor, Timing, Version1Schema,
+};
 pub use spec::{
     Destination, Files, Generator, KafkaSource, OperatorPlan, Properties, Role, SinkSpec, Socket,
-    SourceSpec, Topic, address, check_name,
+    SourceSpec, Topic, Webhook, address, check_name,
 };

@@ -1,11 +1,13 @@
 //! A compiled job, which is all that the engine sees.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use derive_more::{Deref, DerefMut};
 
+use super::condition::Condition;
 use super::definition::Definition;
-use super::spec::{OperatorPlan, Socket, SourceSpec, StateSpec, TimeSpec};
+use super::spec::{OperatorPlan, SinkSpec, Socket, SourceSpec, StateSpec, TimeSpec};
 use super::steps::Step;
 use super::user::Program;
 use crate::access::Access;
@@ -74,11 +76,32 @@ pub struct StatePlan {
     pub has_deletions: bool,
     /// How many parts its key has, if that is a list of them.
     pub key_parts: Option<usize>,
+    pub sinks: Vec<SinkPlan>,
     /// When an update added it or reset it, if one did. It is from the job's schema.
     pub since: Option<Millis>,
     /// The event time before which it may lack some of the job's events, since it was added or reset
     /// later. Each partition fills this in from its ledger.
     pub began: Option<Millis>,
+}
+
+#[derive(Clone, Deref)]
+pub struct SinkPlan {
+    #[deref]
+    pub spec: SinkSpec,
+    /// Names its outbox and its timers in the store, wherever it stands among its state's sinks.
+    pub slot: u8,
+    pub condition: Option<Arc<Condition>>,
+}
+
+/// One of a job's sinks. Their order in the job is their *sink index*.
+#[derive(Clone, Copy, Deref)]
+pub struct JobSink<'p> {
+    pub state: &'p StatePlan,
+    pub state_index: usize,
+    /// Among its state's sinks.
+    pub position: usize,
+    #[deref]
+    pub sink: &'p SinkPlan,
 }
 
 impl StatePlan {
@@ -95,8 +118,8 @@ impl StatePlan {
 
     /// Whether any of its settings needs timers.
     fn is_timed(&self) -> bool {
-        let StateSpec { windowing, ttl, dedup, sink, .. } = &self.spec;
-        windowing.is_some() || ttl.is_some() || dedup.is_some() || sink.is_some()
+        let StateSpec { windowing, ttl, dedup, .. } = &self.spec;
+        windowing.is_some() || ttl.is_some() || dedup.is_some() || !self.sinks.is_empty()
     }
 
     /// How its entries are written, by what its aggregates declare.
@@ -141,8 +164,35 @@ impl Plan {
             SourceSpec::Kafka(source) => source.topic.check_access(access)?,
             SourceSpec::Http | SourceSpec::Generator(_) => {}
         }
-        let mut sinks = self.states.iter().flat_map(|state| &state.sink);
-        sinks.try_for_each(|sink| sink.destination.check_access(access))
+        self.sinks().try_for_each(|sink| sink.destination.check_access(access))
+    }
+
+    pub fn sinks(&self) -> impl Iterator<Item = JobSink<'_>> {
+        self.states.iter().enumerate().flat_map(|(state_index, state)| {
+            (state.sinks.iter().enumerate()).map(move |(position, sink)| JobSink {
+                state,
+                state_index,
+                position,
+                sink,
+            })
+        })
+    }
+
+    /// The state `index`, or for one of a process function's, all of that function's. Those are only of
+    /// use together.
+    pub fn group_of(&self, index: usize) -> RangeInclusive<usize> {
+        let is_managed = |it: &&StatePlan| matches!(it.operator, OperatorPlan::Managed { .. });
+        let last = index + self.states[index..].iter().take_while(is_managed).count();
+        last - self.states[..last].iter().rev().take_while(is_managed).count()..=last
+    }
+
+    /// Whether a state's key is fields of the record as they are, so that a record which does not spell
+    /// a key is not about it.
+    pub fn has_plain_key(&self, state: usize) -> bool {
+        let Routing::Sql { extractors, .. } = &self.routing else { return false };
+        let is_field = |it: &Expr| self.fields.named().any(|(slot, _)| *it == Expr::Slot(slot));
+        let key = &extractors[state].key;
+        key.key_parts().map_or(is_field(key), |parts| parts.iter().all(is_field))
     }
 
     /// Whether anything can happen in the job by time alone.
@@ -154,7 +204,9 @@ impl Plan {
     /// Signs, before any event, that the job may not do what was meant.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
-        for StateSpec { name, windowing, ttl, sink, .. } in self.states.iter().map(|it| &it.spec) {
+        for StateSpec { name, windowing, ttl, sink_specs, .. } in
+            self.states.iter().map(|it| &it.spec)
+        {
             let Some(windowing) = windowing else { continue };
             if windowing.grows_quickly() && ttl.is_none() {
                 warnings.push(format!(
@@ -165,7 +217,7 @@ impl Plan {
                 warnings.push(format!("the weeks of state '{name}' start on Thursday, as it has stored them; reset it for Monday, or write offset = \"3d\" in its window"));
             }
             if windowing.lateness.is_none()
-                && sink.as_ref().is_some_and(|sink| sink.only_final)
+                && sink_specs.iter().any(|sink| sink.only_final)
                 && !self.source.is_bounded()
             {
                 warnings.push(format!("state '{name}' sends only final windows, and none will be; set 'allowed_lateness' in its window"));

@@ -20,8 +20,8 @@ use update::Updater;
 use crate::catalog::{Catalog, JobDirectory, JobEntry};
 use crate::coordinator::{Admission, Coordinator, Draft, Footprint, Submission, Submitter};
 use crate::error::not_ready;
-use crate::log::{JobLog, Progress};
-use crate::router::IngestGate;
+use crate::log::{JobLog, Progress, ResumePoint};
+use crate::router::{Blocked, IngestGate};
 use crate::runtime::{Job, Runtime};
 use crate::store::Store;
 use crate::task::{self, CutFailure, Release, Slice};
@@ -32,6 +32,7 @@ const FOOTPRINT: Footprint =
     Footprint { nodes: 1, replicas_per_partition: 1, replica_bytes: 320 << 10 };
 /// How often to look whether a job that has failed for lack of room on the disk could start again.
 const DISK_POLL: Duration = Duration::from_millis(500);
+const SCRUB_POLL: Duration = Duration::from_millis(10);
 
 /// It holds the data directory's lock for as long as any clone of it lives.
 #[derive(Clone)]
@@ -224,6 +225,22 @@ impl Coordinator for Local {
             }
             CutFailure::Disk(error) => error.into(),
         })
+    }
+
+    async fn scrub(&self, job: &Job, sequence: u64) -> Result<(), ApiError> {
+        let (replicas, sequencer) = (job.replicas()?.clone(), job.sequencer()?);
+        while !replicas.are_scrubbed(sequence) {
+            if let Some(ended) = sequencer.tail.progress(|log| log.ended.clone()) {
+                return Err(Blocked::Ended(ended).into());
+            }
+            tokio::time::sleep(SCRUB_POLL).await;
+        }
+        exec::blocking(move || {
+            let checkpoint = ResumePoint { sequence, next_offset: 0 };
+            (0..replicas.plan.partitions)
+                .try_for_each(|it| Ok(replicas.log.trim(it, checkpoint)?))
+        })
+        .await
     }
 
     fn begin(&self) {

@@ -69,8 +69,10 @@ impl Updater<'_> {
             (handover, drained) = self.retire(old, &removed, can_force)?;
         }
         let backlog_of = |sink: &RemovedSink| {
-            let parts =
-                handover.stores.iter().map(|it| SinkBacklog::in_store(sink.id, it.snapshot()));
+            let parts = handover
+                .stores
+                .iter()
+                .map(|it| SinkBacklog::in_store(sink.state, sink.slot, it.snapshot()));
             Ok(parts.sum::<Result<SinkBacklog, ReadError>>()?)
         };
         let committed = drained

@@ -23,7 +23,7 @@ pub struct Stages {
     pub router: Meter,
     pub log: Meter,
     pub tasks: Vec<TaskStage>,
-    /// By state index.
+    /// By sink index.
     pub sinks: Vec<Meter>,
     /// By partition: an index into `tasks`.
     owners: Vec<usize>,
@@ -35,7 +35,7 @@ impl Stages {
     pub const GRACE: Duration = Duration::from_millis(100);
 
     /// `owners` has the number of each partition's task.
-    pub fn new(span: Duration, owners: &[usize], states: usize) -> Self {
+    pub fn new(span: Duration, owners: &[usize], sinks: usize) -> Self {
         let meter = || Meter::new(span);
         let numbers: Vec<_> = owners.iter().copied().sorted().dedup().collect();
         let task = |&number: &usize| {
@@ -47,7 +47,7 @@ impl Stages {
             router: meter(),
             log: meter(),
             tasks: numbers.iter().map(task).collect(),
-            sinks: (0..states).map(|_| meter()).collect(),
+            sinks: (0..sinks).map(|_| meter()).collect(),
             owners: owners.iter().map(|owner| numbers.partition_point(|it| it < owner)).collect(),
             paused_by_sinks: Mutex::default(),
         }

@@ -1,5 +1,6 @@
 //! All the operators of one partition, which take each frame in the order of their states.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -13,9 +14,10 @@ use super::{Operator, timers};
 use crate::disk::DiskError;
 use crate::expr::Fault;
 use crate::job::{OperatorPlan, StateId, StatePlan, WriteMode};
-use crate::log::Events;
+use crate::log::{Erasure, Events, Point};
+use crate::sink::Removal;
 use crate::state::{GROWTH_BYTES_AT_ONCE, Located, RUN_EVENTS, State, StateWriter, Watchers};
-use crate::store::{ReadError, Snapshot, Writer};
+use crate::store::{ReadError, Snapshot, Store, Writer};
 use crate::time::{Millis, Moment};
 
 /// One frame can make any number of timers due. After this many the task gets its turn back, to
@@ -90,8 +92,9 @@ impl Operators {
             let FrameProgress { state: index, events: events_done } = *progress;
             let events = sections.next_if(|section| section.0 == index).map(|(_, events)| events);
             let mut turn = Turn { frame, events_done, timers_left, room_bytes, outcomes, earlier };
-            if apply_events(&mut *self.operators[index], state, events, &mut turn)? == Flow::Paused
-            {
+            let flow = apply_events(&mut *self.operators[index], state, events, &mut turn)?;
+            state.effects.senders.iter_mut().try_for_each(|sender| sender.settle())?;
+            if flow == Flow::Paused {
                 progress.events = turn.events_done;
                 return Ok(if turn.room_bytes == 0 { Flow::PausedForMemory } else { Flow::Paused });
             }
@@ -100,6 +103,50 @@ impl Operators {
         }
         *progress = FrameProgress::default();
         Ok(Flow::Done)
+    }
+
+    /// Removes a key, at the end of the frame that asks for it.
+    pub fn erase(
+        &mut self,
+        erasure: &Erasure,
+        states: RangeInclusive<usize>,
+        point: Point,
+    ) -> Result<(), ReadError> {
+        let key = erasure.key.as_bytes();
+        for state in &mut self.states[states] {
+            if state.plan().write_mode() != WriteMode::Never {
+                let slot = state.locate_key(key)?.slot;
+                state.write(|locked| {
+                    locked.tables.point = locked.tables.point.max(point);
+                    locked.touch(slot);
+                    locked.remove(slot, key, Removal::Deleted);
+                });
+            }
+            for sender in &mut state.effects.senders {
+                sender.settle()?;
+                if erasure.purges {
+                    sender.outbox.note_purge();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes out of `store`, which must have all that is applied, what [`Self::erase`] leaves of a key.
+    pub fn delete_remains(
+        &mut self,
+        erasure: &Erasure,
+        states: RangeInclusive<usize>,
+        store: &Store,
+    ) -> Result<(), ReadError> {
+        for state in &mut self.states[states] {
+            let mut writer = store.begin()?;
+            state.delete_remains(erasure.key.as_bytes(), &mut writer)?;
+            store.commit(writer)?;
+            state.saved(&store.snapshot())?;
+            state.forget_remains();
+        }
+        Ok(())
     }
 
     /// Must follow each [`Self::apply`]. `watchers` are by state index.

@@ -2,7 +2,7 @@
 
 use super::admit::{Admitted, Verdict};
 use super::outcomes::Outcome;
-use super::window::{Assignment, WindowChange, has_end_timers};
+use super::window::{Assignment, WindowChange};
 use crate::binary::Corrupt;
 use crate::job::{SinkSpec, StatePlan};
 use crate::sink::Removal;
@@ -45,7 +45,7 @@ pub fn change_row(
     let Tables { entries, elements, point, .. } = &mut *locked.tables;
     let (plan, effects) = (locked.plan, &mut *locked.effects);
     entries.table.update(it.slot, |entry| {
-        if plan.ttl.is_some() || plan.sink.is_some() {
+        if plan.ttl.is_some() || !plan.sinks.is_empty() {
             set_key_timers(plan, effects, it.event.key, entry, clock);
         }
         entry.updated_at = clock.max(entry.updated_at);
@@ -53,9 +53,15 @@ pub fn change_row(
             return change(entry.row_or_new(width), elements);
         };
         let (cells, point) = (entry.cells_or_new(), *point);
-        let has_end_timers = has_end_timers(plan, locked.has_event_time);
-        let mut windows =
-            WindowChange { plan, windowing, effects, it, cells, point, has_end_timers };
+        let mut windows = WindowChange {
+            plan,
+            windowing,
+            effects,
+            it,
+            cells,
+            point,
+            has_event_time: locked.has_event_time,
+        };
         windows.change(assignment, width, |row| change(row, elements))
     })
 }
@@ -86,10 +92,15 @@ fn set_key_timers(
     if let Some(ttl) = plan.ttl.filter(|_| !entry.exists()) {
         effects.timers.set(TimeDomain::Clock, clock + ttl, key, &Action::Expire);
     }
-    if let (Some(sink), None) = (&plan.sink, &plan.windowing) {
+    for sink in plan.sinks.iter().filter(|_| plan.windowing.is_none()) {
         let next_flush = |time| next_flush(sink, time);
         if !entry.exists() || next_flush(entry.updated_at) != next_flush(clock) {
-            effects.timers.set(TimeDomain::ClockOrEnd, next_flush(clock), key, &Action::Flush);
+            effects.timers.set(
+                TimeDomain::ClockOrEnd,
+                next_flush(clock),
+                key,
+                &Action::Flush { slot: sink.slot },
+            );
         }
     }
 }

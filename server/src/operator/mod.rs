@@ -9,7 +9,7 @@
 //! | [`process`] | A Rust job's process function, which has states and timers of its own |
 //!
 //! The first two share the rest: [`admit`] drops duplicates, [`window`] assigns an event to its window,
-//! [`commit`] changes its row, and [`timers`] expires keys and feeds the sink.
+//! [`commit`] changes its row, and [`timers`] expires keys and feeds the sinks.
 
 mod admit;
 mod aggregate;

@@ -19,7 +19,7 @@ use crate::job::user::{
     Call, Change, Effects, Instance, ProcessFactory, Stored, Timer, check_value,
 };
 use crate::log::Point;
-use crate::sink::{Removal, Update};
+use crate::sink::{Message, Removal, Update};
 use crate::state::{Action, Fired, Located, MAX_GATHERED_BYTES, Row, StateWriter, TimeDomain};
 use crate::store::ReadError;
 use crate::time::{Millis, Moment};
@@ -186,7 +186,8 @@ impl Process {
             }
         }
         for output in effects.outputs {
-            own.effects.send(key, None, Update::Value(output), point);
+            let message = Message::new(key, None, Update::Value(output), point);
+            own.effects.senders.iter().for_each(|sender| sender.outbox.push(&message));
         }
         Ok(Outcome::Applied)
     }

@@ -3,11 +3,13 @@
 
 use std::ops::ControlFlow;
 
+use itertools::Itertools;
+
 use super::commit::next_flush;
-use super::window::{emit_time, has_end_timers};
+use super::window::EndTimer;
 use crate::binary::Corrupt;
-use crate::job::{StateId, StatePlan, Timing};
-use crate::state::{Action, Cached, Cell, CellId, Entry, TimeDomain, Timers};
+use crate::job::{StatePlan, StateSchema};
+use crate::state::{Action, Cached, Cell, CellId, Entry, Matched, TimeDomain, Timers};
 use crate::store::keys::{self, Keyspace};
 use crate::store::{Order, Reach, ReadError, Store};
 use crate::time::{Millis, Moment, Shape};
@@ -17,30 +19,51 @@ const BATCH_BYTES: usize = 8 << 20;
 
 /// Reads the whole state once. No operator may have it open. `old` is what its timers were set by.
 pub fn rearm(
-    id: StateId,
+    [old, new]: [&StateSchema; 2],
     plan: &StatePlan,
-    old: Timing,
     has_event_time: bool,
     moment: Moment,
     store: &Store,
 ) -> Result<(), ReadError> {
-    // The windows that end by this time need no timer for their end. `None` if no window needs one.
-    let mut sent_until = None;
+    let id = new.id;
+    let earlier = |slot| {
+        let sink = new.timing.sinks.iter().find(|it| it.slot == slot)?;
+        Some((old.timing.sink_like(sink)?, sink))
+    };
+    // Each comes with a time, and the windows that end by then need none.
+    let mut end_timers = Vec::new();
     if let Some(windowing) = &plan.windowing {
         // These fire without a second look, so one that was set by the old rule must not be left.
         let emissions = Keyspace::timers(id, TimeDomain::Watermark as u8);
         store.checkpoint(|writer| writer.delete_all(emissions))?;
-        let waits_for_final =
-            old.sends_only_final || plan.sink.as_ref().is_some_and(|sink| sink.only_final);
-        let until = if waits_for_final { windowing.settled.final_until } else { moment.watermark };
-        sent_until = (has_end_timers(plan, has_event_time) && !moment.has_ended).then_some(until);
+        for timer in EndTimer::all(plan, has_event_time).filter(|_| !moment.has_ended) {
+            let waits_for_final =
+                timer.only_final || earlier(timer.slot).is_some_and(|it| it.0.only_final);
+            end_timers.push((
+                timer,
+                if waits_for_final { windowing.settled.final_until } else { moment.watermark },
+            ));
+        }
     }
     let (stored, entries) = (store.snapshot(), Keyspace::entries(id));
     let mut timers = Timers::open(id, &stored)?;
-    // A new sink has been sent no key. Otherwise only a key that changed in the current period
-    // of `every` needs a flush: its next change sets none, as it takes one to be pending.
-    let is_sink_new = old.sends_every.is_none();
-    let needs_flush = |time: &Millis| is_sink_new || (*time > moment.clock && !moment.has_ended);
+    // A sink that had no `when` has been sent every key, and must hear of those that do not meet one.
+    let gains_when = |slot: &u8| {
+        earlier(*slot).is_some_and(|(old, new)| old.when.is_none() && new.when.is_some())
+    };
+    let slots = plan
+        .sinks
+        .iter()
+        .map(|sink| sink.slot)
+        .filter(|it| gains_when(it) && plan.windowing.is_none());
+    let mut matches =
+        Vec::from_iter(slots.sorted().map(|slot| Matched::new(id, slot, stored.clone())));
+    let save = |timers: &Timers, matches: &[Matched]| {
+        store.checkpoint(|writer| {
+            timers.save(writer)?;
+            matches.iter().try_for_each(|matched| matched.save(writer))
+        })
+    };
     let (range, mut key) = (entries.prefix()..&keys::after_prefix(entries.prefix()), Vec::new());
     stored.scan(range, Order::Ascending, Reach::Disk, |stored_key, value| {
         let cell = entries.read(stored_key, &mut key).ok_or(Corrupt)?;
@@ -49,30 +72,47 @@ pub fn rearm(
             if let Some(ttl) = plan.ttl {
                 timers.set(TimeDomain::Clock, updated_at + ttl, &key, &Action::Expire);
             }
-            let sink = plan.sink.as_ref().filter(|_| plan.windowing.is_none());
-            if let Some(time) = sink.map(|sink| next_flush(sink, updated_at)).filter(needs_flush) {
-                timers.set(TimeDomain::ClockOrEnd, time, &key, &Action::Flush);
+            for sink in plan.sinks.iter().filter(|_| plan.windowing.is_none()) {
+                // A sink that has every key as it is now shown needs only those that changed in the
+                // current period of `every`: their next change sets no flush, as it takes one to be pending.
+                let has_all =
+                    earlier(sink.slot).is_some_and(|(old, new)| old.shown_since == new.shown_since);
+                let time = next_flush(sink, updated_at);
+                if !has_all || (time > moment.clock && !moment.has_ended) {
+                    timers.set(
+                        TimeDomain::ClockOrEnd,
+                        time,
+                        &key,
+                        &Action::Flush { slot: sink.slot },
+                    );
+                }
             }
+            matches.iter_mut().try_for_each(|matched| matched.set(&key, None, true).map(drop))?;
         } else {
             let windowing = plan.windowing.as_ref().ok_or(Corrupt)?;
             let (cell, end) = (CellId::read(cell)?, Cell::decode(value)?.end);
             if let Some(time) = windowing.removed_at(end) {
                 timers.set(TimeDomain::Retention, time, &key, &Action::Drop(cell));
             }
-            if let Some(sent_until) = sent_until.filter(|until| *until < end) {
-                let (window, end) = first_unsent(&windowing.shape, cell, end, sent_until);
-                let time = emit_time(plan, windowing, end);
-                timers.set(TimeDomain::Watermark, time, &key, &Action::Complete(window));
+            for (timer, sent_until) in end_timers.iter().filter(|(_, until)| *until < end) {
+                let (window, end) = first_unsent(&windowing.shape, cell, end, *sent_until);
+                timers.set(
+                    TimeDomain::Watermark,
+                    timer.time(windowing, end),
+                    &key,
+                    &timer.complete(window),
+                );
             }
         }
         if timers.memory_bytes() >= BATCH_BYTES {
-            store.checkpoint(|writer| timers.save(writer))?;
+            save(&timers, &matches)?;
             timers = Timers::open(id, &stored)?;
+            matches.iter_mut().for_each(|matched| matched.saved(stored.clone()));
         }
         Ok(ControlFlow::Continue(()))
     })?;
     if timers.memory_bytes() > 0 {
-        store.checkpoint(|writer| timers.save(writer))?;
+        save(&timers, &matches)?;
     }
     Ok(())
 }

@@ -1,11 +1,11 @@
-//! The timers that any state can have: they expire keys, windows and event ids, and feed the sink.
+//! The timers that any state can have: they expire keys, windows and event ids, and feed the sinks.
 
 use super::turn::{Flow, Turn};
-use super::window::emit_time;
+use super::window::EndTimer;
 use crate::aggregate::Accumulator;
 use crate::binary::Corrupt;
 use crate::expr::Fault;
-use crate::sink::{Removal, Update};
+use crate::sink::{Message, Removal, Update};
 use crate::state::{
     Action, CellId, DEDUP_COLLECTION, Entry, Fired, HotCell, Locked, ReadFailure, SlotId,
     StateWriter, TimeDomain,
@@ -32,7 +32,7 @@ pub fn fire_due(
             return Ok(Flow::Paused);
         }
     }
-    state.effects.outbox.iter().for_each(|outbox| outbox.note_waiting_keys(&state.effects.timers));
+    state.shared.outboxes.iter().for_each(|outbox| outbox.note_waiting_keys(&state.effects.timers));
     Ok(Flow::Done)
 }
 
@@ -46,7 +46,7 @@ pub fn advance(state: &mut StateWriter, moment: Moment, turn: &Turn) {
 
 /// A timer that sends a sliding window has to merge all of its panes.
 fn timer_cost(state: &StateWriter) -> usize {
-    match (&state.plan().windowing, &state.effects.outbox) {
+    match (&state.plan().windowing, state.plan().sinks.first()) {
         (Some(Windowing { shape: Shape::Aligned(aligned), .. }), Some(_)) => {
             1 + aligned.span() as usize / 16
         }
@@ -65,9 +65,9 @@ impl Firing<'_, '_> {
     fn run(&mut self) -> Result<(), ReadError> {
         match self.fired.action {
             Action::Expire => self.expire(),
-            Action::Flush => self.emit(None).map(drop),
-            Action::Update { window, last } => self.update(window, last),
-            Action::Complete(window) => self.complete(window),
+            Action::Flush { slot } => self.emit(slot, None).map(drop),
+            Action::Update { slot, window, last } => self.update(slot, window, last),
+            Action::Complete { slot, window } => self.complete(slot, window),
             Action::Drop(cell) => self.drop_cell(cell),
             Action::Forget(seen, ref id) => self.forget(id, seen),
             Action::Call => Err(Corrupt.into()),
@@ -99,55 +99,71 @@ impl Firing<'_, '_> {
         Ok(())
     }
 
-    /// Gives the sink a key's value, or one of its windows, and says whether there was one.
-    fn emit(&mut self, window: Option<i64>) -> Result<bool, ReadError> {
-        let key = &*self.fired.key;
-        match self.state.shared.for_sink(key, window) {
+    /// Gives the sink in `slot` a key's value, or one of its windows, and says whether there was one.
+    fn emit(&mut self, slot: u8, window: Option<i64>) -> Result<bool, ReadError> {
+        let (StateWriter { effects, shared, index, .. }, Fired { key, time, .. }) =
+            (&mut *self.state, self.fired);
+        // The timer may be from before an update took the sink away.
+        let Some(sender) = effects.senders.iter_mut().find(|it| it.plan.slot == slot) else {
+            return Ok(false);
+        };
+        let problem = match shared.for_sink(key, window) {
             Ok(Some((window, value, point))) => {
-                self.state.effects.send(key, window, Update::Value(value), point)
+                let text = String::from_utf8_lossy(key);
+                match sender
+                    .plan
+                    .condition
+                    .as_ref()
+                    .map_or(Ok(true), |it| it.holds(&text, window, &value))
+                {
+                    Ok(is_matched) => {
+                        let message = Message::new(key, window, Update::Value(value), point);
+                        return sender.send_value(message, is_matched).map(|()| true);
+                    }
+                    Err(fault) => format!("its 'when' fails: {fault}"),
+                }
             }
             Ok(None) => return Ok(false),
             Err(ReadFailure::Store(error)) => return Err(error),
-            Err(error) => {
-                let fault = Fault::new(format!("the sink is not given this key's value: {error}"));
-                self.turn.outcomes.reject_timer(self.state.index, key, self.fired.time, &fault);
-            }
-        }
+            Err(error) => error.to_string(),
+        };
+        let fault = Fault::new(format!("the sink is not given this key's value: {problem}"));
+        self.turn.outcomes.reject_timer(*index, key, *time, &fault);
         Ok(true)
     }
 
-    fn update(&mut self, window: i64, last: i64) -> Result<(), ReadError> {
+    fn update(&mut self, slot: u8, window: i64, last: i64) -> Result<(), ReadError> {
         if let Some(Windowing { shape: Shape::Aligned(aligned), .. }) = &self.state.plan().windowing
             && window < last
         {
             let (time, next) =
-                (aligned.end(window + 1), Action::Update { window: window + 1, last });
+                (aligned.end(window + 1), Action::Update { slot, window: window + 1, last });
             self.state.effects.timers.set(TimeDomain::Watermark, time, &self.fired.key, &next);
         }
-        self.emit(Some(window)).map(drop)
+        self.emit(slot, Some(window)).map(drop)
     }
 
-    fn complete(&mut self, window: i64) -> Result<(), ReadError> {
+    fn complete(&mut self, sink: u8, window: i64) -> Result<(), ReadError> {
         let shared = self.state.shared.clone();
         let Some(windowing) = &shared.plan.windowing else { return Ok(()) };
+        let only_final = shared.plan.sinks.iter().any(|it| it.slot == sink && it.only_final);
+        let timer = EndTimer { slot: sink, only_final };
         let Shape::Aligned(aligned) = &windowing.shape else {
-            let time_for = |end| emit_time(&shared.plan, windowing, end);
+            let time_for = |end| timer.time(windowing, end);
             let id = CellId::at(window);
             if let Some(slot) = self.cell_if_due(id, time_for)? {
                 let mark =
                     |cell: &mut HotCell| cell.iter_mut().for_each(|it| it.was_emitted = true);
                 let change = |entry: &mut Entry| entry.cells_or_new().update(id, mark);
                 self.state.write(|locked| locked.tables.entries.table.update(slot, change));
-                if self.state.effects.outbox.is_some() {
-                    self.emit(Some(window))?;
-                }
+                self.emit(sink, Some(window))?;
             }
             return Ok(());
         };
         // A pane sets one timer, which goes on from window to window until it meets an empty one.
-        if self.emit(Some(window))? && !aligned.tumbles() {
-            let time = emit_time(&shared.plan, windowing, aligned.end(window + 1));
-            let next = Action::Complete(window + 1);
+        if self.emit(sink, Some(window))? && !aligned.tumbles() {
+            let time = timer.time(windowing, aligned.end(window + 1));
+            let next = timer.complete(window + 1);
             self.state.effects.timers.set(TimeDomain::Watermark, time, &self.fired.key, &next);
         }
         Ok(())
@@ -168,6 +184,13 @@ impl Firing<'_, '_> {
                 effects.removed.extend(was_last.then_some((slot, Removal::Expired)));
                 cell.iter().for_each(|cell| tables.elements.drop_all(&self.fired.key, &cell.row));
             });
+            let last_start = match &windowing.shape {
+                Shape::Aligned(aligned) => aligned.start(aligned.windows_of(id.at).1),
+                Shape::Session { .. } => id.at,
+            };
+            for sender in &mut self.state.effects.senders {
+                sender.forget_windows(&self.fired.key, last_start)?;
+            }
         }
         Ok(())
     }

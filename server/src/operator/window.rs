@@ -11,7 +11,6 @@ use super::turn::Stalled;
 use crate::binary::Corrupt;
 use crate::job::StatePlan;
 use crate::log::Point;
-use crate::sink::{Removal, Update};
 use crate::state::{Action, Cell, CellId, Cells, Entry, Located, Row, SideEffects, TimeDomain};
 use crate::time::{Aligned, Millis, Shape, Windowing};
 
@@ -109,21 +108,36 @@ fn session(
     Ok((is_inside || !is_final(time + gap)).then_some(Assignment::Session { start, end, joins }))
 }
 
-/// Whether a timer marks the end of each window. Without a sink only sessions by the clock need one,
-/// to ask for the tick that completes them.
-#[inline]
-pub fn has_end_timers(plan: &StatePlan, has_event_time: bool) -> bool {
-    let has_sessions =
-        matches!(plan.windowing, Some(Windowing { shape: Shape::Session { .. }, .. }));
-    plan.sink.is_some() || (has_sessions && !has_event_time)
+/// A timer that each window has for its end.
+#[derive(Clone, Copy)]
+pub struct EndTimer {
+    /// Of the sink that it gives the window to.
+    pub slot: u8,
+    pub only_final: bool,
 }
 
-/// The watermark at which a sink is first given the window that ends at `end`.
-pub fn emit_time(plan: &StatePlan, windowing: &Windowing, end: Millis) -> Millis {
-    if plan.sink.as_ref().is_some_and(|sink| sink.only_final) {
-        windowing.final_at(end)
-    } else {
-        end
+impl EndTimer {
+    /// There is one for each sink. Without any, only sessions by the clock need one, to ask for the tick
+    /// that completes them.
+    #[inline]
+    pub fn all(plan: &StatePlan, has_event_time: bool) -> impl Iterator<Item = Self> {
+        let has_sessions =
+            matches!(plan.windowing, Some(Windowing { shape: Shape::Session { .. }, .. }));
+        let for_tick = (plan.sinks.is_empty() && has_sessions && !has_event_time)
+            .then_some(Self { slot: 0, only_final: false });
+        plan.sinks
+            .iter()
+            .map(|sink| Self { slot: sink.slot, only_final: sink.only_final })
+            .chain(for_tick)
+    }
+
+    /// The watermark at which it fires for the window that ends at `end`.
+    pub fn time(self, windowing: &Windowing, end: Millis) -> Millis {
+        if self.only_final { windowing.final_at(end) } else { end }
+    }
+
+    pub fn complete(self, window: i64) -> Action {
+        Action::Complete { slot: self.slot, window }
     }
 }
 
@@ -135,8 +149,7 @@ pub struct WindowChange<'w> {
     pub it: &'w Located<'w>,
     pub cells: &'w mut Cells,
     pub point: Point,
-    /// From [`has_end_timers`].
-    pub has_end_timers: bool,
+    pub has_event_time: bool,
 }
 
 impl WindowChange<'_> {
@@ -164,19 +177,22 @@ impl WindowChange<'_> {
             let end = aligned.end(aligned.windows_of(id.at).1);
             self.insert(id, Cell { row: Row::empty(width), end, was_emitted: false }, true);
         }
-        if self.has_end_timers && (is_new || self.it.event.time < self.it.watermark) {
+        if !is_new && self.it.event.time >= self.it.watermark {
+            return id;
+        }
+        for timer in EndTimer::all(self.plan, self.has_event_time) {
             let (first, last) = aligned.windows_of(id.at);
             let mut window = first + i64::from(id.skip);
-            let time_for = |window| emit_time(self.plan, self.windowing, aligned.end(window));
+            let time_for = |window| timer.time(self.windowing, aligned.end(window));
             let (timers, key) = (&mut self.effects.timers, self.it.event.key);
             if time_for(window) <= self.it.watermark {
                 let last = last.min(aligned.first_ending_after(self.it.watermark) - 1);
-                let update = Action::Update { window, last };
+                let update = Action::Update { slot: timer.slot, window, last };
                 timers.set(TimeDomain::Watermark, time_for(window), key, &update);
                 window = last + 1;
             }
             if window <= last {
-                timers.set(TimeDomain::Watermark, time_for(window), key, &Action::Complete(window));
+                timers.set(TimeDomain::Watermark, time_for(window), key, &timer.complete(window));
             }
         }
         id
@@ -197,8 +213,7 @@ impl WindowChange<'_> {
             if joined == start {
                 was_emitted = cell.was_emitted;
             } else if cell.was_emitted {
-                let removed = Update::Removed(Removal::Merged);
-                self.effects.send(key, Some((joined, cell.end)), removed, self.point);
+                self.effects.send_merged(key, (joined, cell.end), self.point);
             }
             row.get_or_insert(cell.row);
         }
@@ -207,9 +222,11 @@ impl WindowChange<'_> {
         // Otherwise it has a timer already, which sets itself again if it fires before the end. A
         // session that was complete before the state had a sink has none, and was not emitted.
         let may_be_complete = self.it.event.time < self.it.watermark;
-        if self.has_end_timers && (is_new || was_emitted || may_be_complete) {
-            let time = emit_time(self.plan, self.windowing, end);
-            self.effects.timers.set(TimeDomain::Watermark, time, key, &Action::Complete(start));
+        if is_new || was_emitted || may_be_complete {
+            for timer in EndTimer::all(self.plan, self.has_event_time) {
+                let time = timer.time(self.windowing, end);
+                self.effects.timers.set(TimeDomain::Watermark, time, key, &timer.complete(start));
+            }
         }
         id
     }

@@ -1,6 +1,7 @@
 //! All that can be asked of a node, free of any transport. The APIs only translate to and from this.
 
 mod admin;
+mod erase;
 mod ingest;
 mod peers;
 mod read;
@@ -10,6 +11,7 @@ mod scatter;
 use std::time::Duration;
 
 pub use admin::{Submit, cancel, delete, submit, take_savepoint};
+pub use erase::erase;
 pub use ingest::{Body, ingest, request_hash};
 pub use peers::{answer_peer, as_report};
 pub use read::*;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use qstate_proto::ApiError;
 use qstate_proto::wire::Response;
 
+use super::erase::erase_here;
 use super::ingest::{Body, ingest};
 use super::report::{Survey, stages_here, usage_here};
 use crate::error::internal;
@@ -26,6 +27,7 @@ pub async fn answer_peer(node: Arc<Node>, call: Call) -> Result<Response, ApiErr
         Call::Usage { job } => {
             as_report(&exec::blocking(move || usage_here(&*node.job_by_id(job)?)).await?)
         }
+        Call::Erase(erase) => Ok(Call::answer(&erase_here(node, erase).await?)),
         Call::Coordinator(call) => node.coordinator.answer(&call).await,
     }
 }

@@ -92,6 +92,8 @@ struct Serial {
     /// How many pushed frames are begun, and not yet appended.
     drafts: usize,
     is_held: bool,
+    /// When the source last had input, or may have had some that could not be taken.
+    active_at: Millis,
 }
 
 /// Stands for a pushed frame that is begun.
@@ -131,7 +133,13 @@ impl Router {
         start: Start,
     ) -> Self {
         let Start { revision, marks, clock, receipts, outboxes } = start;
-        let serial = Serial { marks, clock, expiry_limit: Millis::MAX, ..Serial::default() };
+        let serial = Serial {
+            marks,
+            clock,
+            expiry_limit: Millis::MAX,
+            active_at: time::now(),
+            ..Serial::default()
+        };
         Self {
             plan,
             revision,
@@ -151,6 +159,7 @@ impl Router {
     /// Once this has closed the gate, no more records are appended. Ticks and delivery marks still are.
     pub fn set_gate(&self, gate: IngestGate) {
         self.serial.lock().gate = gate;
+        self.note_activity();
     }
 
     /// Lets no further pushed frame begin, for good, and returns once those begun are appended.
@@ -183,18 +192,34 @@ impl Router {
     }
 
     /// A delivery mark asks for no room: the log may be full precisely because this outbox is.
-    pub fn mark_delivered(&self, state: usize, offsets: Vec<u64>) -> Result<(), Blocked> {
-        self.append(Payload::Delivered(Delivery { state: state as u16, offsets }), None).map(drop)
+    pub fn mark_delivered(&self, sink: usize, offsets: Vec<u64>) -> Result<(), Blocked> {
+        let sink = self.plan.sinks().nth(sink).expect("the job has that sink");
+        self.append(Payload::Delivered(Delivery::new(sink, offsets)), None).map(drop)
+    }
+
+    /// Appends a part of a delete or a purge, and returns its sequence. Neither asks for room, since they
+    /// are how some is made.
+    pub fn erase(&self, payload: Payload) -> Result<u64, Blocked> {
+        self.append(payload, None)
+    }
+
+    /// Says that the source is not idle, though it may give nothing.
+    fn note_activity(&self) {
+        self.serial.lock().active_at = time::now();
     }
 
     /// Tells the job's meters whether the outboxes are full, and returns that.
     pub fn note_outboxes(&self) -> bool {
-        self.plan.states.iter().any(|state| state.sink.is_some())
+        self.plan.sinks().next().is_some()
             && self.log.stages.note_outboxes(|| self.is_outbox_full())
     }
 
     /// Blocks until the disk, the outboxes and the log have room for a frame.
     fn admit(&self, patience: Duration) -> Result<(), Blocked> {
+        self.wait_for_room(patience).inspect_err(|_| self.note_activity())
+    }
+
+    fn wait_for_room(&self, patience: Duration) -> Result<(), Blocked> {
         let deadline = Instant::now() + patience;
         self.serial.lock().gate.check()?;
         if let Some(free) = self.bounds.reserve.shortfall() {
@@ -214,20 +239,25 @@ impl Router {
     /// The partitions add to `ticket` what they do not count.
     fn append(&self, mut payload: Payload, ticket: Option<&Arc<Ticket>>) -> Result<u64, Blocked> {
         let mut serial = self.serial.lock();
-        if !matches!(payload, Payload::Tick | Payload::Delivered(_)) {
-            serial.gate.check()?;
+        match payload {
+            Payload::Tick | Payload::Delivered(_) | Payload::Idle => {}
+            Payload::Erase(_) | Payload::Scrub { .. } if serial.gate == IngestGate::Cancelled => {}
+            _ => serial.gate.check()?,
         }
+        serial.clock = serial.clock.max(time::now());
         match &mut payload {
             Payload::Records(records) => {
+                if records.mark.tally.received > 0 {
+                    serial.active_at = serial.clock;
+                }
                 let mark = serial.marks.entry(records.split()).or_default();
                 records.first_record = mark.tally.received;
                 records.mark.tally.add(&mark.tally);
                 mark.clone_from(&records.mark);
             }
             Payload::SplitForgotten(split) => drop(serial.marks.remove(split)),
-            Payload::Tick | Payload::Delivered(_) | Payload::SourceEnded => {}
+            _ => {}
         }
-        serial.clock = serial.clock.max(time::now());
         let head = Head { revision: self.revision, clock: serial.clock };
         if let Some(ticket) = ticket {
             let (last, applied) = self.log.progress(|log| (log.appended, log.applied_by_all()));

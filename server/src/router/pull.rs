@@ -12,6 +12,7 @@ use super::metered::Metered;
 use super::{Blocked, PATIENCE, Router};
 use crate::access::Access;
 use crate::log::{Origin, Payload, Records, SplitId, Tail};
+use crate::meter::Activity;
 use crate::source::{self, Read, Setup, Source, SourceError};
 use crate::time::Millis;
 
@@ -105,6 +106,9 @@ impl Router {
                 _ => source.condition(),
             };
             report(SourceStatus { condition, lag_records: source.lag_records() });
+            if source.activity() == Activity::Unreachable || source.lag_records() > 0 {
+                self.note_activity();
+            }
             match room {
                 Ok(()) => {}
                 Err(Blocked::Behind | Blocked::SinkBehind) => continue,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Blocked, Router};
+use super::{Blocked, IngestGate, Router};
 use crate::log::{Payload, Progress};
 use crate::time::{self, Millis};
 
@@ -10,8 +10,25 @@ use crate::time::{self, Millis};
 const TICK_SPACING: Duration = Duration::from_millis(10);
 /// The time of day can be set forward, which no timeout notices.
 const MAX_SLEEP: Duration = Duration::from_secs(1);
+/// How often the watermark moves while it follows the clock.
+const IDLE_SPACING: Millis = 250;
 
 impl Router {
+    /// When the job's watermark is to begin following the clock if no input comes, if it ever is.
+    ///
+    /// The log alone cannot tell: a source that was down, or held back, only looks idle there.
+    fn idle_from(&self) -> Option<Millis> {
+        let time = self
+            .plan
+            .time
+            .as_ref()
+            .filter(|it| it.spec.advances_when_idle && !self.plan.source.is_bounded())?;
+        let serial = self.serial.lock();
+        let active_at =
+            if serial.gate == IngestGate::Open { serial.active_at } else { time::now() };
+        Some(active_at + time.spec.rule.idle_after)
+    }
+
     /// Appends a frame that has only the clock, and returns its sequence.
     pub fn tick(&self) -> Result<u64, Blocked> {
         self.append(Payload::Tick, None)
@@ -37,6 +54,8 @@ impl Router {
 pub struct Ticker {
     /// The sequence of the last tick. What is due next is known only once all have applied it.
     last: u64,
+    /// When it last said that the source is idle.
+    idle_at: Millis,
 }
 
 impl Ticker {
@@ -46,17 +65,23 @@ impl Ticker {
         if !log.block_until(patience, |log| log.applied_by_all() >= self.last)? {
             return Ok(());
         }
-        let due = log.progress(Progress::next_tick);
+        let next_tick = log.progress(Progress::next_tick);
+        let next_idle = router.idle_from().map(|from| from.max(self.idle_at + IDLE_SPACING));
+        let due = next_tick.into_iter().chain(next_idle).min();
         let wait = due.map_or(Duration::MAX, |due| {
             let millis = due.saturating_sub(time::now()).try_into().unwrap_or(0);
             Duration::from_millis(millis).min(MAX_SLEEP)
         });
         if !wait.is_zero() {
-            log.block_until(wait.min(patience), |log| log.next_tick() != due)?;
+            log.block_until(wait.min(patience), |log| log.next_tick() != next_tick)?;
             return Ok(());
         }
         // Timers make output too, so a full outbox stops the clock as it does the source.
-        if !router.note_outboxes() {
+        if router.note_outboxes() {
+            router.note_activity();
+        } else if next_idle.is_some_and(|it| it <= time::now()) {
+            (self.last, self.idle_at) = (router.append(Payload::Idle, None)?, time::now());
+        } else {
             self.last = router.tick()?;
         }
         log.block_until(TICK_SPACING.min(patience), |_| false)?;

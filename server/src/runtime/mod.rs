@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 pub use job::Job;
 use parking_lot::RwLock;
-pub use peers::{Address, Call, Holders, Line, Peers, Post, Wait, no_owner, senseless};
+pub use peers::{Address, Call, Erase, Holders, Line, Peers, Post, Wait, no_owner, senseless};
 use qstate_proto::{ApiError, ErrorCode, JobId};
 pub use replica::{Lease, Ownership, ReadGuard, Replica, Unready};
 pub use replicas::Replicas;

@@ -66,6 +66,16 @@ pub enum Call {
     Usage { job: JobId },
     /// From one node's coordinator to another's, in their own terms.
     Coordinator(Bytes),
+    /// Asks the sequencer to delete or purge a key.
+    Erase(Erase),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Erase {
+    pub job: JobId,
+    pub state: String,
+    pub key: String,
+    pub purges: bool,
 }
 
 /// A post of events, apart from its body.

@@ -18,7 +18,7 @@ pub struct Replica {
     /// Which of the tail's readers it is.
     pub lane: u32,
     pub(super) ownership: RwLock<Option<Ownership>>,
-    /// By state index. Of the replicas that share a sink, the first has it.
+    /// By sink index. Of the replicas that share a sink, the first has it.
     pub(super) sinks: Mutex<Vec<Option<Arc<Health>>>>,
 }
 

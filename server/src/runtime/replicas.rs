@@ -90,7 +90,7 @@ impl Replicas {
             checkpoints.iter().map(|checkpoint| checkpoint.sequence).collect(),
             settings.max_lag_bytes() * restored.len() / plan.partitions as usize,
             readers.map(|task| task.thread.clone()).collect(),
-            Stages::new(settings.averaging_span, &numbers, plan.states.len()),
+            Stages::new(settings.averaging_span, &numbers, plan.sinks().count()),
         ));
         let oldest = checkpoints.into_iter().min_by_key(|it| it.sequence).unwrap_or_default();
         let feed = Feed::start(plan.name.clone(), self.log.clone(), first, oldest, tail.clone());
@@ -108,7 +108,7 @@ impl Replicas {
                 watchers: self.watchers.clone(),
             }));
             let (tail, feed, ownership) = (tail.clone(), feed.clone(), RwLock::default());
-            let sinks = Mutex::new(vec![None; view.states.len()]);
+            let sinks = Mutex::new(vec![None; plan.sinks().count()]);
             let replica =
                 Arc::new(Replica { partition: index, view, tail, feed, lane, ownership, sinks });
             *self.slots[index as usize].write() = Some(replica.clone());
@@ -139,12 +139,17 @@ impl Replicas {
         self.slots.iter().all(|slot| slot.read().as_ref().is_some_and(|it| it.is_owner()))
     }
 
-    /// By state index: why its sink delivers nothing for some partition that this node answers for.
+    /// By sink index: why it delivers nothing for some partition that this node answers for.
     pub fn sink_problems(&self) -> Vec<Option<String>> {
         let owned = Vec::from_iter(self.owned());
         let problem =
-            |state: usize| owned.iter().find_map(|it| it.sinks.lock()[state].as_ref()?.condition());
-        (0..self.plan.states.len()).map(problem).collect()
+            |sink: usize| owned.iter().find_map(|it| it.sinks.lock()[sink].as_ref()?.condition());
+        (0..self.plan.sinks().count()).map(problem).collect()
+    }
+
+    /// Whether every replica here has scrubbed its files of the keys that were purged by the frame `sequence`.
+    pub fn are_scrubbed(&self, sequence: u64) -> bool {
+        self.all().all(|it| it.view.scrubbed_until.load(Ordering::Acquire) >= sequence)
     }
 
     /// A clock that no event still to be applied is older than. Only replicas that share the router's

@@ -46,6 +46,8 @@ pub struct Sequencer {
     pub pushes: Arc<Semaphore>,
     pub streams: Arc<Semaphore>,
     pub source_status: Mutex<SourceStatus>,
+    /// Purges take turns to scrub, since each would make the one before start again.
+    pub scrubbing: tokio::sync::Mutex<()>,
     home: Arc<View>,
     pub attached: Vec<Arc<Replica>>,
     appender: Worker,
@@ -74,9 +76,9 @@ pub struct ProgressReport {
     pub partition: u32,
     pub applied: u64,
     pub next_tick: Option<Millis>,
-    /// By state index.
+    /// By sink index.
     pub backlogs: Vec<SinkBacklog>,
-    /// By state index: how far its sink has been given the outbox.
+    /// By sink index: how far it has been given the outbox.
     pub delivered: Vec<u64>,
     /// Of the frames since the last report that the sequencer took.
     pub refusals: UnsentRefusals,
@@ -85,7 +87,7 @@ pub struct ProgressReport {
 #[derive(Default)]
 struct Reported {
     backlogs: Vec<SinkBacklog>,
-    /// By state index: the last delivery that is marked in the log.
+    /// By sink index: the last delivery that is marked in the log.
     marked: BTreeMap<usize, u64>,
 }
 
@@ -109,6 +111,7 @@ impl Sequencer {
             pushes: Arc::new(Semaphore::new(MAX_PUSHES)),
             streams: Arc::new(Semaphore::new(MAX_STREAMS)),
             source_status: Mutex::default(),
+            scrubbing: tokio::sync::Mutex::default(),
             gate: Mutex::new(IngestGate::Cancelled),
             ingest: Mutex::default(),
             source: Mutex::new(carryover.source),
@@ -175,11 +178,11 @@ impl Sequencer {
         let mut reported = self.reported.lock();
         let own = reported.entry(*partition).or_default();
         own.backlogs.clone_from(&report.backlogs);
-        for (state, &offset) in report.delivered.iter().enumerate().take(plan.states.len()) {
-            if offset > 0 && own.marked.insert(state, offset) != Some(offset) {
+        for (sink, &offset) in report.delivered.iter().enumerate().take(plan.sinks().count()) {
+            if offset > 0 && own.marked.insert(sink, offset) != Some(offset) {
                 let mut offsets = vec![0; plan.partitions as usize];
                 offsets[*partition as usize] = offset;
-                router.mark_delivered(state, offsets).map_err(|it| no_owner(it.to_string()))?;
+                router.mark_delivered(sink, offsets).map_err(|it| no_owner(it.to_string()))?;
             }
         }
         let total: SinkBacklog = reported.values().flat_map(|it| &it.backlogs).copied().sum();
@@ -194,16 +197,16 @@ impl Sequencer {
         self.tail.wait_until(|log| log.applied_by_all() >= sequence).await
     }
 
-    /// What all partitions have for a state's sink, as far as it knows.
-    pub fn sink_backlog(&self, state: usize) -> SinkBacklog {
-        let attached = self.attached.iter().flat_map(|it| &it.view.states[state].outbox);
+    /// What all partitions have for the sink with this index, as far as it knows.
+    pub fn sink_backlog(&self, sink: usize) -> SinkBacklog {
+        let attached = self.attached.iter().flat_map(|it| it.view.outboxes().nth(sink));
         let reported = self.reported.lock();
-        let reported = reported.values().filter_map(|it| it.backlogs.get(state).copied());
+        let reported = reported.values().filter_map(|it| it.backlogs.get(sink).copied());
         attached.map(|outbox| outbox.backlog()).chain(reported).sum()
     }
 
     fn attached_outboxes(&self) -> impl Iterator<Item = &Arc<Outbox>> {
-        self.attached.iter().flat_map(|it| &it.view.states).flat_map(|state| &state.outbox)
+        self.attached.iter().flat_map(|it| it.view.outboxes())
     }
 
     /// Why the job has stopped by itself, if it has.

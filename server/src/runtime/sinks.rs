@@ -1,4 +1,4 @@
-//! Carries each state's output from the outboxes of some owned partitions to its sink.
+//! Carries each state's output from the outboxes of some owned partitions to its sinks.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -13,6 +13,7 @@ use super::replicas::Replicas;
 use super::workers;
 use crate::backoff::Backoff;
 use crate::exec;
+use crate::job::JobSink;
 use crate::log::{Ended, Failure, Tail};
 use crate::meter::{Activity, ActivityTimer};
 use crate::router::{Blocked, Router};
@@ -35,16 +36,16 @@ const RETRY_POLL: Duration = Duration::from_millis(50);
 
 /// The way by which deliveries get marked in the log, so that the outboxes can let go of them.
 pub trait Deliveries: Send + Sync {
-    /// A state's sink has been given each of the driver's outboxes up to these offsets.
-    fn mark(&self, state: usize, offsets: &[u64]) -> Result<(), Blocked>;
+    /// The sink with this index has been given each of the driver's outboxes up to these offsets.
+    fn mark(&self, sink: usize, offsets: &[u64]) -> Result<(), Blocked>;
 
     /// The outboxes may have shrunk.
     fn check_outboxes(&self) {}
 }
 
 impl Deliveries for Router {
-    fn mark(&self, state: usize, offsets: &[u64]) -> Result<(), Blocked> {
-        self.mark_delivered(state, offsets.to_vec())
+    fn mark(&self, sink: usize, offsets: &[u64]) -> Result<(), Blocked> {
+        self.mark_delivered(sink, offsets.to_vec())
     }
 
     fn check_outboxes(&self) {
@@ -58,10 +59,13 @@ impl Deliveries for Router {
 pub struct SinkLocks(Arc<Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>>);
 
 impl SinkLocks {
-    fn of(&self, state: &str, address: &str) -> Arc<tokio::sync::Mutex<()>> {
+    fn of(&self, sink: JobSink) -> Arc<tokio::sync::Mutex<()>> {
         let mut locks = self.0.lock();
         locks.retain(|_, lock| Arc::strong_count(lock) > 1);
-        locks.entry(format!("{state}:{address}")).or_default().clone()
+        locks
+            .entry(format!("{}:{}:{}", sink.state.name, sink.slot, sink.destination.address()))
+            .or_default()
+            .clone()
     }
 }
 
@@ -74,11 +78,10 @@ pub fn start_sinks(
     locks: &SinkLocks,
 ) {
     let (Some(first), job) = (owned.first(), &replicas.plan.name) else { return };
-    for (state, plan) in replicas.plan.states.iter().enumerate() {
-        let Some(sink) = &plan.sink else { continue };
-        let destination = sink.destination.clone();
+    for (index, sink) in replicas.plan.sinks().enumerate() {
+        let (plan, destination) = (sink.state, sink.destination.clone());
         let outbox_of = |replica: &Arc<Replica>| {
-            Some((replica.partition, Arc::downgrade(replica.view.states[state].outbox.as_ref()?)))
+            Some((replica.partition, Arc::downgrade(replica.view.outboxes().nth(index)?)))
         };
         let origin = Origin {
             job: job.clone(),
@@ -88,16 +91,16 @@ pub fn start_sinks(
             access: replicas.access.clone(),
         };
         let tail = first.tail.clone();
-        let health = Arc::new(Health::new(&destination, tail.stages.sinks[state].clone()));
-        first.sinks.lock()[state] = Some(health.clone());
+        let health = Arc::new(Health::new(&destination, tail.stages.sinks[index].clone()));
+        first.sinks.lock()[index] = Some(health.clone());
         let mut driver = SinkDriver {
             gate: SendGate { tail, ownership: ownership.clone(), deliveries: deliveries.clone() },
-            state,
+            index,
             partitions: replicas.plan.partitions,
             outboxes: owned.iter().filter_map(outbox_of).collect(),
             sent: vec![0; owned.len()],
             health,
-            lock: locks.of(&plan.name, &destination.address()),
+            lock: locks.of(sink),
             locked: None,
             open: Box::new(move || sink::open(&destination, &origin)),
             sink: None,
@@ -130,7 +133,8 @@ impl SendGate {
 
 struct SinkDriver {
     gate: SendGate,
-    state: usize,
+    /// Its sink index.
+    index: usize,
     /// How many partitions the job has.
     partitions: u32,
     /// Each with its partition. A sink that hangs must not keep their stores open.
@@ -200,7 +204,7 @@ impl SinkDriver {
         } else {
             self.health.note(None);
             self.sent = batch.ends;
-            return self.gate.deliveries.mark(self.state, &self.sent);
+            return self.gate.deliveries.mark(self.index, &self.sent);
         }
         self.batch = Some(batch);
         Ok(())
@@ -236,7 +240,7 @@ impl SinkDriver {
             ends,
             backoff: Backoff::default(),
             not_before: instant(),
-            _working: self.gate.tail.stages.sinks[self.state].begin(Activity::Working),
+            _working: self.gate.tail.stages.sinks[self.index].begin(Activity::Working),
         }))
     }
 

@@ -16,7 +16,6 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use qstate_proto::{ApiError, ErrorCode};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::SetOnce;
-use tokio_rustls::rustls::crypto::ring;
 use url::Url;
 
 use super::{Retries, s3};
@@ -72,11 +71,7 @@ impl Location {
             access.iter().try_for_each(|it| it.check_host(&address)).map_err(forbidden)?;
             s3::check_credentials(&settings)?;
             // It fails only if there already is a provider.
-            #[expect(
-                deprecated,
-                reason = "ring lacks post-quantum key exchange, and is small to build"
-            )]
-            let _ = ring::default_provider().install_default();
+            crate::tls::install_provider();
             let store = settings.with_retry(retries.into()).build().map_err(|error| {
                 bad_request(format!("the node's AWS_* variables are wrong: {error}"))
             })?;

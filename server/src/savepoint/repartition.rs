@@ -83,7 +83,7 @@ struct Repartitioner<'d> {
 struct NewPartition<'s> {
     store: &'s Store,
     writer: Option<Writer<'s>>,
-    outboxes: BTreeMap<StateId, NewOutbox>,
+    outboxes: BTreeMap<(StateId, u8), NewOutbox>,
 }
 
 impl Repartitioner<'_> {
@@ -94,7 +94,7 @@ impl Repartitioner<'_> {
         let partitions = self.targets.len() as u32;
         match keys::kind_of(stored, &mut self.key).ok_or(Corrupt)? {
             Kind::Receipt => self.targets[HOME as usize].put(stored, value)?,
-            Kind::Key(state) | Kind::NextCollection(state) | Kind::Outbox(state, _)
+            Kind::Key(state) | Kind::NextCollection(state) | Kind::Outbox(state, ..)
                 if self.schema.index_of(state).is_none() => {}
             Kind::Key(_) => {
                 let key = str::from_utf8(&self.key).map_err(|_| Corrupt)?;
@@ -104,10 +104,11 @@ impl Repartitioner<'_> {
                 let greatest = self.next_collections.entry(state).or_default();
                 *greatest = Reader::new(value).unsigned()?.max(*greatest);
             }
-            Kind::Outbox(state, offset) => {
+            Kind::Outbox(state, slot, offset) => {
                 // All of a key's messages are in one old outbox, so they keep their order.
                 if let Some(key) = NewOutbox::key_in(offset, value)? {
-                    self.targets[partition_of(&key, partitions) as usize].send(state, value)?;
+                    self.targets[partition_of(&key, partitions) as usize]
+                        .send(state, slot, value)?;
                 }
             }
         }
@@ -152,8 +153,9 @@ impl NewPartition<'_> {
         begun(&mut self.writer, self.store)?.put(stored, value)
     }
 
-    fn send(&mut self, state: StateId, message: &[u8]) -> Result<(), DiskError> {
-        let outbox = self.outboxes.entry(state).or_insert_with(|| NewOutbox::new(state));
+    fn send(&mut self, state: StateId, slot: u8, message: &[u8]) -> Result<(), DiskError> {
+        let outbox =
+            self.outboxes.entry((state, slot)).or_insert_with(|| NewOutbox::new(state, slot));
         outbox.push(message, begun(&mut self.writer, self.store)?)
     }
 }

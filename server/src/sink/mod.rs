@@ -5,6 +5,7 @@ mod health;
 mod kafka;
 mod lines;
 mod redis;
+mod webhook;
 
 pub use health::{Health, has_timed_out};
 use itertools::chain;
@@ -42,6 +43,10 @@ pub struct Message {
 }
 
 impl Message {
+    pub fn new(key: &[u8], window: Option<(Millis, Millis)>, update: Update, point: Point) -> Self {
+        Self { key: String::from_utf8_lossy(key).into_owned(), window, update, point }
+    }
+
     /// Appends it as a JSON object. `incarnation` is that of the job's log.
     fn write_json(&self, incarnation: u64, out: &mut Vec<u8>) {
         let text = |edge| time::timestamp(edge).to_string();
@@ -105,6 +110,7 @@ pub fn open(destination: &Destination, origin: &Origin) -> Box<dyn Sink> {
         Destination::Stdout => Box::new(lines::Lines { path: None, origin }),
         Destination::File(path) => Box::new(lines::Lines { path: Some(path), origin }),
         Destination::Kafka(topic) => Box::new(kafka::Kafka::new(topic, origin)),
+        Destination::Webhook(spec) => Box::new(webhook::Poster::new(spec, origin)),
         Destination::Redis(url) => Box::new(redis::Redis::new(url, origin)),
     }
 }
@@ -116,6 +122,7 @@ pub fn probe(destination: &Destination) -> Result<(), SinkError> {
         Destination::File(path) => lines::probe(path)
             .map_err(|error| SinkError(format!("cannot write {}: {error}", path.display()))),
         Destination::Kafka(topic) => crate::kafka::probe(topic).map_err(SinkError::new),
+        Destination::Webhook(spec) => webhook::probe(spec),
         Destination::Stdout | Destination::Redis(_) => Ok(()),
     }
 }

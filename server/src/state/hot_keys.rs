@@ -73,6 +73,10 @@ impl Sketch {
 pub struct HotKeys(Mutex<[Sketch; 2]>);
 
 impl HotKeys {
+    pub fn clear(&self) {
+        *self.0.lock() = Default::default();
+    }
+
     /// Where the time that [`Self::read`] covers starts.
     pub fn since(&self, now: Millis) -> Millis {
         (now.div_euclid(PERIOD) - 1) * PERIOD

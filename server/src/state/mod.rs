@@ -22,7 +22,7 @@ use std::ops::ControlFlow;
 
 pub use collections::{CollectionStore, DEDUP_COLLECTION, MissingElement};
 pub use entry::{Cell, CellId, Cells, Entry, HotCell, Row, merge_stored_entries};
-pub use outbox::{NewOutbox, Outbox, SinkBacklog, announce_reset};
+pub use outbox::{Matched, NewOutbox, Outbox, SinkBacklog, announce_reset};
 pub use read::{
     KeyRange, Listed, MAX_ANSWER_BYTES, MAX_GATHERED_BYTES, MAX_HELD_BYTES, MAX_STEPS, MAX_WINDOWS,
     MODEST_BYTES, ReadBudget, ReadFailure, ReadKey, ReadRequest, ReadTier, Reading, Selection,

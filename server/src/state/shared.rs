@@ -67,7 +67,8 @@ pub struct Usage {
 
 pub struct State {
     pub plan: StatePlan,
-    pub outbox: Option<Arc<Outbox>>,
+    /// One for each of its sinks.
+    pub outboxes: Vec<Arc<Outbox>>,
     pub usage: Usage,
     /// It favours readers: a short read must not queue behind a task that waits for a long one.
     pub(super) tables: RecursiveRwLock<Tables>,

@@ -2,7 +2,8 @@
 //! unsaved in memory. Only the task uses them.
 //!
 //! ```text
-//! timer   queue: u8; time: i64, with the sign bit flipped; key; action: u8; the action's fields
+//! timer   queue: u8; time: i64, with the sign bit flipped; key; action: u8; the action's fields;
+//!         for a sink: its slot, unless that is 0
 //! ```
 
 use std::collections::{BTreeSet, VecDeque};
@@ -51,12 +52,18 @@ impl TimeDomain {
 pub enum Action {
     /// Removes the key if its TTL has passed.
     Expire,
-    /// Gives the sink the key's value.
-    Flush,
-    /// Gives the sink this window, by its number or a session's start, and goes on to the next.
-    Complete(i64),
-    /// Gives the sink this window again, and goes on up to the last.
+    /// Gives the sink in this slot the key's value.
+    Flush {
+        slot: u8,
+    },
+    /// Gives a sink this window, by its number or a session's start, and goes on to the next.
+    Complete {
+        slot: u8,
+        window: i64,
+    },
+    /// Gives a sink this window again, and goes on up to the last.
     Update {
+        slot: u8,
         window: i64,
         last: i64,
     },
@@ -84,9 +91,9 @@ fn encode(time: Millis, key: &[u8], action: &Action) -> Encoded {
     keys::write_key(key, &mut bytes);
     let (tag, number, rest): (_, _, &[u8]) = match action {
         Action::Expire => (0, None, &[]),
-        Action::Flush => (1, None, &[]),
-        Action::Complete(window) => (2, Some(*window), &[]),
-        Action::Update { window, last } => (3, Some(*window), &keys::sortable(*last)),
+        Action::Flush { .. } => (1, None, &[]),
+        Action::Complete { window, .. } => (2, Some(*window), &[]),
+        Action::Update { window, last, .. } => (3, Some(*window), &keys::sortable(*last)),
         Action::Drop(cell) => (4, Some(cell.at), &cell.skip.to_be_bytes()),
         Action::Forget(seen, id) => (5, Some(*seen), id),
         Action::Call => (6, None, &[]),
@@ -94,6 +101,11 @@ fn encode(time: Millis, key: &[u8], action: &Action) -> Encoded {
     bytes.push(tag);
     bytes.extend(number.into_iter().flat_map(keys::sortable));
     bytes.extend_from_slice(rest);
+    if let Action::Flush { slot } | Action::Complete { slot, .. } | Action::Update { slot, .. } =
+        action
+    {
+        bytes.extend(Some(*slot).filter(|slot| *slot > 0));
+    }
     bytes.into()
 }
 
@@ -104,11 +116,16 @@ fn time_of(timer: &[u8]) -> Millis {
 fn decode(domain: TimeDomain, timer: &[u8]) -> Option<Fired> {
     let mut key = Vec::new();
     let (tag, fields) = keys::read_key(timer.get(8..)?, &mut key)?.split_first()?;
+    let slot_at = |at: usize| fields.get(at).copied().unwrap_or(0);
     let action = match tag {
         0 => Action::Expire,
-        1 => Action::Flush,
-        2 => Action::Complete(time_of(fields)),
-        3 => Action::Update { window: time_of(fields), last: time_of(fields.get(8..)?) },
+        1 => Action::Flush { slot: slot_at(0) },
+        2 => Action::Complete { slot: slot_at(8), window: time_of(fields) },
+        3 => Action::Update {
+            slot: slot_at(16),
+            window: time_of(fields),
+            last: time_of(fields.get(8..)?),
+        },
         4 => Action::Drop(CellId::read(fields).ok()?),
         5 => Action::Forget(time_of(fields), fields.get(8..)?.into()),
         6 => Action::Call,
@@ -253,6 +270,35 @@ impl Timers {
 
     pub fn memory_bytes(&self) -> usize {
         self.memory_bytes
+    }
+
+    /// Deletes the stored timers of `key`. They are in order of time, so it reads them all.
+    pub fn delete_stored(
+        state: StateId,
+        key: &[u8],
+        stored: &Snapshot,
+        writer: &mut Writer,
+    ) -> Result<(), ReadError> {
+        let mut wanted = Vec::new();
+        keys::write_key(key, &mut wanted);
+        for keyspace in QUEUES.map(|domain| Keyspace::timers(state, domain as u8)) {
+            let prefix = keyspace.prefix();
+            stored.scan(
+                prefix..&keys::after_prefix(prefix),
+                Order::Ascending,
+                Reach::Sweep,
+                |timer, _| {
+                    if timer
+                        .get(prefix.len() + size_of::<Millis>()..)
+                        .is_some_and(|it| it.starts_with(&wanted))
+                    {
+                        writer.delete(timer)?;
+                    }
+                    Ok(stop_if(false))
+                },
+            )?;
+        }
+        Ok(())
     }
 
     pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {

@@ -9,6 +9,8 @@ use rocksdb::{
 
 use crate::binary::Corrupt;
 
+pub(super) const MAX_MANIFEST_BYTES: usize = 4 << 20;
+
 /// Makes one value of a value and the additions to it, or of additions alone, oldest first.
 pub type Sum = fn(&mut dyn Iterator<Item = &[u8]>) -> Result<Vec<u8>, Corrupt>;
 
@@ -57,7 +59,7 @@ impl Engine {
         options.set_manifest_preallocation_size(0);
         options.set_max_open_files(256);
         options.set_max_file_opening_threads(1);
-        options.set_max_manifest_file_size(4 << 20);
+        options.set_max_manifest_file_size(MAX_MANIFEST_BYTES);
         options.set_log_level(LogLevel::Warn);
         options.set_keep_log_file_num(2);
         options.set_max_log_file_size(1 << 20);

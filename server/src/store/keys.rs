@@ -8,7 +8,8 @@
 //! 2, state: u32, 1, key, id, text     an element of the collection `id`, which is in LEB128
 //! 2, state: u32, 2                    the state's next collection id
 //! 2, state: u32, 3 + queue, timer     a timer, in order of time
-//! 2, state: u32, 16, offset: u64      a message for the state's sink
+//! 2, state: u32, 16 + slot, offset    a message for one of the state's sinks
+//! 2, state: u32, 32 + slot, key       a key, or with its start a window, that met that sink's `when`
 //! ```
 //!
 //! Other integers are big-endian, so that they sort. A key is each of its bytes plus one, and
@@ -27,6 +28,8 @@ const ELEMENTS: u8 = 1;
 const NEXT_COLLECTION: u8 = 2;
 const TIMERS: u8 = 3;
 const OUTBOX: u8 = 16;
+const MATCHED: u8 = 32;
+const END_OF_KINDS: u8 = 48;
 
 pub const LEDGER: &[u8] = &[0];
 
@@ -105,8 +108,12 @@ impl Keyspace {
         Self(in_state(state, TIMERS + queue))
     }
 
-    pub fn outbox(state: StateId) -> Self {
-        Self(in_state(state, OUTBOX))
+    pub fn outbox(state: StateId, slot: u8) -> Self {
+        Self(in_state(state, OUTBOX + slot))
+    }
+
+    pub fn matched(state: StateId, slot: u8) -> Self {
+        Self(in_state(state, MATCHED + slot))
     }
 
     pub fn prefix(&self) -> &[u8] {
@@ -146,11 +153,11 @@ impl Keyspace {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Kind {
     Receipt,
-    /// An entry, a cell, an element or a timer of a user's key.
+    /// An entry, a cell, an element, a timer or a match of a user's key.
     Key(StateId),
     NextCollection(StateId),
-    /// With the message's offset.
-    Outbox(StateId, u64),
+    /// With the sink's slot and the message's offset.
+    Outbox(StateId, u8, u64),
 }
 
 /// Also puts the user's key, if there is one, in `key`. `None` for the ledger, and for what is no key.
@@ -161,10 +168,12 @@ pub fn kind_of(stored: &[u8], key: &mut Vec<u8>) -> Option<Kind> {
     let state = StateId(u32::from_be_bytes([a, b, c, d]));
     key.clear();
     match kind {
-        ENTRIES | ELEMENTS => read_key(rest, key).map(|_| Kind::Key(state)),
+        ENTRIES | ELEMENTS | MATCHED..END_OF_KINDS => read_key(rest, key).map(|_| Kind::Key(state)),
         NEXT_COLLECTION => Some(Kind::NextCollection(state)),
         TIMERS..OUTBOX => read_key(rest.get(size_of::<i64>()..)?, key).map(|_| Kind::Key(state)),
-        OUTBOX => Some(Kind::Outbox(state, u64::from_be_bytes(rest.try_into().ok()?))),
+        OUTBOX..MATCHED => {
+            Some(Kind::Outbox(state, kind - OUTBOX, u64::from_be_bytes(rest.try_into().ok()?)))
+        }
         _ => None,
     }
 }

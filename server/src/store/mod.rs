@@ -6,6 +6,7 @@
 mod engine;
 mod frozen;
 pub mod keys;
+mod scrub;
 mod snapshot;
 
 use std::cell::Cell;
@@ -18,7 +19,10 @@ use std::{fs, io};
 
 pub use engine::Engine;
 pub use frozen::Frozen;
-use rocksdb::{DB, IngestExternalFileOptions, SstFileWriter};
+use rocksdb::{
+    BottommostLevelCompaction, CompactOptions, DB, IngestExternalFileOptions, SstFileWriter,
+};
+pub use scrub::Scrub;
 pub use snapshot::{Order, Reach, ReadError, Snapshot};
 
 use crate::disk::{self, Context, DiskError};
@@ -196,15 +200,32 @@ impl Store {
     /// Starts the compaction that is called for, once no snapshot still sees what was deleted.
     pub fn reclaim(&mut self) {
         let Some(garbage_at) = self.garbage_at else { return };
+        if self.compact_all(garbage_at) {
+            self.garbage_at = None;
+        }
+    }
+
+    fn is_compacting(&self) -> bool {
+        self.compaction.as_ref().is_some_and(|it| !it.is_finished())
+    }
+
+    /// Starts to rewrite all files, unless one such compaction is running or a snapshot still sees what was
+    /// deleted by the sequence number `garbage_at`. It says whether it has.
+    fn compact_all(&mut self, garbage_at: u64) -> bool {
         let is_seen = self.property(c"rocksdb.num-snapshots") > 0
             && self.property(c"rocksdb.oldest-snapshot-sequence") < garbage_at;
-        if !is_seen && self.compaction.as_ref().is_none_or(JoinHandle::is_finished) {
-            let db = self.db.clone();
-            let compact = move || db.compact_range(None::<&[u8]>, None::<&[u8]>);
-            self.compaction = thread::Builder::new().name("compaction".into()).spawn(compact).ok();
-            self.garbage_at = None;
-            self.deleted.set(0);
+        if is_seen || self.is_compacting() {
+            return false;
         }
+        let db = self.db.clone();
+        let compact = move || {
+            let mut options = CompactOptions::default();
+            options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
+            db.compact_range_opt(None::<&[u8]>, None::<&[u8]>, &options);
+        };
+        self.compaction = thread::Builder::new().name("compaction".into()).spawn(compact).ok();
+        self.deleted.set(0);
+        true
     }
 
     fn property(&self, name: &CStr) -> u64 {
@@ -259,8 +280,11 @@ impl Writer<'_> {
 
 #[cold]
 fn to_io(error: rocksdb::Error) -> io::Error {
+    io_error(error.into_string())
+}
+
+fn io_error(message: String) -> io::Error {
     // The C API gives only the text of a status. Each C library words a quota in its own way.
-    let message = error.into_string();
     let kind = match message.to_lowercase() {
         text if text.contains("no space left on device") => io::ErrorKind::StorageFull,
         text if text.contains("quota exceeded") => io::ErrorKind::QuotaExceeded,

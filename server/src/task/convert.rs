@@ -5,7 +5,7 @@
 
 use super::ledger::Ledger;
 use crate::disk::DiskError;
-use crate::job::{Destination, Plan, Schema, SinkSpec};
+use crate::job::{Destination, Plan, Schema, StateSchema};
 use crate::log::Point;
 use crate::operator::{self, FrameProgress};
 use crate::state;
@@ -30,25 +30,25 @@ pub fn convert(
     let is_reopened = had_ended && !moment.has_ended;
 
     for (new, state) in schema.states.iter().zip(ledger.plans(plan)) {
-        let kept = old.index_of(new.id).map(|index| &old.states[index]);
-        let is_redis = |sink: &SinkSpec| matches!(sink.destination, Destination::Redis(_));
-        let replaced = match (kept, &state.sink) {
-            (None, _) => old.state(&new.name),
-            // Redis may have keys from an earlier sink, which the state has lost since.
-            (Some(kept), Some(sink)) if is_redis(sink) && state.windowing.is_none() => {
-                kept.timing.sends_every.is_none().then_some(kept)
-            }
-            _ => None,
-        };
-        if let (Some(replaced), Some(sink)) = (replaced, &state.sink) {
-            let point = Point::after(ledger.sequence);
-            state::announce_reset(replaced, new.id, &sink.destination, point, store)
-                .map_err(|error| store.blame(error))?;
+        let Some(old) = old.state(&new.name) else { continue };
+        let is_kept = old.id == new.id;
+        if is_kept {
+            clear_removed_sinks(old, new, store)?;
         }
-        let Some(old) = kept else { continue };
-        let waits_for_end = state.sink.is_some() || state.windowing.is_some();
-        if old.timers_since != new.timers_since || (is_reopened && waits_for_end) {
-            operator::rearm(new.id, &state, old.timing, plan.time.is_some(), moment, store)
+        for (sink, stored) in state.sinks.iter().zip(&new.timing.sinks) {
+            let earlier = old.timing.sink_like(stored);
+            // Redis may have keys from an earlier sink, which the state has lost since.
+            let may_have_strays =
+                matches!(sink.destination, Destination::Redis(_)) && state.windowing.is_none();
+            if !is_kept || (earlier.is_none() && may_have_strays) {
+                let point = Point::after(ledger.sequence);
+                state::announce_reset(old, earlier, new.id, sink, point, store)
+                    .map_err(|error| store.blame(error))?;
+            }
+        }
+        let waits_for_end = !state.sinks.is_empty() || state.windowing.is_some();
+        if is_kept && (old.timers_since != new.timers_since || (is_reopened && waits_for_end)) {
+            operator::rearm([old, new], &state, plan.time.is_some(), moment, store)
                 .map_err(|error| store.blame(error))?;
         }
     }
@@ -58,11 +58,24 @@ pub fn convert(
             let keys = keys::of_states(ids);
             writer.delete_range(&keys.start, &keys.end)?;
         }
-        // A sink that is added later must not be sent what this one left undelivered.
-        let is_sinkless = |id| schema.index_of(id).is_some_and(|it| plan.states[it].sink.is_none());
-        let had_sinks = old.states.iter().filter(|state| state.timing.sends_every.is_some());
-        had_sinks
-            .filter(|state| is_sinkless(state.id))
-            .try_for_each(|state| writer.delete_all(Keyspace::outbox(state.id)))
+        Ok(())
     })
+}
+
+/// A sink that is given a slot later must not find there what an earlier one left.
+fn clear_removed_sinks(
+    old: &StateSchema,
+    new: &StateSchema,
+    store: &Store,
+) -> Result<(), DiskError> {
+    for sink in &old.timing.sinks {
+        let kept = new.timing.sink_like(sink);
+        if kept.is_none() {
+            store.checkpoint(|writer| writer.delete_all(Keyspace::outbox(old.id, sink.slot)))?;
+        }
+        if sink.when.is_some() && kept.is_none_or(|it| it.when.is_none()) {
+            store.checkpoint(|writer| writer.delete_all(Keyspace::matched(old.id, sink.slot)))?;
+        }
+    }
+    Ok(())
 }

@@ -25,6 +25,7 @@ pub struct Schedule {
     work: Duration,
     oldest: Option<Instant>,
     last_took: Duration,
+    is_hurried: bool,
     /// With what was in the way of the last try.
     not_before: Option<(Instant, Activity)>,
 }
@@ -42,6 +43,12 @@ impl Schedule {
         self.oldest.get_or_insert(began);
     }
 
+    /// Makes a checkpoint due now.
+    pub fn hurry(&mut self) {
+        self.is_hurried = true;
+        self.oldest.get_or_insert_with(instant);
+    }
+
     pub fn has_unsaved_frames(&self) -> bool {
         self.oldest.is_some()
     }
@@ -52,7 +59,8 @@ impl Schedule {
     }
 
     pub fn is_due(&self) -> bool {
-        self.is_log_full()
+        self.is_hurried
+            || self.is_log_full()
             || self.work >= REPLAY_TIME.max(self.last_took * WORK_PER_CHECKPOINT)
             || self.oldest.is_some_and(|oldest| instant() - oldest >= MAX_AGE)
     }
@@ -79,6 +87,6 @@ impl Schedule {
 
     pub fn checkpointed(&mut self, began: Instant) {
         (self.log_bytes, self.work, self.oldest, self.not_before) = (0, Duration::ZERO, None, None);
-        self.last_took = instant() - began;
+        (self.last_took, self.is_hurried) = (instant() - began, false);
     }
 }

@@ -63,6 +63,8 @@ pub struct Report<'a> {
     pub high: Option<Millis>,
     pub ends_split: bool,
     pub ends_source: bool,
+    /// If every split is idle, the watermark is to follow the clock.
+    pub is_idle: bool,
     /// Whether the source has splits that it has not yet read, if the frame is from the source.
     pub holds_back: Option<bool>,
     /// Whether the split has more that is not yet read, if its source can tell.
@@ -151,6 +153,7 @@ impl Watermarks {
                 horizon.at(self.splits.get(&report.split).map_or(Millis::MIN, |split| split.high))
             }
             None if others.is_some() => horizon.at(Millis::MAX),
+            None if report.is_idle && !has_ended => horizon.at(clock),
             // When every split is idle, the watermark holds, but not for one that never had an event.
             None => {
                 let shown = splits.map(|split| split.high).filter(|high| *high != Millis::MIN);
@@ -243,6 +246,7 @@ mod tests {
             high,
             ends_split: false,
             ends_source: false,
+            is_idle: false,
             holds_back: None,
             is_behind: None,
         }
@@ -264,6 +268,20 @@ mod tests {
         assert_eq!(after(report(100, 0, None)), (Some(890), Some("b".into()), None));
         assert_eq!(after(report(900, 0, None)), (Some(890), None, None), "all are idle");
         assert_eq!(after(report(901, 1, Some(600))).0, Some(890), "it never falls");
+    }
+
+    #[test]
+    fn an_idle_frame_takes_the_watermark_to_the_clock_only_if_every_split_is_idle() {
+        let mut marks = Watermarks::default();
+        let mut after = |report: Report| {
+            marks.advance(Some(RULE), &report);
+            marks.moment.watermark
+        };
+        let idle = |elapsed| Report { is_idle: true, ..report(elapsed, 0, None) };
+        after(report(0, 1, Some(500)));
+        assert_eq!([after(idle(99)), after(idle(100))], [490, START + 90]);
+        after(Report { is_behind: Some(true), ..report(101, 1, None) });
+        assert_eq!(after(idle(900)), START + 90);
     }
 
     #[test]

@@ -132,7 +132,9 @@ impl Session {
                 wire::Change::Removed(reason) if self.shown.remove(&key) => {
                     let reason = match reason {
                         wire::Removal::Expired => Removal::Expired,
-                        wire::Removal::Deleted | wire::Removal::Merged => Removal::Deleted,
+                        wire::Removal::Deleted
+                        | wire::Removal::Merged
+                        | wire::Removal::Unmatched => Removal::Deleted,
                     };
                     self.pending.push_back(Event::Removed(key, reason));
                 }

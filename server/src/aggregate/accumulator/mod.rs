@@ -8,7 +8,7 @@ pub mod sketches;
 pub mod spilled;
 
 use crate::binary::{Corrupt, Put, Reader, tagged};
-use crate::expr::{Datum, Decimal, Number};
+use crate::expr::{Datum, Decimal};
 use crate::time::Time;
 use decayed::Decayed;
 use picks::{Best, Pick, Recent};
@@ -34,11 +34,11 @@ pub enum Accumulator {
         sum: f64,
         count: u64,
     },
-    /// A minimum or maximum that is a number.
-    Number(Number),
-    /// A minimum or maximum that is text.
+    /// These five are a minimum or a maximum. A `Number` in their place would be a word larger.
+    Int(i64),
+    Decimal(Decimal),
+    Float(f64),
     Text(Box<str>),
-    /// A minimum or maximum that is a time.
     Time(Time),
     Pick(Box<Pick>),
     Best(Box<Best>),
@@ -107,7 +107,9 @@ impl Accumulator {
     #[inline]
     pub fn extreme(&self) -> Option<Datum<'_>> {
         match self {
-            Self::Number(number) => Some((*number).into()),
+            Self::Int(int) => Some(Datum::Int(*int)),
+            Self::Decimal(decimal) => Some(Datum::Decimal(*decimal)),
+            Self::Float(float) => Some(Datum::Float(*float)),
             Self::Text(text) => Some(Datum::Text(text)),
             Self::Time(time) => Some(Datum::Time(*time)),
             _ => None,
@@ -128,9 +130,9 @@ impl Accumulator {
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         match self {
-            Self::Empty | Self::Count(_) | Self::Number(_) | Self::Collection { .. } => 0,
+            Self::Empty | Self::Count(_) | Self::Int(_) | Self::Collection { .. } => 0,
             Self::WholeSum(_) | Self::FloatSum { .. } | Self::Mean { .. } => 0,
-            Self::DecimalSum(_) | Self::Time(_) => 0,
+            Self::DecimalSum(_) | Self::Decimal(_) | Self::Float(_) | Self::Time(_) => 0,
             Self::Best(best) => size_of::<Best>() + best.by.heap_bytes() + best.pick.heap_bytes(),
             Self::Buckets(counts) => size_of_val(&**counts),
             Self::Decayed(_) => size_of::<Decayed>(),
@@ -161,11 +163,11 @@ impl Accumulator {
                 tagged(out, tag::MEAN).put_float(*sum);
                 out.put_unsigned(*count);
             }
-            Self::Number(Number::Int(int)) => tagged(out, tag::INT).put_signed(*int),
-            Self::Number(Number::Float(float)) => tagged(out, tag::FLOAT).put_float(*float),
+            Self::Int(int) => tagged(out, tag::INT).put_signed(*int),
+            Self::Float(float) => tagged(out, tag::FLOAT).put_float(*float),
             Self::Text(text) => tagged(out, tag::TEXT).put_bytes(text.as_bytes()),
             Self::DecimalSum(sum) => sum.encode(tagged(out, tag::DECIMAL_SUM)),
-            Self::Number(Number::Decimal(decimal)) => decimal.encode(tagged(out, tag::DECIMAL)),
+            Self::Decimal(decimal) => decimal.encode(tagged(out, tag::DECIMAL)),
             Self::Time(time) => time.encode(tagged(out, tag::TIME)),
             Self::Best(best) => {
                 best.by.encode(tagged(out, tag::BEST));
@@ -198,11 +200,11 @@ impl Accumulator {
             tag::WIDE_SUM => Self::WholeSum(Wide(reader.array()?)),
             tag::FLOAT_SUM => Self::FloatSum { sum: reader.float()?, error: reader.float()? },
             tag::MEAN => Self::Mean { sum: reader.float()?, count: reader.unsigned()? },
-            tag::INT => Self::Number(Number::Int(reader.signed()?)),
-            tag::FLOAT => Self::Number(Number::Float(reader.float()?)),
+            tag::INT => Self::Int(reader.signed()?),
+            tag::FLOAT => Self::Float(reader.float()?),
             tag::TEXT => Self::Text(reader.text()?.into()),
             tag::DECIMAL_SUM => Self::DecimalSum(Decimal::decode(reader)?),
-            tag::DECIMAL => Self::Number(Number::Decimal(Decimal::decode(reader)?)),
+            tag::DECIMAL => Self::Decimal(Decimal::decode(reader)?),
             tag::TIME => Self::Time(Time::decode(reader)?),
             tag::BEST => Self::Best(Box::new(Best {
                 by: Pick::decode(reader)?,

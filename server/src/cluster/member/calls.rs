@@ -29,6 +29,12 @@ pub enum JobCall {
     Checkpoint { partition: u32, sequence: Option<u64> },
     /// Asks what the node is waiting for before it can do its part of the job.
     Waits,
+    /// Asks whether the node's files are scrubbed as of this frame, and has it erase those that it keeps
+    /// for no replica. Answered by a `bool`.
+    AreScrubbed { sequence: u64 },
+    /// Asks an owner to replace its checkpoints and its log up to this frame by one of its scrubbed store.
+    /// Answered by whether it has.
+    ReplaceCheckpoints { partition: u32, sequence: u64 },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -78,8 +78,7 @@ impl HostedJob {
         partition: u32,
         sequence: Option<u64>,
     ) -> Result<Checkpoint, ApiError> {
-        let uploader = self.uploaders.lock().get(&partition).cloned();
-        let uploader = uploader.ok_or_else(|| no_owner("this node is not the owner"))?;
+        let uploader = self.uploader(partition)?;
         let tail = &uploader.replica.tail;
         let reached =
             tail.wait_until(|log| Some(log.applied_by_all()) >= sequence || log.ended.is_some());

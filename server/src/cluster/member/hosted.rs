@@ -12,7 +12,7 @@ use super::uploader::Uploader;
 use crate::cluster::membership::Cluster;
 use crate::cluster::registry::JobRecord;
 use crate::cluster::session::PartitionLease;
-use crate::runtime::{Job, Replicas, Runtime, Sequencer};
+use crate::runtime::{Job, Replicas, Runtime, Sequencer, no_owner};
 use crate::{catalog, disk, exec};
 
 /// What all parts of a member share.
@@ -22,12 +22,19 @@ pub struct Host {
     /// The newest generation of each job that this node can run.
     pub jobs: Mutex<BTreeMap<JobId, Arc<HostedJob>>>,
     pub is_leaving: AtomicBool,
+    /// A purge is waiting, so the files of replicas that are not wanted are to go at once.
+    pub purging: tokio::sync::Notify,
 }
 
 impl Host {
     /// `None` once the job is deleted or the node stops.
     pub fn job(&self, id: JobId) -> Option<Arc<HostedJob>> {
         self.jobs.lock().get(&id).cloned().filter(|_| !self.is_leaving.load(Ordering::Acquire))
+    }
+
+    /// Where a replica's store is. One that is being downloaded is beside it.
+    pub fn store_directory(&self, job: JobId, partition: u32) -> PathBuf {
+        self.replicas_directory().join(job.to_string()).join(format!("partition-{partition}"))
     }
 
     /// It has a directory for each job, named by its id.
@@ -71,6 +78,14 @@ impl HostedJob {
 
     pub fn sequencing(&self) -> Result<Arc<Sequencing>, ApiError> {
         self.sequencing.lock().clone().ok_or_else(|| self.job.no_sequencer())
+    }
+
+    pub fn uploader(&self, partition: u32) -> Result<Arc<Uploader>, ApiError> {
+        self.uploaders
+            .lock()
+            .get(&partition)
+            .cloned()
+            .ok_or_else(|| no_owner("this node is not the owner"))
     }
 
     pub fn set_sequencing(&self, sequencing: Option<Sequencing>) {

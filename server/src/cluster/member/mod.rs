@@ -11,6 +11,7 @@ mod hosted;
 mod listing;
 mod owner;
 mod restore;
+mod scrub;
 mod supervisor;
 mod uploader;
 
@@ -62,8 +63,13 @@ impl Member {
     pub async fn join(runtime: Arc<Runtime>, cluster: Arc<Cluster>) -> Result<Self, Invalid> {
         // It must see itself in the registry.
         cluster.until(|seen| cluster.session().filter(|it| seen.revision >= it.epoch)).await;
-        let host =
-            Arc::new(Host { runtime, cluster, jobs: Mutex::default(), is_leaving: false.into() });
+        let host = Arc::new(Host {
+            runtime,
+            cluster,
+            jobs: Mutex::default(),
+            is_leaving: false.into(),
+            purging: Default::default(),
+        });
         let data_directory = &host.runtime.settings().data_directory;
         if let Err(problem) = host.cluster.claim(data_directory, &host.replicas_directory()).await {
             host.cluster.leave().await;
@@ -205,6 +211,10 @@ impl Coordinator for Member {
         self.hosted(job.id)?.slices(directory).await
     }
 
+    async fn scrub(&self, job: &Job, sequence: u64) -> Result<(), ApiError> {
+        self.hosted(job.id)?.scrub(sequence).await
+    }
+
     /// Hands the node's partitions to others, checkpoints its replicas and leaves the cluster.
     async fn stop(&self) {
         let cluster = &self.host.cluster;
@@ -303,6 +313,12 @@ impl Coordinator for Member {
             JobCall::Cut => Call::answer(&hosted.cut().await?),
             JobCall::Checkpoint { partition, sequence } => {
                 Call::answer(&hosted.checkpoint(partition, sequence).await?)
+            }
+            JobCall::AreScrubbed { sequence } => {
+                Call::answer(&hosted.are_files_scrubbed(&self.host, sequence))
+            }
+            JobCall::ReplaceCheckpoints { partition, sequence } => {
+                Call::answer(&hosted.uploader(partition)?.replace_all(sequence).await?)
             }
             JobCall::Waits => Call::answer(&hosted.waits()),
         })

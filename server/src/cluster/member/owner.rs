@@ -38,15 +38,15 @@ pub struct Owner<'o> {
     pub lease: &'o Arc<PartitionLease>,
 }
 
-/// By state index: how far its sink has been given this partition's outbox. Reports carry that.
+/// By sink index: how far it has been given this partition's outbox. Reports carry that.
 struct Delivered {
     offsets: Mutex<Vec<u64>>,
     changed: Notify,
 }
 
 impl Deliveries for Delivered {
-    fn mark(&self, state: usize, offsets: &[u64]) -> Result<(), Blocked> {
-        self.offsets.lock()[state] = offsets[0];
+    fn mark(&self, sink: usize, offsets: &[u64]) -> Result<(), Blocked> {
+        self.offsets.lock()[sink] = offsets[0];
         self.changed.notify_one();
         Ok(())
     }
@@ -91,7 +91,7 @@ impl Owner<'_> {
 
         // Each partition has sinks of its own, which end with its lease. So one whose message is refused
         // holds up no other, and what it has queued goes with it.
-        let offsets = Mutex::new(vec![0; replica.view.states.len()]);
+        let offsets = Mutex::new(vec![0; replica.view.outboxes().count()]);
         let delivered = Arc::new(Delivered { offsets, changed: Notify::new() });
         let owned = std::slice::from_ref(replica);
         start_sinks(&hosted.replicas, owned, &ownership, delivered.clone(), &SinkLocks::default());
@@ -107,8 +107,7 @@ impl Owner<'_> {
         loop {
             let (applied, next_tick) =
                 replica.tail.progress(|log| (log.applied_by_all(), log.next_tick()));
-            let outboxes = replica.view.states.iter().map(|state| state.outbox.as_ref());
-            let backlogs = outboxes.map(|it| it.map(|it| it.backlog()).unwrap_or_default());
+            let backlogs = replica.view.outboxes().map(|outbox| outbox.backlog());
             let report = ProgressReport {
                 partition: replica.partition,
                 applied,
@@ -203,7 +202,8 @@ impl Owner<'_> {
 
         let (settings, plan) = (&replicas.resources.settings, &replicas.plan);
         let partitions = plan.partitions as usize;
-        let stages = Stages::new(settings.averaging_span, &vec![0; partitions], plan.states.len());
+        let stages =
+            Stages::new(settings.averaging_span, &vec![0; partitions], plan.sinks().count());
         let tail = Tail::new(vec![end; partitions], settings.max_lag_bytes(), Vec::new(), stages);
         tail.caught_up(end);
         let (tail, carried) = (Arc::new(tail), Carryover::default());

@@ -41,7 +41,7 @@ pub async fn supervise(host: Arc<Host>, job: JobId, partitions: u32) {
     let listed_by = cluster.registry().cluster_id.clone();
     let directory = host.replicas_directory().join(job.to_string());
     let supervisors = (0..partitions).map(|partition| {
-        let directory = directory.join(format!("partition-{partition}"));
+        let directory = host.store_directory(job, partition);
         let (host, cluster, warm) = (host.clone(), cluster.clone(), warm.clone());
         exec::spawn(Supervisor { host, cluster, job, partition, directory, warm }.run())
     });
@@ -144,8 +144,10 @@ impl Supervisor {
         }
         *store = None;
         self.set_warm(false);
-        if let Ok(placed) = timeout(KEEP_UNWANTED, self.until(look)).await {
-            return placed;
+        tokio::select! {
+            biased;
+            placed = self.until(look) => return placed,
+            _ = timeout(KEEP_UNWANTED, self.host.purging.notified()) => {}
         }
         erase(self.directory.clone()).await;
         erase(self.directory.with_extension("download")).await;

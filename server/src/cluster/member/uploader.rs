@@ -1,12 +1,13 @@
 //! An owner's checkpoints: it uploads them, and removes the files and the log that they replace.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
 
 use qstate_proto::ApiError;
 
 use crate::cluster::checkpoints::{Checkpoint, Checksums};
 use crate::cluster::membership::Cluster;
-use crate::cluster::registry::{Key, Registry, Stamped};
+use crate::cluster::registry::{Key, Stamped};
 use crate::cluster::session::PartitionLease;
 use crate::exec;
 use crate::log::ResumePoint;
@@ -61,14 +62,40 @@ impl Uploader {
         exec::spawn(upload).await
     }
 
+    /// Uploads the store, once that is scrubbed as of the frame `sequence`, and removes all that came before.
+    /// It says whether it has.
+    pub async fn replace_all(self: Arc<Self>, sequence: u64) -> Result<bool, ApiError> {
+        exec::spawn(async move {
+            let history = &mut *self.history.lock().await;
+            if self.replica.view.scrubbed_until.load(Acquire) < sequence || self.is_fetched() {
+                return Ok(false);
+            }
+            // The newest may be of the same frame, and from before the scrub.
+            let Stamped { value, modified, .. } =
+                self.upload(history, self.newest().await?).await?;
+            let this = self.clone();
+            exec::blocking(move || this.remove_replaced(&value)).await?;
+            history.seen = Some((modified, true));
+            Ok(true)
+        })
+        .await
+    }
+
+    /// Whether some node is reading one of the job's checkpoints.
+    fn is_fetched(&self) -> bool {
+        self.cluster
+            .registry()
+            .nodes
+            .values()
+            .any(|node| node.fetching.contains(&self.replicas.job))
+    }
+
     /// What a checkpoint replaces stays for a round, for the replicas that are still reading it.
     async fn round(self: Arc<Self>) -> Result<(), ApiError> {
         let history = &mut *self.history.lock().await;
         let applied = self.replica.tail.progress(|log| log.applied_by_all());
         let mut newest = self.newest().await?;
-        let job = self.replicas.job;
-        let is_fetched = |it: &Registry| it.nodes.values().any(|node| node.fetching.contains(&job));
-        let may_remove = !history.is_unsure && !is_fetched(&self.cluster.registry());
+        let may_remove = !history.is_unsure && !self.is_fetched();
         let is_settled = |it: &Stamped<_>| may_remove && history.seen == Some((it.modified, false));
         if let Some(Stamped { value, modified, .. }) = newest.clone().filter(is_settled) {
             let this = self.clone();
@@ -106,11 +133,20 @@ impl Uploader {
         history: &mut History,
         newest: Option<Stamped<Checkpoint>>,
     ) -> Result<Stamped<Checkpoint>, ApiError> {
-        let Replica { tail, view, partition, .. } = &*self.replica;
-        let applied = tail.progress(|log| log.applied_by_all());
-        if let Some(newest) = newest.as_ref().filter(|it| it.sequence >= applied) {
-            return Ok(newest.clone());
+        let applied = self.replica.tail.progress(|log| log.applied_by_all());
+        match newest {
+            Some(newest) if newest.sequence >= applied => Ok(newest),
+            older => self.upload(history, older).await,
         }
+    }
+
+    /// Makes a checkpoint that takes the place of `newest`.
+    async fn upload(
+        self: &Arc<Self>,
+        history: &mut History,
+        newest: Option<Stamped<Checkpoint>>,
+    ) -> Result<Stamped<Checkpoint>, ApiError> {
+        let Replica { tail, view, partition, .. } = &*self.replica;
         let settings = self.replicas.resources.settings.clone();
         let scratch = exec::blocking(move || Ok(settings.scratch()?)).await?;
         let slice = match task::cut(tail, &[&view.cuts], scratch.path()).await {

@@ -113,8 +113,9 @@ fn replace<'a>(call: Call<'_, 'a>) -> Outcome<'a> {
                     )
                 }
                 Some(_) => {
-                    return Err(call.arguments[2]
-                        .fault(r"has a \ that is not before a group of the pattern, or another \"));
+                    return Err(call.arguments[2].fault(
+                        r"has a \ that is not before a group of the pattern, or another \",
+                    ));
                 }
             }
             call.make_room(replaced.len())?;

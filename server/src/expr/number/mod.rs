@@ -12,8 +12,6 @@ pub use decimal::{Decimal, MAX_SCALE, Rounding};
 
 /// An exact integer, an exact decimal or a finite float.
 #[derive(Debug, Clone, Copy, PartialEq)]
-// A tag of one byte leaves room beside it, which keeps an accumulator at three words.
-#[repr(u8)]
 pub enum Number {
     Int(i64),
     Decimal(Decimal),

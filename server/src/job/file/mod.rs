@@ -97,12 +97,16 @@ impl JobFile {
         let (dedup_by, dedup) = (state.get("dedup"))
             .and_then(|it| it.section(|it| Some(time::read_dedup(it, has_event_time))))
             .unzip();
-        let sink = state.get("sink").and_then(|it| {
-            it.section(|it| sink::read(it, &self.directory, window.is_some(), self.is_new))
-        });
+        let sinks = state.get("sink").map(Setting::one_or_several).unwrap_or_default();
+        if let Some(extra) = sinks.get(spec::MAX_SINKS) {
+            extra.problem::<()>(format!("a state can have at most {} sinks", spec::MAX_SINKS));
+        }
+        let read_sink =
+            |it: &mut Section| sink::read(it, &self.directory, window.is_some(), self.is_new);
+        let sink_specs = sinks.into_iter().filter_map(|it| it.section(read_sink)).collect();
         let value = ValueSpec::Sql(SqlValue { key, delete_when, filter, fields, dedup_by });
         let name = name.unwrap_or_default().to_owned();
-        StateSpec { name, value, ignore_case, windowing, ttl, dedup, sink, is_private: false }
+        StateSpec { name, value, ignore_case, windowing, ttl, dedup, sink_specs, is_private: false }
     }
 }
 

@@ -197,6 +197,11 @@ impl<'d> Setting<'d> {
         items.into_iter().flatten().map(|value| Self { value, ..self }).collect()
     }
 
+    /// The items of a list, or else the value itself.
+    pub fn one_or_several(self) -> Vec<Self> {
+        if self.kind() == "array" { self.items("a list") } else { vec![self] }
+    }
+
     pub fn texts(self, what: &str) -> Vec<String> {
         self.items(what).into_iter().filter_map(|item| Some(item.text()?.to_owned())).collect()
     }

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::kafka;
-use super::section::Section;
-use crate::job::spec::{Destination, Role, SinkSpec, check_redis_url};
+use super::section::{Section, Setting};
+use crate::job::spec::{Destination, Role, SinkSpec, Webhook, check_redis_url};
 
 /// Relative paths start from `directory`. Unless the job `is_new`, a bad URL is left for its sink to
 /// report, so that its state can still be read and the job updated.
@@ -14,11 +14,12 @@ pub fn read(
     has_windows: bool,
     is_new: bool,
 ) -> Option<SinkSpec> {
-    const TYPES: [(&str, &[&str]); 4] = [
+    const TYPES: [(&str, &[&str]); 5] = [
         ("stdout", &[]),
         ("file", &["path"]),
         ("redis", &["url"]),
         ("kafka", &["brokers", "topic", "properties"]),
+        ("webhook", &["url", "headers", "ca"]),
     ];
     let kind = sink.variant("sink type", None, &TYPES);
     let only_final = sink.get("emit").and_then(|emit| match has_windows {
@@ -30,6 +31,7 @@ pub fn read(
             .problem("'every' is for a state without a window; a window is sent when it completes"),
         false => every.positive_duration(),
     });
+    let when = sink.get("when").and_then(Setting::written);
     let mut spec = SinkSpec::new(match kind? {
         "stdout" => Destination::Stdout,
         "file" => sink.require("path", "\"out.jsonl\"")?.parsed(|path| {
@@ -39,6 +41,7 @@ pub fn read(
             Ok(Destination::File(directory.join(path)))
         })?,
         "kafka" => Destination::Kafka(kafka::read_topic(sink, Role::Producer, directory)?),
+        "webhook" => Destination::Webhook(read_webhook(sink, directory)?),
         _ => sink.require("url", "\"redis://127.0.0.1:6379\"")?.parsed(|url| {
             if is_new {
                 check_redis_url(url)?;
@@ -48,5 +51,18 @@ pub fn read(
     });
     spec.only_final = only_final.unwrap_or(spec.only_final);
     spec.every = every.unwrap_or(spec.every);
-    Some(spec)
+    Some(SinkSpec { when, ..spec })
+}
+
+fn read_webhook(sink: &mut Section, directory: &Path) -> Option<Webhook> {
+    let mut webhook =
+        sink.require("url", "\"https://example.com/alerts\"")?.parsed(Webhook::new)?;
+    webhook.ca = sink.get("ca").and_then(Setting::text).map(|path| directory.join(path));
+    if let Some(headers) = sink.get("headers") {
+        let example = "'headers' must be a table, such as { Authorization = \"Bearer ${QSTATE_SECRET_HOOK}\" }";
+        for header in headers.members().or_else(|| headers.problem(example))? {
+            header.parsed(|value| webhook.add_header(header.name, value));
+        }
+    }
+    Some(webhook)
 }

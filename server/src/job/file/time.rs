@@ -22,6 +22,8 @@ pub fn read(table: &mut Section) -> TimeSpec {
     spec.rule.max_delay = max_delay.unwrap_or(spec.rule.max_delay);
     spec.rule.idle_after = idle_after.unwrap_or(spec.rule.idle_after);
     spec.max_future = max_future.unwrap_or(spec.max_future);
+    spec.advances_when_idle =
+        table.get("advance_when_idle").and_then(Setting::flag).unwrap_or(false);
     spec
 }
 

@@ -94,7 +94,7 @@ fn check_state(
         return Err("a ttl must be at least a millisecond".into());
     }
     if let Some(sink) = sink {
-        state.sink = Some(sink.0?);
+        state.sink_specs.push(sink.0?);
     }
     Ok(())
 }
@@ -186,7 +186,8 @@ where
     job.source::<T>(Source::http().event_time(EventTime::field("time")));
     let function = make(&mut States(job.declared.clone()));
     let spec = process::Factory::spec("function".to_owned(), function);
-    job.declared.push(StateSpec { sink: Some(SinkSpec::new(Destination::Stdout)), ..spec }, None);
+    job.declared
+        .push(StateSpec { sink_specs: vec![SinkSpec::new(Destination::Stdout)], ..spec }, None);
     Ok(job.into_plan()?.states)
 }
 

@@ -198,6 +198,12 @@ impl EventTime {
         self
     }
 
+    /// The watermark follows the clock while the whole source is idle, so the last windows complete.
+    pub fn advance_when_idle(mut self) -> Self {
+        self.spec.advances_when_idle = true;
+        self
+    }
+
     /// An event further ahead of the clock than this is rejected. The default is an hour.
     pub fn max_future(mut self, lead: Duration) -> Self {
         self.spec.max_future = millis(lead);

@@ -9,6 +9,7 @@ mod lineage;
 mod state;
 #[cfg(test)]
 mod tests;
+mod timing;
 mod version_1;
 
 use conflict::Comparison;
@@ -16,12 +17,14 @@ use itertools::Itertools;
 use lineage::Lineage;
 use qstate_proto::{ApiError, Overrides};
 use serde::{Deserialize, Serialize};
-use state::{Formula, Kind, is_sooner};
-pub use state::{StateSchema, Timing};
+pub use state::StateSchema;
+use state::{Formula, Kind};
+use timing::is_sooner;
+pub use timing::{SinkSchema, Timing};
 pub use version_1::Version1Schema;
 
 use super::plan::Routing;
-use super::{Definition, OperatorPlan, Plan, SourceSpec};
+use super::{Definition, OperatorPlan, Plan, SinkSpec, SourceSpec};
 use crate::error;
 use crate::format::Format;
 use crate::time::{Aligned, Millis, Shape};
@@ -132,7 +135,21 @@ impl Schema {
             source_since: since(old != new, self.source_since),
             ..fresh
         };
-        for state in &mut next.states {
+        let destinations =
+            |sinks: &[SinkSpec]| Vec::from_iter(sinks.iter().map(|it| it.destination.clone()));
+        let old_specs =
+            if let Definition::File(file) = successor.of { file.read().0 } else { None };
+        for (state, planned) in next.states.iter_mut().zip(&plan.states) {
+            if let Some(old) = self.state(&state.name) {
+                let old_spec =
+                    old_specs.iter().flat_map(|it| &it.states).find(|it| it.name == state.name);
+                let (from, to) = (
+                    destinations(old_spec.map_or(&[], |it| &it.sink_specs)),
+                    destinations(&planned.sink_specs),
+                );
+                let has_new_fields = !state.is_shown_like(old);
+                state.timing.take_over_sinks(&old.timing, [&from, &to], revision, has_new_fields);
+            }
             match self.state(&state.name).filter(|old| !reset.contains(&old.name)) {
                 Some(old) => state.take_over(old, revision),
                 None => {
@@ -160,7 +177,8 @@ impl Schema {
         let is_alike = |(old, new): (&StateSchema, &StateSchema)| {
             let is_logged =
                 |it: &StateSchema| Vec::from_iter(it.columns().iter().map(|it| it.is_live));
-            (&old.name, &old.timing, is_logged(old)) == (&new.name, &new.timing, is_logged(new))
+            (&old.name, is_logged(old)) == (&new.name, is_logged(new))
+                && old.timing.is_replayed_like(&new.timing)
         };
         comparison.time().is_none()
             && self.states.len() == fresh.states.len()
@@ -179,6 +197,12 @@ impl Schema {
         for (index, state) in plan.states.iter_mut().enumerate() {
             let stored = self.state(&state.name).filter(|_| !reset.contains(&state.name));
             state.since = stored.and_then(|stored| stored.since);
+            // After an update, the schema has as many sinks as the plan. Before one, the update gives them slots.
+            let slots =
+                stored.map(|it| &it.timing.sinks).filter(|it| it.len() == state.sinks.len());
+            for (position, sink) in state.sinks.iter_mut().enumerate() {
+                sink.slot = slots.map_or(position as u8, |all| all[position].slot);
+            }
             if let (OperatorPlan::Aggregates(all), Routing::Sql { extractors, .. }) =
                 (&mut state.operator, &mut plan.routing)
             {
@@ -199,14 +223,18 @@ impl Schema {
         plan
     }
 
-    /// The states that `next` keeps and whose sinks it removes, each with its index here.
+    /// The sinks that `next` takes from states that it keeps, each with its sink index here and its slot.
     pub fn sinks_removed_by<'s>(
         &'s self,
         next: &'s Self,
-    ) -> impl Iterator<Item = (usize, &'s StateSchema)> {
-        let has_sink = |state: &StateSchema| state.timing.sends_every.is_some();
-        self.states.iter().enumerate().filter(move |(_, old)| {
-            has_sink(old) && next.states.iter().any(|new| new.id == old.id && !has_sink(new))
+    ) -> impl Iterator<Item = (usize, &'s StateSchema, u8)> {
+        let sinks = self
+            .states
+            .iter()
+            .flat_map(|state| state.timing.sinks.iter().map(move |it| (state, it)));
+        sinks.enumerate().filter_map(|(index, (old, sink))| {
+            let new = &next.states[next.index_of(old.id)?];
+            new.timing.sink_like(sink).is_none().then_some((index, old, sink.slot))
         })
     }
 

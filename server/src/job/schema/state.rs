@@ -5,8 +5,9 @@ use std::fmt::Display;
 use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::timing::Timing;
 use super::{Revision, StateId};
-use crate::aggregate::{Aggregate, CompiledField, StoredColumn};
+use crate::aggregate::{CompiledField, StoredColumn};
 use crate::expr::{self, Compiler, Fields};
 use crate::job::spec::ValueSpec;
 use crate::job::user::Layout;
@@ -87,6 +88,13 @@ impl Formula {
         Some(Self { key: sql.key.text.clone(), value: value.collect(), dedup_by })
     }
 
+    /// Whether `other` has no field by the name of one that is an aggregate here. Formulas may come and go.
+    fn loses_a_field_to(&self, other: &Self) -> bool {
+        let mut lost =
+            self.value.iter().filter(|(name, _)| other.value.iter().all(|it| it.0 != *name));
+        lost.any(|(_, text)| CompiledField::function_of(text).is_some())
+    }
+
     fn plain_columns(&self) -> Vec<StoredColumn> {
         let column = |(_, call): &(_, String)| StoredColumn {
             call: call.clone(),
@@ -105,33 +113,6 @@ impl Formula {
     }
 }
 
-/// The settings that a state's timers were set by. Any of them may change.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Timing {
-    pub ttl: Option<Millis>,
-    pub retain: Option<Millis>,
-    pub lateness: Option<Millis>,
-    /// How often its sink is sent a key, if it has a sink.
-    pub sends_every: Option<Millis>,
-    pub sends_only_final: bool,
-}
-
-impl Timing {
-    /// Whether the timers set by `old` would be missing, or late. One that is early sets itself again.
-    fn needs_new_timers(self, old: Self) -> bool {
-        let sending =
-            |timing: Self| (timing.sends_every, timing.sends_only_final.then_some(timing.lateness));
-        is_sooner(self.ttl, old.ttl)
-            || is_sooner(self.retain, old.retain)
-            || (self.sends_every.is_some() && sending(self) != sending(old))
-    }
-}
-
-/// `None` is never.
-pub fn is_sooner(one: Option<Millis>, other: Option<Millis>) -> bool {
-    one.is_some_and(|one| other.is_none_or(|other| one < other))
-}
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct StateSchema {
     pub id: StateId,
@@ -144,6 +125,7 @@ pub struct StateSchema {
     pub(super) window: Option<Bounds>,
     /// Its values or timers are ordered by the events' time.
     pub(super) follows_time: bool,
+    #[serde(deserialize_with = "Timing::deserialize_any_version")]
     pub timing: Timing,
     /// Timers from before this revision must be set again.
     pub timers_since: Revision,
@@ -165,7 +147,7 @@ impl StateSchema {
             OperatorPlan::Managed { layout: Layout::List, .. } => (Kind::List, false),
             OperatorPlan::Managed { layout: Layout::Map, .. } => (Kind::Map, false),
         };
-        let (windowing, sink) = (plan.windowing.as_ref(), plan.sink.as_ref());
+        let windowing = plan.windowing.as_ref();
         let formula = Formula::of(&plan.value);
         let columns = plan.aggregates().map(|all| all.layout());
         Self {
@@ -178,13 +160,7 @@ impl StateSchema {
             ignore_case: plan.ignore_case,
             window: windowing.map(|windowing| windowing.shape.bounds()),
             follows_time,
-            timing: Timing {
-                ttl: plan.ttl,
-                retain: windowing.and_then(|windowing| windowing.retain),
-                lateness: windowing.and_then(|windowing| windowing.lateness),
-                sends_every: sink.map(|sink| sink.every),
-                sends_only_final: sink.is_some_and(|sink| sink.only_final),
-            },
+            timing: Timing::of(plan),
             timers_since: 0,
             since: None,
         }
@@ -193,11 +169,24 @@ impl StateSchema {
     /// Takes over the data of `old`, from `revision` on.
     pub(super) fn take_over(&mut self, old: &Self, revision: Revision) {
         (self.id, self.since) = (old.id, old.since);
-        let needs_new_timers = self.timing.needs_new_timers(old.timing);
+        let needs_new_timers = self.timing.needs_new_timers(&old.timing);
         self.timers_since = if needs_new_timers { revision } else { old.timers_since };
         if let Some(Formula { dedup_by: dedup_by @ None, .. }) = &mut self.formula {
             *dedup_by = old.dedup_by().map(str::to_owned);
         }
+    }
+
+    /// Whether its value has the fields of `other`'s.
+    pub(super) fn is_shown_like(&self, other: &Self) -> bool {
+        let Some((ours, theirs)) = self.formula.as_ref().zip(other.formula.as_ref()) else {
+            return true;
+        };
+        let is_alike = |(a, b): (&(_, String), &(_, String))| {
+            // A call that is changed and kept is said to mean the same.
+            let are_calls = || [a, b].iter().all(|it| CompiledField::function_of(&it.1).is_some());
+            a.0 == b.0 && (CompiledField::means_the_same(&a.1, &b.1) || are_calls())
+        };
+        ours.value.len() == theirs.value.len() && ours.value.iter().zip(&theirs.value).all(is_alike)
     }
 
     pub fn has_windows(&self) -> bool {
@@ -251,10 +240,10 @@ impl StateSchema {
             if !expr::means_the_same(&from.key, &to.key) {
                 all.push(Difference::of("key", Quoted(&from.key), Quoted(&to.key)).keepable(true));
             }
-            if !self.has_columns(new, Aggregate::means_the_same) {
+            if !self.has_columns(new, CompiledField::means_the_same) || from.loses_a_field_to(to) {
                 let is_stored_alike = |old: &str, new: &str| {
-                    Aggregate::function_of(old)
-                        .is_some_and(|it| Some(it) == Aggregate::function_of(new))
+                    CompiledField::function_of(old)
+                        .is_some_and(|it| Some(it) == CompiledField::function_of(new))
                 };
                 let difference = Difference::of("value", from.show_value(), to.show_value());
                 all.push(difference.keepable(self.has_columns(new, is_stored_alike)));

@@ -4,7 +4,8 @@
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer};
 
-use super::{Formula, Kind, Revision, Schema, SourceSchema, StateId, StateSchema, Timing};
+use super::timing::Version1Timing;
+use super::{Formula, Kind, Revision, Schema, SourceSchema, StateId, StateSchema};
 use crate::time::Bounds;
 
 #[derive(Deserialize)]
@@ -31,7 +32,7 @@ struct Version1State {
     #[serde(deserialize_with = "Bounds::deserialize_version_1")]
     window: Option<Bounds>,
     follows_time: bool,
-    timing: Timing,
+    timing: Version1Timing,
     timers_since: Revision,
 }
 
@@ -49,7 +50,7 @@ impl From<Version1Schema> for Schema {
             ignore_case: old.ignore_case,
             window: old.window,
             follows_time: old.follows_time,
-            timing: old.timing,
+            timing: old.timing.into(),
             timers_since: old.timers_since,
             since: None,
             columns: None,

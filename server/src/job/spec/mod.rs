@@ -6,6 +6,7 @@ pub mod kafka;
 mod properties;
 mod sink;
 mod source;
+mod webhook;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ pub use properties::{Properties, Role};
 use qstate_proto::JobId;
 pub use sink::{Destination, SinkSpec, check_redis_url};
 pub use source::{Files, Generator, Socket, SourceSpec, check_options};
+pub use webhook::Webhook;
 
 use super::user::{Layout, ProcessFactory, Program, Show, UserFold};
 use crate::aggregate::Aggregates;
@@ -25,6 +27,8 @@ use crate::time::{Dedup, HOUR, MINUTE, Millis, WatermarkRule, Windowing};
 pub const DEFAULT_PARTITIONS: u32 = 8;
 pub const MAX_PARTITIONS: u32 = 256;
 pub const MAX_STATES: usize = 256;
+/// For one state.
+pub const MAX_SINKS: usize = 8;
 const MAX_NAME_BYTES: usize = 128;
 
 pub struct JobSpec {
@@ -71,12 +75,20 @@ pub struct TimeSpec {
     pub reader: TimeReader,
     pub rule: WatermarkRule,
     pub max_future: Millis,
+    /// The watermark follows the clock while every split is idle.
+    pub advances_when_idle: bool,
 }
 
 impl TimeSpec {
     pub fn new(field: Written) -> Self {
         let rule = WatermarkRule { max_delay: 0, idle_after: MINUTE };
-        Self { field, reader: TimeReader::default(), rule, max_future: HOUR }
+        Self {
+            field,
+            reader: TimeReader::default(),
+            rule,
+            max_future: HOUR,
+            advances_when_idle: false,
+        }
     }
 }
 
@@ -89,7 +101,7 @@ pub struct StateSpec {
     pub ttl: Option<Millis>,
     /// With it, each input starts with the event's id.
     pub dedup: Option<Dedup>,
-    pub sink: Option<SinkSpec>,
+    pub sink_specs: Vec<SinkSpec>,
     /// It cannot be queried.
     pub is_private: bool,
 }
@@ -97,9 +109,18 @@ pub struct StateSpec {
 impl StateSpec {
     /// A state of a Rust job.
     pub fn new(name: String, operator: OperatorPlan) -> Self {
-        let (value, (windowing, ttl, dedup, sink)) =
+        let (value, (windowing, ttl, dedup, sink_specs)) =
             (ValueSpec::Rust(operator), Default::default());
-        Self { name, value, ignore_case: false, windowing, ttl, dedup, sink, is_private: false }
+        Self {
+            name,
+            value,
+            ignore_case: false,
+            windowing,
+            ttl,
+            dedup,
+            sink_specs,
+            is_private: false,
+        }
     }
 }
 

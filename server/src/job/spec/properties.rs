@@ -9,11 +9,9 @@ use std::path::{Path, PathBuf};
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
-use crate::access::Access;
+use crate::access::{Access, SHARED_VARIABLES};
 use crate::text::{self, Invalid, Quoted};
 
-/// A confined job may read only the environment variables that start with this.
-const SHARED_VARIABLES: &str = "QSTATE_SECRET_";
 const GROUP: &str = "group.id";
 /// One property's two names.
 const MECHANISM: [&str; 2] = ["sasl.mechanism", "sasl.mechanisms"];
@@ -190,12 +188,8 @@ impl Properties {
     pub fn check_access(&self, access: &Access) -> Result<(), Invalid> {
         self.given.values().try_for_each(|value| match value {
             Value::File(path) => access.check_path(path),
-            Value::Variable(name) if !name.starts_with(SHARED_VARIABLES) => Err(Invalid(format!(
-                "a job that is sent over the network may not read the variable {}, but only those \
-                 that start with {SHARED_VARIABLES}",
-                Quoted(name)
-            ))),
-            Value::Text(_) | Value::Variable(_) => Ok(()),
+            Value::Variable(name) => access.check_variable(name),
+            Value::Text(_) => Ok(()),
         })
     }
 

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use redis::IntoConnectionInfo;
 
+use super::Written;
 use super::kafka::Topic;
+use super::webhook::Webhook;
 use crate::access::Access;
 use crate::text::{Invalid, printable};
 use crate::time::{Millis, SECOND};
@@ -16,6 +18,7 @@ pub enum Destination {
     /// A URL, which may hold a password and so is never shown.
     Redis(String),
     Kafka(Topic),
+    Webhook(Webhook),
 }
 
 impl Destination {
@@ -24,6 +27,7 @@ impl Destination {
             Self::Stdout => Ok(()),
             Self::File(path) => access.check_path(path),
             Self::Kafka(topic) => topic.check_access(access),
+            Self::Webhook(webhook) => webhook.check_access(access),
             Self::Redis(url) => access.check_host(&redis_host(url)),
         }
     }
@@ -33,6 +37,7 @@ impl Destination {
         match self {
             Self::Stdout => "stdout".to_owned(),
             Self::File(path) => printable(&path.to_string_lossy()),
+            Self::Webhook(webhook) => webhook.address(),
             Self::Redis(url) => format!("redis://{}", redis_host(url)),
             Self::Kafka(topic) => format!("kafka://{}/{}", topic.brokers.join(","), topic.name),
         }
@@ -45,18 +50,20 @@ fn redis_host(url: &str) -> String {
     format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(6379))
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 pub struct SinkSpec {
     pub destination: Destination,
     /// A window is sent only once it is final, and not when it completes or changes.
     pub only_final: bool,
     /// Without windows, a key that changes is sent at most this often.
     pub every: Millis,
+    /// Only what meets this condition is sent.
+    pub when: Option<Written>,
 }
 
 impl SinkSpec {
     pub fn new(destination: Destination) -> Self {
-        Self { destination, only_final: false, every: SECOND }
+        Self { destination, only_final: false, every: SECOND, when: None }
     }
 
     /// The sink's `type`.
@@ -66,6 +73,7 @@ impl SinkSpec {
             Destination::File(_) => "file",
             Destination::Redis(_) => "redis",
             Destination::Kafka(_) => "kafka",
+            Destination::Webhook(_) => "webhook",
         }
     }
 }

@@ -103,7 +103,8 @@ impl JobLog for FileLog {
 
     fn trim(&self, partition: u32, checkpoint: ResumePoint) -> Result<(), LogError> {
         let mut state = self.state.lock();
-        state.checkpointed[partition as usize] = checkpoint.sequence;
+        let known = &mut state.checkpointed[partition as usize];
+        *known = checkpoint.sequence.max(*known);
         Ok(state.trim()?)
     }
 

@@ -9,8 +9,8 @@ use bytes::Bytes;
 
 use super::segment::{Found, HEADER_BYTES, Kind, Segment};
 use super::synced::{Synced, SyncedFile};
-use crate::disk::{Context, DiskError};
-use crate::log::frame::{Frame, Layout};
+use crate::disk::{self, Context, DiskError};
+use crate::log::frame::{Frame, Layout, Payload};
 
 /// How far a segment is filled ahead with zeros, while its groups are small.
 const MAX_SPARE_BYTES: u64 = 64 << 10;
@@ -131,7 +131,11 @@ impl Segments {
     /// Writes `frames` as one group, in a new segment if the active one has reached
     /// `segment_bytes`. After an error it can be tried again.
     pub fn write(&mut self, frames: &[Frame], segment_bytes: u64) -> Result<(), DiskError> {
-        if self.active.offset >= segment_bytes {
+        // A purge removes all that comes before its last frame, and only whole segments can go.
+        let ends_purge = frames.iter().any(|frame| matches!(frame.payload, Payload::Scrub { .. }));
+        if self.active.offset >= segment_bytes
+            || (ends_purge && self.firsts.back() <= Some(&self.end))
+        {
             let next = Segment::create(&self.directory, self.incarnation, self.end + 1)?;
             std::mem::replace(&mut self.active, next).seal(Kind::Continued);
             self.firsts.push_back(self.end + 1);
@@ -171,6 +175,8 @@ impl Segments {
             let path = Segment::path_in(&self.directory, self.firsts[0]);
             fs::remove_file(&path).cannot("remove", &path)?;
             self.firsts.pop_front();
+            // A purge promises that it is gone, even after a loss of power.
+            disk::sync_parent(&path)?;
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use version_1::Version1Frame;
 
 use crate::binary::Corrupt;
-use crate::job::Revision;
+use crate::job::{JobSink, Revision};
 use crate::time::{Millis, Report};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -49,13 +49,42 @@ pub enum Payload {
     SplitForgotten(SplitId),
     /// The job's source is bounded, and has no more.
     SourceEnded,
+    /// The source has had nothing for `idle_after`, so the watermark may follow the clock.
+    Idle,
+    Erase(Box<Erasure>),
+    /// Ends a purge of a key of this partition. Every partition checkpoints, so that the log before this
+    /// frame can go, and those that held the key rewrite their files.
+    Scrub {
+        partition: u32,
+    },
 }
 
-/// Says that one state's sink has been given each partition's messages up to these offsets.
+/// Removes one key of one state.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Erasure {
+    pub state: u16,
+    pub key: String,
+    /// Its timers, its event ids and its rejects go too.
+    pub purges: bool,
+}
+
+/// Says that one sink has been given each partition's messages up to these offsets.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Delivery {
-    pub state: u16,
+    /// The state's index, and in the high byte the sink's position in the state.
+    sink: u16,
     pub offsets: Vec<u64>,
+}
+
+impl Delivery {
+    pub fn new(sink: JobSink, offsets: Vec<u64>) -> Self {
+        Self { sink: u16::from_le_bytes([sink.state_index as u8, sink.position as u8]), offsets }
+    }
+
+    /// The state's index, and the sink's position in the state.
+    pub fn sink(&self) -> [usize; 2] {
+        self.sink.to_le_bytes().map(usize::from)
+    }
 }
 
 /// How a frame is laid out. Its group in a segment says so, or its message in a topic.
@@ -86,7 +115,8 @@ impl Frame {
     pub fn report(&self) -> Report<'_> {
         let mut report = Report { clock: self.head.clock, ..Report::default() };
         match &self.payload {
-            Payload::Tick | Payload::Delivered(_) => {}
+            Payload::Tick | Payload::Delivered(_) | Payload::Erase(_) | Payload::Scrub { .. } => {}
+            Payload::Idle => report.is_idle = true,
             Payload::SplitForgotten(split) => (report.split, report.ends_split) = (split.0, true),
             Payload::SourceEnded => report.ends_source = true,
             Payload::Records(records) => {

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use jiff::tz::TimeZone;
 use qstate_proto::report::JobStatus;
 use qstate_proto::wire::{Location, Part, WindowQuery};
-use qstate_proto::{ApiError, ErrorCode, Position};
+use qstate_proto::{ApiError, ErrorCode, JobId, Position};
 
 use super::large::take_permit;
 use super::options::{ReadOptions, check_limits};
@@ -63,6 +63,15 @@ impl Target {
     /// `key` as the state stores it.
     pub fn stored_form<'k>(&self, key: &'k str) -> Cow<'k, str> {
         if self.plan().ignore_case { qstate_proto::fold_case(key) } else { key.into() }
+    }
+
+    pub fn job(&self) -> JobId {
+        self.replicas.job
+    }
+
+    /// The state's, in its job.
+    pub fn index(&self) -> usize {
+        self.state
     }
 
     pub fn plan(&self) -> &StatePlan {

@@ -154,14 +154,15 @@ pub fn stages_here(job: &Job) -> Result<NodeStages, ApiError> {
         stage.recent.partitions = partitions;
         local.stages.push(stage);
     }
-    let states = replicas.plan.states.iter().enumerate().zip(replicas.sink_problems());
-    for ((index, state), problem) in
-        states.filter(|((_, it), _)| it.sink.is_some() && !owned.is_empty())
-    {
+    let sinks = replicas.plan.sinks().enumerate().zip(replicas.sink_problems());
+    for ((index, sink), problem) in sinks.filter(|_| !owned.is_empty()) {
+        let (state, number) = (&sink.state.name, sink.position + 1);
+        let name =
+            if number == 1 { format!("sink-{state}") } else { format!("sink-{state}.{number}") };
         let meters = Vec::from_iter(logs.iter().map(|log| &log.stages.sinks[index]));
-        let mut stage = Measured::new(Stage::Sink, format!("sink-{}", state.name), &meters);
-        (stage.recent.state, stage.problem) = (Some(state.name.clone()), problem);
-        let outboxes = owned.iter().flat_map(|replica| &replica.view.states[index].outbox);
+        let mut stage = Measured::new(Stage::Sink, name, &meters);
+        (stage.recent.state, stage.problem) = (Some(state.clone()), problem);
+        let outboxes = owned.iter().flat_map(|replica| replica.view.outboxes().nth(index));
         stage.pending_bytes = outboxes.map(|it| it.pending_bytes()).sum();
         local.stages.push(stage);
     }

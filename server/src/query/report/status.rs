@@ -9,7 +9,7 @@ use qstate_proto::report::{
 
 use super::survey::{Intake, Survey};
 use crate::error::not_ready;
-use crate::job::{OperatorPlan, Plan, SourceSpec, StatePlan};
+use crate::job::{JobSink, OperatorPlan, Plan, SourceSpec};
 use crate::log::{Refused, SplitId, Tally};
 use crate::node::Node;
 use crate::runtime::Job;
@@ -109,6 +109,7 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
         (state.name, state.private) = (plan.name.clone(), plan.is_private);
         state.window = plan.windowing.as_ref().map(|windowing| windowing.kind().to_owned());
         state.offset = plan.windowing.as_ref().and_then(|it| Some(it.offset()?.to_string()));
+        state.key_parts = plan.key_parts.map(|parts| parts as u32);
         state.since = plan.since.map(time::timestamp);
         let zone = plan.windowing.as_ref().and_then(|windowing| windowing.shape.zone());
         state.zone = zone.and_then(|zone| DateTimePrinter::new().time_zone_to_string(zone).ok());
@@ -120,8 +121,8 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
         state.rejected += routed.rejected;
     }
 
-    let sinks = plan.states.iter().zip(sinks);
-    report.sinks = sinks.filter_map(|(state, sink)| sink_report(state, sink)).collect();
+    report.sinks =
+        plan.sinks().zip(sinks).map(|(sink, backlog)| sink_report(sink, backlog)).collect();
     let decoded_before = ledgers.first().map_or(&[][..], |ledger| &ledger.decoded_before);
     report.warnings =
         if is_replaying { plan.warnings() } else { diagnose(plan, report, &tally, decoded_before) };
@@ -181,14 +182,12 @@ fn diagnose(plan: &Plan, report: &JobReport, tally: &Tally, decoded_before: &[u6
     warnings
 }
 
-fn sink_report(
-    state: &StatePlan,
-    (pending_bytes, problem): (u64, Option<String>),
-) -> Option<SinkReport> {
+fn sink_report(sink: JobSink, (pending_bytes, problem): (u64, Option<String>)) -> SinkReport {
     let mut report = SinkReport::default();
-    (report.state, report.kind) = (state.name.clone(), state.sink.as_ref()?.kind().to_owned());
+    (report.state, report.kind) = (sink.state.name.clone(), sink.kind().to_owned());
     (report.pending_bytes, report.condition) = (pending_bytes, problem);
-    Some(report)
+    report.when = sink.when.as_ref().map(|when| when.text.clone());
+    report
 }
 
 /// Newest first.

@@ -18,7 +18,7 @@ pub struct Survey {
     pub ledgers: Vec<Ledger>,
     /// Why the ledgers may lack what has been read before.
     pub figures_unknown: Option<FiguresUnknown>,
-    /// By state index: the bytes that its sink has yet to take, and why it last failed.
+    /// By sink index: the bytes that it has yet to take, and why it last failed.
     pub sinks: Vec<(u64, Option<String>)>,
     /// From the node that takes the job's events.
     pub intake: Option<Intake>,
@@ -52,8 +52,8 @@ impl Survey {
             let ledger = replica.view.ledger.lock();
             let copy = if with_rejects { ledger.clone() } else { ledger.without_rejects() };
             survey.ledgers.push(copy);
-            for ((pending, _), state) in survey.sinks.iter_mut().zip(&replica.view.states) {
-                *pending += state.outbox.as_ref().map_or(0, |outbox| outbox.pending_bytes());
+            for ((pending, _), outbox) in survey.sinks.iter_mut().zip(replica.view.outboxes()) {
+                *pending += outbox.pending_bytes();
             }
         }
         survey.intake = sequencer.map(|sequencer| {

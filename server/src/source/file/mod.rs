@@ -19,8 +19,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use listing::{FileId, Listed};
-use qstate_proto::codec;
-use reader::{FileReader, FileStream, Likeness, Stopped};
+use reader::{Cursor, FileReader, FileStream, Likeness, Stopped};
 use splits::{CHANGED, Round, Splits};
 
 use super::{Intake, Read, Setup, Source, SourceError};
@@ -80,7 +79,7 @@ impl FileSource {
     pub fn open(setup: Setup, settings: Files) -> Result<Self, SourceError> {
         let mut splits = Splits::default();
         for (split, mark) in setup.marks.iter().filter(|(split, _)| **split != SplitId::PUSH) {
-            let (cursor, _) = codec::decode(&mark.cursor).map_err(|error| error.to_string())?;
+            let cursor = Cursor::decode(&mark.cursor).map_err(|error| error.to_string())?;
             splits.cursors.insert(*split, cursor);
         }
         let (queue, held, problems) = Default::default();
@@ -280,8 +279,7 @@ impl Source for FileSource {
         reader.update(cursor);
         cursor.path = file.path.to_string_lossy().into_owned();
         cursor.read_to_end = matches!(stopped, Ok(Stopped::AtEnd)).then_some(file.stamp);
-        let (name, mut encoded) = (cursor.path.clone(), Vec::new());
-        codec::encode(cursor, &mut encoded);
+        let (name, encoded) = (cursor.path.clone(), cursor.encode());
         match stopped {
             Ok(Stopped::Midway) => self.current = Some((split, file, reader)),
             Ok(Stopped::AtEnd) => {}

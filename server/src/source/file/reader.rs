@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use qstate_proto::codec;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -25,8 +26,10 @@ const MAX_BLOCKS_AT_ONCE: usize = 64;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cursor {
     pub bookmark: Bookmark,
-    /// The file's first bytes.
-    head: Vec<u8>,
+    /// Version 1 has the file's first bytes here. Now their fingerprint follows the cursor.
+    version_1_head: Vec<u8>,
+    #[serde(skip)]
+    head: Fingerprint,
     /// A hash of the bytes just before the bookmark.
     tail: u64,
     /// Where the file was last seen. These are only hints.
@@ -34,6 +37,42 @@ pub struct Cursor {
     pub id: FileId,
     /// The file as it was when it was read to its end, if it has been.
     pub read_to_end: Option<Stamp>,
+}
+
+impl Cursor {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut encoded = Vec::new();
+        codec::encode(&(self, &self.head), &mut encoded);
+        encoded
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, codec::Malformed> {
+        let (mut cursor, rest) = codec::decode::<Self>(bytes)?;
+        let raw = std::mem::take(&mut cursor.version_1_head);
+        cursor.head = if rest.is_empty() { Fingerprint::of(&raw) } else { codec::decode(rest)?.0 };
+        Ok(cursor)
+    }
+}
+
+/// Stands for a file's first bytes. Those are someone's data, which a purge could not take out of a mark.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Fingerprint {
+    length: usize,
+    /// Of the bytes up to the end of each line, and of all.
+    hashes: Vec<u64>,
+}
+
+impl Fingerprint {
+    fn of(head: &[u8]) -> Self {
+        let ends = memchr::memchr2_iter(b'\n', b'\r', head).map(|at| at + 1).chain([head.len()]);
+        Self { length: head.len(), hashes: ends.map(|end| xxh3_64(&head[..end])).collect() }
+    }
+
+    /// Whether `head` starts with those bytes, or is their first lines.
+    fn fits(&self, head: &[u8]) -> bool {
+        let shared = &head[..head.len().min(self.length)];
+        shared.is_empty() || self.hashes.contains(&xxh3_64(shared))
+    }
 }
 
 /// How a file's contents compare with what a cursor has seen.
@@ -73,7 +112,7 @@ impl FileStream {
         let tail_start = offset.saturating_sub(TAIL_BYTES as u64);
         let (stream, recent) = (Box::new(io::empty()), Vec::new());
         let mut contents = Self { file: file.clone(), stream, is_compressed, head, recent, offset };
-        if contents.head.iter().zip(&cursor.head).any(|(ours, theirs)| ours != theirs) {
+        if !cursor.head.fits(&contents.head) {
             return Ok((contents, Likeness::Different));
         }
         if is_compressed {
@@ -84,7 +123,7 @@ impl FileStream {
         }
         (&mut contents.stream).take(offset - tail_start).read_to_end(&mut contents.recent)?;
         let likeness = if (contents.recent.len() as u64) < offset - tail_start
-            || contents.head.len() < cursor.head.len()
+            || contents.head.len() < cursor.head.length
         {
             Likeness::Shorter
         } else if offset == 0 || xxh3_64(&contents.recent) == cursor.tail {
@@ -97,7 +136,7 @@ impl FileStream {
 
     /// The cursor of a split that starts with this file.
     pub fn first_cursor(&self) -> Cursor {
-        Cursor { head: self.head.clone(), ..Cursor::default() }
+        Cursor { head: Fingerprint::of(&self.head), ..Cursor::default() }
     }
 
     /// Whether the file still has what was last read from it. If not it was truncated, and what
@@ -194,6 +233,6 @@ impl FileReader {
         cursor.bookmark = self.parser.bookmark();
         let before = &recent[..recent.len() - (offset - cursor.bookmark.offset) as usize];
         cursor.tail = xxh3_64(&before[before.len().saturating_sub(TAIL_BYTES)..]);
-        cursor.head.clone_from(head);
+        cursor.head = Fingerprint::of(head);
     }
 }

@@ -1,4 +1,4 @@
-//! What one state of one partition has for its sink, until a mark in the log says that it has been
+//! What one state of one partition has for one sink, until a mark in the log says that it has been
 //! delivered.
 //!
 //! A message's offset is the bytes of all messages up to its own end, so an offset is both a place
@@ -9,7 +9,9 @@
 //! offset n    a message, in the protocol's codec
 //! ```
 
+mod matched;
 mod reset;
+mod sender;
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -19,7 +21,9 @@ use parking_lot::Mutex;
 use qstate_proto::codec;
 use serde::{Deserialize, Serialize};
 
+pub use matched::Matched;
 pub use reset::announce_reset;
+pub use sender::Sender;
 
 use super::stop_if;
 use super::timers::{TimeDomain, Timers};
@@ -35,15 +39,18 @@ use crate::store::{Order, Reach, ReadError, Snapshot, Writer};
 pub struct SinkBacklog {
     /// In the outbox.
     pub bytes: u64,
-    /// Some keys have changed, and get their messages only once the sink's `every` has passed.
+    /// Some keys have changed, and get their messages only once the `every` of one of the state's
+    /// sinks has passed.
     pub has_waiting_keys: bool,
+    /// Some of it is from before the last purge, and so may be about the purged key.
+    pub precedes_purge: bool,
 }
 
 impl SinkBacklog {
     /// Reads it from a store that no partition is running on.
-    pub fn in_store(state: StateId, stored: Snapshot) -> Result<Self, ReadError> {
+    pub fn in_store(state: StateId, slot: u8, stored: Snapshot) -> Result<Self, ReadError> {
         let timers = Timers::open(state, &stored)?;
-        let outbox = Outbox::open(state, stored)?;
+        let outbox = Outbox::open(state, slot, stored)?;
         outbox.note_waiting_keys(&timers);
         Ok(outbox.backlog())
     }
@@ -58,6 +65,7 @@ impl std::iter::Sum for SinkBacklog {
         parts.fold(Self::default(), |sum, part| Self {
             bytes: sum.bytes.saturating_add(part.bytes),
             has_waiting_keys: sum.has_waiting_keys || part.has_waiting_keys,
+            precedes_purge: sum.precedes_purge || part.precedes_purge,
         })
     }
 }
@@ -66,14 +74,17 @@ impl std::iter::Sum for SinkBacklog {
 pub struct Outbox {
     keyspace: Keyspace,
     held: Mutex<Messages>,
-    /// These two are outside the lock, which a checkpoint holds while it writes.
+    /// These are outside the lock, which a checkpoint holds while it writes.
     pending_bytes: AtomicU64,
     has_waiting_keys: AtomicBool,
+    precedes_purge: AtomicBool,
 }
 
 struct Messages {
     delivered: u64,
     end: u64,
+    /// `end` at the last purge, or else when it was opened, since a purge may have come just before.
+    purged_at: u64,
     /// `delivered` and `end` at the last checkpoint.
     saved: (u64, u64),
     /// The undelivered messages since the last checkpoint, with their offsets.
@@ -82,8 +93,8 @@ struct Messages {
 }
 
 impl Outbox {
-    pub fn open(state: StateId, stored: Snapshot) -> Result<Self, ReadError> {
-        let keyspace = Keyspace::outbox(state);
+    pub fn open(state: StateId, slot: u8, stored: Snapshot) -> Result<Self, ReadError> {
+        let keyspace = Keyspace::outbox(state, slot);
         let saved = stored.get(&keyspace.stored(&[0; 8]), Reach::Disk, |bytes| {
             let mut reader = Reader::new(bytes);
             Ok((reader.unsigned()?, reader.unsigned()?))
@@ -91,9 +102,17 @@ impl Outbox {
         let saved @ (delivered, end) = saved.unwrap_or_default();
         Ok(Self {
             keyspace,
-            held: Mutex::new(Messages { delivered, end, saved, unsaved: VecDeque::new(), stored }),
+            held: Mutex::new(Messages {
+                delivered,
+                end,
+                purged_at: end,
+                saved,
+                unsaved: VecDeque::new(),
+                stored,
+            }),
             pending_bytes: AtomicU64::new(end - delivered),
             has_waiting_keys: AtomicBool::new(false),
+            precedes_purge: AtomicBool::new(delivered < end),
         })
     }
 
@@ -105,7 +124,18 @@ impl Outbox {
     pub fn backlog(&self) -> SinkBacklog {
         // In this order, so that a key that is just getting its message is seen in one or the other.
         let has_waiting_keys = self.has_waiting_keys.load(Acquire);
-        SinkBacklog { bytes: self.pending_bytes(), has_waiting_keys }
+        SinkBacklog {
+            bytes: self.pending_bytes(),
+            has_waiting_keys,
+            precedes_purge: self.precedes_purge.load(Acquire),
+        }
+    }
+
+    /// It must follow the last message about the purged key.
+    pub fn note_purge(&self) {
+        let held = &mut *self.held.lock();
+        held.purged_at = held.end;
+        self.precedes_purge.store(held.delivered < held.end, Release);
     }
 
     fn key(&self, offset: u64) -> Vec<u8> {
@@ -167,6 +197,7 @@ impl Outbox {
         let held = &mut *self.held.lock();
         held.delivered = held.delivered.max(offset.min(held.end));
         self.pending_bytes.store(held.end - held.delivered, Relaxed);
+        self.precedes_purge.store(held.delivered < held.purged_at, Release);
         held.unsaved.drain(..held.unsaved.partition_point(|(offset, _)| *offset <= held.delivered));
     }
 
@@ -214,8 +245,8 @@ pub struct NewOutbox {
 }
 
 impl NewOutbox {
-    pub fn new(state: StateId) -> Self {
-        Self { keyspace: Keyspace::outbox(state), end: 0 }
+    pub fn new(state: StateId, slot: u8) -> Self {
+        Self { keyspace: Keyspace::outbox(state, slot), end: 0 }
     }
 
     /// The user's key in what an outbox stores at `offset`, or `None` if that is about no key.

@@ -9,33 +9,39 @@ use qstate_proto::codec;
 
 use super::{NewOutbox, Outbox};
 use crate::binary::Corrupt;
-use crate::job::{Destination, StateId, StateSchema};
+use crate::job::{Destination, SinkPlan, SinkSchema, StateId, StateSchema};
 use crate::log::Point;
-use crate::sink::{Message, Update};
+use crate::sink::{Message, Removal, Update};
 use crate::store::keys::{self, Keyspace};
 use crate::store::{Order, Reach, ReadError, Store};
 
 /// Messages are gathered up to this much, and then stored.
 const BATCH_BYTES: usize = 8 << 20;
 
-/// Fills the outbox of the state `new`, which takes the place of `old` at `point`. Neither may be
-/// open. It can be done twice, and gives every replica of a partition the same outbox.
+/// Fills the outbox of a `sink` of the state `new`, which takes the place of `old` at `point`. Neither
+/// may be open. `old_sink` is the one that it goes on from. It can be done twice, and gives every replica of a partition the same outbox.
 pub fn announce_reset(
     old: &StateSchema,
+    old_sink: Option<&SinkSchema>,
     new: StateId,
-    destination: &Destination,
+    sink: &SinkPlan,
     point: Point,
     store: &Store,
 ) -> Result<(), ReadError> {
-    store.checkpoint(|writer| writer.delete_all(Keyspace::outbox(new)))?;
-    let outbox = NewOutbox::new(new);
+    store.checkpoint(|writer| writer.delete_all(Keyspace::outbox(new, sink.slot)))?;
+    let outbox = NewOutbox::new(new, sink.slot);
     let mut reset = ResetWriter { store, point, outbox, batch: Vec::new(), batch_bytes: 0 };
-    if let Destination::Redis(_) = destination {
+    if let Destination::Redis(_) = sink.destination {
         // Redis can list its keys, which also finds those whose windows `retain` has all dropped.
         reset.push(String::new(), Update::Cleared)?;
-    } else if old.timing.sends_every.is_some() {
-        reset.add_unsent_removals(old.id, old.has_windows())?;
-        reset.add_keys(old.id, old.has_windows())?;
+    } else if let Some(SinkSchema { slot, when, .. }) = old_sink {
+        reset.add_unsent_removals(old.id, *slot, old.has_windows())?;
+        let sent = if when.is_some() {
+            Keyspace::matched(old.id, *slot)
+        } else {
+            Keyspace::entries(old.id)
+        };
+        reset.add_keys(sent, old.has_windows())?;
     }
     reset.store_batch()?;
     Ok(store.checkpoint(|writer| reset.outbox.finish(writer))?)
@@ -51,8 +57,13 @@ struct ResetWriter<'s> {
 
 impl ResetWriter<'_> {
     /// These keys have left the state, and the destination still has them.
-    fn add_unsent_removals(&mut self, old: StateId, had_windows: bool) -> Result<(), ReadError> {
-        let (outbox, mut read_until) = (Outbox::open(old, self.store.snapshot())?, 0);
+    fn add_unsent_removals(
+        &mut self,
+        old: StateId,
+        slot: u8,
+        had_windows: bool,
+    ) -> Result<(), ReadError> {
+        let (outbox, mut read_until) = (Outbox::open(old, slot, self.store.snapshot())?, 0);
         loop {
             let mut messages = Vec::new();
             read_until = outbox.read(read_until, BATCH_BYTES as u64, &mut messages)?;
@@ -62,24 +73,34 @@ impl ResetWriter<'_> {
             for Message { key, window, update, .. } in messages {
                 match (window, update) {
                     (None, update @ Update::Reset { .. }) => self.push(key, update)?,
-                    (None, Update::Removed(_)) => self.push(key, Update::Reset { had_windows })?,
+                    (None, Update::Removed(_)) | (_, Update::Removed(Removal::Unmatched)) => {
+                        self.push(key, Update::Reset { had_windows })?
+                    }
                     _ => {}
                 }
             }
         }
     }
 
-    fn add_keys(&mut self, old: StateId, had_windows: bool) -> Result<(), ReadError> {
-        let (entries, mut key) = (Keyspace::entries(old), Vec::new());
-        let range = entries.prefix()..&keys::after_prefix(entries.prefix());
-        self.store.snapshot().scan(range, Order::Ascending, Reach::Disk, |stored_key, _| {
-            let cell = entries.read(stored_key, &mut key).ok_or(Corrupt)?;
-            if cell.is_empty() {
-                let key = String::from_utf8_lossy(&key).into_owned();
-                self.push(key, Update::Reset { had_windows })?;
-            }
-            Ok(ControlFlow::Continue(()))
-        })?;
+    /// Each stored key in `sent` starts with a user's key.
+    fn add_keys(&mut self, sent: Keyspace, had_windows: bool) -> Result<(), ReadError> {
+        let (prefix, mut last) = (sent.prefix(), None);
+        self.store.snapshot().scan(
+            prefix..&keys::after_prefix(prefix),
+            Order::Ascending,
+            Reach::Disk,
+            |stored_key, _| {
+                let mut key = Vec::new();
+                keys::read_key(&stored_key[prefix.len()..], &mut key).ok_or(Corrupt)?;
+                if last.as_ref() != Some(&key) {
+                    self.push(
+                        String::from_utf8_lossy(last.insert(key)).into_owned(),
+                        Update::Reset { had_windows },
+                    )?;
+                }
+                Ok(ControlFlow::Continue(()))
+            },
+        )?;
         Ok(())
     }
 

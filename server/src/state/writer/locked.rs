@@ -1,12 +1,10 @@
 //! A state under its exclusive lock. All that is done with it must be in memory, and quick.
 
-use std::sync::Arc;
-
 use crate::job::StatePlan;
 use crate::log::Point;
 use crate::sink::{Message, Removal, Update};
 use crate::state::entry::{Body, Cells};
-use crate::state::outbox::Outbox;
+use crate::state::outbox::Sender;
 use crate::state::shared::Tables;
 use crate::state::table::SlotId;
 use crate::state::timers::Timers;
@@ -15,16 +13,21 @@ use crate::time::{Millis, Windowing};
 /// What a change leads to besides a new value. Readers have no use for it, so it needs no lock.
 pub struct SideEffects {
     pub timers: Timers,
-    pub outbox: Option<Arc<Outbox>>,
+    pub senders: Vec<Sender>,
     /// The keys that have been removed, until watchers are told.
     pub removed: Vec<(SlotId, Removal)>,
 }
 
 impl SideEffects {
-    pub fn send(&self, key: &[u8], window: Option<(Millis, Millis)>, update: Update, point: Point) {
-        if let Some(outbox) = &self.outbox {
-            let key = String::from_utf8_lossy(key).into_owned();
-            outbox.push(&Message { key, window, update, point });
+    /// Tells the sinks that may have been sent a session that it is now part of another.
+    pub fn send_merged(&mut self, key: &[u8], window: (Millis, Millis), point: Point) {
+        // A final session is never merged, so such a sink can have it only from before an update.
+        let has_updates = self.senders.iter().any(|it| !it.plan.only_final);
+        for sender in self.senders.iter_mut().filter(|it| !(it.plan.only_final && has_updates)) {
+            sender.send_removal(
+                Message::new(key, Some(window), Update::Removed(Removal::Merged), point),
+                false,
+            );
         }
     }
 }
@@ -56,7 +59,10 @@ impl Locked<'_> {
         let drops = |it: &Windowing| it.retain.is_some() || it.settled.dropped_until > Millis::MIN;
         let has_retention = self.plan.windowing.as_ref().is_some_and(drops);
         if old.exists() || has_retention {
-            self.effects.send(key, None, Update::Removed(why), *point);
+            for sender in &mut self.effects.senders {
+                let removal = Message::new(key, None, Update::Removed(why), *point);
+                sender.send_removal(removal, has_retention && why == Removal::Deleted);
+            }
         }
         match &old.body {
             Body::Absent | Body::Unread | Body::Added(_) => {}

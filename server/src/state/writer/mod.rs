@@ -6,15 +6,16 @@ mod warm;
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 pub use load::Located;
 pub use locked::{Locked, SideEffects};
 use parking_lot::{RecursiveRwLock, RecursiveRwLockReadGuard, RecursiveRwLockWriteGuard};
 pub use warm::WARM_STEP_BYTES;
 use warm::Warming;
 
-use super::collections::CollectionStore;
+use super::collections::{CollectionStore, DEDUP_COLLECTION, stored_prefix};
 use super::hot_keys::Sampler;
-use super::outbox::Outbox;
+use super::outbox::Sender;
 use super::shared::{State, Tables, Usage};
 use super::table::Cache;
 use super::timers::{Fired, TimeDomain, Timers};
@@ -22,7 +23,7 @@ use super::watchers::Watchers;
 use crate::disk::DiskError;
 use crate::job::{StateId, StatePlan, WriteMode};
 use crate::log::Point;
-use crate::store::keys::Keyspace;
+use crate::store::keys::{self, Keyspace};
 use crate::store::{ReadError, Snapshot, Writer};
 use crate::time::{Millis, Moment};
 
@@ -54,9 +55,11 @@ impl StateWriter {
         moment: Moment,
         stored: Snapshot,
     ) -> Result<Self, ReadError> {
-        let outbox = plan.sink.as_ref().map(|_| Outbox::open(id, stored.clone()).map(Arc::new));
-        let (outbox, timers) = (outbox.transpose()?, Timers::open(id, &stored)?);
-        let effects = SideEffects { timers, outbox: outbox.clone(), removed: Vec::new() };
+        let senders = plan.sinks.iter().map(|sink| Sender::open(id, sink, &stored));
+        let (senders, timers) =
+            (senders.collect::<Result<Vec<_>, _>>()?, Timers::open(id, &stored)?);
+        let outboxes = senders.iter().map(|sender| sender.outbox.clone()).collect();
+        let effects = SideEffects { timers, senders, removed: Vec::new() };
         let tables = RecursiveRwLock::new(Tables {
             entries: Cache::warm(Keyspace::entries(id), &stored, 0)?,
             elements: CollectionStore::open(id, &stored)?,
@@ -68,7 +71,7 @@ impl StateWriter {
             moment,
         });
         let shared =
-            Arc::new(State { plan: plan.clone(), outbox, usage: Usage::default(), tables });
+            Arc::new(State { plan: plan.clone(), outboxes, usage: Usage::default(), tables });
         let (warming, measured_bytes, sampler) = Default::default();
         Ok(Self { index, id, shared, effects, has_event_time, warming, measured_bytes, sampler })
     }
@@ -136,16 +139,18 @@ impl StateWriter {
 
     pub fn memory_bytes(&self) -> usize {
         let Tables { entries, elements, wiped_bytes, .. } = &*self.shared.tables.read();
-        let outbox = self.effects.outbox.as_ref().map_or(0, |outbox| outbox.memory_bytes());
+        let output: usize = self.effects.senders.iter().map(Sender::memory_bytes).sum();
         let tables = entries.table.memory_bytes() + elements.memory_bytes() + wiped_bytes;
-        tables + self.effects.timers.memory_bytes() + outbox
+        tables + self.effects.timers.memory_bytes() + output
     }
 
     /// Writes what has changed since the last checkpoint, in the order of the store's keys.
     pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
         self.shared.tables.read().save(writer)?;
         self.effects.timers.save(writer)?;
-        self.effects.outbox.iter().try_for_each(|outbox| outbox.save(writer))
+        let senders = self.effects.senders.iter().sorted_by_key(|sender| sender.plan.slot);
+        senders.clone().try_for_each(|sender| sender.outbox.save(writer))?;
+        senders.flat_map(|sender| &sender.matched).try_for_each(|matched| matched.save(writer))
     }
 
     /// Says that `stored` has all that [`Self::save`] wrote.
@@ -156,9 +161,28 @@ impl StateWriter {
             let old_snapshot = std::mem::replace(&mut tables.stored, stored.clone());
             (tables.elements.saved(), std::mem::take(&mut tables.wiped), old_snapshot)
         });
-        self.effects.outbox.iter().for_each(|outbox| outbox.saved(stored.clone()));
+        for Sender { outbox, matched, .. } in &mut self.effects.senders {
+            outbox.saved(stored.clone());
+            matched.iter_mut().for_each(|matched| matched.saved(stored.clone()));
+        }
         self.effects.timers = Timers::open(self.id, stored)?;
         Ok(())
+    }
+
+    /// Deletes what outlasts a key's entry: its timers, and the event ids that it has seen. All must be
+    /// saved, and [`Self::forget_remains`] must follow.
+    pub fn delete_remains(&self, key: &[u8], writer: &mut Writer) -> Result<(), ReadError> {
+        let ids = stored_prefix(Keyspace::elements(self.id), key, DEDUP_COLLECTION);
+        writer.delete_range(&ids, &keys::after_prefix(&ids))?;
+        let stored = self.read().stored.clone();
+        Timers::delete_stored(self.id, key, &stored, writer)
+    }
+
+    /// Drops from memory what may have been of a purged key.
+    pub fn forget_remains(&mut self) {
+        self.warming = None;
+        let _freed_unlocked = self.write(|Locked { tables, .. }| tables.elements.cache.take());
+        self.shared.usage.hot_keys.clear();
     }
 
     /// Evicts at least half of the hot tables, which must be clean.

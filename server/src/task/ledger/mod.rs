@@ -51,6 +51,24 @@ impl KeptReject {
         if record.is_some() { kept } else { Self { source: "timer".to_owned(), line: 0, ..kept } }
     }
 
+    /// Whether it may hold data of `key`. `is_plain` says that a record with that key would spell it.
+    pub fn may_be_about(&self, key: &str, is_plain: bool) -> bool {
+        let is_cut = |text: &str| text.ends_with('…');
+        if let Some(event) = &self.event {
+            let start = event.key.trim_end_matches('…');
+            return event.key.to_lowercase() == key.to_lowercase()
+                || (is_cut(&event.key) && key.starts_with(start));
+        }
+        // Whatever quotes or escapes a format has, they leave runs of letters and digits whole.
+        let (text, key) = (self.refused.text.to_lowercase(), key.to_lowercase());
+        let mut words = key.split(|it: char| !it.is_ascii_alphanumeric());
+        !is_plain
+            || is_cut(&text)
+            || text.contains("\\u")
+            || key.contains('\\')
+            || words.all(|word| text.contains(word))
+    }
+
     /// Sorts the rejects of all partitions, oldest first.
     pub fn order(&self) -> impl Ord + use<> {
         (self.sequence, self.refused.record, self.refused.state)
@@ -71,7 +89,7 @@ struct Past {
 
 impl Past {
     /// This, and what the state's settings have done by `watermark`.
-    fn at(self, watermark: Millis, timing: Timing) -> Self {
+    fn at(self, watermark: Millis, timing: &Timing) -> Self {
         let forgotten_until = self.dedup_within.map(|within| watermark.saturating_sub(within));
         Self {
             settled: self.settled.at(watermark, timing.lateness, timing.retain),
@@ -104,6 +122,8 @@ pub struct Ledger {
     pub decoded_before: Vec<u64>,
     /// Oldest first.
     pub rejects: VecDeque<KeptReject>,
+    /// The store's files may still hold a key that has been purged.
+    pub must_scrub: bool,
 }
 
 impl Ledger {
@@ -133,7 +153,7 @@ impl Ledger {
         };
         let carried = states.iter().zip(&schema.states).map(|(was, state)| match *was {
             Some(was) => {
-                (self.states[was], self.pasts[was].at(moment.watermark, old.states[was].timing))
+                (self.states[was], self.pasts[was].at(moment.watermark, &old.states[was].timing))
             }
             None => (StateCounts::default(), Past { began: began(state.since), ..Past::default() }),
         });
@@ -167,7 +187,7 @@ impl Ledger {
             // Without `dedup`, the ids that are there go on being forgotten by its last `within`.
             let dedup_within = state.dedup.map_or(past.dedup_within, |dedup| dedup.within);
             if past.dedup_within != dedup_within {
-                *past = Past { dedup_within, ..past.at(watermark, stored.timing) };
+                *past = Past { dedup_within, ..past.at(watermark, &stored.timing) };
             }
         }
     }
@@ -210,7 +230,7 @@ impl Ledger {
             Payload::SplitForgotten(split) => {
                 self.marks.remove(split).inspect(|mark| self.forgotten.add(&mark.tally));
             }
-            Payload::Tick | Payload::Delivered(_) | Payload::SourceEnded => {}
+            _ => {}
         }
     }
 
@@ -230,7 +250,11 @@ impl Ledger {
 
     /// The ledger of a whole job, from those of its partitions at the end of one frame.
     pub fn merged<'l>(mut ledgers: impl Iterator<Item = &'l Self>) -> Self {
-        let mut whole = Self { next_offset: 0, ..ledgers.next().cloned().unwrap_or_default() };
+        let mut whole = Self {
+            next_offset: 0,
+            must_scrub: false,
+            ..ledgers.next().cloned().unwrap_or_default()
+        };
         for ledger in ledgers {
             whole.states.iter_mut().zip(&ledger.states).for_each(|(sum, more)| sum.add(*more));
             whole.rejects.extend(ledger.rejects.iter().cloned());

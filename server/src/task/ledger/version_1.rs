@@ -58,6 +58,7 @@ impl From<Version1Ledger> for Ledger {
             pasts: pasts.collect(),
             decoded_before: old.decoded_before,
             rejects: old.rejects.into_iter().map(KeptReject::from).collect(),
+            must_scrub: false,
         }
     }
 }

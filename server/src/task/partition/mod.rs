@@ -1,6 +1,9 @@
 //! A partition: a deterministic fold over its part of a job's log. One task owns it.
 
+mod purge;
+
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -20,8 +23,8 @@ use crate::log::{
 };
 use crate::meter::{Activity, ActivityTimer};
 use crate::operator::{Flow, FrameContext, Operators, Outcomes};
-use crate::state::{Receipts, State, WARM_STEP_BYTES, Watchers};
-use crate::store::{ReadError, Store, keys};
+use crate::state::{Outbox, Receipts, State, WARM_STEP_BYTES, Watchers};
+use crate::store::{ReadError, Scrub, Store, keys};
 use crate::time::{Millis, instant};
 
 /// Filling a share of memory after a crash takes at least this many steps, with frames between them.
@@ -39,6 +42,15 @@ pub struct View {
     pub receipts: Arc<Receipts>,
     pub gauges: Mutex<Gauges>,
     pub cuts: cut::Orders,
+    /// Its store has the log up to this frame, and no file of it has a key that was purged by then.
+    pub scrubbed_until: AtomicU64,
+}
+
+impl View {
+    /// By sink index.
+    pub fn outboxes(&self) -> impl Iterator<Item = &Arc<Outbox>> {
+        self.states.iter().flat_map(|state| &state.outboxes)
+    }
 }
 
 /// A partition as of its last checkpoint, before it has a log.
@@ -66,13 +78,24 @@ impl Restored {
         let states = operators.states();
         let (receipts, (orders, cuts)) = (Arc::new(Receipts::new(stored)), cut::channel());
         let gauges = Mutex::new(Gauges::restored(store.directory(), &ledger));
-        let view = View { states, ledger: Mutex::new(ledger), receipts, gauges, cuts: orders };
+        let scrubbed_until = AtomicU64::new(if ledger.must_scrub { 0 } else { ledger.sequence });
+        let view = View {
+            states,
+            ledger: Mutex::new(ledger),
+            receipts,
+            gauges,
+            cuts: orders,
+            scrubbed_until,
+        };
         Ok(Self { store, plan, operators, view: Arc::new(view), cuts })
     }
 
     pub fn attach(self, wiring: Wiring) -> Partition {
         let Self { store, plan, operators, view, cuts } = self;
+        let scrub = view.ledger.lock().must_scrub.then(|| Scrub::of(&store));
         Partition {
+            scrub,
+            is_purge_prepared: false,
             store,
             plan,
             operators,
@@ -119,6 +142,9 @@ pub struct Partition {
     refusals: Refusals,
     /// While it waits for a checkpoint that it cannot go on without.
     stall: Option<ActivityTimer>,
+    scrub: Option<Scrub>,
+    /// The next frame purges a key, and all that must come before that is done.
+    is_purge_prepared: bool,
 }
 
 impl Partition {
@@ -131,6 +157,7 @@ impl Partition {
     /// Does one bounded piece of work, and says whether there was any.
     pub fn step(&mut self) -> Result<bool, DiskError> {
         self.store.reclaim();
+        self.scrub_further()?;
         let must_evict = self.wiring.memory.is_excessive();
         if must_evict || self.wiring.schedule.is_due() {
             let Some(obstacle) = self.try_checkpoint()? else {
@@ -154,7 +181,8 @@ impl Partition {
 
     /// How long the task may sleep if nothing wakes it.
     pub fn max_sleep(&self) -> Option<Duration> {
-        let has_chores = self.store.holds_garbage() || self.operators.is_warming();
+        let has_chores =
+            self.store.holds_garbage() || self.operators.is_warming() || self.scrub.is_some();
         if has_chores { Some(RETRY_AFTER) } else { self.wiring.schedule.max_sleep() }
     }
 
@@ -217,6 +245,9 @@ impl Partition {
             let problem =
                 "its log was written by another version of the job than the catalog describes";
             return Err(DiskError::damaged(self.store.directory(), problem));
+        }
+        if !self.prepare_purge(&frame)? {
+            return Ok(None);
         }
         let _working = self.begin(Activity::Working);
         let is_first = !std::mem::replace(&mut self.has_applied, true);
@@ -293,6 +324,13 @@ impl Partition {
 
         let sections = records.into_iter().flat_map(|records| records.sections(self.wiring.index));
         let flow = self.operators.apply(sections, &context, &mut within, &mut outcomes)?;
+        if let (Flow::Done, Some(erasure)) = (flow, self.own_erasure(frame)) {
+            self.operators.erase(
+                erasure,
+                self.plan.group_of(erasure.state.into()),
+                context.start.plus_events(1),
+            )?;
+        }
         self.operators.report_changes(&self.wiring.watchers);
         if let Some(posted) = records.filter(|it| matches!(it.origin, Origin::Posted(_))) {
             self.add_refusals(posted, &mut outcomes);
@@ -317,6 +355,8 @@ impl Partition {
         if flow == Flow::Done {
             ledger.advance(frame, rule);
             ledger.pass(frame);
+            drop(ledger);
+            self.go_on_with_purge(frame);
         }
         Ok(flow)
     }
@@ -343,8 +383,9 @@ impl Partition {
                 }
             }
             Payload::Delivered(delivery) => {
-                let outbox = &self.view.states[usize::from(delivery.state)].outbox;
-                outbox.iter().for_each(|it| it.delivered(delivery.offsets[index as usize]));
+                let [state, position] = delivery.sink();
+                let outbox = self.view.states[state].outboxes.get(position);
+                outbox.inspect(|it| it.delivered(delivery.offsets[index as usize]));
             }
             _ => {}
         }
@@ -389,6 +430,7 @@ impl Partition {
         self.operators.saved(&stored).map_err(|error| self.store.blame(error))?;
         self.view.receipts.saved(clock, stored);
         self.store.note_deleted_keys();
+        self.note_checkpoint_for_purge(&ledger);
         self.wiring.log.checkpointed(self.wiring.lane, ledger.sequence);
         self.wiring.schedule.checkpointed(began);
         let took = instant() - began;

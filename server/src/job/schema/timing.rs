@@ -1,0 +1,152 @@
+//! The settings that a state's timers and outboxes depend on. Any of them may change.
+
+use itertools::Itertools;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::Revision;
+use crate::expr;
+use crate::job::spec::MAX_SINKS;
+use crate::job::{Destination, StatePlan};
+use crate::time::Millis;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Timing {
+    pub ttl: Option<Millis>,
+    pub retain: Option<Millis>,
+    pub lateness: Option<Millis>,
+    /// In the order of the job.
+    pub sinks: Vec<SinkSchema>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SinkSchema {
+    pub slot: u8,
+    /// What a slot has from before this revision is another sink's.
+    pub since: Revision,
+    /// What it was sent before this revision was chosen by another `when`, or had other fields.
+    pub shown_since: Revision,
+    pub every: Millis,
+    pub only_final: bool,
+    pub when: Option<String>,
+}
+
+impl Timing {
+    pub(super) fn of(plan: &StatePlan) -> Self {
+        let sinks = plan.sinks.iter().map(|sink| SinkSchema {
+            slot: sink.slot,
+            every: sink.every,
+            only_final: sink.only_final,
+            when: sink.when.as_ref().map(|when| when.text.clone()),
+            ..SinkSchema::default()
+        });
+        let (retain, lateness) =
+            plan.windowing.as_ref().map_or((None, None), |it| (it.retain, it.lateness));
+        Self { ttl: plan.ttl, retain, lateness, sinks: sinks.collect() }
+    }
+
+    /// What it has of `sink`, which is from another revision of the state.
+    pub fn sink_like(&self, sink: &SinkSchema) -> Option<&SinkSchema> {
+        self.sinks.iter().find(|it| (it.slot, it.since) == (sink.slot, sink.since))
+    }
+
+    /// Whether the frames that were logged under one mean the same under the other.
+    pub(super) fn is_replayed_like(&self, other: &Self) -> bool {
+        let settings = |it: &Self| {
+            let sinks =
+                it.sinks.iter().map(|it| (it.slot, it.every, it.only_final, it.when.clone()));
+            (it.ttl, it.retain, it.lateness, sinks.collect_vec())
+        };
+        settings(self) == settings(other)
+    }
+
+    /// Gives each sink the outbox of the one in `old` that it goes on from: the one with its destination,
+    /// or else the first that is left, since a sink may be given another.
+    pub(super) fn take_over_sinks(
+        &mut self,
+        old: &Self,
+        [from, to]: [&[Destination]; 2],
+        revision: Revision,
+        has_new_fields: bool,
+    ) {
+        let mut left = Vec::from_iter(old.sinks.iter().enumerate());
+        let mut take = |fits: &dyn Fn(usize) -> bool| {
+            left.iter().position(|it| fits(it.0)).map(|at| left.remove(at).1)
+        };
+        let mut earlier = Vec::from_iter(to.iter().map(|it| take(&|at| from.get(at) == Some(it))));
+        earlier.iter_mut().filter(|it| it.is_none()).for_each(|it| *it = take(&|_| true));
+        let mut free_slots =
+            (0..MAX_SINKS as u8).filter(|slot| earlier.iter().flatten().all(|it| it.slot != *slot));
+        for (sink, earlier) in self.sinks.iter_mut().zip(&earlier) {
+            let Some(earlier) = earlier else {
+                (sink.slot, sink.since) = (free_slots.next().unwrap_or_default(), revision);
+                continue;
+            };
+            let is_chosen_alike = match (&sink.when, &earlier.when) {
+                (Some(ours), Some(theirs)) => expr::means_the_same(ours, theirs),
+                (ours, theirs) => ours == theirs,
+            };
+            (sink.slot, sink.since) = (earlier.slot, earlier.since);
+            sink.shown_since =
+                if is_chosen_alike && !has_new_fields { earlier.shown_since } else { revision };
+        }
+    }
+
+    /// Whether the timers set by `old` would be missing, or late. One that is early sets itself again.
+    pub(super) fn needs_new_timers(&self, old: &Self) -> bool {
+        let sending = |it: &SinkSchema, of: &Self| {
+            (it.every, it.shown_since, it.only_final.then_some(of.lateness))
+        };
+        let has_changed =
+            |sink| old.sink_like(sink).is_none_or(|it| sending(it, old) != sending(sink, self));
+        is_sooner(self.ttl, old.ttl)
+            || is_sooner(self.retain, old.retain)
+            || self.sinks.iter().any(has_changed)
+    }
+
+    /// Version 1 of the JSON records, in a catalog or in etcd, has a [`Version1Timing`].
+    pub(super) fn deserialize_any_version<'d, D: Deserializer<'d>>(
+        from: D,
+    ) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Stored {
+            Current(Timing),
+            Version1(Version1Timing),
+        }
+        if !from.is_human_readable() {
+            return Self::deserialize(from);
+        }
+        Ok(match Stored::deserialize(from)? {
+            Stored::Current(timing) => timing,
+            Stored::Version1(timing) => timing.into(),
+        })
+    }
+}
+
+/// `None` is never.
+pub fn is_sooner(one: Option<Millis>, other: Option<Millis>) -> bool {
+    one.is_some_and(|one| other.is_none_or(|other| one < other))
+}
+
+/// A state of version 1 has at most one sink.
+#[derive(Deserialize)]
+pub struct Version1Timing {
+    ttl: Option<Millis>,
+    retain: Option<Millis>,
+    lateness: Option<Millis>,
+    sends_every: Option<Millis>,
+    sends_only_final: bool,
+}
+
+impl From<Version1Timing> for Timing {
+    fn from(
+        Version1Timing { ttl, retain, lateness, sends_every, sends_only_final }: Version1Timing,
+    ) -> Self {
+        let sink = sends_every.map(|every| SinkSchema {
+            every,
+            only_final: sends_only_final,
+            ..SinkSchema::default()
+        });
+        Self { ttl, retain, lateness, sinks: sink.into_iter().collect() }
+    }
+}

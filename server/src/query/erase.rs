@@ -1,0 +1,100 @@
+//! Deleting a key, and purging it. Both go through the log, and so through the job's sequencer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use qstate_proto::{ApiError, ErrorCode, partition_of};
+use tokio::time::{sleep, timeout};
+
+use super::READY_WAIT;
+use super::read::Target;
+use crate::error::{not_ready, too_large};
+use crate::exec;
+use crate::log::{Erasure, Payload};
+use crate::node::Node;
+use crate::router::Blocked;
+use crate::runtime::{Call, Erase, Sequencer, no_owner};
+use crate::task::HOME;
+
+/// How long a frame may take to be applied, and sinks to take what they have.
+const STEP_WAIT: Duration = Duration::from_secs(30);
+/// A purge rewrites whole partitions.
+const PURGE_WAIT: Duration = Duration::from_secs(3600);
+const POLL: Duration = Duration::from_millis(10);
+
+/// It is no error if there is no such key. It goes on to its end if its caller hangs up.
+pub async fn erase(node: &Arc<Node>, erase: Erase) -> Result<(), ApiError> {
+    let peers = node.job_by_id(erase.job)?.replicas()?.peers.clone();
+    let attempt = |_| async {
+        let owner = peers.holders(erase.job, HOME).and_then(|holders| holders.owner);
+        match owner.filter(|owner| Some(&**owner) != peers.address()) {
+            Some(address) => peers.call(&address, &Call::Erase(erase.clone()), PURGE_WAIT).await,
+            None => erase_here(node.clone(), erase.clone()).await,
+        }
+    };
+    peers.retry(attempt).await
+}
+
+pub(super) async fn erase_here(
+    node: Arc<Node>,
+    Erase { job, state, key, purges }: Erase,
+) -> Result<(), ApiError> {
+    exec::spawn(async move {
+        let job = node.job_by_id(job)?;
+        let (sequencer, target) = (job.sequencer()?, Target::new(&job, &state)?);
+        let (key, state) = (target.stored_form(&key).into_owned(), target.index());
+        if key.len() > node.settings().limits.max_key_bytes {
+            return Err(too_large("no key is that long (--max-key)"));
+        }
+        let partition = partition_of(&key, job.entry.partitions);
+        apply(&sequencer, Payload::Erase(Box::new(Erasure { state: state as u16, key, purges })))
+            .await?;
+        if !purges {
+            return Ok(());
+        }
+        let unfinished = |why: &str| {
+            ApiError::new(
+                ErrorCode::Timeout,
+                format!("the key is deleted, but {why}; purge it again"),
+            )
+        };
+        let delivered = timeout(STEP_WAIT, output_taken(&sequencer, state)).await;
+        delivered.map_err(|_| unfinished("a sink has yet to take the messages about it"))??;
+        let scrubbed = async {
+            let _turn = sequencer.scrubbing.lock().await;
+            let sequence = apply(&sequencer, Payload::Scrub { partition }).await?;
+            node.coordinator.scrub(&job, sequence).await
+        };
+        timeout(PURGE_WAIT, scrubbed)
+            .await
+            .map_err(|_| unfinished("its files are still being rewritten"))?
+    })
+    .await
+}
+
+/// Appends a frame, waits until every partition has applied it, and returns its sequence.
+async fn apply(sequencer: &Sequencer, payload: Payload) -> Result<u64, ApiError> {
+    let router = timeout(READY_WAIT, sequencer.router.wait()).await;
+    let sequence = router.map_err(|_| not_ready("the job is replaying its log"))?.erase(payload)?;
+    let slow = |_| ApiError::new(ErrorCode::Timeout, "the job is slow; the key may yet be deleted");
+    timeout(STEP_WAIT, sequencer.applied(sequence)).await.map_err(slow)?.map_err(Blocked::Ended)?;
+    Ok(sequence)
+}
+
+/// Waits until no outbox of `state`, or of its process function, has a message from before the purge.
+async fn output_taken(sequencer: &Sequencer, state: usize) -> Result<(), ApiError> {
+    let plan = &sequencer.replicas.plan;
+    let sinks = Vec::from_iter(
+        plan.sinks()
+            .enumerate()
+            .filter(|(_, it)| plan.group_of(state).contains(&it.state_index))
+            .map(|it| it.0),
+    );
+    while sinks.iter().any(|sink| sequencer.sink_backlog(*sink).precedes_purge) {
+        if sequencer.tail.progress(|log| log.ended.is_some()) {
+            return Err(no_owner("the job is changing"));
+        }
+        sleep(POLL).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! The task's side of one sink: it decides what goes into the outbox.
+
+use std::sync::Arc;
+
+use super::Outbox;
+use super::matched::Matched;
+use crate::job::{SinkPlan, StateId};
+use crate::sink::{Message, Removal, Update};
+use crate::store::{ReadError, Snapshot};
+use crate::time::Millis;
+
+pub struct Sender {
+    pub plan: SinkPlan,
+    pub outbox: Arc<Outbox>,
+    /// Only with a `when`.
+    pub matched: Option<Matched>,
+    /// The removals that are sent only if their keys were. That takes a read, so they wait here while
+    /// the state is locked. Each says whether it is sent in any case.
+    unsettled: Vec<(Message, bool)>,
+}
+
+impl Sender {
+    pub fn open(state: StateId, plan: &SinkPlan, stored: &Snapshot) -> Result<Self, ReadError> {
+        Ok(Self {
+            plan: plan.clone(),
+            outbox: Arc::new(Outbox::open(state, plan.slot, stored.clone())?),
+            matched: plan
+                .condition
+                .as_ref()
+                .map(|_| Matched::new(state, plan.slot, stored.clone())),
+            unsettled: Vec::new(),
+        })
+    }
+
+    /// It needs no I/O. `may_be_forgotten` says that the sink may have windows of the key that are no
+    /// longer among the matches.
+    pub fn send_removal(&mut self, removal: Message, may_be_forgotten: bool) {
+        match self.matched {
+            Some(_) => self.unsettled.push((removal, may_be_forgotten)),
+            None => self.outbox.push(&removal),
+        }
+    }
+
+    /// Sends a value if it `is_matched`, and otherwise takes back the one before, if that was sent.
+    pub fn send_value(&mut self, message: Message, is_matched: bool) -> Result<(), ReadError> {
+        self.settle()?;
+        let start = message.window.map(|(start, _)| start);
+        let was_matched =
+            self.matched.as_mut().map(|it| it.set(message.key.as_bytes(), start, is_matched));
+        match (was_matched.transpose()?, is_matched) {
+            (_, true) => self.outbox.push(&message),
+            (Some(true), false) => self
+                .outbox
+                .push(&Message { update: Update::Removed(Removal::Unmatched), ..message }),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// For the windows of `key` that start by `last_start`, which retention has dropped.
+    pub fn forget_windows(&mut self, key: &[u8], last_start: Millis) -> Result<(), ReadError> {
+        self.settle()?;
+        self.matched.iter_mut().try_for_each(|it| it.forget(key, last_start).map(drop))
+    }
+
+    /// It must come before a checkpoint, and before the frame counts as applied.
+    pub fn settle(&mut self) -> Result<(), ReadError> {
+        let Some(matched) = &mut self.matched else { return Ok(()) };
+        for (removal, in_any_case) in self.unsettled.drain(..) {
+            let was_matched = match removal.window {
+                Some((start, _)) => matched.set(removal.key.as_bytes(), Some(start), false)?,
+                None => matched.forget(removal.key.as_bytes(), Millis::MAX)?,
+            };
+            if was_matched || in_any_case {
+                self.outbox.push(&removal);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.outbox.memory_bytes() + self.matched.as_ref().map_or(0, Matched::memory_bytes)
+    }
+}

@@ -27,7 +27,7 @@ check-release: build ## Try the archive, cargo install and the crates as their u
 test: ## Run every test
 	@scripts/setup test
 	@examples/flights/fetch "$(FLIGHTS_CSV)"
-	FLIGHTS_CSV="$(FLIGHTS_CSV)" scripts/services redis kafka etcd s3 -- cargo test --workspace
+	FLIGHTS_CSV="$(FLIGHTS_CSV)" scripts/services duckdb redis kafka etcd s3 -- cargo test --workspace
 
 soak: ## Run the seeded fault tests for far longer, from new seeds
 	@scripts/setup test

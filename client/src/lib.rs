@@ -20,6 +20,7 @@
 
 mod client;
 mod connection;
+mod decimal;
 mod error;
 mod hedge;
 mod nodes;
@@ -36,6 +37,7 @@ mod transport;
 mod upload;
 
 pub use client::{Builder, QueryableStateClient, Stats};
+pub use decimal::Decimal;
 pub use error::{Error, ErrorKind};
 pub use qstate_proto::report::{
     BackPressure, Cause, CheckpointStats, DiskStats, EventCounts, FiguresUnknown, HotKey,
@@ -43,8 +45,12 @@ pub use qstate_proto::report::{
     NodeReport, NodeStats, PartitionStats, ReadStats, Reject, RejectedEvent, SinkReport,
     SourceReport, Stage, StagePressure, StateOutcomes, StateReport, SubmitAction, SubmitReport,
 };
-pub use qstate_proto::{ErrorCode, InvalidId, JobId, Overrides, Position, Timestamp, Value};
+pub use qstate_proto::{
+    ErrorCode, InvalidId, JobId, Overrides, Position, Timestamp, Value, key_of_parts,
+    prefix_of_parts,
+};
 pub use state::content::Content;
+pub use state::gather::Scored;
 pub use state::parts::{ElementPage, Elements};
 pub use state::scan::{Page, Scan, Top};
 pub use state::watch::{Change, Removal, Watch};

@@ -78,7 +78,7 @@ impl QueryableStateClient {
     }
 
     /// Gives attempts any time, and the call the client's timeout to get past its first failure.
-    async fn ask_patiently(&self, request: Request) -> Result<Response, Error> {
+    pub(crate) async fn ask_patiently(&self, request: Request) -> Result<Response, Error> {
         let mut retry = None;
         loop {
             let failure = match self.attempt(&request).await {

@@ -1,6 +1,7 @@
 //! Typed reads of one state.
 
 pub(crate) mod content;
+pub(crate) mod gather;
 mod many;
 pub(crate) mod parts;
 mod reader;
@@ -21,9 +22,10 @@ use serde::de::DeserializeOwned;
 
 use self::content::{Content, Decode, Origin, timestamp};
 use self::reader::Reader;
-use crate::Error;
 use crate::client::Core;
+use crate::retry::retrying;
 use crate::routes::{HighestSeen, Route, StateName};
+use crate::{Error, QueryableStateClient};
 
 /// One state of one job, whose values are read as `T`. Cheap to clone.
 ///
@@ -186,6 +188,31 @@ impl<T> State<T> {
             owner: target.owner.address().to_owned(),
             standbys: route.standbys(target.partition).to_vec(),
         })
+    }
+
+    /// Removes `key`, with all its windows. It is no error if there is no such key.
+    ///
+    /// This goes through the job's log, so watches and sinks hear of it. It needs the write role.
+    pub async fn delete(&self, key: impl AsRef<str>) -> Result<(), Error> {
+        self.remove(key.as_ref(), false).await
+    }
+
+    /// Like [`delete`](Self::delete), and returns only once no file that the job keeps holds the key's
+    /// data in this state. That may take any time, as long as the node keeps answering. It needs the
+    /// admin role.
+    pub async fn purge(&self, key: impl AsRef<str>) -> Result<(), Error> {
+        self.remove(key.as_ref(), true).await
+    }
+
+    async fn remove(&self, key: &str, purges: bool) -> Result<(), Error> {
+        let Reader { core, name, .. } = &*self.view.reader;
+        let StateName { job, state } = name.clone();
+        let request = Request::DeleteKey { job, state, key: key.to_owned(), purges };
+        let response = match purges {
+            true => QueryableStateClient { core: core.clone() }.ask_patiently(request).await?,
+            false => retrying(core.timeout, || core.nodes.ask_any(&request)).await?.0,
+        };
+        if response == Response::Done { Ok(()) } else { Err(Error::wrong_answer()) }
     }
 
     fn typed(&self, key: String, entry: wire::Entry, stamp: Stamp) -> Result<Entry<T>, Error> {

@@ -63,7 +63,7 @@ pub(crate) async fn upload(
 }
 
 /// From the system's generator: two uploads that shared a key could be taken for one.
-fn random_key() -> String {
+pub(crate) fn random_key() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 

@@ -20,8 +20,9 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 pub use read::{
-    At, Change, Changes, Content, Elements, Entries, Entry, Freshness, Merged, Page, Part, Read,
-    ReadTarget, Reading, Remarks, Removal, Scan, Top, Watched, Window, WindowQuery,
+    At, Change, Changes, Content, Elements, Entries, Entry, Freshness, KeyReading, Merged, Page,
+    Part, Read, ReadTarget, Reading, Remarks, Removal, Scan, StateRead, Top, Watched, Window,
+    WindowQuery,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -115,13 +116,23 @@ pub enum Request {
     /// Since version 2. It has the id of an earlier read, whose answer is no longer wanted, and is
     /// answered by [`Response::Done`]. The read's own answer may still come first.
     Abandon,
+    /// Since version 2. Removes a key, and if it `purges`, waits until no file holds its data, however
+    /// long that takes. Answered by [`Response::Done`].
+    DeleteKey { job: String, state: String, key: String, purges: bool },
+    /// Since version 2. Posts one event, and reads the key that it has in each of some states.
+    /// Answered by [`Response::Scored`].
+    IngestAndRead { upload: Upload, event: Bytes, reads: Vec<StateRead> },
 }
 
 impl Request {
     /// The first version of the protocol that has it.
     pub fn version(&self) -> u16 {
         match self {
-            Self::SubmitWith { .. } | Self::Select { .. } | Self::Abandon => 2,
+            Self::SubmitWith { .. }
+            | Self::Select { .. }
+            | Self::Abandon
+            | Self::DeleteKey { .. }
+            | Self::IngestAndRead { .. } => 2,
             _ => 1,
         }
     }
@@ -205,6 +216,12 @@ pub enum Response {
     Page(Page),
     Changes(Changes),
     Peer(Bytes),
+    /// Since version 2. An `IngestReport` as JSON, and a result for each read, which is `None` if the
+    /// event has no key in that state.
+    Scored {
+        report: String,
+        results: Vec<Result<Option<KeyReading>, ApiError>>,
+    },
 }
 
 impl Response {

@@ -40,6 +40,9 @@ impl Subject<'_> {
             Read::Windows(range) => (state.windows(range.in_zone(zone)?).any_shape(), Vec::new()),
             Read::Holding(at) => (state.window_at(at.in_zone(zone)?).any_shape(), Vec::new()),
             Read::Merge(range) => (state.merged(range.in_zone(zone)?).any_shape(), Vec::new()),
+            Read::Steps { from, to, step } => {
+                (state.steps(from.in_zone(zone)?, to.in_zone(zone)?, step).any_shape(), Vec::new())
+            }
             Read::Last(span, at) => (state.last(span, at.in_zone(zone)?).any_shape(), Vec::new()),
             Read::Spans(spans, at) => {
                 let lengths: Vec<_> = spans.iter().map(|span| span.length).collect();

@@ -12,9 +12,10 @@ use qstate_client::Position;
 use url::Url;
 
 use crate::elements::ElementFlags;
+use crate::gather::StateKeys;
 use crate::ingest::Format;
 use crate::output::escape;
-use crate::read::{FieldFlags, WindowFlags};
+use crate::read::{FieldFlags, Keys, WindowFlags};
 use crate::scan::{ScanFlags, TopFlags};
 use crate::watch::Watched;
 
@@ -107,11 +108,19 @@ pub enum Command {
     Get {
         #[command(flatten)]
         source: Source,
-        /// Put -- before a key that starts with a dash
-        #[arg(required = true, allow_negative_numbers = true, value_name = "KEY")]
-        keys: Vec<String>,
+        #[command(flatten)]
+        keys: Keys,
         #[command(flatten)]
         fields: FieldFlags,
+        #[command(flatten)]
+        windows: WindowFlags,
+    },
+    /// Print one key of each of several states, in one round trip
+    Read {
+        /// The job's name or id
+        job: String,
+        #[command(flatten)]
+        reads: StateKeys,
         #[command(flatten)]
         windows: WindowFlags,
     },
@@ -193,6 +202,12 @@ pub enum Command {
         /// How the records are written. Without it the extension tells, or else the job
         #[arg(long, env = "QSTATE_FORMAT", ignore_case = true)]
         format: Option<Format>,
+        /// For a file of one event: also print the entry of its key in this state; may be repeated
+        #[arg(long, env = "QSTATE_READ", value_name = "STATE", value_delimiter = ',')]
+        #[arg(conflicts_with = "format")]
+        read: Vec<String>,
+        #[command(flatten)]
+        windows: WindowFlags,
     },
     /// Show a job's newest rejects
     Rejects {
@@ -203,6 +218,18 @@ pub enum Command {
     Cancel {
         /// The job's name or id
         job: String,
+    },
+    /// Remove keys from a state
+    DeleteKey {
+        /// The job's name or id
+        job: String,
+        /// The state's name
+        state: String,
+        #[command(flatten)]
+        keys: Keys,
+        /// Wait until no file that the job keeps holds their data
+        #[arg(long, env = "QSTATE_PURGE", value_parser = FalseyValueParser::new())]
+        purge: bool,
     },
     /// Erase a job and its state
     Delete {
@@ -296,7 +323,7 @@ mod tests {
         let Command::Get { keys, .. } = command("qstate get j s -5 -- --json").unwrap() else {
             panic!("not a get");
         };
-        assert_eq!(keys, ["-5", "--json"]);
+        assert_eq!(keys.into_vec(), ["-5", "--json"]);
     }
 
     #[test]

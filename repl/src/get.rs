@@ -1,6 +1,9 @@
-//! `qstate get`
+//! `qstate get` and `qstate delete-key`
 
-use crate::answer::View;
+use qstate_client::State;
+use serde_json::json;
+
+use crate::answer::{Json, View};
 use crate::outcome::{Exit, Failure};
 use crate::output::{escape, note, print, to_json};
 use crate::table::Table;
@@ -40,4 +43,21 @@ pub async fn run(view: &View, keys: &[String], json: bool) -> Result<Exit, Failu
         print(values)?;
     }
     Ok(exit)
+}
+
+pub async fn delete(
+    state: &State<Json>,
+    key: &str,
+    purges: bool,
+    json: bool,
+) -> Result<(), Failure> {
+    let done = match purges {
+        true => state.purge(key).await.map(|()| "purged")?,
+        false => state.delete(key).await.map(|()| "deleted")?,
+    };
+    print(if json {
+        to_json(&json!({ done: key }))
+    } else {
+        format!("Key '{}' is {done}", escape(key))
+    })
 }

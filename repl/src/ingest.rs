@@ -84,7 +84,7 @@ fn progress_bar(total_bytes: Option<u64>) -> ProgressBar {
     bar.with_style(ProgressStyle::with_template(template).expect("both templates are well-formed"))
 }
 
-fn note_rejects(report: &IngestReport) {
+pub fn note_rejects(report: &IngestReport) {
     for error in &report.errors {
         let state = error.state.as_ref().map(|state| format!("state '{}': ", escape(state)));
         let state = state.unwrap_or_default();

@@ -4,6 +4,7 @@ mod answer;
 mod args;
 mod connect;
 mod elements;
+mod gather;
 mod get;
 mod ingest;
 mod job_file;
@@ -55,7 +56,19 @@ async fn run(command: Command, options: &Options) -> Result<Exit, Failure> {
         Command::Completions { .. } => unreachable!("it needs no client"),
         Command::Repl { job } => return repl::run(client, &job, options).await,
         Command::Get { source, keys, fields, windows } => {
-            return get::run(&view(client, source, fields, windows).await?, &keys, json).await;
+            return get::run(&view(client, source, fields, windows).await?, &keys.into_vec(), json)
+                .await;
+        }
+        Command::Read { job, reads, windows } => {
+            return gather::read(client, &job, reads, windows, json).await;
+        }
+        Command::DeleteKey { job, state, keys, purge } => {
+            for key in keys.into_vec() {
+                get::delete(&client.state(&job, &state), &key, purge, json).await?;
+            }
+        }
+        Command::Ingest { job, file, read, windows, .. } if !read.is_empty() => {
+            return gather::ingest_and_read(client, &job, &file, read, windows, json).await;
         }
         Command::Scan { source, scan, fields, windows } => {
             let next =
@@ -82,7 +95,7 @@ async fn run(command: Command, options: &Options) -> Result<Exit, Failure> {
             }
             return Ok(exit);
         }
-        Command::Ingest { job, file, format } => {
+        Command::Ingest { job, file, format, .. } => {
             ingest::run(client, &job, &file, format, json).await?
         }
         Command::Jobs => jobs::print_list(&client.jobs().await?, json)?,

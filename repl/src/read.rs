@@ -6,7 +6,7 @@ use clap::Args;
 use clap::builder::FalseyValueParser;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use qstate_client::{At, Timestamp, WindowRange};
+use qstate_client::{At, Timestamp, WindowRange, key_of_parts, prefix_of_parts};
 
 use crate::args::parse_duration;
 use crate::outcome::Failure;
@@ -18,6 +18,11 @@ pub enum Read {
     Windows(Range),
     Holding(When),
     Merge(Range),
+    Steps {
+        from: Time,
+        to: Time,
+        step: Duration,
+    },
     Last(Duration, When),
     Spans(Vec<Span>, When),
 }
@@ -27,6 +32,7 @@ impl Read {
     pub fn needs_zone(&self) -> bool {
         let times = match *self {
             Self::Windows(range) | Self::Merge(range) => [range.from, range.to],
+            Self::Steps { from, to, .. } => [Some(from), Some(to)],
             Self::Holding(When::At(time))
             | Self::Last(_, When::At(time))
             | Self::Spans(_, When::At(time)) => [Some(time), None],
@@ -44,7 +50,7 @@ pub enum Time {
 }
 
 impl Time {
-    fn in_zone(self, zone: &TimeZone) -> Result<Timestamp, Failure> {
+    pub fn in_zone(self, zone: &TimeZone) -> Result<Timestamp, Failure> {
         match self {
             Self::Exact(time) => Ok(time),
             Self::Local(wall) => zone.to_timestamp(wall).map_err(|it| Failure::new(it.to_string())),
@@ -86,6 +92,40 @@ impl Range {
     }
 }
 
+/// Another way to give a key, or the start of some.
+#[derive(Debug, Clone, Default, PartialEq, Args)]
+pub struct PartFlags {
+    /// For a key of several parts: each of them, in order. A scan or a top-N takes the first few
+    #[arg(long = "key", env = "QSTATE_KEY", value_name = "PART", allow_negative_numbers = true)]
+    pub parts: Vec<String>,
+}
+
+impl PartFlags {
+    pub fn key(&self) -> Option<String> {
+        (!self.parts.is_empty()).then(|| key_of_parts(&self.parts))
+    }
+
+    pub fn prefix(&self) -> Option<String> {
+        (!self.parts.is_empty()).then(|| prefix_of_parts(&self.parts))
+    }
+}
+
+/// One or more keys.
+#[derive(Debug, PartialEq, Args)]
+pub struct Keys {
+    /// Put -- before a key that starts with a dash
+    #[arg(required_unless_present = "parts", allow_negative_numbers = true, value_name = "KEY")]
+    pub whole: Vec<String>,
+    #[command(flatten)]
+    pub parts: PartFlags,
+}
+
+impl Keys {
+    pub fn into_vec(self) -> Vec<String> {
+        self.whole.into_iter().chain(self.parts.key()).collect()
+    }
+}
+
 #[derive(Debug, Default, PartialEq, Args)]
 pub struct FieldFlags {
     /// Only this field of each value, where dots lead into nested ones; may be repeated
@@ -121,6 +161,10 @@ pub struct WindowFlags {
     #[arg(long, env = "QSTATE_MERGE", value_parser = FalseyValueParser::new())]
     pub merge: bool,
 
+    /// The windows between --from and --to, merged into steps such as 5m, empty ones too
+    #[arg(long, env = "QSTATE_STEP", value_name = "DURATION", value_parser = parse_duration)]
+    pub step: Option<Duration>,
+
     /// One value for the windows that overlap this long up to --at, such as 15m
     #[arg(long, env = "QSTATE_LAST", value_name = "DURATION", value_parser = parse_duration)]
     pub last: Option<Duration>,
@@ -143,6 +187,14 @@ impl WindowFlags {
         let range = self.range();
         let has_range = range != Range::default();
         let at = self.at.unwrap_or_default();
+        if let Some(step) = self.step {
+            let only_steps =
+                Self { from: self.from, to: self.to, step: self.step, ..Self::default() };
+            return match self.from.zip(self.to).filter(|_| self == only_steps) {
+                Some((from, to)) => Ok(Read::Steps { from, to, step }),
+                None => mistake("--step needs --from and --to, and takes no other window flag"),
+            };
+        }
         match (self.last, self.spans.is_empty()) {
             (Some(_), false) => mistake("give either --last or --spans"),
             (None, true) if self.at.is_some() && (has_range || self.merge) => mistake(

@@ -21,7 +21,7 @@ use crate::outcome::{Exit, Failure, interruptible};
 use crate::output::{escape, note, print, to_json};
 use crate::read::{Range, Read};
 use crate::scan::{self, ScanFlags};
-use crate::watch;
+use crate::{gather, get, watch};
 
 /// How many windows a bare key shows: few enough to leave the screen readable.
 const NEWEST_WINDOWS: u32 = 10;
@@ -107,6 +107,9 @@ impl<'a> Session<'a> {
                 return self.show_page(view, flags).await;
             }
             Line::Where(key) => self.locate(&key).await?,
+            Line::Delete { key, purges } => {
+                get::delete(&self.state, &key, purges, self.options.json).await?
+            }
             Line::Use(state) => self.switch_to(state).await?,
             Line::States => self.list_states().await?,
             Line::Help => print(HELP)?,
@@ -151,6 +154,9 @@ impl<'a> Session<'a> {
             Flagged::Fields { key, fields, windows } => {
                 let view = self.view(windows.into_read()?, &fields, Some(NEWEST_WINDOWS)).await?;
                 return self.query(&key, &view).await;
+            }
+            Flagged::Read { reads, windows } => {
+                return gather::read(self.client, self.job, reads, windows, json).await;
             }
             Flagged::Top { top, fields, windows } => {
                 let view = self.view(windows.into_read()?, &fields.fields, None).await?;

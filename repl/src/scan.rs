@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::answer::{Answer, Json, PARTIAL, View};
 use crate::outcome::Failure;
 use crate::output::{note, print, to_json};
-use crate::read::parse_count;
+use crate::read::{PartFlags, parse_count};
 
 /// The size of a page when all are printed: few round trips, and little held in memory.
 const BULK_PAGE: u32 = 1000;
@@ -20,7 +20,11 @@ const NO_KEYS: &str = "[info] No key matches";
 pub struct ScanFlags {
     /// Only keys that start with this
     #[arg(long, env = "QSTATE_PREFIX", value_name = "TEXT", allow_negative_numbers = true)]
+    #[arg(conflicts_with = "parts")]
     pub prefix: Option<String>,
+
+    #[command(flatten)]
+    pub parts: PartFlags,
 
     /// Only this key and those after it
     #[arg(long, env = "QSTATE_FROM_KEY", value_name = "KEY", allow_negative_numbers = true)]
@@ -59,7 +63,11 @@ pub struct TopFlags {
 
     /// Rank only keys that start with this
     #[arg(long, env = "QSTATE_PREFIX", value_name = "TEXT", allow_negative_numbers = true)]
+    #[arg(conflicts_with = "parts")]
     pub prefix: Option<String>,
+
+    #[command(flatten)]
+    pub parts: PartFlags,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
@@ -70,7 +78,8 @@ pub enum Order {
 
 /// Prints one page or all, and returns the cursor of the next.
 pub async fn scan(view: &View, flags: ScanFlags, json: bool) -> Result<Option<String>, Failure> {
-    let ScanFlags { prefix, from_key, to_key, limit, cursor, all } = flags;
+    let ScanFlags { prefix, parts, from_key, to_key, limit, cursor, all } = flags;
+    let prefix = prefix.or(parts.prefix());
     let scan = Scan::all().prefix(prefix.unwrap_or_default()).from(from_key.unwrap_or_default());
     let scan = to_key.into_iter().fold(scan, Scan::to);
     let scan = limit.or(all.then_some(BULK_PAGE)).into_iter().fold(scan, Scan::limit);
@@ -131,7 +140,10 @@ pub async fn top(view: &View, flags: TopFlags, json: bool) -> Result<(), Failure
         Order::Desc => Top::greatest(flags.n),
         Order::Asc => Top::least(flags.n),
     };
-    let top = flags.by.into_iter().fold(top.prefix(flags.prefix.unwrap_or_default()), Top::by);
+    let top = flags
+        .by
+        .into_iter()
+        .fold(top.prefix(flags.prefix.or(flags.parts.prefix()).unwrap_or_default()), Top::by);
     Listing::new(view, view.state.top(top).await?).print(view, json)
 }
 

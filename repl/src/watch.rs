@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::answer::{PARTIAL, View};
 use crate::outcome::Failure;
 use crate::output::{escape, note, print, stdout_closed, to_json};
+use crate::read::PartFlags;
 use crate::table::Table;
 
 #[derive(Debug, PartialEq, Args)]
@@ -20,6 +21,10 @@ pub struct Watched {
     /// Follow every key that starts with this; "" is all of them
     #[arg(long, env = "QSTATE_PREFIX", value_name = "TEXT", allow_negative_numbers = true)]
     pub prefix: Option<String>,
+
+    /// Follow a key of several parts: each of them, in order
+    #[arg(long = "key", env = "QSTATE_KEY", value_name = "PART", allow_negative_numbers = true)]
+    pub parts: Vec<String>,
 }
 
 /// Goes on until it fails or is dropped.
@@ -32,7 +37,7 @@ pub async fn run(view: &View, watched: Watched, json: bool) -> Result<(), Failur
 }
 
 async fn follow(view: &View, watched: Watched, json: bool) -> Result<(), Failure> {
-    let mut watch = match watched.key {
+    let mut watch = match watched.key.or(PartFlags { parts: watched.parts }.key()) {
         Some(key) => view.state.watch(key).await?,
         None => view.state.watch_prefix(watched.prefix.unwrap_or_default()).await?,
     };

@@ -100,16 +100,22 @@ pip_install() {
 }
 
 redis_py=$cache/redis-py-8.2.1
+duckdb_py=$cache/duckdb-2.0.1
 python_linters=$cache/ruff-0.17.8-mypy-2.5.0
 
 install_redis_py() {
     pip_install "$redis_py" redis/__init__.py redis==8.2.1
 }
 
+install_duckdb() {
+    pip_install "$duckdb_py" duckdb/__init__.py duckdb==2.0.1 pytz
+}
+
 # With the packages whose types the Python source uses.
 install_python_linters() {
     pip_install "$python_linters" bin/ruff ruff==0.17.8 mypy==2.5.0
     install_redis_py
+    install_duckdb
 }
 
 # The dashboard's type checker and linter. Building the server needs neither, nor Node.

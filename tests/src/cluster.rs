@@ -6,15 +6,9 @@ use std::ops::{Index, IndexMut};
 use qstate_client::QueryableStateClient;
 use qstate_proto::report::NodeReport;
 
-use crate::{Job, Launch, Server, block_on, eventually};
+use crate::{Job, Launch, Server, block_on, eventually, service};
 
 /// The address of one of the services that `make test` starts.
-pub(crate) fn service(variable: &str) -> String {
-    env::var(variable).unwrap_or_else(|_| {
-        panic!("{variable} is not set; run `make test`, or use `scripts/services kafka etcd s3`")
-    })
-}
-
 /// A cluster with a name that no other test uses. Index it for a node.
 ///
 /// Its lease outlasts any stall of a busy machine. A test that kills a node sets a short one, and must

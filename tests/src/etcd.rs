@@ -29,7 +29,7 @@ impl Etcd {
         let (ports, directory) = ([ClosedPort::any(), ClosedPort::any()], TempDir::new().unwrap());
         let url = format!("{scheme}://{}", ports[0].address());
         let peer = format!("http://{}", ports[1].address());
-        let mut command = Command::new(crate::cluster::service("ETCD_SERVER"));
+        let mut command = Command::new(crate::service("ETCD_SERVER"));
         // It takes these for its own settings.
         for (name, _) in env::vars_os().filter(|it| it.0.to_string_lossy().starts_with("ETCD_")) {
             command.env_remove(name);

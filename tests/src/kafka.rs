@@ -136,12 +136,12 @@ pub struct Stored {
 impl Topic {
     /// Creates one on the broker that all tests share, with settings such as `cleanup.policy`.
     pub fn new(partitions: i32, settings: &[(&str, &str)]) -> Self {
-        Self::on(crate::cluster::service("KAFKA_BROKERS"), partitions, settings)
+        Self::on(crate::service("KAFKA_BROKERS"), partitions, settings)
     }
 
     /// One that something else has made on that broker, or will.
     pub fn named(name: String) -> Self {
-        Self { brokers: crate::cluster::service("KAFKA_BROKERS"), name }
+        Self { brokers: crate::service("KAFKA_BROKERS"), name }
     }
 
     fn on(brokers: String, partitions: i32, settings: &[(&str, &str)]) -> Self {
@@ -214,7 +214,7 @@ impl Topic {
         let (consumer, mut unfinished) = (self.consumer("reader"), self.partitions());
         consumer.assign(&self.list(0..unfinished, Offset::Beginning)).unwrap();
         let (mut stored, mut ended) = (BTreeMap::new(), vec![false; unfinished as usize]);
-        let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         while unfinished > 0 {
             match consumer.poll(PATIENCE).expect("the topic can be read") {
                 Ok(message) => {

@@ -12,6 +12,12 @@ use tempfile::NamedTempFile;
 
 use crate::{binaries, eventually};
 
+/// A variable that `scripts/services` sets.
+pub fn service(variable: &str) -> String {
+    let advice = "run `make test`, or use `scripts/services`";
+    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; {advice}"))
+}
+
 /// The `qstate` command, with no settings. [`crate::Server::cli`] is the short way to run it.
 pub fn qstate() -> Command {
     binaries::command("qstate")

@@ -52,14 +52,14 @@ impl WindowRange {
         Self { newest: Some(windows), ..self }
     }
 
-    /// Windows start on whole milliseconds, so rounding both bounds up selects the same ones.
     fn bounds_ms(self) -> [Option<i64>; 2] {
-        [self.from, self.to].map(|bound| {
-            bound.map(|time| {
-                time.as_millisecond() + i64::from(time.subsec_nanosecond() % 1_000_000 > 0)
-            })
-        })
+        [self.from, self.to].map(|bound| bound.map(next_millisecond))
     }
+}
+
+/// Windows start on whole milliseconds, so rounding a bound up selects the same ones.
+fn next_millisecond(time: Timestamp) -> i64 {
+    time.as_millisecond() + i64::from(time.subsec_nanosecond() % 1_000_000 > 0)
 }
 
 /// The time that a view is about. Each read works it out anew.
@@ -179,16 +179,33 @@ impl<T: DeserializeOwned> State<T> {
         self.viewed(trailing(spans, at), content::merges)
     }
 
+    /// A key's tumbling windows that start from `from` and before `to`, merged into one for each
+    /// `step`, as a chart wants them. Steps without an event are there too.
+    pub fn steps(&self, from: Timestamp, to: Timestamp, step: Duration) -> State<Windows<T>> {
+        let query = milliseconds(&step).map(|step| WindowQuery::Steps {
+            from: next_millisecond(from),
+            to: next_millisecond(to),
+            step,
+        });
+        self.viewed(query, content::windows)
+    }
+
+    /// For a state without windows: its decayed aggregates as they are at `at`.
+    pub fn decayed_to(&self, at: At) -> State<T> {
+        self.viewed(Ok(WindowQuery::Holding { at: at.to_wire() }), content::plain)
+    }
+
     fn viewed<U>(&self, query: Result<WindowQuery, Error>, decode: Decode<U>) -> State<U> {
         State { view: View { windows: query.map(Some), ..self.view.clone() }, decode }
     }
 }
 
+fn milliseconds(span: &Duration) -> Result<i64, Error> {
+    i64::try_from(span.as_nanos().div_ceil(1_000_000))
+        .map_err(|_| Error::new(ErrorKind::Input, format!("a span of {span:?} is too long")))
+}
+
 fn trailing(spans: &[Duration], at: At) -> Result<WindowQuery, Error> {
-    let milliseconds = |span: &Duration| {
-        i64::try_from(span.as_nanos().div_ceil(1_000_000))
-            .map_err(|_| Error::new(ErrorKind::Input, format!("a span of {span:?} is too long")))
-    };
     let spans = spans.iter().map(milliseconds).collect::<Result<_, _>>()?;
     Ok(WindowQuery::Trailing { spans, at: at.to_wire() })
 }

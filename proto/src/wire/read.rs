@@ -151,6 +151,23 @@ pub struct Reading {
     pub remarks: Remarks,
 }
 
+/// A read that rides on a post, and is of whichever key its event has.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StateRead {
+    pub state: String,
+    pub windows: Option<WindowQuery>,
+    pub part: Option<Part>,
+}
+
+/// The answer to a [`StateRead`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct KeyReading {
+    /// As the state stores it.
+    pub key: String,
+    pub reading: Reading,
+    pub remarks: Remarks,
+}
+
 /// How fresh a read of several keys is. Each entry is whole, but they are read one after another.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Freshness {

@@ -3,6 +3,7 @@
 use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::elements::ElementFlags;
+use crate::gather::StateKeys;
 use crate::outcome::Failure;
 use crate::read::{FieldFlags, WindowFlags};
 use crate::scan::{ScanFlags, TopFlags};
@@ -42,6 +43,13 @@ pub enum Flagged {
         key: String,
         #[arg(required = true, allow_negative_numbers = true, value_name = "FIELD")]
         fields: Vec<String>,
+        #[command(flatten)]
+        windows: WindowFlags,
+    },
+
+    Read {
+        #[command(flatten)]
+        reads: StateKeys,
         #[command(flatten)]
         windows: WindowFlags,
     },

@@ -8,6 +8,8 @@ use crate::read::{Read, WindowFlags, parse_at, parse_count, parse_span, parse_ti
 pub const HELP: &str = r#"KEY          Query a key: the whole line, exactly as it is
 .get KEY     The same, for a key that starts with a dot, or "in JSON quotes": .get ""
 .where KEY   Show the key's partition and owner, and whether that was cached
+.delete KEY  Remove a key
+.purge KEY   Remove it, and wait until no file holds its data
 .states      List the job's states
 .use STATE   Query another state
 .help        Show this
@@ -20,11 +22,14 @@ pub const HELP: &str = r#"KEY          Query a key: the whole line, exactly as i
 .watch --prefix P                                                    Or all that start with P
 .fields KEY FIELD...                                                 Only these fields of a value
 .elements KEY [--of FIELD] [--prefix P] [--all] [--count]            A large value, a page at a time
+.read STATE=KEY...                                                   One key of each of some states
 These take the window flags below too, as in .top --last 1h. Put text with spaces in quotes.
+A key of several parts is written ["c1","m7"], and .scan --key c1 lists those that start with c1.
 
 On a windowed state a key shows its newest windows. A TIME is RFC 3339 or a date, and without an
 offset it is in the windows' zone.
 .windows [--from TIME] [--to TIME] [--windows N] KEY   The windows that start in a range
+.windows --from TIME --to TIME --step 5m KEY           The same, merged into steps
 .merge [--from TIME] [--to TIME] KEY                   One value for all of them
 .last 15m [--at TIME|latest] KEY                       One value for a trailing span
 .spans 10m,1h,24h [--at TIME|latest] KEY               One for each of several"#;
@@ -38,6 +43,7 @@ pub enum Line {
     Flagged(Box<Flagged>),
     Next,
     Where(String),
+    Delete { key: String, purges: bool },
     States,
     Use(String),
     Help,
@@ -55,14 +61,17 @@ impl Line {
         let (command, argument) = first_word(text);
         let mistake = |what: &str| Err(Failure::new(format!("{command} {what}")));
         match (command, argument) {
-            (".get" | ".where", "") => mistake(NEEDS_KEY),
+            (".get" | ".where" | ".delete" | ".purge", "") => mistake(NEEDS_KEY),
             (".get", key) => Ok(Self::Get(unquote(key)?, Read::Plain)),
             (".windows" | ".merge" | ".last" | ".spans", rest) => window_read(command, rest),
-            (".scan" | ".top" | ".watch" | ".fields" | ".elements", _) => {
+            (".scan" | ".top" | ".watch" | ".fields" | ".elements" | ".read", _) => {
                 Ok(Self::Flagged(Box::new(Flagged::parse_line(&text[1..])?)))
             }
             (".next", "") => Ok(Self::Next),
             (".where", key) => unquote(key).map(Self::Where),
+            (".delete" | ".purge", key) => {
+                Ok(Self::Delete { key: unquote(key)?, purges: command == ".purge" })
+            }
             (".use", "") => mistake("needs the name of a state; .states lists them"),
             (".use", state) => Ok(Self::Use(state.to_owned())),
             (".states", "") => Ok(Self::States),
@@ -94,6 +103,7 @@ fn window_read(command: &str, mut rest: &str) -> Result<Line, Failure> {
             }
             (".windows" | ".merge", "--to") => flags.to = Some(take(flag, &mut rest, parse_time)?),
             (".windows", "--windows") => flags.windows = Some(take(flag, &mut rest, parse_count)?),
+            (".windows", "--step") => flags.step = Some(take(flag, &mut rest, parse_duration)?),
             (".last" | ".spans", "--at") => flags.at = Some(take(flag, &mut rest, parse_at)?),
             _ => return Err(Failure::new(format!("{command} takes no {flag}; see .help"))),
         }
@@ -106,7 +116,7 @@ fn window_read(command: &str, mut rest: &str) -> Result<Line, Failure> {
         return Err(Failure::new("flags come before the key; put a key that holds -- in quotes"));
     }
     let read = match command {
-        ".windows" => Read::Windows(flags.range()),
+        ".windows" if flags.step.is_none() => Read::Windows(flags.range()),
         _ => flags.into_read()?,
     };
     Ok(Line::Get(unquote(rest)?, read))

@@ -145,7 +145,7 @@ function unowned(job, stats) {
  * @returns {Diagnosis}
  */
 function blame(task, job, { level, cause, reason }, stats) {
-  const sink = job.sinks.find(({ state }) => state === task.state);
+  const sink = sinkOf(task, job.sinks);
   const name = sink ? sinkName(sink) : task.name === task.stage ? `The ${task.name}` : task.name;
   const failure = sink?.condition && `It is failing: ${sink.condition}`;
   const why = failure ?? reason?.replace(/^the /, "The ") ?? "It is busy";
@@ -184,6 +184,16 @@ function waitingFor({ warnings }) {
 function backlog({ lag }) {
   if (lag.records === 0) return "All that was logged is applied.";
   return `The lag is ${plural(lag.records, "record")}, or ${duration(lag.ms)}.`;
+}
+
+/**
+ * The sink that a task is. The name of a state's second sink ends in `.2`, and so on.
+ * @param {Task} task
+ * @param {Sink[]} sinks
+ */
+export function sinkOf({ name, state }, sinks) {
+  const number = Number(name.slice(`sink-${state}.`.length) || 1);
+  return sinks.filter((sink) => sink.state === state)[number - 1];
 }
 
 /** @param {Sink} sink */

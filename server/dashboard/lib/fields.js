@@ -1,6 +1,9 @@
 // The parts of a state's values that can be shown in a column, charted or ranked by.
 
 /** @import { State, Value } from "./shapes.js" */
+import { Decimal } from "./json.js";
+
+const MAY_GIVE_OBJECTS = ["count_by", "first", "last", "lag", "max_by", "min_by"];
 
 /**
  * @typedef {object} Field
@@ -21,7 +24,8 @@ export function nameOf({ path }) {
  * @returns {value is { [name: string]: Value }}
  */
 export function isObject(value) {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
+  const isPlain = !Array.isArray(value) && !(value instanceof Decimal);
+  return typeof value === "object" && value !== null && isPlain;
 }
 
 /**
@@ -69,7 +73,7 @@ export function fieldsIn({ fields = [], functions = [] }, values, maxNames = Inf
  */
 export function hasUndeclaredFields({ fields = [], functions = [] }) {
   if (fields.length > 0) return functions.includes("count_by");
-  return functions.every((name) => ["count_by", "first", "last"].includes(name));
+  return functions.every((name) => MAY_GIVE_OBJECTS.includes(name));
 }
 
 /**

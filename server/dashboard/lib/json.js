@@ -1,15 +1,27 @@
-// JSON whose integers stay exact: one that a float would round becomes a `bigint`.
+// JSON whose numbers stay exact: one that a float would round becomes a `bigint` or a `Decimal`.
 
 /** @import { Value } from "./shapes.js" */
 
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
+
+/** A number with a point, and more digits than a float has. */
+export class Decimal {
+  /** @param {string} spelling */
+  constructor(spelling) {
+    this.spelling = spelling;
+  }
+
+  toString() {
+    return this.spelling;
+  }
+}
 
 /**
  * @param {string} text
  * @returns {unknown}
  */
 export function parseJson(text) {
-  if (!/\d{16}/.test(text)) return JSON.parse(text);
+  if (!/[\d.]{16}/.test(text)) return JSON.parse(text);
   // Not every browser shows a reviver the digits, so each number is swapped for its place in a list.
   /** @type {string[]} */
   const spellings = [];
@@ -24,7 +36,9 @@ export function parseJson(text) {
 /** @param {string} spelling */
 function exactNumber(spelling) {
   const number = Number(spelling);
-  return Number.isSafeInteger(number) || /[.eE]/.test(spelling) ? number : BigInt(spelling);
+  if (spelling.length < 16 || /[eE]/.test(spelling)) return number;
+  if (!spelling.includes(".")) return Number.isSafeInteger(number) ? number : BigInt(spelling);
+  return String(number) === spelling ? number : new Decimal(spelling);
 }
 
 /**
@@ -34,7 +48,7 @@ function exactNumber(spelling) {
  */
 export function writeJson(value, margin) {
   if (typeof value === "string") return JSON.stringify(value);
-  if (value === null || typeof value !== "object") return String(value);
+  if (value === null || typeof value !== "object" || value instanceof Decimal) return String(value);
   const inner = margin === undefined ? undefined : `${margin}  `;
   const [open, close] = Array.isArray(value) ? "[]" : "{}";
   const items = Object.entries(value).map(

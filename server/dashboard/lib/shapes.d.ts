@@ -1,6 +1,8 @@
 // The parts of the HTTP API's answers that the dashboard reads.
 
-export type Value = null | boolean | number | bigint | string | Value[] | { [name: string]: Value };
+import type { Decimal } from "./json.js";
+
+export type Value = null | boolean | number | bigint | Decimal | string | Value[] | { [name: string]: Value };
 
 export type Level = "OK" | "LOW" | "HIGH";
 
@@ -44,6 +46,7 @@ export interface State {
 export interface Sink {
   state: string;
   type: string;
+  when?: string;
   pending_bytes: Figure;
   condition?: string;
 }

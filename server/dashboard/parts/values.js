@@ -6,7 +6,7 @@
 import { h } from "../lib/dom.js";
 import { isObject, pick } from "../lib/fields.js";
 import { count, UNKNOWN } from "../lib/format.js";
-import { writeJson } from "../lib/json.js";
+import { Decimal, writeJson } from "../lib/json.js";
 import { spellKey, visible } from "../lib/keys.js";
 import { figures } from "./basics.js";
 
@@ -22,10 +22,10 @@ const FRACTION = new Intl.NumberFormat("en", {
 
 /**
  * @param {Value | undefined} value
- * @returns {value is number | bigint}
+ * @returns {value is number | bigint | Decimal}
  */
 export function isNumber(value) {
-  return typeof value === "number" || typeof value === "bigint";
+  return typeof value === "number" || typeof value === "bigint" || value instanceof Decimal;
 }
 
 /** @param {Field} field */
@@ -40,6 +40,7 @@ export function labelOf({ path }) {
 export function briefText(value) {
   if (value === undefined) return UNKNOWN;
   if (typeof value === "bigint" || Number.isSafeInteger(value)) return count(BigInt(`${value}`));
+  if (value instanceof Decimal) return value.spelling.replace(/\d+/, (whole) => count(BigInt(whole)));
   if (typeof value === "number") {
     const isEveryday = Math.abs(value) >= 0.001 && Math.abs(value) < 1e15;
     const text = isEveryday ? FRACTION.format(value) : String(Number(value.toPrecision(6)));

@@ -1,7 +1,7 @@
 // Back pressure, task by task.
 
 /** @import { Job, Pressure, Task } from "../lib/shapes.js" */
-import { diagnose } from "../lib/diagnosis.js";
+import { diagnose, sinkOf } from "../lib/diagnosis.js";
 import { h } from "../lib/dom.js";
 import { duration, percent } from "../lib/format.js";
 import { readPressure, readStats } from "../lib/reads.js";
@@ -45,9 +45,10 @@ export function backPressureTab(job) {
  */
 function tasksTable({ sinks }, { tasks, bottleneck, span_ms }) {
   /** @param {Task} task */
-  const level = ({ name, level, state }) => {
+  const level = (task) => {
+    const { name, level } = task;
     // A sink waits for no later stage, so its level is OK however it is doing.
-    const isFailing = sinks.some((sink) => sink.state === state && sink.condition);
+    const isFailing = sinkOf(task, sinks)?.condition;
     const badge = isFailing ? failingBadge() : levelBadge(level);
     return h("span.badges", {}, badge, name === bottleneck && bottleneckBadge());
   };

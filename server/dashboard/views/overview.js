@@ -112,7 +112,7 @@ function statesCard(job) {
       ? `${name} (private)`
       : h("a.name", { href: jobLink(job.name, "explore", { state: name }) }, name);
   /** @param {State} state */
-  const sink = ({ name }) => job.sinks.find(({ state }) => state === name)?.type ?? "none";
+  const sink = ({ name }) => job.sinks.flatMap(({ state, type }) => (state === name ? [type] : [])).join(", ") || "none";
   /** @type {Column<State>[]} */
   const columns = [
     ["State", name],
@@ -138,9 +138,10 @@ function sinksCard({ sinks }) {
   /** @param {Sink} sink */
   const condition = ({ condition }) =>
     condition ? h("span.health.bad", {}, icon("bad"), visible(condition)) : "no failure";
-  const rows = table(sinks, ({ state }) => ({ key: state }), [
+  const rows = table(sinks, (sink) => ({ key: String(sinks.indexOf(sink)) }), [
     ["State", ({ state }) => h("span.name", {}, state)],
     ["Type", ({ type }) => type, "minor"],
+    ["Sends", ({ when }) => (when ? `when ${visible(when)}` : "every change"), "minor"],
     ["Condition", condition, "prose"],
     ["Undelivered", ({ pending_bytes }) => bytes(pending_bytes), "number"],
   ]);

@@ -48,6 +48,18 @@ const CALLS: &[(&str, &str, f64)] = &[
     ("approx_percentile(whole, 0.99)", "SELECT min(whole) FROM (SELECT whole, cume_dist() OVER (ORDER BY whole) share FROM r WHERE whole NOTNULL) WHERE share >= 0.99", 0.005),
     ("approx_percentile(real, 1)", "SELECT max(real) FROM r", 0.005),
 ];
+/// These are compared with DuckDB's by the black-box tests, and here only with themselves.
+#[rustfmt::skip]
+const OTHER_CALLS: &[(&str, f64)] = &[
+    ("variance(real)", 1e-6), ("bool_or(real > 80)", 0.0), ("bool_and(real < 80)", 0.0), ("lag(word)", 0.0), ("lag(whole, 4)", 0.0),
+    ("max_by(whole, numeral)", 0.0), ("min_by(word, real)", 0.0), ("histogram(real, [-10, 0.5, 30])", 0.0), ("sum(CAST(real AS decimal(9, 2)))", 0.0),
+    ("decayed_count('2ms')", ROUNDING), ("decayed_sum(real, '2ms')", ROUNDING), ("decayed_avg(real, '1ms')", ROUNDING),
+];
+
+fn all_calls() -> impl Iterator<Item = (&'static str, f64)> {
+    CALLS.iter().map(|(text, _, error)| (*text, *error)).chain(OTHER_CALLS.iter().copied())
+}
+
 const FILTERS: [Option<&str>; 2] = [None, Some("real > -20 OR word LIKE 'a%'")];
 
 type Event = (Millis, [(&'static str, Value); 4]);
@@ -208,7 +220,7 @@ fn aggregates_agree_with_sqlite() {
 fn merging_parts_or_going_on_from_the_store_equals_folding_the_whole() {
     let mut rng = Rng::with_seed(2);
     for events in tables(&mut rng) {
-        for (text, _, error) in CALLS {
+        for (text, error) in all_calls() {
             let call = Call::new(text, rng.choice(FILTERS).unwrap());
             let whole = call.value(call.fold(Folded::default(), &events).unwrap());
             let mut cuts: Vec<_> =
@@ -223,10 +235,27 @@ fn merging_parts_or_going_on_from_the_store_equals_folding_the_whole() {
                 resumed = stored(call.fold(resumed, part).unwrap());
             }
             // A sketch merges without loss, so only rounding may differ.
-            let error = if text.starts_with("approx") { 0.0 } else { *error };
+            let error = if text.starts_with("approx") { 0.0 } else { error };
             for got in [merged.clone(), stored(merged), resumed] {
                 call.assert_close(&call.value(got), &whole, error);
             }
+        }
+    }
+}
+
+#[test]
+fn the_order_of_arrival_matters_only_among_events_of_one_time_to_those_that_keep_inputs() {
+    let mut rng = Rng::with_seed(3);
+    for events in tables(&mut rng) {
+        for (text, error) in all_calls() {
+            let (call, mut reordered) = (Call::new(text, None), events.clone());
+            match call.aggregates.function(0).traits().keeps_inputs {
+                true => reordered.sort_by_key(|(time, _)| -time),
+                false => rng.shuffle(&mut reordered),
+            }
+            let [one, other] = [&events, &reordered]
+                .map(|it| call.value(call.fold(Folded::default(), it).unwrap()));
+            call.assert_close(&one, &other, if text.starts_with("approx") { 0.0 } else { error });
         }
     }
 }

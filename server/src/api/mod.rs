@@ -7,6 +7,7 @@ mod link;
 mod listener;
 mod metrics;
 pub mod native;
+mod parameters;
 pub mod resp;
 mod stream;
 mod timings;

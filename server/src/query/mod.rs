@@ -2,6 +2,7 @@
 
 mod admin;
 mod erase;
+mod gather;
 mod ingest;
 mod peers;
 mod read;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 pub use admin::{Submit, cancel, delete, submit, take_savepoint};
 pub use erase::erase;
+pub use gather::{Found, KeyRead, MAX_READS, get_all, ingest_and_read};
 pub use ingest::{Body, ingest, request_hash};
 pub use peers::{answer_peer, as_report};
 pub use read::*;

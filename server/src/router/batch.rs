@@ -57,6 +57,8 @@ struct Draft<'p> {
     high: Millis,
     now: Millis,
     strays: Strays,
+    /// If they are wanted: each key that an event has, with its state's index.
+    keys: Option<Vec<(usize, String)>>,
 }
 
 impl<'p> Batch<'p> {
@@ -79,6 +81,7 @@ impl<'p> Batch<'p> {
             high: Millis::MIN,
             now: time::now(),
             strays,
+            keys: None,
         };
         Self { arena: Bump::new(), draft }
     }
@@ -95,6 +98,15 @@ impl<'p> Batch<'p> {
     /// Ends the next frame after at most this many records.
     pub fn stop_after(&mut self, records: u64) {
         self.draft.max_records = records.min(FRAME_RECORDS);
+    }
+
+    /// Has it note the key that each event has in each state, even one that does not take it.
+    pub fn note_keys(&mut self) {
+        self.draft.keys = Some(Vec::new());
+    }
+
+    pub fn into_keys(self) -> Vec<(usize, String)> {
+        self.draft.keys.unwrap_or_default()
     }
 
     pub fn into_line_errors(self) -> impl Iterator<Item = LineError> + use<> {
@@ -310,6 +322,9 @@ impl<'p> Draft<'p> {
             }
         })?;
         taken?;
+        if let Some(keys) = &mut self.keys {
+            keys.extend(events.iter().map(|(state, key, _)| (*state, (*key).to_owned())));
+        }
         for &(state, key, input) in &events {
             if let Err(fault) = self.push(state, key, false, input) {
                 self.reject(Some(state), &fault, record);
@@ -321,6 +336,9 @@ impl<'p> Draft<'p> {
     /// Offers one event to every state.
     #[inline]
     fn offer<'a>(&mut self, extractors: &'a [Extractor], event: Scope<'_, 'a>, record: &[u8]) {
+        if let Some(keys) = &mut self.keys {
+            note_keys(extractors, event, keys);
+        }
         let mut input = std::mem::take(&mut self.input);
         for (state, extractor) in extractors.iter().enumerate() {
             input.clear();
@@ -417,6 +435,18 @@ fn evaluate<'a>(
         extractor.aggregates.write_inputs(event, input)?;
     }
     Ok(Some((key, is_deletion)))
+}
+
+#[cold]
+fn note_keys<'a>(
+    extractors: &'a [Extractor],
+    event: Scope<'_, 'a>,
+    keys: &mut Vec<(usize, String)>,
+) {
+    for (state, extractor) in extractors.iter().enumerate() {
+        let key = extractor.key.eval(event).ok().and_then(|key| key.to_key(event.arena));
+        keys.extend(key.map(|key| (state, key.to_owned())));
+    }
 }
 
 fn time_datum(time: Millis) -> Datum<'static> {

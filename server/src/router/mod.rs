@@ -6,6 +6,7 @@
 mod answer;
 mod batch;
 mod expansion;
+mod keys;
 mod metered;
 mod pull;
 mod push;
@@ -21,6 +22,7 @@ use std::time::{Duration, Instant};
 
 #[cfg(any(test, fuzzing))]
 pub use batch::Batch;
+pub use keys::keys_of_event;
 use parking_lot::{Condvar, Mutex};
 pub use pull::{SourceStatus, Stop};
 pub use push::{Push, Pushed, Taken, Upload};

@@ -94,11 +94,7 @@ impl Upload {
             parser.refit(&plan.input, &plan.fields);
             return parser;
         }
-        // The sender knows best, unless all that it says is that the body is text.
-        let told = self.push.format.filter(|told| *told != Format::Text);
-        let format =
-            told.unwrap_or_else(|| plan.input.format_for(Some(Format::Text), &plan.fields));
-        Parser::new(format, &plan.input, &plan.fields, limits, Bookmark::default())
+        new_parser(plan, limits, self.push.format)
     }
 
     /// Gives `parser` the next block of the body.
@@ -115,6 +111,13 @@ impl Upload {
         }
         Ok(())
     }
+}
+
+pub(super) fn new_parser(plan: &Plan, limits: Limits, told: Option<Format>) -> Parser {
+    // The sender knows best, unless all that it says is that the body is text.
+    let told = told.filter(|told| *told != Format::Text);
+    let format = told.unwrap_or_else(|| plan.input.format_for(Some(Format::Text), &plan.fields));
+    Parser::new(format, &plan.input, &plan.fields, limits, Bookmark::default())
 }
 
 /// How many of a request's records are in the log.
@@ -140,7 +143,7 @@ impl Taken {
     }
 }
 
-fn unreadable(error: impl std::fmt::Display) -> ApiError {
+pub(super) fn unreadable(error: impl std::fmt::Display) -> ApiError {
     bad_request(format!("cannot read the events: {error}"))
 }
 

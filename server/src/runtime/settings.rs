@@ -118,13 +118,18 @@ impl Settings {
         self.max_log_bytes as u64 / 8
     }
 
+    /// For all that is made of one record.
+    pub fn max_expansion_bytes(&self) -> usize {
+        self.memory_bytes / 2
+    }
+
     pub fn bounds(&self) -> Bounds {
         let reserve =
             Reserve { directory: self.data_directory.clone(), min_free_bytes: self.min_free_bytes };
         Bounds {
             reserve,
             max_outbox_bytes: (self.memory_bytes as u64 / 64).min(8 << 20),
-            max_expansion_bytes: self.memory_bytes / 2,
+            max_expansion_bytes: self.max_expansion_bytes(),
         }
     }
 }

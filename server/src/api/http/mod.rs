@@ -4,6 +4,7 @@ mod body;
 mod connection;
 mod guard;
 mod handlers;
+mod json;
 mod openapi;
 mod reply;
 mod request;

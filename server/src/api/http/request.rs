@@ -8,9 +8,10 @@ use qstate_proto::ApiError;
 use serde::de::DeserializeOwned;
 
 use super::reply::{Failure, bad_request};
+pub use crate::api::parameters::Parameters;
 use crate::node::Node;
 use crate::query::Target;
-use crate::text::{self, Quoted};
+use crate::text::Quoted;
 
 pub fn idempotency_key(headers: &HeaderMap) -> Option<&[u8]> {
     headers.get("idempotency-key").map(|key| key.as_bytes()).filter(|key| !key.is_empty())
@@ -40,13 +41,6 @@ impl StatePath {
     }
 }
 
-/// The query string. A misspelt parameter would silently change the answer, so one that is never
-/// asked for is an error.
-pub struct Parameters {
-    given: Vec<(String, String)>,
-    asked: Vec<&'static str>,
-}
-
 impl<S: Send + Sync> FromRequestParts<S> for Parameters {
     type Rejection = Failure;
 
@@ -56,10 +50,9 @@ impl<S: Send + Sync> FromRequestParts<S> for Parameters {
             Err(_) => Err(bad_request(format!("the parameter text {} is not UTF-8", Quoted(text)))),
         };
         let pairs = parts.uri.query().unwrap_or("").split('&').filter(|pair| !pair.is_empty());
-        let given = (pairs.map(|pair| pair.split_once('=').unwrap_or((pair, ""))))
+        (pairs.map(|pair| pair.split_once('=').unwrap_or((pair, ""))))
             .map(|(name, value)| Ok((decode(name)?, decode(value)?)))
-            .collect::<Result<_, Failure>>()?;
-        Ok(Self { given, asked: Vec::new() })
+            .collect()
     }
 }
 
@@ -70,43 +63,7 @@ impl<S: Send + Sync> FromRequestParts<S> for NoParameters {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
-        Parameters::from_request_parts(parts, state).await?.finish().map(|()| Self)
-    }
-}
-
-impl Parameters {
-    pub fn text(&mut self, name: &'static str) -> Option<String> {
-        self.asked.push(name);
-        let index = self.given.iter().position(|(given, _)| given == name)?;
-        Some(self.given.remove(index).1)
-    }
-
-    /// A parameter that may be given any number of times.
-    pub fn texts(&mut self, name: &'static str) -> Vec<String> {
-        self.asked.push(name);
-        self.given.extract_if(.., |(given, _)| given == name).map(|(_, text)| text).collect()
-    }
-
-    pub fn parsed<T, E: std::fmt::Display>(
-        &mut self,
-        name: &'static str,
-        parse: impl FnOnce(&str) -> Result<T, E>,
-    ) -> Result<Option<T>, Failure> {
-        let parse = |text: String| {
-            parse(&text).map_err(|error| bad_request(format!("{name}={}: {error}", Quoted(&text))))
-        };
-        self.text(name).map(parse).transpose()
-    }
-
-    /// Refuses what is left, apart from names that start with `_`, which tools add to defeat caches.
-    pub fn finish(self) -> Result<(), Failure> {
-        let Some((name, _)) = self.given.iter().find(|(name, _)| !name.starts_with('_')) else {
-            return Ok(());
-        };
-        Err(bad_request(match &self.asked[..] {
-            [] => format!("unknown parameter {}", Quoted(name)),
-            asked if asked.contains(&name.as_str()) => format!("'{name}' is given twice"),
-            asked => text::unknown("parameter", name, asked),
-        }))
+        Parameters::from_request_parts(parts, state).await?.finish()?;
+        Ok(Self)
     }
 }

@@ -10,7 +10,7 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 use qstate_proto::{ApiError, ErrorCode};
 use serde_json::Value;
 
-use super::handlers::{dashboard, events, jobs, keys, monitor, reads, watch};
+use super::handlers::{dashboard, events, get, jobs, keys, monitor, reads, watch};
 use super::openapi::{self, Operation, operations as doc};
 use super::reply::{self, Failure, Reply};
 use super::{Api, guard};
@@ -35,6 +35,7 @@ fn table() -> Vec<Route> {
         route(GET, "/metrics", Read, monitor::metrics, doc::metrics),
         route(GET, "/v1/stats", Read, monitor::node_stats, doc::node_stats),
         route(GET, "/v1/nodes", Read, monitor::nodes, doc::nodes),
+        route(POST, "/v1/get", Read, get::all, doc::get_all),
         route(GET, "/v1/jobs", Read, jobs::list, doc::list),
         route(GET, "/v1/jobs/{job}", Read, jobs::status, doc::status),
         route(PUT, "/v1/jobs/{job}", Admin, jobs::submit, doc::submit),
@@ -47,6 +48,20 @@ fn table() -> Vec<Route> {
         route(POST, "/v1/jobs/{job}/events", Write, events::post, doc::post),
         route(GET, "/v1/jobs/{job}/states/{state}/keys/{*key}", Read, keys::by_path, doc::by_path),
         route(GET, "/v1/jobs/{job}/states/{state}/value", Read, keys::value, doc::value),
+        route(
+            DELETE,
+            "/v1/jobs/{job}/states/{state}/keys/{*key}",
+            Write,
+            keys::delete_by_path,
+            doc::delete_by_path,
+        ),
+        route(
+            DELETE,
+            "/v1/jobs/{job}/states/{state}/value",
+            Write,
+            keys::delete_value,
+            doc::delete_value,
+        ),
         route(GET, "/v1/jobs/{job}/states/{state}/elements", Read, keys::elements, doc::elements),
         route(POST, "/v1/jobs/{job}/states/{state}/get", Read, reads::get_many, doc::get_many),
         route(GET, "/v1/jobs/{job}/states/{state}/keys", Read, reads::scan, doc::scan),
@@ -80,12 +95,13 @@ fn route<T: 'static>(
 /// What a route's requests are timed as.
 fn kind_of(path: &str, needed: Role) -> Kind {
     match (path.split_once("{state}/").map(|(_, read)| read), needed) {
+        (_, Write) => Kind::Ingest,
+        _ if path == "/v1/get" => Kind::MultiGet,
         (Some("keys/{*key}" | "value"), _) => Kind::Get,
         (Some("get"), _) => Kind::MultiGet,
         (Some("keys" | "elements"), _) => Kind::Scan,
         (Some("top"), _) => Kind::Top,
         (Some("watch"), _) => Kind::Watch,
-        (_, Write) => Kind::Ingest,
         (_, Admin) => Kind::Admin,
         _ => Kind::Other,
     }

@@ -17,7 +17,7 @@ use tokio::time::sleep_until;
 
 use super::Reply;
 use super::requests::{Admission, admission};
-use super::upload::Uploader;
+use super::upload::{self, Uploader};
 use super::watch::Watcher;
 use crate::api::gate::{Gate, InFlight, Room, SMALL_BYTES};
 use crate::api::link::{End, Link, Peer};
@@ -27,7 +27,7 @@ use crate::api::tokens::{self, Role};
 use crate::error::{bad_request, too_large};
 use crate::node::Node;
 use crate::query::{self, ReadOptions, Target, as_report};
-use crate::runtime::Call;
+use crate::runtime::{Call, Erase};
 
 /// A request is a key, a job file or a chunk, and this leaves room for any of them.
 const MAX_REQUEST_BYTES: usize = 4 * Chunk::MAX_BYTES;
@@ -337,6 +337,14 @@ impl Connection {
             Request::Ingest { upload, first } => {
                 let sent = self.uploader.start(node, upload, first)?;
                 self.later(sent)
+            }
+            Request::IngestAndRead { upload, event, reads } => {
+                self.later(upload::ingest_and_read(node.clone(), upload, event, reads))
+            }
+            Request::DeleteKey { job, state, key, purges } => {
+                let (job, node) = (node.job(&job)?.id, node.clone());
+                let erase = Erase { job, state, key, purges };
+                self.later(async move { query::erase(&node, erase).await.map(|()| Response::Done) })
             }
             Request::IngestMore(chunk) => self.later(self.uploader.send(chunk)?),
         }

@@ -32,13 +32,16 @@ pub fn admission(request: &Request) -> Admission {
         | Request::NodeStats
         | Request::Nodes
         | Request::Rejects { .. } => (Read, Some(Kind::Other), true),
-        Request::Ingest { .. } => (Write, Some(Kind::Ingest), true),
+        Request::Ingest { .. }
+        | Request::IngestAndRead { .. }
+        | Request::DeleteKey { purges: false, .. } => (Write, Some(Kind::Ingest), true),
         Request::IngestMore(_) => (Write, Some(Kind::Ingest), false),
         Request::Peer(_) => (Admin, None, false),
         Request::Submit { .. }
         | Request::SubmitWith { .. }
         | Request::Cancel { .. }
         | Request::Delete { .. }
+        | Request::DeleteKey { purges: true, .. }
         | Request::Savepoint { .. }
         | Request::Restore { .. } => (Admin, Some(Kind::Admin), true),
     };

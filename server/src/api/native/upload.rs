@@ -8,17 +8,17 @@ use bytes::{Buf, Bytes};
 use futures_util::future::Either;
 use qstate_proto::ApiError;
 use qstate_proto::report::IngestReport;
-use qstate_proto::wire::{Chunk, Response, Upload};
+use qstate_proto::wire::{Chunk, KeyReading, Response, StateRead, Upload};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::Reply;
-use crate::error::{bad_request, internal};
+use crate::error::{bad_request, internal, too_large};
 use crate::format::Format;
 use crate::node::Node;
-use crate::query::{self, as_report};
+use crate::query::{self, Found, MAX_READS, ReadOptions, Target, as_report};
 use crate::runtime::{Post, Wait};
 use crate::text::excerpt;
 
@@ -42,12 +42,7 @@ impl Uploader {
         first: Chunk,
     ) -> Result<impl Future<Output = Reply> + use<>, ApiError> {
         self.0 = None;
-        let job = node.job(&upload.job)?.id;
-        let format = upload.file_name.as_deref().and_then(Format::of_file);
-        let name = excerpt(upload.file_name.as_deref().unwrap_or("client"), 256);
-        let hash = |key: String| query::request_hash(key.as_bytes(), format, &first.bytes);
-        let request = upload.idempotency_key.map(hash);
-        let post = Post { job, name, format, request, wait: Wait::Applied, may_forward: true };
+        let post = post_of(node, upload, &first.bytes)?;
         let node = node.clone();
         if !first.last {
             return self.begin(node, post, first).map(Either::Left);
@@ -87,6 +82,41 @@ impl Uploader {
             as_report(&upload.outcome.await.map_err(internal)??)
         })
     }
+}
+
+/// `start` is the first of its bytes.
+fn post_of(node: &Node, upload: Upload, start: &[u8]) -> Result<Post, ApiError> {
+    let job = node.job(&upload.job)?.id;
+    let format = upload.file_name.as_deref().and_then(Format::of_file);
+    let name = excerpt(upload.file_name.as_deref().unwrap_or("client"), 256);
+    let request =
+        upload.idempotency_key.map(|key| query::request_hash(key.as_bytes(), format, start));
+    Ok(Post { job, name, format, request, wait: Wait::Applied, may_forward: true })
+}
+
+pub async fn ingest_and_read(
+    node: Arc<Node>,
+    upload: Upload,
+    event: Bytes,
+    reads: Vec<StateRead>,
+) -> Reply {
+    if reads.len() > MAX_READS {
+        return Err(too_large(format!("a request takes at most {MAX_READS} reads")));
+    }
+    let post = post_of(&node, upload, &event)?;
+    let job = node.job_by_id(post.job)?;
+    let resolve = |StateRead { state, windows, part }| {
+        let target = Target::new(&job, &state)?;
+        target.check_fields(part.as_ref())?;
+        Ok((target, ReadOptions { windows, part, ..ReadOptions::default() }))
+    };
+    let reads = reads.into_iter().map(resolve).collect::<Result<_, ApiError>>()?;
+    drop(job);
+    let (report, found) = query::ingest_and_read(&node, post, event, reads).await?;
+    let to_wire =
+        |Found { key, reading, .. }| KeyReading { key, remarks: reading.remarks, reading };
+    let results = found.into_iter().map(|result| result.map(|found| found.map(to_wire))).collect();
+    Ok(Response::Scored { report: serde_json::to_string(&report).map_err(internal)?, results })
 }
 
 /// The blocking end. It fails if the upload is broken off, so that half a record is never taken for

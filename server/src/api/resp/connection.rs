@@ -13,7 +13,7 @@ use bytes::Buf;
 use qstate_proto::{ApiError, ErrorCode};
 
 use super::Shared;
-use super::commands::{self, Action, Context, Control, hashes, info, keys, scan, strings};
+use super::commands::{self, Action, Context, Control, entry, hashes, info, keys, scan, strings};
 use super::fault::{Fault, Outcome};
 use super::frame::{Frame, Limits, Parser};
 use super::keyspace::Keyspace;
@@ -255,6 +255,7 @@ impl Caller {
             }
             Action::Get => strings::write(keyspace.value(arguments.at(0), None).await?, reply),
             Action::GetMany => strings::get_many(context).await?,
+            Action::Entry => entry::read(context).await?,
             Action::Exists => reply.integer(keyspace.count(arguments).await?),
             Action::Key(question) => keys::answer(question, context).await?,
             Action::Object => keys::object(context).await?,

@@ -10,7 +10,7 @@ use super::fault::{Fault, Outcome};
 use super::frame::Arguments;
 use crate::api::{Gate, Role};
 use crate::node::Node;
-use crate::query::{self, ReadOptions, Target};
+use crate::query::{self, Found, KeyRead, ReadOptions, Target};
 use crate::text::{self, Quoted};
 
 /// A Redis key has one value, which is that of the window that holds the present.
@@ -154,6 +154,15 @@ impl Keyspace {
             None => wait(&self.gate, &mut self.unready, prefix, target.get(key, &options)).await?.0,
         };
         Ok(reading.entry)
+    }
+
+    /// `None` if no state can have the key.
+    pub async fn find(&mut self, key: &[u8], options: ReadOptions) -> Outcome<Option<Found>> {
+        let Some(((prefix, key), target)) = self.select(key)?.zip(self.recent.clone()) else {
+            return Ok(None);
+        };
+        let read = KeyRead { key: target.key_of_text(key.to_owned())?, target, options };
+        Ok(Some(wait(&self.gate, &mut self.unready, prefix, read.run()).await?))
     }
 
     /// A value for each key, in the same order.

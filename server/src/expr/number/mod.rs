@@ -156,7 +156,15 @@ fn value_of(amount: &Amount, decimal: Option<DecimalMark>) -> Spelling {
     let decimal = decimal.unwrap_or_else(|| {
         if is_mark_in_doubt() { DecimalMark::Either } else { DecimalMark::Point }
     });
-    match (bare_spelling(digits, decimal), doubt) {
+    let spelling = match bare_spelling(digits, decimal) {
+        // A dash has stood for the cents.
+        Spelling::Number(Number::Int(whole)) if digits.ends_with(['.', ',']) => {
+            let cents = Decimal::new(i128::from(whole) * 100, 2);
+            Spelling::Number(cents.map_or(Number::Int(whole), Number::Decimal))
+        }
+        spelling => spelling,
+    };
+    match (spelling, doubt) {
         (Spelling::Other, _) if currency.is_none() => Spelling::Other,
         // Beside a currency, 1.234.567 is no address.
         (Spelling::Other, _) if with_mark(digits, ',') != Spelling::Other => Spelling::Ambiguous,

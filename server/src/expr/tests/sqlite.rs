@@ -82,7 +82,8 @@ const FORMS: &[Form] = &[
     (C, &[T, T], "$0 ILIKE $1", Some("replace(lower($0), 'É', 'é') LIKE replace(lower($1), 'É', 'é')")),
 ];
 
-const NUMERALS: [&str; 9] = ["7", "-3", "007", " 12 ", "2.5", "-0.25", "1e1", "+4", "NA"];
+/// SQLite has no decimals, so these have none. Those are compared with DuckDB's.
+const NUMERALS: [&str; 9] = ["7", "-3", "007", " 12 ", "25e-1", "-25e-2", "1e1", "+4", "NA"];
 
 fn sqlite() -> Connection {
     let sqlite = Connection::open_in_memory().unwrap();
@@ -131,7 +132,7 @@ fn operand(kind: Kind, depth: u32, rng: &mut Rng) -> (String, String) {
     let leaf = match (kind, rng.u8(..8)) {
         (N, 0) => return ("numeral".to_owned(), number_in_sqlite("numeral")),
         (N, 1) => format!("({})", rng.i8(-3..=3)),
-        (N, 2) => format!("({:?})", real(rng)),
+        (N, 2) => format!("({:e})", real(rng)),
         (N, _) => rng.choice(["whole", "small", "real"]).unwrap().to_owned(),
         (T, 0..3) => format!("'{}'", word(rng).replace('\'', "''")),
         (T, _) => rng.choice(["word", "other", "numeral"]).unwrap().to_owned(),

@@ -19,7 +19,7 @@ pub enum Body {
 }
 
 impl Body {
-    pub(super) fn into_stream(self) -> Result<Box<dyn BufRead + Send>, ApiError> {
+    pub(in crate::query) fn into_stream(self) -> Result<Box<dyn BufRead + Send>, ApiError> {
         let (bytes, max_bytes) = match self {
             Self::Whole { bytes, max_bytes: Some(max_bytes) } => (bytes, max_bytes as u64),
             Self::Whole { bytes, max_bytes: None } => return Ok(Box::new(io::Cursor::new(bytes))),

@@ -181,11 +181,57 @@ impl Target {
         bad_request(format!("state '{}' cannot be read that way: {}", self.plan().name, why.into()))
     }
 
+    /// The most that a multi-get takes.
+    pub fn max_keys(&self) -> usize {
+        self.replicas.resources.settings.max_multi_get_keys
+    }
+
     pub fn check_key_count(&self, count: usize) -> Result<(), ApiError> {
-        let most = self.replicas.resources.settings.max_multi_get_keys;
+        let most = self.max_keys();
         if count <= most {
             return Ok(());
         }
         Err(too_large(format!("a multi-get takes at most {most} keys (--max-multi-get)")))
+    }
+
+    /// What this state can use of a query that is for several states.
+    pub fn applicable(&self, query: WindowQuery) -> Option<WindowQuery> {
+        match query {
+            query if self.plan().windowing.is_some() => Some(query),
+            WindowQuery::Trailing { at, .. } | WindowQuery::Holding { at }
+                if self.plan().decays() =>
+            {
+                Some(WindowQuery::Holding { at })
+            }
+            _ => None,
+        }
+    }
+
+    /// The key that a caller means by one text. For a key of several parts, that is its JSON array.
+    pub fn key_of_text(&self, text: String) -> Result<String, ApiError> {
+        if self.plan().key_parts.is_none() {
+            return Ok(text);
+        }
+        self.key_of_parts(&serde_json::from_str(&text).unwrap_or_else(|_| vec![text]))
+    }
+
+    pub fn key_of_parts(&self, parts: &[String]) -> Result<String, ApiError> {
+        self.check_parts(|wanted| parts.len() == wanted, parts.len())?;
+        Ok(qstate_proto::key_of_parts(parts))
+    }
+
+    /// What the keys start with whose first parts are these.
+    pub fn prefix_of_parts(&self, parts: &[String]) -> Result<String, ApiError> {
+        self.check_parts(|wanted| parts.len() <= wanted, parts.len())?;
+        Ok(qstate_proto::prefix_of_parts(parts))
+    }
+
+    fn check_parts(&self, fit: impl Fn(usize) -> bool, given: usize) -> Result<(), ApiError> {
+        let name = &self.plan().name;
+        Err(bad_request(match self.plan().key_parts {
+            Some(wanted) if fit(wanted) => return Ok(()),
+            Some(wanted) => format!("the key of state '{name}' has {wanted} parts, not {given}"),
+            None => format!("the key of state '{name}' has no parts"),
+        }))
     }
 }

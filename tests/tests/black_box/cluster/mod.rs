@@ -3,6 +3,7 @@
 mod brokers;
 mod chaos;
 mod failures;
+mod features;
 mod history;
 mod jobs;
 mod logins;

@@ -130,6 +130,12 @@ fn gather_reads(examples: &mut Examples) {
     examples.call(&format!("GET {STATE}/keys/{{key}}"), &["timed", "counts", "none"], "", 404);
     examples.call(&format!("GET {STATE}/value?key=none"), &["clicks", "counts"], "", 404);
     examples.call(&format!("GET {STATE}/keys"), &["clicks", "none"], "", 404);
+    let reads = ["counts", "none"]
+        .map(|state| ["a", "none"].map(|key| json!({"job": "timed", "state": state, "key": key})));
+    examples.call("POST /v1/get", &[], &json!({"reads": reads.concat()}).to_string(), 200);
+    examples.call(&format!("POST {JOB}/events?read=counts"), &["clicks"], &clicks_on(["c"]), 200);
+    examples.call(&format!("DELETE {STATE}/keys/{{key}}"), &["clicks", "counts", "c"], "", 204);
+    examples.call(&format!("DELETE {STATE}/value?key=c"), &["clicks", "counts"], "", 204);
     examples.call(&format!("GET {STATE}/top?n=0"), &["clicks", "counts"], "", 400);
 }
 
@@ -262,9 +268,17 @@ fn the_document_is_valid_and_has_the_parameters_that_the_routes_take() {
             documented.insert(name.to_owned());
         }
     }
-    let handlers = files_in(&repository().join("server/src/api/http/handlers"), "rs");
+    let folders =
+        ["http/handlers", "parameters"].map(|it| repository().join("server/src/api").join(it));
+    let handlers = folders.map(|folder| files_in(&folder, "rs")).concat();
     let source: String = handlers.iter().map(|file| fs::read_to_string(file).unwrap()).collect();
-    let calls = ["parameters.text(\"", "parameters.texts(\"", "parameters.parsed(\""];
+    let calls = [
+        "parameters.text(\"",
+        "parameters.texts(\"",
+        "parameters.parsed(\"",
+        "self.text(\"",
+        "self.texts(\"",
+    ];
     let taken = calls.into_iter().flat_map(|call| source.split(call).skip(1));
     let taken = taken.map(|rest| rest.split('"').next().unwrap());
     // An update's overrides are taken in a loop over their names.

@@ -2,6 +2,7 @@
 
 mod costs;
 mod coverage;
+pub mod gathered;
 mod model;
 mod multi_get;
 mod parts;

@@ -7,9 +7,7 @@ mod reads;
 mod scans;
 mod valkey;
 
-use std::env;
-
-use qstate_tests::{Connection, Launch, Server, json_lines};
+use qstate_tests::{Connection, Launch, Server, json_lines, service};
 use serde_json::json;
 
 use crate::fixtures::minute;
@@ -68,12 +66,6 @@ fn shop(launch: Launch) -> Server {
 }
 
 #[track_caller]
-fn service(variable: &str) -> String {
-    env::var(variable).unwrap_or_else(|_| {
-        panic!("{variable} is not set; run `make test`, or use `scripts/services redis`")
-    })
-}
-
 /// A command as clients send it.
 fn command(arguments: &[impl AsRef<[u8]>]) -> Vec<u8> {
     redis::Cmd::new().arg(Vec::from_iter(arguments.iter().map(AsRef::as_ref))).get_packed_command()

@@ -1,9 +1,11 @@
 //! What sinks are sent, and when.
 
+mod conditions;
 pub mod destinations;
 mod redis;
 mod resets;
 mod stalls;
+mod webhook;
 
 use std::collections::BTreeMap;
 use std::fs::{self, OpenOptions};

@@ -2,6 +2,7 @@
 
 mod amounts;
 mod cost;
+mod money;
 mod order;
 mod times;
 

@@ -1,19 +1,25 @@
 //! The route that takes events.
 
+use std::collections::BTreeMap;
+
 use axum::Extension;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
+use itertools::Itertools;
 use qstate_proto::report::IngestReport;
 use qstate_proto::{ApiError, ErrorCode};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::api::http::Shared;
+use super::get::ResultJson;
+use crate::api::Role;
 use crate::api::http::body::Input;
 use crate::api::http::reply::{self, Failure, Reply, bad_request};
 use crate::api::http::request::{JobPath, Parameters, idempotency_key};
+use crate::api::http::{Shared, guard};
+use crate::api::parameters::Common;
 use crate::format::Format;
-use crate::query;
+use crate::query::{self, Target};
 use crate::runtime::{Post, Wait};
 use crate::source::compression;
 use crate::text::Quoted;
@@ -25,24 +31,54 @@ pub async fn post(api: Shared, job: JobPath, mut parameters: Parameters, input: 
         "applied" => Ok(Wait::Applied),
         _ => Err("expected durable or applied"),
     })?;
-    parameters.finish()?;
+    let states = Vec::from_iter(parameters.texts("read").into_iter().unique());
+    if states.is_empty() {
+        parameters.clone().finish_without_reads()?;
+    } else {
+        guard::check(&api, &headers, Role::Read)?;
+    }
     let (name, format) = ("http".to_owned(), declared_format(&headers));
     let request = idempotency_key(&headers).map(|key| query::request_hash(key, format, &body));
     let wait = wait.unwrap_or(Wait::Applied);
     check_encoding(&headers, &body)?;
-    let max_bytes = Some(api.node.settings().max_request_bytes);
-    let body = query::Body::Whole { bytes: body, max_bytes };
-    let job = api.node.job(&job)?.id;
-    let post = Post { job, name, format, request, wait, may_forward: true };
-    let report = query::ingest(&api.node, post, body).await?;
+    let job = api.node.job(&job)?;
+    let post = Post { job: job.id, name, format, request, wait, may_forward: true };
+    let (mut reads, mut spans) = (Vec::new(), Vec::new());
+    for state in &states {
+        let target = Target::new(&job, state)?;
+        let common = Common::shared(parameters.clone(), &target)?;
+        reads.push((target, common.options));
+        spans = common.spans;
+    }
+    drop(job);
+    let (report, found) = if reads.is_empty() {
+        let max_bytes = Some(api.node.settings().max_request_bytes);
+        let body = query::Body::Whole { bytes: body, max_bytes };
+        (query::ingest(&api.node, post, body).await?, Vec::new())
+    } else {
+        query::ingest_and_read(&api.node, post, body, reads).await?
+    };
     if report.rejected == 0 || report.accepted + report.filtered > 0 {
-        return reply::json(&report);
+        let found = Vec::from_iter(found.into_iter().map(Result::transpose));
+        let shown = found.iter().map(|it| {
+            it.as_ref().map_or(ResultJson::Entry(None), |it| ResultJson::new(it, &spans))
+        });
+        return reply::json(&Posted { report, entries: states.iter().zip(shown).collect() });
     }
     let first = report.errors.first().map(|it| format!("; line {}: {}", it.line, it.reason));
     let message = format!("every record was rejected{}", first.unwrap_or_default());
     let error = ApiError::new(ErrorCode::BadRequest, message);
     let body = reply::json(&AllRejected { error, report })?;
     Ok((StatusCode::BAD_REQUEST, Extension(ErrorCode::BadRequest), body).into_response())
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Posted<'a> {
+    #[serde(flatten)]
+    report: IngestReport,
+    /// For each state that `read` names: the entry of the event's key, once the event is applied.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    entries: BTreeMap<&'a String, ResultJson<'a>>,
 }
 
 /// Both an error and a report, for callers that look for either.

@@ -1,7 +1,7 @@
-//! The routes that read one key.
+//! The routes of one key.
 
 use axum::Extension;
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use qstate_proto::report::JobStatus;
 use qstate_proto::wire::{self, Content, Entry, Part, Reading};
@@ -10,12 +10,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::reads::Common;
-use crate::api::http::Shared;
-use crate::api::http::reply::{self, Failure, MAX_QUICK_BYTES, Reply, bad_request};
+use crate::api::Role;
+use crate::api::http::reply::{self, MAX_QUICK_BYTES, Reply, bad_request};
 use crate::api::http::request::{Names, Parameters, StatePath};
+use crate::api::http::{Api, Shared, guard};
+use crate::api::parameters::Common;
 use crate::error::internal;
 use crate::query::{self, EntryJson, Target};
+use crate::runtime::Erase;
 use crate::text::Quoted;
 
 pub async fn by_path(
@@ -24,20 +26,57 @@ pub async fn by_path(
     parameters: Parameters,
 ) -> Reply {
     let target = Names((job, state)).target(&api.node)?;
-    answer(&target, key, Common::finish(parameters, &target)?).await
+    answer(&target, target.key_of_text(key)?, Common::finish(parameters, &target)?).await
 }
 
 pub async fn value(api: Shared, path: StatePath, mut parameters: Parameters) -> Reply {
-    let (key, target) = (key(&mut parameters)?, path.target(&api.node)?);
+    let target = path.target(&api.node)?;
+    let key = parameters.required_key(&target)?;
     answer(&target, key, Common::finish(parameters, &target)?).await
 }
 
-fn key(parameters: &mut Parameters) -> Result<String, Failure> {
-    parameters.text("key").ok_or_else(|| bad_request("the parameter 'key' is missing"))
+pub async fn delete_by_path(
+    api: Shared,
+    Names((job, state, key)): Names<(String, String, String)>,
+    mut parameters: Parameters,
+    headers: HeaderMap,
+) -> Reply {
+    let purges = purges(&api, &mut parameters, &headers)?;
+    let target = Names((job, state)).target(&api.node)?;
+    parameters.finish()?;
+    delete(&api, &target, target.key_of_text(key)?, purges).await
+}
+
+pub async fn delete_value(
+    api: Shared,
+    path: StatePath,
+    mut parameters: Parameters,
+    headers: HeaderMap,
+) -> Reply {
+    let purges = purges(&api, &mut parameters, &headers)?;
+    let target = path.target(&api.node)?;
+    let key = parameters.required_key(&target)?;
+    parameters.finish()?;
+    delete(&api, &target, key, purges).await
+}
+
+fn purges(api: &Api, parameters: &mut Parameters, headers: &HeaderMap) -> Result<bool, ApiError> {
+    let purges = parameters.parsed("purge", str::parse)?.unwrap_or(false);
+    if purges {
+        guard::check(api, headers, Role::Admin)?;
+    }
+    Ok(purges)
+}
+
+async fn delete(api: &Api, target: &Target, key: String, purges: bool) -> Reply {
+    let state = target.plan().name.clone();
+    query::erase(&api.node, Erase { job: target.job(), state, key, purges }).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
 }
 
 pub async fn elements(api: Shared, path: StatePath, mut parameters: Parameters) -> Reply {
-    let key = key(&mut parameters)?;
+    let target = path.target(&api.node)?;
+    let key = parameters.required_key(&target)?;
     let of = parameters.text("of").filter(|path| !path.is_empty());
     let page = wire::Elements {
         of: None,
@@ -50,7 +89,6 @@ pub async fn elements(api: Shared, path: StatePath, mut parameters: Parameters) 
         Some(true) => return Err(bad_request("'count' takes no 'prefix', 'limit' or 'cursor'")),
         _ => Part::Elements(wire::Elements { of, ..page }),
     };
-    let target = path.target(&api.node)?;
     let mut common = Common::finish(parameters, &target)?;
     if common.options.part.is_some() || !common.spans.is_empty() {
         return Err(bad_request("elements are chosen by 'of' and 'last', not 'field' or 'spans'"));

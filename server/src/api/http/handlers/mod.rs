@@ -2,9 +2,9 @@
 
 pub mod dashboard;
 pub mod events;
+pub mod get;
 pub mod jobs;
 pub mod keys;
 pub mod monitor;
 pub mod reads;
 pub mod watch;
-pub mod windows;

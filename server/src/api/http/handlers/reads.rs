@@ -1,47 +1,24 @@
 //! The routes that read several keys: multi-get, scan and top-N.
 
-use std::fmt;
-
 use qstate_proto::report::JobStatus;
 use qstate_proto::schema::Time;
-use qstate_proto::wire::{Entries, Entry, Freshness, Page, Part, Scan, Top};
+use qstate_proto::wire::{Entries, Entry, Freshness, Page, Scan, Top};
 use qstate_proto::{Position, Timestamp};
 use schemars::JsonSchema;
-use serde::de::{self, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::windows;
 use crate::api::http::body::Input;
+use crate::api::http::json::{self, KeyJson};
 use crate::api::http::reply::{self, Failure, MAX_QUICK_BYTES, Reply, bad_request};
 use crate::api::http::request::{Parameters, StatePath};
 use crate::api::http::{Api, Shared};
-use crate::query::{self, EntryJson, ReadOptions, Target};
-use crate::text::Quoted;
+use crate::api::parameters::Common;
+use crate::query::{self, EntryJson, Target};
 use crate::time;
 
 /// An answer with more is written on a thread that serves no other request.
 const MAX_QUICK_ENTRIES: usize = 128;
-
-/// The parameters that every read takes.
-pub struct Common {
-    pub options: ReadOptions,
-    /// The names of the spans that are asked for.
-    pub spans: Vec<String>,
-}
-
-impl Common {
-    /// Takes them, and refuses any parameter that is left.
-    pub fn finish(mut parameters: Parameters, target: &Target) -> Result<Self, Failure> {
-        let (windows, spans) = windows::query(&mut parameters, target.zone())?;
-        let part = Some(parameters.texts("field")).filter(|it| !it.is_empty()).map(Part::Fields);
-        target.check_fields(part.as_ref())?;
-        let after = parameters.parsed("after", str::parse)?.into();
-        let accepts_stale = parameters.parsed("stale", str::parse)?.unwrap_or(false);
-        let options = ReadOptions { after, windows, part, accepts_stale, partitions: None };
-        parameters.finish().map(|()| Self { options, spans })
-    }
-}
 
 pub async fn get_many(api: Shared, path: StatePath, parameters: Parameters, input: Input) -> Reply {
     let target = path.target(&api.node)?;
@@ -54,15 +31,15 @@ pub async fn get_many(api: Shared, path: StatePath, parameters: Parameters, inpu
 }
 
 pub async fn scan(api: Shared, path: StatePath, mut parameters: Parameters) -> Reply {
+    let target = path.target(&api.node)?;
     let scan = Scan {
-        prefix: parameters.text("prefix").unwrap_or_default(),
+        prefix: parameters.prefix(&target)?,
         from_key: parameters.text("from_key").unwrap_or_default(),
         // A form sends the fields that were left blank too, and no key is before the empty one.
         to_key: parameters.text("to_key").filter(|key| !key.is_empty()),
         limit: parameters.parsed("limit", str::parse)?,
         cursor: parameters.text("cursor"),
     };
-    let target = path.target(&api.node)?;
     let common = Common::finish(parameters, &target)?;
     let Page { freshness, entries, next } = target.scan(&scan, &common.options).await?;
     answer(&api, entries.into_iter().map(Some).collect(), Some(next), freshness, common).await
@@ -81,13 +58,13 @@ pub async fn top(api: Shared, path: StatePath, mut parameters: Parameters) -> Re
         "desc" => Ok(Order::Desc),
         _ => Err("expected asc or desc"),
     })?;
+    let target = path.target(&api.node)?;
     let top = Top {
         n: parameters.parsed("n", str::parse)?,
         by: parameters.text("by").filter(|field| !field.is_empty()),
         is_ascending: order == Some(Order::Asc),
-        prefix: parameters.text("prefix").unwrap_or_default(),
+        prefix: parameters.prefix(&target)?,
     };
-    let target = path.target(&api.node)?;
     let common = Common::finish(parameters, &target)?;
     let Page { freshness, entries, .. } = target.top(&top, &common.options).await?;
     answer(&api, entries.into_iter().map(Some).collect(), None, freshness, common).await
@@ -154,48 +131,16 @@ async fn answer(
 #[serde(deny_unknown_fields)]
 pub struct Keys<'j> {
     #[serde(borrow)]
-    #[schemars(with = "Vec<String>", extend("items" = { "type": ["string", "number"] }))]
+    #[schemars(with = "Vec<KeyJson>")]
     keys: &'j RawValue,
 }
 
-/// As in an event, a number is the key that spells it.
 fn parse_keys(body: &[u8], target: &Target) -> Result<Vec<String>, Failure> {
     let malformed =
         |error| bad_request(format!("the body must be like {{\"keys\": [\"a\", \"b\"]}}: {error}"));
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    let Keys { keys } = serde_json::from_slice(body).map_err(malformed)?;
-    let (keys, count) = keys.deserialize_seq(FirstItems(target)).map_err(malformed)?;
+    let Keys { keys } = json::parse(body).map_err(malformed)?;
+    let (keys, count) =
+        json::first_items::<&RawValue>(keys, target.max_keys()).map_err(malformed)?;
     target.check_key_count(count)?;
-    let key = |json: &RawValue| match json.get().as_bytes() {
-        [b'-' | b'0'..=b'9', ..] => Ok(json.get().to_owned()),
-        _ => serde_json::from_str(json.get()).map_err(|_| {
-            bad_request(format!("a key is text or a number, not {}", Quoted(json.get())))
-        }),
-    };
-    keys.into_iter().map(key).collect()
-}
-
-/// Counts a list's items, and keeps no more of them than a multi-get takes.
-struct FirstItems<'t>(&'t Target);
-
-impl<'j> Visitor<'j> for FirstItems<'_> {
-    type Value = (Vec<&'j RawValue>, usize);
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a list of keys")
-    }
-
-    fn visit_seq<A: SeqAccess<'j>>(self, mut list: A) -> Result<Self::Value, A::Error> {
-        let (mut items, mut count) = (Vec::new(), 0);
-        while self.0.check_key_count(items.len()).is_ok()
-            && let Some(item) = list.next_element()?
-        {
-            items.push(item);
-        }
-        while list.next_element::<de::IgnoredAny>()?.is_some() {
-            count += 1;
-        }
-        count += items.len();
-        Ok((items, count))
-    }
+    Ok(keys.into_iter().map(|key| json::key(key, target)).collect::<Result<_, _>>()?)
 }

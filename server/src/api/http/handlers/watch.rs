@@ -12,16 +12,16 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 
-use super::reads::Common;
 use crate::api::http::Shared;
 use crate::api::http::reply::{EVENT_HEADERS, Refusal, Reply, bad_request};
 use crate::api::http::request::{Parameters, StatePath};
+use crate::api::parameters::Common;
 use crate::error::internal;
 use crate::query::{EntryJson, Watch};
 
 pub async fn watch(api: Shared, path: StatePath, mut parameters: Parameters) -> Reply {
-    let (key, prefix) = (parameters.text("key"), parameters.text("prefix"));
     let target = path.target(&api.node)?;
+    let (key, prefix) = (parameters.key(&target)?, parameters.text("prefix"));
     let common = Common::finish(parameters, &target)?;
     let watched = match (key, prefix) {
         (Some(key), None) => Watched::Key(key),

@@ -1,11 +1,12 @@
 //! What each route takes and gives.
 
-use qstate_proto::report::{BackPressure, IngestReport, JobReport, JobStats, NodeStats};
+use qstate_proto::report::{BackPressure, JobReport, JobStats, NodeStats};
 use schemars::SchemaGenerator;
 use serde_json::{Map, Value};
 
 use super::{Content, Operation, Parameter};
-use crate::api::http::handlers::events::AllRejected;
+use crate::api::http::handlers::events::{AllRejected, Posted};
+use crate::api::http::handlers::get::{Reads, Results};
 use crate::api::http::handlers::jobs::{Jobs, Rejects, Savepoint};
 use crate::api::http::handlers::keys::{Paged, Unknown};
 use crate::api::http::handlers::monitor::{Health, Nodes};
@@ -119,8 +120,13 @@ pub fn post() -> Operation {
     let refused = [Content(super::JSON, either)];
     Operation::new("postEvents", "Gives a job events")
         .takes([Parameter::query::<Wait>("wait", "What the answer waits for"), idempotency_key()])
+        .takes([Parameter::texts(
+            "read",
+            "States in which to read the key of the post's one event. It needs the read role",
+        )])
+        .takes(of_windows())
         .reads([Content::json::<Value>(), lines, csv, text])
-        .answers::<IngestReport>("The good records are durable")
+        .answers::<Posted>("The good records are durable")
         .gives(400, "Every record was rejected, or the request is wrong", refused)
 }
 
@@ -133,24 +139,50 @@ pub fn by_path() -> Operation {
 
 pub fn value() -> Operation {
     Operation::new("getValue", "One key's entry, in a form that reaches any key")
-        .takes([Parameter::text("key", "The key").required()])
+        .takes([key().required()])
         .takes(of_every_read())
         .answers::<EntryJson>("The entry")
         .gives(404, NO_SUCH_KEY, [Content::json::<Unknown>()])
 }
 
+pub fn delete_by_path() -> Operation {
+    deletion(Operation::new("deleteKey", "Removes one key"))
+}
+
+pub fn delete_value() -> Operation {
+    deletion(
+        Operation::new("deleteValue", "Removes one key, in a form that reaches any key")
+            .takes([key().required()]),
+    )
+}
+
+fn deletion(operation: Operation) -> Operation {
+    let about = "Answers once no file of the job holds the key's data. It needs the admin role";
+    operation.takes([Parameter::query::<bool>("purge", about)]).gives(
+        204,
+        "The state has no such key",
+        [],
+    )
+}
+
+pub fn get_all() -> Operation {
+    Operation::new("getAll", "Keys of any states, of any jobs")
+        .reads([Content::json::<Reads>()])
+        .answers::<Results>("A result for each read")
+}
+
 pub fn elements() -> Operation {
-    let unused = ["field", "windows", "spans"];
+    let unused = ["field", "windows", "spans", "step"];
     Operation::new("getElements", "A page of the elements of one key's value, or their number")
         .takes([
-            Parameter::text("key", "The key").required(),
+            key().required(),
             Parameter::text("of", "The field whose elements are meant, if not the value's own"),
             Parameter::text("prefix", "Only the elements whose names start with this"),
             Parameter::query::<u32>("limit", "How many elements: 1,000, and at most 10,000"),
             Parameter::text("cursor", "The `next` of the page before"),
             Parameter::query::<bool>("count", "How many there are, in place of a page"),
         ])
-        .takes(of_every_read().into_iter().filter(|it| !unused.contains(&it.name)))
+        .takes(of_every_read().filter(|it| !unused.contains(&it.name)))
         .answers::<Paged>("The page is the entry's `value`")
         .gives(404, NO_SUCH_KEY, [Content::json::<Unknown>()])
 }
@@ -166,6 +198,7 @@ pub fn scan() -> Operation {
     Operation::new("scanKeys", "A page of entries")
         .takes([
             Parameter::text("prefix", "Only the keys that start with this"),
+            Parameter::texts("key", "Or only those whose first parts are these"),
             Parameter::text("from_key", "Only this key and those after it"),
             Parameter::text("to_key", "Only the keys before this one"),
             Parameter::query::<u32>("limit", "How many entries: 100, and at most 10,000"),
@@ -182,6 +215,7 @@ pub fn top() -> Operation {
             Parameter::text("by", "The field to rank by, if the value is an object"),
             Parameter::query::<Order>("order", "Which end to start from"),
             Parameter::text("prefix", "Only the keys that start with this"),
+            Parameter::texts("key", "Or only those whose first parts are these"),
         ])
         .takes(of_every_read())
         .answers::<Answer>("With ties in key order, and nulls last")
@@ -190,10 +224,7 @@ pub fn top() -> Operation {
 pub fn watch() -> Operation {
     let events = Content("text/event-stream", SchemaGenerator::subschema_for::<Event>);
     Operation::new("watchKeys", "The current entries, and then their changes")
-        .takes([
-            Parameter::text("key", "The key to watch"),
-            Parameter::text("prefix", "Or all the keys that start with this"),
-        ])
+        .takes([key(), Parameter::text("prefix", "Or all the keys that start with this")])
         .takes(of_every_read())
         .gives(200, "Server-sent events. The schema is that of each one's `data`", [events])
 }
@@ -203,11 +234,21 @@ fn idempotency_key() -> Parameter {
     Parameter { place: "header", ..Parameter::text("Idempotency-Key", about) }
 }
 
-fn of_every_read() -> [Parameter; 10] {
-    [
+fn key() -> Parameter {
+    Parameter::texts("key", "The key, or each of its parts")
+}
+
+fn of_every_read() -> impl Iterator<Item = Parameter> {
+    let others = [
         Parameter::texts("field", "Only these fields of each value. Dots lead inside one"),
         Parameter::text("after", "Waits until this position of the job has been reached"),
         Parameter::query::<bool>("stale", "Accepts a replica that may be behind"),
+    ];
+    others.into_iter().chain(of_windows())
+}
+
+fn of_windows() -> [Parameter; 8] {
+    [
         Parameter::text(
             "from",
             "Only the windows that start at or after this time. Without an offset it is in their zone",
@@ -218,6 +259,7 @@ fn of_every_read() -> [Parameter; 10] {
             "How many of the newest windows: 100, and at most 10,000",
         ),
         Parameter::query::<bool>("merge", "One value, merged over the windows from `from` to `to`"),
+        Parameter::text("step", "The windows from `from` to `to`, merged into steps such as `5m`"),
         Parameter::text("last", "One value, merged over the windows of a span such as `15m`"),
         Parameter::text("spans", "Several such merges, as in `10m,1h,24h`"),
         Parameter::text("at", "The time that spans end at, or `latest` for the newest event time"),

@@ -105,9 +105,12 @@ pub fn command(_: &mut Session, mut arguments: Arguments, reply: &mut Reply) -> 
 fn describe(command: &Command, reply: &mut Reply) {
     // The first argument that is a key, the last, and the step between them.
     let keys = match command.action {
-        Action::Get | Action::Key(_) | Action::Length | Action::Range | Action::Hash(_) => {
-            [1, 1, 1]
-        }
+        Action::Get
+        | Action::Entry
+        | Action::Key(_)
+        | Action::Length
+        | Action::Range
+        | Action::Hash(_) => [1, 1, 1],
         Action::Object | Action::Memory => [2, 2, 1],
         Action::GetMany | Action::Exists => [1, -1, 1],
         Action::Scan | Action::Keys | Action::Size | Action::Info => [0, 0, 0],
@@ -130,7 +133,7 @@ fn describe(command: &Command, reply: &mut Reply) {
 
 fn document(command: &Command, reply: &mut Reply) {
     let group = match command.action {
-        Action::Get | Action::GetMany | Action::Length | Action::Range => "string",
+        Action::Get | Action::GetMany | Action::Entry | Action::Length | Action::Range => "string",
         Action::Hash(_) => "hash",
         Action::Exists | Action::Key(_) | Action::Object | Action::Scan | Action::Keys => "generic",
         Action::Memory | Action::Size | Action::Info => "server",

@@ -1,6 +1,7 @@
 //! Every command, and the role that it needs.
 
 pub mod about;
+pub mod entry;
 pub mod hashes;
 pub mod info;
 pub mod keys;
@@ -41,6 +42,7 @@ pub struct Context<'a, 'o> {
 pub enum Action {
     Get,
     GetMany,
+    Entry,
     Exists,
     Key(Question),
     Object,
@@ -62,7 +64,7 @@ impl Action {
     /// What it is timed as.
     pub fn kind(self) -> Kind {
         match self {
-            Self::Get | Self::Length | Self::Range | Self::Hash(_) => Kind::Get,
+            Self::Get | Self::Entry | Self::Length | Self::Range | Self::Hash(_) => Kind::Get,
             Self::Exists | Self::Key(_) | Self::Object | Self::Memory => Kind::Get,
             Self::GetMany => Kind::MultiGet,
             Self::Scan | Self::Keys | Self::Size => Kind::Scan,
@@ -94,6 +96,13 @@ const fn command(
 pub static COMMANDS: &[Command] = &[
     command("get", Read, 2, Action::Get, "A key's value"),
     command("mget", Read, -2, Action::GetMany, "Several keys' values"),
+    command(
+        "entry",
+        Read,
+        -2,
+        Action::Entry,
+        "A key's entry as JSON, read with any window parameters",
+    ),
     command("hget", Read, 3, Action::Hash(Hash::Get), "A field, or a window by its start"),
     command("hmget", Read, -3, Action::Hash(Hash::GetMany), "Several fields or windows"),
     command("hgetall", Read, 2, Action::Hash(Hash::GetAll), "All fields, with their values"),

@@ -1,10 +1,11 @@
 //! The parameters that choose a key's windows.
 
 use jiff::tz::TimeZone;
+use qstate_proto::ApiError;
 use qstate_proto::wire::{At, WindowQuery};
 
-use crate::api::http::reply::{Failure, bad_request};
-use crate::api::http::request::Parameters;
+use super::Parameters;
+use crate::error::bad_request;
 use crate::expr::{Datum, TimeReader};
 use crate::text::Invalid;
 use crate::time::{self, Millis};
@@ -14,7 +15,7 @@ use crate::time::{self, Millis};
 pub fn query(
     parameters: &mut Parameters,
     zone: Option<&TimeZone>,
-) -> Result<(Option<WindowQuery>, Vec<String>), Failure> {
+) -> Result<(Option<WindowQuery>, Vec<String>), ApiError> {
     let instant = |text: &str| instant(text, zone);
     let (from, to) = (parameters.parsed("from", instant)?, parameters.parsed("to", instant)?);
     let limit = parameters.parsed("windows", str::parse::<u32>)?;
@@ -29,6 +30,15 @@ pub fn query(
         if at == "latest" { Ok(At::Latest) } else { instant(at).map(At::Time) }
     })?;
 
+    if let Some(step) = parameters.parsed("step", time::duration)? {
+        let is_alone =
+            limit.is_none() && !merge && last.is_none() && spans.is_none() && at.is_none();
+        let range = from.zip(to).filter(|_| is_alone);
+        let (from, to) = range.ok_or_else(|| {
+            bad_request("'step' needs 'from' and 'to', and takes no other window parameter")
+        })?;
+        return Ok((Some(WindowQuery::Steps { from, to, step }), Vec::new()));
+    }
     let has_range = from.is_some() || to.is_some() || limit.is_some();
     let trailing = |spans| Some(WindowQuery::Trailing { spans, at: at.unwrap_or_default() });
     Ok(match (last, spans) {

@@ -2,6 +2,7 @@
 
 mod collections;
 mod count;
+mod decimals;
 mod expiry;
 mod failover;
 mod generated;
@@ -9,6 +10,7 @@ mod growth;
 mod memory;
 mod reads;
 mod scans;
+mod scoring;
 mod timers;
 mod watchers;
 mod windows;
@@ -24,6 +26,10 @@ use crate::table::Table;
 pub enum Benchmark {
     /// Durable counting from a file, beside one RocksDB get and put for each event
     Count,
+    /// Summing payments as exact decimals, beside floats
+    Decimals,
+    /// Ten reads in one request, beside one
+    Scoring,
     /// Read latency and pipelined reads per second, idle and under ingest
     Reads,
     /// Read latency during a scan and a top-N of every key
@@ -51,6 +57,8 @@ impl Benchmark {
     pub fn run(self, settings: &Settings) -> Result<Table> {
         match self {
             Self::Count => count::run(settings),
+            Self::Decimals => decimals::run(settings),
+            Self::Scoring => scoring::run(settings),
             Self::Reads => reads::run(settings),
             Self::Scans => scans::run(settings),
             Self::Watchers => watchers::run(settings),

@@ -6,6 +6,8 @@
 mod baseline;
 mod benchmarks;
 mod data;
+mod http;
+mod payments;
 mod peers;
 mod process;
 mod samples;

@@ -18,6 +18,7 @@ const START_WAIT: Duration = Duration::from_secs(120);
 pub struct Process {
     /// Of the native protocol.
     pub address: String,
+    pub http: String,
     command: Command,
     child: Child,
     directory: TempDir,
@@ -40,7 +41,8 @@ impl Process {
         command.stdin(Stdio::null()).stdout(Stdio::null());
         let child = command.stderr(File::create(directory.path().join("log"))?).spawn();
         let child = child.with_context(|| format!("cannot start {}", binary.display()))?;
-        let mut process = Self { address: String::new(), command, child, directory };
+        let mut process =
+            Self { address: String::new(), http: String::new(), command, child, directory };
         process.address = process.wait_for_address()?;
         process.command.env("QSTATE_LISTEN", &process.address);
         Ok(process)
@@ -84,7 +86,10 @@ impl Process {
         while self.child.try_wait()?.is_none() && started.elapsed() < START_WAIT {
             let log = self.log();
             let listening = log.split_once("qstate is listening: native ");
-            if let Some((address, _)) = listening.and_then(|(_, rest)| rest.split_once(',')) {
+            let line = listening.and_then(|(_, rest)| rest.split_once('\n'));
+            if let Some((address, rest)) = line.and_then(|(line, _)| line.split_once(',')) {
+                let http = rest.split("://").nth(1).and_then(|it| it.split([',', ' ', '/']).next());
+                self.http = http.context("the server has no HTTP address")?.to_owned();
                 return Ok(address.to_owned());
             }
             std::thread::sleep(Duration::from_millis(5));

@@ -12,7 +12,7 @@ pub struct Settings {
     /// The server to measure [default: target/release/qstate-server]
     #[arg(long, value_name = "PATH")]
     server: Option<PathBuf>,
-    /// In `count`, compare with this other server binary in place of the baseline
+    /// In `count` and `decimals`, compare with this other server binary in place of the baseline
     #[arg(long, value_name = "PATH")]
     pub against: Option<PathBuf>,
     /// Multiply sizes and durations by this, such as 0.01 for a quick trial

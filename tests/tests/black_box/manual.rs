@@ -136,6 +136,7 @@ fn the_walk_throughs_work_as_written() {
         ("examples/access-log/README.md", "## Credit"),
         ("examples/clicks/README.md", "## Credit"),
         ("examples/flights/README.md", "## The whole table"),
+        ("examples/fraud/README.md", "## Credit"),
     ] {
         assert!(follow(page, until) >= 2, "{page} has nothing to follow");
     }

@@ -109,6 +109,25 @@ fn respell(mut tokens: &[Token]) -> Vec<Token> {
     respelt
 }
 
+/// Puts commas in place of the words of `substring(s FROM 2 FOR 3)`.
+fn respell_substrings(tokens: &mut [Token]) {
+    // For each open parenthesis: whether it is a substring's, and whether that has had its FROM.
+    let mut open = Vec::new();
+    for index in 1..tokens.len() {
+        let [.., before, token] = &mut tokens[..=index] else { continue };
+        match (&*token, open.last_mut()) {
+            (Token::LParen, _) => open.push((is_word(before, "substring"), false)),
+            (Token::RParen, _) => drop(open.pop()),
+            (word, Some((true, has_start)))
+                if is_word(word, if *has_start { "for" } else { "from" }) =>
+            {
+                (*token, *has_start) = (Token::Comma, true)
+            }
+            _ => {}
+        }
+    }
+}
+
 /// Parses one whole SQL expression.
 pub fn parse(text: &str) -> Result<ast::Expr, Invalid> {
     parse_tokens(text).map_err(|error| {
@@ -133,6 +152,7 @@ fn parse_tokens(text: &str) -> Result<ast::Expr, ParserError> {
         return Err(ParserError::RecursionLimitExceeded);
     }
     let mut tokens = respell(&tokens);
+    respell_substrings(&mut tokens);
     let starts_zone =
         |it: &[Token]| it.iter().zip(["at", "time", "zone"]).all(|(it, name)| is_word(it, name));
     let zones = Vec::from_iter(tokens.windows(3).positions(starts_zone));

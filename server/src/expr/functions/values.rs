@@ -35,9 +35,8 @@ fn is<'a>(call: Call<'_, 'a>, truth: bool) -> Outcome<'a> {
 
 fn is_distinct<'a>(call: Call<'_, 'a>) -> Outcome<'a> {
     let [a, b] = [call.arguments[0], call.arguments[1]];
-    let is_missing = |it: Datum| it.to_number() == Ok(None);
     let differs = Comparison::NotEqual.apply(a, b)?;
-    Ok(Some(Datum::Bool(differs.unwrap_or_else(|| !(is_missing(a) && is_missing(b))))))
+    Ok(Some(Datum::Bool(differs.unwrap_or([a, b] != [Datum::Null; 2]))))
 }
 
 fn nullif<'a>(call: Call<'_, 'a>) -> Outcome<'a> {
@@ -45,17 +44,18 @@ fn nullif<'a>(call: Call<'_, 'a>) -> Outcome<'a> {
     Ok((!is_equal).then_some(call.arguments[0]))
 }
 
-/// NULLs are left out.
+/// NULLs are left out, and so is text such as `NA` beside a number or a time.
 fn extreme<'a>(call: Call<'_, 'a>, beats: Comparison) -> Outcome<'a> {
     let mut best = Datum::Null;
-    for &argument in call.arguments {
-        let value =
-            if let Datum::Bool(_) = argument { argument } else { order::extreme_of(argument)? };
-        if best == Datum::Null || beats.apply(value, best)? == Some(true) {
-            best = value;
+    for &argument in call.arguments.iter().filter(|it| **it != Datum::Null) {
+        if beats.apply(argument, best)?.unwrap_or_else(|| best.to_number() == Ok(None)) {
+            best = argument;
         }
     }
-    Ok(Some(best))
+    if let Datum::Bool(_) = best {
+        return Ok(Some(best));
+    }
+    Ok(Some(Some(order::extreme_of(best)?).filter(|it| *it != Datum::Null).unwrap_or(best)))
 }
 
 fn items_of(datum: Datum<'_>) -> Option<impl Iterator<Item = &str>> {

@@ -111,8 +111,12 @@ impl Number {
     #[inline]
     pub fn parse_exact(text: &str) -> Option<Self> {
         let decimal = Decimal::parse(text)?;
-        if decimal.scale() > 0 || text.contains('.') {
+        if decimal.scale() > 0 {
             return Some(Self::Decimal(decimal));
+        }
+        // `12.` is no integer, and is not shown as one.
+        if text.contains('.') {
+            return Some(Self::Decimal(decimal.rescaled(1).unwrap_or(decimal)));
         }
         decimal.to_integer().try_into().ok().map(Self::Int)
     }
@@ -156,15 +160,7 @@ fn value_of(amount: &Amount, decimal: Option<DecimalMark>) -> Spelling {
     let decimal = decimal.unwrap_or_else(|| {
         if is_mark_in_doubt() { DecimalMark::Either } else { DecimalMark::Point }
     });
-    let spelling = match bare_spelling(digits, decimal) {
-        // A dash has stood for the cents.
-        Spelling::Number(Number::Int(whole)) if digits.ends_with(['.', ',']) => {
-            let cents = Decimal::new(i128::from(whole) * 100, 2);
-            Spelling::Number(cents.map_or(Number::Int(whole), Number::Decimal))
-        }
-        spelling => spelling,
-    };
-    match (spelling, doubt) {
+    match (bare_spelling(digits, decimal), doubt) {
         (Spelling::Other, _) if currency.is_none() => Spelling::Other,
         // Beside a currency, 1.234.567 is no address.
         (Spelling::Other, _) if with_mark(digits, ',') != Spelling::Other => Spelling::Ambiguous,

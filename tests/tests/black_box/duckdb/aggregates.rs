@@ -26,7 +26,7 @@ const CALLS: &[(&str, Option<&str>)] = &[
     ("max_by(d, i)", Some("first(d ORDER BY i DESC, t) FILTER (d NOTNULL AND i NOTNULL)")),
     ("min_by(s, i)", Some("first(s ORDER BY i, t) FILTER (s NOTNULL AND i NOTNULL)")),
     ("top_k(s, 2)", Some("[{value: it.v, count: -it.n} FOR it IN list_sort([{n: -it.value::INT, v: it.key} FOR it IN map_entries(histogram(s))])[:2]]")),
-    ("histogram(i, [-3, 4])", Some("if(count(i) > 0, [count_if(i < -3), count_if(i >= -3 AND i < 4), count_if(i >= 4)], NULL)")),
+    ("histogram(i, [-3, 4])", Some("[count(*) FILTER (i < -3), count(*) FILTER (i >= -3 AND i < 4), count(*) FILTER (i >= 4)]")),
     ("decayed_count('1h')", Some("sum(weight)")),
     ("decayed_sum(d, '1h')", Some("sum(d * weight)")),
     ("decayed_avg(d, '1h')", Some("sum(d * weight) / sum(weight) FILTER (d NOTNULL)")),

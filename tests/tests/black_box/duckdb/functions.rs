@@ -12,8 +12,8 @@ const COLUMNS: &str = "id: 'INT', i: 'BIGINT', n: 'INT', p: 'INT', d: 'DECIMAL(1
 #[rustfmt::skip]
 const ALIKE: &[&str] = &[
     "nullif(n, p)", "nullif(s, u)", "ifnull(i, p)", "coalesce(s, u, 'x')", "if(b, s, u)", "if(i > 0, d, e)",
-    "greatest(i, n, p)", "least(d, e)", "greatest(s, u)", "least(CAST(t AS timestamptz), CAST(v AS timestamptz))",
-    "b IS TRUE", "b IS NOT TRUE", "b IS FALSE", "(i > 0) IS NOT FALSE", "n IS DISTINCT FROM p", "s IS NOT DISTINCT FROM u",
+    "greatest(i, n, p)", "least(d, e)", "greatest(s, u)", "least(s, u)", "least(CAST(t AS timestamptz), CAST(v AS timestamptz))",
+    "b IS TRUE", "b IS NOT TRUE", "(i > 0) IS NOT FALSE", "(i > 0) IS FALSE", "n IS DISTINCT FROM p", "s IS NOT DISTINCT FROM u",
 
     "d + e", "d - e * 3", "d * e", "d * 1.075", "d / p", "d % 0.07", "-d", "d + f", "d + 0.1 + 0.2 = d + 0.3 AND b", "d < e", "d > i",
     "abs(d)", "round(d)", "round(d, 1)", "round(d * e, 3)", "round(d, -1)", "round(f, 2)",
@@ -26,7 +26,7 @@ const ALIKE: &[&str] = &[
     "replace(s, 'a', u)", "replace(s, u, '!')", "left(s, n)", "right(s, n)", "lpad(s, p + 2, 'xé')", "rpad(s, p + 2, 'xy')",
     "trim(s)", "ltrim(s)", "rtrim(s)", "ltrim(s, u)", "rtrim(s, 'ab')", "contains(s, u)", "starts_with(s, u)", "ends_with(s, u)",
     "regexp_matches(s, 'a.?b')", "regexp_matches(s, '^B', 'i')", "regexp_replace(s, '(a+)', '<\\1>')", "regexp_replace(s, '[ab]', '$', 'g')",
-    "md5(s)", "sha256(s)",
+    "s LIKE '%' || u", "md5(s)", "sha256(s)",
 
     "CAST(t AS timestamp)", "CAST(t AS date)", "t + INTERVAL '5 minutes'", "t - INTERVAL '1 month'", "t + INTERVAL '1 year 2 days'", "t + INTERVAL 36 HOUR",
     "t + INTERVAL '400 days' > v", "t < TIMESTAMP '2022-06-01 12:00:00'",
@@ -39,7 +39,7 @@ const ALIKE: &[&str] = &[
     "hour(t AT TIME ZONE 'America/New_York')", "dayofweek(t AT TIME ZONE 'Asia/Kolkata')", "CAST(t AT TIME ZONE 'Pacific/Auckland' AS date)",
     "strftime(timezone('Europe/Berlin', t), '%Y-%m-%d %H:%M')", "strptime(strftime(t, '%Y%m%d %H'), '%Y%m%d %H') AT TIME ZONE 'Europe/London'",
 
-    "len(l)", "list_contains(l, n)", "contains(l, p)", "list_contains([1, 3], p)",
+    "len(l)", "list_contains(l, ifnull(n, 0))", "contains(l, ifnull(p, 1))", "list_contains([1, 3], p)",
 ];
 
 /// Ours, and DuckDB's way to say the same.

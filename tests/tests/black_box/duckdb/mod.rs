@@ -55,8 +55,10 @@ fn assert_covers(tested: &[&str], files: &[&str], marker: &str) {
     let names =
         Vec::from_iter(source.split(marker).skip(1).map(|it| it.split('"').next().unwrap()));
     assert!(names.len() > 15, "{names:?}");
-    for name in names {
-        let spelt = if name.starts_with("IS") { name.to_owned() } else { format!("{name}(") };
+    // No call spells these: they make a list, and a key of several parts.
+    for name in names.into_iter().filter(|it| !["[]", "key"].contains(it)) {
+        let is_operator = !name.starts_with(char::is_lowercase);
+        let spelt = if is_operator { name.to_owned() } else { format!("{name}(") };
         assert!(tested.iter().any(|it| it.contains(&spelt)), "{name} is not compared with DuckDB");
     }
 }

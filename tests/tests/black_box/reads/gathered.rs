@@ -197,6 +197,9 @@ fn steps_cover_their_range_with_empty_ones_too() {
         "--json",
     ];
     assert_eq!(server.cli(&flags).json()["windows"][1]["value"], 0);
+    // As Grafana fills in a panel's range.
+    let in_millis = job.entry("byCard", "c1", "from=1704067200000&to=1704068100000&step=5m");
+    assert_eq!(in_millis.unwrap()["windows"][2]["value"], 1);
     for wrong in [
         "step=5m",
         &format!("{range}&step=90s"),

@@ -72,10 +72,10 @@ fn tls_needs_a_certificate_that_holds_up() {
 
 #[test]
 fn a_submitted_job_names_only_allowed_hosts_and_shared_variables() {
-    let (allowed, other) = (Hook::start(None), Hook::start(None));
+    let allowed = Hook::start(None);
     let server = Launch::run().flag("--allow-host", allowed.address).env("PRIVATE", SECRET).start();
     let (job, url) = (server.job("clicks"), format!("http://{}/", allowed.address));
-    let elsewhere = posting_to(&format!("http://{}/", other.address), "");
+    let elsewhere = posting_to("https://hooks.invalid/", "");
     assert_mentions!(job.put(&elsewhere).error("forbidden"), "--allow-host");
     let with_header =
         |value: &str| posting_to(&url, &format!(", headers = {{ Authorization = '{value}' }}"));
@@ -89,5 +89,4 @@ fn a_submitted_job_names_only_allowed_hosts_and_shared_variables() {
 
     server.submit("clicks", &posting_to(&url, "")).post(clicks_on(["a"]));
     eventually_eq(|| allowed.taken().len(), 1);
-    assert!(other.calls().is_empty());
 }

@@ -323,7 +323,7 @@ mod tests {
         let Command::Get { keys, .. } = command("qstate get j s -5 -- --json").unwrap() else {
             panic!("not a get");
         };
-        assert_eq!(keys.into_vec(), ["-5", "--json"]);
+        assert_eq!(keys.whole, ["-5", "--json"]);
     }
 
     #[test]

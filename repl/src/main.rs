@@ -56,14 +56,14 @@ async fn run(command: Command, options: &Options) -> Result<Exit, Failure> {
         Command::Completions { .. } => unreachable!("it needs no client"),
         Command::Repl { job } => return repl::run(client, &job, options).await,
         Command::Get { source, keys, fields, windows } => {
-            return get::run(&view(client, source, fields, windows).await?, &keys.into_vec(), json)
-                .await;
+            let keys = keys.of(client, &source.job, &source.state).await?;
+            return get::run(&view(client, source, fields, windows).await?, &keys, json).await;
         }
         Command::Read { job, reads, windows } => {
             return gather::read(client, &job, reads, windows, json).await;
         }
         Command::DeleteKey { job, state, keys, purge } => {
-            for key in keys.into_vec() {
+            for key in keys.of(client, &job, &state).await? {
                 get::delete(&client.state(&job, &state), &key, purge, json).await?;
             }
         }

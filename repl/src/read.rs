@@ -6,7 +6,9 @@ use clap::Args;
 use clap::builder::FalseyValueParser;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use qstate_client::{At, Timestamp, WindowRange, key_of_parts, prefix_of_parts};
+use qstate_client::{
+    At, QueryableStateClient, Timestamp, WindowRange, key_of_parts, prefix_of_parts,
+};
 
 use crate::args::parse_duration;
 use crate::outcome::Failure;
@@ -121,8 +123,26 @@ pub struct Keys {
 }
 
 impl Keys {
-    pub fn into_vec(self) -> Vec<String> {
-        self.whole.into_iter().chain(self.parts.key()).collect()
+    /// Parts count only if there is no whole key, since they may be from the environment.
+    pub async fn of(
+        self,
+        client: &QueryableStateClient,
+        job: &str,
+        state: &str,
+    ) -> Result<Vec<String>, Failure> {
+        let Some(key) = self.parts.key().filter(|_| self.whole.is_empty()) else {
+            return Ok(self.whole);
+        };
+        let report = client.status(job).await?;
+        let has_no_parts =
+            report.states.iter().any(|it| it.name == state && it.key_parts.is_none());
+        match self.parts.parts.len() {
+            1 if has_no_parts => Ok(self.parts.parts),
+            _ if has_no_parts => {
+                Err(Failure::new("the state's key has no parts; give several keys without --key"))
+            }
+            _ => Ok(vec![key]),
+        }
     }
 }
 

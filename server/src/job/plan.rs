@@ -98,8 +98,7 @@ pub struct SinkPlan {
 pub struct JobSink<'p> {
     pub state: &'p StatePlan,
     pub state_index: usize,
-    /// Among its state's sinks.
-    pub position: usize,
+    pub index_in_state: usize,
     #[deref]
     pub sink: &'p SinkPlan,
 }
@@ -169,10 +168,10 @@ impl Plan {
 
     pub fn sinks(&self) -> impl Iterator<Item = JobSink<'_>> {
         self.states.iter().enumerate().flat_map(|(state_index, state)| {
-            (state.sinks.iter().enumerate()).map(move |(position, sink)| JobSink {
+            (state.sinks.iter().enumerate()).map(move |(index_in_state, sink)| JobSink {
                 state,
                 state_index,
-                position,
+                index_in_state,
                 sink,
             })
         })

@@ -12,7 +12,7 @@ use crate::job::{StatePlan, StateSchema};
 use crate::state::{Action, Cached, Cell, CellId, Entry, Matched, TimeDomain, Timers};
 use crate::store::keys::{self, Keyspace};
 use crate::store::{Order, Reach, ReadError, Store};
-use crate::time::{Millis, Moment, Shape};
+use crate::time::{Millis, Moment, Shape, Windowing};
 
 /// Timers sort by time and not by key, so they are gathered up to this much and then stored.
 const BATCH_BYTES: usize = 8 << 20;
@@ -32,6 +32,11 @@ pub fn rearm(
     };
     // Each comes with a time, and the windows that end by then need none.
     let mut end_timers = Vec::new();
+    let sent_until = |slot, windowing: &Windowing| match earlier(slot) {
+        _ if moment.has_ended => Millis::MAX,
+        Some((old, _)) if old.only_final => windowing.settled.final_until,
+        _ => moment.watermark,
+    };
     if let Some(windowing) = &plan.windowing {
         // These fire without a second look, so one that was set by the old rule must not be left.
         let emissions = Keyspace::timers(id, TimeDomain::Watermark as u8);
@@ -51,13 +56,9 @@ pub fn rearm(
     let gains_when = |slot: &u8| {
         earlier(*slot).is_some_and(|(old, new)| old.when.is_none() && new.when.is_some())
     };
-    let slots = plan
-        .sinks
-        .iter()
-        .map(|sink| sink.slot)
-        .filter(|it| gains_when(it) && plan.windowing.is_none());
+    let slots = Vec::from_iter(plan.sinks.iter().map(|sink| sink.slot).filter(gains_when).sorted());
     let mut matches =
-        Vec::from_iter(slots.sorted().map(|slot| Matched::new(id, slot, stored.clone())));
+        Vec::from_iter(slots.iter().map(|slot| Matched::new(id, *slot, stored.clone())));
     let save = |timers: &Timers, matches: &[Matched]| {
         store.checkpoint(|writer| {
             timers.save(writer)?;
@@ -87,10 +88,29 @@ pub fn rearm(
                     );
                 }
             }
-            matches.iter_mut().try_for_each(|matched| matched.set(&key, None, true).map(drop))?;
+            // The key's own match also stands for the windows that `retain` has dropped.
+            if plan.windowing.as_ref().is_none_or(|it| it.settled.dropped_until > Millis::MIN) {
+                matches
+                    .iter_mut()
+                    .try_for_each(|matched| matched.set(&key, None, true).map(drop))?;
+            }
         } else {
             let windowing = plan.windowing.as_ref().ok_or(Corrupt)?;
-            let (cell, end) = (CellId::read(cell)?, Cell::decode(value)?.end);
+            let (cell, Cell { end, was_emitted, .. }) = (CellId::read(cell)?, Cell::decode(value)?);
+            for (slot, matched) in slots.iter().zip(&mut matches) {
+                let Shape::Aligned(aligned) = &windowing.shape else {
+                    matched.set(&key, Some(cell.at), was_emitted)?;
+                    continue;
+                };
+                let (first, last) = aligned.windows_of(cell.at);
+                let is_sent = |window: &i64| aligned.end(*window) <= sent_until(*slot, windowing);
+                for window in (first + i64::from(cell.skip)..=last).rev().filter(is_sent) {
+                    // The earlier ones came with an earlier pane.
+                    if matched.set(&key, Some(aligned.start(window)), true)? {
+                        break;
+                    }
+                }
+            }
             if let Some(time) = windowing.removed_at(end) {
                 timers.set(TimeDomain::Retention, time, &key, &Action::Drop(cell));
             }
@@ -104,17 +124,21 @@ pub fn rearm(
                 );
             }
         }
-        if timers.memory_bytes() >= BATCH_BYTES {
+        if unsaved_bytes(&timers, &matches) >= BATCH_BYTES {
             save(&timers, &matches)?;
             timers = Timers::open(id, &stored)?;
             matches.iter_mut().for_each(|matched| matched.saved(stored.clone()));
         }
         Ok(ControlFlow::Continue(()))
     })?;
-    if timers.memory_bytes() > 0 {
+    if unsaved_bytes(&timers, &matches) > 0 {
         save(&timers, &matches)?;
     }
     Ok(())
+}
+
+fn unsaved_bytes(timers: &Timers, matches: &[Matched]) -> usize {
+    timers.memory_bytes() + matches.iter().map(Matched::memory_bytes).sum::<usize>()
 }
 
 /// The first window of a cell that ends after `sent_until`, and its end. A session is its own window.

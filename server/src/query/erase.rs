@@ -42,7 +42,8 @@ pub(super) async fn erase_here(
     exec::spawn(async move {
         let job = node.job_by_id(job)?;
         let (sequencer, target) = (job.sequencer()?, Target::new(&job, &state)?);
-        let (key, state) = (target.stored_form(&key).into_owned(), target.index());
+        let key = target.stored_form(&target.key_of_text(key)?).into_owned();
+        let state = target.index();
         if key.len() > node.settings().limits.max_key_bytes {
             return Err(too_large("no key is that long (--max-key)"));
         }

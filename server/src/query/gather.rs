@@ -11,6 +11,7 @@ use super::read::{
     EntryJson, ReadOptions, Target, check_answer_size, keeping_permit, weight_bytes,
 };
 use crate::node::Node;
+use crate::router::Allowance;
 use crate::runtime::Post;
 use crate::{exec, router};
 
@@ -100,14 +101,23 @@ pub async fn ingest_and_read(
     for (target, options) in &reads {
         target.check(options)?;
     }
-    let (settings, format, body) = (node.settings(), post.format, event.clone());
+    let (settings, format) = (node.settings(), post.format);
     let (limits, max_bytes) = (settings.limits, Some(settings.max_request_bytes));
     let max_expansion_bytes = settings.max_expansion_bytes();
     let targets = Vec::from_iter(reads.iter().map(|(target, _)| target.clone()));
+    let Some(Target { replicas, .. }) = targets.first().cloned() else {
+        return Ok((
+            ingest(node, post, Body::Whole { bytes: event, max_bytes }).await?,
+            Vec::new(),
+        ));
+    };
+    let body = event.clone();
+    let turn = replicas.resources.key_searches.clone().acquire_owned().await;
     let keys = exec::blocking(move || {
-        let Some(plan) = targets.first().map(|it| &it.replicas.plan) else { return Ok(Vec::new()) };
-        let body = Body::Whole { bytes: body, max_bytes }.into_stream()?;
-        let keys = router::keys_of_event(plan, limits, max_expansion_bytes, format, body)?;
+        let (_turn, body) = (turn, Body::Whole { bytes: body, max_bytes }.into_stream()?);
+        let allowance =
+            Allowance::new(max_expansion_bytes, Some(&replicas.resources.expansion_turn));
+        let keys = router::keys_of_event(&replicas.plan, limits, allowance, format, body)?;
         Ok(Vec::from_iter(targets.iter().map(|it| keys[it.index()].clone())))
     });
     let keys = keys.await?;

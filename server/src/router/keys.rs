@@ -15,17 +15,16 @@ use crate::source::Intake;
 use crate::source::compression::{self, BLOCK_BYTES};
 
 /// By state index. An event has none if a step drops it, or if its key is NULL.
-pub fn keys_of_event(
-    plan: &Plan,
+pub fn keys_of_event<'p>(
+    plan: &'p Plan,
     limits: Limits,
-    max_expansion_bytes: usize,
+    allowance: Allowance<'p>,
     format: Option<Format>,
     body: impl BufRead + Send + 'static,
 ) -> Result<Vec<Option<String>>, ApiError> {
     let mut body = compression::decompressed(body).map_err(unreadable)?;
     let mut parser = new_parser(plan, limits, format);
-    let mut batch =
-        Batch::new(plan, limits, Allowance::new(max_expansion_bytes, None), Strays::default());
+    let mut batch = Batch::new(plan, limits, allowance, Strays::default());
     batch.note_keys();
     batch.stop_after(1);
     let (mut records, mut at_end) = (0, false);

@@ -22,6 +22,7 @@ use std::time::{Duration, Instant};
 
 #[cfg(any(test, fuzzing))]
 pub use batch::Batch;
+pub use expansion::Allowance;
 pub use keys::keys_of_event;
 use parking_lot::{Condvar, Mutex};
 pub use pull::{SourceStatus, Stop};

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::scan_pool::ScanPool;
@@ -20,6 +21,10 @@ pub struct Resources {
     /// A permit for each of the largest answers that may be in memory at once.
     pub large_answers: Arc<Semaphore>,
     pub watches: Watches,
+    /// A post that reads is decoded once more, on whichever node takes it, to find its keys. As with
+    /// a job's posts, only some are decoded at once, and only one may take much memory.
+    pub key_searches: Arc<Semaphore>,
+    pub expansion_turn: Mutex<()>,
 }
 
 impl Resources {
@@ -33,6 +38,8 @@ impl Resources {
                 .cannot("start the scan threads for", data_directory)?,
             large_answers: Arc::new(Semaphore::new(settings.max_large_answers())),
             watches: Watches::new(&settings),
+            key_searches: Arc::new(Semaphore::new(2 * threads)),
+            expansion_turn: Mutex::default(),
             settings,
         })
     }

@@ -30,7 +30,8 @@ pub struct Poster {
     connection: Option<(Runtime, Client, Url)>,
     /// How many of the messages that it is being given have been taken.
     taken: usize,
-    /// It is halved whenever a request is too large for the receiver.
+    /// It is halved whenever a request is too large for the receiver, and grows back by one with each
+    /// that is taken.
     max_messages: usize,
 }
 
@@ -83,7 +84,10 @@ impl Sink for Poster {
             step()?;
             // After a failure the authorities and the host's address are read again.
             match self.post(body).inspect_err(|_| self.connection = None)? {
-                status if status.is_success() => self.taken += count,
+                status if status.is_success() => {
+                    self.taken += count;
+                    self.max_messages = MAX_MESSAGES.min(self.max_messages + 1);
+                }
                 StatusCode::PAYLOAD_TOO_LARGE if count > 1 => self.max_messages = count / 2,
                 status => return Err(SinkError::new(format!("it answers {status}"))),
             }

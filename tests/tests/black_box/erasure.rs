@@ -165,3 +165,28 @@ fn a_deleted_key_stays_gone_through_a_kill_and_starts_again_from_nothing() {
         [1, 0, 0, 0, 0, 1],
     );
 }
+
+#[test]
+fn every_spelling_of_a_key_deletes_it_or_is_refused() {
+    let state =
+        |name, key| format!("[[state]]\nname = '{name}'\nkey = {key}\nvalue = 'count(*)'\n");
+    let server = Server::with_job(&format!(
+        "name = 'j'\n{}{}",
+        state("one", "'a'"),
+        state("two", "['a', 'b']")
+    ));
+    let job = server.job("j");
+    job.post(r#"{"a": 12.50, "b": "m"}"#);
+    let read = r#"{"reads": [{"job": "j", "state": "one", "key": 12.50}]}"#;
+    assert_eq!(
+        server.http.request("POST", "/v1/get").body(read).send().json()["results"][0]["value"],
+        1
+    );
+
+    server.cli(&["delete-key", "j", "two", "12.5"]).failure(2);
+    server.cli(&["delete-key", "j", "one", "--key", "12.5", "--key", "m"]).failure(2);
+    server.cli(&["delete-key", "j", "one", "--key", "12.5"]).success();
+    server.cli(&["delete-key", "j", "two", r#"["12.5", "m"]"#]).success();
+    assert_eq!(job.entry("one", "12.5", ""), None);
+    assert_eq!(job.entry("two", r#"["12.5","m"]"#, ""), None);
+}

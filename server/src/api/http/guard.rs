@@ -18,7 +18,7 @@ use super::body::Held;
 use super::reply::{self, Failure, Reply};
 use super::{Api, Shared, sites};
 use crate::api::Role;
-use crate::api::gate::SMALL_BYTES;
+use crate::api::gate::{Room, SMALL_BYTES};
 use crate::api::timings::{Kind, Protocol};
 use crate::error::internal;
 use crate::query;
@@ -100,12 +100,21 @@ fn bearer_token(credentials: &HeaderValue) -> Result<&[u8], ApiError> {
     }
 }
 
+/// Makes an answer hold `room` until its last byte is written.
+pub async fn holding(room: Room, response: Response) -> Reply {
+    let (head, body) = response.into_parts();
+    let bytes = BodyExt::collect(body).await.map_err(internal)?.to_bytes();
+    Ok(Response::from_parts(head, Bytes::from_owner(Held { bytes, room }).into()))
+}
+
 /// Makes a large answer hold room until its last byte is written. A stream does so for each part,
 /// and breaks off if there is none.
 async fn with_room(api: &Api, response: Response) -> Reply {
     let length = response.body().size_hint().exact();
-    if length.is_some_and(|length| length <= SMALL_BYTES as u64) {
-        return Ok(response);
+    match length {
+        Some(length) if length <= SMALL_BYTES as u64 => return Ok(response),
+        Some(length) => return holding(api.gate.room_for_answer(length as usize)?, response).await,
+        None => {}
     }
     let gate = api.gate.clone();
     let hold = move |bytes: Bytes| {
@@ -113,12 +122,7 @@ async fn with_room(api: &Api, response: Response) -> Reply {
         Ok::<_, ApiError>(Bytes::from_owner(Held { bytes, room }))
     };
     let (head, body) = response.into_parts();
-    let body = if length.is_some() {
-        let whole = BodyExt::collect(body).await.map_err(internal)?;
-        Body::from(hold(whole.to_bytes())?)
-    } else {
-        let parts = body.into_data_stream();
-        Body::from_stream(parts.map(move |part| hold(part?).map_err(axum::Error::new)))
-    };
+    let parts = body.into_data_stream();
+    let body = Body::from_stream(parts.map(move |part| hold(part?).map_err(axum::Error::new)));
     Ok(Response::from_parts(head, body))
 }

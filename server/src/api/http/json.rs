@@ -3,6 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use bumpalo::Bump;
 use qstate_proto::ApiError;
 use schemars::JsonSchema;
 use serde::de::{IgnoredAny, SeqAccess, Visitor};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::error::bad_request;
+use crate::expr;
 use crate::query::Target;
 use crate::text::Quoted;
 
@@ -49,10 +51,14 @@ fn is_list(json: &RawValue) -> bool {
     json.get().starts_with('[')
 }
 
-/// As in an event, a number is the text that spells it.
+/// A number is spelt as it would be in an event's key, where `12.50` is `12.5`.
 pub fn text(what: &str, json: &RawValue) -> Result<String, ApiError> {
     match json.get().as_bytes() {
-        [b'-' | b'0'..=b'9', ..] => Ok(json.get().to_owned()),
+        [b'-' | b'0'..=b'9', ..] => {
+            let arena = Bump::new();
+            let number = expr::json::datum(json.get(), &arena).map_err(bad_request)?;
+            Ok(number.to_key(&arena).unwrap_or_default().to_owned())
+        }
         _ => serde_json::from_str(json.get()).map_err(|_| {
             bad_request(format!("{what} is text or a number, not {}", Quoted(json.get())))
         }),

@@ -59,8 +59,8 @@ impl Timing {
         settings(self) == settings(other)
     }
 
-    /// Gives each sink the outbox of the one in `old` that it goes on from: the one with its destination,
-    /// or else the first that is left, since a sink may be given another.
+    /// Gives each sink the outbox of the one in `old` that it goes on from: the one with its destination
+    /// and its `when`, or with its destination, or else the first that is left.
     pub(super) fn take_over_sinks(
         &mut self,
         old: &Self,
@@ -72,8 +72,15 @@ impl Timing {
         let mut take = |fits: &dyn Fn(usize) -> bool| {
             left.iter().position(|it| fits(it.0)).map(|at| left.remove(at).1)
         };
-        let mut earlier = Vec::from_iter(to.iter().map(|it| take(&|at| from.get(at) == Some(it))));
-        earlier.iter_mut().filter(|it| it.is_none()).for_each(|it| *it = take(&|_| true));
+        let mut earlier = vec![None; to.len()];
+        for (checks_destination, checks_when) in [(true, true), (true, false), (false, false)] {
+            for (index, found) in earlier.iter_mut().enumerate().filter(|it| it.1.is_none()) {
+                *found = take(&|at| {
+                    (!checks_destination || from.get(at) == Some(&to[index]))
+                        && (!checks_when || self.sinks[index].chooses_like(&old.sinks[at]))
+                });
+            }
+        }
         let mut free_slots =
             (0..MAX_SINKS as u8).filter(|slot| earlier.iter().flatten().all(|it| it.slot != *slot));
         for (sink, earlier) in self.sinks.iter_mut().zip(&earlier) {
@@ -81,13 +88,12 @@ impl Timing {
                 (sink.slot, sink.since) = (free_slots.next().unwrap_or_default(), revision);
                 continue;
             };
-            let is_chosen_alike = match (&sink.when, &earlier.when) {
-                (Some(ours), Some(theirs)) => expr::means_the_same(ours, theirs),
-                (ours, theirs) => ours == theirs,
-            };
             (sink.slot, sink.since) = (earlier.slot, earlier.since);
-            sink.shown_since =
-                if is_chosen_alike && !has_new_fields { earlier.shown_since } else { revision };
+            sink.shown_since = if sink.chooses_like(earlier) && !has_new_fields {
+                earlier.shown_since
+            } else {
+                revision
+            };
         }
     }
 
@@ -120,6 +126,15 @@ impl Timing {
             Stored::Current(timing) => timing,
             Stored::Version1(timing) => timing.into(),
         })
+    }
+}
+
+impl SinkSchema {
+    fn chooses_like(&self, other: &Self) -> bool {
+        match (&self.when, &other.when) {
+            (Some(ours), Some(theirs)) => expr::means_the_same(ours, theirs),
+            (ours, theirs) => ours == theirs,
+        }
     }
 }
 

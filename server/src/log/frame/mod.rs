@@ -71,17 +71,20 @@ pub struct Erasure {
 /// Says that one sink has been given each partition's messages up to these offsets.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Delivery {
-    /// The state's index, and in the high byte the sink's position in the state.
+    /// The state's index, and in the high byte the sink's index in the state.
     sink: u16,
     pub offsets: Vec<u64>,
 }
 
 impl Delivery {
     pub fn new(sink: JobSink, offsets: Vec<u64>) -> Self {
-        Self { sink: u16::from_le_bytes([sink.state_index as u8, sink.position as u8]), offsets }
+        Self {
+            sink: u16::from_le_bytes([sink.state_index as u8, sink.index_in_state as u8]),
+            offsets,
+        }
     }
 
-    /// The state's index, and the sink's position in the state.
+    /// The state's index, and the sink's index in the state.
     pub fn sink(&self) -> [usize; 2] {
         self.sink.to_le_bytes().map(usize::from)
     }

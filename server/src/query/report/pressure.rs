@@ -156,7 +156,7 @@ pub fn stages_here(job: &Job) -> Result<NodeStages, ApiError> {
     }
     let sinks = replicas.plan.sinks().enumerate().zip(replicas.sink_problems());
     for ((index, sink), problem) in sinks.filter(|_| !owned.is_empty()) {
-        let (state, number) = (&sink.state.name, sink.position + 1);
+        let (state, number) = (&sink.state.name, sink.index_in_state + 1);
         let name =
             if number == 1 { format!("sink-{state}") } else { format!("sink-{state}.{number}") };
         let meters = Vec::from_iter(logs.iter().map(|log| &log.stages.sinks[index]));

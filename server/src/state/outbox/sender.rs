@@ -14,9 +14,9 @@ pub struct Sender {
     pub outbox: Arc<Outbox>,
     /// Only with a `when`.
     pub matched: Option<Matched>,
-    /// The removals that are sent only if their keys were. That takes a read, so they wait here while
-    /// the state is locked. Each says whether it is sent in any case.
-    unsettled: Vec<(Message, bool)>,
+    /// A sink with a `when` hears of a removal only if it was sent the key. Finding that out takes a
+    /// read, so removals wait here while the state is locked.
+    unsettled: Vec<Message>,
 }
 
 impl Sender {
@@ -32,11 +32,10 @@ impl Sender {
         })
     }
 
-    /// It needs no I/O. `may_be_forgotten` says that the sink may have windows of the key that are no
-    /// longer among the matches.
-    pub fn send_removal(&mut self, removal: Message, may_be_forgotten: bool) {
+    /// It needs no I/O.
+    pub fn send_removal(&mut self, removal: Message) {
         match self.matched {
-            Some(_) => self.unsettled.push((removal, may_be_forgotten)),
+            Some(_) => self.unsettled.push(removal),
             None => self.outbox.push(&removal),
         }
     }
@@ -57,21 +56,27 @@ impl Sender {
         Ok(())
     }
 
-    /// For the windows of `key` that start by `last_start`, which retention has dropped.
+    /// For the windows of `key` that start by `last_start`, which retention has dropped. The sink keeps
+    /// those that it was sent, so one match of the key itself stands for them from now on.
     pub fn forget_windows(&mut self, key: &[u8], last_start: Millis) -> Result<(), ReadError> {
         self.settle()?;
-        self.matched.iter_mut().try_for_each(|it| it.forget(key, last_start).map(drop))
+        if let Some(matched) = &mut self.matched
+            && matched.forget(key, last_start)?
+        {
+            matched.set(key, None, true)?;
+        }
+        Ok(())
     }
 
     /// It must come before a checkpoint, and before the frame counts as applied.
     pub fn settle(&mut self) -> Result<(), ReadError> {
         let Some(matched) = &mut self.matched else { return Ok(()) };
-        for (removal, in_any_case) in self.unsettled.drain(..) {
+        for removal in self.unsettled.drain(..) {
             let was_matched = match removal.window {
                 Some((start, _)) => matched.set(removal.key.as_bytes(), Some(start), false)?,
                 None => matched.forget(removal.key.as_bytes(), Millis::MAX)?,
             };
-            if was_matched || in_any_case {
+            if was_matched {
                 self.outbox.push(&removal);
             }
         }

@@ -24,10 +24,12 @@ impl SideEffects {
         // A final session is never merged, so such a sink can have it only from before an update.
         let has_updates = self.senders.iter().any(|it| !it.plan.only_final);
         for sender in self.senders.iter_mut().filter(|it| !(it.plan.only_final && has_updates)) {
-            sender.send_removal(
-                Message::new(key, Some(window), Update::Removed(Removal::Merged), point),
-                false,
-            );
+            sender.send_removal(Message::new(
+                key,
+                Some(window),
+                Update::Removed(Removal::Merged),
+                point,
+            ));
         }
     }
 }
@@ -61,7 +63,7 @@ impl Locked<'_> {
         if old.exists() || has_retention {
             for sender in &mut self.effects.senders {
                 let removal = Message::new(key, None, Update::Removed(why), *point);
-                sender.send_removal(removal, has_retention && why == Removal::Deleted);
+                sender.send_removal(removal);
             }
         }
         match &old.body {

@@ -383,8 +383,8 @@ impl Partition {
                 }
             }
             Payload::Delivered(delivery) => {
-                let [state, position] = delivery.sink();
-                let outbox = self.view.states[state].outboxes.get(position);
+                let [state, sink] = delivery.sink();
+                let outbox = self.view.states[state].outboxes.get(sink);
                 outbox.inspect(|it| it.delivered(delivery.offsets[index as usize]));
             }
             _ => {}

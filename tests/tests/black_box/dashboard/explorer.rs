@@ -94,6 +94,8 @@ fn follows_a_key(browser: &Browser, shop: &Job) {
     browser.sees(".headline", &["7"]);
     shop.post(order("new", i64::MAX - 7, 0).to_string());
     browser.sees(".headline", &["9,223,372,036,854,775,807"]);
+    shop.post(format!(r#"{{"item": "new", "amount": -0.10, "time": "{}"}}"#, minute(0)));
+    browser.sees(".headline", &["9,223,372,036,854,775,806.90"]);
     shop.post(order("new", 0, 0).to_string());
     browser.sees_mention(".followed", "This key is gone: deleted");
 }

@@ -126,3 +126,50 @@ fn the_watermark_follows_the_clock_while_the_source_is_idle_only_if_asked() {
         false
     );
 }
+
+#[test]
+fn a_deletion_reaches_a_sink_only_if_it_was_sent_a_window_though_that_is_dropped() {
+    let job_file = windowed_clicks("type = 'tumbling', size = '1m', retain = '2m'");
+    let server = Server::with_job(&format!(
+        "{job_file}sink = {{ type = 'file', path = 'sent', when = 'value = 2' }}"
+    ));
+    let job = server.job("clicks");
+    job.post(clicks_at("unsent", [0]));
+    assert_eq!(sent_after(&server, &clicks_at("a", [0, 0, 10])), [upsert("a", 0, 2)]);
+    for key in ["unsent", "unknown", "a"] {
+        job.request("DELETE", &format!("/states/counts/keys/{key}?purge=true")).send().expect(204);
+    }
+    assert_eq!(sent_to(&server.path("sent"))[1..], [json!({"key": "a", "removed": "deleted"})]);
+}
+
+#[test]
+fn a_sink_that_gains_a_condition_still_hears_of_the_windows_that_it_has() {
+    let with = |more| {
+        format!("{}sink = {{ type = 'file', path = 'sent'{more} }}", windowed_clicks(MINUTELY))
+    };
+    let server = Launch::run().flag("--allow-path", ".").job(&with("")).start();
+    let job = server.job("clicks");
+    job.post(clicks_at("b", [0]));
+    assert_eq!(sent_after(&server, &clicks_at("a", [0, 2])).len(), 2);
+    job.put(&with(", when = 'value > 5'")).expect(200);
+    job.post(clicks_at("a", [0]));
+    eventually_eq(
+        || latest(&server, "sent", "a").map(|it| it["removed"].clone()),
+        Some(json!("unmatched")),
+    );
+    job.request("DELETE", "/states/counts/keys/b?purge=true").send().expect(204);
+    assert_eq!(latest(&server, "sent", "b"), Some(json!({"key": "b", "removed": "deleted"})));
+}
+
+#[test]
+fn of_two_sinks_with_one_destination_each_keeps_its_own_matches() {
+    let with = |sinks: &[String]| format!("{CLICKS}sink = [{}]", sinks.join(", "));
+    let [low, high] = ["value > 0", "value > 100"].map(|when| to_file("out", when));
+    let server = Launch::run().flag("--allow-path", ".").job(&with(&[low, high.clone()])).start();
+    let job = server.job("clicks");
+    job.post(clicks_on(["a"]));
+    eventually_eq(|| latest(&server, "out", "a"), Some(json!({"key": "a", "value": 1})));
+    job.put(&with(&[high])).expect(200);
+    job.request("DELETE", "/states/counts/keys/a?purge=true").send().expect(204);
+    assert_eq!(latest(&server, "out", "a"), Some(json!({"key": "a", "value": 1})));
+}

@@ -13,13 +13,15 @@ use serde::Serialize;
 
 use super::get::ResultJson;
 use crate::api::Role;
+use crate::api::gate::{Room, SMALL_BYTES};
 use crate::api::http::body::Input;
 use crate::api::http::reply::{self, Failure, Reply, bad_request};
 use crate::api::http::request::{JobPath, Parameters, idempotency_key};
 use crate::api::http::{Shared, guard};
 use crate::api::parameters::Common;
+use crate::exec;
 use crate::format::Format;
-use crate::query::{self, Target};
+use crate::query::{self, Found, Target};
 use crate::runtime::{Post, Wait};
 use crate::source::compression;
 use crate::text::Quoted;
@@ -51,19 +53,25 @@ pub async fn post(api: Shared, job: JobPath, mut parameters: Parameters, input: 
         spans = common.spans;
     }
     drop(job);
-    let (report, found) = if reads.is_empty() {
-        let max_bytes = Some(api.node.settings().max_request_bytes);
-        let body = query::Body::Whole { bytes: body, max_bytes };
-        (query::ingest(&api.node, post, body).await?, Vec::new())
-    } else {
-        query::ingest_and_read(&api.node, post, body, reads).await?
-    };
+    let (report, mut found) = query::ingest_and_read(&api.node, post, body, reads).await?;
     if report.rejected == 0 || report.accepted + report.filtered > 0 {
-        let found = Vec::from_iter(found.into_iter().map(Result::transpose));
-        let shown = found.iter().map(|it| {
-            it.as_ref().map_or(ResultJson::Entry(None), |it| ResultJson::new(it, &spans))
+        let bytes = found.iter().flatten().flatten().map(Found::weight_bytes).sum();
+        // The event has counted, so only its reads can be refused.
+        let room = api.gate.room_for_answer(bytes).unwrap_or_else(|refusal| {
+            found.fill_with(|| Err(refusal.clone()));
+            Room::default()
         });
-        return reply::json(&Posted { report, entries: states.iter().zip(shown).collect() });
+        let write = move || {
+            let found = Vec::from_iter(found.into_iter().map(Result::transpose));
+            let shown = found.iter().map(|it| {
+                it.as_ref().map_or(ResultJson::Entry(None), |it| ResultJson::new(it, &spans))
+            });
+            reply::json(&Posted { report, entries: states.iter().zip(shown).collect() })
+        };
+        if bytes <= SMALL_BYTES {
+            return write();
+        }
+        return guard::holding(room, exec::unblock(write).await??).await;
     }
     let first = report.errors.first().map(|it| format!("; line {}: {}", it.line, it.reason));
     let message = format!("every record was rejected{}", first.unwrap_or_default());

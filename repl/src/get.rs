@@ -51,6 +51,8 @@ pub async fn delete(
     purges: bool,
     json: bool,
 ) -> Result<(), Failure> {
+    // A slip in a request to be forgotten must not look like success.
+    let is_unknown = matches!(state.any_shape::<Json>().get(key).await, Ok(None));
     let done = match purges {
         true => state.purge(key).await.map(|()| "purged")?,
         false => state.delete(key).await.map(|()| "deleted")?,
@@ -58,6 +60,10 @@ pub async fn delete(
     print(if json {
         to_json(&json!({ done: key }))
     } else {
-        format!("Key '{}' is {done}", escape(key))
+        format!(
+            "Key '{}' is {done}{}",
+            escape(key),
+            if is_unknown { ", but it had no value" } else { "" }
+        )
     })
 }

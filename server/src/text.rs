@@ -27,9 +27,13 @@ pub fn excerpt(text: &str, max_bytes: usize) -> String {
 /// Shows users' text in quotes, cut short, and with nothing that a terminal would act on.
 pub struct Quoted<'a>(pub &'a str);
 
+impl Quoted<'_> {
+    pub const MAX_BYTES: usize = 120;
+}
+
 impl fmt::Display for Quoted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "'{}'", printable(&excerpt(self.0, 120)))
+        write!(f, "'{}'", printable(&excerpt(self.0, Self::MAX_BYTES)))
     }
 }
 

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from datetime import date, datetime, timezone
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -13,7 +13,7 @@ def spell(value: object) -> object:
     if isinstance(value, Decimal):
         return float(value)
     if isinstance(value, datetime):
-        return value.replace(tzinfo=value.tzinfo or timezone.utc).isoformat()
+        return value.replace(tzinfo=value.tzinfo or UTC).isoformat()
     if isinstance(value, date):
         return value.isoformat()
     raise TypeError(f"JSON has no spelling for {value!r}")

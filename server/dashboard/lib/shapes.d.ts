@@ -2,7 +2,8 @@
 
 import type { Decimal } from "./json.js";
 
-export type Value = null | boolean | number | bigint | Decimal | string | Value[] | { [name: string]: Value };
+export type Value =
+  null | boolean | number | bigint | Decimal | string | Value[] | { [name: string]: Value };
 
 export type Level = "OK" | "LOW" | "HIGH";
 

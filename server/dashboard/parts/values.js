@@ -40,7 +40,8 @@ export function labelOf({ path }) {
 export function briefText(value) {
   if (value === undefined) return UNKNOWN;
   if (typeof value === "bigint" || Number.isSafeInteger(value)) return count(BigInt(`${value}`));
-  if (value instanceof Decimal) return value.spelling.replace(/\d+/, (whole) => count(BigInt(whole)));
+  if (value instanceof Decimal)
+    return value.spelling.replace(/\d+/, (whole) => count(BigInt(whole)));
   if (typeof value === "number") {
     const isEveryday = Math.abs(value) >= 0.001 && Math.abs(value) < 1e15;
     const text = isEveryday ? FRACTION.format(value) : String(Number(value.toPrecision(6)));

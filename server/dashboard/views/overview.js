@@ -112,7 +112,8 @@ function statesCard(job) {
       ? `${name} (private)`
       : h("a.name", { href: jobLink(job.name, "explore", { state: name }) }, name);
   /** @param {State} state */
-  const sink = ({ name }) => job.sinks.flatMap(({ state, type }) => (state === name ? [type] : [])).join(", ") || "none";
+  const sink = ({ name }) =>
+    job.sinks.flatMap(({ state, type }) => (state === name ? [type] : [])).join(", ") || "none";
   /** @type {Column<State>[]} */
   const columns = [
     ["State", name],

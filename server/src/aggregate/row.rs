@@ -258,6 +258,27 @@ impl Aggregates {
         })
     }
 
+    /// One field of the value of `row` at the time `at`. `None` if it shows elements that are kept apart.
+    pub fn field_of<'a>(
+        &'a self,
+        row: &'a [Accumulator],
+        field: usize,
+        at: Millis,
+        arena: &'a Bump,
+    ) -> Option<Datum<'a>> {
+        let result =
+            |column: &usize| self.function(*column).result(row.get(*column)?, at, arena).ok();
+        match &self.fields[field] {
+            Field::Column(column) => result(column),
+            Field::Formula(formula, columns) => {
+                let slots = arena
+                    .alloc_slice_try_fill_iter(columns.iter().map(|it| result(it).ok_or(())))
+                    .ok()?;
+                Some(formula.eval(Scope { slots, arena }).unwrap_or(Datum::Null))
+            }
+        }
+    }
+
     /// Appends the value of `row` at the time `at`. None of its elements may be kept apart.
     pub fn write_json(
         &self,

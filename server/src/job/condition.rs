@@ -3,6 +3,7 @@
 use bumpalo::Bump;
 
 use super::spec::StateSpec;
+use crate::aggregate::{Accumulator, Aggregates};
 use crate::expr::{Compiler, Datum, Expr, Fault, Fields, Scope, Segment, json};
 use crate::text::{self, Invalid};
 use crate::time::{Millis, Time};
@@ -78,5 +79,40 @@ impl Condition {
             slots[slot] = if path.is_empty() { outer } else { json::inside(outer, path, arena)? };
         }
         self.expr.holds(Scope { slots: &slots, arena })
+    }
+
+    /// Whether the row of a key without windows meets it at the time `at`. This is quick enough for each
+    /// event, and so says no if the answer needs elements that are kept apart from the row.
+    pub fn is_met_by(
+        &self,
+        key: &[u8],
+        all: &Aggregates,
+        row: &[Accumulator],
+        at: Millis,
+        arena: &Bump,
+    ) -> bool {
+        let field = |index| all.field_of(row, index, at, arena);
+        let named = |name: &String| self.names.iter().position(|it| it == name);
+        let datum = |path: &[Segment]| {
+            let (outer, path) = match path {
+                [Segment::Name(name), rest @ ..] if let Some(index) = named(name) => {
+                    (field(index)?, rest)
+                }
+                [Segment::Name(name), rest @ ..] if name == "key" => {
+                    let key = str::from_utf8(key).ok()?;
+                    (if self.has_key_parts { Datum::Json(key) } else { Datum::Text(key) }, rest)
+                }
+                [_, rest @ ..] if self.names.is_empty() => (field(0)?, rest),
+                [_, Segment::Name(name), rest @ ..] => (field(named(name)?)?, rest),
+                _ => return None,
+            };
+            if path.is_empty() { Some(outer) } else { json::inside(outer, path, arena).ok() }
+        };
+        let slots = arena.alloc_slice_fill_copy(self.fields.slot_count(), Datum::Null);
+        let filled = self
+            .fields
+            .named()
+            .try_for_each(|(slot, path)| datum(&path.0).map(|it| slots[slot] = it));
+        filled.is_some() && self.expr.holds(Scope { slots, arena }).unwrap_or(false)
     }
 }

@@ -3,12 +3,14 @@
 
 use std::sync::Arc;
 
-use super::Operator;
+use bumpalo::Bump;
+
 use super::admit::{Verdict, admit};
 use super::commit::commit;
 use super::outcomes::Outcome;
 use super::turn::{Stalled, Turn};
 use super::window::Assignment;
+use super::{Operator, alerts};
 use crate::aggregate::{Accumulator, Aggregates, Collections, Function, Recent};
 use crate::binary::Corrupt;
 use crate::expr::Fault;
@@ -17,7 +19,11 @@ use crate::state::{CollectionStore, Located, Locked, MAX_GATHERED_BYTES, StateWr
 use crate::store::ReadError;
 use crate::units::Size;
 
-pub struct AggregateOperator(pub Arc<Aggregates>);
+pub struct AggregateOperator {
+    aggregates: Arc<Aggregates>,
+    /// For the conditions of sinks.
+    arena: Bump,
+}
 
 impl Operator for AggregateOperator {
     fn on_events(
@@ -26,7 +32,7 @@ impl Operator for AggregateOperator {
         run: &[Located],
         turn: &mut Turn,
     ) -> Result<(), Stalled> {
-        let changed = self.0.elements_changed();
+        let changed = self.aggregates.elements_changed();
         if changed > 0 || state.plan().dedup.is_some() {
             state.reserve_elements(run.len() * (changed + 1));
         }
@@ -37,6 +43,9 @@ impl Operator for AggregateOperator {
         state.write(|locked| {
             for it in run {
                 turn.begin_event(locked, it)?;
+                if alerts::may_be_lost(locked, it, &self.aggregates, &mut self.arena) {
+                    return Err(Stalled::Alert);
+                }
                 let Some(outcome) = self.check_and_add(locked, it)? else { break };
                 turn.finish_event(index, it, outcome);
             }
@@ -52,6 +61,10 @@ impl Operator for AggregateOperator {
 }
 
 impl AggregateOperator {
+    pub fn new(aggregates: Arc<Aggregates>) -> Self {
+        Self { aggregates, arena: Bump::new() }
+    }
+
     /// Adds events that can neither stall, be refused nor set a timer.
     fn add_all(
         &self,
@@ -61,7 +74,7 @@ impl AggregateOperator {
     ) -> Result<(), Corrupt> {
         turn.outcomes.counts[usize::from(state.index)].applied += run.len() as u64;
         turn.events_done += run.len();
-        let (aggregates, last) = (&*self.0, run.last().expect("a run is never empty"));
+        let (aggregates, last) = (&*self.aggregates, run.last().expect("a run is never empty"));
         state.write(|locked| {
             let Tables { entries, elements, moment, point, .. } = &mut *locked.tables;
             (*moment, *point) = (turn.moment_of(last), turn.point());
@@ -82,7 +95,7 @@ impl AggregateOperator {
     /// `None` if the event joins two sessions, which may be too slow for the lock.
     #[inline]
     fn check_and_add(&self, locked: &mut Locked, it: &Located) -> Result<Option<Outcome>, Stalled> {
-        let (aggregates, admitted) = (&*self.0, admit(locked.tables, locked.plan, it)?);
+        let (aggregates, admitted) = (&*self.aggregates, admit(locked.tables, locked.plan, it)?);
         let (input, Located { event, .. }) = (admitted.input, it);
         match admitted.verdict {
             Verdict::Fold(Assignment::Session { joins: [_, Some(_)], .. }) => return Ok(None),
@@ -112,8 +125,8 @@ impl AggregateOperator {
         input: &[u8],
     ) -> Result<(), Stalled> {
         let mut missing = None;
-        if self.0.collections() > 0 && !elements.cache.is_complete {
-            self.0.elements(input, |column, text| {
+        if self.aggregates.collections() > 0 && !elements.cache.is_complete {
+            self.aggregates.elements(input, |column, text| {
                 if let (Accumulator::Collection { id, .. }, None) = (&row[column], &missing) {
                     missing = elements.get(key, *id, text.as_bytes()).err();
                 }
@@ -130,7 +143,7 @@ impl AggregateOperator {
         it: &Located,
         turn: &Turn,
     ) -> Result<Outcome, ReadError> {
-        let (aggregates, key, tables) = (&*self.0, it.event.key, state.read());
+        let (aggregates, key, tables) = (&*self.aggregates, it.event.key, state.read());
         let admitted = admit(&tables, state.plan(), it).map_err(|_| Corrupt)?;
         let Verdict::Fold(assignment) = admitted.verdict else { return Err(Corrupt.into()) };
         let [Some(earlier), Some(later)] = assignment.rows(tables.entry(it.slot)) else {

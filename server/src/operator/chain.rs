@@ -10,7 +10,7 @@ use super::fold::Fold;
 use super::outcomes::Outcomes;
 use super::process::{Managed, Process};
 use super::turn::{Flow, FrameContext, Stalled, Turn};
-use super::{Operator, timers};
+use super::{Operator, alerts, timers};
 use crate::disk::DiskError;
 use crate::expr::Fault;
 use crate::job::{OperatorPlan, StateId, StatePlan, WriteMode};
@@ -40,7 +40,9 @@ pub struct Operators {
 
 fn operator_for(plan: &StatePlan) -> Box<dyn Operator> {
     match &plan.operator {
-        OperatorPlan::Aggregates(aggregates) => Box::new(AggregateOperator(aggregates.clone())),
+        OperatorPlan::Aggregates(aggregates) => {
+            Box::new(AggregateOperator::new(aggregates.clone()))
+        }
         OperatorPlan::Fold(fold) => Box::new(Fold(fold.clone())),
         OperatorPlan::Process(factory) => Box::new(Process::new(factory.clone())),
         OperatorPlan::Managed { .. } => Box::new(Managed),
@@ -266,6 +268,10 @@ fn apply_run(
                 return Ok(Flow::Paused);
             }
             (Err(Stalled::Element(missing)), _) => state.fetch_element(&missing.0)?,
+            (Err(Stalled::Alert), Some(next)) => {
+                alerts::send(state, next.event.key)?;
+                next.has_alerted = true;
+            }
             (Err(Stalled::Cell(id)), Some(next)) => {
                 state.load_cell(next.slot, next.event.key, id)?;
                 next.has_cells = true;

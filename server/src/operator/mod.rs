@@ -13,6 +13,7 @@
 
 mod admit;
 mod aggregate;
+mod alerts;
 mod chain;
 mod commit;
 mod fold;

@@ -40,6 +40,8 @@ pub enum Stalled {
     Timers,
     #[from]
     Element(MissingElement),
+    /// The key's value must go to the sinks whose `when` it newly meets.
+    Alert,
     /// This cell must be fetched.
     Cell(CellId),
     /// The sessions that overlap this stretch of time must be fetched.

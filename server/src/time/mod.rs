@@ -80,8 +80,14 @@ pub fn zone(name: &str) -> Result<TimeZone, Invalid> {
     let by_offset = || Some(TimeZone::fixed(written::whole_offset(name)?));
     zones.get(name).ok().filter(|zone| !zone.is_unknown()).or_else(by_offset).ok_or_else(|| {
         let names: Vec<_> = zones.available().map(|name| name.to_string()).collect();
-        let nearest =
-            text::nearest(name, names.iter().map(String::as_str)).unwrap_or("Europe/Berlin");
+        let names = || names.iter().map(String::as_str);
+        let is_its_city =
+            |zone: &&str| zone.rsplit('/').next().is_some_and(|it| it.eq_ignore_ascii_case(name));
+        if name.contains(|it: char| it.is_ascii_digit()) {
+            return format!("unknown time zone {}; write an offset as +02:00", Quoted(name)).into();
+        }
+        let nearest = names().find(is_its_city).or_else(|| text::nearest(name, names()));
+        let nearest = nearest.unwrap_or("Europe/Berlin");
         format!("unknown time zone {}; did you mean '{nearest}'?", Quoted(name)).into()
     })
 }

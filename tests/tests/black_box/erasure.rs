@@ -179,7 +179,7 @@ fn every_spelling_of_a_key_deletes_it_or_is_refused() {
     job.post(r#"{"a": 12.50, "b": "m"}"#);
     let read = r#"{"reads": [{"job": "j", "state": "one", "key": 12.50}]}"#;
     assert_eq!(
-        server.http.request("POST", "/v1/get").body(read).send().json()["results"][0]["value"],
+        server.http.request("POST", "/v1/get").body(read).send().expect(200)["results"][0]["value"],
         1
     );
 

@@ -41,7 +41,7 @@ pub fn texts(what: &str, json: &RawValue) -> Result<Vec<String>, ApiError> {
     if !is_list(json) {
         return Ok(vec![text(what, json)?]);
     }
-    match first_items::<&RawValue>(json, MAX_TEXTS).map_err(bad_request)? {
+    match first_items::<&RawValue>("texts", json, MAX_TEXTS).map_err(bad_request)? {
         (items, ..=MAX_TEXTS) => items.into_iter().map(|item| text(what, item)).collect(),
         _ => Err(bad_request(format!("{what} is too long a list"))),
     }
@@ -67,24 +67,25 @@ pub fn text(what: &str, json: &RawValue) -> Result<String, ApiError> {
 
 /// Up to `most` of a list's items, and how many it has. So a huge list takes no memory to refuse.
 pub fn first_items<'j, T: Deserialize<'j>>(
+    what: &str,
     list: &'j RawValue,
     most: usize,
 ) -> serde_json::Result<(Vec<T>, usize)> {
-    list.deserialize_seq(FirstItems(most, PhantomData))
+    list.deserialize_seq(FirstItems(what, most, PhantomData))
 }
 
-struct FirstItems<T>(usize, PhantomData<T>);
+struct FirstItems<'w, T>(&'w str, usize, PhantomData<T>);
 
-impl<'j, T: Deserialize<'j>> Visitor<'j> for FirstItems<T> {
+impl<'j, T: Deserialize<'j>> Visitor<'j> for FirstItems<'_, T> {
     type Value = (Vec<T>, usize);
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a list")
+        write!(f, "a list of {}", self.0)
     }
 
     fn visit_seq<A: SeqAccess<'j>>(self, mut list: A) -> Result<Self::Value, A::Error> {
         let mut items = Vec::new();
-        while items.len() < self.0
+        while items.len() < self.1
             && let Some(item) = list.next_element()?
         {
             items.push(item);

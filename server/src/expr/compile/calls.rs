@@ -3,7 +3,7 @@
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr};
 
 use super::{Compiled, Compiler, kinds, unsupported};
-use crate::expr::functions::{self, Builtin, Setting};
+use crate::expr::functions::{self, Builtin, Kind, Setting};
 use crate::expr::like::{Like, LikeOptions};
 use crate::expr::{Datum, Expr};
 use crate::text;
@@ -61,6 +61,13 @@ impl Compiler {
     }
 
     fn unknown(&self, name: &str) -> String {
+        match name {
+            "now" => {
+                return "a job has no now(), which a replay would change; use event_time()".into();
+            }
+            "count_if" => return "write count_if(x) as count(*) FILTER (WHERE x)".into(),
+            _ => {}
+        }
         let names = functions::all().map(|it| it.name).chain(SPECIAL.map(|it| it.0));
         let aggregates = self.aggregates.iter().copied().filter(|_| self.calls.is_some());
         let names = Vec::from_iter(aggregates.chain(names));
@@ -70,6 +77,16 @@ impl Compiler {
         let (what, names) =
             if is_for_value { ("aggregate", &self.aggregates) } else { ("function", &names) };
         text::unknown(what, name, names)
+    }
+
+    /// Whether `expr` is an aggregate that gives back a time, such as `last(event_time())`.
+    pub(super) fn picks_a_time(&self, expr: &Expr) -> bool {
+        let (Expr::Slot(slot), Some(calls)) = (expr, &self.calls) else { return false };
+        let name = calls[*slot].name.to_string().to_lowercase();
+        let argument = plain_arguments(&calls[*slot]).and_then(|(_, all)| *all.first()?);
+        let argument = argument.and_then(|it| Self::default().compile(it).ok());
+        ["first", "last", "lag", "min", "max", "min_by", "max_by"].contains(&&*name)
+            && argument.is_some_and(|it| kinds::of(&it) == Kind::Time && !kinds::is_date(&it))
     }
 
     pub(super) fn call_of<'e>(

@@ -78,8 +78,11 @@ pub fn check_cast(expr: &Expr, to: Type) -> Result<(), Invalid> {
     }
 }
 
+pub fn is_date(expr: &Expr) -> bool {
+    matches!(expr, Expr::Cast { to: Type::Date, .. })
+}
+
 pub fn check_operands(operation: &Expr) -> Result<(), Invalid> {
-    let is_date = |it: &Expr| matches!(it, Expr::Cast { to: Type::Date, .. });
     match operation {
         Expr::Arithmetic(operator, pair) => {
             let counts_days = matches!(operator, Arithmetic::Add | Arithmetic::Subtract);

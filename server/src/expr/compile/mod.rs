@@ -276,6 +276,10 @@ impl Compiler {
             }),
             _ => return Err(unsupported(operator)),
         };
+        if matches!(&expr, Expr::Arithmetic(_, pair) if pair.iter().any(|it| self.picks_a_time(it)))
+        {
+            return Err("arithmetic takes a number, and is given a time; see date_diff, epoch_ms and INTERVAL".into());
+        }
         kinds::check_operands(&expr)?;
         Ok(expr)
     }

@@ -104,12 +104,19 @@ impl Formula {
         self.value.iter().map(column).collect()
     }
 
-    fn show_value(&self) -> String {
-        let mut columns = self.value.iter().map(|(name, call)| match name {
+    /// A long value is shown without the fields that `other` has too, so that what differs is not cut off.
+    fn show_value(&self, other: &Self) -> String {
+        let show = |(name, call): &(Option<String>, String)| match name {
             Some(name) => format!("{name} = {call}"),
             None => call.clone(),
-        });
-        Quoted(&columns.join(", ")).to_string()
+        };
+        let whole = |of: &Self| of.value.iter().map(show).join(", ");
+        if whole(self).len().max(whole(other).len()) <= Quoted::MAX_BYTES {
+            return Quoted(&whole(self)).to_string();
+        }
+        let own = self.value.iter().filter(|it| !other.value.contains(it)).map(show);
+        let rest = self.value.iter().any(|it| other.value.contains(it)).then(|| "…".to_owned());
+        Quoted(&own.chain(rest).join(", ")).to_string()
     }
 }
 
@@ -245,7 +252,7 @@ impl StateSchema {
                     CompiledField::function_of(old)
                         .is_some_and(|it| Some(it) == CompiledField::function_of(new))
                 };
-                let difference = Difference::of("value", from.show_value(), to.show_value());
+                let difference = Difference::of("value", from.show_value(to), to.show_value(from));
                 all.push(difference.keepable(self.has_columns(new, is_stored_alike)));
             }
         }

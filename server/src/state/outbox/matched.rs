@@ -19,6 +19,8 @@ pub struct Matched {
     keyspace: Keyspace,
     /// By stored key: whether it is matched now.
     unsaved: BTreeMap<Vec<u8>, bool>,
+    /// Some keys that are matched, so that a busy one need not be looked up for each event.
+    known: foldhash::HashSet<Box<[u8]>>,
     unsaved_bytes: usize,
     stored: Snapshot,
 }
@@ -28,6 +30,7 @@ impl Matched {
         Self {
             keyspace: Keyspace::matched(state, slot),
             unsaved: BTreeMap::new(),
+            known: Default::default(),
             unsaved_bytes: 0,
             stored,
         }
@@ -46,6 +49,31 @@ impl Matched {
             if self.unsaved.insert(stored_key, is_matched).is_none() { bytes } else { 0 };
     }
 
+    fn has(&self, stored_key: &[u8]) -> Result<bool, ReadError> {
+        match self.unsaved.get(stored_key) {
+            Some(is_matched) => Ok(*is_matched),
+            None => Ok(self.stored.get(stored_key, Reach::Disk, |_| Ok(()))?.is_some()),
+        }
+    }
+
+    /// Whether a key without windows is matched. If it is, [`Self::is_known`] then says so with no read.
+    pub fn look_up(&mut self, key: &[u8]) -> Result<bool, ReadError> {
+        let is_matched = self.has(&self.stored_key(key, None))?;
+        if is_matched && self.known.insert(key.into()) {
+            self.unsaved_bytes += key.len() + 3 * ALLOCATION_BYTES;
+        }
+        Ok(is_matched)
+    }
+
+    pub fn is_known(&self, key: &[u8]) -> bool {
+        self.known.contains(key)
+    }
+
+    /// For a key that is about to be [forgotten](Self::forget).
+    pub fn doubt(&mut self, key: &[u8]) {
+        self.known.remove(key);
+    }
+
     /// Returns whether the key, or its window that has this `start`, was matched before.
     pub fn set(
         &mut self,
@@ -54,10 +82,10 @@ impl Matched {
         is_matched: bool,
     ) -> Result<bool, ReadError> {
         let stored_key = self.stored_key(key, start);
-        let was_matched = match self.unsaved.get(&stored_key) {
-            Some(known) => *known,
-            None => self.stored.get(&stored_key, Reach::Disk, |_| Ok(()))?.is_some(),
-        };
+        let was_matched = self.has(&stored_key)?;
+        if !is_matched {
+            self.known.remove(key);
+        }
         if was_matched != is_matched {
             self.put(stored_key, is_matched);
         }
@@ -94,5 +122,6 @@ impl Matched {
     /// Says that `stored` has all that [`Self::save`] wrote.
     pub fn saved(&mut self, stored: Snapshot) {
         (self.unsaved, self.unsaved_bytes, self.stored) = (BTreeMap::new(), 0, stored);
+        self.known = Default::default();
     }
 }

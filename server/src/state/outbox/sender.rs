@@ -34,10 +34,9 @@ impl Sender {
 
     /// It needs no I/O.
     pub fn send_removal(&mut self, removal: Message) {
-        match self.matched {
-            Some(_) => self.unsettled.push(removal),
-            None => self.outbox.push(&removal),
-        }
+        let Some(matched) = &mut self.matched else { return self.outbox.push(&removal) };
+        matched.doubt(removal.key.as_bytes());
+        self.unsettled.push(removal);
     }
 
     /// Sends a value if it `is_matched`, and otherwise takes back the one before, if that was sent.

@@ -25,6 +25,8 @@ pub struct Located<'a> {
     pub slot: SlotId,
     /// Whatever stored cells it could touch have been made hot.
     pub has_cells: bool,
+    /// The sinks that wanted its key's value from before it have been sent that.
+    pub has_alerted: bool,
     /// Its frame is of [version 1](crate::log::Times::Version1).
     pub is_version_1: bool,
 }
@@ -32,7 +34,15 @@ pub struct Located<'a> {
 impl<'a> Located<'a> {
     #[inline]
     pub fn new(event: Event<'a>, watermark: Millis, is_version_1: bool) -> Self {
-        Self { event, watermark, hash: 0, slot: 0, has_cells: false, is_version_1 }
+        Self {
+            event,
+            watermark,
+            hash: 0,
+            slot: 0,
+            has_cells: false,
+            has_alerted: false,
+            is_version_1,
+        }
     }
 }
 

@@ -63,7 +63,7 @@ fn a_log_gets_three_replicas_whichever_brokers_are_up_and_all_log_in_with_scram(
 
     // One replica is too few to acknowledge anything.
     second.stop();
-    let unanswered = clicks.events(&clicks_on(0..ITEMS)).header("Idempotency-Key", "third").send();
+    let unanswered = clicks.events(clicks_on(0..ITEMS)).header("Idempotency-Key", "third").send();
     assert!(matches!(unanswered.status, 503 | 504), "{}", unanswered.text);
     clicks.wait_for("it says why", |it| it.warnings.concat().contains("1 of the 3 replicas"));
     second.start_again();

@@ -173,3 +173,27 @@ fn of_two_sinks_with_one_destination_each_keeps_its_own_matches() {
     job.request("DELETE", "/states/counts/keys/a?purge=true").send().expect(204);
     assert_eq!(latest(&server, "out", "a"), Some(json!({"key": "a", "value": 1})));
 }
+
+#[test]
+fn a_match_is_sent_once_though_the_next_event_ends_it() {
+    let mut server = Server::with_job(&format!("{BALANCES}sink = {}", to_file("high", "n > 5")));
+    let events = [("a", 1), ("a", 5), ("a", 1), ("a", 1), ("a", -8)];
+    server.job("clicks").post(json_lines(events.map(|(key, x)| json!({"k": key, "x": x}))));
+    let expected =
+        [json!({"key": "a", "value": {"n": 6}}), json!({"key": "a", "removed": "unmatched"})];
+    eventually_eq(|| sent_to(&server.path("high")), expected.to_vec());
+    let _killed = server.stop(qstate_tests::Signal::KILL);
+    server.start_again();
+    server.job("clicks").post(json!({"k": "b", "x": 9}).to_string());
+    eventually("the next match is sent", || latest(&server, "high", "b"));
+    assert_eq!(latest(&server, "high", "a").as_ref(), expected.last());
+}
+
+#[test]
+fn check_finds_arithmetic_on_aggregates_of_times() {
+    let job_file = BALANCES.replace("sum(x)", "last(event_time()) - lag(event_time())");
+    assert_mentions!(
+        Process::run(&mut Launch::check().job(&job_file).command()).failure(2),
+        "date_diff"
+    );
+}

@@ -113,7 +113,8 @@ pub async fn all(api: Shared, _: NoParameters, input: Input) -> Reply {
     let example = r#"{"reads": [{"job": "pay", "state": "byCard", "key": "c1"}]}"#;
     let malformed = |error| bad_request(format!("the body must be like {example}: {error}"));
     let Reads { reads } = json::parse(&input.body).map_err(malformed)?;
-    let (reads, count) = json::first_items::<&RawValue>(reads, MAX_READS).map_err(malformed)?;
+    let (reads, count) =
+        json::first_items::<&RawValue>("reads", reads, MAX_READS).map_err(malformed)?;
     if count > MAX_READS {
         return Err(too_large(format!("a request takes at most {MAX_READS} reads")).into());
     }

@@ -140,7 +140,7 @@ fn parse_keys(body: &[u8], target: &Target) -> Result<Vec<String>, Failure> {
         |error| bad_request(format!("the body must be like {{\"keys\": [\"a\", \"b\"]}}: {error}"));
     let Keys { keys } = json::parse(body).map_err(malformed)?;
     let (keys, count) =
-        json::first_items::<&RawValue>(keys, target.max_keys()).map_err(malformed)?;
+        json::first_items::<&RawValue>("keys", keys, target.max_keys()).map_err(malformed)?;
     target.check_key_count(count)?;
     Ok(keys.into_iter().map(|key| json::key(key, target)).collect::<Result<_, _>>()?)
 }

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::aggregate::AggregateOperator;
-use super::fold::Fold;
 use super::outcomes::Outcomes;
-use super::process::{Managed, Process};
 use super::turn::{Flow, FrameContext, Stalled, Turn};
+use super::user::{Fold, Managed, Process};
 use super::{Operator, alerts, timers};
 use crate::disk::DiskError;
 use crate::expr::Fault;

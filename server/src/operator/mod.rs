@@ -5,8 +5,8 @@
 //! | Operator | A key's value is changed by |
 //! |---|---|
 //! | [`aggregate`] | The built-in aggregates of a job file |
-//! | [`fold`] | A Rust job's `Fold`, `Reduce` or `Last` |
-//! | [`process`] | A Rust job's process function, which has states and timers of its own |
+//! | [`user::Fold`] | A Rust job's `Fold`, `Reduce` or `Last` |
+//! | [`user::Process`] | A Rust job's process function, which has states and timers of its own |
 //!
 //! The first two share the rest: [`admit`] drops duplicates, [`window`] assigns an event to its window,
 //! [`commit`] changes its row, and [`timers`] expires keys and feeds the sinks.
@@ -16,12 +16,11 @@ mod aggregate;
 mod alerts;
 mod chain;
 mod commit;
-mod fold;
 mod outcomes;
-mod process;
 mod rearm;
 mod timers;
 mod turn;
+mod user;
 mod window;
 
 pub use chain::{FrameProgress, Operators};

@@ -182,7 +182,7 @@ fn a_match_is_sent_once_though_the_next_event_ends_it() {
     let expected =
         [json!({"key": "a", "value": {"n": 6}}), json!({"key": "a", "removed": "unmatched"})];
     eventually_eq(|| sent_to(&server.path("high")), expected.to_vec());
-    let _killed = server.stop(qstate_tests::Signal::KILL);
+    server.kill();
     server.start_again();
     server.job("clicks").post(json!({"k": "b", "x": 9}).to_string());
     eventually("the next match is sent", || latest(&server, "high", "b"));

@@ -6,11 +6,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::commit::change_row;
-use super::outcomes::Outcome;
-use super::turn::{Flow, Stalled, Turn};
-use super::window::Assignment;
-use super::{Operator, timers};
 use crate::aggregate::{Accumulator, Collections};
 use crate::binary::Corrupt;
 use crate::expr::Fault;
@@ -19,6 +14,11 @@ use crate::job::user::{
     Call, Change, Effects, Instance, ProcessFactory, Stored, Timer, check_value,
 };
 use crate::log::Point;
+use crate::operator::commit::change_row;
+use crate::operator::outcomes::Outcome;
+use crate::operator::turn::{Flow, Stalled, Turn};
+use crate::operator::window::Assignment;
+use crate::operator::{Operator, timers};
 use crate::sink::{Message, Removal, Update};
 use crate::state::{Action, Fired, Located, MAX_GATHERED_BYTES, Row, StateWriter, TimeDomain};
 use crate::store::ReadError;

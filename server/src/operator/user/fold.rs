@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
-use super::Operator;
-use super::admit::{Verdict, admit};
-use super::commit::commit;
-use super::outcomes::Outcome;
-use super::turn::{Stalled, Turn};
 use crate::aggregate::Accumulator;
 use crate::job::user::{UserFold, check_value};
+use crate::operator::Operator;
+use crate::operator::admit::{Verdict, admit};
+use crate::operator::commit::commit;
+use crate::operator::outcomes::Outcome;
+use crate::operator::turn::{Stalled, Turn};
 use crate::state::{Located, Row, StateWriter};
 
 pub struct Fold(pub Arc<dyn UserFold>);

@@ -12,7 +12,7 @@ use crate::job::{StateId, StatePlan};
 use crate::log::{Event, EventWriter, Point};
 use crate::operator::{Flow, FrameContext, FrameProgress, Operators, Outcomes};
 use crate::sink::Update;
-use crate::state::merge_stored_entries;
+use crate::state::apply_additions;
 use crate::store::{Engine, Store};
 use crate::time::{Horizon, Millis, Moment};
 
@@ -37,7 +37,7 @@ impl<T: Serialize + DeserializeOwned + 'static> Harness<T> {
     pub fn new<P: Process<T>>(make: impl FnOnce(&mut States) -> P) -> Self {
         let plans = rust::lone_process(make).expect("the function's states are valid");
         let directory = tempfile::tempdir().expect("a temporary directory can be made");
-        let engine = Engine::new(1 << 20, 1, merge_stored_entries);
+        let engine = Engine::new(1 << 20, 1, apply_additions);
         let store = Store::create(&engine, &directory.path().join("store"));
         let store = store.expect("a store can be made");
         let moment = Moment { clock: 0, ..Moment::default() };

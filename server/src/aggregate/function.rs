@@ -6,6 +6,7 @@
 use std::cmp::Ordering;
 
 use bumpalo::Bump;
+use serde::{Deserialize, Serialize};
 
 use super::accumulator::Accumulator;
 use super::accumulator::decayed::Decayed;
@@ -16,7 +17,11 @@ use crate::binary::Corrupt;
 use crate::expr::{Datum, Decimal, Fault, Number, json, order};
 use crate::time::Millis;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+/// Half of what 64 bits hold, which leaves room for all rounding in adding up magnitudes.
+pub const SAFE_MAGNITUDE: f64 = (1u64 << 62) as f64;
+
+/// It is stored in a [`Recipe`](super::Recipe), so it may only gain variants at its end.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Function {
     Count,
     CountDistinct,
@@ -61,8 +66,6 @@ pub struct Traits {
     pub can_overflow: bool,
     /// Its accumulator is a few numbers, whatever the inputs are.
     pub is_small: bool,
-    /// Its accumulator is a count, which an input can raise without knowing it.
-    pub adds_blind: bool,
 }
 
 impl Function {
@@ -70,14 +73,13 @@ impl Function {
     pub fn traits(self) -> Traits {
         let (none, small) = (Traits::default(), Traits { is_small: true, ..Traits::default() });
         match self {
-            Self::Count => Traits { adds_blind: true, ..small },
             Self::CountDistinct | Self::CountBy | Self::TopK(_) => {
                 Traits { collects: true, ..small }
             }
             Self::Sum | Self::Avg | Self::Stddev | Self::Variance => {
                 Traits { can_overflow: true, ..small }
             }
-            Self::BoolAnd | Self::BoolOr => small,
+            Self::Count | Self::BoolAnd | Self::BoolOr => small,
             Self::DecayedCount(_) => Traits { decays: true, ..small },
             Self::DecayedSum(_) | Self::DecayedAvg(_) => {
                 Traits { decays: true, can_overflow: true, ..small }
@@ -147,13 +149,22 @@ impl Function {
         })
     }
 
+    /// How far an input brings an accumulator towards overflow. None [overflows](Self::overflows) while
+    /// those of all its inputs add up to less than [`SAFE_MAGNITUDE`].
+    #[inline]
+    pub fn magnitude(self, input: Datum) -> f64 {
+        match (self, input) {
+            // A decimal is too small to carry a float over, and makes a sum that need not fit 64 bits.
+            (Self::Sum | Self::Avg, Datum::Decimal(_)) => 0.0,
+            _ if self.traits().can_overflow => float_of(input).abs(),
+            _ => 0.0,
+        }
+    }
+
     #[inline]
     pub fn overflows(self, accumulator: &Accumulator, input: Datum) -> bool {
         let next = match (self, accumulator) {
-            // A decimal is too small to carry a float over, and makes a sum that need not fit 64 bits.
-            _ if matches!(input, Datum::Decimal(_)) && matches!(self, Self::Sum | Self::Avg) => {
-                return false;
-            }
+            (Self::Sum | Self::Avg, _) if matches!(input, Datum::Decimal(_)) => return false,
             (Self::Sum, _) => add_sums(accumulator, &sum_of(number_of(input))),
             (Self::Avg, _) => add_to_mean(accumulator, float_of(input), 1),
             (_, Accumulator::Moments(held)) => {
@@ -178,6 +189,12 @@ impl Function {
         use Accumulator as A;
         match (self, accumulator) {
             (Self::Count, A::Count(count)) => *count += 1,
+            (Self::Sum, A::DecimalSum(sum))
+                if let Datum::Decimal(more) = input
+                    && let Some(next) = sum.plus(more) =>
+            {
+                *sum = next
+            }
             (Self::Sum, sum) => *sum = add_sums(sum, &sum_of(number_of(input))),
             (Self::Avg, mean) => *mean = add_to_mean(mean, float_of(input), 1),
             (Self::Min | Self::BoolAnd, least) => keep_extreme(least, input, Ordering::Less),

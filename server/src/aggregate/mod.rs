@@ -9,6 +9,7 @@ mod call;
 mod compile;
 mod function;
 mod layout;
+mod recipe;
 mod row;
 mod sums;
 #[cfg(test)]
@@ -18,8 +19,9 @@ pub use accumulator::Accumulator;
 pub use accumulator::picks::Recent;
 pub use accumulator::spilled::show_input;
 pub use compile::{CompiledField, aggregate_names};
-pub use function::Function;
+pub use function::{Function, SAFE_MAGNITUDE};
 pub use layout::StoredColumn;
+pub use recipe::Recipe;
 pub use row::{Aggregates, Field};
 
 /// Keeps the elements of one key's collections.

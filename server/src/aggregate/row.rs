@@ -13,6 +13,7 @@ use super::accumulator::picks::{Pick, Recent};
 use super::accumulator::spilled::add_to_list;
 use super::call::Aggregate;
 use super::function::Function;
+use super::recipe::Recipe;
 use crate::binary::{Corrupt, Reader};
 use crate::expr::{Datum, Expr, Fault, Scope, json};
 use crate::time::Millis;
@@ -54,7 +55,9 @@ pub struct Aggregates {
     pub(super) as_written: Option<Arc<Self>>,
     can_overflow: bool,
     decays: bool,
+    keeps_inputs: bool,
     collections: usize,
+    recipe: Option<Recipe>,
 }
 
 impl Aggregates {
@@ -67,12 +70,23 @@ impl Aggregates {
         let (can_overflow, decays) =
             (traits().any(|it| it.can_overflow), traits().any(|it| it.decays));
         let collections = traits().filter(|it| it.collects).count();
-        Self { columns, fields, names, as_written: None, can_overflow, decays, collections }
+        let (keeps_inputs, recipe) = (traits().any(|it| it.keeps_inputs), Recipe::of(&columns));
+        Self {
+            columns,
+            fields,
+            names,
+            as_written: None,
+            can_overflow,
+            decays,
+            keeps_inputs,
+            collections,
+            recipe,
+        }
     }
 
     /// Whether any of them orders or weighs its inputs by their time.
     pub fn follow_time(&self) -> bool {
-        self.decays || self.columns.iter().any(|column| column.function.traits().keeps_inputs)
+        self.decays || self.keeps_inputs
     }
 
     /// Whether the value depends on the time that it is read at.
@@ -151,21 +165,26 @@ impl Aggregates {
         Ok(None)
     }
 
-    /// Whether a row must be looked at before an event is added to it.
+    /// The sum of each column's [`Function::magnitude`].
     #[inline]
-    pub fn reads_before_adding(&self) -> bool {
-        self.can_overflow || self.collections > 0
+    pub fn magnitude(&self, inputs: &[u8]) -> Result<f64, Corrupt> {
+        let (mut inputs, mut sum) = (Reader::new(inputs), 0.0);
+        for column in self.columns.iter().filter(|_| self.can_overflow) {
+            let Some(input) = column.read_input(&mut inputs)? else { continue };
+            column.read_by(&mut inputs)?;
+            sum += column.function.magnitude(input);
+        }
+        Ok(sum)
     }
 
-    /// Whether the value is one count, which an event can raise without knowing it.
-    pub fn add_blind(&self) -> bool {
-        matches!(&self.columns[..], [only] if only.function.traits().adds_blind)
+    pub fn can_overflow(&self) -> bool {
+        self.can_overflow
     }
 
-    /// What an event adds to that count.
+    /// It has one if all of its value is in its row.
     #[inline]
-    pub fn count_of(&self, inputs: &[u8]) -> Result<u64, Corrupt> {
-        Ok(self.columns[0].read_input(&mut Reader::new(inputs))?.is_some().into())
+    pub fn recipe(&self) -> Option<&Recipe> {
+        self.recipe.as_ref()
     }
 
     /// Whether a row has only a few numbers, whatever the events are.

@@ -4,6 +4,7 @@
 //! The engine starts work only through here. That lets the simulation run whole nodes on one thread,
 //! in an order that a seed decides.
 
+mod pool;
 #[cfg(test)]
 pub mod simulated;
 
@@ -13,6 +14,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+pub use pool::Pool;
 use qstate_proto::ApiError;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -89,7 +91,7 @@ impl Worker {
     }
 
     /// A worker that gives way to all others.
-    pub fn spawn_in_background(name: &str, turn: impl Turn) -> io::Result<Self> {
+    fn spawn_in_background(name: &str, turn: impl Turn) -> io::Result<Self> {
         let lower_priority = || {
             // Only on Linux does a thread have a priority of its own.
             #[cfg(target_os = "linux")]

@@ -81,7 +81,7 @@ pub fn extreme_of(datum: Datum) -> Result<Datum, Fault> {
 
 /// Where text that is no number stands for `min`, `max` and top-N. A time that has no offset is
 /// taken for UTC, so that the order is total.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TextRank<T> {
     /// Nanoseconds since the epoch.
     Time(i128),

@@ -83,8 +83,7 @@ pub fn decode_json<'a>(
     slots: &mut [Datum<'a>],
     arena: &'a Bump,
 ) -> Result<RecordKind, Fault> {
-    json::check_nesting(text.as_bytes(), limits.max_nesting)?;
-    let kind = projection.decode(text, slots, arena)?;
+    let kind = projection.decode(text, limits.max_nesting, slots, arena)?;
     if let Some(decimal) = options.decimal {
         mark_strings(slots, decimal);
     }

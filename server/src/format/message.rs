@@ -54,6 +54,11 @@ impl MessageDecoder {
         Ok(Self { format, decoder, options, limits, fields, key_slots, has_seen_key: false })
     }
 
+    /// Another like it, for another thread.
+    pub fn fork(&self) -> Self {
+        Self::new(&self.options, &self.fields, self.limits).expect("this one was made so")
+    }
+
     /// Shows `visit` the slot of each field that some message has had.
     pub fn for_each_seen(&self, mut visit: impl FnMut(usize)) {
         self.key_slots.iter().filter(|_| self.has_seen_key).for_each(|(slot, _)| visit(*slot));

@@ -1,6 +1,7 @@
 //! Splits a stream of bytes into records, in bounded memory however long a record is.
 
 use bumpalo::Bump;
+use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 
 use super::csv::{self, RowEnd};
@@ -47,7 +48,7 @@ enum Flow {
 
 pub struct Parser {
     /// UTF-8 if the input is UTF-16, and otherwise the input's own bytes.
-    buffer: Vec<u8>,
+    buffer: Bytes,
     transcoder: Option<Transcoder>,
     flow: Flow,
     reader: RecordReader,
@@ -79,7 +80,7 @@ impl Parser {
         let (options, fields) = (options.clone(), fields.clone());
         let reader =
             RecordReader { format, options, fields, limits, decoder: None, start: 0, at: from };
-        Self { buffer: Vec::new(), transcoder, flow: Flow::Open, reader }
+        Self { buffer: Bytes::new(), transcoder, flow: Flow::Open, reader }
     }
 
     /// Reads the rest of the input for another plan. What its start has shown stays.
@@ -100,11 +101,50 @@ impl Parser {
     /// Adds input. Call it only once [`Self::next`] has nothing more, so that memory stays bounded.
     pub fn push(&mut self, bytes: &[u8]) {
         self.flow = Flow::Open;
-        self.buffer.drain(..std::mem::take(&mut self.reader.start));
+        self.buffer.advance(std::mem::take(&mut self.reader.start));
+        let mut buffer = Vec::from(std::mem::take(&mut self.buffer));
         match &mut self.transcoder {
-            Some(transcoder) => transcoder.append(bytes, &mut self.buffer),
-            None => self.buffer.extend_from_slice(bytes),
+            Some(transcoder) => transcoder.append(bytes, &mut buffer),
+            None => buffer.extend_from_slice(bytes),
         }
+        self.buffer = buffer.into();
+    }
+
+    /// The same, with no copy if `block` starts between two records.
+    pub fn push_block(&mut self, block: Bytes) {
+        if self.reader.start < self.buffer.len() || self.transcoder.is_some() {
+            return self.push(&block);
+        }
+        (self.flow, self.buffer, self.reader.start) = (Flow::Open, block, 0);
+    }
+
+    /// The byte that ends a line, once enough is known of the input for a [`Self::fork`].
+    pub fn newline(&self) -> Option<u8> {
+        // The first two lines of a table have rules of their own.
+        self.reader.at.newline.filter(|_| self.transcoder.is_none() && self.reader.at.lines > 2)
+    }
+
+    /// A parser for some later line of the input, on the guess that a record starts there.
+    pub fn fork(&self) -> Self {
+        let RecordReader { format, options, fields, limits, at, .. } = &self.reader;
+        let guess = Bookmark { skipping: Skipping::Nothing, searched_bytes: 0, ..at.clone() };
+        Self::new(*format, options, fields, *limits, guess)
+    }
+
+    /// If a fork that began at `guess` was right to start where this parser's input ends: by how many
+    /// lines it is behind in counting them.
+    pub fn confirm(&self, guess: &Bookmark) -> Option<u64> {
+        let at = &self.reader.at;
+        let is_right = self.reader.start == self.buffer.len()
+            && *at == Bookmark { offset: at.offset, lines: at.lines, ..guess.clone() };
+        is_right.then(|| at.lines - guess.lines)
+    }
+
+    /// Goes on from where a fork has stopped, whose `guess` is [confirmed](Self::confirm).
+    pub fn join(&mut self, mut fork: Self, guess: &Bookmark) {
+        fork.reader.at.offset += self.reader.at.offset - guess.offset;
+        fork.reader.at.lines += self.reader.at.lines - guess.lines;
+        *self = fork;
     }
 
     /// Says that the input has no more for now, so that its start is judged on what there is.

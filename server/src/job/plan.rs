@@ -15,7 +15,7 @@ use crate::aggregate::Aggregates;
 use crate::expr::{Expr, Fields};
 use crate::format;
 use crate::text::Invalid;
-use crate::time::{Millis, Shape, WatermarkRule};
+use crate::time::{Aligned, Millis, Shape, WatermarkRule};
 
 #[derive(Clone)]
 pub struct Plan {
@@ -109,6 +109,16 @@ impl StatePlan {
         if let OperatorPlan::Aggregates(all) = &self.operator { Some(all) } else { None }
     }
 
+    /// Its windows, if they tumble or slide.
+    #[inline]
+    pub fn aligned(&self) -> Option<&Aligned> {
+        if let Shape::Aligned(aligned) = &self.windowing.as_ref()?.shape {
+            Some(aligned)
+        } else {
+            None
+        }
+    }
+
     /// Whether its values depend on the time that they are read at.
     #[inline]
     pub fn decays(&self) -> bool {
@@ -116,33 +126,33 @@ impl StatePlan {
     }
 
     /// Whether any of its settings needs timers.
-    fn is_timed(&self) -> bool {
+    pub fn is_timed(&self) -> bool {
         let StateSpec { windowing, ttl, dedup, .. } = &self.spec;
         windowing.is_some() || ttl.is_some() || dedup.is_some() || !self.sinks.is_empty()
     }
 
     /// How its entries are written, by what its aggregates declare.
     pub fn write_mode(&self) -> WriteMode {
+        let has_sessions =
+            matches!(self.windowing.as_ref().map(|it| &it.shape), Some(Shape::Session { .. }));
+        let has_alerts =
+            self.windowing.is_none() && self.sinks.iter().any(|it| it.condition.is_some());
         match &self.operator {
             OperatorPlan::Process(_) => WriteMode::Never,
-            _ if self.is_timed() => WriteMode::Checked,
-            OperatorPlan::Aggregates(all) if all.add_blind() => WriteMode::Blind,
-            OperatorPlan::Aggregates(all) if !all.reads_before_adding() => WriteMode::Unchecked,
-            _ => WriteMode::Checked,
+            _ if has_sessions || has_alerts || self.dedup.is_some() => WriteMode::Fetched,
+            OperatorPlan::Aggregates(all) if all.recipe().is_some() => WriteMode::Blind,
+            _ => WriteMode::Fetched,
         }
     }
 }
 
-/// How much an event must know of its key's entry. The less, the faster.
+/// What an event does if its key is not in memory.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum WriteMode {
-    /// The entry is fetched and examined first, as the event may be refused, need an element or set a
-    /// timer. That is so for `sum(x)`, which can overflow, and for all windows.
-    Checked,
-    /// The entry is fetched, and the event is simply added to it, as for `max(x)`.
-    Unchecked,
-    /// A key that is not in memory is not fetched, as for `count(*)`. The store merges in what its
-    /// events add.
+    /// It waits for the entry to be read, since what it does depends on that. So it is with collections,
+    /// sessions, `dedup`, a `when` on a plain value, and a Rust job's code.
+    Fetched,
+    /// It is kept as it is, and folded in by whoever reads the key, or by the store's compaction.
     Blind,
     /// There are no entries, as in a process function's own state.
     Never,

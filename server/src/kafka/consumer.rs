@@ -75,17 +75,17 @@ impl Consumer {
     }
 
     /// The next partition that has anything, and what that is. It waits up to `wait` for one.
-    pub fn next(&mut self, wait: Duration) -> Option<(usize, Fetched)> {
-        if self.peek().is_none() {
+    pub fn peek(&mut self, wait: Duration) -> Option<(usize, Fetched)> {
+        if self.first().is_none() {
             self.free_batch();
             // A poll waits until it has all that it asks for, so only the first is waited for.
             self.poll(1, wait);
             self.poll(BATCH - 1, Duration::ZERO);
         }
-        let message = self.peek()?;
+        let message = self.first()?;
         let partition = message.partition as usize;
         let fetched = match message.err {
-            Code::RD_KAFKA_RESP_ERR_NO_ERROR => return Some((partition, Fetched::Messages)),
+            Code::RD_KAFKA_RESP_ERR_NO_ERROR => Fetched::Messages,
             Code::RD_KAFKA_RESP_ERR__PARTITION_EOF => Fetched::End(message.offset),
             Code::RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET => Fetched::OutOfRange,
             _ => {
@@ -94,18 +94,32 @@ impl Consumer {
                 Fetched::Failed(self.client.context.shown(&problem))
             }
         };
-        self.taken.update(|taken| taken + 1);
         Some((partition, fetched))
     }
 
+    /// Passes what [`Self::peek`] has shown.
+    pub fn skip(&self) {
+        self.taken.update(|taken| taken + 1);
+    }
+
+    /// How many messages the last poll has left.
+    pub fn at_hand(&self) -> usize {
+        self.batch.len() - self.taken.get()
+    }
+
     /// The messages that come next, as long as they are from `partition`. Those that are not asked
-    /// for stay.
-    pub fn take_messages(&self, partition: usize) -> impl Iterator<Item = Message<'_>> {
-        std::iter::from_fn(move || {
-            let message = self.peek().filter(|it| {
+    /// for stay. `next` is moved past each, and those before it are left out, since counting once must not
+    /// rest on librdkafka never fetching a message twice.
+    pub fn take_messages(
+        &self,
+        partition: usize,
+        next: &mut i64,
+    ) -> impl Iterator<Item = Message<'_>> {
+        let all = std::iter::from_fn(move || {
+            let message = self.first().filter(|it| {
                 it.err == Code::RD_KAFKA_RESP_ERR_NO_ERROR && it.partition as usize == partition
             })?;
-            self.taken.update(|taken| taken + 1);
+            self.skip();
             let bytes = |start: *mut c_void, length| {
                 // SAFETY: they are the message's, and freeing it takes `&mut self`.
                 (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start.cast(), length) })
@@ -115,10 +129,15 @@ impl Consumer {
                 key: bytes(message.key, message.key_len),
                 value: bytes(message.payload, message.len),
             })
+        });
+        all.filter(|message| {
+            let (offset, first_new) = (message.offset as i64, *next);
+            *next = first_new.max(offset + 1);
+            offset >= first_new
         })
     }
 
-    fn peek(&self) -> Option<&sys::rd_kafka_message_t> {
+    fn first(&self) -> Option<&sys::rd_kafka_message_t> {
         // SAFETY: all in the batch are live.
         self.batch.get(self.taken.get()).map(|message| unsafe { &**message })
     }

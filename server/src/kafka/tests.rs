@@ -49,7 +49,7 @@ async fn a_consumer_tells_the_id_that_it_fetches_by() {
     assert!(id.contradicts(&TopicId("other".into())), "{id:?} is not a real id");
 
     let mut consumer = Consumer::start(&topic, None, [0].into_iter()).unwrap();
-    assert!(matches!(eventually(|| consumer.next(PATIENCE)), (0, Fetched::End(0))));
+    assert!(matches!(eventually(|| consumer.peek(PATIENCE)), (0, Fetched::End(0))));
     assert_eq!(consumer.topic_id(), Some(id));
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bumpalo::Bump;
 
 use super::admit::{Verdict, admit};
-use super::commit::commit;
+use super::commit::{commit, defer};
 use super::outcomes::Outcome;
 use super::turn::{Stalled, Turn};
 use super::window::Assignment;
@@ -14,15 +14,17 @@ use super::{Operator, alerts};
 use crate::aggregate::{Accumulator, Aggregates, Collections, Function, Recent};
 use crate::binary::Corrupt;
 use crate::expr::Fault;
-use crate::job::WriteMode;
-use crate::state::{CollectionStore, Located, Locked, MAX_GATHERED_BYTES, StateWriter, Tables};
+use crate::state::{
+    CollectionStore, Located, Locked, MAX_GATHERED_BYTES, Rankings, StateWriter, Tables,
+};
 use crate::store::ReadError;
 use crate::units::Size;
 
 pub struct AggregateOperator {
     aggregates: Arc<Aggregates>,
-    /// For the conditions of sinks.
+    /// For the conditions of sinks, and for ranks.
     arena: Bump,
+    scratch: Vec<u8>,
 }
 
 impl Operator for AggregateOperator {
@@ -36,17 +38,18 @@ impl Operator for AggregateOperator {
         if changed > 0 || state.plan().dedup.is_some() {
             state.reserve_elements(run.len() * (changed + 1));
         }
-        if state.write_mode(run) != WriteMode::Checked {
-            return Ok(self.add_all(state, run, turn)?);
-        }
         let (index, done_before) = (state.index, turn.events_done);
         state.write(|locked| {
+            let rankings = &mut *locked.rankings.lock();
+            if self.can_add_all(locked, run, rankings)? {
+                return Ok(self.add_all(locked, run, index, rankings, turn)?);
+            }
             for it in run {
                 turn.begin_event(locked, it)?;
                 if alerts::may_be_lost(locked, it, &self.aggregates, &mut self.arena) {
                     return Err(Stalled::Alert);
                 }
-                let Some(outcome) = self.check_and_add(locked, it)? else { break };
+                let Some(outcome) = self.check_and_add(locked, it, rankings)? else { break };
                 turn.finish_event(index, it, outcome);
             }
             locked.tables.point = turn.point();
@@ -62,55 +65,134 @@ impl Operator for AggregateOperator {
 
 impl AggregateOperator {
     pub fn new(aggregates: Arc<Aggregates>) -> Self {
-        Self { aggregates, arena: Bump::new() }
+        Self { aggregates, arena: Bump::new(), scratch: Vec::new() }
     }
 
-    /// Adds events that can neither stall, be refused nor set a timer.
-    fn add_all(
+    /// Whether no event of `run` can stall, be refused or set a timer.
+    fn can_add_all(
         &self,
-        state: &mut StateWriter,
+        locked: &mut Locked,
         run: &[Located],
+        rankings: &Rankings,
+    ) -> Result<bool, Corrupt> {
+        let (aggregates, tables) = (&*self.aggregates, &mut *locked.tables);
+        let is_partial = |it: &Located| tables.entry(it.slot).is_partial();
+        if locked.plan.is_timed()
+            || aggregates.collections() > 0
+            || (locked.plan.has_deletions && run.iter().any(|it| it.event.is_deletion))
+            || (!rankings.is_empty() && run.iter().any(is_partial))
+        {
+            return Ok(false);
+        }
+        if aggregates.can_overflow() && tables.extent.is_safe() {
+            tables.extent.add(
+                run.iter().map(|it| aggregates.magnitude(it.event.input)).sum::<Result<_, _>>()?,
+            );
+        }
+        Ok(!aggregates.can_overflow() || tables.extent.is_safe())
+    }
+
+    fn add_all(
+        &mut self,
+        locked: &mut Locked,
+        run: &[Located],
+        state: u16,
+        rankings: &mut Rankings,
         turn: &mut Turn,
     ) -> Result<(), Corrupt> {
-        turn.outcomes.counts[usize::from(state.index)].applied += run.len() as u64;
+        turn.outcomes.counts[usize::from(state)].applied += run.len() as u64;
         turn.events_done += run.len();
         let (aggregates, last) = (&*self.aggregates, run.last().expect("a run is never empty"));
-        state.write(|locked| {
-            let Tables { entries, elements, moment, point, .. } = &mut *locked.tables;
-            (*moment, *point) = (turn.moment_of(last), turn.point());
-            let clock = moment.clock;
-            run.iter().try_for_each(|Located { event, slot, .. }| {
-                entries.table.update(*slot, |entry| {
-                    entry.updated_at = clock;
-                    if entry.is_partial() {
-                        return aggregates.count_of(event.input).map(|more| entry.add_blind(more));
-                    }
-                    let row = entry.row_or_new(aggregates.width());
-                    aggregates.add(row, event.input, event.time, &mut elements.of(event.key))
-                })
+        let Tables { entries, elements, moment, point, .. } = &mut *locked.tables;
+        (*moment, *point) = (turn.moment_of(last), turn.point());
+        run.iter().try_for_each(|Located { event, slot, .. }| {
+            entries.table.update(*slot, |entry| {
+                entry.updated_at = moment.clock;
+                if entry.is_partial() {
+                    entry.defer(
+                        if aggregates.follow_time() { event.time } else { 0 },
+                        event.input,
+                        &mut self.scratch,
+                    );
+                    return Ok(());
+                }
+                let row = entry.row_or_new(aggregates.width());
+                aggregates.add(row, event.input, event.time, &mut elements.of(event.key))?;
+                if !rankings.is_empty() {
+                    self.arena.reset();
+                    rankings.offer(event.key, None, aggregates, row, &self.arena);
+                }
+                Ok(())
             })
         })
     }
 
     /// `None` if the event joins two sessions, which may be too slow for the lock.
     #[inline]
-    fn check_and_add(&self, locked: &mut Locked, it: &Located) -> Result<Option<Outcome>, Stalled> {
+    fn check_and_add(
+        &mut self,
+        locked: &mut Locked,
+        it: &Located,
+        rankings: &mut Rankings,
+    ) -> Result<Option<Outcome>, Stalled> {
         let (aggregates, admitted) = (&*self.aggregates, admit(locked.tables, locked.plan, it)?);
         let (input, Located { event, .. }) = (admitted.input, it);
+        let is_partial = locked.tables.entry(it.slot).is_partial();
+        let mut window = None;
         match admitted.verdict {
-            Verdict::Fold(Assignment::Session { joins: [_, Some(_)], .. }) => return Ok(None),
-            Verdict::Fold(assignment) if aggregates.reads_before_adding() => {
-                if let [Some(row), _] = assignment.rows(locked.tables.entry(it.slot)) {
-                    if let Some(fault) = aggregates.refusal(row, input)? {
+            Verdict::Delete if is_partial => return Err(Stalled::Entry),
+            Verdict::Delete | Verdict::Refuse(_) => {}
+            Verdict::Fold(assignment) => {
+                let extent = &mut locked.tables.extent;
+                extent.add(aggregates.magnitude(input)?);
+                let (may_overflow, mut skips_windows) =
+                    (aggregates.can_overflow() && !extent.is_safe(), false);
+                if let Assignment::Pane(id) = assignment {
+                    if id.at > extent.newest_pane {
+                        extent.newest_pane = id.at;
+                        rankings.open_window(id.at);
+                    }
+                    if event.time < it.watermark
+                        && locked
+                            .plan
+                            .aligned()
+                            .is_some_and(|all| all.last_end_of(id.at) <= it.watermark)
+                    {
+                        locked.rollups.forget(event.key);
+                    }
+                    (window, skips_windows) = (Some(id.at), id.skip > 0);
+                }
+                if is_partial && (may_overflow || skips_windows || !rankings.is_empty()) {
+                    return Err(Stalled::Entry);
+                }
+                if is_partial {
+                    let time =
+                        if window.is_some() || aggregates.follow_time() { event.time } else { 0 };
+                    defer(locked, it, assignment, |entry| {
+                        entry.defer(time, input, &mut self.scratch)
+                    });
+                    return Ok(Some(Outcome::Applied));
+                }
+                if let Assignment::Session { joins: [_, Some(_)], .. } = assignment {
+                    return Ok(None);
+                }
+                if (may_overflow || aggregates.collections() > 0)
+                    && let [Some(row), _] = assignment.rows(locked.tables.entry(it.slot))
+                {
+                    if may_overflow && let Some(fault) = aggregates.refusal(row, input)? {
                         return Ok(Some(Outcome::Rejected(fault)));
                     }
                     self.require_elements(&locked.tables.elements, event.key, row, input)?;
                 }
             }
-            _ => {}
         }
         let outcome = commit(locked, it, admitted, aggregates.width(), |row, elements| {
-            aggregates.add(row, input, event.time, &mut elements.of(event.key))
+            aggregates.add(row, input, event.time, &mut elements.of(event.key))?;
+            if !rankings.is_empty() {
+                self.arena.reset();
+                rankings.offer(event.key, window, aggregates, row, &self.arena);
+            }
+            Ok(())
         })?;
         Ok(Some(outcome))
     }

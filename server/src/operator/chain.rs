@@ -267,6 +267,7 @@ fn apply_run(
                 return Ok(Flow::Paused);
             }
             (Err(Stalled::Element(missing)), _) => state.fetch_element(&missing.0)?,
+            (Err(Stalled::Entry), Some(next)) => _ = state.locate_key(next.event.key)?,
             (Err(Stalled::Alert), Some(next)) => {
                 alerts::send(state, next.event.key)?;
                 next.has_alerted = true;

@@ -9,7 +9,7 @@ use crate::sink::Removal;
 use crate::state::{
     Action, CollectionStore, Entry, Located, Locked, Row, SideEffects, Tables, TimeDomain,
 };
-use crate::time::{Dedup, Millis};
+use crate::time::{Dedup, Millis, Moment};
 
 /// Carries out a verdict. `change` is given the event's row, which has `width` if it is new.
 #[inline]
@@ -52,18 +52,47 @@ pub fn change_row(
         let Some(windowing) = &plan.windowing else {
             return change(entry.row_or_new(width), elements);
         };
-        let (cells, point) = (entry.cells_or_new(), *point);
         let mut windows = WindowChange {
             plan,
             windowing,
             effects,
             it,
-            cells,
-            point,
+            point: *point,
             has_event_time: locked.has_event_time,
         };
-        windows.change(assignment, width, |row| change(row, elements))
+        windows.change(entry.cells_or_new(), assignment, width, |row| change(row, elements))
     })
+}
+
+/// For an event whose entry is partial: sets every timer that it might call for, and has `keep` keep it.
+/// A timer that is already set stays one timer.
+#[inline]
+pub fn defer(
+    locked: &mut Locked,
+    it: &Located,
+    assignment: Assignment,
+    keep: impl FnOnce(&mut Entry),
+) {
+    let (plan, effects) = (locked.plan, &mut *locked.effects);
+    let Tables { entries, point, moment: Moment { clock, .. }, .. } = &mut *locked.tables;
+    entries.table.update(it.slot, |entry| {
+        set_key_timers(plan, effects, it.event.key, entry, *clock);
+        entry.updated_at = entry.updated_at.max(*clock);
+        keep(entry);
+    });
+    if let (Assignment::Pane(id), Some(windowing), Some(aligned)) =
+        (assignment, &plan.windowing, plan.aligned())
+    {
+        let mut windows = WindowChange {
+            plan,
+            windowing,
+            effects,
+            it,
+            point: *point,
+            has_event_time: locked.has_event_time,
+        };
+        windows.set_pane_timers(aligned, id, true);
+    }
 }
 
 fn remember(locked: &mut Locked, it: &Located, id: &str, dedup: &Dedup) {
@@ -81,6 +110,15 @@ pub fn next_flush(sink: &SinkSpec, clock: Millis) -> Millis {
     (clock.div_euclid(sink.every) + 1) * sink.every
 }
 
+/// The last time by `expiry` at which a key that is written blind is looked at, which is once in each `ttl`.
+///
+/// Such a key may have a timer already. If each event set one for its own expiry they would pile up, and these
+/// times make them the same timer. Each key has times of its own, so that not all fire at once.
+pub fn expiry_check(key: &[u8], ttl: Millis, expiry: Millis) -> Millis {
+    let phase = xxhash_rust::xxh3::xxh3_64(key) % ttl as u64;
+    expiry - (expiry - phase as Millis).rem_euclid(ttl)
+}
+
 /// A key has one timer for its TTL. Events do not move it: when it fires early it sets itself again.
 fn set_key_timers(
     plan: &StatePlan,
@@ -90,7 +128,9 @@ fn set_key_timers(
     clock: Millis,
 ) {
     if let Some(ttl) = plan.ttl.filter(|_| !entry.exists()) {
-        effects.timers.set(TimeDomain::Clock, clock + ttl, key, &Action::Expire);
+        let time =
+            if entry.is_partial() { expiry_check(key, ttl, clock + ttl) } else { clock + ttl };
+        effects.timers.set(TimeDomain::Clock, time, key, &Action::Expire);
     }
     for sink in plan.sinks.iter().filter(|_| plan.windowing.is_none()) {
         let next_flush = |time| next_flush(sink, time);

@@ -1,10 +1,12 @@
 //! The timers that any state can have: they expire keys, windows and event ids, and feed the sinks.
 
+use super::commit::expiry_check;
 use super::turn::{Flow, Turn};
 use super::window::EndTimer;
 use crate::aggregate::Accumulator;
 use crate::binary::Corrupt;
 use crate::expr::Fault;
+use crate::job::WriteMode;
 use crate::sink::{Message, Removal, Update};
 use crate::state::{
     Action, CellId, DEDUP_COLLECTION, Entry, Fired, HotCell, Locked, ReadFailure, SlotId,
@@ -20,12 +22,16 @@ pub fn fire_due(
     turn: &mut Turn,
 ) -> Result<Flow, ReadError> {
     advance(state, moment, turn);
-    let cost = timer_cost(state);
+    let (cost, mut located) = (timer_cost(state), 0);
     while let Some(domain) = state.effects.timers.next_due(&moment) {
         if turn.timers_left == 0 {
             return Ok(Flow::Paused);
         }
         turn.timers_left = turn.timers_left.saturating_sub(cost);
+        if located == 0 {
+            located = state.locate_due(domain, &moment)?;
+        }
+        located = located.saturating_sub(1);
         let Some(fired) = state.pop_timer(domain)? else { continue };
         Firing { state, fired: &fired, turn }.run()?;
         if turn.has_outgrown(state) {
@@ -89,8 +95,15 @@ impl Firing<'_, '_> {
         let entry = tables.entry(slot);
         let expiry =
             self.state.plan().ttl.filter(|_| entry.exists()).map(|ttl| entry.updated_at + ttl);
+        let is_blind =
+            !tables.entries.is_complete && self.state.plan().write_mode() == WriteMode::Blind;
         drop(tables);
-        if expiry.is_some_and(|expiry| !self.postpone(expiry)) {
+        // Where it can, it becomes the same timer as those that blind writes set.
+        let ttl = self.state.plan().ttl.filter(|_| is_blind);
+        let check = ttl.zip(expiry).map(|(ttl, expiry)| expiry_check(&self.fired.key, ttl, expiry));
+        if expiry.is_some_and(|expiry| {
+            !check.is_some_and(|it| self.postpone(it)) && !self.postpone(expiry)
+        }) {
             self.state.write(|locked| {
                 locked.touch(slot);
                 locked.remove(slot, &self.fired.key, Removal::Expired);
@@ -178,8 +191,14 @@ impl Firing<'_, '_> {
         };
         let time_for = |end| windowing.removed_at(end).unwrap_or(end);
         if let Some(slot) = self.cell_if_due(id, time_for)? {
+            let is_last = self.is_last_pane(slot, id)?;
             self.state.write(|Locked { tables, effects, .. }| {
-                let take = |entry: &mut Entry| (entry.cells_or_new().take(id), !entry.exists());
+                let take = |entry: &mut Entry| {
+                    let cells = entry.cells_or_new();
+                    let cell = cells.take(id);
+                    cells.count = if is_last { 0 } else { cells.count };
+                    (cell, !entry.exists())
+                };
                 let (cell, was_last) = tables.entries.table.update(slot, take);
                 effects.removed.extend(was_last.then_some((slot, Removal::Expired)));
                 cell.iter().for_each(|cell| tables.elements.drop_all(&self.fired.key, &cell.row));
@@ -193,6 +212,20 @@ impl Firing<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether a pane that is to be dropped is its key's last, which a count that deferred events have
+    /// raised cannot tell. Panes are dropped in order.
+    fn is_last_pane(&self, slot: SlotId, id: CellId) -> Result<bool, ReadError> {
+        let Some(aligned) = self.state.plan().aligned() else { return Ok(false) };
+        let is_of_last_window = self
+            .state
+            .read()
+            .entry(slot)
+            .cells()
+            .is_some_and(|it| it.count > 1 && aligned.last_end_of(id.at) >= it.last_end);
+        Ok(is_of_last_window
+            && (aligned.tumbles() || !self.state.has_cell_after(slot, &self.fired.key, id)?))
     }
 
     /// Makes a timer's cell hot, and returns its entry, unless the cell is gone or has grown so that

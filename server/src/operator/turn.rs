@@ -42,6 +42,8 @@ pub enum Stalled {
     Element(MissingElement),
     /// The key's value must go to the sinks whose `when` it newly meets.
     Alert,
+    /// The key's entry is partial, and must be made whole.
+    Entry,
     /// This cell must be fetched.
     Cell(CellId),
     /// The sessions that overlap this stretch of time must be fetched.

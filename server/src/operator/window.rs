@@ -147,7 +147,6 @@ pub struct WindowChange<'w> {
     pub windowing: &'w Windowing,
     pub effects: &'w mut SideEffects,
     pub it: &'w Located<'w>,
-    pub cells: &'w mut Cells,
     pub point: Point,
     pub has_event_time: bool,
 }
@@ -156,29 +155,35 @@ impl WindowChange<'_> {
     #[inline]
     pub fn change(
         &mut self,
+        cells: &mut Cells,
         assignment: Assignment,
         width: usize,
         change: impl FnOnce(&mut Row) -> Result<(), Corrupt>,
     ) -> Result<(), Corrupt> {
         let id = match (assignment, &self.windowing.shape) {
-            (Assignment::Pane(id), Shape::Aligned(aligned)) => self.open_pane(aligned, id, width),
+            (Assignment::Pane(id), Shape::Aligned(aligned)) => {
+                let is_new = !matches!(cells.get(id), Some(Some(_)));
+                if is_new {
+                    cells.insert(id, Cell::new(Row::empty(width), aligned.last_end_of(id.at)));
+                }
+                self.set_pane_timers(aligned, id, is_new);
+                id
+            }
             (Assignment::Session { start, end, joins }, _) => {
-                self.open_session(start, end, joins, width)
+                self.open_session(cells, start, end, joins, width)
             }
             _ => unreachable!("an assignment comes from its state's own windows"),
         };
-        self.cells.update(id, |cell| change(&mut cell.as_mut().ok_or(Corrupt)?.row))
+        cells.update(id, |cell| change(&mut cell.as_mut().ok_or(Corrupt)?.row))
     }
 
     #[inline]
-    fn open_pane(&mut self, aligned: &Aligned, id: CellId, width: usize) -> CellId {
-        let is_new = !matches!(self.cells.get(id), Some(Some(_)));
-        if is_new {
-            let end = aligned.end(aligned.windows_of(id.at).1);
-            self.insert(id, Cell { row: Row::empty(width), end, was_emitted: false }, true);
+    pub fn set_pane_timers(&mut self, aligned: &Aligned, id: CellId, is_new: bool) {
+        if is_new && self.windowing.retain.is_some() {
+            self.set_removal(id, aligned.last_end_of(id.at));
         }
         if !is_new && self.it.event.time >= self.it.watermark {
-            return id;
+            return;
         }
         for timer in EndTimer::all(self.plan, self.has_event_time) {
             let (first, last) = aligned.windows_of(id.at);
@@ -195,12 +200,12 @@ impl WindowChange<'_> {
                 timers.set(TimeDomain::Watermark, time_for(window), key, &timer.complete(window));
             }
         }
-        id
     }
 
     /// The first joined session gives the row. If there is a second, the caller merges its row in.
     fn open_session(
         &mut self,
+        cells: &mut Cells,
         start: Millis,
         end: Millis,
         joins: [Option<Millis>; 2],
@@ -209,7 +214,7 @@ impl WindowChange<'_> {
         let (id, key) = (CellId::at(start), self.it.event.key);
         let (mut row, mut was_emitted) = (None, false);
         for joined in joins.into_iter().flatten() {
-            let Some(cell) = self.cells.take(CellId::at(joined)) else { continue };
+            let Some(cell) = cells.take(CellId::at(joined)) else { continue };
             if joined == start {
                 was_emitted = cell.was_emitted;
             } else if cell.was_emitted {
@@ -218,7 +223,10 @@ impl WindowChange<'_> {
             row.get_or_insert(cell.row);
         }
         let (row, is_new) = (row.unwrap_or_else(|| Row::empty(width)), joins[0] != Some(start));
-        self.insert(id, Cell { row, end, was_emitted }, is_new);
+        cells.insert(id, Cell { row, end, was_emitted });
+        if is_new {
+            self.set_removal(id, end);
+        }
         // Otherwise it has a timer already, which sets itself again if it fires before the end. A
         // session that was complete before the state had a sink has none, and was not emitted.
         let may_be_complete = self.it.event.time < self.it.watermark;
@@ -231,13 +239,14 @@ impl WindowChange<'_> {
         id
     }
 
-    fn insert(&mut self, id: CellId, cell: Cell, is_new: bool) {
-        if let Some(time) = self.windowing.removed_at(cell.end).filter(|_| is_new) {
-            let key = self.it.event.key;
-            self.effects.timers.set(TimeDomain::Retention, time, key, &Action::Drop(id));
+    fn set_removal(&mut self, id: CellId, end: Millis) {
+        if let Some(time) = self.windowing.removed_at(end) {
+            self.effects.timers.set(
+                TimeDomain::Retention,
+                time,
+                self.it.event.key,
+                &Action::Drop(id),
+            );
         }
-        self.cells.count += 1;
-        self.cells.last_end = self.cells.last_end.max(cell.end);
-        self.cells.update(id, |hot| *hot = Some(cell));
     }
 }

@@ -4,10 +4,8 @@ use std::io::BufRead;
 
 use qstate_proto::ApiError;
 
-use super::batch::Batch;
-use super::expansion::Allowance;
+use super::batch::{Allowance, Batch, Strays};
 use super::push::{new_parser, unreadable};
-use super::timing::Strays;
 use crate::error::bad_request;
 use crate::format::{Format, Limits};
 use crate::job::Plan;

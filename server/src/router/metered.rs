@@ -3,7 +3,7 @@
 use super::batch::Batch;
 use crate::format::{MessageDecoder, Parser, Unreadable};
 use crate::meter::{Activity, ActivityTimer, Stages};
-use crate::source::{Drained, Intake, Messages, Read, Source, SourceError};
+use crate::source::{Drained, Intake, Messages, Pending, Read, Source, SourceError, Work};
 
 pub struct Metered<'r> {
     pub batch: Batch<'r>,
@@ -56,5 +56,21 @@ impl Intake for Metered<'_> {
 
     fn drain_messages(&mut self, messages: Messages, decoder: &mut MessageDecoder) {
         self.route(|batch| batch.drain_messages(messages, decoder));
+    }
+
+    fn is_empty(&self) -> bool {
+        self.batch.is_empty()
+    }
+
+    fn room_to_fork(&self) -> Option<usize> {
+        self.batch.room_to_fork()
+    }
+
+    fn fork(&mut self, input_bytes: usize, work: Work) -> Option<Pending> {
+        self.batch.fork(input_bytes, work)
+    }
+
+    fn join(&mut self, piece: Pending, later_by: u64) -> bool {
+        self.route(|batch| batch.join(piece, later_by))
     }
 }

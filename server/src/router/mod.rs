@@ -5,14 +5,12 @@
 
 mod answer;
 mod batch;
-mod expansion;
 mod keys;
 mod metered;
 mod pull;
 mod push;
 mod requests;
 mod ticks;
-mod timing;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,14 +20,14 @@ use std::time::{Duration, Instant};
 
 #[cfg(any(test, fuzzing))]
 pub use batch::Batch;
-pub use expansion::Allowance;
+pub use batch::{Allowance, Decoders};
+use batch::{JobDecoders, Strays};
 pub use keys::keys_of_event;
 use parking_lot::{Condvar, Mutex};
 pub use pull::{SourceStatus, Stop};
 pub use push::{Push, Pushed, Taken, Upload};
 use requests::Requests;
 pub use ticks::Ticker;
-use timing::Strays;
 
 use crate::disk::Reserve;
 use crate::format::Limits;
@@ -125,6 +123,7 @@ pub struct Router {
     draft_ended: Condvar,
     requests: Requests,
     strays: Strays,
+    decoders: Option<JobDecoders>,
 }
 
 impl Router {
@@ -149,6 +148,7 @@ impl Router {
             limits,
             requests: Requests::new(receipts),
             strays: Strays::default(),
+            decoders: None,
             log,
             expansion_turn: Mutex::new(()),
             bounds,
@@ -157,6 +157,17 @@ impl Router {
             serial: Mutex::new(serial),
             draft_ended: Condvar::new(),
         }
+    }
+
+    /// Lets a backlog be decoded on several threads.
+    pub fn with_decoders(self, decoders: Option<&Decoders>) -> Self {
+        Self { decoders: decoders.and_then(|it| it.for_job(&self.plan, self.limits)), ..self }
+    }
+
+    fn batch<'r>(&'r self, turn: Option<&'r Mutex<()>>) -> batch::Batch<'r> {
+        let allowance = Allowance::new(self.bounds.max_expansion_bytes, turn);
+        let batch = batch::Batch::new(&self.plan, self.limits, allowance, self.strays.clone());
+        batch.with_decoders(self.decoders.clone())
     }
 
     /// Once this has closed the gate, no more records are appended. Ticks and delivery marks still are.

@@ -6,8 +6,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 
-use super::batch::Batch;
-use super::expansion::Allowance;
 use super::metered::Metered;
 use super::{Blocked, PATIENCE, Router};
 use crate::access::Access;
@@ -93,9 +91,7 @@ impl Router {
             inherited => inherited,
         };
         let Some(mut source) = source else { return Ok(()) };
-        let allowance = Allowance::new(self.bounds.max_expansion_bytes, None);
-        let batch = Batch::new(&self.plan, self.limits, allowance, self.strays.clone());
-        let mut metered = Metered::new(batch, &self.log.stages);
+        let mut metered = Metered::new(self.batch(None), &self.log.stages);
         let mut pause = Duration::ZERO;
         while !stop.sleep(std::mem::take(&mut pause)) {
             unconfirmed.confirm(&self.log, &*source);

@@ -4,11 +4,11 @@ use std::io::BufRead;
 use std::sync::Arc;
 use std::time::Instant;
 
+use bytes::Bytes;
 use qstate_proto::{ApiError, ErrorCode};
 
 use super::answer::Answer;
 use super::batch::Batch;
-use super::expansion::Allowance;
 use super::requests::Claim;
 use super::{Blocked, PATIENCE, Router};
 use crate::error::bad_request;
@@ -17,7 +17,7 @@ use crate::job::Plan;
 use crate::log::{Ended, Logged, Origin, Receipt, Ticket};
 use crate::meter::Activity;
 use crate::source::compression::{self, BLOCK_BYTES};
-use crate::source::{Drained, Intake};
+use crate::source::{Drained, ReadAhead};
 
 /// A request, apart from its body.
 pub struct Push {
@@ -25,8 +25,9 @@ pub struct Push {
     pub name: String,
     /// `None` is the job's own.
     pub format: Option<Format>,
-    /// It arrives bit by bit, so what has come is written without waiting for a frame's worth.
-    pub is_live: bool,
+    /// For a body that arrives bit by bit: whether more of it is at hand. What has come of such a body is
+    /// written without waiting for a frame's worth.
+    pub live: Option<Box<dyn Fn() -> bool + Send>>,
     /// The hash of its idempotency key and its body.
     pub request: Option<u128>,
 }
@@ -59,8 +60,10 @@ pub struct Upload {
     /// Decompressed.
     body: Box<dyn BufRead + Send>,
     at_end: bool,
+    /// What reading ahead has met. It is told once the records before it are taken.
+    failure: Option<ApiError>,
     /// `None` until a router has begun.
-    parser: Option<Parser>,
+    parser: Option<ReadAhead>,
     logged: Logged,
     /// How many records have been routed. Those that an earlier attempt logged are routed again, and
     /// not written, to find where the rest begin.
@@ -71,11 +74,18 @@ pub struct Upload {
 
 impl Upload {
     /// It blocks for the first bytes of `body`.
-    pub fn new(push: Push, body: impl BufRead + Send + 'static) -> Result<Self, ApiError> {
+    pub fn new(mut push: Push, mut body: impl BufRead + Send + 'static) -> Result<Self, ApiError> {
+        // What is at hand of a compressed body may be too little to decompress.
+        if let Some(has_more) = &mut push.live
+            && compression::is_compressed(body.fill_buf().map_err(unreadable)?)
+        {
+            *has_more = Box::new(|| false);
+        }
         Ok(Self {
             push,
             body: compression::decompressed(body).map_err(unreadable)?,
             at_end: false,
+            failure: None,
             parser: None,
             logged: Logged::default(),
             routed: 0,
@@ -89,24 +99,40 @@ impl Upload {
         Taken { records: self.logged.records, has_key: self.push.request.is_some() }
     }
 
-    fn parser_for(&mut self, plan: &Plan, limits: Limits) -> Parser {
+    fn parser_for(&mut self, plan: &Plan, limits: Limits) -> ReadAhead {
         if let Some(mut parser) = self.parser.take() {
             parser.refit(&plan.input, &plan.fields);
             return parser;
         }
-        new_parser(plan, limits, self.push.format)
+        ReadAhead::new(new_parser(plan, limits, self.push.format))
+    }
+
+    fn is_live(&self) -> bool {
+        self.push.live.is_some()
+    }
+
+    /// Feeds `parser` for as long as other threads can take more, and that needs no wait.
+    fn read_ahead(&mut self, parser: &mut ReadAhead, batch: &mut Batch) {
+        while parser.wants_more(batch)
+            && !self.at_end
+            && self.failure.is_none()
+            && self.push.live.as_ref().is_none_or(|it| it())
+        {
+            self.failure = self.feed(parser).err();
+        }
     }
 
     /// Gives `parser` the next block of the body.
-    fn feed(&mut self, parser: &mut Parser) -> Result<(), ApiError> {
+    fn feed(&mut self, parser: &mut ReadAhead) -> Result<(), ApiError> {
+        self.failure.take().map_or(Ok(()), Err)?;
         let block = self.body.fill_buf().map_err(unreadable)?;
-        let length = block.len().min(BLOCK_BYTES);
-        parser.push(&block[..length]);
+        let length = block.len().min(2 * BLOCK_BYTES);
+        parser.push(Bytes::copy_from_slice(&block[..length]));
         self.body.consume(length);
         self.at_end = length == 0;
         if self.at_end {
             parser.close();
-        } else if self.push.is_live {
+        } else if self.is_live() {
             parser.pause();
         }
         Ok(())
@@ -170,8 +196,7 @@ impl Router {
             (upload.logged, ticket) = claim.earlier()?;
         }
         let mut parser = upload.parser_for(&self.plan, self.limits);
-        let allowance = Allowance::new(self.bounds.max_expansion_bytes, Some(&self.expansion_turn));
-        let mut batch = Batch::new(&self.plan, self.limits, allowance, self.strays.clone());
+        let mut batch = self.batch(Some(&self.expansion_turn));
         upload.answer.begin_part(&self.plan, &ticket);
         let mut attempt = Attempt { router: self, upload, claim, ticket, deadline, sequence: None };
         let is_done = attempt.route(&mut parser, &mut batch);
@@ -191,24 +216,27 @@ impl Router {
 
 impl Attempt<'_> {
     /// Says whether it came to the end. It stops early only between frames.
-    fn route(&mut self, parser: &mut Parser, batch: &mut Batch) -> Result<bool, ApiError> {
+    fn route(&mut self, parser: &mut ReadAhead, batch: &mut Batch) -> Result<bool, ApiError> {
         loop {
             let Some(drafting) = self.router.begin_frame() else { return Ok(false) };
             // Decoding takes several times a body's memory, which a post should not hold while it waits.
             // A retry may have nothing left to write, and then needs no room.
-            if self.upload.logged.records == 0 && !self.upload.push.is_live {
+            if self.upload.logged.records == 0 && !self.upload.is_live() {
                 self.admit()?;
             }
             let working = self.router.log.stages.router.begin(Activity::Working);
             if self.upload.routed < self.upload.logged.records {
                 batch.stop_after(self.upload.logged.records - self.upload.routed);
             }
-            // An update waits for a frame that is begun, so a live body is never read within one.
-            let mut drained = batch.drain(parser).map_err(unreadable)?;
-            while drained == Drained::Parser && !self.upload.at_end && !self.upload.push.is_live {
+            // An update waits for a frame that is begun, so a live body is never waited for within one.
+            let drained = loop {
+                self.upload.read_ahead(parser, batch);
+                let drained = parser.drain(batch).map_err(unreadable)?;
+                if drained == Drained::Full || self.upload.at_end || self.upload.is_live() {
+                    break drained;
+                }
                 self.upload.feed(parser)?;
-                drained = batch.drain(parser).map_err(unreadable)?;
-            }
+            };
             if batch.tally().received > 0 {
                 self.write(batch)?;
             }

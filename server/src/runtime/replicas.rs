@@ -105,6 +105,7 @@ impl Replicas {
                 lane,
                 schedule: Schedule::new(settings.max_log_bytes, index, plan.partitions),
                 memory,
+                rollups: self.resources.rollups.clone(),
                 watchers: self.watchers.clone(),
             }));
             let (tail, feed, ownership) = (tail.clone(), feed.clone(), RwLock::default());

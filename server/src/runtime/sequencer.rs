@@ -150,7 +150,8 @@ impl Sequencer {
             outboxes: self.attached_outboxes().cloned().collect(),
         };
         let (tail, bounds) = (self.tail.clone(), settings.bounds());
-        let router = Arc::new(Router::new(plan.clone(), settings.limits, tail, bounds, start));
+        let router = Router::new(plan.clone(), settings.limits, tail, bounds, start);
+        let router = Arc::new(router.with_decoders(self.replicas.resources.decoders.as_ref()));
         let gate = self.gate.lock();
         router.set_gate(*gate);
         // The first tick does two things. Reads wait for it, so that nothing is seen that expired

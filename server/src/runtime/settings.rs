@@ -104,6 +104,11 @@ impl Settings {
         self.memory_bytes / 32
     }
 
+    /// For the merged windows of the keys whose spans are read.
+    pub fn rollup_bytes(&self) -> usize {
+        self.memory_bytes / 16
+    }
+
     /// For the places of the Redis protocol's scans.
     pub fn cursors_bytes(&self) -> usize {
         self.memory_bytes / 256
@@ -112,6 +117,11 @@ impl Settings {
     /// How far one job's log may run ahead of its slowest partition.
     pub fn max_lag_bytes(&self) -> usize {
         (self.memory_bytes / 64).min(8 << 20).min(self.max_log_bytes / 4)
+    }
+
+    /// For one job's input that is being decoded on several threads.
+    pub fn read_ahead_bytes(&self) -> usize {
+        self.memory_bytes / 64
     }
 
     pub fn segment_bytes(&self) -> u64 {

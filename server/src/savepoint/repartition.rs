@@ -3,7 +3,7 @@
 //! An old partition's keys come in order, so each new partition's share of them is in order too, and
 //! goes straight into a checkpoint. Nothing is sorted, and no value is decoded but a sink's messages.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use super::Savepoint;
 use crate::binary::{Corrupt, Put, Reader};
 use crate::disk::{DiskError, Reserve};
 use crate::job::{Schema, StateId};
-use crate::state::NewOutbox;
+use crate::state::{Extent, NewOutbox};
 use crate::store::keys::{self, Kind};
 use crate::store::{ReadError, Store, Writer};
 use crate::task::{HOME, Ledger};
@@ -39,6 +39,8 @@ pub fn repartition(
         schema,
         targets: targets.collect(),
         next_collections: BTreeMap::new(),
+        extents: BTreeMap::new(),
+        unbounded: BTreeSet::new(),
         key: Vec::new(),
     };
     for partition in 0..savepoint.manifest.partitions.len() {
@@ -58,6 +60,8 @@ pub fn repartition(
             }
         }
         repartitioner.end_round(savepoint)?;
+        let unbounded = std::mem::take(&mut repartitioner.unbounded);
+        repartitioner.extents.extend(unbounded.into_iter().map(|state| (state, Extent::UNKNOWN)));
     }
     Ok(repartitioner.finish(&savepoint.ledger)?)
 }
@@ -76,6 +80,10 @@ struct Repartitioner<'d> {
     /// The greatest of any old partition. An element's key has both the user's key and
     /// the collection's id, so ids that were used twice in the job cannot meet.
     next_collections: BTreeMap<StateId, u64>,
+    /// Each covers those of all old partitions.
+    extents: BTreeMap<StateId, Extent>,
+    /// The states that have had keys in this old partition, and no extent after them.
+    unbounded: BTreeSet<StateId>,
     /// The user's key in the last stored key.
     key: Vec<u8>,
 }
@@ -94,15 +102,23 @@ impl Repartitioner<'_> {
         let partitions = self.targets.len() as u32;
         match keys::kind_of(stored, &mut self.key).ok_or(Corrupt)? {
             Kind::Receipt => self.targets[HOME as usize].put(stored, value)?,
-            Kind::Key(state) | Kind::NextCollection(state) | Kind::Outbox(state, ..)
+            Kind::Key(state)
+            | Kind::NextCollection(state)
+            | Kind::Extent(state)
+            | Kind::Outbox(state, ..)
                 if self.schema.index_of(state).is_none() => {}
-            Kind::Key(_) => {
+            Kind::Key(state) => {
+                self.unbounded.insert(state);
                 let key = str::from_utf8(&self.key).map_err(|_| Corrupt)?;
                 self.targets[partition_of(key, partitions) as usize].put(stored, value)?;
             }
             Kind::NextCollection(state) => {
                 let greatest = self.next_collections.entry(state).or_default();
                 *greatest = Reader::new(value).unsigned()?.max(*greatest);
+            }
+            Kind::Extent(state) => {
+                self.unbounded.remove(&state);
+                self.extents.entry(state).or_insert(Extent::NONE).cover(Extent::decode(value)?)
             }
             Kind::Outbox(state, slot, offset) => {
                 // All of a key's messages are in one old outbox, so they keep their order.
@@ -140,6 +156,11 @@ impl Repartitioner<'_> {
                     writer.put(&keys::next_collection(*state), &value)
                 })
             })?;
+            if !self.extents.is_empty() {
+                store.checkpoint(|file| {
+                    self.extents.iter().try_for_each(|(state, it)| it.save(*state, file))
+                })?;
+            }
             if !outboxes.is_empty() {
                 store.checkpoint(|file| outboxes.values().try_for_each(|it| it.finish(file)))?;
             }

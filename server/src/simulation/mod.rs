@@ -7,6 +7,7 @@ mod cluster;
 mod model;
 mod one_machine;
 pub mod services;
+mod write_modes;
 
 use std::collections::BTreeMap;
 use std::panic::{self, AssertUnwindSafe};

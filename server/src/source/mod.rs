@@ -1,7 +1,9 @@
 //! Sources that the router pulls from. A source reads; it does not know where records go.
 
+mod ahead;
 pub mod compression;
 mod file;
+mod fork;
 mod generator;
 mod kafka;
 mod socket;
@@ -10,7 +12,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use ahead::ReadAhead;
 use bytes::Bytes;
+pub use fork::{Decoded, Pending, Work};
 
 use crate::access::Access;
 use crate::format::{Bookmark, Format, Limits, Message, MessageDecoder, Parser, Unreadable};
@@ -35,6 +39,25 @@ pub trait Intake {
 
     /// Takes `messages` until they end or it has a frame's worth. It asks for none that it does not take.
     fn drain_messages(&mut self, messages: Messages, decoder: &mut MessageDecoder);
+
+    /// Whether it has no record for its next frame yet.
+    fn is_empty(&self) -> bool {
+        true
+    }
+
+    /// If another thread could take a piece of input now: how many bytes of it make about a frame.
+    fn room_to_fork(&self) -> Option<usize> {
+        None
+    }
+
+    /// These two are for [`Fork`](fork::Fork).
+    fn fork(&mut self, _input_bytes: usize, _work: Work) -> Option<Pending> {
+        None
+    }
+
+    fn join(&mut self, _piece: Pending, _later_by: u64) -> bool {
+        false
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

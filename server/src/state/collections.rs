@@ -265,8 +265,11 @@ impl CollectionStore {
             writer.delete_range(&prefix, &keys::after_prefix(&prefix))?;
         }
         // A range deletion does not cover what is put beside it.
-        self.cache.save(writer, |key| {
-            self.dropped.is_empty() || !self.dropped.contains_key(keys::collection_of(key))
+        let mut value = Vec::new();
+        self.cache.for_each_dirty(|slot, key| {
+            let is_dropped = !self.dropped.is_empty()
+                && self.dropped.contains_key(keys::collection_of(slot.key()));
+            if is_dropped { Ok(()) } else { slot.value.put(key, &mut value, writer) }
         })?;
         if self.next_id > self.first_unsaved_id {
             let mut value = Vec::new();

@@ -8,10 +8,13 @@
 
 mod collections;
 mod entry;
+mod extent;
 mod hot_keys;
 mod outbox;
+mod rankings;
 mod read;
 mod receipts;
+mod rollups;
 mod shared;
 mod table;
 mod timers;
@@ -21,14 +24,17 @@ mod writer;
 use std::ops::ControlFlow;
 
 pub use collections::{CollectionStore, DEDUP_COLLECTION, MissingElement};
-pub use entry::{Cell, CellId, Cells, Entry, HotCell, Row, merge_stored_entries};
+pub use entry::{Cell, CellId, Cells, Entry, HotCell, Row, apply_additions};
+pub use extent::Extent;
 pub use outbox::{Matched, NewOutbox, Outbox, SinkBacklog, announce_reset};
+pub use rankings::{Candidate, Leaders, Rank, RankingId, Rankings, SortKey};
 pub use read::{
     KeyRange, Listed, MAX_ANSWER_BYTES, MAX_GATHERED_BYTES, MAX_HELD_BYTES, MAX_STEPS, MAX_WINDOWS,
     MODEST_BYTES, ReadBudget, ReadFailure, ReadKey, ReadRequest, ReadTier, Reading, Selection,
     StoredEntry, check_windows, empty_value, field, inside, time_of,
 };
 pub use receipts::Receipts;
+pub use rollups::Rollups;
 pub use shared::{State, Tables};
 pub use table::{Cached, SlotId};
 pub use timers::{Action, Fired, TimeDomain, Timers};

@@ -3,12 +3,15 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::RecursiveRwLock;
+use parking_lot::{Mutex, RecursiveRwLock};
 
 use super::collections::CollectionStore;
 use super::entry::{CellId, Entry};
+use super::extent::Extent;
 use super::hot_keys::HotKeys;
 use super::outbox::Outbox;
+use super::rankings::{RankingId, Rankings};
+use super::rollups::StateRollups;
 use super::table::{Cache, SlotId};
 use crate::disk::DiskError;
 use crate::job::StatePlan;
@@ -20,6 +23,7 @@ use crate::time::Moment;
 pub struct Tables {
     pub entries: Cache<Entry>,
     pub elements: CollectionStore,
+    pub extent: Extent,
     /// The keys that were removed since the last checkpoint while they had windows in the store. Their
     /// entries no longer lead to those, so all that is left is to free the space.
     pub(super) wiped: Vec<Box<[u8]>>,
@@ -45,13 +49,14 @@ impl Tables {
         stored
     }
 
-    pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
+    pub fn save(&self, plan: &StatePlan, writer: &mut Writer) -> Result<(), DiskError> {
         for key in &self.wiped {
             let entry = self.entries.keyspace.stored(key);
             writer.delete_range(&entry, &keys::after_prefix(&entry))?;
             self.elements.wipe(key, writer)?;
         }
-        self.entries.save(writer, |_| true)?;
+        let mut value = Vec::new();
+        self.entries.for_each_dirty(|slot, key| slot.value.save(plan, key, &mut value, writer))?;
         self.elements.save(writer)
     }
 }
@@ -70,6 +75,9 @@ pub struct State {
     /// One for each of its sinks.
     pub outboxes: Vec<Arc<Outbox>>,
     pub usage: Usage,
+    /// Whoever needs both locks takes that of the tables first.
+    pub rankings: Mutex<Rankings>,
+    pub rollups: StateRollups,
     /// It favours readers: a short read must not queue behind a task that waits for a long one.
     pub(super) tables: RecursiveRwLock<Tables>,
 }
@@ -79,6 +87,13 @@ impl State {
     pub fn progress(&self) -> (Point, Moment) {
         let tables = self.tables.read();
         (tables.point, tables.moment)
+    }
+
+    /// Has the task keep a ranking from now on. See [`Rankings::begin`].
+    pub fn begin_ranking(&self, id: &RankingId, n: usize, builder: &Arc<()>) -> bool {
+        let tables = self.tables.read();
+        let is_empty = id.window.is_some_and(|window| window > tables.extent.newest_pane);
+        self.rankings.lock().begin(id, n, (!is_empty).then_some(builder))
     }
 
     /// Starts to fetch the memory of keys that are about to be read, so that their cache misses overlap.

@@ -8,6 +8,8 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use itertools::Itertools;
+
 use super::entry::CellId;
 use super::stop_if;
 use super::table::ALLOCATION_BYTES;
@@ -85,10 +87,9 @@ pub struct Fired {
 /// A timer within its queue.
 type Encoded = Box<[u8]>;
 
-fn encode(time: Millis, key: &[u8], action: &Action) -> Encoded {
-    let mut bytes = Vec::with_capacity(key.len() + 32);
+fn encode(time: Millis, key: &[u8], action: &Action, bytes: &mut Vec<u8>) {
     bytes.extend_from_slice(&keys::sortable(time));
-    keys::write_key(key, &mut bytes);
+    keys::write_key(key, bytes);
     let (tag, number, rest): (_, _, &[u8]) = match action {
         Action::Expire => (0, None, &[]),
         Action::Flush { .. } => (1, None, &[]),
@@ -99,14 +100,13 @@ fn encode(time: Millis, key: &[u8], action: &Action) -> Encoded {
         Action::Call => (6, None, &[]),
     };
     bytes.push(tag);
-    bytes.extend(number.into_iter().flat_map(keys::sortable));
+    number.inspect(|number| bytes.extend_from_slice(&keys::sortable(*number)));
     bytes.extend_from_slice(rest);
     if let Action::Flush { slot } | Action::Complete { slot, .. } | Action::Update { slot, .. } =
         action
     {
         bytes.extend(Some(*slot).filter(|slot| *slot > 0));
     }
-    bytes.into()
 }
 
 fn time_of(timer: &[u8]) -> Millis {
@@ -134,8 +134,25 @@ fn decode(domain: TimeDomain, timer: &[u8]) -> Option<Fired> {
     Some(Fired { domain, time: time_of(timer), key, action })
 }
 
+/// Timers as they were set. Most are saved before any of them is due, and are sorted only then.
+#[derive(Default)]
+struct Unsorted {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+    earliest: Option<Millis>,
+}
+
+impl Unsorted {
+    fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let starts = [0].into_iter().chain(self.ends.iter().copied());
+        starts.zip(&self.ends).map(|(start, end)| &self.bytes[start..*end])
+    }
+}
+
 struct Queue {
     keyspace: Keyspace,
+    /// These two have the timers that were set since the last checkpoint.
+    unsorted: Unsorted,
     unsaved: BTreeSet<Encoded>,
     /// Those that may be in the store, and are not to fire.
     cancelled: BTreeSet<Encoded>,
@@ -147,8 +164,8 @@ struct Queue {
 
 impl Queue {
     fn open(keyspace: Keyspace, stored: &Snapshot) -> Result<Self, ReadError> {
-        let (unsaved, cancelled, front) = Default::default();
-        let mut queue = Self { keyspace, unsaved, cancelled, front, last_taken: None };
+        let (unsorted, unsaved, cancelled, front) = Default::default();
+        let mut queue = Self { keyspace, unsorted, unsaved, cancelled, front, last_taken: None };
         queue.refill(stored).map(|()| queue)
     }
 
@@ -188,8 +205,11 @@ impl Queue {
         if self.last_taken.is_some() {
             writer.delete_range(self.keyspace.prefix(), &self.untaken())?;
         }
-        self.unsaved.union(&self.cancelled).try_for_each(|timer| {
-            let key = self.keyspace.stored(timer);
+        let sorted = self.unsaved.union(&self.cancelled).map(|timer| &**timer);
+        let mut key = Vec::new();
+        self.unsorted.iter().sorted_unstable().merge(sorted).dedup().try_for_each(|timer| {
+            key.clear();
+            self.keyspace.write(timer, &mut key);
             if self.cancelled.contains(timer) { writer.delete(&key) } else { writer.put(&key, &[]) }
         })
     }
@@ -199,7 +219,7 @@ pub struct Timers {
     queues: Vec<Queue>,
     /// The time of each queue's first timer.
     earliest: [Option<Millis>; QUEUES.len()],
-    /// Of the unsaved and the cancelled.
+    /// Of the sorted and the cancelled.
     memory_bytes: usize,
 }
 
@@ -213,8 +233,20 @@ impl Timers {
     }
 
     fn note_earliest(&mut self, domain: TimeDomain) {
-        self.earliest[domain as usize] =
-            self.queues[domain as usize].first().map(|timer| time_of(timer));
+        let queue = &self.queues[domain as usize];
+        let first = queue.first().map(|timer| time_of(timer));
+        self.earliest[domain as usize] = first.into_iter().chain(queue.unsorted.earliest).min();
+    }
+
+    /// Sorts the timers of a queue that were only listed, if any is due by `time`.
+    fn sort_due(&mut self, domain: TimeDomain, time: Millis) {
+        let queue = &mut self.queues[domain as usize];
+        if queue.unsorted.earliest.is_some_and(|earliest| earliest <= time) {
+            for timer in std::mem::take(&mut queue.unsorted).iter().map(Encoded::from) {
+                let bytes = weight(&timer);
+                self.memory_bytes += if queue.unsaved.insert(timer) { bytes } else { 0 };
+            }
+        }
     }
 
     pub fn earliest(&self, domain: TimeDomain) -> Option<Millis> {
@@ -223,16 +255,22 @@ impl Timers {
 
     /// Setting a timer that is already set changes nothing.
     pub fn set(&mut self, domain: TimeDomain, time: Millis, key: &[u8], action: &Action) {
-        let (timer, queue) = (encode(time, key, action), &mut self.queues[domain as usize]);
-        queue.cancelled.remove(&timer);
-        let bytes = weight(&timer);
-        self.memory_bytes += if queue.unsaved.insert(timer) { bytes } else { 0 };
+        let Queue { unsorted: Unsorted { bytes, ends, earliest }, cancelled, .. } =
+            &mut self.queues[domain as usize];
+        let start = bytes.len();
+        encode(time, key, action, bytes);
+        ends.push(bytes.len());
+        *earliest = Some(earliest.map_or(time, |earliest| earliest.min(time)));
+        cancelled.remove(&bytes[start..]);
         self.earliest[domain as usize] =
             Some(self.earliest(domain).map_or(time, |earliest| earliest.min(time)));
     }
 
     pub fn cancel(&mut self, domain: TimeDomain, time: Millis, key: &[u8], action: &Action) {
-        let (timer, queue) = (encode(time, key, action), &mut self.queues[domain as usize]);
+        self.sort_due(domain, time);
+        let mut timer = Vec::new();
+        encode(time, key, action, &mut timer);
+        let (timer, queue) = (Encoded::from(timer), &mut self.queues[domain as usize]);
         let bytes = weight(&timer);
         self.memory_bytes -= if queue.unsaved.remove(&timer) { bytes } else { 0 };
         if queue.front.front().is_some_and(|first| *first <= timer) && queue.cancelled.insert(timer)
@@ -251,12 +289,25 @@ impl Timers {
         QUEUES.into_iter().filter(is_due).min_by_key(|domain| self.earliest(*domain))
     }
 
+    /// The keys of the first `most` timers of a queue, as far as those are due and in memory.
+    pub fn due_keys(&mut self, domain: TimeDomain, moment: &Moment, most: usize) -> Vec<Vec<u8>> {
+        self.sort_due(domain, domain.now(moment));
+        let Queue { unsaved, front, .. } = &self.queues[domain as usize];
+        let due = unsaved
+            .iter()
+            .merge(front)
+            .take(most)
+            .take_while(|it| time_of(it) <= domain.now(moment));
+        due.filter_map(|timer| Some(decode(domain, timer)?.key)).collect()
+    }
+
     /// Takes the first timer of a queue, which is `None` if it was cancelled.
     pub fn pop(
         &mut self,
         domain: TimeDomain,
         stored: &Snapshot,
     ) -> Result<Option<Fired>, ReadError> {
+        self.sort_due(domain, self.earliest(domain).unwrap_or(Millis::MIN));
         let queue = &mut self.queues[domain as usize];
         let held = queue.unsaved.len() + queue.cancelled.len();
         let timer = queue.pop(stored)?;
@@ -269,7 +320,11 @@ impl Timers {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.memory_bytes
+        // A checkpoint sorts a slice of each.
+        let listed = |it: &Unsorted| {
+            it.bytes.len() + it.ends.len() * (size_of::<usize>() + size_of::<&[u8]>())
+        };
+        self.memory_bytes + self.queues.iter().map(|queue| listed(&queue.unsorted)).sum::<usize>()
     }
 
     /// Deletes the stored timers of `key`. They are in order of time, so it reads them all.

@@ -11,8 +11,9 @@ use crate::binary::Corrupt;
 
 pub(super) const MAX_MANIFEST_BYTES: usize = 4 << 20;
 
-/// Makes one value of a value and the additions to it, or of additions alone, oldest first.
-pub type Sum = fn(&mut dyn Iterator<Item = &[u8]>) -> Result<Vec<u8>, Corrupt>;
+/// Makes one value of a stored value, if there is one, and the additions to it, oldest first. Additions that
+/// have yet to meet their value are joined end to end, so each must show where it ends.
+pub type Sum = fn(Option<&[u8]>, &mut dyn Iterator<Item = &[u8]>) -> Result<Vec<u8>, Corrupt>;
 
 #[derive(Clone)]
 pub struct Engine(Arc<Options>, Cache);
@@ -38,9 +39,14 @@ impl Engine {
         options.set_block_based_table_factory(&tables);
         options.set_compression_type(DBCompressionType::Lz4);
         let merge = move |_: &[u8], value: Option<&[u8]>, additions: &MergeOperands| {
-            sum(&mut value.into_iter().chain(additions)).ok()
+            sum(value, &mut additions.iter()).ok()
         };
-        options.set_merge_operator_associative("qstate.sum", merge);
+        let join = |_: &[u8], _: Option<&[u8]>, additions: &MergeOperands| {
+            let mut joined = Vec::with_capacity(additions.iter().map(<[u8]>::len).sum());
+            additions.iter().for_each(|it| joined.extend_from_slice(it));
+            Some(joined)
+        };
+        options.set_merge_operator("qstate.sum", merge, join);
         // Each checkpoint spans all keys, so leveled compaction would rewrite the whole store after
         // every few of them.
         options.set_compaction_style(DBCompactionStyle::Universal);
@@ -71,7 +77,7 @@ impl Engine {
     /// Its stores take no additions.
     #[cfg(test)]
     pub fn for_tests() -> Self {
-        Self::new(1 << 20, 1, |_| Err(Corrupt))
+        Self::new(1 << 20, 1, |_, _| Err(Corrupt))
     }
 
     /// What the block cache holds.

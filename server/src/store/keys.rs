@@ -10,6 +10,7 @@
 //! 2, state: u32, 3 + queue, timer     a timer, in order of time
 //! 2, state: u32, 16 + slot, offset    a message for one of the state's sinks
 //! 2, state: u32, 32 + slot, key       a key, or with its start a window, that met that sink's `when`
+//! 2, state: u32, 48                   the state's extent
 //! ```
 //!
 //! Other integers are big-endian, so that they sort. A key is each of its bytes plus one, and
@@ -29,7 +30,7 @@ const NEXT_COLLECTION: u8 = 2;
 const TIMERS: u8 = 3;
 const OUTBOX: u8 = 16;
 const MATCHED: u8 = 32;
-const END_OF_KINDS: u8 = 48;
+const EXTENT: u8 = 48;
 
 pub const LEDGER: &[u8] = &[0];
 
@@ -49,6 +50,10 @@ pub fn of_states(ids: Range<StateId>) -> Range<[u8; PREFIX_BYTES]> {
 
 pub fn next_collection(state: StateId) -> [u8; PREFIX_BYTES] {
     in_state(state, NEXT_COLLECTION)
+}
+
+pub fn extent(state: StateId) -> [u8; PREFIX_BYTES] {
+    in_state(state, EXTENT)
 }
 
 /// The bytes of a signed number, which sort as it does.
@@ -156,6 +161,7 @@ pub enum Kind {
     /// An entry, a cell, an element, a timer or a match of a user's key.
     Key(StateId),
     NextCollection(StateId),
+    Extent(StateId),
     /// With the sink's slot and the message's offset.
     Outbox(StateId, u8, u64),
 }
@@ -168,8 +174,9 @@ pub fn kind_of(stored: &[u8], key: &mut Vec<u8>) -> Option<Kind> {
     let state = StateId(u32::from_be_bytes([a, b, c, d]));
     key.clear();
     match kind {
-        ENTRIES | ELEMENTS | MATCHED..END_OF_KINDS => read_key(rest, key).map(|_| Kind::Key(state)),
+        ENTRIES | ELEMENTS | MATCHED..EXTENT => read_key(rest, key).map(|_| Kind::Key(state)),
         NEXT_COLLECTION => Some(Kind::NextCollection(state)),
+        EXTENT => Some(Kind::Extent(state)),
         TIMERS..OUTBOX => read_key(rest.get(size_of::<i64>()..)?, key).map(|_| Kind::Key(state)),
         OUTBOX..MATCHED => {
             Some(Kind::Outbox(state, kind - OUTBOX, u64::from_be_bytes(rest.try_into().ok()?)))

@@ -6,9 +6,13 @@ use std::sync::Arc;
 use qstate_proto::ApiError;
 use rocksdb::{DB, ErrorKind, ReadOptions, ReadTier};
 
+use super::keys::{self, Keyspace};
 use super::to_io;
 use crate::binary::Corrupt;
 use crate::disk::DiskError;
+
+/// Stepping over this many windows of a key costs about as much as seeking past all of them.
+const STEPS_IN_A_SEEK: usize = 16;
 
 /// How far a read may go for its answer.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -139,6 +143,33 @@ impl Snapshot {
         visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, ReadError>,
     ) -> Result<bool, ReadError> {
         self.scan_with(range, order, reach, visit)
+    }
+
+    /// A sweep over `range` of `keyspace`, which shows `visit` each short key with its value. It passes over
+    /// what is stored under a key, such as its windows.
+    pub fn scan_keys(
+        &self,
+        keyspace: Keyspace,
+        range: Range<&[u8]>,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, ReadError>,
+    ) -> Result<bool, ReadError> {
+        let mut options = self.options(Reach::Sweep);
+        options.set_iterate_range(range);
+        let (mut cursor, mut key, mut steps) = (self.db().raw_iterator_opt(options), Vec::new(), 0);
+        cursor.seek_to_first();
+        while let Some((stored_key, value)) = cursor.item() {
+            let is_part = !keyspace.read(stored_key, &mut key).ok_or(Corrupt)?.is_empty();
+            if !is_part && visit(&key, value)?.is_break() {
+                return Ok(false);
+            }
+            steps = if is_part { steps + 1 } else { 0 };
+            if steps < STEPS_IN_A_SEEK {
+                cursor.next()
+            } else {
+                cursor.seek(keys::after_prefix(&keyspace.stored(&key)))
+            }
+        }
+        cursor.status().map(|()| true).map_err(|error| self.failed(error))
     }
 
     /// [`Self::scan`] for a visitor with errors of its own. It has a name apart, since a caller of

@@ -237,6 +237,10 @@ impl Aligned {
     /// The first and the last window that hold `pane`.
     #[inline]
     pub fn windows_of(&self, pane: i64) -> (i64, i64) {
+        // Most windows step by one pane, and a division is slow.
+        if self.step == 1 {
+            return (pane - self.span + 1, pane);
+        }
         ((pane - self.span).div_euclid(self.step) + 1, pane.div_euclid(self.step))
     }
 
@@ -250,6 +254,12 @@ impl Aligned {
 
     pub fn end(&self, window: i64) -> Millis {
         self.start_of(self.panes_of(window).end)
+    }
+
+    /// The end of the last window that holds `pane`.
+    #[inline]
+    pub fn last_end_of(&self, pane: i64) -> Millis {
+        self.end(self.windows_of(pane).1)
     }
 
     pub fn first_ending_after(&self, time: Millis) -> i64 {

@@ -59,6 +59,7 @@ mod sources;
 mod startup;
 mod steps;
 mod storage;
+mod threads;
 mod tls;
 mod tokens;
 mod updates;

@@ -129,10 +129,18 @@ impl Accumulator {
     /// The memory that this accumulator owns beyond its own size.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
+        // Each event asks this twice, and mostly of numbers.
         match self {
             Self::Empty | Self::Count(_) | Self::Int(_) | Self::Collection { .. } => 0,
             Self::WholeSum(_) | Self::FloatSum { .. } | Self::Mean { .. } => 0,
             Self::DecimalSum(_) | Self::Decimal(_) | Self::Float(_) | Self::Time(_) => 0,
+            _ => self.boxed_bytes(),
+        }
+    }
+
+    #[inline(never)]
+    fn boxed_bytes(&self) -> usize {
+        match self {
             Self::Best(best) => size_of::<Best>() + best.by.heap_bytes() + best.pick.heap_bytes(),
             Self::Buckets(counts) => size_of_val(&**counts),
             Self::Decayed(_) => size_of::<Decayed>(),
@@ -144,6 +152,7 @@ impl Accumulator {
             Self::Cardinality(sketch) => size_of::<Cardinality>() + sketch.heap_bytes(),
             Self::Quantiles(sketch) => size_of::<Quantiles>() + sketch.heap_bytes(),
             Self::Opaque(bytes) => bytes.len(),
+            _ => 0,
         }
     }
 

@@ -1,7 +1,10 @@
 //! Inputs that are kept as they came: by `first`, `last`, `last_n`, `lag`, `min_by` and `max_by`.
 
+use std::cell::RefCell;
 use std::cmp::Ordering;
 use std::collections::VecDeque;
+
+use smallvec::SmallVec;
 
 use crate::binary::{Corrupt, Put, Reader};
 use crate::expr::{Datum, order};
@@ -10,7 +13,8 @@ use crate::time::Millis;
 #[derive(Debug, Clone, Default)]
 pub struct Pick {
     pub time: Millis,
-    pub(super) encoded: Vec<u8>,
+    /// A number, a time or a short text needs no allocation.
+    pub(super) encoded: SmallVec<[u8; 16]>,
 }
 
 impl Pick {
@@ -21,9 +25,13 @@ impl Pick {
     }
 
     pub fn set(&mut self, datum: Datum, time: Millis) {
-        self.time = time;
-        self.encoded.clear();
-        Datum::encode(Some(datum), &mut self.encoded);
+        thread_local!(static SCRATCH: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
+        SCRATCH.with_borrow_mut(|scratch| {
+            Datum::encode(Some(datum), scratch);
+            *self = Self { time, encoded: SmallVec::from_slice(scratch) };
+            scratch.clear();
+            scratch.shrink_to(4096);
+        });
     }
 
     pub fn datum(&self) -> Result<Datum<'_>, Corrupt> {
@@ -31,7 +39,7 @@ impl Pick {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.encoded.capacity()
+        if self.encoded.spilled() { self.encoded.capacity() } else { 0 }
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
@@ -40,7 +48,7 @@ impl Pick {
     }
 
     pub fn decode(reader: &mut Reader) -> Result<Self, Corrupt> {
-        Ok(Self { time: reader.signed()?, encoded: reader.bytes()?.to_vec() })
+        Ok(Self { time: reader.signed()?, encoded: SmallVec::from_slice(reader.bytes()?) })
     }
 }
 

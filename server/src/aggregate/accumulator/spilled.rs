@@ -57,7 +57,11 @@ impl Spilled {
         }
         self.arrivals += 1;
         self.order.insert(at, sort_key);
-        collections.set(&mut self.collection, &sort_key.element(), Some(pick.encoded.into()));
+        collections.set(
+            &mut self.collection,
+            &sort_key.element(),
+            Some(pick.encoded.into_boxed_slice()),
+        );
         if self.order.len() > most
             && let Some(oldest) = self.order.pop_front()
         {
@@ -133,7 +137,7 @@ impl Recent {
     /// Appends the next element of a spilled list, which is being gathered in order.
     pub fn push_element(&mut self, element: &str, value: &[u8]) -> Result<(), Corrupt> {
         let time = SortKey::time_of(element).ok_or(Corrupt)?;
-        self.add(Pick { time, encoded: value.to_vec() }, usize::MAX);
+        self.add(Pick { time, encoded: value.into() }, usize::MAX);
         Ok(())
     }
 }

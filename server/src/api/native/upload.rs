@@ -2,6 +2,8 @@
 
 use std::io::{self, BufRead, Read};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -24,6 +26,8 @@ use crate::text::excerpt;
 
 /// An upload holds a thread, so one that falls silent for this long is ended.
 const CHUNK_WAIT: Duration = Duration::from_secs(60);
+/// Enough to decode on several threads.
+const CHUNKS_AHEAD: usize = 3;
 
 /// A connection's current upload. Dropping it breaks the upload off.
 #[derive(Default)]
@@ -31,6 +35,8 @@ pub struct Uploader(Option<Arc<Mutex<Option<Underway>>>>);
 
 struct Underway {
     chunks: mpsc::Sender<Chunk>,
+    /// How many are sent or about to be, and not yet taken. The empty ones of a quiet sender do not count.
+    waiting: Arc<AtomicUsize>,
     outcome: JoinHandle<Result<IngestReport, ApiError>>,
 }
 
@@ -58,12 +64,18 @@ impl Uploader {
         post: Post,
         first: Chunk,
     ) -> Result<impl Future<Output = Reply> + use<>, ApiError> {
-        let (chunks, receiver) = mpsc::channel(1);
-        let body =
-            Body { receiver, runtime: Handle::current(), bytes: Bytes::new(), is_last: false };
-        let body = query::Body::Stream(Box::new(body));
+        let (chunks, receiver) = mpsc::channel(CHUNKS_AHEAD);
+        let (runtime, waiting) = (Handle::current(), Arc::<AtomicUsize>::default());
+        let body = Body {
+            receiver,
+            waiting: waiting.clone(),
+            runtime,
+            bytes: Bytes::new(),
+            is_last: false,
+        };
+        let body = query::Body::Stream { bytes: Box::new(body), waiting_chunks: waiting.clone() };
         let outcome = tokio::spawn(async move { query::ingest(&node, post, body).await });
-        self.0 = Some(Arc::new(Mutex::new(Some(Underway { chunks, outcome }))));
+        self.0 = Some(Arc::new(Mutex::new(Some(Underway { chunks, waiting, outcome }))));
         self.send(first)
     }
 
@@ -75,6 +87,7 @@ impl Uploader {
         Ok(async move {
             let upload = guard.take().ok_or_else(out_of_turn)?;
             let is_last = chunk.last;
+            upload.waiting.fetch_add((!chunk.bytes.is_empty()).into(), Relaxed);
             if upload.chunks.send(chunk).await.is_ok() && !is_last {
                 *guard = Some(upload);
                 return Ok(Response::Done);
@@ -123,6 +136,7 @@ pub async fn ingest_and_read(
 /// a last one.
 struct Body {
     receiver: mpsc::Receiver<Chunk>,
+    waiting: Arc<AtomicUsize>,
     runtime: Handle,
     bytes: Bytes,
     is_last: bool,
@@ -135,6 +149,7 @@ impl BufRead for Body {
             let Ok(Some(chunk)) = self.runtime.block_on(next) else {
                 return Err(io::Error::other("the upload was broken off"));
             };
+            self.waiting.fetch_sub((!chunk.bytes.is_empty()).into(), Relaxed);
             (self.bytes, self.is_last) = (chunk.bytes, chunk.last);
         }
         Ok(&self.bytes)

@@ -8,7 +8,8 @@ use serde::Deserializer;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::scanner;
+use super::check_nesting;
+use super::scanner::{self, Found, Wanted};
 use crate::expr::{Datum, Fault, Fields, JsonStrings, Segment, json};
 use crate::format::RecordKind;
 
@@ -51,54 +52,61 @@ impl Projection {
     pub fn decode<'a>(
         &self,
         record: &'a str,
+        max_nesting: usize,
         slots: &mut [Datum<'a>],
         arena: &'a Bump,
     ) -> Result<RecordKind, Fault> {
-        if !record.starts_with('{') {
-            return other_than_object(record);
-        }
         if let Some(slot) = self.slot {
             slots[slot] = Datum::Json(record);
         }
-        match self.decode_parts(record, slots, arena) {
-            Ok(()) => Ok(RecordKind::Event),
-            Err(error) => self.decode_again(record, &error, slots, arena),
+        let scanned = scanner::scan(record, max_nesting, self, |part, found| {
+            part.is_seen.set(true);
+            match (part.slot, found) {
+                (Some(slot), Found::Text(text)) => slots[slot] = Datum::Text(text),
+                (Some(slot), Found::Json(json)) => slots[slot] = json::datum(json, arena).ok()?,
+                (None, _) => {}
+            }
+            Some(())
+        });
+        match scanned {
+            Some(()) => Ok(RecordKind::Event),
+            None => self.decode_slowly(record, max_nesting, slots, arena),
         }
     }
 
-    /// For a record that is not valid JSON, if only because it has a number such as `NaN`.
-    #[cold]
-    fn decode_again<'a>(
+    /// For a record that the scanner has given up on.
+    #[inline(never)]
+    fn decode_slowly<'a>(
         &self,
-        record: &str,
-        error: &serde_json::Error,
+        record: &'a str,
+        max_nesting: usize,
         slots: &mut [Datum<'a>],
         arena: &'a Bump,
     ) -> Result<RecordKind, Fault> {
-        let repaired = non_finite_as_null(record).ok_or_else(|| invalid(error))?;
-        self.decode(arena.alloc_str(&repaired), slots, arena)
+        check_nesting(record.as_bytes(), max_nesting)?;
+        if !record.starts_with('{') {
+            return other_than_object(record);
+        }
+        let Err(error) = (Parts { wanted: self, slots, arena }).deserialize(record) else {
+            return Ok(RecordKind::Event);
+        };
+        // It may be invalid only because it has a number such as `NaN`.
+        let repaired = non_finite_as_null(record).ok_or_else(|| invalid(&error))?;
+        self.decode(arena.alloc_str(&repaired), max_nesting, slots, arena)
     }
+}
 
-    #[inline]
-    fn decode_parts<'a>(
-        &self,
-        json: &'a str,
-        slots: &mut [Datum<'a>],
-        arena: &'a Bump,
-    ) -> serde_json::Result<()> {
-        let mut parts = Parts { wanted: self, slots, arena };
-        let scanned = scanner::members(json, |name, value| match self.member(name) {
-            Some(part) => parts.take::<serde_json::Error>(part, value).ok(),
-            None => Some(()),
-        });
-        scanned.map_or_else(|| parts.deserialize(json), Ok)
-    }
-
+impl Wanted for Projection {
     #[inline]
     fn member(&self, name: &[u8]) -> Option<&Self> {
         // Names are short, and a call to `memcmp` would cost more than comparing them.
         let is_it = |segment: &Segment| matches!(segment, Segment::Name(it) if it.len() == name.len() && it.bytes().zip(name).all(|(a, b)| a == *b));
         self.parts.iter().find(|(segment, _)| is_it(segment)).map(|(_, part)| part)
+    }
+
+    #[inline]
+    fn item(&self, index: usize) -> Option<&Self> {
+        self.parts.iter().find(|(it, _)| *it == Segment::Index(index)).map(|(_, part)| part)
     }
 }
 
@@ -155,7 +163,6 @@ struct Parts<'s, 'a> {
 }
 
 impl<'a> Parts<'_, 'a> {
-    #[inline(never)]
     fn deserialize(self, json: &'a str) -> serde_json::Result<()> {
         let mut parser = serde_json::Deserializer::from_str(json);
         if json.starts_with('{') {
@@ -166,14 +173,14 @@ impl<'a> Parts<'_, 'a> {
         parser.end()
     }
 
-    #[inline(always)]
     fn take<E: de::Error>(&mut self, part: &Projection, value: &'a str) -> Result<(), E> {
         part.is_seen.set(true);
         if let Some(slot) = part.slot {
             self.slots[slot] = json::datum(value, self.arena).map_err(E::custom)?;
         }
         if !part.parts.is_empty() && value.starts_with(['{', '[']) {
-            part.decode_parts(value, self.slots, self.arena).map_err(E::custom)?;
+            let parts = Parts { wanted: part, slots: self.slots, arena: self.arena };
+            parts.deserialize(value).map_err(E::custom)?;
         }
         Ok(())
     }
@@ -200,8 +207,7 @@ impl<'a> Visitor<'a> for Parts<'_, 'a> {
     fn visit_seq<S: SeqAccess<'a>>(mut self, mut items: S) -> Result<(), S::Error> {
         let mut index = 0;
         while let Some(item) = items.next_element::<&RawValue>()? {
-            let wanted = self.wanted.parts.iter().find(|(it, _)| *it == Segment::Index(index));
-            if let Some((_, part)) = wanted {
+            if let Some(part) = self.wanted.item(index) {
                 self.take(part, item.get())?;
             }
             index += 1;

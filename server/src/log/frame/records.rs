@@ -131,6 +131,10 @@ impl Lines {
         }
     }
 
+    pub fn shift(&mut self, lines: u64) {
+        self.0.iter_mut().for_each(|(_, line)| *line += lines);
+    }
+
     pub fn of(&self, record: u32) -> u64 {
         let runs = &self.0[..self.0.partition_point(|&(first, _)| first <= record)];
         runs.last().map_or(0, |&(first, start)| start + u64::from(record - first))

@@ -1,6 +1,9 @@
 //! The body of a post, whatever protocol it came by.
 
 use std::io::{self, BufRead, Read};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use qstate_proto::ApiError;
@@ -15,15 +18,22 @@ pub enum Body {
     /// With `max_bytes`, it is refused whole if it does not decompress, or comes to more.
     Whole { bytes: Bytes, max_bytes: Option<usize> },
     /// It may be of any length, and is read on a thread that may block.
-    Stream(Box<dyn BufRead + Send>),
+    Stream { bytes: Box<dyn BufRead + Send>, waiting_chunks: Arc<AtomicUsize> },
 }
 
 impl Body {
+    /// For a stream: tells whether it can be read with no wait.
+    pub(in crate::query) fn readiness(&self) -> Option<Box<dyn Fn() -> bool + Send>> {
+        let Self::Stream { waiting_chunks, .. } = self else { return None };
+        let waiting_chunks = waiting_chunks.clone();
+        Some(Box::new(move || waiting_chunks.load(Relaxed) > 0))
+    }
+
     pub(in crate::query) fn into_stream(self) -> Result<Box<dyn BufRead + Send>, ApiError> {
         let (bytes, max_bytes) = match self {
             Self::Whole { bytes, max_bytes: Some(max_bytes) } => (bytes, max_bytes as u64),
             Self::Whole { bytes, max_bytes: None } => return Ok(Box::new(io::Cursor::new(bytes))),
-            Self::Stream(stream) => return Ok(stream),
+            Self::Stream { bytes, .. } => return Ok(bytes),
         };
         // Decompressing twice costs less than holding the result, which may be a thousand times larger.
         if compression::is_compressed(&bytes) {

@@ -31,8 +31,8 @@ type Start = Box<dyn FnOnce() -> Result<Upload, ApiError> + Send>;
 
 pub async fn ingest(node: &Node, post: Post, body: Body) -> Result<IngestReport, ApiError> {
     let Post { job, name, format, request, wait, .. } = post;
-    let is_live = matches!(body, Body::Stream(_));
-    let push = Push { name, format, is_live, request };
+    let push = Push { name, format, live: body.readiness(), request };
+    let is_live = push.live.is_some();
     let mut start: Start = Box::new(move || Upload::new(push, body.into_stream()?));
     let mut taken = Taken::default();
     loop {

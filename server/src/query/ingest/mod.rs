@@ -60,7 +60,7 @@ async fn forward(
 ) -> Result<IngestReport, ApiError> {
     let only_chunk = match &body {
         Body::Whole { bytes, .. } => Some(bytes.clone()).filter(|it| it.len() <= Chunk::MAX_BYTES),
-        Body::Stream(_) => None,
+        Body::Stream { .. } => None,
     };
     let stream = blocking(move || body.into_stream()).await?;
     // A connection carries one upload at a time, apart from those that are one chunk.

@@ -137,6 +137,11 @@ impl KeyReader {
         Ok(reading.map(|reading| reading.entry))
     }
 
+    /// With any time in it settled.
+    pub fn windows(&self) -> Option<&WindowQuery> {
+        self.windows.as_ref()
+    }
+
     /// `None` for a partition that it does not read.
     pub fn state_in(&self, partition: u32) -> Option<&State> {
         self.partitions[partition as usize].as_ref().map(OpenPartition::state)

@@ -15,7 +15,7 @@ use crate::job::{Plan, Schema};
 use crate::log::{Appender, Ended, Failure, Feed, FileLog, JobLog, Progress, ResumePoint, Tail};
 use crate::meter::Stages;
 use crate::router::{Bounds, Push, Pushed, Router, Start, Upload};
-use crate::state::merge_stored_entries;
+use crate::state::apply_additions;
 use crate::store::{Engine, Store};
 use crate::task::{HOME, Ledger, Partition, Pool, Restored, Schedule, View, Wiring};
 use crate::time;
@@ -35,7 +35,7 @@ pub struct Site {
 impl Site {
     pub fn create(plan: Plan, directory: &Path, max_log_bytes: usize, hot_bytes: usize) -> Self {
         let (directory, engine) =
-            (JobDirectory(directory.into()), Engine::new(1 << 20, 1, merge_stored_entries));
+            (JobDirectory(directory.into()), Engine::new(1 << 20, 1, apply_additions));
         FileLog::new(directory.log(), INCARNATION, 0, Vec::new()).create().unwrap();
         for index in 0..plan.partitions {
             Store::create(&engine, &directory.partition(index)).unwrap();
@@ -92,6 +92,7 @@ impl Machine {
                 lane: index,
                 schedule: Schedule::new(site.max_log_bytes, index, plan.partitions),
                 memory: pool.memory_share(),
+                rollups: crate::state::Rollups::new(1 << 20),
                 watchers: plan.states.iter().map(|_| Arc::default()).collect(),
             })
         };
@@ -120,8 +121,12 @@ impl Machine {
 
     /// The body arrives `piece_bytes` at a time, so that it can take several frames.
     pub fn post(&self, request: u128, body: String, piece_bytes: usize) -> Pushed {
-        let push =
-            Push { name: "post".into(), format: None, is_live: true, request: Some(request) };
+        let push = Push {
+            name: "post".into(),
+            format: None,
+            live: Some(Box::new(|| false)),
+            request: Some(request),
+        };
         let mut upload =
             Upload::new(push, BufReader::with_capacity(piece_bytes, Cursor::new(body))).unwrap();
         let router = self.router.as_ref().expect("a post waits for the replay");

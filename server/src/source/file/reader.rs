@@ -1,10 +1,12 @@
 //! Reads one file from a cursor, and knows whether it is still the file that the cursor was for.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use qstate_proto::codec;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -12,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::listing::{FileId, Stamp};
 use crate::format::{Bookmark, Parser};
 use crate::source::compression::{self, BLOCK_BYTES};
-use crate::source::{Drained, Intake};
+use crate::source::{Drained, Intake, ReadAhead};
 
 const HEAD_BYTES: usize = 256;
 const TAIL_BYTES: usize = 1024;
@@ -91,8 +93,8 @@ pub struct FileStream {
     stream: Box<dyn BufRead + Send>,
     is_compressed: bool,
     head: Vec<u8>,
-    /// The bytes that end at `offset`, back to at least a tail's length before the bookmark.
-    recent: Vec<u8>,
+    /// The blocks that end at `offset`, back to at least a tail's length before the bookmark.
+    recent: VecDeque<Bytes>,
     offset: u64,
 }
 
@@ -110,7 +112,7 @@ impl FileStream {
 
         let offset = cursor.bookmark.offset;
         let tail_start = offset.saturating_sub(TAIL_BYTES as u64);
-        let (stream, recent) = (Box::new(io::empty()), Vec::new());
+        let (stream, recent) = (Box::new(io::empty()), VecDeque::new());
         let mut contents = Self { file: file.clone(), stream, is_compressed, head, recent, offset };
         if !cursor.head.fits(&contents.head) {
             return Ok((contents, Likeness::Different));
@@ -121,16 +123,18 @@ impl FileStream {
         } else {
             contents.stream = Box::new(stream_from(tail_start)?);
         }
-        (&mut contents.stream).take(offset - tail_start).read_to_end(&mut contents.recent)?;
-        let likeness = if (contents.recent.len() as u64) < offset - tail_start
+        let mut tail = Vec::new();
+        (&mut contents.stream).take(offset - tail_start).read_to_end(&mut tail)?;
+        let likeness = if (tail.len() as u64) < offset - tail_start
             || contents.head.len() < cursor.head.length
         {
             Likeness::Shorter
-        } else if offset == 0 || xxh3_64(&contents.recent) == cursor.tail {
+        } else if offset == 0 || xxh3_64(&tail) == cursor.tail {
             Likeness::Same
         } else {
             Likeness::Different
         };
+        contents.recent.push_back(tail.into());
         Ok((contents, likeness))
     }
 
@@ -142,11 +146,44 @@ impl FileStream {
     /// Whether the file still has what was last read from it. If not it was truncated, and what
     /// now follows does not continue it.
     fn is_intact(&self) -> bool {
-        let tail = &self.recent[self.recent.len().saturating_sub(TAIL_BYTES)..];
+        let tail = self.tail_before(self.offset);
         let mut now = vec![0; tail.len()];
         self.is_compressed
             || self.file.read_exact_at(&mut now, self.offset - tail.len() as u64).is_ok()
                 && now == tail
+    }
+
+    /// The bytes that end at `offset`, which is the bookmark's or later.
+    fn tail_before(&self, offset: u64) -> Vec<u8> {
+        let (mut to_skip, mut parts, mut wanted) =
+            ((self.offset - offset) as usize, Vec::new(), TAIL_BYTES);
+        for block in self.recent.iter().rev() {
+            let end = block.len().saturating_sub(to_skip);
+            parts.push(&block[end.saturating_sub(wanted)..end]);
+            (to_skip, wanted) = (to_skip.saturating_sub(block.len()), wanted.saturating_sub(end));
+        }
+        parts.reverse();
+        parts.concat()
+    }
+
+    /// The next block, which is empty at the end. `None` if the file has been truncated.
+    fn next_block(&mut self, bookmark_offset: u64) -> io::Result<Option<Bytes>> {
+        let mut block = vec![0; 2 * BLOCK_BYTES];
+        let length = self.stream.read(&mut block)?;
+        // After the read and not before it, or a truncation could come between the two.
+        if !self.is_intact() {
+            return Ok(None);
+        }
+        let kept: usize = self.recent.iter().map(Bytes::len).sum();
+        let mut spare = kept.saturating_sub((self.offset - bookmark_offset) as usize + TAIL_BYTES);
+        while let Some(oldest) = self.recent.pop_front_if(|oldest| oldest.len() <= spare) {
+            spare -= oldest.len();
+        }
+        block.truncate(length);
+        let block = Bytes::from(block.into_boxed_slice());
+        self.recent.push_back(block.clone());
+        self.offset += length as u64;
+        Ok(Some(block))
     }
 }
 
@@ -179,60 +216,52 @@ pub enum Stopped {
 
 pub struct FileReader {
     contents: FileStream,
-    parser: Parser,
+    ahead: ReadAhead,
     /// The file may grow, so its last line is not whole until it has a newline.
     is_growing: bool,
-    is_at_end: bool,
+    /// Why no more can be read. It is told once the records before it are taken.
+    ending: Option<io::Result<Stopped>>,
 }
 
 impl FileReader {
     pub fn new(contents: FileStream, parser: Parser, is_followed: bool) -> Self {
         let is_growing = is_followed && !contents.is_compressed;
-        Self { contents, parser, is_growing, is_at_end: false }
+        Self { contents, ahead: ReadAhead::new(parser), is_growing, ending: None }
     }
 
     /// Gives `intake` the next records. Even after an error, [`Self::update`] covers those given.
     pub fn read(&mut self, intake: &mut dyn Intake) -> io::Result<Stopped> {
         for _ in 0..MAX_BLOCKS_AT_ONCE {
-            match intake.drain(&mut self.parser).map_err(io::Error::other)? {
-                Drained::Full => break,
-                Drained::Parser if self.is_at_end => return Ok(Stopped::AtEnd),
-                Drained::Parser => {}
+            if !self.ahead.wants_more(intake) || self.ending.is_some() {
+                if self.ahead.drain(intake).map_err(io::Error::other)? == Drained::Full {
+                    break;
+                }
+                if let Some(ending) = self.ending.take() {
+                    return ending;
+                }
             }
-            let length = self.contents.stream.fill_buf()?.len();
-            // After the read and not before it, or a truncation could come between the two.
-            if !self.contents.is_intact() {
-                return Ok(Stopped::Truncated);
-            }
-            self.is_at_end = length == 0;
-            match (self.is_at_end, self.is_growing) {
-                (true, true) => self.parser.pause(),
-                (true, false) => self.parser.close(),
-                (false, _) => self.take_block()?,
-            }
+            self.ending = self.read_block().transpose();
         }
         Ok(Stopped::Midway)
     }
 
-    fn take_block(&mut self) -> io::Result<()> {
-        let FileStream { stream, recent, offset, .. } = &mut self.contents;
-        let needed = (*offset - self.parser.offset()) as usize + TAIL_BYTES;
-        recent.drain(..recent.len().saturating_sub(needed));
-        let block = stream.fill_buf()?;
-        let length = block.len();
-        self.parser.push(block);
-        recent.extend_from_slice(block);
-        *offset += length as u64;
-        stream.consume(length);
-        Ok(())
+    fn read_block(&mut self) -> io::Result<Option<Stopped>> {
+        match self.contents.next_block(self.ahead.parser().offset())? {
+            None => return Ok(Some(Stopped::Truncated)),
+            Some(block) if !block.is_empty() => {
+                self.ahead.push(block);
+                return Ok(None);
+            }
+            Some(_) if self.is_growing => self.ahead.pause(),
+            Some(_) => self.ahead.close(),
+        }
+        Ok(Some(Stopped::AtEnd))
     }
 
     /// Moves `cursor` past the records that have been given out.
     pub fn update(&self, cursor: &mut Cursor) {
-        let FileStream { recent, offset, head, .. } = &self.contents;
-        cursor.bookmark = self.parser.bookmark();
-        let before = &recent[..recent.len() - (offset - cursor.bookmark.offset) as usize];
-        cursor.tail = xxh3_64(&before[before.len().saturating_sub(TAIL_BYTES)..]);
-        cursor.head = Fingerprint::of(head);
+        cursor.bookmark = self.ahead.parser().bookmark();
+        cursor.tail = xxh3_64(&self.contents.tail_before(cursor.bookmark.offset));
+        cursor.head = Fingerprint::of(&self.contents.head);
     }
 }

@@ -3,6 +3,7 @@
 //! The consumer is never repaired. Whatever goes wrong with it, it is dropped with all that it has
 //! fetched; a new look at the topic tells what has happened; and another starts from the offsets.
 
+mod ahead;
 mod cursor;
 mod watcher;
 
@@ -10,6 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ahead::ConsumerAhead;
 use cursor::{Cursor, PartitionCursor, TopicCursor};
 use watcher::{Survey, Watcher};
 
@@ -60,7 +62,7 @@ pub struct KafkaSource {
     last_read: Option<usize>,
     /// The newest survey, if it is recent and nothing has failed since.
     survey: Option<Arc<Survey>>,
-    consumer: Option<Consumer>,
+    consumer: Option<ConsumerAhead>,
     halt: Option<Halt>,
     /// A fetch's failure, with its partition. It stands until that partition is read again.
     fetch_problem: Option<(usize, String)>,
@@ -149,7 +151,7 @@ impl KafkaSource {
         if self.consumer.is_none() {
             let offsets = self.partitions.iter().map(|partition| partition.position.next);
             let consumer = Consumer::start(&self.settings.topic, self.access.as_ref(), offsets);
-            self.consumer = Some(consumer.map_err(|it| it.0)?);
+            self.consumer = Some(ConsumerAhead::new(consumer.map_err(|it| it.0)?));
         }
         Ok(None)
     }
@@ -206,37 +208,39 @@ impl KafkaSource {
     }
 
     fn consume(&mut self, intake: &mut dyn Intake) -> Read {
-        let (Some(consumer), Some(origin)) = (&mut self.consumer, &self.origin) else {
+        let (Some(ahead), Some(origin)) = (&mut self.consumer, &self.origin) else {
             return Read::Idle(RECHECK);
         };
-        let Some((index, fetched)) = consumer.next(POLL) else { return Read::Idle(Duration::ZERO) };
-        let is_same_topic = !consumer.topic_id().is_some_and(|id| id.contradicts(&origin.id));
-        let Some(Partition { position, .. }) =
-            self.partitions.get_mut(index).filter(|_| is_same_topic)
-        else {
-            return self.drop_consumer(None);
+        let next_offset = |consumer: &Consumer, index: usize| {
+            let is_same_topic = !consumer.topic_id().is_some_and(|id| id.contradicts(&origin.id));
+            Some(self.partitions.get(index).filter(|_| is_same_topic)?.position.next)
         };
-        let before = position.next;
+        ahead.fork(intake, &self.decoder, next_offset);
+        if let Some((index, next)) = ahead.join(intake, &mut self.decoder) {
+            return self.move_to(index, next);
+        }
+        let consumer = &mut ahead.consumer;
+        let Some((index, fetched)) = consumer.peek(POLL) else { return Read::Idle(Duration::ZERO) };
+        let Some(mut next) = next_offset(consumer, index) else { return self.drop_consumer(None) };
         match fetched {
-            Fetched::Messages => {
-                // Counting once does not rest on librdkafka never fetching a message twice.
-                let mut messages = consumer.take_messages(index).filter(|message| {
-                    let (offset, next) = (message.offset as i64, position.next);
-                    position.next = next.max(offset + 1);
-                    offset >= next
-                });
-                intake.drain_messages(&mut messages, &mut self.decoder);
+            Fetched::Messages => intake
+                .drain_messages(&mut consumer.take_messages(index, &mut next), &mut self.decoder),
+            Fetched::End(offset) => {
+                consumer.skip();
+                next = next.max(offset);
             }
-            Fetched::End(offset) => position.next = offset.max(before),
             Fetched::OutOfRange => return self.drop_consumer(Some(index)),
             Fetched::Failed(problem) => {
-                let problem =
-                    format!("cannot read partition {index} at offset {before}: {problem}");
+                let problem = format!("cannot read partition {index} at offset {next}: {problem}");
                 self.fetch_problem = Some((index, problem));
                 return self.drop_consumer(None);
             }
         }
-        let has_moved = position.next != before;
+        self.move_to(index, next)
+    }
+
+    fn move_to(&mut self, index: usize, next: i64) -> Read {
+        let has_moved = std::mem::replace(&mut self.partitions[index].position.next, next) != next;
         self.fetch_problem.take_if(|(failed, _)| *failed == index);
         if has_moved { self.frame_of(index) } else { Read::Idle(Duration::ZERO) }
     }

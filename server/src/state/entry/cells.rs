@@ -5,7 +5,7 @@
 //! value   end; whether it was emitted; row
 //! ```
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::row::Row;
@@ -52,6 +52,10 @@ pub struct Cell {
 }
 
 impl Cell {
+    pub fn new(row: Row, end: Millis) -> Self {
+        Self { row, end, was_emitted: false }
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.put_signed(self.end);
         out.push(self.was_emitted.into());
@@ -74,7 +78,7 @@ pub type HotCell = Option<Cell>;
 /// A key's hot cells: the newest, and those used since the last checkpoint. They override the store.
 #[derive(Debug, Clone)]
 pub struct Cells {
-    /// How many the key has, hot or not.
+    /// How many the key has, hot or not. Deferred events may make it too high, but never too low.
     pub count: u64,
     /// The greatest `end` that any has had.
     pub last_end: Millis,
@@ -82,7 +86,8 @@ pub struct Cells {
     pub stored_until: i64,
     /// Most events are for the newest cell, and most keys have no other that is hot.
     newest: Option<(CellId, HotCell)>,
-    older: BTreeMap<CellId, HotCell>,
+    /// In order. Few are hot at once, and they mostly come in order of time.
+    older: VecDeque<(CellId, HotCell)>,
     row_bytes: usize,
 }
 
@@ -97,14 +102,14 @@ impl Cells {
             last_end: Millis::MIN,
             stored_until: i64::MIN,
             newest: None,
-            older: BTreeMap::new(),
+            older: VecDeque::new(),
             row_bytes: 0,
         }
     }
 
     /// A copy without the hot cells.
     pub fn summary(&self) -> Self {
-        Self { newest: None, older: BTreeMap::new(), row_bytes: 0, ..*self }
+        Self { newest: None, older: VecDeque::new(), row_bytes: 0, ..*self }
     }
 
     /// `None` if the cell is not hot.
@@ -112,27 +117,47 @@ impl Cells {
     pub fn get(&self, id: CellId) -> Option<&HotCell> {
         match &self.newest {
             Some((newest, cell)) if *newest == id => Some(cell),
-            _ => self.older.get(&id),
+            Some((newest, _)) if *newest < id => None,
+            _ => self.find(id).ok().map(|index| &self.older[index].1),
         }
+    }
+
+    fn find(&self, id: CellId) -> Result<usize, usize> {
+        self.older.binary_search_by_key(&id, |(id, _)| *id)
     }
 
     /// The hot cells whose `at` is in `range`, in order.
     pub fn range(&self, range: Range<i64>) -> impl DoubleEndedIterator<Item = (CellId, &HotCell)> {
-        let older =
-            self.older.range(CellId::at(range.start)..CellId::at(range.end.max(range.start)));
+        let [from, to] =
+            [range.start, range.end].map(|at| self.older.partition_point(|(id, _)| id.at < at));
         let newest = self.newest.iter().filter(move |(id, _)| range.contains(&id.at));
-        older.map(|(id, cell)| (*id, cell)).chain(newest.map(|(id, cell)| (*id, cell)))
+        self.older.range(from..to.max(from)).chain(newest).map(|(id, cell)| (*id, cell))
+    }
+
+    /// Adds a cell that the key lacks.
+    #[inline]
+    pub fn insert(&mut self, id: CellId, cell: Cell) {
+        self.count += 1;
+        self.last_end = self.last_end.max(cell.end);
+        self.update(id, |hot| *hot = Some(cell));
     }
 
     /// Changes a hot cell, which is `None` if it was not hot.
     #[inline]
     pub fn update<T>(&mut self, id: CellId, change: impl FnOnce(&mut HotCell) -> T) -> T {
         if self.newest.as_ref().is_none_or(|(newest, _)| *newest < id) {
-            self.older.extend(self.newest.replace((id, None)));
+            if let Some(older) = self.newest.replace((id, None)) {
+                self.older.push_back(older);
+            }
         }
         let cell = match &mut self.newest {
             Some((newest, cell)) if *newest == id => cell,
-            _ => self.older.entry(id).or_default(),
+            _ => {
+                let found = self.older.binary_search_by_key(&id, |(id, _)| *id);
+                let (Ok(index) | Err(index)) =
+                    found.inspect_err(|index| self.older.insert(*index, (id, None)));
+                &mut self.older[index].1
+            }
         };
         let before = weight(cell);
         let result = change(cell);
@@ -144,8 +169,10 @@ impl Cells {
     pub fn take(&mut self, id: CellId) -> HotCell {
         let cell = self.update(id, Option::take);
         self.count -= u64::from(cell.is_some());
-        if id.at > self.stored_until && self.older.remove(&id).is_none() {
-            self.newest = self.older.pop_last();
+        match self.find(id) {
+            _ if id.at <= self.stored_until => {}
+            Ok(index) => drop(self.older.remove(index)),
+            Err(_) => self.newest = self.older.pop_back(),
         }
         cell
     }
@@ -158,7 +185,7 @@ impl Cells {
     /// Says that a checkpoint has stored all the hot cells, and lets go of the older ones.
     pub fn forget_saved(&mut self) {
         self.stored_until = self.saved_until();
-        self.older.clear();
+        self.older = VecDeque::new();
         self.row_bytes = self.newest.as_ref().map_or(0, |(_, cell)| weight(cell));
     }
 
@@ -181,8 +208,6 @@ impl Cells {
 impl Weigh for Cells {
     #[inline]
     fn heap_bytes(&self) -> usize {
-        // A tree's node has room for eleven, and is about half full.
-        let room = if self.older.is_empty() { 0 } else { 12 + 2 * self.older.len() };
-        size_of::<Self>() + room * size_of::<(CellId, HotCell)>() + self.row_bytes
+        size_of::<Self>() + self.older.capacity() * size_of::<(CellId, HotCell)>() + self.row_bytes
     }
 }

@@ -4,20 +4,25 @@
 //! entry    updated at; 0, row; or for a windowed state 1, how many cells, their last end, their last `at`
 //! ```
 
-mod blind;
+mod addition;
 mod cells;
+mod deferred;
 mod row;
 
-pub use blind::merge_stored_entries;
+pub use addition::apply_additions;
 pub use cells::{Cell, CellId, Cells, HotCell};
+use prefetch_index::prefetch_index;
 pub use row::Row;
 
-use super::table::{Cached, Value, Weigh};
-use crate::aggregate::Accumulator;
+use super::table::{ALLOCATION_BYTES, Cached, Value, Weigh};
 use crate::binary::{Corrupt, Put, Reader};
 use crate::disk::DiskError;
+use crate::job::StatePlan;
 use crate::store::Writer;
 use crate::time::Millis;
+
+/// What fits beside the rest of an entry in a cache line.
+const INLINE_BYTES: usize = 22;
 
 #[derive(Debug, Clone, Default)]
 pub enum Body {
@@ -26,10 +31,10 @@ pub enum Body {
     Absent,
     Row(Row),
     Cells(Box<Cells>),
-    /// The store has not been asked, since the key's count is only to be added to.
-    Unread,
-    /// This much more than the store's count, until a checkpoint adds it there.
-    Added(u64),
+    /// The store has not been asked. These [deferred] events come after whatever it has.
+    Deferred(Box<[u8]>),
+    /// The same in this many bytes, with no allocation.
+    FewDeferred(u8, [u8; INLINE_BYTES]),
 }
 
 #[derive(Debug, Clone, Default)]
@@ -43,9 +48,20 @@ impl Entry {
     #[inline]
     pub fn exists(&self) -> bool {
         match &self.body {
-            Body::Absent | Body::Unread => false,
-            Body::Row(_) | Body::Added(_) => true,
+            Body::Absent | Body::FewDeferred(0, _) => false,
+            Body::Row(_) | Body::Deferred(_) | Body::FewDeferred(..) => true,
             Body::Cells(cells) => cells.count > 0,
+        }
+    }
+
+    /// Starts to fetch the memory that it points to.
+    #[inline]
+    pub fn prefetch(&self) {
+        match &self.body {
+            Body::Row(Row::Many(row)) => prefetch_index(row, 0),
+            Body::Cells(cells) => prefetch_index(std::slice::from_ref(&**cells), 0),
+            Body::Deferred(events) => prefetch_index(events, 0),
+            _ => {}
         }
     }
 
@@ -85,7 +101,8 @@ impl Weigh for Entry {
     #[inline]
     fn heap_bytes(&self) -> usize {
         match &self.body {
-            Body::Absent | Body::Unread | Body::Added(_) => 0,
+            Body::Absent | Body::FewDeferred(..) => 0,
+            Body::Deferred(events) => events.len() + ALLOCATION_BYTES,
             Body::Row(row) => row.heap_bytes(),
             Body::Cells(cells) => cells.heap_bytes(),
         }
@@ -105,8 +122,9 @@ impl Cached for Entry {
             out.put_signed(self.updated_at);
             out.push(self.cells().is_some().into());
             match &self.body {
-                Body::Absent | Body::Unread => {}
-                Body::Added(count) => Row::One(Accumulator::Count(*count)).encode(out),
+                Body::Absent | Body::Deferred(_) | Body::FewDeferred(..) => {
+                    unreachable!("it is whole, and exists")
+                }
                 Body::Row(row) => row.encode(out),
                 Body::Cells(cells) => cells.encode(out),
             }
@@ -123,19 +141,28 @@ impl Cached for Entry {
         };
         Ok(Self { updated_at, body })
     }
+}
 
-    fn is_addition(&self) -> bool {
-        self.is_partial()
-    }
-
-    fn save_parts(&self, key: &mut Vec<u8>, writer: &mut Writer) -> Result<(), DiskError> {
-        let (entry_bytes, mut value) = (key.len(), Vec::new());
+impl Entry {
+    /// Writes it under `key`, and its hot cells under keys that start with that. `value` is for any use.
+    pub fn save(
+        &self,
+        plan: &StatePlan,
+        key: &mut Vec<u8>,
+        value: &mut Vec<u8>,
+        writer: &mut Writer,
+    ) -> Result<(), DiskError> {
+        if self.is_partial() {
+            return self.save_deferred(plan, key, value, writer);
+        }
+        self.put(key, value, writer)?;
+        let entry_bytes = key.len();
         for (id, cell) in self.cells().iter().flat_map(|cells| cells.range(i64::MIN..i64::MAX)) {
             key.truncate(entry_bytes);
             id.write(key);
             value.clear();
-            cell.iter().for_each(|cell| cell.encode(&mut value));
-            writer.put_or_delete(key, &value)?;
+            cell.iter().for_each(|cell| cell.encode(value));
+            writer.put_or_delete(key, value)?;
         }
         Ok(())
     }

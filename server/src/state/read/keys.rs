@@ -3,12 +3,10 @@
 use crate::binary::Corrupt;
 use crate::state::shared::State;
 use crate::state::stop_if;
-use crate::store::{Order, Reach, ReadError, Snapshot, keys};
+use crate::store::{ReadError, Snapshot, keys};
 
 /// One page holds about this much, however large the keys and values are.
 const MAX_LISTED_BYTES: usize = 128 << 10;
-/// Stepping over this many windows of a key costs about as much as seeking past all of them.
-const STEPS_IN_A_SEEK: usize = 16;
 
 /// The keys from `from` up to but not including `to`, bytewise.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -116,26 +114,18 @@ impl State {
 
         // If `hot` is cut short, taking all of it fills this too, so no key after it is listed.
         let mut page = KeyPage { keys: Vec::new(), limit, bytes: 0 };
-        let (mut hot, mut key) = (hot.keys.into_iter().peekable(), Vec::new());
+        let mut hot = hot.keys.into_iter().peekable();
         let to = range.to.as_ref().map(|to| keyspace.stored(to));
         let end = to.unwrap_or_else(|| keys::after_prefix(keyspace.prefix()));
-        let mut start = Some(keyspace.stored(&range.from));
-        while let Some(from) = start.take().filter(|from| *from < end) {
-            let mut steps = 0;
-            stored.scan(&from..&end, Order::Ascending, Reach::Sweep, |stored_key, value| {
-                if !keyspace.read(stored_key, &mut key).ok_or(Corrupt)?.is_empty() {
-                    steps += 1;
-                    start = (steps == STEPS_IN_A_SEEK)
-                        .then(|| keys::after_prefix(&keyspace.stored(&key)));
-                    return Ok(stop_if(start.is_some()));
-                }
-                while let Some(earlier) = hot.next_if(|hot| hot.key.as_bytes() < &*key) {
+        let from = keyspace.stored(&range.from);
+        if from < end {
+            stored.scan_keys(keyspace, &from..&end, |key, value| {
+                while let Some(earlier) = hot.next_if(|hot| hot.key.as_bytes() < key) {
                     page.push(earlier.key.as_bytes(), None)?;
                 }
-                // A count that was raised unread is among both.
+                // A key that was written blind is among both.
                 hot.next_if(|hot| hot.key.as_bytes() == key);
-                steps = 0;
-                page.push(&key, Some(StoredEntry(stored.clone(), value.into())))?;
+                page.push(key, Some(StoredEntry(stored.clone(), value.into())))?;
                 Ok(stop_if(page.is_full()))
             })?;
         }

@@ -92,6 +92,9 @@ impl State {
             WindowQuery::Merge { from, to } => {
                 self.merges(request, windowing, now, |_, _| vec![starting(windowing, from, to)])
             }
+            WindowQuery::Trailing { ref spans, at } if let Some(all) = self.rolls_up(&request) => {
+                self.spans(request, (all, windowing), (spans, at), now)
+            }
             WindowQuery::Trailing { ref spans, at } => {
                 let ranges = |aligned: &Aligned, moment: &Moment| {
                     let at = time_of(at, moment, now);

@@ -10,6 +10,8 @@ use crate::time::{Millis, Shape, Windowing};
 #[derive(Clone, Default)]
 pub struct CellQuery<'w> {
     pub range: Range<i64>,
+    /// Further ranges, in order, for cells that come oldest first.
+    pub later_ranges: Vec<Range<i64>>,
     /// Whether rows will be merged, which takes the elements of sets and not only their number.
     pub merges: bool,
     /// With this the cells come newest first, and only until it has enough.
@@ -17,6 +19,16 @@ pub struct CellQuery<'w> {
 }
 
 impl CellQuery<'_> {
+    /// For a merge.
+    pub fn of(mut ranges: impl Iterator<Item = Range<i64>>) -> Self {
+        let range = ranges.next().unwrap_or_default();
+        Self { range, later_ranges: ranges.collect(), merges: true, newest: None }
+    }
+
+    pub fn ranges(&self) -> impl DoubleEndedIterator<Item = Range<i64>> {
+        [&self.range].into_iter().chain(&self.later_ranges).cloned()
+    }
+
     pub fn order(&self) -> Order {
         if self.newest.is_some() { Order::Descending } else { Order::Ascending }
     }
@@ -62,7 +74,7 @@ impl<'w> NewestWindows<'w> {
             ),
             Shape::Session { .. } => (self.range.clone(), false),
         };
-        CellQuery { range, merges, newest: Some(self) }
+        CellQuery { range, later_ranges: Vec::new(), merges, newest: Some(self) }
     }
 
     /// The first and last window that a cell counts for.

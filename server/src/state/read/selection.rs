@@ -66,6 +66,11 @@ pub struct Selection {
 impl Selection {
     pub const WHOLE: &Self = &Self { needs: Vec::new(), projection: Projection::Whole };
 
+    pub(super) fn needs(&self, plan: &StatePlan, column: usize) -> bool {
+        !matches!(self.need(column), Need::Nothing)
+            && plan.aggregates().is_none_or(|all| all.is_live(column))
+    }
+
     pub fn new(plan: &StatePlan, part: &Part) -> Result<Self, Invalid> {
         let width = plan.aggregates().map_or(1, |all| all.width());
         let mut needs = vec![Need::Nothing; width];

@@ -2,8 +2,9 @@
 //!
 //! Taking it is all that happens under the lock. The store is read, and user code is run, after.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
+use itertools::Itertools;
 use qstate_proto::wire::{self, Content, WindowQuery};
 
 use super::budget::{CELL_STEPS, MAX_HELD_BYTES, ReadBudget, ReadFailure, STEP_BYTES};
@@ -106,20 +107,24 @@ impl<'v> View<'v> {
                     (entry.cells().is_some() || has_collections).then(|| tables.stored.clone());
             }
             None if cache.is_complete => {}
-            // An entry is evicted only when clean, so the store lacks at most an addition.
+            // An entry is evicted only when clean, so the store lacks at most its deferred events.
             partial => {
                 let added =
                     partial.filter(|_| slot.is_some_and(|it| cache.table.is_dirty(it))).cloned();
                 let stored = view.stored.insert(tables.stored.clone());
                 drop(tables);
+                let (stored_key, reach) = (view.entries.stored(key), budget.reach());
                 let entry = match listed {
                     Some(StoredEntry(snapshot, bytes)) if snapshot.is(stored) => {
                         Some(Entry::decode(bytes)?)
                     }
-                    _ => stored.get(&view.entries.stored(key), budget.reach(), Entry::decode)?,
+                    _ => stored.get(&stored_key, reach, Entry::decode)?,
                 };
-                let entry = entry.unwrap_or_default();
-                view.copy(&added.iter().try_fold(entry, Entry::plus)?, None)?;
+                let fold = |entry: Entry, partial| {
+                    entry.with_deferred(partial, &state.plan, &stored_key, (stored, reach))
+                };
+                let entry = added.iter().try_fold(entry.unwrap_or_default(), fold)?;
+                view.copy(&entry, None)?;
             }
         }
         Ok(view)
@@ -132,14 +137,15 @@ impl<'v> View<'v> {
     ) -> Result<(), ReadFailure> {
         self.entry.updated_at = entry.updated_at;
         let cells = match &entry.body {
-            Body::Absent | Body::Unread | Body::Added(_) => return Ok(()),
+            Body::Absent | Body::Deferred(_) | Body::FewDeferred(..) => return Ok(()),
             Body::Row(row) => {
                 return self.copy_hot_row(row, elements).map(|row| self.row = Some(row));
             }
             Body::Cells(cells) => cells,
         };
         self.entry.body = Body::Cells(Box::new(cells.summary()));
-        let (mut hot, mut query) = (cells.range(self.query.range.clone()), self.query.clone());
+        let (mut query, ranges) = (self.query.clone(), self.query.clone());
+        let mut hot = ranges.ranges().flat_map(|range| cells.range(range));
         while let Some((id, cell)) =
             if query.order() == Order::Ascending { hot.next() } else { hot.next_back() }
         {
@@ -159,8 +165,7 @@ impl<'v> View<'v> {
     }
 
     fn needs(&self, column: usize) -> bool {
-        !matches!(self.selection.need(column), Need::Nothing)
-            && self.state.plan.aggregates().is_none_or(|all| all.is_live(column))
+        self.selection.needs(&self.state.plan, column)
     }
 
     /// Copies only the columns that are needed.
@@ -271,14 +276,28 @@ impl<'v> View<'v> {
         std::mem::take(&mut self.hot)
     }
 
+    /// The part of `range` in which the store may have cells that are not `hot`.
+    fn stored_part(&self, mut range: Range<i64>, hot: &Hot) -> Option<Range<i64>> {
+        let stored_until =
+            self.entry.cells().map(|it| it.stored_until).filter(|it| *it > i64::MIN)?;
+        range.end = range.end.min(stored_until.saturating_add(1));
+        // A tumbling window is one cell, and the newest is mostly hot.
+        if !range.is_empty() && self.state.plan.aligned().is_some_and(Aligned::tumbles) {
+            range.end -= i64::from(hot.iter().any(|(id, _)| id.at == range.end - 1));
+        }
+        (!range.is_empty()).then_some(range)
+    }
+
     /// Shows `visit` the wanted cells, hot and stored together, each with its end and its row.
     pub fn walk(
         &self,
         hot: Hot,
         mut visit: impl FnMut(CellId, Millis, RowCopy) -> Result<(), ReadFailure>,
     ) -> Result<(), ReadFailure> {
+        let stored_ranges =
+            Vec::from_iter(self.query.ranges().filter_map(|range| self.stored_part(range, &hot)));
         let (mut hot, mut query) = (hot.into_iter().peekable(), self.query.clone());
-        let (range, order, reach) = (&self.query.range, query.order(), self.budget.reach());
+        let (order, reach) = (query.order(), self.budget.reach());
         let mut list_bytes = 0;
         let mut show = |id, cell: Option<(Millis, Found)>| -> Result<_, ReadFailure> {
             let Some((end, found)) = cell else { return Ok(ControlFlow::Continue(())) };
@@ -292,13 +311,9 @@ impl<'v> View<'v> {
             visit(id, end, self.with_whole_lists(row, &mut list_bytes)?).map(ControlFlow::Continue)
         };
 
-        let past_stored =
-            self.entry.cells().map_or(i64::MIN, |it| it.stored_until.saturating_add(1));
-        let stored_end = range.end.min(past_stored);
-        let has_stored = range.start < stored_end && stored_end > i64::MIN + 1;
-        if has_stored && let Some(stored) = &self.stored {
+        for (stored, range) in self.stored.iter().cartesian_product(stored_ranges) {
             let prefix = self.entries.stored(self.key);
-            let [from, to] = [range.start, stored_end].map(|at| {
+            let [from, to] = [range.start, range.end].map(|at| {
                 let mut bound = prefix.clone();
                 CellId::at(at).write(&mut bound);
                 bound

@@ -2,11 +2,11 @@
 
 use std::ops::ControlFlow;
 
-use super::{Table, Value};
+use super::{Slot, Table, Value};
 use crate::binary::Corrupt;
 use crate::disk::DiskError;
 use crate::store::keys::{self, Keyspace};
-use crate::store::{Order, Reach, ReadError, Snapshot, Writer};
+use crate::store::{ReadError, Snapshot, Writer};
 
 /// A value that can be stored. Its default stands for a key that has none, and one that encodes to
 /// nothing is deleted.
@@ -14,21 +14,18 @@ pub trait Cached: Value + Default {
     fn encode(&self, out: &mut Vec<u8>);
     fn decode(bytes: &[u8]) -> Result<Self, Corrupt>;
 
-    /// Whether it is to be added to the stored value, and not put in its place.
-    fn is_addition(&self) -> bool {
-        false
-    }
-
-    /// Writes what is stored apart from the value, under keys that start with its own `key`.
-    fn save_parts(&self, _key: &mut Vec<u8>, _writer: &mut Writer) -> Result<(), DiskError> {
-        Ok(())
+    /// Stores it under `key`. `value` is for any use.
+    fn put(&self, key: &[u8], value: &mut Vec<u8>, writer: &mut Writer) -> Result<(), DiskError> {
+        value.clear();
+        self.encode(value);
+        writer.put_or_delete(key, value)
     }
 }
 
 pub struct Cache<V> {
     pub table: Table<V>,
     pub keyspace: Keyspace,
-    /// Whether the table has every stored key, so that a miss needs no read.
+    /// Whether the table has every stored key, though maybe not all of its value, so that a miss needs no read.
     pub is_complete: bool,
 }
 
@@ -40,21 +37,15 @@ impl<V: Cached> Cache<V> {
         stored: &Snapshot,
         max_bytes: usize,
     ) -> Result<Self, ReadError> {
-        let (mut table, mut key, mut part_bytes) = (Table::default(), Vec::new(), 0);
-        let range = keyspace.prefix()..&keys::after_prefix(keyspace.prefix());
-        let is_complete =
-            stored.scan(range, Order::Ascending, Reach::Disk, |stored_key, value| {
-                if table.memory_bytes() + part_bytes + value.len() >= max_bytes {
-                    return Ok(ControlFlow::Break(()));
-                }
-                // Parts are passed over, but count, so that the scan is bounded too.
-                if keyspace.read(stored_key, &mut key).ok_or(Corrupt)?.is_empty() {
-                    table.insert(table.hash(&key), &key, V::decode(value)?);
-                } else {
-                    part_bytes += stored_key.len() + value.len();
-                }
-                Ok(ControlFlow::Continue(()))
-            })?;
+        let (mut table, range) =
+            (Table::default(), keyspace.prefix()..&keys::after_prefix(keyspace.prefix()));
+        let is_complete = stored.scan_keys(keyspace, range, |key, value| {
+            if table.memory_bytes() + value.len() >= max_bytes {
+                return Ok(ControlFlow::Break(()));
+            }
+            table.insert(table.hash(key), key, V::decode(value)?);
+            Ok(ControlFlow::Continue(()))
+        })?;
         Ok(Self { table, keyspace, is_complete })
     }
 
@@ -70,17 +61,13 @@ impl<V: Cached> Cache<V> {
         Self { table: std::mem::take(&mut self.table), keyspace: self.keyspace, is_complete }
     }
 
-    /// Appends to `values` what is stored for each of `keys`, which the table lacks.
+    /// Appends to `values` what is stored for each of `keys`.
     pub fn fetch<'k>(
         &self,
         keys: impl Iterator<Item = &'k [u8]>,
         stored: &Snapshot,
         values: &mut Vec<V>,
     ) -> Result<(), ReadError> {
-        if self.is_complete {
-            values.extend(keys.map(|_| V::default()));
-            return Ok(());
-        }
         let keys: Vec<_> = keys.map(|key| self.keyspace.stored(key)).collect();
         if keys.is_empty() {
             return Ok(());
@@ -91,23 +78,16 @@ impl<V: Cached> Cache<V> {
         })
     }
 
-    /// Writes what has changed since the last checkpoint, of the keys that are `wanted`.
-    pub fn save(
+    /// Shows `save` each slot that has changed since the last checkpoint, in order, with its stored key.
+    pub fn for_each_dirty(
         &self,
-        writer: &mut Writer,
-        wanted: impl Fn(&[u8]) -> bool,
+        mut save: impl FnMut(&Slot<V>, &mut Vec<u8>) -> Result<(), DiskError>,
     ) -> Result<(), DiskError> {
-        let (mut key, mut value) = (Vec::new(), Vec::new());
-        self.table.dirty_in_order().filter(|slot| wanted(slot.key())).try_for_each(|slot| {
+        let mut key = Vec::new();
+        self.table.dirty_in_order().try_for_each(|slot| {
             key.clear();
-            value.clear();
             self.keyspace.write(slot.key(), &mut key);
-            slot.value.encode(&mut value);
-            if slot.value.is_addition() {
-                return writer.add(&key, &value);
-            }
-            writer.put_or_delete(&key, &value)?;
-            slot.value.save_parts(&mut key, writer)
+            save(slot, &mut key)
         })
     }
 }

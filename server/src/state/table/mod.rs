@@ -79,6 +79,12 @@ impl<V: Weigh> Slot<V> {
         self.key.bytes()
     }
 
+    /// How often it has changed of late.
+    #[inline]
+    pub fn uses(&self) -> u8 {
+        self.uses
+    }
+
     fn heap_bytes(&self) -> usize {
         let key = if let Key::Heap(key) = &self.key { key.len() + ALLOCATION_BYTES } else { 0 };
         key + self.value.heap_bytes()
@@ -150,6 +156,10 @@ impl<V> Default for Table<V> {
 }
 
 impl<V: Value> Table<V> {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.len * size_of::<Slot<V>>()
             + size_of_val(&*self.index.0)
@@ -188,10 +198,6 @@ impl<V: Value> Table<V> {
     #[inline]
     pub fn slot(&self, id: SlotId) -> &Slot<V> {
         &self.chunks[id as usize / CHUNK_SLOTS][id as usize % CHUNK_SLOTS]
-    }
-
-    pub fn slots_where(&self, is_wanted: impl Fn(&V) -> bool) -> Vec<SlotId> {
-        (0..self.len as SlotId).filter(|id| is_wanted(&self.slot(*id).value)).collect()
     }
 
     /// Whether there is such a slot, and it has changed since the last checkpoint.

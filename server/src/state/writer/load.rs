@@ -4,16 +4,25 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{GROWTH_BYTES_AT_ONCE, StateWriter};
 use crate::aggregate::Accumulator;
-use crate::binary::Corrupt;
 use crate::job::{OperatorPlan, StatePlan, WriteMode};
 use crate::log::Event;
 use crate::state::collections::MissingElement;
-use crate::state::entry::{Body, Cell, CellId, Entry};
+use crate::state::entry::{Cell, CellId, Entry};
 use crate::state::shared::Tables;
 use crate::state::stop_if;
-use crate::state::table::{Cached, SlotId, Table, Weigh};
+use crate::state::table::{Cache, Cached, SlotId, Weigh};
+use crate::state::timers::TimeDomain;
 use crate::store::{Order, Reach, ReadError};
-use crate::time::Millis;
+use crate::time::{Millis, Moment};
+
+/// A key that is written blind is read after all once it has had this many events, or they take this much.
+/// From then on it costs less, and spares its readers the store.
+const BUSY_USES: u8 = 8;
+const MAX_DEFERRED_BYTES: usize = 256;
+/// From here on even a new key is written blind, since a few deferred events take far less memory than cells.
+const MANY_WINDOWED_KEYS: usize = 32 << 10;
+/// How many of the timers that are due have their keys read together.
+const TIMERS_AHEAD: usize = 128;
 
 /// An event, with what is known about it before it is folded.
 pub struct Located<'a> {
@@ -91,25 +100,29 @@ impl StateWriter {
     /// Finds the entries of the first events of `run`, and brings in those that are not hot. Returns
     /// for how many events: all of them, unless their entries are large.
     ///
-    /// In [`WriteMode::Blind`] a cold key costs no read. One that is still in use after a checkpoint is
-    /// read all the same, which spares its readers the store.
+    /// In [`WriteMode::Blind`] a cold key costs no read, and gets a partial entry.
     pub fn locate(&mut self, run: &mut [Located], mode: WriteMode) -> Result<usize, ReadError> {
         let tables = self.shared.tables.read();
-        let table = &tables.entries.table;
+        let Cache { table, is_complete, .. } = &tables.entries;
+        let has_many_windows = self.plan().windowing.is_some() && table.len() >= MANY_WINDOWED_KEYS;
+        let (is_complete, is_blind) =
+            (*is_complete, mode == WriteMode::Blind && (!is_complete || has_many_windows));
         run.iter_mut().for_each(|it| it.hash = table.hash(it.event.key));
         run.iter().for_each(|it| table.prefetch(it.hash));
-        let is_ready = |slot| {
-            !table.slot(slot).value.is_partial()
-                || (mode == WriteMode::Blind && table.is_dirty(slot))
-        };
         let (mut located, mut misses) = (run.len(), Vec::new());
         for (at, it) in run.iter_mut().enumerate() {
-            match table.find(it.hash, it.event.key) {
-                Some(slot) if is_ready(slot) => it.slot = slot,
-                found => {
-                    let is_read = found.is_some() || mode != WriteMode::Blind;
-                    misses.push(Miss { at, it, is_read });
-                }
+            let Some(id) = table.find(it.hash, it.event.key) else {
+                misses.push(Miss { at, it, is_read: !is_blind && !is_complete });
+                continue;
+            };
+            let slot = table.slot(id);
+            it.slot = id;
+            slot.value.prefetch();
+            if slot.value.is_partial() {
+                let is_read = !is_blind
+                    || slot.uses() >= BUSY_USES
+                    || slot.value.deferred().len() > MAX_DEFERRED_BYTES;
+                misses.extend((is_read || !table.is_dirty(id)).then_some(Miss { at, it, is_read }));
             }
         }
         if misses.is_empty() {
@@ -118,7 +131,7 @@ impl StateWriter {
         }
 
         let mut fetched = Vec::new();
-        if tables.entries.is_complete || has_small_entries(&self.shared.plan) {
+        if has_small_entries(&self.shared.plan) || misses.iter().all(|miss| !miss.is_read) {
             let keys = misses.iter().filter(|miss| miss.is_read).map(|miss| miss.it.event.key);
             tables.entries.fetch(keys, &tables.stored, &mut fetched)?;
         } else {
@@ -126,38 +139,94 @@ impl StateWriter {
             located = misses.get(covered).map_or(located, |miss| miss.at);
             misses.truncate(covered);
         }
-        let reads = if tables.entries.is_complete { 0 } else { misses.len() };
+        for (Miss { it, .. }, stored) in misses.iter().filter(|miss| miss.is_read).zip(&mut fetched)
+        {
+            *stored = self.with_deferred(&tables, it.hash, it.event.key, std::mem::take(stored))?;
+        }
+        let reads = if is_complete { 0 } else { misses.len() };
         self.shared.usage.hot_hits.fetch_add((located - reads) as u64, Relaxed);
         self.shared.usage.hot_misses.fetch_add(reads as u64, Relaxed);
         let larger_index = table.larger_index(misses.len());
-        let unread = if tables.entries.is_complete { Body::Absent } else { Body::Unread };
         drop(tables);
 
         let _old_index = self.write(|locked| {
             let (table, mut fetched) = (&mut locked.tables.entries.table, fetched.into_iter());
             let old_index = larger_index.map(|index| table.set_index(index));
             for Miss { it, is_read, .. } in misses {
-                let stored = if is_read { fetched.next() } else { None };
+                let whole = if is_read { fetched.next() } else { (!is_blind).then(Entry::default) };
                 // An earlier event of this run may have had the same key.
                 let Some(slot) = table.find(it.hash, it.event.key) else {
-                    let entry =
-                        stored.unwrap_or_else(|| Entry { updated_at: 0, body: unread.clone() });
-                    it.slot = table.insert(it.hash, it.event.key, entry);
+                    it.slot = table.insert(it.hash, it.event.key, whole.unwrap_or(Entry::UNREAD));
                     continue;
                 };
-                stored.map(|stored| complete(table, slot, stored)).transpose()?;
+                // The events of a clean one are in the store by now.
+                if table.slot(slot).value.is_partial() && (is_read || !table.is_dirty(slot)) {
+                    table.replace(slot, whole.unwrap_or(Entry::UNREAD));
+                }
                 it.slot = slot;
             }
-            Ok::<_, Corrupt>(old_index)
-        })?;
+            old_index
+        });
         Ok(located)
+    }
+
+    /// The `stored` entry of `key`, with the events that are deferred for it in the hot table.
+    pub(super) fn with_deferred(
+        &self,
+        tables: &Tables,
+        hash: u32,
+        key: &[u8],
+        stored: Entry,
+    ) -> Result<Entry, ReadError> {
+        let Cache { table, keyspace, .. } = &tables.entries;
+        match table
+            .find(hash, key)
+            .filter(|slot| table.is_dirty(*slot))
+            .map(|slot| tables.entry(slot))
+        {
+            Some(partial) if partial.is_partial() => stored.with_deferred(
+                partial,
+                self.plan(),
+                &keyspace.stored(key),
+                (&tables.stored, Reach::Disk),
+            ),
+            _ => Ok(stored),
+        }
+    }
+
+    /// Reads the keys of the next timers that are due, together. Returns for how many timers.
+    pub fn locate_due(&mut self, domain: TimeDomain, moment: &Moment) -> Result<usize, ReadError> {
+        let is_all_hot = |it: &Cache<Entry>| it.is_complete && it.table.len() < MANY_WINDOWED_KEYS;
+        if is_all_hot(&self.read().entries) || !has_small_entries(self.plan()) {
+            return Ok(TIMERS_AHEAD);
+        }
+        let keys = self.effects.timers.due_keys(domain, moment, TIMERS_AHEAD);
+        let located = keys
+            .iter()
+            .map(|key| Located::new(Event { key, ..Event::default() }, Millis::MIN, false));
+        self.locate(&mut Vec::from_iter(located), WriteMode::Fetched)
+    }
+
+    /// Whether a key has any cell after `id`.
+    pub fn has_cell_after(&self, slot: SlotId, key: &[u8], id: CellId) -> Result<bool, ReadError> {
+        let tables = self.read();
+        let Some(cells) = tables.entry(slot).cells() else { return Ok(false) };
+        if cells.range(id.at..i64::MAX).any(|(other, cell)| other > id && cell.is_some()) {
+            return Ok(true);
+        }
+        let [from, to] = [id.at, i64::MAX].map(|at| tables.cell_key(key, CellId::at(at)));
+        let saw_all = tables.stored.scan(&from..&to, Order::Ascending, Reach::Disk, |key, _| {
+            let other = CellId::read(&key[from.len() - size_of::<i64>()..])?;
+            Ok(stop_if(other > id && other.at <= cells.stored_until && cells.get(other).is_none()))
+        })?;
+        Ok(!saw_all)
     }
 
     /// The entry of one key, as for an event that has nothing else.
     pub fn locate_key<'k>(&mut self, key: &'k [u8]) -> Result<Located<'k>, ReadError> {
         let event = Event { key, ..Event::default() };
         let mut run = [Located::new(event, Millis::MIN, false)];
-        self.locate(&mut run, WriteMode::Checked)?;
+        self.locate(&mut run, WriteMode::Fetched)?;
         let [located] = run;
         Ok(located)
     }
@@ -236,18 +305,4 @@ impl StateWriter {
             });
         });
     }
-}
-
-/// Makes a hot entry whole, if it is partial, from what the store has for its key.
-pub(super) fn complete(
-    table: &mut Table<Entry>,
-    slot: SlotId,
-    stored: Entry,
-) -> Result<(), Corrupt> {
-    let hot = &table.slot(slot).value;
-    if hot.is_partial() {
-        let whole = if table.is_dirty(slot) { stored.plus(hot)? } else { stored };
-        table.replace(slot, whole);
-    }
-    Ok(())
 }

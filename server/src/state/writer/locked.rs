@@ -1,10 +1,14 @@
 //! A state under its exclusive lock. All that is done with it must be in memory, and quick.
 
+use parking_lot::Mutex;
+
 use crate::job::StatePlan;
 use crate::log::Point;
 use crate::sink::{Message, Removal, Update};
 use crate::state::entry::{Body, Cells};
 use crate::state::outbox::Sender;
+use crate::state::rankings::Rankings;
+use crate::state::rollups::StateRollups;
 use crate::state::shared::Tables;
 use crate::state::table::SlotId;
 use crate::state::timers::Timers;
@@ -38,6 +42,8 @@ impl SideEffects {
 pub struct Locked<'l> {
     pub plan: &'l StatePlan,
     pub has_event_time: bool,
+    pub rollups: &'l StateRollups,
+    pub rankings: &'l Mutex<Rankings>,
     pub tables: &'l mut Tables,
     pub effects: &'l mut SideEffects,
 }
@@ -67,9 +73,13 @@ impl Locked<'_> {
             }
         }
         match &old.body {
-            Body::Absent | Body::Unread | Body::Added(_) => {}
+            Body::Absent => {}
+            Body::Deferred(_) | Body::FewDeferred(..) => {
+                unreachable!("an entry is read before it is removed")
+            }
             Body::Row(row) => elements.drop_all(key, row),
             Body::Cells(cells) => {
+                self.rollups.forget(key);
                 let hot = cells.range(i64::MIN..i64::MAX).filter_map(|(_, cell)| cell.as_ref());
                 hot.for_each(|cell| elements.drop_all(key, &cell.row));
                 if cells.stored_until != i64::MIN {

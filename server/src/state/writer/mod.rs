@@ -14,9 +14,10 @@ pub use warm::WARM_STEP_BYTES;
 use warm::Warming;
 
 use super::collections::{CollectionStore, DEDUP_COLLECTION, stored_prefix};
+use super::extent::Extent;
 use super::hot_keys::Sampler;
 use super::outbox::Sender;
-use super::shared::{State, Tables, Usage};
+use super::shared::{State, Tables};
 use super::table::Cache;
 use super::timers::{Fired, TimeDomain, Timers};
 use super::watchers::Watchers;
@@ -60,8 +61,10 @@ impl StateWriter {
             (senders.collect::<Result<Vec<_>, _>>()?, Timers::open(id, &stored)?);
         let outboxes = senders.iter().map(|sender| sender.outbox.clone()).collect();
         let effects = SideEffects { timers, senders, removed: Vec::new() };
+        let entries = Cache::warm(Keyspace::entries(id), &stored, 0)?;
         let tables = RecursiveRwLock::new(Tables {
-            entries: Cache::warm(Keyspace::entries(id), &stored, 0)?,
+            extent: Extent::open(id, &stored, entries.is_complete)?,
+            entries,
             elements: CollectionStore::open(id, &stored)?,
             wiped: Vec::new(),
             wiped_bytes: 0,
@@ -70,8 +73,9 @@ impl StateWriter {
             point: Point::default(),
             moment,
         });
+        let (usage, rankings, rollups) = Default::default();
         let shared =
-            Arc::new(State { plan: plan.clone(), outboxes, usage: Usage::default(), tables });
+            Arc::new(State { plan: plan.clone(), outboxes, usage, rankings, rollups, tables });
         let (warming, measured_bytes, sampler) = Default::default();
         Ok(Self { index, id, shared, effects, has_event_time, warming, measured_bytes, sampler })
     }
@@ -80,10 +84,18 @@ impl StateWriter {
         &self.shared.plan
     }
 
-    /// The plan's write mode, unless `run` deletes a key, for which the entry must be known.
+    /// The plan's write mode, unless the entries of `run` are likely to be needed all the same.
     pub fn write_mode(&self, run: &[Located]) -> WriteMode {
-        let deletes = self.plan().has_deletions && run.iter().any(|it| it.event.is_deletion);
-        if deletes { WriteMode::Checked } else { self.plan().write_mode() }
+        let needs_entries = || {
+            (self.plan().has_deletions && run.iter().any(|it| it.event.is_deletion))
+                || (self.plan().aggregates().is_some_and(|all| all.can_overflow())
+                    && !self.read().extent.is_safe())
+                || !self.shared.rankings.lock().is_empty()
+        };
+        match self.plan().write_mode() {
+            WriteMode::Blind if needs_entries() => WriteMode::Fetched,
+            mode => mode,
+        }
     }
 
     /// No one else writes, so slow work under this shared lock holds up no reader.
@@ -99,6 +111,8 @@ impl StateWriter {
         let result = change(&mut Locked {
             plan: &self.shared.plan,
             has_event_time: self.has_event_time,
+            rollups: &self.shared.rollups,
+            rankings: &self.shared.rankings,
             tables: &mut tables,
             effects: &mut self.effects,
         });
@@ -125,6 +139,7 @@ impl StateWriter {
 
     /// Tells watchers of the keys that have changed. It must come before any eviction.
     pub fn report_changes(&mut self, watchers: &Watchers) {
+        self.shared.rankings.lock().drop_unused();
         let has_changed = self.shared.tables.read().entries.table.has_changed();
         if !has_changed && self.effects.removed.is_empty() {
             return;
@@ -141,16 +156,24 @@ impl StateWriter {
         let Tables { entries, elements, wiped_bytes, .. } = &*self.shared.tables.read();
         let output: usize = self.effects.senders.iter().map(Sender::memory_bytes).sum();
         let tables = entries.table.memory_bytes() + elements.memory_bytes() + wiped_bytes;
-        tables + self.effects.timers.memory_bytes() + output
+        tables
+            + self.effects.timers.memory_bytes()
+            + output
+            + self.shared.rankings.lock().memory_bytes()
     }
 
     /// Writes what has changed since the last checkpoint, in the order of the store's keys.
     pub fn save(&self, writer: &mut Writer) -> Result<(), DiskError> {
-        self.shared.tables.read().save(writer)?;
+        self.shared.tables.read().save(self.plan(), writer)?;
         self.effects.timers.save(writer)?;
         let senders = self.effects.senders.iter().sorted_by_key(|sender| sender.plan.slot);
         senders.clone().try_for_each(|sender| sender.outbox.save(writer))?;
-        senders.flat_map(|sender| &sender.matched).try_for_each(|matched| matched.save(writer))
+        senders.flat_map(|sender| &sender.matched).try_for_each(|matched| matched.save(writer))?;
+        let has_extent = self
+            .plan()
+            .aggregates()
+            .is_some_and(|all| all.can_overflow() || self.plan().aligned().is_some());
+        if has_extent { self.read().extent.save(self.id, writer) } else { Ok(()) }
     }
 
     /// Says that `stored` has all that [`Self::save`] wrote.
@@ -183,6 +206,7 @@ impl StateWriter {
         self.warming = None;
         let _freed_unlocked = self.write(|Locked { tables, .. }| tables.elements.cache.take());
         self.shared.usage.hot_keys.clear();
+        *self.shared.rankings.lock() = Default::default();
     }
 
     /// Evicts at least half of the hot tables, which must be clean.

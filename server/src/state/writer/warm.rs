@@ -2,13 +2,11 @@
 
 use std::ops::ControlFlow;
 
-use super::load::complete;
 use super::{RUN_EVENTS, StateWriter};
-use crate::binary::Corrupt;
 use crate::job::WriteMode;
 use crate::state::entry::Entry;
-use crate::state::table::{Cache, Cached, Slot};
-use crate::store::{Order, Reach, ReadError, keys};
+use crate::state::table::{Cache, Cached, Slot, Weigh};
+use crate::store::{ReadError, keys};
 
 /// A step of warming that takes about a millisecond.
 pub const WARM_STEP_BYTES: usize = 320 << 10;
@@ -55,19 +53,23 @@ impl StateWriter {
         if room == 0 {
             return Ok(());
         }
-        let (end, mut found) = (keys::after_prefix(keyspace.prefix()), Vec::new());
-        let stored = &tables.stored;
-        let is_done = stored.scan(&from..&end, Order::Ascending, Reach::Sweep, |at, value| {
-            if room == 0 {
-                self.warming = Some(Warming { from: at.to_vec(), max_bytes });
-                return Ok(ControlFlow::Break(()));
-            }
-            let mut key = Vec::new();
-            keyspace.read(at, &mut key).ok_or(Corrupt)?;
-            room = room.saturating_sub(size_of::<Slot<Entry>>() + key.len());
-            found.push((table.hash(&key), key, Entry::decode(value)?));
-            Ok(ControlFlow::Continue(()))
-        })?;
+        let (mut found, mut rest) = (Vec::new(), None);
+        tables.stored.scan_keys(
+            *keyspace,
+            &from..&keys::after_prefix(keyspace.prefix()),
+            |key, value| {
+                if room == 0 {
+                    rest = Some(Warming { from: keyspace.stored(key), max_bytes });
+                    return Ok(ControlFlow::Break(()));
+                }
+                let hash = table.hash(key);
+                let entry = self.with_deferred(&tables, hash, key, Entry::decode(value)?)?;
+                room =
+                    room.saturating_sub(size_of::<Slot<Entry>>() + key.len() + entry.heap_bytes());
+                found.push((hash, key.to_vec(), entry));
+                Ok(ControlFlow::Continue(()))
+            },
+        )?;
         let larger_index = table.larger_index(found.len());
         drop(tables);
 
@@ -77,36 +79,20 @@ impl StateWriter {
             self.write(|locked| {
                 let table = &mut locked.tables.entries.table;
                 run.iter().for_each(|(hash, ..)| table.prefetch(*hash));
-                for (hash, key, stored) in run {
+                for (hash, key, whole) in run {
                     match table.find(*hash, key) {
-                        Some(slot) => complete(table, slot, std::mem::take(stored))?,
-                        None => _ = table.insert(*hash, key, std::mem::take(stored)),
+                        Some(slot) if table.slot(slot).value.is_partial() => {
+                            table.replace(slot, std::mem::take(whole))
+                        }
+                        Some(_) => {}
+                        None => _ = table.insert(*hash, key, std::mem::take(whole)),
                     }
                 }
-                Ok::<_, Corrupt>(())
-            })?;
+            });
         }
-        if is_done {
-            self.finish_warming()?;
-        }
-        Ok(())
-    }
-
-    /// An entry that is still an addition had nothing stored when the scan passed it, so that
-    /// addition is its whole count, saved since or not. With those made whole, no miss needs a read.
-    fn finish_warming(&mut self) -> Result<(), Corrupt> {
-        let additions = self.shared.tables.read().entries.table.slots_where(Entry::is_partial);
-        for run in additions.chunks(RUN_EVENTS) {
-            self.write(|locked| {
-                let table = &mut locked.tables.entries.table;
-                run.iter().try_for_each(|&slot| {
-                    let whole = Entry::default().plus(&table.slot(slot).value)?;
-                    table.replace(slot, whole);
-                    Ok::<_, Corrupt>(())
-                })
-            })?;
-        }
-        self.write(|locked| locked.tables.entries.is_complete = true);
+        // Whatever has been stored behind the scan came from the table, and is still there.
+        self.write(|locked| locked.tables.entries.is_complete = rest.is_none());
+        self.warming = rest;
         Ok(())
     }
 }

@@ -23,7 +23,7 @@ use crate::log::{
 };
 use crate::meter::{Activity, ActivityTimer};
 use crate::operator::{Flow, FrameContext, Operators, Outcomes};
-use crate::state::{Outbox, Receipts, State, WARM_STEP_BYTES, Watchers};
+use crate::state::{Outbox, Receipts, Rollups, State, WARM_STEP_BYTES, Watchers};
 use crate::store::{ReadError, Scrub, Store, keys};
 use crate::time::{Millis, instant};
 
@@ -92,6 +92,7 @@ impl Restored {
 
     pub fn attach(self, wiring: Wiring) -> Partition {
         let Self { store, plan, operators, view, cuts } = self;
+        view.states.iter().for_each(|state| state.rollups.attach(&wiring.rollups));
         let scrub = view.ledger.lock().must_scrub.then(|| Scrub::of(&store));
         Partition {
             scrub,
@@ -118,6 +119,7 @@ pub struct Wiring {
     pub lane: u32,
     pub schedule: Schedule,
     pub memory: Share,
+    pub rollups: Arc<Rollups>,
     /// By state index.
     pub watchers: Vec<Arc<Watchers>>,
 }

@@ -76,3 +76,56 @@ fn a_windowed_top_is_of_the_window_that_holds_at_for_every_kind_of_window() {
         assert_eq!(top(&format!("top?at={}", minute(30)))["entries"], json!([]));
     }
 }
+
+/// Sums rise and fall, keys are deleted and windows pass, so leaders drop out and indexes run short.
+#[test]
+fn an_indexed_top_equals_a_full_scan_through_falls_deletions_and_kills() {
+    let state = |name, more| {
+        let value = "{ sum = 'sum(x)', n = 'count(*)', mean = 'sum(x) / count(*)' }";
+        format!(
+            "[[state]]\nname = '{name}'\nkey = 'k'\nvalue = {value}\ndelete_when = 'x = 0'\n{more}\n"
+        )
+    };
+    let states =
+        state("all", "") + &state("minutes", "window = { type = 'tumbling', size = '1m' }");
+    let mut server =
+        Server::with_job(&format!("name = 'j'\npartitions = 2\ntime.field = 'at'\n{states}"));
+    let (mut rng, mut leaders) = (fastrand::Rng::with_seed(1), Vec::<String>::new());
+    for round in 0..24 {
+        if round % 10 == 9 {
+            server.crash_and_recover();
+        }
+        let job = server.job("j");
+        let at = minute(round / 6);
+        let others = (0..700).map(
+            |_| json!({"k": format!("k{}", rng.u16(..1500)), "x": rng.i64(-20..40), "at": at}),
+        );
+        let falls = leaders.iter().map(|key| json!({"k": key, "x": -1000 * (round % 2), "at": at}));
+        job.post(json_lines(others.chain(falls)));
+        for (state, window) in [("all", ""), ("minutes", "&at=latest")] {
+            let all = ask(&job, state, &format!("keys?limit=10000{window}")).expect(200);
+            for (by, order, n, prefix) in
+                [("n", "asc", 5, ""), ("mean", "desc", 3, "k1"), ("sum", "desc", 1 + round * 3, "")]
+            {
+                let ranked = all["entries"].as_array().unwrap().iter().filter_map(|entry| {
+                    let value = entry.get("value").or_else(|| entry["windows"][0].get("value"))?;
+                    let rank = value[by].as_f64()? * if order == "asc" { 1.0 } else { -1.0 };
+                    Some((rank + 0.0, entry["key"].as_str()?))
+                        .filter(|(_, key)| key.starts_with(prefix))
+                });
+                let mut ranked = Vec::from_iter(ranked);
+                ranked.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(b.1)));
+                let query = format!("top?by={by}&order={order}&n={n}&prefix={prefix}{window}");
+                leaders = keys_of(&ask(&job, state, &query).expect(200))
+                    .iter()
+                    .map(|it| it.to_string())
+                    .collect();
+                assert_eq!(
+                    leaders,
+                    Vec::from_iter(ranked[..n as usize].iter().map(|it| it.1)),
+                    "{state}/{query}"
+                );
+            }
+        }
+    }
+}

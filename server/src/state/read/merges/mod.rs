@@ -1,5 +1,8 @@
 //! Reads that merge tumbling windows: a range, trailing spans, and steps.
 
+mod spans;
+
+use std::iter;
 use std::ops::{Range, RangeInclusive};
 
 use qstate_proto::wire::{self, Content, Merged, WindowQuery};
@@ -38,7 +41,7 @@ impl State {
                 aligned.first_ending_after(windowing.settled_at(moment.watermark).dropped_until);
             let range =
                 merges.first().map_or(0..0, |it| it.range.start.max(retained)..it.range.end);
-            CellQuery { range, merges: true, newest: None }
+            CellQuery::of(iter::once(range))
         })?;
         self.reading(view, request.decays_to(now), |mut view| {
             let hot = view.take_hot();
@@ -81,11 +84,7 @@ impl State {
         let view = View::take(self, request, |moment| {
             let retained =
                 aligned.first_ending_after(windowing.settled_at(moment.watermark).dropped_until);
-            CellQuery {
-                range: windows.start.max(retained)..windows.end,
-                merges: true,
-                newest: None,
-            }
+            CellQuery::of(iter::once(windows.start.max(retained)..windows.end))
         })?;
         self.reading(view, request.decays_to(now), |mut view| {
             let hot = view.take_hot();

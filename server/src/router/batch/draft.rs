@@ -1,7 +1,4 @@
-//! Turns records into the events of one frame.
-//!
-//! A batch does not know where in its split it will land, so any number can be built at once. The
-//! router numbers them as it commits them.
+//! The frame that a batch is filling: each record's events, filed by partition and state.
 
 use std::collections::VecDeque;
 
@@ -12,59 +9,48 @@ use qstate_proto::report::LineError;
 use super::expansion::Allowance;
 use super::timing::{self, Strays};
 use crate::expr::{Datum, Fault, Scope};
-use crate::format::{Format, Limits, MessageDecoder, Parser, Record, Unreadable};
+use crate::format::{Format, Limits, Record};
 use crate::job::user::Program;
 use crate::job::{Extractor, Plan, Routing, steps};
 use crate::log::{
     Event, EventWriter, Lines, MAX_LINE_ERRORS, Records, Refused, Section, StateTally, Tally, Times,
 };
-use crate::source::{Drained, Intake, Messages};
 use crate::text::excerpt;
 use crate::time::{self, Millis};
 use crate::units::Size;
 
-/// A frame is full at either bound. Larger ones save little, and delay reads of what they hold.
-const FRAME_BYTES: usize = 256 << 10;
-const FRAME_RECORDS: u64 = 32 << 10;
 /// About what an event takes in its frame besides its key and its input.
 const EVENT_OVERHEAD_BYTES: usize = 8;
 
-pub struct Batch<'p> {
-    arena: Bump,
-    draft: Draft<'p>,
-}
-
-struct Draft<'p> {
+pub struct Draft<'p> {
     plan: &'p Plan,
     limits: Limits,
-    allowance: Allowance<'p>,
+    pub allowance: Allowance<'p>,
     /// For each partition, one for each state.
     sections: Vec<EventWriter>,
-    bytes: usize,
-    tally: Tally,
+    pub bytes: usize,
+    pub tally: Tally,
     /// By state index: how many events the sections hold.
-    events: Vec<u64>,
-    /// The batch is full at this many records.
-    max_records: u64,
+    pub events: Vec<u64>,
     lines: Lines,
     refused: VecDeque<Refused>,
     /// Since the batch was made: the first records rejected whole, and the first rejected for one state.
-    line_errors: [Vec<LineError>; 2],
+    pub line_errors: [Vec<LineError>; 2],
     input: Vec<u8>,
 
     /// The time of the event that is being offered, and the highest of those before it.
     time: Millis,
     high: Millis,
     now: Millis,
-    strays: Strays,
+    pub strays: Strays,
     /// If they are wanted: each key that an event has, with its state's index.
-    keys: Option<Vec<(usize, String)>>,
+    pub keys: Option<Vec<(usize, String)>>,
 }
 
-impl<'p> Batch<'p> {
+impl<'p> Draft<'p> {
     pub fn new(plan: &'p Plan, limits: Limits, allowance: Allowance<'p>, strays: Strays) -> Self {
         let sections = plan.partitions as usize * plan.states.len();
-        let draft = Draft {
+        Self {
             plan,
             limits,
             allowance,
@@ -72,7 +58,6 @@ impl<'p> Batch<'p> {
             bytes: 0,
             tally: empty_tally(plan),
             events: vec![0; plan.states.len()],
-            max_records: FRAME_RECORDS,
             lines: Lines::default(),
             refused: VecDeque::new(),
             line_errors: Default::default(),
@@ -82,112 +67,36 @@ impl<'p> Batch<'p> {
             now: time::now(),
             strays,
             keys: None,
-        };
-        Self { arena: Bump::new(), draft }
+        }
     }
 
-    pub fn tally(&self) -> &Tally {
-        &self.draft.tally
-    }
-
-    /// By state index: how many events the next frame will hold.
-    pub fn events(&self) -> &[u64] {
-        &self.draft.events
-    }
-
-    /// Ends the next frame after at most this many records.
-    pub fn stop_after(&mut self, records: u64) {
-        self.draft.max_records = records.min(FRAME_RECORDS);
-    }
-
-    /// Has it note the key that each event has in each state, even one that does not take it.
-    pub fn note_keys(&mut self) {
-        self.draft.keys = Some(Vec::new());
-    }
-
-    pub fn into_keys(self) -> Vec<(usize, String)> {
-        self.draft.keys.unwrap_or_default()
-    }
-
-    pub fn into_line_errors(self) -> impl Iterator<Item = LineError> + use<> {
-        self.draft.line_errors.into_iter().flatten()
-    }
-
-    /// Empties the batch into a frame's payload, whose mark has the tally of these records alone.
+    /// Empties it into a frame's payload, whose mark has the tally of these records alone.
     pub fn take_records(&mut self) -> Records {
-        let draft = &mut self.draft;
         let mut records = Records {
-            lines: std::mem::take(&mut draft.lines),
-            refused: draft.refused.drain(..).collect(),
-            high: (draft.high != Millis::MIN).then_some(draft.high),
-            times: if draft.plan.time.is_some() { Times::Version2 } else { Times::None },
+            lines: std::mem::take(&mut self.lines),
+            refused: self.refused.drain(..).collect(),
+            high: (self.high != Millis::MIN).then_some(self.high),
+            times: if self.plan.time.is_some() { Times::Version2 } else { Times::None },
             ..Records::default()
         };
-        records.mark.tally = std::mem::replace(&mut draft.tally, empty_tally(draft.plan));
-        let mut body = Vec::with_capacity(std::mem::take(&mut draft.bytes));
-        let states = draft.plan.states.len();
-        let sections = draft.sections.iter_mut().enumerate();
+        records.mark.tally = std::mem::replace(&mut self.tally, empty_tally(self.plan));
+        let mut body = Vec::with_capacity(std::mem::take(&mut self.bytes));
+        let states = self.plan.states.len();
+        let sections = self.sections.iter_mut().enumerate();
         for (index, events) in sections.filter(|(_, it)| !it.bytes().is_empty()) {
             let (partition, state) = ((index / states) as u32, (index % states) as u16);
             records.sections.push(Section { partition, state, bytes: events.bytes().len() as u32 });
             body.extend_from_slice(events.bytes());
             events.clear();
         }
-        (draft.max_records, draft.high) = (FRAME_RECORDS, Millis::MIN);
-        draft.events.fill(0);
-        draft.strays.end_frame();
+        self.high = Millis::MIN;
+        self.events.fill(0);
+        self.strays.end_frame();
         Records { body: body.into(), ..records }
     }
 
-    /// Makes room for the next record, unless the batch is full.
     #[inline]
-    fn prepare(&mut self) -> bool {
-        // A reset keeps the largest chunk, which would count against every later record.
-        if self.arena.allocated_bytes() > FRAME_BYTES {
-            self.arena = Bump::new();
-        }
-        self.arena.reset();
-        if self.draft.bytes >= FRAME_BYTES {
-            return false;
-        }
-        self.draft.allowance.release();
-        self.draft.tally.received < self.draft.max_records
-    }
-}
-
-impl Intake for Batch<'_> {
-    fn drain(&mut self, parser: &mut Parser) -> Result<Drained, Unreadable> {
-        let mut drained = Drained::Full;
-        while self.prepare() {
-            let Some(record) = parser.next(&self.arena)? else {
-                drained = Drained::Parser;
-                break;
-            };
-            self.draft.add(record, &self.arena);
-        }
-        parser.for_each_seen(|slot| self.draft.tally.see(slot));
-        Ok(drained)
-    }
-
-    fn drain_messages(&mut self, messages: Messages, decoder: &mut MessageDecoder) {
-        while self.prepare()
-            && let Some(message) = messages.next()
-        {
-            match decoder.decode(message, &self.arena) {
-                Some(record) => self.draft.add(record, &self.arena),
-                None => {
-                    self.draft.tally.received += 1;
-                    self.draft.tally.filtered += 1;
-                }
-            }
-        }
-        decoder.for_each_seen(|slot| self.draft.tally.see(slot));
-    }
-}
-
-impl<'p> Draft<'p> {
-    #[inline]
-    fn add<'a>(&mut self, record: Record<'a>, arena: &'a Bump)
+    pub fn add<'a>(&mut self, record: Record<'a>, arena: &'a Bump)
     where
         'p: 'a,
     {
@@ -391,6 +300,11 @@ impl<'p> Draft<'p> {
         Ok(())
     }
 
+    pub fn keep_line_error(&mut self, error: LineError) {
+        let errors = &mut self.line_errors[usize::from(error.state.is_some())];
+        errors.extend((errors.len() < MAX_LINE_ERRORS).then_some(error));
+    }
+
     /// Rejects an event of `record` for one `state`, or with `None` the whole record.
     #[cold]
     fn reject(&mut self, state: Option<usize>, fault: &Fault, record: &[u8]) {
@@ -403,11 +317,8 @@ impl<'p> Draft<'p> {
         let [reason, text] =
             [&fault.to_string(), &*start].map(|text| excerpt(text, Refused::MAX_TEXT_BYTES));
         let record = self.tally.received as u32;
-        let errors = &mut self.line_errors[usize::from(state.is_some())];
-        if errors.len() < MAX_LINE_ERRORS {
-            let state = state.map(|state| self.plan.states[state].name.clone());
-            errors.push(LineError::new(self.lines.of(record), reason.clone(), state));
-        }
+        let name = state.map(|state| self.plan.states[state].name.clone());
+        self.keep_line_error(LineError::new(self.lines.of(record), reason.clone(), name));
         if self.refused.len() == Refused::KEPT {
             self.refused.pop_front();
         }

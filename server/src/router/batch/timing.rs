@@ -24,6 +24,8 @@ pub struct Strays {
     timely_at: Arc<AtomicI64>,
     /// This batch has had one since it last set `timely_at`.
     has_timely: bool,
+    /// This batch has gone by a time from the future, for lack of timely ones.
+    pub has_trusted_future: bool,
 }
 
 impl Strays {
@@ -37,7 +39,18 @@ impl Strays {
             self.has_timely = true;
             return false;
         }
-        self.has_timely || *now < self.timely_at.load(Relaxed) + TIMELY_FOR
+        let is_stray = self.has_timely_events(*now);
+        self.has_trusted_future |= !is_stray;
+        is_stray
+    }
+
+    pub fn has_timely_events(&self, now: Millis) -> bool {
+        self.has_timely || now < self.timely_at.load(Relaxed) + TIMELY_FOR
+    }
+
+    /// For another batch of the same job.
+    pub fn fork(&self) -> Self {
+        Self { timely_at: self.timely_at.clone(), ..Self::default() }
     }
 
     pub fn end_frame(&mut self) {

@@ -18,6 +18,10 @@ pub struct Allowance<'r> {
     /// has none: it is only one, and must not hold posts up while it is idle.
     turn: Option<&'r Mutex<()>>,
     held: Option<MutexGuard<'r, ()>>,
+    /// It is for one of several pieces that are decoded at once, and refuses to take much.
+    is_modest: bool,
+    /// It has done so, where another allowance might not have.
+    pub has_lacked: bool,
 }
 
 impl Default for Allowance<'_> {
@@ -28,7 +32,11 @@ impl Default for Allowance<'_> {
 
 impl<'r> Allowance<'r> {
     pub fn new(max_bytes: usize, turn: Option<&'r Mutex<()>>) -> Self {
-        Self { max_bytes, turn, held: None }
+        Self { max_bytes, turn, held: None, is_modest: false, has_lacked: false }
+    }
+
+    pub fn modest() -> Self {
+        Self { is_modest: true, ..Self::new(0, None) }
     }
 
     /// Whether a frame could have this many bytes with no need of [`Self::take`].
@@ -54,6 +62,7 @@ impl<'r> Allowance<'r> {
 
     #[cold]
     fn take_much(&mut self, arena_bytes: usize, frame_bytes: usize) -> Result<(), Fault> {
+        self.has_lacked = self.is_modest;
         expr::check_expansion(arena_bytes + frame_bytes)?;
         if arena_bytes + FRAME_COPIES * frame_bytes > self.max_bytes {
             let limit = Size::of(self.max_bytes);

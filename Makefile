@@ -33,6 +33,7 @@ soak: ## Run the seeded fault tests for far longer, from new seeds
 	@scripts/setup test
 	now=$$(date +%s); SIMULATION_SEEDS=$$now..$$((now + 5000)) cargo test --workspace --lib -- simulation::one_machine::every
 	now=$$(date +%s); SIMULATION_SEEDS=$$now..$$((now + 1000)) cargo test --workspace --lib -- simulation::cluster::every
+	now=$$(date +%s); SIMULATION_SEEDS=$$now..$$((now + 200)) cargo test --workspace --lib -- simulation::write_modes
 	SOAK_SECONDS=1200 cargo test --workspace --test black_box -- soak:: --nocapture
 	KEY_MIB=800 cargo test --workspace --test black_box -- memory::aggregates --nocapture
 	CHAOS_SEED=$$(date +%s) CHAOS_ROUNDS=20 scripts/services kafka etcd s3 -- \
@@ -49,11 +50,11 @@ bench: build ## Run the benchmarks, or some: make bench ONLY=count ARGS='--scale
 	@$(if $(findstring failover,$(or $(ONLY),failover)),scripts/services kafka etcd s3 --) \
 		cargo run --release -p qstate-bench -- $(ONLY) $(ARGS)
 
-bench-peers: ## Measure beside Flink, Kafka Streams and Valkey: ONLY=reads,flights for some
+bench-peers: ## Measure beside Flink, Valkey and others: ONLY=reads,payments for some
 	@scripts/setup
 	@cargo build --release -p qstate-server -p qstate-repl -p qstate-bench
 	@examples/flights/fetch "$(FLIGHTS_CSV)"
-	@FLIGHTS_CSV="$(FLIGHTS_CSV)" KAFKA_JAVA_TUNING=-Xmx1g scripts/peers scripts/services redis kafka -- \
+	@FLIGHTS_CSV="$(FLIGHTS_CSV)" KAFKA_JAVA_TUNING=-Xmx1g scripts/peers scripts/services redis kafka duckdb beava -- \
 		"$(RELEASE)/qstate-bench" $(ARGS) --peers $(ONLY)
 
 lint: ## Check formatting, lints and dependencies

@@ -57,14 +57,23 @@ final class Run {
     }
   }
 
-  /** Adds one entry of the result to the digest, which weighs it by its key's FNV-1a. */
+  /** Adds one entry of the result to the digest. */
   void digest(String key, long value) {
+    addToDigest(1, weigh(key, value));
+  }
+
+  void addToDigest(long moreEntries, long moreSum) {
+    entries.addAndGet(moreEntries);
+    sum.addAndGet(moreSum);
+  }
+
+  /** The value times its key's FNV-1a. */
+  static long weigh(String key, long value) {
     long hash = 0xcbf29ce484222325L;
     for (byte each : key.getBytes(StandardCharsets.UTF_8)) {
       hash = (hash ^ (each & 0xff)) * 0x100000001b3L;
     }
-    entries.incrementAndGet();
-    sum.addAndGet(hash * value);
+    return hash * value;
   }
 
   void end() {

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use crate::data::{Keys, SEED, cached_lines, file_source};
 use crate::server::Server;
 
+pub const MINUTE_MS: u64 = 60_000;
 const START_MS: u64 = 1_735_689_600_000;
 const DAY_MS: u64 = 86_400_000;
 
@@ -23,17 +24,18 @@ pub struct Payments {
 pub struct Payment {
     pub card: usize,
     pub cents: u64,
-    at_ms: u64,
+    pub at_ms: u64,
 }
 
 /// The value of [`Payments::TOTALS`].
 #[derive(Deserialize)]
-struct Totals {
-    count: u64,
-    total: Decimal,
+pub struct Totals {
+    pub count: u64,
+    pub total: Decimal,
 }
 
 impl Payments {
+    pub const IN_MINUTES: &str = "window = { type = 'tumbling', size = '1m', retain = '7d' }";
     pub const TOTALS: &str = r#"value = { count = "count(*)", total = "sum(amount)" }"#;
 
     pub fn generate(events: usize, cards: usize) -> Result<Self> {
@@ -45,15 +47,23 @@ impl Payments {
         Self::spelt(events, cards, "e0")
     }
 
+    /// With no file.
+    pub fn unwritten(events: usize, cards: usize) -> Self {
+        Self {
+            path: PathBuf::new(),
+            events,
+            cards: Keys { len: cards, name: |card| format!("c{card:09}") },
+        }
+    }
+
     fn spelt(events: usize, cards: usize, exponent: &str) -> Result<Self> {
-        let cards = Keys { len: cards, name: |card| format!("c{card:09}") };
-        let mut payments = Self { path: PathBuf::new(), events, cards };
+        let mut payments = Self::unwritten(events, cards);
         payments.path = cached_lines("payments", events, |index| payments.line(index, exponent))?;
         Ok(payments)
     }
 
     /// Also returns the generator for the rest of its record.
-    fn draw(&self, index: usize) -> (Payment, Rng) {
+    pub fn draw(&self, index: usize) -> (Payment, Rng) {
         let mut rng = Rng::with_seed(SEED ^ (index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
         let at_ms = START_MS + index as u64 * DAY_MS / self.events as u64;
         (Payment { card: rng.usize(..self.cards.len), cents: rng.u64(..30_000), at_ms }, rng)

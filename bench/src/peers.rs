@@ -1,4 +1,4 @@
-//! qstate beside Flink, Kafka Streams and Valkey, on the same machine and data in one run.
+//! qstate beside Flink, Kafka Streams, Beava, DuckDB and Valkey, on the same machine and data in one run.
 //!
 //! Each module is one kind of work. It runs the contenders in turn, checks every result against the
 //! truth, and adds its rows to the [`Board`].
@@ -9,12 +9,12 @@ mod counting;
 mod digest;
 mod flights;
 mod idle;
-mod jvm;
 mod kafka;
 mod latency;
+mod payments;
 mod reads;
 mod recovery;
-mod valkey;
+mod systems;
 mod writes;
 
 use std::path::Path;
@@ -27,6 +27,22 @@ use crate::table::Table;
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub enum Work {
+    /// A count and a sum of the payments of 50,000 cards, beside Flink and DuckDB
+    Payments,
+    /// The same of 4 million cards: in 128 MiB, and in minute windows
+    ManyCards,
+    /// Every feature of examples/fraud, beside Flink
+    Fraud,
+    /// Features of posted events, beside Beava
+    Features,
+    /// The time from a kill to a right answer about payments in windows, beside Flink
+    PaymentsRecovery,
+    /// One file with two threads, beside one
+    Cores,
+    /// A top 10 under ingest, beside point reads
+    Top,
+    /// Trailing spans of a key with a day of minutes, beside plain reads
+    Spans,
     /// Counting JSON events over 46,656 keys, beside Flink
     FewKeys,
     /// The same over 5 million keys
@@ -41,7 +57,7 @@ pub enum Work {
     Reads,
     /// Reads under durable ingest, and single posts, beside Valkey
     Writes,
-    /// The time from a kill to a right answer, beside Flink
+    /// The time from a kill to a right count, beside Flink
     Recovery,
     /// What a node with ten idle jobs takes
     Idle,
@@ -52,6 +68,14 @@ pub fn run(chosen: &[Work], settings: &Settings, chart: Option<&Path>) -> Result
     let mut board = Board::default();
     for work in chosen {
         let run = match work {
+            Work::Payments => payments::few_cards,
+            Work::ManyCards => payments::many_cards,
+            Work::Fraud => payments::fraud::run,
+            Work::Features => payments::features::run,
+            Work::PaymentsRecovery => recovery::of_payments,
+            Work::Cores => payments::cores,
+            Work::Top => payments::reads::top,
+            Work::Spans => payments::reads::spans,
             Work::FewKeys => counting::few_keys,
             Work::ManyKeys => counting::many_keys,
             Work::ColdKeys => counting::cold_keys,
@@ -59,7 +83,7 @@ pub fn run(chosen: &[Work], settings: &Settings, chart: Option<&Path>) -> Result
             Work::Kafka => kafka::run,
             Work::Reads => reads::run,
             Work::Writes => writes::run,
-            Work::Recovery => recovery::run,
+            Work::Recovery => recovery::of_counts,
             Work::Idle => idle::run,
         };
         run(settings, &mut board).with_context(|| format!("{work:?} failed"))?;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tempfile::TempDir;
 
 use crate::settings::{scratch_dir, work_dir};
@@ -52,6 +53,22 @@ impl Process {
         self.child.id()
     }
 
+    /// Keeps its threads, and so those that they start, to this many of the cores that it has.
+    pub fn confine(&self, cores: usize) -> Result<()> {
+        let (all, mut some) = (sched_getaffinity(None)?, CpuSet::new());
+        (0..CpuSet::MAX_CPU)
+            .filter(|core| all.is_set(*core))
+            .take(cores)
+            .for_each(|core| some.set(core));
+        for thread in fs::read_dir(format!("/proc/{}/task", self.id()))? {
+            sched_setaffinity(
+                Pid::from_raw(thread?.file_name().to_string_lossy().parse()?),
+                &some,
+            )?;
+        }
+        Ok(())
+    }
+
     pub fn data_directory(&self) -> PathBuf {
         self.directory.path().join("data")
     }
@@ -78,6 +95,13 @@ impl Process {
         self.child =
             self.command.stderr(File::create(self.directory.path().join("log"))?).spawn()?;
         Ok(())
+    }
+
+    /// Stops it in good order, and returns once it listens again.
+    pub fn restart(&mut self) -> Result<()> {
+        self.ask_to_stop()?;
+        ensure!(self.child.wait()?.success(), "the server has stopped badly");
+        self.start_again().and_then(|()| self.wait_for_address()).map(drop)
     }
 
     /// Waits until it listens.

@@ -56,6 +56,15 @@ impl Server {
         Ok(elapsed)
     }
 
+    /// Posts a file from a client of its own, so from any thread, and returns how long that took.
+    pub fn send_file(address: &str, job: &str, path: &Path) -> Result<Duration> {
+        runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let (client, began) = (QueryableStateClient::connect(address).await?, Instant::now());
+            client.ingest_file(job, path, |_| {}).await?;
+            Ok(began.elapsed())
+        })
+    }
+
     /// Returns the first report on `job` that satisfies `done`.
     pub fn wait_until(
         &self,

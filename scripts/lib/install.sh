@@ -101,6 +101,7 @@ pip_install() {
 
 redis_py=$cache/redis-py-8.2.1
 duckdb_py=$cache/duckdb-2.0.1
+beava=$cache/beava-0.0.6
 python_linters=$cache/ruff-0.17.8-mypy-2.5.0
 
 install_redis_py() {
@@ -109,6 +110,10 @@ install_redis_py() {
 
 install_duckdb() {
     pip_install "$duckdb_py" duckdb/__init__.py duckdb==2.0.1 pytz
+}
+
+install_beava() {
+    pip_install "$beava" bin/beava --no-deps beava==0.0.6
 }
 
 # With the packages whose types the Python source uses.

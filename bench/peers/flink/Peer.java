@@ -12,8 +12,8 @@ import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 /**
  * Runs a job in one Flink process: on a small input to warm the JVM up, and then timed.
  *
- * <p>Arguments: {@code counts|flights rocksdb|hashmap MANAGED_MEMORY DIRECTORY WARM_UP INPUT
- * [CHECKPOINT]}. Each input is a directory with a file for each task.
+ * <p>Arguments: {@code JOB rocksdb|hashmap MANAGED_MEMORY DIRECTORY WARM_UP INPUT [CHECKPOINT]}.
+ * Each input is a directory with a file for each task.
  */
 final class Peer {
   private Peer() {}
@@ -60,10 +60,13 @@ final class Peer {
     FileSource<String> source =
         FileSource.forRecordStreamFormat(new TextLineInputFormat(), paths).build();
     DataStream<String> lines = flink.fromSource(source, WatermarkStrategy.noWatermarks(), "lines");
-    if (arguments[0].equals("counts")) {
-      Counts.of(lines);
-    } else {
-      Flights.of(lines);
+    switch (arguments[0]) {
+      case "totals" -> Payments.totals(lines);
+      case "minutes" -> Payments.minutes(lines);
+      case "fraud" -> Fraud.of(lines);
+      case "counts" -> Counts.of(lines);
+      case "flights" -> Flights.of(lines);
+      default -> throw new IllegalArgumentException("there is no job " + arguments[0]);
     }
     Run run = Run.begin(isTimed, files.length);
     flink.execute();

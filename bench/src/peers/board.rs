@@ -64,6 +64,16 @@ impl Board {
         }
     }
 
+    /// Holds qstate's peak to what its `--memory` allows.
+    pub fn check_memory(&mut self, work: &str, ours: &[Score], memory_mib: u32) {
+        let peak = ours.iter().map(|it| it.usage.peak_mib).fold(0.0, f64::max);
+        self.table.check(
+            &format!("{work}, peak MiB"),
+            peak,
+            Target::Under(1.25 * f64::from(memory_mib) + 32.0),
+        );
+    }
+
     fn row(&mut self, work: &str, by: &str, unit: Unit, scores: &[Score], lead: [&str; 2]) {
         let of = |part: fn(&Score) -> f64| Samples::of(scores.iter().map(part));
         let figures = match unit {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::board::{Board, Score, Unit};
 use super::digest::Digest;
-use super::jvm::{Backend, Flink};
+use super::systems::jvm::{Backend, Flink};
 use crate::data::{Bumps, Keys};
 use crate::samples::take_turns;
 use crate::server::Server;
@@ -19,13 +19,13 @@ const COLD_REPEATS: usize = 10_000_000;
 pub fn few_keys(settings: &Settings, board: &mut Board) -> Result<()> {
     let bumps = Bumps::uniform(settings.scaled(EVENTS), Keys::THREE_CHARACTERS)?;
     let peers = [(Backend::RocksDb("1g"), 10.0), (Backend::Heap, 2.0)];
-    compare("Count 46,656 keys", &bumps, "1GiB", &peers, settings.runs, settings, board)
+    compare("Count 46,656 keys", &bumps, 1024, &peers, settings.runs, settings, board)
 }
 
 pub fn many_keys(settings: &Settings, board: &mut Board) -> Result<()> {
     let bumps = Bumps::uniform(settings.scaled(EVENTS), Keys::many(settings.scaled(MANY_KEYS)))?;
     let peers = [(Backend::RocksDb("1g"), 10.0), (Backend::Heap, 1.0)];
-    compare("Count 5 million keys in 1 GiB", &bumps, "1GiB", &peers, settings.runs, settings, board)
+    compare("Count 5 million keys in 1 GiB", &bumps, 1024, &peers, settings.runs, settings, board)
 }
 
 pub fn cold_keys(settings: &Settings, board: &mut Board) -> Result<()> {
@@ -34,7 +34,7 @@ pub fn cold_keys(settings: &Settings, board: &mut Board) -> Result<()> {
         let bumps = Bumps::covering(keys, repeats, is_skewed)?;
         let work = format!("Count 20 million keys in 256 MiB, {name}");
         let peers = [(Backend::RocksDb("256m"), 3.0)];
-        compare(&work, &bumps, "256MiB", &peers, settings.long_runs, settings, board)?;
+        compare(&work, &bumps, 256, &peers, settings.long_runs, settings, board)?;
     }
     Ok(())
 }
@@ -42,7 +42,7 @@ pub fn cold_keys(settings: &Settings, board: &mut Board) -> Result<()> {
 fn compare(
     work: &str,
     bumps: &Bumps,
-    memory: &str,
+    memory_mib: u32,
     peers: &[(Backend, f64)],
     runs: u32,
     settings: &Settings,
@@ -52,7 +52,8 @@ fn compare(
     let scores = take_turns(runs, 1 + peers.len(), |turn| match turn.checked_sub(1) {
         Some(peer) => flink.rate(peers[peer].0, bumps.events, truth),
         None => {
-            let server = Server::start(&settings.server()?, &["--memory", memory])?;
+            let server =
+                Server::start(&settings.server()?, &["--memory", &format!("{memory_mib}MiB")])?;
             let score = rate(&server, &bumps.counting_job(), bumps.events)?;
             Digest::of_counts(&server)?.check(truth).map(|()| score)
         }
@@ -60,6 +61,7 @@ fn compare(
     let peers =
         peers.iter().zip(&scores[1..]).map(|((peer, target), it)| (peer.name(), &it[..], *target));
     board.add(work, Unit::PerSecond("events"), &scores[0], &Vec::from_iter(peers));
+    board.check_memory(work, &scores[0], memory_mib);
     Ok(())
 }
 

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::board::{Board, Unit};
 use super::counting::rate;
 use super::digest::Digest;
-use super::jvm::{Backend, Flink};
+use super::systems::jvm::{Backend, Flink};
 use crate::data::cached_lines;
 use crate::samples::take_turns;
 use crate::server::Server;

@@ -12,7 +12,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::board::{Board, Score, Unit};
 use super::digest::Digest;
-use super::jvm::Jvm;
+use super::systems::jvm::Jvm;
 use crate::data::{Bumps, Keys};
 use crate::samples::take_turns;
 use crate::server::Server;

@@ -9,7 +9,7 @@ use qstate_client::State;
 
 use super::board::{Board, Score, Unit};
 use super::latency;
-use super::valkey::{Resp, Valkey, free_address};
+use super::systems::valkey::{Resp, Valkey, free_address};
 use crate::data::{Keys, SEED};
 use crate::samples::take_turns;
 use crate::server::Server;
@@ -146,12 +146,14 @@ pub fn run(settings: &Settings, board: &mut Board) -> Result<()> {
                 pair.metered(turn == 2, || keys_per_second(length, size, batch))?;
             Ok(Score { figure, usage })
         })?;
-        for (protocol, ours) in ["native", "Redis protocol"].into_iter().zip(&scores) {
+        for ((protocol, target), ours) in
+            [("native", 1.5), ("Redis protocol", 1.0)].into_iter().zip(&scores)
+        {
             board.add(
                 &format!("{work}, {protocol}"),
                 Unit::PerSecond("keys"),
                 ours,
-                &[("Valkey", &scores[2], 1.0)],
+                &[("Valkey", &scores[2], target)],
             );
         }
     }

@@ -10,7 +10,7 @@ use qstate_client::QueryableStateClient;
 use super::board::{Board, Score, Unit};
 use super::latency;
 use super::reads::{KEYS, LENGTH, Pair, SHORT_RUNS, events, increment};
-use super::valkey::Resp;
+use super::systems::valkey::Resp;
 use crate::samples::take_turns;
 use crate::settings::Settings;
 

@@ -17,6 +17,16 @@ pub fn free_address() -> Result<String> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string())
 }
 
+pub fn wait_for_port(address: &str) -> Result<()> {
+    for _ in 0..1000 {
+        if TcpStream::connect(address).is_ok() {
+            return Ok(());
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    bail!("nothing has come to listen at {address}")
+}
+
 /// It syncs each write before it answers. Dropping it kills the process.
 pub struct Valkey {
     pub address: String,
@@ -37,13 +47,7 @@ impl Valkey {
         command.args(["--auto-aof-rewrite-percentage", "0"]);
         let valkey =
             Self { child: command.stdout(Stdio::null()).spawn()?, address, _directory: directory };
-        for _ in 0..1000 {
-            if TcpStream::connect(&valkey.address).is_ok() {
-                return Ok(valkey);
-            }
-            thread::sleep(Duration::from_millis(10));
-        }
-        bail!("Valkey did not start")
+        wait_for_port(&valkey.address).map(|()| valkey)
     }
 
     pub fn usage(&self) -> Result<Usage> {

@@ -10,8 +10,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::board::Score;
-use super::digest::Digest;
+use crate::peers::board::Score;
+use crate::peers::digest::Digest;
 use crate::settings::{provided, scratch_dir, threads, work_dir};
 use crate::usage::Usage;
 

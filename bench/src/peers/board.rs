@@ -68,7 +68,7 @@ impl Board {
     pub fn check_memory(&mut self, work: &str, ours: &[Score], memory_mib: u32) {
         let peak = ours.iter().map(|it| it.usage.peak_mib).fold(0.0, f64::max);
         self.table.check(
-            &format!("{work}, peak MiB"),
+            format!("{work}, peak MiB"),
             peak,
             Target::Under(1.25 * f64::from(memory_mib) + 32.0),
         );

@@ -145,10 +145,10 @@ impl Cells {
     /// Changes a hot cell, which is `None` if it was not hot.
     #[inline]
     pub fn update<T>(&mut self, id: CellId, change: impl FnOnce(&mut HotCell) -> T) -> T {
-        if self.newest.as_ref().is_none_or(|(newest, _)| *newest < id) {
-            if let Some(older) = self.newest.replace((id, None)) {
-                self.older.push_back(older);
-            }
+        if self.newest.as_ref().is_none_or(|(newest, _)| *newest < id)
+            && let Some(older) = self.newest.replace((id, None))
+        {
+            self.older.push_back(older);
         }
         let cell = match &mut self.newest {
             Some((newest, cell)) if *newest == id => cell,

@@ -69,10 +69,8 @@ impl Rankings {
     /// Starts a ranking afresh, unless another read is building it. It says whether `builder` is to scan all
     /// keys and then [finish](Self::finish). There is none for a window that has had no event.
     pub(super) fn begin(&mut self, id: &RankingId, n: usize, builder: Option<&Arc<()>>) -> bool {
-        if !self
-            .find(id)
-            .is_some_and(|it| it.builder.as_ref().is_some_and(|it| it.strong_count() > 0))
-        {
+        let others = self.find(id).and_then(|it| it.builder.as_ref()).map_or(0, Weak::strong_count);
+        if others == 0 {
             let (leaders, builder) =
                 (Leaders::new(n, id.is_ascending), builder.map(Arc::downgrade));
             self.add(Ranking { id: id.clone(), leaders, builder, read_at: instant() });

@@ -2,8 +2,6 @@ import java.io.IOException;
 import org.apache.flink.api.common.state.ValueState;
 import org.apache.flink.api.common.state.ValueStateDescriptor;
 import org.apache.flink.api.common.typeinfo.Types;
-import org.apache.flink.runtime.state.VoidNamespace;
-import org.apache.flink.runtime.state.VoidNamespaceSerializer;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonFactory;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonParser;
 import org.apache.flink.streaming.api.datastream.DataStream;
@@ -56,13 +54,7 @@ final class Counts extends AbstractStreamOperator<Void>
   @Override
   public void endInput() throws Exception {
     Run run = Run.current();
-    run.finishTask();
-    run.awaitFinish();
-    this.<String>getKeyedStateBackend()
-        .applyToAllKeys(
-            VoidNamespace.INSTANCE,
-            VoidNamespaceSerializer.INSTANCE,
-            descriptor,
-            (key, state) -> run.digest(key, state.value()));
+    KeyedState.readBack(
+        getKeyedStateBackend(), descriptor, (key, state) -> run.digest(key, state.value()));
   }
 }

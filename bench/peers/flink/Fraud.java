@@ -6,8 +6,6 @@ import org.apache.flink.api.common.state.ValueState;
 import org.apache.flink.api.common.state.ValueStateDescriptor;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.java.tuple.Tuple7;
-import org.apache.flink.runtime.state.VoidNamespace;
-import org.apache.flink.runtime.state.VoidNamespaceSerializer;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonParser;
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.operators.AbstractStreamOperator;
@@ -148,25 +146,20 @@ final class Fraud extends AbstractStreamOperator<String>
   @Override
   public void endInput() throws Exception {
     Run run = Run.current();
-    run.finishTask();
-    run.awaitFinish();
-    this.<String>getKeyedStateBackend()
-        .applyToAllKeys(
-            VoidNamespace.INSTANCE,
-            VoidNamespaceSerializer.INSTANCE,
-            cardDescriptor,
-            (key, state) -> {
-              double[] last = state.value();
-              run.digest(key, last[8] > 1 ? seconds(last) * 31 + km(last) : 0);
-              for (Map.Entry<Long, long[]> minute : minutes.entries()) {
-                long[] sums = minute.getValue();
-                run.digest(
-                    key,
-                    (((sums[0] * 31 + sums[1]) * 31 + sums[2]) * 31 + sums[3]) * minute.getKey());
-              }
-              for (Map.Entry<String, long[]> pair : pairs.entries()) {
-                run.digest(key + pair.getKey(), pair.getValue()[0] * pair.getValue()[1]);
-              }
-            });
+    KeyedState.readBack(
+        getKeyedStateBackend(),
+        cardDescriptor,
+        (key, state) -> {
+          double[] last = state.value();
+          run.digest(key, last[8] > 1 ? seconds(last) * 31 + km(last) : 0);
+          for (Map.Entry<Long, long[]> minute : minutes.entries()) {
+            long[] sums = minute.getValue();
+            run.digest(
+                key, (((sums[0] * 31 + sums[1]) * 31 + sums[2]) * 31 + sums[3]) * minute.getKey());
+          }
+          for (Map.Entry<String, long[]> pair : pairs.entries()) {
+            run.digest(key + pair.getKey(), pair.getValue()[0] * pair.getValue()[1]);
+          }
+        });
   }
 }

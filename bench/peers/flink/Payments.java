@@ -8,8 +8,6 @@ import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.flink.api.java.tuple.Tuple3;
-import org.apache.flink.runtime.state.VoidNamespace;
-import org.apache.flink.runtime.state.VoidNamespaceSerializer;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonFactory;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonParser;
 import org.apache.flink.streaming.api.datastream.DataStream;
@@ -97,14 +95,10 @@ final class Payments {
     @Override
     public void endInput() throws Exception {
       Run run = Run.current();
-      run.finishTask();
-      run.awaitFinish();
-      this.<String>getKeyedStateBackend()
-          .applyToAllKeys(
-              VoidNamespace.INSTANCE,
-              VoidNamespaceSerializer.INSTANCE,
-              descriptor,
-              (card, state) -> run.digest(card, state.value()[0] * 31 + state.value()[1]));
+      KeyedState.readBack(
+          getKeyedStateBackend(),
+          descriptor,
+          (card, state) -> run.digest(card, state.value()[0] * 31 + state.value()[1]));
     }
   }
 

@@ -118,10 +118,7 @@ impl AggregateOperator {
                 }
                 let row = entry.row_or_new(aggregates.width());
                 aggregates.add(row, event.input, event.time, &mut elements.of(event.key))?;
-                if !rankings.is_empty() {
-                    self.arena.reset();
-                    rankings.offer(event.key, None, aggregates, row, &self.arena);
-                }
+                rankings.offer(event.key, None, aggregates, row, &mut self.arena);
                 Ok(())
             })
         })
@@ -188,10 +185,7 @@ impl AggregateOperator {
         }
         let outcome = commit(locked, it, admitted, aggregates.width(), |row, elements| {
             aggregates.add(row, input, event.time, &mut elements.of(event.key))?;
-            if !rankings.is_empty() {
-                self.arena.reset();
-                rankings.offer(event.key, window, aggregates, row, &self.arena);
-            }
+            rankings.offer(event.key, window, aggregates, row, &mut self.arena);
             Ok(())
         })?;
         Ok(Some(outcome))

@@ -153,9 +153,8 @@ impl Cells {
         let cell = match &mut self.newest {
             Some((newest, cell)) if *newest == id => cell,
             _ => {
-                let found = self.older.binary_search_by_key(&id, |(id, _)| *id);
                 let (Ok(index) | Err(index)) =
-                    found.inspect_err(|index| self.older.insert(*index, (id, None)));
+                    self.find(id).inspect_err(|index| self.older.insert(*index, (id, None)));
                 &mut self.older[index].1
             }
         };

@@ -110,8 +110,12 @@ impl Rankings {
         window: Option<i64>,
         all: &Aggregates,
         row: &[Accumulator],
-        arena: &Bump,
+        arena: &mut Bump,
     ) {
+        if self.is_empty() {
+            return;
+        }
+        arena.reset();
         self.0.retain_mut(|Ranking { id, leaders, .. }| {
             if id.window != window
                 || !(id.prefix.is_empty() || key.starts_with(id.prefix.as_bytes()))

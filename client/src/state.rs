@@ -1,5 +1,6 @@
 //! Typed reads of one state.
 
+mod combine;
 pub(crate) mod content;
 pub(crate) mod gather;
 mod many;
@@ -159,8 +160,8 @@ impl<T> State<T> {
         if !self.view.is_plain() {
             return Ok(Box::pin(self.get_many(&[key])).await?.pop().flatten());
         }
-        let (reading, _) = self.view.read_key(key).await?;
-        reading.entry.map(|entry| self.value_of(key, entry.content, reading.remarks)).transpose()
+        let (entry, remarks) = self.view.read_combined(key).await?;
+        entry.map(|entry| self.value_of(key, entry.content, remarks)).transpose()
     }
 
     /// Like [`get`](Self::get), and also tells how fresh the value is.

@@ -30,7 +30,8 @@ pub fn fold_case(key: &str) -> Cow<'_, str> {
 
 /// The text of a key of several parts: the compact JSON array of their texts, such as `["c1","m7"]`.
 pub fn key_of_parts(parts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let mut key = vec![b'['];
+    let mut key = Vec::with_capacity(64);
+    key.push(b'[');
     for (index, part) in parts.into_iter().enumerate() {
         key.extend((index > 0).then_some(b','));
         serde_json::to_writer(&mut key, part.as_ref()).expect("a Vec takes any write");

@@ -48,6 +48,7 @@ mod store;
 
 mod operator;
 mod sink;
+mod sort;
 mod source;
 
 mod router;
@@ -64,6 +65,7 @@ mod local;
 
 mod node;
 
+mod prefetch;
 mod query;
 
 mod api;

@@ -25,10 +25,11 @@ impl<T> State<T> {
     /// Each value is whole, but they are no snapshot: an event may be applied between two of them.
     /// There may be any number of keys. They are sent in batches, and each has its own deadline.
     pub async fn get_many(&self, keys: &[impl AsRef<str>]) -> Result<Vec<Option<T>>, Error> {
-        self.read_many(keys, |_, key, entry, stamp| {
-            self.value_of(key, entry.content, stamp.remarks)
-        })
-        .await
+        self.view
+            .read_many(keys, |_, key, entry, stamp| {
+                self.value_of(key, entry.content, stamp.remarks)
+            })
+            .await
     }
 
     /// Like [`get_many`](Self::get_many), and also tells how fresh the values are.
@@ -36,30 +37,7 @@ impl<T> State<T> {
         let typed = |route: &Route, key: &str, entry, stamp| {
             self.typed(route.target(key).key.into_owned(), entry, stamp)
         };
-        self.read_many(keys, typed).await
-    }
-
-    async fn read_many<U>(
-        &self,
-        keys: &[impl AsRef<str>],
-        make: impl Fn(&Route, &str, wire::Entry, Stamp) -> Result<U, Error>,
-    ) -> Result<Vec<Option<U>>, Error> {
-        let keys: Vec<&str> = keys.iter().map(AsRef::as_ref).collect();
-        let mut found: Vec<_> = keys.iter().map(|_| None).collect();
-        let mut start = 0;
-        while start < keys.len() {
-            let batch = first_batch(&keys[start..]);
-            let (shares, route) =
-                self.view.reader.retrying(|route| self.view.ask_owners(route, batch)).await?;
-            for (indices, entries, stamp) in shares {
-                for (index, entry) in indices.into_iter().zip(entries) {
-                    found[start + index] =
-                        entry.map(|it| make(&route, batch[index], it, stamp)).transpose()?;
-                }
-            }
-            start += batch.len();
-        }
-        Ok(found)
+        self.view.read_many(keys, typed).await
     }
 }
 
@@ -74,6 +52,29 @@ fn first_batch<'a>(keys: &'a [&'a str]) -> &'a [&'a str] {
 }
 
 impl View {
+    pub(super) async fn read_many<U>(
+        &self,
+        keys: &[impl AsRef<str>],
+        make: impl Fn(&Route, &str, wire::Entry, Stamp) -> Result<U, Error>,
+    ) -> Result<Vec<Option<U>>, Error> {
+        let keys: Vec<&str> = keys.iter().map(AsRef::as_ref).collect();
+        let mut found: Vec<_> = keys.iter().map(|_| None).collect();
+        let mut start = 0;
+        while start < keys.len() {
+            let batch = first_batch(&keys[start..]);
+            let (shares, route) =
+                self.reader.retrying(|route| self.ask_owners(route, batch)).await?;
+            for (indices, entries, stamp) in shares {
+                for (index, entry) in indices.into_iter().zip(entries) {
+                    found[start + index] =
+                        entry.map(|it| make(&route, batch[index], it, stamp)).transpose()?;
+                }
+            }
+            start += batch.len();
+        }
+        Ok(found)
+    }
+
     /// One key's entry, whatever kind of view this is.
     pub(super) async fn read_one(&self, key: &str) -> Result<Option<(wire::Entry, Stamp)>, Error> {
         let keys = [key];

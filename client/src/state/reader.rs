@@ -10,6 +10,7 @@ use qstate_proto::report::JobStatus;
 use qstate_proto::wire::Remarks;
 use tokio::time::{Instant, timeout_at};
 
+use super::combine::Batches;
 use crate::client::Core;
 use crate::hedge::HEAD_START;
 use crate::retry::Retry;
@@ -20,6 +21,7 @@ use crate::{Error, ErrorKind};
 pub(super) struct Reader {
     pub core: Arc<Core>,
     pub name: StateName,
+    pub batches: Batches,
     /// Spares each read a visit to the client's cache.
     last_route: Mutex<Option<Arc<Route>>>,
     /// As of the latest answer.
@@ -28,7 +30,8 @@ pub(super) struct Reader {
 
 impl Reader {
     pub fn new(core: Arc<Core>, name: StateName) -> Self {
-        Self { core, name, last_route: Mutex::default(), job_status: Mutex::default() }
+        let (batches, last_route, job_status) = Default::default();
+        Self { core, name, batches, last_route, job_status }
     }
 
     pub fn note(&self, remarks: Remarks) {
@@ -97,7 +100,7 @@ impl Reader {
         }
     }
 
-    fn current_route(&self) -> Option<Arc<Route>> {
+    pub fn current_route(&self) -> Option<Arc<Route>> {
         self.last_route.lock().clone().filter(|route| route.is_current())
     }
 

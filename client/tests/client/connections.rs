@@ -1,11 +1,9 @@
 //! Sharing a connection, deadlines, and nodes that misbehave.
 
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
+use std::time::Duration;
 
 use qstate_client::ErrorCode::{NotReady, Overloaded, Timeout, TooLarge};
-use qstate_client::{ErrorKind, QueryableStateClient};
+use qstate_client::{ErrorKind, Position, QueryableStateClient, State};
 use qstate_proto::wire::Response;
 use tokio::join;
 use tokio::runtime::{Builder, Runtime};
@@ -13,15 +11,15 @@ use tokio::task::JoinSet;
 
 use crate::fake::*;
 
-/// Lets a call make its request, and then drops it.
-async fn abandon(call: impl Future) {
-    let mut call = pin!(tokio::task::unconstrained(call));
-    assert!(poll_fn(|context| Poll::Ready(call.as_mut().poll(context).is_pending())).await);
+/// A view whose every get is a request of its own.
+async fn uncombined(deadline: Duration) -> (Node, Peer, State<u64>) {
+    let (node, peer, state) = located(deadline).await;
+    (node, peer, state.after(Position::new(1, 0)))
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn answers_in_any_order_reach_their_own_callers() {
-    let (_node, mut peer, state) = located(LONG).await;
+    let (_node, mut peer, state) = uncombined(LONG).await;
     let mut callers = JoinSet::new();
     for n in 0..3 * 1024 {
         let state = state.clone();
@@ -41,7 +39,7 @@ async fn answers_in_any_order_reach_their_own_callers() {
 
 #[tokio::test]
 async fn calls_past_the_bound_are_not_sent() {
-    let (_node, mut peer, state) = located(LONG).await;
+    let (_node, mut peer, state) = uncombined(LONG).await;
     // Nothing yields here, so the connection's task never gets to empty the queue.
     let mut first = Box::pin(state.get("0"));
     abandon(&mut first).await;
@@ -66,7 +64,7 @@ async fn calls_past_the_bound_are_not_sent() {
 
 #[tokio::test]
 async fn dropped_calls_give_their_room_back_even_if_never_answered() {
-    let (_node, mut peer, state) = located(LONG).await;
+    let (_node, mut peer, state) = uncombined(LONG).await;
     let mut last_id = 0;
     for _ in 0..3000 {
         abandon(state.get("1")).await;
@@ -99,7 +97,7 @@ async fn requests_and_values_larger_than_the_socket_arrive_whole() {
 
 #[tokio::test]
 async fn an_outsize_request_is_refused_without_harming_the_connection() {
-    let (_node, peer, state) = located(LONG).await;
+    let (_node, peer, state) = uncombined(LONG).await;
     tokio::spawn(peer.echo_keys());
     let huge = "1".repeat(2 << 20);
     let (before, refused, after) = join!(state.get("1"), state.get(huge), state.get("2"));
@@ -109,7 +107,7 @@ async fn an_outsize_request_is_refused_without_harming_the_connection() {
 
 #[tokio::test]
 async fn silence_ends_at_the_deadline_and_the_next_call_uses_a_new_connection() {
-    let (node, mut silent, state) = located(SHORT).await;
+    let (node, mut silent, state) = uncombined(SHORT).await;
     let error = join!(state.get("1"), silent.request()).0.unwrap_err();
     assert_eq!((error.kind(), error.code()), (ErrorKind::Timeout, None));
 
@@ -124,7 +122,7 @@ async fn a_read_outlasts_a_connection_that_ends_badly() {
     for (bytes, hang_up) in
         [(&[][..], true), (half_a_frame, true), (b"\x02\0\0\0\x01\x7f", false), (&[0xff; 4], false)]
     {
-        let (node, mut peer, state) = located(LONG).await;
+        let (node, mut peer, state) = uncombined(LONG).await;
         tokio::spawn(async move {
             peer.request().await;
             peer.send_bytes(bytes).await;
@@ -140,7 +138,7 @@ async fn a_read_outlasts_a_connection_that_ends_badly() {
 
 #[tokio::test]
 async fn all_calls_fail_while_the_port_is_closed_and_work_once_it_is_back() {
-    let (node, mut peer, state) = located(SHORT).await;
+    let (node, mut peer, state) = uncombined(SHORT).await;
     let address = node.address();
     let mut callers = JoinSet::new();
     for _ in 0..1500 {
@@ -159,7 +157,7 @@ async fn all_calls_fail_while_the_port_is_closed_and_work_once_it_is_back() {
 
 #[tokio::test]
 async fn a_busy_node_is_asked_again_and_a_firm_refusal_is_final() {
-    let (_node, mut peer, state) = located(LONG).await;
+    let (_node, mut peer, state) = uncombined(LONG).await;
     let node = async {
         for code in [NotReady, Overloaded, Timeout, TooLarge] {
             peer.answer_read(refusal(code)).await;
@@ -171,7 +169,7 @@ async fn a_busy_node_is_asked_again_and_a_firm_refusal_is_final() {
 
 #[tokio::test]
 async fn an_answer_that_makes_no_sense_is_an_error() {
-    let (_node, mut peer, state) = located(LONG).await;
+    let (_node, mut peer, state) = uncombined(LONG).await;
     for nonsense in [Response::Done, here(), value("{")] {
         let error = join!(state.get("1"), peer.answer_read(nonsense)).0.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Protocol, "{error}");
@@ -203,7 +201,7 @@ async fn a_malformed_address_is_explained() {
 
 #[tokio::test]
 async fn dropping_the_last_handle_closes_the_connection() {
-    let (_node, mut peer, state) = located(LONG).await;
+    let (_node, mut peer, state) = uncombined(LONG).await;
     drop(state);
     assert_eq!(peer.next().await, None);
 }

@@ -1,6 +1,9 @@
 //! A node whose every move is made by the test.
 
+use std::future::poll_fn;
 use std::net::SocketAddr;
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -113,6 +116,10 @@ pub fn echo(request: Request) -> Response {
     match request {
         Request::Locate { .. } => here(),
         Request::Get { key, .. } => value(&key),
+        Request::GetMany { keys, .. } => Response::Entries(wire::Entries {
+            freshness: freshness(&[Some(1)]),
+            entries: keys.iter().map(|key| Some(entry(key))).collect(),
+        }),
         other => panic!("expected a lookup or a read: {other:?}"),
     }
 }
@@ -187,4 +194,10 @@ pub fn assert_mentions(error: &qstate_client::Error, parts: &[&str]) {
     for part in parts {
         assert!(error.to_string().contains(part), "{part:?} is not in: {error}");
     }
+}
+
+/// Lets a call make its request, and then drops it.
+pub async fn abandon(call: impl Future) {
+    let mut call = pin!(tokio::task::unconstrained(call));
+    assert!(poll_fn(|context| Poll::Ready(call.as_mut().poll(context).is_pending())).await);
 }

@@ -1,6 +1,7 @@
 //! The client against scripted nodes on loopback.
 
 mod access;
+mod combining;
 mod connections;
 mod fake;
 mod jobs;

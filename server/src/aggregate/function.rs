@@ -95,6 +95,11 @@ impl Function {
         }
     }
 
+    /// Whether its accumulator is all that it has, however many inputs come.
+    pub fn is_in_row(self) -> bool {
+        !self.traits().collects && self.list_length().is_none()
+    }
+
     /// How many of the newest inputs it keeps, if it keeps a list of them.
     #[inline]
     pub fn list_length(self) -> Option<usize> {

@@ -21,8 +21,7 @@ impl Recipe {
     /// `None` if any of them keeps elements apart from its row.
     pub(super) fn of(aggregates: &[Aggregate]) -> Option<Self> {
         let column = |Aggregate { function, input, .. }: &Aggregate| {
-            let is_in_row = !function.traits().collects && function.list_length().is_none();
-            is_in_row.then_some((*function, input.argument.is_some()))
+            function.is_in_row().then_some((*function, input.argument.is_some()))
         };
         let (columns, mut encoded) =
             (aggregates.iter().map(column).collect::<Option<_>>()?, Vec::new());

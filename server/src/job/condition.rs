@@ -4,7 +4,7 @@ use bumpalo::Bump;
 
 use super::spec::StateSpec;
 use crate::aggregate::{Accumulator, Aggregates};
-use crate::expr::{Compiler, Datum, Expr, Fault, Fields, Scope, Segment, json};
+use crate::expr::{Compiler, Datum, Expr, Fault, Scope, Segment, json};
 use crate::text::{self, Invalid};
 use crate::time::{Millis, Time};
 
@@ -12,10 +12,45 @@ const WINDOW: [&str; 2] = ["window_start", "window_end"];
 
 pub struct Condition {
     expr: Expr,
-    fields: Fields,
-    /// The fields of the value, which hide the other names.
-    names: Vec<String>,
+    slot_count: usize,
+    operands: Vec<Operand>,
     has_key_parts: bool,
+}
+
+/// Where a slot's datum comes from.
+struct Operand {
+    slot: usize,
+    root: Root,
+    path: Vec<Segment>,
+}
+
+#[derive(Clone, Copy)]
+enum Root {
+    Key,
+    /// If the path starts with one of the value's fields, which one that is.
+    Value(Option<usize>),
+    WindowStart,
+    WindowEnd,
+}
+
+impl Operand {
+    /// The `fields` of the value hide the other names.
+    fn of(slot: usize, path: &[Segment], fields: &[String]) -> Self {
+        let field = |path: &[Segment]| match path.first()? {
+            Segment::Name(name) => fields.iter().position(|it| it == name),
+            _ => None,
+        };
+        let (root, path) = match path {
+            [Segment::Name(name), rest @ ..] if field(path).is_none() => match name.as_str() {
+                "key" => (Root::Key, rest),
+                "value" => (Root::Value(field(rest)), rest),
+                name if name == WINDOW[0] => (Root::WindowStart, rest),
+                _ => (Root::WindowEnd, rest),
+            },
+            _ => (Root::Value(field(path)), path),
+        };
+        Self { slot, root, path: path.to_vec() }
+    }
 }
 
 impl Condition {
@@ -48,7 +83,13 @@ impl Condition {
                 return Err(text::unknown("field", name, &known).into());
             }
         }
-        Ok(Self { expr, fields, names, has_key_parts })
+        let operands =
+            fields.named().map(|(slot, path)| Operand::of(slot, &path.0, &names)).collect();
+        Ok(Self { expr, slot_count: fields.slot_count(), operands, has_key_parts })
+    }
+
+    fn key<'k>(&self, key: &'k str) -> Datum<'k> {
+        if self.has_key_parts { Datum::Json(key) } else { Datum::Text(key) }
     }
 
     /// `value` is JSON, and `window` a start and an end.
@@ -59,24 +100,17 @@ impl Condition {
         value: &str,
     ) -> Result<bool, Fault> {
         let arena = &Bump::new();
-        let (value, mut slots) =
-            (json::datum(value, arena)?, vec![Datum::Null; self.fields.slot_count()]);
+        let (value, mut slots) = (json::datum(value, arena)?, vec![Datum::Null; self.slot_count]);
         let edge =
             |edge: Option<Millis>| edge.and_then(Time::instant).map_or(Datum::Null, Datum::Time);
-        for (slot, path) in self.fields.named() {
-            let (outer, path) = match &path.0[..] {
-                [Segment::Name(name), rest @ ..] if !self.names.contains(name) => {
-                    match name.as_str() {
-                        "key" if self.has_key_parts => (Datum::Json(key), rest),
-                        "key" => (Datum::Text(key), rest),
-                        "value" => (value, rest),
-                        name if name == WINDOW[0] => (edge(window.map(|it| it.0)), rest),
-                        _ => (edge(window.map(|it| it.1)), rest),
-                    }
-                }
-                whole => (value, whole),
+        for Operand { slot, root, path } in &self.operands {
+            let outer = match root {
+                Root::Key => self.key(key),
+                Root::Value(_) => value,
+                Root::WindowStart => edge(window.map(|it| it.0)),
+                Root::WindowEnd => edge(window.map(|it| it.1)),
             };
-            slots[slot] = if path.is_empty() { outer } else { json::inside(outer, path, arena)? };
+            slots[*slot] = if path.is_empty() { outer } else { json::inside(outer, path, arena)? };
         }
         self.expr.holds(Scope { slots: &slots, arena })
     }
@@ -91,28 +125,20 @@ impl Condition {
         at: Millis,
         arena: &Bump,
     ) -> bool {
-        let field = |index| all.field_of(row, index, at, arena);
-        let named = |name: &String| self.names.iter().position(|it| it == name);
-        let datum = |path: &[Segment]| {
-            let (outer, path) = match path {
-                [Segment::Name(name), rest @ ..] if let Some(index) = named(name) => {
-                    (field(index)?, rest)
+        let datum = |Operand { root, path, .. }: &Operand| {
+            let (outer, path) = match *root {
+                Root::Key => (self.key(str::from_utf8(key).ok()?), &path[..]),
+                Root::Value(Some(field)) => (all.field_of(row, field, at, arena)?, &path[1..]),
+                Root::Value(None) if all.names().next().is_none() => {
+                    (all.field_of(row, 0, at, arena)?, &path[..])
                 }
-                [Segment::Name(name), rest @ ..] if name == "key" => {
-                    let key = str::from_utf8(key).ok()?;
-                    (if self.has_key_parts { Datum::Json(key) } else { Datum::Text(key) }, rest)
-                }
-                [_, rest @ ..] if self.names.is_empty() => (field(0)?, rest),
-                [_, Segment::Name(name), rest @ ..] => (field(named(name)?)?, rest),
                 _ => return None,
             };
             if path.is_empty() { Some(outer) } else { json::inside(outer, path, arena).ok() }
         };
-        let slots = arena.alloc_slice_fill_copy(self.fields.slot_count(), Datum::Null);
-        let filled = self
-            .fields
-            .named()
-            .try_for_each(|(slot, path)| datum(&path.0).map(|it| slots[slot] = it));
+        let slots = arena.alloc_slice_fill_copy(self.slot_count, Datum::Null);
+        let filled =
+            self.operands.iter().try_for_each(|it| datum(it).map(|datum| slots[it.slot] = datum));
         filled.is_some() && self.expr.holds(Scope { slots, arena }).unwrap_or(false)
     }
 }

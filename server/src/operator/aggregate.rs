@@ -18,6 +18,7 @@ use crate::state::{
     CollectionStore, Located, Locked, MAX_GATHERED_BYTES, Rankings, StateWriter, Tables,
 };
 use crate::store::ReadError;
+use crate::time::Aligned;
 use crate::units::Size;
 
 pub struct AggregateOperator {
@@ -140,23 +141,11 @@ impl AggregateOperator {
             Verdict::Delete if is_partial => return Err(Stalled::Entry),
             Verdict::Delete | Verdict::Refuse(_) => {}
             Verdict::Fold(assignment) => {
-                let extent = &mut locked.tables.extent;
-                extent.add(aggregates.magnitude(input)?);
-                let (may_overflow, mut skips_windows) =
-                    (aggregates.can_overflow() && !extent.is_safe(), false);
+                locked.tables.extent.add(aggregates.magnitude(input)?);
+                let may_overflow = aggregates.can_overflow() && !locked.tables.extent.is_safe();
+                let mut skips_windows = false;
                 if let Assignment::Pane(id) = assignment {
-                    if id.at > extent.newest_pane {
-                        extent.newest_pane = id.at;
-                        rankings.open_window(id.at);
-                    }
-                    if event.time < it.watermark
-                        && locked
-                            .plan
-                            .aligned()
-                            .is_some_and(|all| all.last_end_of(id.at) <= it.watermark)
-                    {
-                        locked.rollups.forget(event.key);
-                    }
+                    note_pane(locked, it, id.at, rankings);
                     (window, skips_windows) = (Some(id.at), id.skip > 0);
                 }
                 if is_partial && (may_overflow || skips_windows || !rankings.is_empty()) {
@@ -291,5 +280,18 @@ impl AggregateOperator {
                 aggregates.add(row, input, it.event.time, &mut elements.of(key))
             })
         })?)
+    }
+}
+
+/// Tells the rankings of a pane that is the state's newest, and the span cache of one that was complete.
+#[inline]
+fn note_pane(locked: &mut Locked, it: &Located, pane: i64, rankings: &mut Rankings) {
+    if pane > locked.tables.extent.newest_pane {
+        locked.tables.extent.newest_pane = pane;
+        rankings.open_window(pane);
+    }
+    let is_complete = |aligned: &Aligned| aligned.last_end_of(pane) <= it.watermark;
+    if it.event.time < it.watermark && locked.plan.aligned().is_some_and(is_complete) {
+        locked.rollups.forget(it.event.key);
     }
 }

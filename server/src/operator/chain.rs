@@ -180,18 +180,30 @@ impl Operators {
         self.states.iter_mut().for_each(StateWriter::evict);
     }
 
-    pub fn warm(&mut self, max_bytes: usize) -> Result<(), ReadError> {
+    pub fn begin_warming(&mut self, max_bytes: usize) {
         let share = max_bytes / self.states.len();
-        self.states.iter_mut().try_for_each(|state| state.warm(share))
+        self.states.iter_mut().for_each(|state| state.begin_warming(share));
     }
 
     pub fn is_warming(&self) -> bool {
         self.states.iter().any(StateWriter::is_warming)
     }
 
-    /// Does a bounded part of what [`Self::warm`] has put off.
-    pub fn warm_further(&mut self, step_bytes: usize) -> Result<(), ReadError> {
-        self.states.iter_mut().try_for_each(|state| state.warm_further(step_bytes))
+    /// Does a bounded part of the warming, and says whether there was any. During a replay, that is only
+    /// what speeds the replay up.
+    pub fn warm_further(
+        &mut self,
+        step_bytes: usize,
+        is_replaying: bool,
+    ) -> Result<bool, ReadError> {
+        let mut has_warmed = false;
+        for state in &mut self.states {
+            if state.is_warming() && (!is_replaying || state.should_warm_first()) {
+                state.warm_further(step_bytes)?;
+                has_warmed = true;
+            }
+        }
+        Ok(has_warmed)
     }
 }
 

@@ -26,13 +26,14 @@ const START: Millis = 1_735_689_600_000;
 const KEYS: usize = 60;
 const FRAMES: usize = 60;
 
-/// The first is exact, so that any way of merging it gives the same.
-const VALUES: [&str; 5] = [
+/// The first is exact, so that any way of merging it gives the same. The last is not written blind.
+const VALUES: [&str; 6] = [
     "{ n = 'count(*)', sum = 'sum(money)', first = 'first(k)', last = 'last(whole)' }",
     "'count(*)'",
     "{ sum = 'sum(whole)', mean = 'avg(float)', floats = 'sum(float)', spread = 'stddev(money)' }",
     "{ low = 'min(money)', by = 'max_by(float, money)', n = \"decayed_count('3m')\", any = 'bool_or(money > 9)' }",
     "{ p = 'approx_percentile(float, 0.5)', n = 'approx_count_distinct(whole)', h = 'histogram(money, [2, 5])' }",
+    "{ n = 'count(distinct money)', by = 'count_by(money)', recent = 'last_n(float, 3)' }",
 ];
 const SETTINGS: [&str; 8] = [
     "",
@@ -75,8 +76,9 @@ fn frame(plan: &Plan, number: usize, rng: &mut Rng) -> Frame {
     parser.close();
     let mut batch = Batch::new(plan, LIMITS, Default::default(), Default::default());
     batch.drain(&mut parser).unwrap();
-    let head =
-        Head { revision: Schema::new(plan).revision, clock: START + number as Millis * 1000 };
+    // The clock is ahead of the events, since no watermark passes it.
+    let clock = START + 60 * MINUTE + number as Millis * 1000;
+    let head = Head { revision: Schema::new(plan).revision, clock };
     Frame { head, payload: batch.take_records().into(), next_offset: 0 }
 }
 
@@ -142,6 +144,7 @@ impl<'p> Replica<'p> {
             counts.iter_mut().zip(outcomes.counts).for_each(|(counts, more)| counts.add(more));
             watermarks.advance(rule, &frame.report());
             *frames += 1;
+            self.operators.warm_further(500, true).unwrap();
         }
     }
 
@@ -213,7 +216,9 @@ fn compare(ours: &State, plain: &State, key: &str, is_exact: bool) {
 
 fn run(seed: u64) -> History {
     let (plan, mut rng, mut history) = (plan(), Rng::with_seed(seed), History::new());
-    assert!(plan.states.iter().all(|state| state.write_mode() == WriteMode::Blind));
+    for (state, value) in plan.states.iter().zip((1..=VALUES.len()).cycle()) {
+        assert_eq!(state.write_mode() == WriteMode::Blind, value < VALUES.len());
+    }
     let (mut ours, mut plain, mut log) = (Replica::new(&plan), Replica::new(&plan), Vec::new());
     let mut note = |what| *history.entry(what).or_insert(0) += 1;
     let rollups = Rollups::new(1 << 20);
@@ -224,7 +229,7 @@ fn run(seed: u64) -> History {
             0 => {
                 ours.progress = ours.saved.clone();
                 ours.operators = open(&plan, &ours.progress, &ours.store);
-                ours.operators.warm(if rng.bool() { usize::MAX } else { 0 }).unwrap();
+                ours.operators.begin_warming(if rng.bool() { usize::MAX } else { 0 });
                 ours.catch_up(&log);
                 note("crash");
             }
@@ -234,7 +239,7 @@ fn run(seed: u64) -> History {
                 note("eviction");
             }
             5..=6 => ours.checkpoint(),
-            _ => ours.operators.warm_further(rng.usize(..4000)).unwrap(),
+            _ => _ = ours.operators.warm_further(rng.usize(..4000), false).unwrap(),
         }
         for (index, (ours, plain)) in
             ours.operators.states().iter().zip(plain.operators.states()).enumerate()

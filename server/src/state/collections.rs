@@ -121,7 +121,7 @@ impl CollectionStore {
         let next_id = stored.get(&keys::next_collection(state), Reach::Disk, decode)?;
         let next_id = next_id.unwrap_or(FIRST_COLLECTION);
         Ok(Self {
-            cache: Cache::warm(Keyspace::elements(state), stored, 0)?,
+            cache: Cache::open(Keyspace::elements(state), stored)?,
             state,
             next_id,
             first_unsaved_id: next_id,

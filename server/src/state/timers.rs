@@ -16,6 +16,7 @@ use super::table::ALLOCATION_BYTES;
 use crate::binary::Corrupt;
 use crate::disk::DiskError;
 use crate::job::StateId;
+use crate::sort;
 use crate::store::keys::{self, Keyspace};
 use crate::store::{Order, Reach, ReadError, Snapshot, Writer};
 use crate::time::{Millis, Moment};
@@ -143,9 +144,14 @@ struct Unsorted {
 }
 
 impl Unsorted {
-    fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        let starts = [0].into_iter().chain(self.ends.iter().copied());
-        starts.zip(&self.ends).map(|(start, end)| &self.bytes[start..*end])
+    fn get(&self, index: u32) -> &[u8] {
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before as usize]);
+        &self.bytes[start..self.ends[index as usize]]
+    }
+
+    fn in_order(&self) -> impl Iterator<Item = &[u8]> {
+        let order = sort::by_bytes(0..self.ends.len() as u32, |index| self.get(index));
+        order.into_iter().map(|index| self.get(index))
     }
 }
 
@@ -207,7 +213,7 @@ impl Queue {
         }
         let sorted = self.unsaved.union(&self.cancelled).map(|timer| &**timer);
         let mut key = Vec::new();
-        self.unsorted.iter().sorted_unstable().merge(sorted).dedup().try_for_each(|timer| {
+        self.unsorted.in_order().merge(sorted).dedup().try_for_each(|timer| {
             key.clear();
             self.keyspace.write(timer, &mut key);
             if self.cancelled.contains(timer) { writer.delete(&key) } else { writer.put(&key, &[]) }
@@ -242,7 +248,7 @@ impl Timers {
     fn sort_due(&mut self, domain: TimeDomain, time: Millis) {
         let queue = &mut self.queues[domain as usize];
         if queue.unsorted.earliest.is_some_and(|earliest| earliest <= time) {
-            for timer in std::mem::take(&mut queue.unsorted).iter().map(Encoded::from) {
+            for timer in std::mem::take(&mut queue.unsorted).in_order().map(Encoded::from) {
                 let bytes = weight(&timer);
                 self.memory_bytes += if queue.unsaved.insert(timer) { bytes } else { 0 };
             }
@@ -320,10 +326,8 @@ impl Timers {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        // A checkpoint sorts a slice of each.
-        let listed = |it: &Unsorted| {
-            it.bytes.len() + it.ends.len() * (size_of::<usize>() + size_of::<&[u8]>())
-        };
+        // A checkpoint takes 16 bytes to sort each.
+        let listed = |it: &Unsorted| it.bytes.len() + it.ends.len() * (size_of::<usize>() + 16);
         self.memory_bytes + self.queues.iter().map(|queue| listed(&queue.unsorted)).sum::<usize>()
     }
 

@@ -50,10 +50,11 @@ impl Engine {
         // Each checkpoint spans all keys, so leveled compaction would rewrite the whole store after
         // every few of them.
         options.set_compaction_style(DBCompactionStyle::Universal);
-        options.set_level_zero_file_num_compaction_trigger(6);
+        // Fewer and wider merges rewrite each key less often, and filters spare a read most of the files.
+        options.set_level_zero_file_num_compaction_trigger(12);
         let mut tiers = UniversalCompactOptions::default();
         tiers.set_size_ratio(25);
-        tiers.set_min_merge_width(3);
+        tiers.set_min_merge_width(6);
         tiers.set_max_size_amplification_percent(100);
         options.set_universal_compaction_options(&tiers);
         // The default takes 2 MiB for each file that is being compacted.

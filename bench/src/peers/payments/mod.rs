@@ -104,35 +104,62 @@ fn scan_minutes<T: DeserializeOwned + Send + 'static>(
     })
 }
 
+/// A job's payments, and a tenth as many, which must not be much cheaper each.
+struct Workload {
+    job: Job,
+    sizes: [(Payments, Digest); 2],
+    memory_mib: u32,
+}
+
+impl Workload {
+    fn new(job: Job, cards: usize, memory_mib: u32, settings: &Settings) -> Result<Self> {
+        let size = |events| {
+            let payments = Payments::generate(settings.scaled(events), cards)?;
+            let truth = job.truth(&payments);
+            anyhow::Ok((payments, truth))
+        };
+        Ok(Self { job, sizes: [size(EVENTS)?, size(EVENTS / 10)?], memory_mib })
+    }
+
+    /// Adds its row, with Flink's target and perhaps DuckDB's.
+    fn compare(
+        &self,
+        work: &str,
+        (backend, target): (Backend, f64),
+        batch_target: Option<f64>,
+        settings: &Settings,
+        board: &mut Board,
+    ) -> Result<()> {
+        let (Self { job, sizes, .. }, (payments, truth)) = (self, &self.sizes[0]);
+        let (flink, memory) = (job.flink(payments)?, format!("{}MiB", self.memory_mib));
+        let contenders = 3 + usize::from(batch_target.is_some());
+        let scores = take_turns(settings.runs, contenders, |turn| match turn {
+            0 | 1 => job.rate(&sizes[turn].0, sizes[turn].1, &["--memory", &memory], settings),
+            2 => flink.rate(backend, payments.events, *truth),
+            _ => duckdb::totals(payments, *truth),
+        })?;
+        let mut peers = vec![(backend.name(), &scores[2][..], target)];
+        peers.extend(batch_target.map(|target| ("DuckDB, as a batch", &scores[3][..], target)));
+        peers.push(("itself on a tenth of the events", &scores[1], 1.0 / 1.2));
+        board.add(work, EVENTS_PER_SECOND, &scores[0], &peers);
+        board.check_memory(work, &scores[0], self.memory_mib);
+        Ok(())
+    }
+}
+
 pub fn few_cards(settings: &Settings, board: &mut Board) -> Result<()> {
-    let payments = Payments::generate(settings.scaled(EVENTS), FEW_CARDS)?;
-    let (job, backend) = (Job::Totals, Backend::RocksDb("1g"));
-    let (flink, truth) = (job.flink(&payments)?, job.truth(&payments));
-    let scores = take_turns(settings.runs, 3, |turn| match turn {
-        0 => job.rate(&payments, truth, &[], settings),
-        1 => flink.rate(backend, payments.events, truth),
-        _ => duckdb::totals(&payments, truth),
-    })?;
-    let peers = [(backend.name(), &scores[1][..], 12.0), ("DuckDB, as a batch", &scores[2], 0.5)];
-    board.add("Payments of 50,000 cards", EVENTS_PER_SECOND, &scores[0], &peers);
-    board.check_memory("Payments of 50,000 cards", &scores[0], 1024);
-    Ok(())
+    let (workload, flink) =
+        (Workload::new(Job::Totals, FEW_CARDS, 1024, settings)?, (Backend::RocksDb("1g"), 12.0));
+    workload.compare("Payments of 50,000 cards", flink, Some(0.5), settings, board)
 }
 
 pub fn many_cards(settings: &Settings, board: &mut Board) -> Result<()> {
-    let payments = Payments::generate(settings.scaled(EVENTS), settings.scaled(MANY_CARDS))?;
     for (work, job, mib, managed, target) in [
         ("Payments of 4 million cards in 128 MiB", Job::Totals, 128, "128m", 10.0),
         ("Payments of 4 million cards in minute windows", Job::Minutes, 1024, "1g", 8.0),
     ] {
-        let (flink, truth, backend) =
-            (job.flink(&payments)?, job.truth(&payments), Backend::RocksDb(managed));
-        let scores = take_turns(settings.runs, 2, |turn| match turn {
-            0 => job.rate(&payments, truth, &["--memory", &format!("{mib}MiB")], settings),
-            _ => flink.rate(backend, payments.events, truth),
-        })?;
-        board.add(work, EVENTS_PER_SECOND, &scores[0], &[(backend.name(), &scores[1], target)]);
-        board.check_memory(work, &scores[0], mib);
+        let workload = Workload::new(job, settings.scaled(MANY_CARDS), mib, settings)?;
+        workload.compare(work, (Backend::RocksDb(managed), target), None, settings, board)?;
     }
     Ok(())
 }

@@ -7,8 +7,11 @@ pub mod picks;
 pub mod sketches;
 pub mod spilled;
 
+use std::slice;
+
 use crate::binary::{Corrupt, Put, Reader, tagged};
 use crate::expr::{Datum, Decimal};
+use crate::prefetch::prefetch;
 use crate::time::Time;
 use decayed::Decayed;
 use picks::{Best, Pick, Recent};
@@ -153,6 +156,25 @@ impl Accumulator {
             Self::Quantiles(sketch) => size_of::<Quantiles>() + sketch.heap_bytes(),
             Self::Opaque(bytes) => bytes.len(),
             _ => 0,
+        }
+    }
+
+    /// Starts to fetch the memory that is `depth` pointers behind its own.
+    #[inline]
+    pub fn prefetch(&self, depth: usize) {
+        match (self, depth) {
+            (Self::Pick(pick), 0) => prefetch(slice::from_ref(&**pick)),
+            (Self::Best(best), 0) => prefetch(slice::from_ref(&**best)),
+            (Self::Decayed(decayed), 0) => prefetch(slice::from_ref(&**decayed)),
+            (Self::Moments(moments), 0) => prefetch(slice::from_ref(&**moments)),
+            (Self::Recent(recent), 0) => prefetch(slice::from_ref(&**recent)),
+            (Self::Recent(recent), 1) => {
+                let (older, newer) = recent.picks.as_slices();
+                [older, newer].into_iter().for_each(prefetch);
+            }
+            (Self::Buckets(counts), 0) => prefetch(counts),
+            (Self::Opaque(bytes), 0) => prefetch(bytes),
+            _ => {}
         }
     }
 

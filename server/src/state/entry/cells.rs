@@ -8,6 +8,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use prefetch_index::prefetch_index;
+
 use super::row::Row;
 use crate::binary::{Corrupt, Put, Reader};
 use crate::state::table::Weigh;
@@ -119,6 +121,18 @@ impl Cells {
             Some((newest, cell)) if *newest == id => Some(cell),
             Some((newest, _)) if *newest < id => None,
             _ => self.find(id).ok().map(|index| &self.older[index].1),
+        }
+    }
+
+    /// Starts to fetch what the next event needs: the newest row, and the room for it once it is older.
+    #[inline]
+    pub fn prefetch(&self, depth: usize) {
+        if let Some((_, Some(cell))) = &self.newest {
+            cell.row.prefetch(depth);
+        }
+        if depth == 0 {
+            let (older, _) = self.older.as_slices();
+            prefetch_index(older, older.len());
         }
     }
 

@@ -9,15 +9,17 @@ mod cells;
 mod deferred;
 mod row;
 
+use std::slice;
+
 pub use addition::apply_additions;
 pub use cells::{Cell, CellId, Cells, HotCell};
-use prefetch_index::prefetch_index;
 pub use row::Row;
 
 use super::table::{ALLOCATION_BYTES, Cached, Value, Weigh};
 use crate::binary::{Corrupt, Put, Reader};
 use crate::disk::DiskError;
 use crate::job::StatePlan;
+use crate::prefetch::prefetch;
 use crate::store::Writer;
 use crate::time::Millis;
 
@@ -51,17 +53,6 @@ impl Entry {
             Body::Absent | Body::FewDeferred(0, _) => false,
             Body::Row(_) | Body::Deferred(_) | Body::FewDeferred(..) => true,
             Body::Cells(cells) => cells.count > 0,
-        }
-    }
-
-    /// Starts to fetch the memory that it points to.
-    #[inline]
-    pub fn prefetch(&self) {
-        match &self.body {
-            Body::Row(Row::Many(row)) => prefetch_index(row, 0),
-            Body::Cells(cells) => prefetch_index(std::slice::from_ref(&**cells), 0),
-            Body::Deferred(events) => prefetch_index(events, 0),
-            _ => {}
         }
     }
 
@@ -113,6 +104,17 @@ impl Value for Entry {
     #[inline]
     fn exists_for_readers(&self) -> Option<bool> {
         Some(self.exists())
+    }
+
+    #[inline]
+    fn prefetch(&self, depth: usize) {
+        match (&self.body, depth) {
+            (Body::Row(row), _) => row.prefetch(depth),
+            (Body::Cells(cells), 0) => prefetch(slice::from_ref(&**cells)),
+            (Body::Cells(cells), _) => cells.prefetch(depth - 1),
+            (Body::Deferred(events), 0) => prefetch(events),
+            _ => {}
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use itertools::Itertools;
 
 use crate::aggregate::Accumulator;
 use crate::binary::{Corrupt, Put, Reader};
+use crate::prefetch::prefetch;
 use crate::state::table::{ALLOCATION_BYTES, Weigh};
 
 /// An accumulator for each of a state's aggregates. One alone needs no allocation.
@@ -25,6 +26,16 @@ impl Row {
         match width {
             1 => Self::One(Accumulator::Empty),
             _ => Self::Many(vec![Accumulator::Empty; width].into()),
+        }
+    }
+
+    /// See [`Value::prefetch`](crate::state::table::Value::prefetch).
+    #[inline]
+    pub fn prefetch(&self, depth: usize) {
+        match (self, depth) {
+            (Self::One(one), _) => one.prefetch(depth),
+            (Self::Many(many), 0) => prefetch(many),
+            (Self::Many(many), _) => many.iter().for_each(|it| it.prefetch(depth - 1)),
         }
     }
 

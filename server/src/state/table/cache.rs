@@ -30,23 +30,10 @@ pub struct Cache<V> {
 }
 
 impl<V: Cached> Cache<V> {
-    /// A cache of the first stored keys, up to `max_bytes`. One scan is far cheaper than a read for
-    /// each key.
-    pub fn warm(
-        keyspace: Keyspace,
-        stored: &Snapshot,
-        max_bytes: usize,
-    ) -> Result<Self, ReadError> {
-        let (mut table, range) =
-            (Table::default(), keyspace.prefix()..&keys::after_prefix(keyspace.prefix()));
-        let is_complete = stored.scan_keys(keyspace, range, |key, value| {
-            if table.memory_bytes() + value.len() >= max_bytes {
-                return Ok(ControlFlow::Break(()));
-            }
-            table.insert(table.hash(key), key, V::decode(value)?);
-            Ok(ControlFlow::Continue(()))
-        })?;
-        Ok(Self { table, keyspace, is_complete })
+    pub fn open(keyspace: Keyspace, stored: &Snapshot) -> Result<Self, ReadError> {
+        let range = keyspace.prefix()..&keys::after_prefix(keyspace.prefix());
+        let is_complete = stored.scan_keys(keyspace, range, |_, _| Ok(ControlFlow::Break(())))?;
+        Ok(Self { table: Table::default(), keyspace, is_complete })
     }
 
     /// This cache with at least half of its table evicted. All of it must be clean.

@@ -16,10 +16,14 @@ use prefetch_index::prefetch_index;
 pub use cache::{Cache, Cached};
 use new_keys::NewKeys;
 
+use crate::sort;
+
 const CHUNK_SLOTS: usize = 1024;
 const INLINE_KEY_BYTES: usize = 22;
 /// How far a checkpoint, which visits slots in the order of their keys, looks ahead.
-const PREFETCHED_SLOTS: usize = 8;
+const PREFETCHED_SLOTS: usize = 4;
+/// How many pointers in a row [`Value::prefetch`] can follow.
+pub const PREFETCH_DEPTHS: usize = 3;
 /// What the allocator adds to an allocation, roughly.
 pub const ALLOCATION_BYTES: usize = 16;
 
@@ -34,6 +38,10 @@ pub trait Value: Weigh {
     fn exists_for_readers(&self) -> Option<bool> {
         None
     }
+
+    /// Starts to fetch the memory that is `depth` pointers behind its own. Each depth reads what the one
+    /// before has fetched, so doing one for many values before the next overlaps all their cache misses.
+    fn prefetch(&self, _depth: usize) {}
 }
 
 /// Where a value lies. It holds until the table is [`Table::thinned`].
@@ -304,20 +312,16 @@ impl<V: Value> Table<V> {
 
     /// The slots changed since the last checkpoint, in key order.
     pub fn dirty_in_order(&self) -> impl Iterator<Item = &Slot<V>> {
-        let slots = || (0..).zip(self.chunks.iter().flatten());
-        let dirty = || slots().filter(|(_, slot)| slot.changed_in == self.epoch);
-        let shared =
-            dirty().map(|(_, slot)| slot.key()).reduce(common_start).map_or(0, <[u8]>::len);
-        // Sorting by a copy of the 8 bytes after the shared prefix keeps most comparisons in the cache.
-        let mut order: Vec<(u64, SlotId)> =
-            dirty().map(|(id, slot)| (first_word(&slot.key()[shared..]), id)).collect();
-        order.sort_unstable_by_key(|(word, _)| *word);
-        for ties in order.chunk_by_mut(|a, b| a.0 == b.0) {
-            ties.sort_unstable_by_key(|(_, id)| self.slot(*id).key());
-        }
+        let slots = (0..).zip(self.chunks.iter().flatten());
+        let dirty = slots.filter(|(_, slot)| slot.changed_in == self.epoch);
+        let order = sort::by_bytes(dirty.map(|(id, _)| id), |id| self.slot(id).key());
         (0..order.len()).map(move |at| {
-            order.get(at + PREFETCHED_SLOTS).inspect(|(_, id)| self.prefetch_slot(*id));
-            self.slot(order[at].1)
+            let ahead = |steps| order.get(at + steps * PREFETCHED_SLOTS).copied();
+            ahead(PREFETCH_DEPTHS + 1).inspect(|id| self.prefetch_slot(*id));
+            for depth in 0..PREFETCH_DEPTHS {
+                ahead(PREFETCH_DEPTHS - depth).inspect(|id| self.slot(*id).value.prefetch(depth));
+            }
+            self.slot(order[at])
         })
     }
 
@@ -355,16 +359,6 @@ impl<V: Value> Table<V> {
         }
         kept
     }
-}
-
-fn common_start<'a>(a: &'a [u8], b: &'a [u8]) -> &'a [u8] {
-    &a[..a.iter().zip(b).take_while(|(a, b)| a == b).count()]
-}
-
-fn first_word(bytes: &[u8]) -> u64 {
-    let mut word = [0; 8];
-    word.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
-    u64::from_be_bytes(word)
 }
 
 #[cfg(test)]

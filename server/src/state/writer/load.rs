@@ -2,7 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{GROWTH_BYTES_AT_ONCE, StateWriter};
+use smallvec::SmallVec;
+
+use super::{GROWTH_BYTES_AT_ONCE, RUN_EVENTS, StateWriter};
 use crate::aggregate::Accumulator;
 use crate::job::{OperatorPlan, StatePlan, WriteMode};
 use crate::log::Event;
@@ -10,7 +12,7 @@ use crate::state::collections::MissingElement;
 use crate::state::entry::{Cell, CellId, Entry};
 use crate::state::shared::Tables;
 use crate::state::stop_if;
-use crate::state::table::{Cache, Cached, SlotId, Weigh};
+use crate::state::table::{Cache, Cached, PREFETCH_DEPTHS, SlotId, Value, Weigh};
 use crate::state::timers::TimeDomain;
 use crate::store::{Order, Reach, ReadError};
 use crate::time::{Millis, Moment};
@@ -110,6 +112,11 @@ impl StateWriter {
         run.iter_mut().for_each(|it| it.hash = table.hash(it.event.key));
         run.iter().for_each(|it| table.prefetch(it.hash));
         let (mut located, mut misses) = (run.len(), Vec::new());
+        let depths = match has_small_entries(self.plan()) {
+            true => 1 + usize::from(self.plan().windowing.is_some()),
+            false => PREFETCH_DEPTHS,
+        };
+        let mut hits = SmallVec::<[_; RUN_EVENTS]>::new();
         for (at, it) in run.iter_mut().enumerate() {
             let Some(id) = table.find(it.hash, it.event.key) else {
                 misses.push(Miss { at, it, is_read: !is_blind && !is_complete });
@@ -117,7 +124,8 @@ impl StateWriter {
             };
             let slot = table.slot(id);
             it.slot = id;
-            slot.value.prefetch();
+            slot.value.prefetch(0);
+            hits.extend((depths > 1).then_some(&slot.value));
             if slot.value.is_partial() {
                 let is_read = !is_blind
                     || slot.uses() >= BUSY_USES
@@ -125,6 +133,10 @@ impl StateWriter {
                 misses.extend((is_read || !table.is_dirty(id)).then_some(Miss { at, it, is_read }));
             }
         }
+        for depth in 1..depths {
+            hits.iter().for_each(|entry| entry.prefetch(depth));
+        }
+        drop(hits);
         if misses.is_empty() {
             self.shared.usage.hot_hits.fetch_add(located as u64, Relaxed);
             return Ok(located);
@@ -148,6 +160,7 @@ impl StateWriter {
         self.shared.usage.hot_misses.fetch_add(reads as u64, Relaxed);
         let larger_index = table.larger_index(misses.len());
         drop(tables);
+        self.note_reads(fetched.len());
 
         let _old_index = self.write(|locked| {
             let (table, mut fetched) = (&mut locked.tables.entries.table, fetched.into_iter());
@@ -254,6 +267,7 @@ impl StateWriter {
         let stored_key = tables.elements.cache.keyspace.stored(key);
         let element = tables.stored.get(&stored_key, Reach::Disk, Cached::decode)?;
         drop(tables);
+        self.note_reads(1);
         self.write(|locked| {
             let table = &mut locked.tables.elements.cache.table;
             table.insert(table.hash(key), key, element.unwrap_or_default());

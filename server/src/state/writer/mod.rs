@@ -61,7 +61,7 @@ impl StateWriter {
             (senders.collect::<Result<Vec<_>, _>>()?, Timers::open(id, &stored)?);
         let outboxes = senders.iter().map(|sender| sender.outbox.clone()).collect();
         let effects = SideEffects { timers, senders, removed: Vec::new() };
-        let entries = Cache::warm(Keyspace::entries(id), &stored, 0)?;
+        let entries = Cache::open(Keyspace::entries(id), &stored)?;
         let tables = RecursiveRwLock::new(Tables {
             extent: Extent::open(id, &stored, entries.is_complete)?,
             entries,

@@ -178,7 +178,10 @@ impl Partition {
             }
         }
         self.stall = None;
-        Ok(self.apply_next()?.is_some() | self.warm_further()?)
+        let is_replaying =
+            self.operators.is_warming() && !self.wiring.log.progress(Progress::all_have_replayed);
+        let has_warmed = self.warm_further(is_replaying)?;
+        Ok((has_warmed && is_replaying) || (self.apply_next()?.is_some() | has_warmed))
     }
 
     /// How long the task may sleep if nothing wakes it.
@@ -254,9 +257,7 @@ impl Partition {
         let _working = self.begin(Activity::Working);
         let is_first = !std::mem::replace(&mut self.has_applied, true);
         if is_first && !self.wiring.log.progress(|log| log.has_replayed(self.wiring.lane)) {
-            // Reading cold keys one run at a time would be most of a replay.
-            let warmed = self.operators.warm(self.wiring.memory.fair_bytes());
-            warmed.map_err(|error| self.store.blame(error))?;
+            self.operators.begin_warming(self.wiring.memory.fair_bytes());
         }
         let began = instant();
         let flow = self.apply(&frame).map_err(|error| self.store.blame(error))?;
@@ -290,16 +291,16 @@ impl Partition {
         self.operators.next_tick(&watermarks.moment).into_iter().chain(idleness).min()
     }
 
-    /// Says whether there was anything to do. It waits for every partition of its log to be replayed.
-    fn warm_further(&mut self) -> Result<bool, DiskError> {
-        if !self.operators.is_warming() || !self.wiring.log.progress(Progress::all_have_replayed) {
+    /// Says whether there was anything to do.
+    fn warm_further(&mut self, is_replaying: bool) -> Result<bool, DiskError> {
+        if !self.operators.is_warming() {
             return Ok(false);
         }
         let _working = self.begin(Activity::Working);
         let step_bytes = WARM_STEP_BYTES.min(self.wiring.memory.fair_bytes() / WARM_STEPS);
-        self.operators.warm_further(step_bytes).map_err(|error| self.store.blame(error))?;
+        let warmed = self.operators.warm_further(step_bytes, is_replaying);
         self.account_memory();
-        Ok(true)
+        warmed.map_err(|error| self.store.blame(error))
     }
 
     /// Applies a frame, or the next part of one that makes many timers due or takes much memory.

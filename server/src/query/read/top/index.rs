@@ -72,7 +72,7 @@ fn ranking_id(reader: &KeyReader, prefix: String, ranking: &Ranking) -> Option<R
         Some(by) => all.names().position(|name| name == by)?,
         None => 0,
     };
-    let is_in_row = |column: &usize| {
+    let shows_from_row = |column: &usize| {
         let function = all.function(*column);
         !function.traits().decays
             && !matches!(function, Function::CountBy | Function::TopK(_) | Function::LastN(_))
@@ -85,7 +85,7 @@ fn ranking_id(reader: &KeyReader, prefix: String, ranking: &Ranking) -> Option<R
         _ => return None,
     };
     let is_ascending = ranking.is_ascending;
-    all.fields()[field].columns().iter().all(is_in_row).then_some(RankingId {
+    all.fields()[field].columns().iter().all(shows_from_row).then_some(RankingId {
         field,
         is_ascending,
         prefix,

@@ -32,10 +32,8 @@ impl State {
     /// Its aggregates, if all that `request` needs of them is in their rows.
     pub(in crate::state::read) fn rolls_up(&self, request: &ReadRequest) -> Option<&Aggregates> {
         let all = &**self.plan.aggregates()?;
-        let is_apart =
-            |column: &usize| all.function(*column).traits().collects || all.is_list(*column);
         (0..all.width())
-            .filter(is_apart)
+            .filter(|column| !all.function(*column).is_in_row())
             .all(|it| !request.selection.needs(&self.plan, it))
             .then_some(all)
     }

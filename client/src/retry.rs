@@ -37,7 +37,11 @@ pub(crate) struct Retry {
 
 impl Retry {
     pub fn within(timeout: Duration) -> Self {
-        let deadline = Instant::now() + timeout;
+        Self::since(Instant::now(), timeout)
+    }
+
+    pub fn since(began: Instant, timeout: Duration) -> Self {
+        let deadline = began + timeout;
         Self { timeout, deadline, backoff: Backoff::up_to(LONGEST_PAUSE), last_failure: None }
     }
 

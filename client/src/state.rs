@@ -24,7 +24,7 @@ use serde::de::DeserializeOwned;
 use self::content::{Content, Decode, Origin, timestamp};
 use self::reader::Reader;
 use crate::client::Core;
-use crate::retry::retrying;
+use crate::retry::{Retry, retrying};
 use crate::routes::{HighestSeen, Route, StateName};
 use crate::{Error, QueryableStateClient};
 
@@ -172,7 +172,7 @@ impl<T> State<T> {
             return Ok(Box::pin(self.entries(&[key])).await?.pop().flatten());
         }
         let (Reading { position, watermark, entry, remarks }, route) =
-            self.view.read_key(key).await?;
+            self.view.read_key(key, Retry::within(self.view.reader.core.timeout)).await?;
         let stamp = Stamp { position: Some(position), watermark, is_stale: false, remarks };
         entry.map(|entry| self.typed(route.target(key).key.into_owned(), entry, stamp)).transpose()
     }
@@ -238,7 +238,7 @@ impl<T> State<T> {
 }
 
 impl View {
-    async fn read_key(&self, key: &str) -> Result<(Reading, Arc<Route>), Error> {
+    async fn read_key(&self, key: &str, retry: Retry) -> Result<(Reading, Arc<Route>), Error> {
         let windows = self.windows()?;
         let attempt = |route: Arc<Route>| async move {
             let target = route.target(key);
@@ -257,7 +257,7 @@ impl View {
             self.reader.note(reading.remarks);
             Ok((reading, route))
         };
-        self.reader.retrying(attempt).await
+        self.reader.go_on_retrying(retry, attempt).await
     }
 
     /// Whether one key can be read by the plain request for that.

@@ -2,30 +2,40 @@
 //!
 //! A get that is alone goes at once, unless the last batch had several. The others join a batch, which a
 //! task sends as soon as no caller is ready to add to it. So none waits for a timer, or for another caller.
+//!
+//! A batch is only a first try. If it fails or is slow, that may be due to one key or one partition, so each get
+//! goes alone after all, within what is left of its deadline.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use parking_lot::Mutex;
 use qstate_proto::wire::{self, Remarks};
 use tokio::runtime::{self, Handle};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, timeout};
 
 use super::View;
-use crate::{Error, ErrorKind};
+use super::reader::Reader;
+use crate::Error;
+use crate::hedge::HEAD_START;
+use crate::retry::Retry;
 
 /// A node reads this many keys on the thread that has the request.
 const MAX_KEYS: usize = 128;
 /// A longer key goes alone, so that a batch always fits in a request.
 const MAX_KEY_BYTES: usize = 1024;
 
-type Answer = Result<(Option<wire::Entry>, Remarks), Error>;
+/// After a batch has failed, this many gets go alone, so that a node in trouble is not asked everything twice.
+const GETS_AFTER_FAILURE: usize = 64 * MAX_KEYS;
+
+type Found = (Option<wire::Entry>, Remarks);
 
 struct Get {
     key: String,
-    /// It is dropped if the get must go alone after all.
-    answer: oneshot::Sender<Answer>,
+    /// Or else when its batch was opened.
+    answer: oneshot::Sender<Result<Found, Instant>>,
 }
 
 struct OpenBatch {
@@ -40,28 +50,37 @@ pub(super) struct Batches {
     /// Each get that is under way holds a clone.
     under_way: Arc<()>,
     last_had_several: AtomicBool,
+    gets_to_go_alone: AtomicUsize,
     open: Mutex<Vec<OpenBatch>>,
 }
 
 impl View {
     /// Reads a key, together with any others that are being read. The view must be [plain](Self::is_plain).
-    pub(super) async fn read_combined(&self, key: &str) -> Answer {
-        let batches = &self.reader.batches;
+    pub(super) async fn read_combined(&self, key: &str) -> Result<Found, Error> {
+        let Reader { batches, core, .. } = &*self.reader;
         let under_way = Arc::clone(&batches.under_way);
-        let is_alone = Arc::strong_count(&under_way) == 2;
-        if (!is_alone || batches.last_had_several.load(Relaxed))
+        let has_company =
+            Arc::strong_count(&under_way) > 2 || batches.last_had_several.load(Relaxed);
+        let must_go_alone =
+            batches.gets_to_go_alone.fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1)).is_ok();
+        let mut began = None;
+        if has_company
+            && !must_go_alone
             && let Some(answer) = self.join_batch(key)
-            && let Ok(answer) = answer.await
         {
-            return answer;
+            match answer.await {
+                Ok(Ok(found)) => return Ok(found),
+                failed => began = failed.ok().and_then(Result::err),
+            }
         }
+        let retry = Retry::since(began.unwrap_or_else(Instant::now), core.timeout);
         // Boxed, so that a crowd of gets is a crowd of small futures.
-        let (reading, _) = Box::pin(self.read_key(key)).await?;
+        let (reading, _) = Box::pin(self.read_key(key, retry)).await?;
         Ok((reading.entry, reading.remarks))
     }
 
     /// `None` for a get that cannot share a request with those of the state's other views.
-    fn join_batch(&self, key: &str) -> Option<oneshot::Receiver<Answer>> {
+    fn join_batch(&self, key: &str) -> Option<oneshot::Receiver<Result<Found, Instant>>> {
         if !matches!(self.windows, Ok(None)) || self.after.is_some() || key.len() > MAX_KEY_BYTES {
             return None;
         }
@@ -79,12 +98,12 @@ impl View {
             open.retain(|it| !it.gets.is_closed() && it.gets.capacity() > 0);
             open.push(OpenBatch { owner: owner.to_owned(), runtime, gets });
             drop(open);
-            handle.spawn(self.clone().send_batch(first, rest));
+            handle.spawn(self.clone().send_batch(first, rest, Instant::now()));
         }
         Some(answered)
     }
 
-    async fn send_batch(self, first: Get, mut rest: mpsc::Receiver<Get>) {
+    async fn send_batch(self, first: Get, mut rest: mpsc::Receiver<Get>, opened: Instant) {
         tokio::task::yield_now().await;
         rest.close();
         let mut gets = vec![first];
@@ -96,16 +115,15 @@ impl View {
         }
         let (keys, answers): (Vec<_>, Vec<_>) =
             gets.into_iter().map(|it| (it.key, it.answer)).unzip();
-        match self.read_many(&keys, |_, _, entry, stamp| Ok((entry, stamp.remarks))).await {
-            Ok(found) => answers.into_iter().zip(found).for_each(|(answer, found)| {
-                let (entry, remarks) = found.unzip();
-                _ = answer.send(Ok((entry, remarks.unwrap_or_default())));
-            }),
-            Err(error) if error.kind() == ErrorKind::Timeout => {
-                answers.into_iter().for_each(|answer| _ = answer.send(Err(error.clone())));
-            }
-            // It may be about one key, or about their number.
-            Err(_) => {}
+        let read = self.read_many(&keys, |_, _, entry, stamp| Ok((entry, stamp.remarks)));
+        let Ok(Ok(found)) = timeout(HEAD_START.min(self.reader.core.timeout / 2), read).await
+        else {
+            self.reader.batches.gets_to_go_alone.store(GETS_AFTER_FAILURE, Relaxed);
+            return answers.into_iter().for_each(|answer| _ = answer.send(Err(opened)));
+        };
+        for (answer, found) in answers.into_iter().zip(found) {
+            let (entry, remarks) = found.unzip();
+            _ = answer.send(Ok((entry, remarks.unwrap_or_default())));
         }
     }
 }

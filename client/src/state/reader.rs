@@ -43,13 +43,26 @@ impl Reader {
     }
 
     /// Repeats `attempt`, each time on the current route, until it works or the deadline passes.
-    pub async fn retrying<T, F>(&self, attempt: impl Fn(Arc<Route>) -> F) -> Result<T, Error>
+    pub fn retrying<T, F>(
+        &self,
+        attempt: impl Fn(Arc<Route>) -> F,
+    ) -> impl Future<Output = Result<T, Error>>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        self.go_on_retrying(Retry::within(self.core.timeout), attempt)
+    }
+
+    pub async fn go_on_retrying<T, F>(
+        &self,
+        mut retry: Retry,
+        attempt: impl Fn(Arc<Route>) -> F,
+    ) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>>,
     {
         // Every read's future is as large as this one, and is moved several times. So all that is
         // rare is boxed.
-        let mut retry = Retry::within(self.core.timeout);
         loop {
             let route = match self.current_route() {
                 Some(route) => Ok(route),

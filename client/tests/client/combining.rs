@@ -57,7 +57,7 @@ async fn a_key_that_is_refused_or_has_another_type_fails_only_its_own_get() {
             peer.send(id, if is_refused { refusal(TooLarge) } else { echo(request) }).await;
         }
     });
-    for (bad, kind) in [("huge", ErrorKind::Refused), ("true", ErrorKind::WrongType)] {
+    for (bad, kind) in [("true", ErrorKind::WrongType), ("huge", ErrorKind::Refused)] {
         let found = join_all(["1", "2", bad, "4"].map(|key| state.get(key))).await;
         let found = Vec::from_iter(found.into_iter().map(|it| it.map_err(|error| error.kind())));
         assert_eq!(found, [Ok(Some(1)), Ok(Some(2)), Err(kind), Ok(Some(4))]);
@@ -86,5 +86,22 @@ async fn a_silent_owner_holds_up_only_its_own_keys_and_only_until_the_deadline()
         let is_here = qstate_proto::partition_of(&key.to_string(), 2) == 0;
         let expected = if is_here { Ok(Some(key)) } else { Err(ErrorKind::Timeout) };
         assert_eq!(found.map_err(|error| error.kind()), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_a_node_is_slow_to_read_holds_up_no_other_for_long() {
+    let (_node, mut peer, state) = located(LONG).await;
+    tokio::spawn(async move {
+        while let Some((id, request)) = peer.next().await {
+            if request != Request::Abandon && !format!("{request:?}").contains("slow") {
+                peer.send(id, echo(request)).await;
+            }
+        }
+    });
+    tokio::select! {
+        biased;
+        _ = join_all([state.get("slow"), state.get("slow too")]) => panic!("they are never answered"),
+        found = state.get("3") => assert_eq!(found.unwrap(), Some(3)),
     }
 }

@@ -181,7 +181,11 @@ impl Partition {
         let is_replaying =
             self.operators.is_warming() && !self.wiring.log.progress(Progress::all_have_replayed);
         let has_warmed = self.warm_further(is_replaying)?;
-        Ok((has_warmed && is_replaying) || (self.apply_next()?.is_some() | has_warmed))
+        // The next frame of a replay waits until the scan has caught up with the reads.
+        if has_warmed && is_replaying {
+            return Ok(true);
+        }
+        Ok(self.apply_next()?.is_some() || has_warmed)
     }
 
     /// How long the task may sleep if nothing wakes it.

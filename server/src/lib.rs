@@ -27,6 +27,7 @@ mod binary;
 mod disk;
 mod error;
 mod exec;
+mod locality;
 mod meter;
 mod text;
 mod tls;
@@ -48,7 +49,6 @@ mod store;
 
 mod operator;
 mod sink;
-mod sort;
 mod source;
 
 mod router;
@@ -65,7 +65,6 @@ mod local;
 
 mod node;
 
-mod prefetch;
 mod query;
 
 mod api;

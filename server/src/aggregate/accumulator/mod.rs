@@ -11,7 +11,7 @@ use std::slice;
 
 use crate::binary::{Corrupt, Put, Reader, tagged};
 use crate::expr::{Datum, Decimal};
-use crate::prefetch::prefetch;
+use crate::locality::prefetch;
 use crate::time::Time;
 use decayed::Decayed;
 use picks::{Best, Pick, Recent};

@@ -16,7 +16,7 @@ use prefetch_index::prefetch_index;
 pub use cache::{Cache, Cached};
 use new_keys::NewKeys;
 
-use crate::sort;
+use crate::locality::sort;
 
 const CHUNK_SLOTS: usize = 1024;
 const INLINE_KEY_BYTES: usize = 22;

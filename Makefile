@@ -27,7 +27,7 @@ check-release: build ## Try the archive, cargo install and the crates as their u
 test: ## Run every test
 	@scripts/setup test
 	@examples/flights/fetch "$(FLIGHTS_CSV)"
-	FLIGHTS_CSV="$(FLIGHTS_CSV)" scripts/services duckdb redis kafka etcd s3 -- cargo test --workspace
+	FLIGHTS_CSV="$(FLIGHTS_CSV)" scripts/services duckdb writers redis kafka etcd s3 -- cargo test --workspace
 
 soak: ## Run the seeded fault tests for far longer, from new seeds
 	@scripts/setup test
@@ -47,7 +47,7 @@ fuzz: ## Fuzz every parser, or some: make fuzz ONLY=times FUZZ_SECONDS=30
 	@scripts/fuzz $(FUZZ_SECONDS) $(ONLY)
 
 bench: build ## Run the benchmarks, or some: make bench ONLY=count ARGS='--scale 0.1'
-	@$(if $(findstring failover,$(or $(ONLY),failover)),scripts/services kafka etcd s3 --) \
+	@scripts/services duckdb $(if $(findstring failover,$(or $(ONLY),failover)),kafka etcd s3) -- \
 		cargo run --release -p qstate-bench -- $(ONLY) $(ARGS)
 
 bench-peers: ## Measure beside Flink, Valkey and others: ONLY=reads,payments for some

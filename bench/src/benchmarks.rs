@@ -5,6 +5,7 @@ mod count;
 mod decimals;
 mod expiry;
 mod failover;
+mod formats;
 mod generated;
 mod growth;
 mod memory;
@@ -28,6 +29,8 @@ pub enum Benchmark {
     Count,
     /// Summing payments as exact decimals, beside floats
     Decimals,
+    /// The payments as Avro, Protobuf and Parquet, beside JSON
+    Formats,
     /// Ten reads in one request, beside one
     Scoring,
     /// Read latency and pipelined reads per second, idle and under ingest
@@ -58,6 +61,7 @@ impl Benchmark {
         match self {
             Self::Count => count::run(settings),
             Self::Decimals => decimals::run(settings),
+            Self::Formats => formats::run(settings),
             Self::Scoring => scoring::run(settings),
             Self::Reads => reads::run(settings),
             Self::Scans => scans::run(settings),

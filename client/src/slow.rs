@@ -1,5 +1,7 @@
 //! The calls that take as long as a job's state is large.
 
+use std::time::Duration;
+
 use qstate_proto::report::JobReport;
 use qstate_proto::wire::{Request, Response};
 use qstate_proto::{Overrides, SubmitOptions};
@@ -95,23 +97,27 @@ impl QueryableStateClient {
     async fn attempt(&self, request: &Request) -> Result<Response, Error> {
         // On the shared connection, so long a silence would look like a dead node.
         let connection = self.core.nodes.reachable().await?.dial().await?;
-        tokio::select! {
-            biased;
-            answer = connection.call(request) => answer,
-            silence = self.watch_for_silence(&connection) => Err(silence),
-        }
+        call_patiently(&connection, request, self.core.timeout).await
     }
+}
 
-    /// A node that loses power closes no connection, so it is asked something now and then.
-    async fn watch_for_silence(&self, connection: &Connection) -> Error {
-        let patience = self.core.timeout;
-        loop {
-            sleep(patience / 2).await;
-            // Any answer will do, and a refusal is one.
-            let probe = Request::Status { job: String::new() };
-            if timeout(patience, connection.call(&probe)).await.is_err() {
-                return timed_out(patience);
-            }
+/// Waits for as long as the node gives a sign of life within each `patience`.
+pub(crate) async fn call_patiently(connection: &Connection, request: &Request, patience: Duration) -> Result<Response, Error> {
+    tokio::select! {
+        biased;
+        answer = connection.call(request) => answer,
+        silence = watch_for_silence(connection, patience) => Err(silence),
+    }
+}
+
+/// A node that loses power closes no connection, so it is asked something now and then.
+async fn watch_for_silence(connection: &Connection, patience: Duration) -> Error {
+    loop {
+        sleep(patience / 2).await;
+        // Any answer will do, and a refusal is one.
+        let probe = Request::Status { job: String::new() };
+        if timeout(patience, connection.call(&probe)).await.is_err() {
+            return timed_out(patience);
         }
     }
 }

@@ -16,6 +16,7 @@ use crate::client::Core;
 use crate::connection::report;
 use crate::nodes::Node;
 use crate::retry::{Retry, timed_out};
+use crate::slow::call_patiently;
 
 /// How an upload's records are written, where its name does not tell.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,6 +30,12 @@ pub enum InputFormat {
     Tsv,
     /// Lines, for a job that reads text.
     Text,
+    /// A container file, or records with the job's `schema`.
+    Avro,
+    /// Messages with the job's `schema`, each after its length.
+    Protobuf,
+    /// A whole file.
+    Parquet,
 }
 
 impl InputFormat {
@@ -39,6 +46,9 @@ impl InputFormat {
             Self::Csv => ".csv",
             Self::Tsv => ".tsv",
             Self::Text => ".txt",
+            Self::Avro => ".avro",
+            Self::Protobuf => ".protobuf",
+            Self::Parquet => ".parquet",
         };
         format!("{}{extension}", name.strip_suffix(extension).unwrap_or(name))
     }
@@ -107,6 +117,7 @@ impl<I: Input, P: FnMut(u64)> Uploader<'_, I, P> {
     async fn send_from(&mut self, first: Chunk, node: &Node) -> Result<IngestReport, Error> {
         let limit = self.core.timeout;
         let (mut sent_bytes, mut last) = (first.bytes.len() as u64, first.last);
+        let is_parquet = first.bytes.starts_with(b"PAR1");
         let request = Request::Ingest { upload: self.header.clone(), first };
         let (mut response, connection) = node.call_alone(&request, limit).await?;
         loop {
@@ -124,8 +135,12 @@ impl<I: Input, P: FnMut(u64)> Uploader<'_, I, P> {
             let chunk = self.input.next_chunk().await?;
             sent_bytes += chunk.bytes.len() as u64;
             last = chunk.last;
-            let answer = timeout(limit, connection.call(&Request::IngestMore(chunk))).await;
-            response = answer.map_err(|_| timed_out(limit))??;
+            let request = Request::IngestMore(chunk);
+            // A node can read Parquet only once it has all of it, and that may take any time.
+            response = match last && is_parquet {
+                true => call_patiently(&connection, &request, limit).await?,
+                false => timeout(limit, connection.call(&request)).await.map_err(|_| timed_out(limit))??,
+            };
         }
     }
 }

@@ -16,6 +16,9 @@ pub enum Format {
     Csv,
     Tsv,
     Text,
+    Avro,
+    Protobuf,
+    Parquet,
 }
 
 impl From<Format> for InputFormat {
@@ -25,6 +28,9 @@ impl From<Format> for InputFormat {
             Format::Csv => Self::Csv,
             Format::Tsv => Self::Tsv,
             Format::Text => Self::Text,
+            Format::Avro => Self::Avro,
+            Format::Protobuf => Self::Protobuf,
+            Format::Parquet => Self::Parquet,
         }
     }
 }

@@ -68,7 +68,7 @@ fn anchor_paths(text: &str, directory: &Path) -> io::Result<String> {
     let Ok(document) = Document::parse(text) else { return Ok(text.to_owned()) };
     let mut paths: Vec<_> = path_settings(document.as_item())
         .filter_map(|setting| Some((setting.span()?, setting.as_str()?)))
-        .filter(|(_, path)| !path.is_empty() && Path::new(path).is_relative())
+        .filter(|(_, path)| !path.is_empty() && !path.starts_with("s3://") && Path::new(path).is_relative())
         .collect();
     paths.sort_by_key(|(span, _)| span.start);
 
@@ -89,13 +89,14 @@ fn path_settings(root: &Item) -> impl Iterator<Item = &Item> {
     let sinks = states
         .filter_map(|state| state.get("sink"))
         .flat_map(|sink| (0..).map_while(move |index: usize| sink.get(index)).chain([sink]));
-    root.get("source").into_iter().chain(sinks).flat_map(|table| {
+    let registry = root.get("source").and_then(|source| source.get("registry"));
+    root.get("source").into_iter().chain(registry).chain(sinks).flat_map(|table| {
         table
             .get("properties")
             .map(locations)
             .unwrap_or_default()
             .into_iter()
-            .chain(["path", "ca"].into_iter().filter_map(|name| table.get(name)))
+            .chain(["path", "ca", "schema"].into_iter().filter_map(|name| table.get(name)))
     })
 }
 

@@ -101,6 +101,7 @@ pip_install() {
 
 redis_py=$cache/redis-py-8.2.1
 duckdb_py=$cache/duckdb-2.0.1
+writers_py=$cache/writers-2.16.2-1.15.0-27.0.0
 beava=$cache/beava-0.0.6
 python_linters=$cache/ruff-0.17.8-mypy-2.5.0
 
@@ -110,6 +111,12 @@ install_redis_py() {
 
 install_duckdb() {
     pip_install "$duckdb_py" duckdb/__init__.py duckdb==2.0.1 pytz
+}
+
+# Others' writers of Avro, Protobuf and Parquet.
+install_writers() {
+    pip_install "$writers_py" pyarrow/__init__.py 'confluent-kafka[avro,json,protobuf]==2.16.2' \
+        fastavro==1.15.0 pyarrow==27.0.0 cramjam 'backports.zstd; python_version < "3.14"'
 }
 
 install_beava() {

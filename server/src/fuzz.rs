@@ -24,7 +24,7 @@ pub struct Target {
 }
 
 /// Every target.
-pub const TARGETS: [Target; 7] = [
+pub const TARGETS: [Target; 8] = [
     Target { name: "native", run: native, seeds: native_seeds },
     Target {
         name: "redis",
@@ -62,6 +62,11 @@ pub const TARGETS: [Target; 7] = [
                 "21 é\n2 b",
             ])
         },
+    },
+    Target {
+        name: "binary",
+        run: crate::format::fuzz::binary::any_framing,
+        seeds: crate::format::fuzz::binary::seeds,
     },
     Target {
         name: "times",
@@ -186,7 +191,7 @@ fn job_files(input: &[u8]) {
     use crate::source::Intake;
 
     let Ok(plan) = JobFile::from_bytes(input).and_then(|file| file.check()) else { return };
-    let limits = Limits { max_key_bytes: 64, max_record_bytes: 1024, max_nesting: 8 };
+    let limits = Limits::SMALL;
     let mut parser =
         Parser::new(Format::Json, &plan.input, &plan.fields, limits, Bookmark::default());
     parser.push(

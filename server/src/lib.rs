@@ -25,10 +25,12 @@ mod access;
 mod backoff;
 mod binary;
 mod disk;
+mod endpoint;
 mod error;
 mod exec;
 mod locality;
 mod meter;
+mod s3;
 mod text;
 mod tls;
 mod units;
@@ -81,7 +83,7 @@ pub use cli::main_with;
 pub use harness::Harness;
 pub use job::rust::{
     Context, Declaration, EventTime, Fold, FoldState, Job, Kafka, KeyedStream, Last, ListState,
-    MapState, Process, ProcessSettings, QueryableState, Reduce, Sink, Source, StateSettings,
+    MapState, Process, ProcessSettings, QueryableState, Reduce, Registry, Sink, Source, StateSettings,
     States, Stream, ValueState, Window, WindowedStream,
 };
 pub use job::user::Timer;

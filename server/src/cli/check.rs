@@ -17,11 +17,13 @@ use super::flags::LimitFlags;
 use crate::catalog::Catalog;
 use crate::coordinator::{Submission, Submitter};
 use crate::error::bad_request;
+use crate::format::{Format, Limits, Schema};
 use crate::job::{Files, Plan, SourceSpec};
 use crate::local::Local;
 use crate::node::Node;
 use crate::query::{self, MAX_WINDOWS, ReadOptions, Target};
 use crate::runtime::{Job, Runtime, Settings};
+use crate::source::{self, Setup};
 use crate::text::printable;
 use crate::time::MAX_DURATION;
 
@@ -29,10 +31,12 @@ use crate::time::MAX_DURATION;
 const SHOWN_REJECTS: usize = 10;
 
 pub fn check(mut plan: Plan, sample: Option<&Path>, limits: &LimitFlags) -> Outcome {
+    let limits = limits.limits(Settings::TRIAL_BYTES);
     let Some(sample) = sample else {
         let states: Vec<_> = plan.states.iter().map(|state| state.name.as_str()).collect();
         tell(&format!("job '{}' is valid; its states are: {}", plan.name, states.join(", ")));
         plan.warnings().iter().for_each(|warning| tell(&format!("warning: {warning}")));
+        name_lacking_fields(&plan, limits);
         return Ok(());
     };
     let directory = tempfile::Builder::new().prefix("qstate-check-").tempdir();
@@ -47,21 +51,36 @@ pub fn check(mut plan: Plan, sample: Option<&Path>, limits: &LimitFlags) -> Outc
         let copied = input.and_then(|mut input| io::copy(&mut input, &mut File::create(&path)?));
         copied.map_err(|error| format!("cannot read {}: {error}", sample.display()))?;
     }
+    // Binary messages can be tried as lines of JSON too, which can have `_key` and `_kafka` as members.
+    if plan.input.format.is_some_and(Format::is_binary) {
+        let hint = Format::of_file(&sample.to_string_lossy()).filter(|it| *it != Format::Text);
+        plan.input.format = hint.or(plan.input.schema.as_ref().map(Schema::format));
+    }
     // The result does not depend on the partitions, and one is the quickest to make.
     (plan.source, plan.partitions) = (SourceSpec::File(Files { path, follow: false }), 1);
+
+    name_lacking_fields(&plan, limits);
 
     // A trial changes nothing outside, and its keys must last until they are printed.
     for state in &mut plan.states {
         (state.sinks, state.ttl) = (Vec::new(), state.ttl.map(|_| MAX_DURATION));
     }
 
-    let settings = Settings::for_trial(directory.path().join("data"), limits.limits());
+    let settings = Settings::for_trial(directory.path().join("data"), limits);
     let catalog = Catalog::open(&settings.data_directory).map_err(|error| error.to_string())?;
     let runtime = Runtime::start(settings, None).map_err(|error| error.to_string())?;
     let node = Node::new(runtime.clone(), Arc::new(Local::open(runtime, catalog)));
     let threads = tokio::runtime::Builder::new_current_thread().enable_time().build();
     let threads = threads.map_err(|error| format!("cannot start threads: {error}"))?;
     Ok(threads.block_on(run_trial(&node, plan)).map_err(|error| error.message)?)
+}
+
+/// By the schema in the first of its files, if that is on this machine. Other files may have another.
+fn name_lacking_fields(plan: &Plan, limits: Limits) {
+    if let SourceSpec::File(_) = plan.source {
+        let setup = Setup { plan: Arc::new(plan.clone()), limits, marks: Default::default(), created_at: 0, access: None };
+        source::probe(setup).unwrap_or_default().iter().for_each(|line| tell(&format!("warning: {line}")));
+    }
 }
 
 async fn run_trial(node: &Arc<Node>, plan: Plan) -> Result<(), ApiError> {

@@ -161,11 +161,12 @@ fn savepoint_url(text: &str) -> Result<String, Invalid> {
 }
 
 impl LimitFlags {
-    pub fn limits(&self) -> Limits {
+    pub fn limits(&self, memory_bytes: usize) -> Limits {
         Limits {
             max_key_bytes: self.max_key.bytes(),
             max_record_bytes: self.max_record.bytes(),
             max_nesting: self.max_nesting.into(),
+            max_block_bytes: memory_bytes / 4,
         }
     }
 }
@@ -194,7 +195,7 @@ impl NodeFlags {
             averaging_span: self.averaging_span,
             address: self.listen.clone(),
             http: self.http.clone(),
-            limits: self.limits.limits(),
+            limits: self.limits.limits(self.memory.bytes()),
             access: Access {
                 directories: self.allow_path.clone(),
                 hosts: self.allow_host.clone(),

@@ -19,7 +19,8 @@ use serde::{Deserialize, Serialize};
 use super::registry::Epoch;
 use crate::disk::{self, Context};
 use crate::log::ResumePoint;
-use crate::savepoint::{Interrupt, Location, Retries};
+use crate::s3::Retries;
+use crate::savepoint::{Interrupt, Location};
 
 const PIECE_BYTES: u64 = 8 << 20;
 

@@ -90,7 +90,7 @@ impl Admission {
             created_at: entry.created_at,
             access: self.runtime.settings().access_for(entry.confined),
         };
-        source::probe(setup).map_err(bad_request)
+        source::probe(setup).map(drop).map_err(bad_request)
     }
 
     /// Refuses `plan` if it does not fit beside the other jobs, in place of any of its name.

@@ -1,14 +1,15 @@
-//! From the text of one record to the fields that a job uses, in any format.
+//! From the text of one record to the fields that a job uses, in JSON, CSV or plain text.
 
 use bumpalo::Bump;
 use memchr::memchr;
 
 use super::encoding::{self, DAMAGE, Text};
-use super::{Limits, Options, RecordKind, csv, json, text};
+use super::projection::Projection;
+use super::{Decode, Decoded, Format, Header, Limits, Options, RecordKind, Unreadable, csv, text};
 use crate::expr::{Datum, DecimalMark, Fault, Fields};
 
 pub enum Decoder {
-    Json(json::Projection),
+    Json(Projection),
     Csv(csv::Decoder),
     Text(text::Decoder),
 }
@@ -77,13 +78,13 @@ fn not_text(record: Text) -> String {
 
 #[inline(always)]
 pub fn decode_json<'a>(
-    projection: &mut json::Projection,
+    projection: &mut Projection,
     text: &'a str,
     (options, limits): (&Options, &Limits),
     slots: &mut [Datum<'a>],
     arena: &'a Bump,
 ) -> Result<RecordKind, Fault> {
-    let kind = projection.decode(text, limits.max_nesting, slots, arena)?;
+    let kind = projection.decode_json(text, limits.max_nesting, slots, arena)?;
     if let Some(decimal) = options.decimal {
         mark_strings(slots, decimal);
     }
@@ -98,5 +99,68 @@ fn mark_strings(slots: &mut [Datum], decimal: DecimalMark) {
         {
             *slot = Datum::Numeral(text, decimal);
         }
+    }
+}
+
+/// For records that come one by one, so that none tells how the others are written.
+pub struct TextMessages {
+    decoder: Decoder,
+    options: Options,
+    fields: Fields,
+    limits: Limits,
+}
+
+impl TextMessages {
+    pub fn new(format: Format, options: &Options, fields: &Fields, limits: Limits) -> Result<Self, Unreadable> {
+        let decoder = match format {
+            Format::Text => Decoder::Text(text::Decoder::new(options, fields)),
+            Format::Csv => {
+                let columns = match &options.header {
+                    Header::Given(names) => names.clone(),
+                    Header::Find | Header::Line(_) => Vec::new(),
+                };
+                let delimiter = options.delimiter.unwrap_or(b',');
+                let dialect = csv::Dialect { delimiter, mark: csv::Mark::Point, columns };
+                Decoder::Csv(csv::Decoder::new(&dialect, options, fields)?)
+            }
+            _ => Decoder::Json(Projection::new(fields)),
+        };
+        Ok(Self { decoder, options: options.clone(), fields: fields.clone(), limits })
+    }
+
+    #[inline]
+    fn text<'a>(&self, record: &'a [u8], arena: &'a Bump) -> Result<Text<'a>, Fault> {
+        let unmarked = (self.options.encoding.unwrap_or(encoding_rs::UTF_8), 0);
+        let (encoding, mark_bytes) = encoding_rs::Encoding::for_bom(record).unwrap_or(unmarked);
+        if encoding == encoding_rs::UTF_8 && record.first() == Some(&0) {
+            return Err(Fault::new(
+                "the message starts with a zero byte, as those of a schema registry do; set 'registry' in [source]",
+            ));
+        }
+        let mut record = Text::decode(&record[mark_bytes..], encoding, arena);
+        record.text = match self.decoder {
+            Decoder::Json(_) => record.text.trim_ascii(),
+            Decoder::Csv(_) | Decoder::Text(_) => record.text.trim_end_matches(['\r', '\n']),
+        };
+        Ok(record)
+    }
+}
+
+impl Decode for TextMessages {
+    fn decode<'a>(&mut self, record: &'a [u8], arena: &'a Bump) -> Decoded<'a> {
+        let record = self.text(record, arena)?;
+        self.decoder.decode(record, (&self.options, &self.fields, &self.limits), arena)
+    }
+
+    fn whole<'a>(&self, record: &'a [u8], arena: &'a Bump) -> Result<Datum<'a>, Fault> {
+        let text = self.text(record, arena)?.text;
+        match self.decoder {
+            Decoder::Json(_) => super::json::checked(text, self.limits.max_nesting, arena),
+            Decoder::Csv(_) | Decoder::Text(_) => Ok(Datum::Text(text)),
+        }
+    }
+
+    fn for_each_seen(&self, visit: &mut dyn FnMut(usize)) {
+        self.decoder.for_each_seen(visit);
     }
 }

@@ -9,11 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::Unreadable;
 
 /// Files that are mistaken for text, by how they start.
-const NOT_TEXT: [(&[u8], &str); 8] = [
+const NOT_TEXT: [(&[u8], &str); 7] = [
     (b"PK\x03\x04", "a zip archive or a spreadsheet; unpack it, or save it as CSV"),
     (b"\xd0\xcf\x11\xe0", "an Excel workbook; save it as CSV"),
-    (b"PAR1\x15", "Parquet, which is not supported"),
-    (b"Obj\x01", "Avro, which is not supported"),
+    (b"PAR1\x15", "Parquet, which can be read only as a whole file that is not compressed again"),
     (b"\xfd7zXZ", "compressed with xz; use gzip or zstd"),
     (b"BZh91AY", "compressed with bzip2; use gzip or zstd"),
     (b"\xff\xfe\0\0", "UTF-32; save it as UTF-8"),

@@ -1,6 +1,8 @@
-//! From bytes to records, and from a record to the fields that a job uses. Nothing here does I/O:
-//! the caller pushes bytes into a [`Parser`] and takes out the records that are whole.
+//! From bytes to records, and from a record to the fields that a job uses. Nothing here opens
+//! anything: the caller pushes bytes into a [`Parser`] and takes out the records that are whole.
 
+mod avro;
+mod binary;
 mod csv;
 mod decoder;
 mod encoding;
@@ -8,16 +10,27 @@ mod encoding;
 pub mod fuzz;
 mod json;
 mod message;
+mod parquet;
 mod parser;
+mod projection;
+mod protobuf;
+mod schema;
 #[cfg(test)]
 mod tests;
 mod text;
 
+use std::io;
+
+use bumpalo::Bump;
+use bytes::Bytes;
 pub use encoding::decode_document;
 use encoding_rs::Encoding;
-pub use message::{Message, MessageDecoder};
+pub use message::{Message, MessageDecoder, SchemaId, check_kafka_field, is_of_message};
+pub use parquet::is_parquet;
 pub use parser::{Bookmark, Parser};
+pub use protobuf::imports_of;
 use regex::Regex;
+pub use schema::{MAX_SCHEMA_BYTES, MAX_SCHEMA_FILES, Schema};
 
 use crate::expr::{Datum, DecimalMark, Fault, Fields};
 use crate::units::Size;
@@ -42,9 +55,16 @@ pub enum Format {
     /// With any delimiter, so TSV too.
     Csv,
     Text,
+    Avro,
+    Protobuf,
+    Parquet,
 }
 
 impl Format {
+    pub fn is_binary(self) -> bool {
+        matches!(self, Self::Avro | Self::Protobuf | Self::Parquet)
+    }
+
     /// The format that a file's extension stands for. See [`Options::format_for`] about text.
     pub fn of_file(name: &str) -> Option<Self> {
         // Compression and rotation add their own endings: access.log.2.gz is a log.
@@ -56,6 +76,9 @@ impl Format {
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
             "csv" | "tsv" | "tab" | "psv" => Some(Self::Csv),
             "txt" | "text" | "log" => Some(Self::Text),
+            "avro" => Some(Self::Avro),
+            "protobuf" => Some(Self::Protobuf),
+            "parquet" | "parq" => Some(Self::Parquet),
             _ => None,
         }
     }
@@ -121,6 +144,12 @@ pub struct Options {
     pub nulls: Vec<String>,
     /// A message's key is put into its whole record, which is all that a Rust job sees.
     pub embeds_key: bool,
+    /// The same for all that Kafka tells of a message.
+    pub embeds_metadata: bool,
+    /// For Protobuf, and for Avro that is not in a container file.
+    pub schema: Option<Schema>,
+    /// Messages name their schemas, as a registry's serializers write them.
+    pub has_registry: bool,
     /// In a whole record, a cell whose decimal mark may not be a point is the pair of its text and
     /// its [`DecimalMark`], from which a Rust job can still make the right number.
     pub keeps_marks: bool,
@@ -140,7 +169,7 @@ impl Options {
 
     /// The datum for a cell of CSV or a piece of text.
     #[inline]
-    fn cell<'a>(&self, cell: &'a str, decimal: DecimalMark, arena: &'a bumpalo::Bump) -> Datum<'a> {
+    fn cell<'a>(&self, cell: &'a str, decimal: DecimalMark, arena: &'a Bump) -> Datum<'a> {
         if cell.is_empty() || self.nulls.iter().any(|null| null == cell) {
             return Datum::Null;
         }
@@ -160,7 +189,7 @@ impl Options {
     fn record<'a, 'c>(
         &self,
         cells: impl Iterator<Item = (&'c str, Datum<'c>)>,
-        arena: &'a bumpalo::Bump,
+        arena: &'a Bump,
     ) -> Datum<'a> {
         let mut object = Vec::new();
         crate::expr::json::write_object(cells, &mut object, |cell, out| match cell {
@@ -179,6 +208,8 @@ pub struct Limits {
     pub max_key_bytes: usize,
     pub max_record_bytes: usize,
     pub max_nesting: usize,
+    /// For what must be held at once to read a file: a block of Avro, or a page of each Parquet column.
+    pub max_block_bytes: usize,
 }
 
 impl Limits {
@@ -187,6 +218,15 @@ impl Limits {
         let limit = Size::of(self.max_record_bytes);
         Fault::new(format!("the record is longer than {limit} (--max-record)"))
     }
+
+    #[cold]
+    fn too_deep(self) -> Fault {
+        Fault::new(format!("the record is nested more than {} deep (--max-nesting)", self.max_nesting))
+    }
+
+    #[cfg(any(test, fuzzing))]
+    pub const SMALL: Self =
+        Self { max_key_bytes: 64, max_record_bytes: 1024, max_nesting: 8, max_block_bytes: 64 << 10 };
 }
 
 /// The input as a whole cannot be read, as opposed to one of its records.
@@ -198,11 +238,76 @@ pub struct Unreadable(pub String);
 pub struct Record<'a> {
     /// Where it starts, counting from 1; or a message's offset.
     pub line: u64,
-    pub bytes: &'a [u8],
+    pub original: Original<'a>,
     pub format: Format,
     /// A datum for each of the job's slots, or why the record cannot be decoded. `None` if it holds
     /// no event, and so counts as filtered.
     pub slots: Result<Option<&'a mut [Datum<'a>]>, Fault>,
+}
+
+/// A record as it came, for a reject to show.
+#[derive(Clone, Copy)]
+pub enum Original<'a> {
+    Text(&'a [u8]),
+    /// With its decoder, if its schema is known.
+    Binary(&'a [u8], Option<&'a dyn Decode>),
+    /// Of a row in columns, only the fields that the job uses have been read.
+    Row(&'a Fields, &'a [Datum<'a>]),
+}
+
+impl Original<'_> {
+    /// A binary record is shown as JSON, or if it is broken, with escapes for what is not ASCII. It may
+    /// end anywhere past `max_bytes`.
+    #[cold]
+    pub fn shown(self, max_bytes: usize) -> String {
+        let (arena, mut json) = (Bump::new(), Vec::new());
+        match self {
+            Self::Text(bytes) => json.extend(bytes.iter().take(max_bytes + 4)),
+            Self::Binary(bytes, decoder) => match decoder.map(|it| it.whole(bytes, &arena)) {
+                Some(Ok(whole)) => whole.write_json(&mut json),
+                _ => json.extend(bytes.escape_ascii().take(max_bytes + 1)),
+            },
+            Self::Row(fields, slots) if let Some(whole) = fields.whole() => slots[whole].write_json(&mut json),
+            Self::Row(fields, slots) => {
+                let named = Vec::from_iter(fields.named().map(|(slot, path)| (path.to_string(), slots[slot])));
+                let members = named.iter().map(|(name, datum)| (name.as_str(), *datum));
+                crate::expr::json::write_object(members, &mut json, Datum::write_json);
+            }
+        }
+        String::from_utf8_lossy(&json).into_owned()
+    }
+
+    /// About the most that one expression can take from it, given its `slots`.
+    pub fn weight_bytes(self, slots: &[Datum]) -> usize {
+        let weight = |datum: &Datum| match datum {
+            Datum::Text(text) | Datum::Json(text) => text.len(),
+            _ => size_of::<Datum>(),
+        };
+        if let Self::Text(bytes) = self { bytes.len() } else { slots.iter().map(weight).sum() }
+    }
+}
+
+/// What a record is, and a datum for each of the job's slots.
+type Decoded<'a> = Result<(RecordKind, &'a mut [Datum<'a>]), Fault>;
+
+/// Decodes the records of one format and schema, for one job.
+pub trait Decode: Send {
+    /// It passes over whatever the job does not use.
+    fn decode<'a>(&mut self, record: &'a [u8], arena: &'a Bump) -> Decoded<'a>;
+
+    /// All of a record, with any compound as JSON.
+    fn whole<'a>(&self, record: &'a [u8], arena: &'a Bump) -> Result<Datum<'a>, Fault>;
+
+    /// Shows `visit` the slot of each field that some record has had, if only as NULL.
+    fn for_each_seen(&self, visit: &mut dyn FnMut(usize));
+}
+
+/// Input that can be read at any place, as Parquet needs.
+pub trait RandomAccess: Send + Sync {
+    fn length(&self) -> u64;
+
+    /// Exactly `length` bytes.
+    fn read_at(&self, offset: u64, length: usize) -> io::Result<Bytes>;
 }
 
 /// The bytes in which a format looks for the end of a record.
@@ -225,7 +330,8 @@ impl Input<'_> {
     }
 }
 
-/// The search for the end of a record that has been rejected for its length. It is stored in bookmarks.
+/// What is to be passed over after a bookmark's offset: mostly the rest of a record that has been rejected
+/// for its length. It is stored in bookmarks.
 #[derive(Debug, Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 enum Skipping {
     #[default]
@@ -234,6 +340,8 @@ enum Skipping {
     Record(json::Scan),
     /// A CSV row of several lines.
     Row(csv::Scan),
+    /// A binary input's [`Place::within`](binary::Place::within).
+    Binary(u64),
 }
 
 /// What the input starts with.

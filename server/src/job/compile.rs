@@ -8,10 +8,11 @@ use super::condition::Condition;
 use super::definition::Definition;
 use super::plan::{Extractor, Plan, Routing, SinkPlan, StatePlan, TimePlan};
 use super::problems::Problems;
-use super::spec::{JobSpec, OperatorPlan, StateSpec, StepSpec, TimeSpec, ValueSpec, Written};
+use super::spec::{JobSpec, OperatorPlan, SourceSpec, StateSpec, StepSpec, TimeSpec, ValueSpec, Written};
 use super::steps::Step;
 use crate::aggregate::{Aggregates, CompiledField, aggregate_names};
-use crate::expr::{Compiler, Datum, Expr, Fields};
+use crate::expr::{Compiler, Datum, Expr, Fields, Path};
+use crate::format;
 use crate::text::Invalid;
 
 /// `problems` are those that were found in making `spec`. If there are any, it only adds to them.
@@ -22,7 +23,8 @@ pub fn compile(
     problems: Problems,
 ) -> Result<Plan, Problems> {
     let JobSpec { name, partitions, source, input, steps, program, time, states } = spec;
-    let mut job = Compilation { compiler: Compiler::default(), problems, extractors: Vec::new() };
+    let (schema, reads_kafka) = (input.schema.clone(), matches!(source, SourceSpec::Kafka(_)));
+    let mut job = Compilation { compiler: Compiler::default(), problems, extractors: Vec::new(), schema, reads_kafka };
     job.compiler.patterns.max_bytes = max_pattern_bytes;
     job.compiler.aggregates = aggregate_names();
     if program.is_some() {
@@ -32,7 +34,7 @@ pub fn compile(
     let time = time.map(|time| job.time(time));
     let states = states.into_iter().map(|state| job.state(state)).collect();
 
-    let Compilation { mut compiler, problems, extractors } = job;
+    let Compilation { mut compiler, problems, extractors, .. } = job;
     if !problems.is_empty() {
         return Err(problems);
     }
@@ -57,6 +59,8 @@ struct Compilation {
     compiler: Compiler,
     problems: Problems,
     extractors: Vec<Extractor>,
+    schema: Option<format::Schema>,
+    reads_kafka: bool,
 }
 
 impl Compilation {
@@ -66,7 +70,13 @@ impl Compilation {
         written: &Written,
         compile: impl FnOnce(&str, &mut Compiler) -> Result<T, Invalid>,
     ) -> Option<T> {
+        let known = self.compiler.fields().slot_count();
         let compiled = compile(&written.text, &mut self.compiler);
+        for (_, Path(path)) in self.compiler.fields().named().filter(|(slot, _)| *slot >= known) {
+            let of_kafka = format::check_kafka_field(path).filter(|_| self.reads_kafka);
+            let schema = self.schema.as_ref().filter(|_| !(self.reads_kafka && format::is_of_message(path)));
+            of_kafka.or_else(|| schema?.lacks(path)).inspect(|why| self.problems.add(written.line, why));
+        }
         compiled.map_err(|why| self.problems.add(written.line, why)).ok()
     }
 

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use toml::de::DeTable;
 
 use super::problems::Problems;
-use crate::format;
+use super::spec::Objects;
+use super::spec::schema_files::{self, Guard, SchemaFiles};
+use crate::format::{self, Format};
+use crate::text::Invalid;
 use crate::time::Millis;
 use crate::units::Size;
 
@@ -32,6 +35,11 @@ pub enum Definition {
 pub struct JobFile {
     pub(super) text: String,
     pub(super) directory: PathBuf,
+    /// The texts of its source's `schema`, and for a new job why they could not be read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) schema: SchemaFiles,
+    #[serde(skip)]
+    pub(super) schema_problem: Option<Invalid>,
     /// False for one that a node has stored. That must open, even if a new one like it is refused.
     #[serde(skip)]
     pub(super) is_new: bool,
@@ -49,7 +57,21 @@ impl JobFile {
         std::fs::File::open(path)
             .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
             .map_err(|error| Problems::one(format!("cannot read it: {error}")))?;
-        Self::new(&bytes, Path::new(".").join(path).parent().unwrap_or(Path::new("/")))
+        let file = Self::new(&bytes, Path::new(".").join(path).parent().unwrap_or(Path::new("/")))?;
+        Ok(file.with_schema(&|_| Ok(())))
+    }
+
+    /// Reads the files of its `schema`, if it has one. Any problem is left for [`Self::check`] to report.
+    pub fn with_schema(mut self, guard: Guard) -> Self {
+        let settings = self.settings();
+        let setting = |name| settings.as_ref()?.get("source")?.get(name)?.as_str();
+        let Some(path) = setting("schema").map(Path::new) else { return self };
+        let stated = setting("format").map(|it| if it == "protobuf" { Format::Protobuf } else { Format::Avro });
+        match schema_files::format_of(path, stated).and_then(|format| schema_files::read(path, format, guard)) {
+            Ok(files) => self.schema = files,
+            Err(problem) => self.schema_problem = Some(problem),
+        }
+        self
     }
 
     fn new(bytes: &[u8], directory: &Path) -> Result<Self, Problems> {
@@ -62,7 +84,7 @@ impl JobFile {
         let directory = directory.canonicalize().map_err(|error| {
             Problems::one(format!("cannot find the directory {}: {error}", directory.display()))
         })?;
-        Ok(Self { text, directory, is_new: true })
+        Ok(Self { text, directory, schema: Vec::new(), schema_problem: None, is_new: true })
     }
 
     /// The names in each `set` and each `value`, in their order, which matters and which a parsed
@@ -84,15 +106,17 @@ impl JobFile {
     /// The settings, without the comments and layout, and with paths made absolute.
     fn settings(&self) -> Option<toml::Table> {
         let mut settings: toml::Table = self.text.parse().ok()?;
-        let make_absolute = |table: Option<&mut toml::Value>| {
-            if let Some(toml::Value::String(path)) = table.and_then(|table| table.get_mut("path")) {
+        let make_absolute = |table: Option<&mut toml::Value>, name: &str| {
+            if let Some(toml::Value::String(path)) = table.and_then(|table| table.get_mut(name))
+                && !path.starts_with(Objects::SCHEME)
+            {
                 let absolute: PathBuf = self.directory.join(&path).components().collect();
                 *path = absolute.to_string_lossy().into_owned();
             }
         };
-        make_absolute(settings.get_mut("source"));
+        ["path", "schema"].into_iter().for_each(|name| make_absolute(settings.get_mut("source"), name));
         let states = settings.get_mut("state").and_then(toml::Value::as_array_mut);
-        states.into_iter().flatten().for_each(|state| make_absolute(state.get_mut("sink")));
+        states.into_iter().flatten().for_each(|state| make_absolute(state.get_mut("sink"), "path"));
         Some(settings)
     }
 }
@@ -100,6 +124,6 @@ impl JobFile {
 /// Two job files are equal if they describe the same job.
 impl PartialEq for JobFile {
     fn eq(&self, other: &Self) -> bool {
-        self.settings() == other.settings() && self.member_order() == other.member_order()
+        self.settings() == other.settings() && self.member_order() == other.member_order() && self.schema == other.schema
     }
 }

@@ -170,7 +170,10 @@ impl Plan {
             SourceSpec::Socket(Socket::Connect(address) | Socket::Listen(address)) => {
                 access.check_host(address)?
             }
-            SourceSpec::Kafka(source) => source.topic.check_access(access)?,
+            SourceSpec::Objects(objects) => {
+                access.check_host(&crate::s3::address_of(&objects.bucket).map_err(|it| it.message)?)?
+            }
+            SourceSpec::Kafka(source) => source.check_access(access)?,
             SourceSpec::Http | SourceSpec::Generator(_) => {}
         }
         self.sinks().try_for_each(|sink| sink.destination.check_access(access))

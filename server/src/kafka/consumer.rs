@@ -1,7 +1,7 @@
 //! Reads every partition of a topic from given offsets. It joins no group, so nothing rebalances.
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::time::Duration;
 use std::{ptr, slice};
 
@@ -32,6 +32,7 @@ pub struct Consumer {
     batch: Vec<*mut sys::rd_kafka_message_t>,
     taken: Cell<usize>,
     started_partitions: i32,
+    reads_headers: bool,
     queue: Owned<sys::rd_kafka_queue_t>,
     topic: Owned<sys::rd_kafka_topic_t>,
     client: Client,
@@ -46,6 +47,7 @@ impl Consumer {
         topic: &Topic,
         access: Option<&Access>,
         offsets: impl Iterator<Item = i64>,
+        reads_headers: bool,
     ) -> Result<Self, KafkaError> {
         // For `adopted_id`.
         let client = Client::new(topic, access, &[("debug", "topic")])?;
@@ -57,7 +59,7 @@ impl Consumer {
             let queue =
                 Owned::new(sys::rd_kafka_queue_new(client.ptr()), sys::rd_kafka_queue_destroy)?;
             let (batch, taken) = (Vec::with_capacity(BATCH), Cell::new(0));
-            let mut consumer = Self { batch, taken, started_partitions: 0, queue, topic, client };
+            let mut consumer = Self { batch, taken, started_partitions: 0, reads_headers, queue, topic, client };
             for (partition, offset) in (0..).zip(offsets) {
                 let (topic, queue) = (consumer.topic.ptr(), consumer.queue.ptr());
                 if sys::rd_kafka_consume_start_queue(topic, partition, offset, queue) != 0 {
@@ -107,28 +109,22 @@ impl Consumer {
         self.batch.len() - self.taken.get()
     }
 
-    /// The messages that come next, as long as they are from `partition`. Those that are not asked
-    /// for stay. `next` is moved past each, and those before it are left out, since counting once must not
-    /// rest on librdkafka never fetching a message twice.
+    /// The messages that come next, as long as they are from `partition` and `may_take` allows. Those that
+    /// are not asked for stay. `next` is moved past each, and those before it are left out, since counting
+    /// once must not rest on librdkafka never fetching a message twice.
     pub fn take_messages(
         &self,
         partition: usize,
         next: &mut i64,
+        mut may_take: impl FnMut(&Message) -> bool,
     ) -> impl Iterator<Item = Message<'_>> {
         let all = std::iter::from_fn(move || {
             let message = self.first().filter(|it| {
                 it.err == Code::RD_KAFKA_RESP_ERR_NO_ERROR && it.partition as usize == partition
             })?;
-            self.skip();
-            let bytes = |start: *mut c_void, length| {
-                // SAFETY: they are the message's, and freeing it takes `&mut self`.
-                (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start.cast(), length) })
-            };
-            Some(Message {
-                offset: message.offset as u64,
-                key: bytes(message.key, message.key_len),
-                value: bytes(message.payload, message.len),
-            })
+            // SAFETY: it is live, and freeing it takes `&mut self`.
+            let message = unsafe { view(message, self.reads_headers) };
+            may_take(&message).then(|| self.skip()).map(|()| message)
         });
         all.filter(|message| {
             let (offset, first_new) = (message.offset as i64, *next);
@@ -156,6 +152,32 @@ impl Consumer {
         self.taken.set(0);
         // SAFETY: each is live, and leaves the batch.
         self.batch.drain(..).for_each(|message| unsafe { sys::rd_kafka_message_destroy(message) });
+    }
+}
+
+/// # Safety
+///
+/// `message` must be from librdkafka, which then keeps all that it points to for as long as itself.
+#[inline]
+unsafe fn view(message: &sys::rd_kafka_message_t, with_headers: bool) -> Message<'_> {
+    // SAFETY: each pointer is the message's, with its own length, and a header's name ends in a zero.
+    unsafe {
+        let bytes = |start: *const c_void, length| (!start.is_null()).then(|| slice::from_raw_parts(start.cast(), length));
+        let (mut all, mut headers) = (ptr::null_mut(), Vec::new());
+        if with_headers && sys::rd_kafka_message_headers(message, &mut all) == Code::RD_KAFKA_RESP_ERR_NO_ERROR {
+            let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
+            while sys::rd_kafka_header_get_all(all, headers.len(), &mut name, &mut value, &mut length) == Code::RD_KAFKA_RESP_ERR_NO_ERROR {
+                headers.push((CStr::from_ptr(name).to_bytes(), bytes(value, length)));
+            }
+        }
+        Message {
+            partition: message.partition as u32,
+            offset: message.offset as u64,
+            timestamp: Some(sys::rd_kafka_message_timestamp(message, ptr::null_mut())).filter(|it| *it != -1),
+            key: bytes(message.key, message.key_len),
+            value: bytes(message.payload, message.len),
+            headers,
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Making, changing, stopping and erasing jobs, and taking savepoints. Each goes on to its end if its
 //! caller hangs up.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,8 +45,9 @@ impl Submit {
             let (job, resets) = (node.job(job)?, !self.overrides.reset.is_empty());
             return resets.then(|| Ok(job.replicas()?.plan.clone())).transpose();
         }
-        let plan = JobFile::from_bytes(&self.job_file).and_then(|file| node.check_job_file(&file));
-        let plan = plan.map_err(bad_request)?;
+        let guard = |path: &Path| node.settings().access.check_path(path);
+        let file = JobFile::from_bytes(&self.job_file).map(|file| file.with_schema(&guard));
+        let plan = file.and_then(|file| node.check_job_file(&file)).map_err(bad_request)?;
         let name_of =
             |job: &String| node.job(job).map_or_else(|_| job.clone(), |job| job.name.clone());
         if let Some(name) = self.job.as_ref().map(name_of).filter(|name| *name != plan.name) {

@@ -1,6 +1,6 @@
 //! Routes the records of one request, on a thread that may block.
 
-use std::io::BufRead;
+use std::io::{BufRead, Write};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,12 +12,13 @@ use super::batch::Batch;
 use super::requests::Claim;
 use super::{Blocked, PATIENCE, Router};
 use crate::error::bad_request;
-use crate::format::{Bookmark, Format, Limits, Parser};
+use crate::disk::Reserve;
+use crate::format::{self, Bookmark, Format, Limits, Parser, RandomAccess};
 use crate::job::Plan;
 use crate::log::{Ended, Logged, Origin, Receipt, Ticket};
 use crate::meter::Activity;
 use crate::source::compression::{self, BLOCK_BYTES};
-use crate::source::{Drained, ReadAhead};
+use crate::source::{Drained, LocalFile, ReadAhead};
 
 /// A request, apart from its body.
 pub struct Push {
@@ -30,6 +31,8 @@ pub struct Push {
     pub live: Option<Box<dyn Fn() -> bool + Send>>,
     /// The hash of its idempotency key and its body.
     pub request: Option<u128>,
+    /// Where a Parquet body is kept while it is read, since that starts from its end.
+    pub spool: Reserve,
 }
 
 /// What became of a request's records, in this attempt or an earlier one.
@@ -59,6 +62,8 @@ pub struct Upload {
     push: Push,
     /// Decompressed.
     body: Box<dyn BufRead + Send>,
+    /// The body, if it is Parquet.
+    spooled: Option<Arc<dyn RandomAccess>>,
     at_end: bool,
     /// What reading ahead has met. It is told once the records before it are taken.
     failure: Option<ApiError>,
@@ -81,10 +86,15 @@ impl Upload {
         {
             *has_more = Box::new(|| false);
         }
+        let (mut body, mut spooled) = (compression::decompressed(body).map_err(unreadable)?, None);
+        if format::is_parquet(body.fill_buf().map_err(unreadable)?) {
+            (push.live, spooled) = (None, Some(spool(&mut body, &push.spool)?));
+        }
         Ok(Self {
             push,
-            body: compression::decompressed(body).map_err(unreadable)?,
-            at_end: false,
+            body,
+            at_end: spooled.is_some(),
+            spooled,
             failure: None,
             parser: None,
             logged: Logged::default(),
@@ -104,7 +114,9 @@ impl Upload {
             parser.refit(&plan.input, &plan.fields);
             return parser;
         }
-        ReadAhead::new(new_parser(plan, limits, self.push.format))
+        let mut parser = new_parser(plan, limits, self.push.format);
+        self.spooled.clone().into_iter().for_each(|file| parser.read_parquet(file));
+        ReadAhead::new(parser)
     }
 
     fn is_live(&self) -> bool {
@@ -137,6 +149,24 @@ impl Upload {
         }
         Ok(())
     }
+}
+
+/// Copies `body` to a file with no name.
+fn spool(body: &mut dyn BufRead, disk: &Reserve) -> Result<Arc<dyn RandomAccess>, ApiError> {
+    let failed = |error: std::io::Error| {
+        let code = if error.kind() == std::io::ErrorKind::StorageFull { ErrorCode::DiskFull } else { ErrorCode::Internal };
+        ApiError::new(code, format!("cannot keep the Parquet file while it is read: {error}"))
+    };
+    let mut file = tempfile::tempfile_in(&disk.directory).map_err(failed)?;
+    while let block @ [_, ..] = body.fill_buf().map_err(unreadable)? {
+        if disk.shortfall().is_some() {
+            return Err(failed(std::io::ErrorKind::StorageFull.into()));
+        }
+        let length = block.len();
+        file.write_all(block).map_err(failed)?;
+        body.consume(length);
+    }
+    Ok(Arc::new(LocalFile::new(Arc::new(file)).map_err(failed)?))
 }
 
 pub(super) fn new_parser(plan: &Plan, limits: Limits, told: Option<Format>) -> Parser {

@@ -47,11 +47,14 @@ impl Settings {
         TempDir::new_in(&parent).cannot("create a directory in", &parent)
     }
 
+    /// The default `--memory`, which a trial has the limits of.
+    pub const TRIAL_BYTES: usize = 1 << 30;
+
     /// For trying a job on a sample.
     pub fn for_trial(data_directory: PathBuf, limits: Limits) -> Self {
         Self {
             data_directory,
-            memory_bytes: 512 << 20,
+            memory_bytes: Self::TRIAL_BYTES / 2,
             max_jobs_bytes: usize::MAX,
             threads: 1,
             min_free_bytes: 0,
@@ -133,11 +136,13 @@ impl Settings {
         self.memory_bytes / 2
     }
 
+    pub fn reserve(&self) -> Reserve {
+        Reserve { directory: self.data_directory.clone(), min_free_bytes: self.min_free_bytes }
+    }
+
     pub fn bounds(&self) -> Bounds {
-        let reserve =
-            Reserve { directory: self.data_directory.clone(), min_free_bytes: self.min_free_bytes };
         Bounds {
-            reserve,
+            reserve: self.reserve(),
             max_outbox_bytes: (self.memory_bytes as u64 / 64).min(8 << 20),
             max_expansion_bytes: self.max_expansion_bytes(),
         }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use object_store::aws::AmazonS3Builder;
 use object_store::client::HttpError;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -18,9 +17,9 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::SetOnce;
 use url::Url;
 
-use super::{Retries, s3};
 use crate::access::Access;
 use crate::error::{bad_request, internal, not_ready};
+use crate::s3::{self, Retries};
 use crate::text::{excerpt, printable};
 
 /// S3 takes no longer keys.
@@ -67,15 +66,7 @@ impl Location {
             (Box::new(LocalFileSystem::new().with_fsync(true)), Some((directory, access)))
         } else {
             let bucket = url.host_str().unwrap_or_default();
-            let (settings, address) = s3::for_bucket(AmazonS3Builder::from_env(), bucket)?;
-            access.iter().try_for_each(|it| it.check_host(&address)).map_err(forbidden)?;
-            s3::check_credentials(&settings)?;
-            // It fails only if there already is a provider.
-            crate::tls::install_provider();
-            let store = settings.with_retry(retries.into()).build().map_err(|error| {
-                bad_request(format!("the node's AWS_* variables are wrong: {error}"))
-            })?;
-            (Box::new(store), None)
+            (Box::new(s3::connect(bucket, access.as_ref(), retries)?), None)
         };
         let runtime = Builder::new_current_thread().enable_all().build().map_err(internal)?;
         Ok(Self { url, store, prefix, directory, interrupt, runtime })

@@ -18,12 +18,10 @@ mod location;
 mod manifest;
 mod read;
 mod repartition;
-mod s3;
 mod take;
 
 pub use location::{Interrupt, Location};
 pub use manifest::Origin;
 pub use read::Savepoint;
 pub use repartition::repartition;
-pub use s3::Retries;
 pub use take::{is_taken, write};

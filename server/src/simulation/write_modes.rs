@@ -21,7 +21,7 @@ use crate::state::{ReadBudget, ReadRequest, ReadTier, Rollups, Selection, State,
 use crate::store::{Engine, Order, Reach, Store, keys};
 use crate::time::{MINUTE, Millis, Watermarks};
 
-const LIMITS: Limits = Limits { max_key_bytes: 64, max_record_bytes: 1024, max_nesting: 8 };
+const LIMITS: Limits = Limits::SMALL;
 const START: Millis = 1_735_689_600_000;
 const KEYS: usize = 60;
 const FRAMES: usize = 60;

@@ -1,21 +1,18 @@
 //! The `webhook` sink. It posts JSON arrays of messages, one request at a time, until each is answered
 //! with a 2xx.
 //!
-//! It follows no redirect and uses no proxy, so it reaches only the host that the job names. No problem
-//! shows the URL's path, a header or the answer's body, any of which may hold a secret.
+//! No problem shows the URL's path, a header or the answer's body, any of which may hold a secret.
 
-use std::error::Error;
 use std::time::Duration;
 
-use reqwest::header::{CONTENT_TYPE, HeaderValue};
-use reqwest::{Certificate, Client, StatusCode, redirect};
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Client, StatusCode};
 use tokio::runtime::{Builder, Runtime};
 use url::Url;
 
 use super::health::TIMED_OUT;
 use super::{Message, Origin, Sink, SinkError, Step};
-use crate::job::Webhook;
-use crate::text::{excerpt, printable};
+use crate::endpoint::{Endpoint, cause_of};
 
 const WAIT: Duration = Duration::from_secs(15);
 const MAX_MESSAGES: usize = 500;
@@ -25,7 +22,7 @@ const MAX_BYTES: usize = 512 << 10;
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 
 pub struct Poster {
-    spec: Webhook,
+    spec: Endpoint,
     origin: Origin,
     connection: Option<(Runtime, Client, Url)>,
     /// How many of the messages that it is being given have been taken.
@@ -36,7 +33,7 @@ pub struct Poster {
 }
 
 impl Poster {
-    pub fn new(spec: Webhook, origin: Origin) -> Self {
+    pub fn new(spec: Endpoint, origin: Origin) -> Self {
         Self { spec, origin, connection: None, taken: 0, max_messages: MAX_MESSAGES }
     }
 
@@ -46,12 +43,12 @@ impl Poster {
             none => {
                 let access = self.origin.access.as_ref();
                 access.map_or(Ok(()), |it| self.spec.check_access(it)).map_err(SinkError::new)?;
-                let (client, url) = client_for(&self.spec)?;
+                let (client, url) = self.spec.client(WAIT).map_err(SinkError::new)?;
                 let runtime = Builder::new_current_thread().enable_all().build();
                 none.insert((runtime.map_err(SinkError::new)?, client, url))
             }
         };
-        let request = client.post(url.clone()).body(body);
+        let request = client.post(url.clone()).header(CONTENT_TYPE, "application/json").body(body);
         let request = request
             .header("Qstate-Job", &self.origin.job)
             .header("Qstate-State", &self.origin.state);
@@ -98,33 +95,10 @@ impl Sink for Poster {
 }
 
 /// Finds a variable that is not set, or authorities that cannot be read. It sends nothing.
-pub fn probe(spec: &Webhook) -> Result<(), SinkError> {
-    client_for(spec).map(drop)
-}
-
-fn client_for(spec: &Webhook) -> Result<(Client, Url), SinkError> {
-    crate::tls::install_provider();
-    let (url, mut headers) = spec.resolve().map_err(SinkError::new)?;
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    let mut builder = Client::builder().user_agent("qstate").default_headers(headers).timeout(WAIT);
-    if let Some(path) = &spec.ca {
-        let pem = std::fs::read(path)
-            .map_err(|error| SinkError::new(format!("cannot read {}: {error}", path.display())))?;
-        let authorities = Certificate::from_pem_bundle(&pem).ok().filter(|it| !it.is_empty());
-        let no_pem = || SinkError::new(format!("{} has no certificate in PEM", path.display()));
-        builder = builder.tls_certs_only(authorities.ok_or_else(no_pem)?);
-    } else if url.scheme() == "http" {
-        // A machine need have no authorities for this.
-        builder = builder.tls_certs_only([]);
-    }
-    Ok((builder.redirect(redirect::Policy::none()).no_proxy().build().map_err(describe)?, url))
+pub fn probe(spec: &Endpoint) -> Result<(), SinkError> {
+    spec.client(WAIT).map(drop).map_err(SinkError::new)
 }
 
 fn describe(error: reqwest::Error) -> SinkError {
-    if error.is_timeout() {
-        return SinkError::new(TIMED_OUT);
-    }
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |&it| it.source());
-    SinkError::new(printable(&excerpt(&causes.last().unwrap_or(&error).to_string(), 300)))
+    if error.is_timeout() { SinkError::new(TIMED_OUT) } else { SinkError::new(cause_of(error)) }
 }

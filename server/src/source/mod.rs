@@ -6,6 +6,8 @@ mod file;
 mod fork;
 mod generator;
 mod kafka;
+mod objects;
+mod reader;
 mod socket;
 
 use std::collections::BTreeMap;
@@ -14,6 +16,8 @@ use std::time::Duration;
 
 pub use ahead::ReadAhead;
 use bytes::Bytes;
+pub use file::LocalFile;
+pub use kafka::split_of_topic;
 pub use fork::{Decoded, Pending, Work};
 
 use crate::access::Access;
@@ -149,33 +153,45 @@ pub fn open(setup: Setup) -> Result<Option<Box<dyn Source>>, SourceError> {
     Ok(Some(match setup.plan.source.clone() {
         SourceSpec::Http => return Ok(None),
         SourceSpec::File(spec) => Box::new(file::FileSource::open(setup, spec)?),
+        SourceSpec::Objects(spec) => Box::new(objects::ObjectSource::open(setup, spec)?),
         SourceSpec::Socket(spec) => Box::new(socket::SocketSource::new(setup, spec)),
-        SourceSpec::Kafka(spec) => Box::new(kafka::KafkaSource::open(setup, spec)?),
+        SourceSpec::Kafka(spec) => Box::new(kafka::Topics::open(setup, spec)?),
         SourceSpec::Generator(spec) => Box::new(generator::GeneratorSource::new(&setup, spec)),
     }))
 }
 
-/// Finds what would stop a new job at once, such as a missing file or a busy port, so that it can
-/// be refused instead.
-pub fn probe(setup: Setup) -> Result<(), SourceError> {
-    struct FirstRecord;
+/// Reads as far as the first record, and notes which of the job's fields its schema lacks.
+#[derive(Default)]
+struct FirstRecord {
+    lacking_fields: Vec<String>,
+}
 
-    impl Intake for FirstRecord {
-        fn drain(&mut self, parser: &mut Parser) -> Result<Drained, Unreadable> {
-            Ok(parser.next(&bumpalo::Bump::new())?.map_or(Drained::Parser, |_| Drained::Full))
+impl Intake for FirstRecord {
+    fn drain(&mut self, parser: &mut Parser) -> Result<Drained, Unreadable> {
+        let drained = parser.next(&bumpalo::Bump::new())?.map_or(Drained::Parser, |_| Drained::Full);
+        if self.lacking_fields.is_empty() {
+            self.lacking_fields = parser.lacking_fields();
         }
-
-        fn drain_messages(&mut self, _: Messages, _: &mut MessageDecoder) {}
+        Ok(drained)
     }
 
+    fn drain_messages(&mut self, _: Messages, _: &mut MessageDecoder) {}
+}
+
+/// Finds what would stop a new job at once, such as a missing file or a busy port, so that it can
+/// be refused instead. It returns a line for each field that the first file's schema lacks.
+pub fn probe(setup: Setup) -> Result<Vec<String>, SourceError> {
+    let mut first = FirstRecord::default();
     match setup.plan.source.clone() {
-        SourceSpec::Socket(Socket::Listen(address)) => socket::listen(&address).map(drop),
+        SourceSpec::Socket(Socket::Listen(address)) => _ = socket::listen(&address)?,
         SourceSpec::File(settings) => {
             let mut source = file::FileSource::open(setup, settings)?;
             // A fault is raised by the read after the one that meets it.
-            (0..2).try_for_each(|_| source.read(&mut FirstRecord).map(drop))
+            (0..2).try_for_each(|_| source.read(&mut first).map(drop))?;
         }
-        SourceSpec::Kafka(settings) => Ok(crate::kafka::probe(&settings.topic)?),
-        _ => Ok(()),
+        SourceSpec::Objects(settings) => objects::ObjectSource::open(setup, settings)?.probe(&mut first)?,
+        SourceSpec::Kafka(settings) => kafka::probe(&settings)?,
+        _ => {}
     }
+    Ok(first.lacking_fields)
 }

@@ -5,6 +5,7 @@ mod aggregates;
 mod alignment;
 mod answers;
 mod back_pressure;
+mod binary;
 mod bounds;
 mod check;
 mod cli;

@@ -82,6 +82,11 @@ impl Compiler {
         })
     }
 
+    /// Those of the expressions so far.
+    pub fn fields(&self) -> &Fields {
+        &self.fields
+    }
+
     /// Whether any expression so far calls `event_time()`.
     pub fn reads_event_time(&self) -> bool {
         self.fields.event_time.is_some()

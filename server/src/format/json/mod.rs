@@ -5,4 +5,4 @@ mod projection;
 mod scanner;
 
 pub use framing::{Scan, check_nesting, next_span};
-pub use projection::Projection;
+pub use projection::checked;

@@ -1,6 +1,5 @@
 //! Takes the fields that a job uses out of a JSON object. The rest is checked and skipped.
 
-use std::cell::Cell;
 use std::fmt;
 
 use bumpalo::Bump;
@@ -10,46 +9,27 @@ use serde_json::value::RawValue;
 
 use super::check_nesting;
 use super::scanner::{self, Found, Wanted};
-use crate::expr::{Datum, Fault, Fields, JsonStrings, Segment, json};
+use crate::expr::{Datum, Fault, JsonStrings, json};
 use crate::format::RecordKind;
-
-/// What is wanted of one JSON value: itself, some of its parts, or both.
-#[derive(Debug, Default)]
-pub struct Projection {
-    slot: Option<usize>,
-    parts: Vec<(Segment, Projection)>,
-    /// Some record has had this value, if only as null.
-    is_seen: Cell<bool>,
-}
+use crate::format::projection::Projection;
 
 impl Projection {
-    pub fn new(fields: &Fields) -> Self {
-        let mut root = Self { slot: fields.whole(), ..Self::default() };
-        for (slot, path) in fields.named() {
-            path.0.iter().fold(&mut root, Self::part_mut).slot = Some(slot);
+    /// Takes a value that another format has decoded, with any compound as JSON.
+    #[inline]
+    pub fn fill<'a>(&self, datum: Datum<'a>, slots: &mut [Datum<'a>], arena: &'a Bump) -> Result<(), Fault> {
+        if let Some(slot) = self.slot {
+            slots[slot] = datum;
         }
-        root
-    }
-
-    /// Shows `visit` the slot of each field that some record has had.
-    pub fn for_each_seen(&self, visit: &mut dyn FnMut(usize)) {
-        for (_, part) in self.parts.iter().filter(|(_, part)| part.is_seen.get()) {
-            part.slot.into_iter().for_each(&mut *visit);
-            part.for_each_seen(visit);
+        match datum {
+            Datum::Json(json) if !self.parts.is_empty() && json.starts_with(['{', '[']) => {
+                Parts { wanted: self, slots, arena }.deserialize(json).map_err(|error| invalid(&error))
+            }
+            _ => Ok(()),
         }
-    }
-
-    fn part_mut(&mut self, segment: &Segment) -> &mut Self {
-        let index =
-            self.parts.iter().position(|(known, _)| known == segment).unwrap_or_else(|| {
-                self.parts.push((segment.clone(), Self::default()));
-                self.parts.len() - 1
-            });
-        &mut self.parts[index].1
     }
 
     #[inline]
-    pub fn decode<'a>(
+    pub fn decode_json<'a>(
         &self,
         record: &'a str,
         max_nesting: usize,
@@ -92,22 +72,27 @@ impl Projection {
         };
         // It may be invalid only because it has a number such as `NaN`.
         let repaired = non_finite_as_null(record).ok_or_else(|| invalid(&error))?;
-        self.decode(arena.alloc_str(&repaired), max_nesting, slots, arena)
+        self.decode_json(arena.alloc_str(&repaired), max_nesting, slots, arena)
     }
 }
 
 impl Wanted for Projection {
     #[inline]
     fn member(&self, name: &[u8]) -> Option<&Self> {
-        // Names are short, and a call to `memcmp` would cost more than comparing them.
-        let is_it = |segment: &Segment| matches!(segment, Segment::Name(it) if it.len() == name.len() && it.bytes().zip(name).all(|(a, b)| a == *b));
-        self.parts.iter().find(|(segment, _)| is_it(segment)).map(|(_, part)| part)
+        self.member(name)
     }
 
     #[inline]
     fn item(&self, index: usize) -> Option<&Self> {
-        self.parts.iter().find(|(it, _)| *it == Segment::Index(index)).map(|(_, part)| part)
+        self.item(index)
     }
+}
+
+/// The datum of text that should be one JSON value.
+pub fn checked<'a>(text: &'a str, max_nesting: usize, arena: &'a Bump) -> Result<Datum<'a>, Fault> {
+    check_nesting(text.as_bytes(), max_nesting)?;
+    let value: &RawValue = serde_json::from_str(text).map_err(|error| invalid(&error))?;
+    json::datum(value.get(), arena)
 }
 
 /// `null` is how the tombstones of a compacted topic are dumped.

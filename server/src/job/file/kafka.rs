@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use super::endpoint::read_registry;
 use super::section::{Section, Setting};
-use crate::job::spec::kafka::{brokers, topic_name};
+use crate::job::spec::kafka::{brokers, topic_name, topic_names};
 use crate::job::spec::{KafkaSource, Properties, Role, Topic};
 
 /// Relative paths start from `directory`.
@@ -11,21 +12,31 @@ pub fn read_source(source: &mut Section, directory: &Path) -> Option<KafkaSource
     let mut choose = |name, off, on| {
         source.get(name).and_then(|it| it.choice(name, &[(off, false), (on, true)])) == Some(true)
     };
-    Some(KafkaSource {
-        starts_at_latest: choose("start", "earliest", "latest"),
-        skips_losses: choose("on_data_loss", "fail", "skip"),
-        topic: read_topic(source, Role::Consumer, directory)?,
-    })
+    let (starts_at_latest, skips_losses) = (choose("start", "earliest", "latest"), choose("on_data_loss", "fail", "skip"));
+    let registry = source.get("registry").map(|it| read_registry(it, directory));
+    let topics = source.require("topic", "\"events\"").and_then(|topics| {
+        let names = topics.one_or_several().into_iter().map(Setting::text).collect::<Option<Vec<_>>>()?;
+        topic_names(names).map_or_else(|why| topics.problem(why), Some)
+    });
+    let (brokers, properties) = read_connection(source, Role::Consumer, directory)?;
+    let topic = |name| Topic { brokers: brokers.clone(), name, properties: properties.clone() };
+    let (topics, registry) = (topics?.into_iter().map(topic).collect(), registry.map_or(Some(None), |it| it.map(Some))?);
+    Some(KafkaSource { topics, starts_at_latest, skips_losses, registry: registry.map(Box::new) })
 }
 
-pub fn read_topic(table: &mut Section, role: Role, directory: &Path) -> Option<Topic> {
+pub fn read_sink(sink: &mut Section, directory: &Path) -> Option<Topic> {
+    let name = sink.require("topic", "\"events\"").and_then(|name| name.parsed(topic_name));
+    let (brokers, properties) = read_connection(sink, Role::Producer, directory)?;
+    Some(Topic { brokers, name: name?, properties })
+}
+
+fn read_connection(table: &mut Section, role: Role, directory: &Path) -> Option<(Vec<String>, Properties)> {
     let brokers = table.require("brokers", "\"127.0.0.1:9092\"").and_then(|list| {
         if list.kind() != "array" {
             return list.parsed(brokers);
         }
         brokers(&list.texts("a list").join(",")).map_or_else(|why| list.problem(why), Some)
     });
-    let name = table.require("topic", "\"events\"").and_then(|name| name.parsed(topic_name));
     let mut properties = Properties::new(role);
     match table.get("properties") {
         Some(given) if given.kind() != "table" => {
@@ -34,7 +45,7 @@ pub fn read_topic(table: &mut Section, role: Role, directory: &Path) -> Option<T
         Some(given) => add_members(&mut properties, "", given, directory),
         None => {}
     }
-    Some(Topic { brokers: brokers?, name: name?, properties })
+    Some((brokers?, properties))
 }
 
 /// To TOML, a name with dots and no quotes is a table in a table.

@@ -3,6 +3,7 @@
 //! Reading goes on past a problem, with a default in place of what is wrong, so that every problem is
 //! found at once. A spec that came with problems is never run.
 
+mod endpoint;
 mod kafka;
 mod section;
 mod sink;
@@ -45,7 +46,7 @@ impl JobFile {
         let partitions =
             job.get("partitions").and_then(|n| n.integer(1..=spec::MAX_PARTITIONS.into()));
         let source = job.get("source");
-        let source = source.and_then(|it| it.section(|it| source::read(it, &self.directory)));
+        let source = source.and_then(|it| it.section(|it| source::read(it, self)));
         let (source, input) = source.unwrap_or_default();
 
         let tables = job.get("step").map(|it| it.items("written [[step]]")).unwrap_or_default();

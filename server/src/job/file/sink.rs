@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use super::kafka;
+use super::{endpoint, kafka};
 use super::section::{Section, Setting};
-use crate::job::spec::{Destination, Role, SinkSpec, Webhook, check_redis_url};
+use crate::job::spec::{Destination, SinkSpec, check_redis_url};
+use crate::endpoint::Endpoint;
 
 /// Relative paths start from `directory`. Unless the job `is_new`, a bad URL is left for its sink to
 /// report, so that its state can still be read and the job updated.
@@ -40,8 +41,8 @@ pub fn read(
             }
             Ok(Destination::File(directory.join(path)))
         })?,
-        "kafka" => Destination::Kafka(kafka::read_topic(sink, Role::Producer, directory)?),
-        "webhook" => Destination::Webhook(read_webhook(sink, directory)?),
+        "kafka" => Destination::Kafka(kafka::read_sink(sink, directory)?),
+        "webhook" => Destination::Webhook(endpoint::read(sink, Endpoint::webhook, "https://example.com/alerts", directory)?),
         _ => sink.require("url", "\"redis://127.0.0.1:6379\"")?.parsed(|url| {
             if is_new {
                 check_redis_url(url)?;
@@ -52,17 +53,4 @@ pub fn read(
     spec.only_final = only_final.unwrap_or(spec.only_final);
     spec.every = every.unwrap_or(spec.every);
     Some(SinkSpec { when, ..spec })
-}
-
-fn read_webhook(sink: &mut Section, directory: &Path) -> Option<Webhook> {
-    let mut webhook =
-        sink.require("url", "\"https://example.com/alerts\"")?.parsed(Webhook::new)?;
-    webhook.ca = sink.get("ca").and_then(Setting::text).map(|path| directory.join(path));
-    if let Some(headers) = sink.get("headers") {
-        let example = "'headers' must be a table, such as { Authorization = \"Bearer ${QSTATE_SECRET_HOOK}\" }";
-        for header in headers.members().or_else(|| headers.problem(example))? {
-            header.parsed(|value| webhook.add_header(header.name, value));
-        }
-    }
-    Some(webhook)
 }

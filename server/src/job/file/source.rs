@@ -7,17 +7,18 @@ use super::section::{Section, Setting};
 use crate::expr::DecimalMark;
 use crate::format::{Format, Header, Options, TotalRows};
 use crate::job::spec::input::{delimiter, encoding, escape, line_pattern, quote};
-use crate::job::spec::{Files, Generator, Socket, SourceSpec, address, check_options};
+use crate::job::definition::JobFile;
+use crate::job::spec::{Generator, Socket, SourceSpec, address, check_options, schema_files};
 
-/// Relative paths start from `directory`.
-pub fn read(source: &mut Section, directory: &Path) -> Option<(SourceSpec, Options)> {
+pub fn read(source: &mut Section, file: &JobFile) -> Option<(SourceSpec, Options)> {
     const TYPES: [(&str, &[&str]); 5] = [
         ("http", &[]),
         ("file", &["path", "follow"]),
         ("socket", &["connect", "listen"]),
-        ("kafka", &["brokers", "topic", "start", "properties", "on_data_loss"]),
+        ("kafka", &["brokers", "topic", "start", "properties", "on_data_loss", "registry"]),
         ("generator", &["rate", "count", "keys", "seed"]),
     ];
+    let directory = &file.directory;
     let spec = source.variant("source type", Some("http"), &TYPES).and_then(|kind| match kind {
         "http" => Some(SourceSpec::Http),
         "file" => files(source, directory),
@@ -26,6 +27,7 @@ pub fn read(source: &mut Section, directory: &Path) -> Option<(SourceSpec, Optio
         _ => generator(source),
     });
     let mut options = options(source);
+    add_schema(source, file, &mut options)?;
     if let Err(problem) = check_options(spec.as_ref(), &mut options) {
         return source.problem(problem);
     }
@@ -34,8 +36,26 @@ pub fn read(source: &mut Section, directory: &Path) -> Option<(SourceSpec, Optio
 
 fn files(source: &mut Section, directory: &Path) -> Option<SourceSpec> {
     let follow = source.get("follow").and_then(Setting::flag).unwrap_or(false);
-    let path = source.require("path", "\"events.csv\"")?.text()?;
-    Some(SourceSpec::File(Files { path: directory.join(path), follow }))
+    source.require("path", "\"events.csv\"")?.parsed(|path| SourceSpec::at_path(Path::new(path), directory, follow))
+}
+
+fn add_schema(source: &mut Section, file: &JobFile, options: &mut Options) -> Option<()> {
+    let (schema, message) = (source.get("schema"), source.get("message"));
+    if let Some(setting) = schema {
+        let schema = setting.parsed(|path| {
+            let format = schema_files::format_of(Path::new(path), options.format)?;
+            file.schema_problem.clone().map_or_else(|| schema_files::parse(&file.schema, format), Err)
+        })?;
+        options.format = Some(schema.format());
+        options.schema = Some(match message {
+            Some(message) => message.parsed(|name| schema.with_message(Some(name)))?,
+            None => setting.parsed(|_| schema.with_message(None))?,
+        });
+    }
+    match message.filter(|_| schema.is_none() || options.format != Some(Format::Protobuf)) {
+        Some(message) => message.problem("'message' is for a .proto file in 'schema'"),
+        None => Some(()),
+    }
 }
 
 fn socket(source: &mut Section) -> Option<SourceSpec> {
@@ -63,6 +83,9 @@ fn options(source: &mut Section) -> Options {
         ("csv", (Format::Csv, None)),
         ("tsv", (Format::Csv, Some(b'\t'))),
         ("text", (Format::Text, None)),
+        ("avro", (Format::Avro, None)),
+        ("protobuf", (Format::Protobuf, None)),
+        ("parquet", (Format::Parquet, None)),
     ];
     let marks = [(".", DecimalMark::Point), (",", DecimalMark::Comma)];
     let totals = [("skip", TotalRows::Skip), ("count", TotalRows::Count)];
@@ -83,9 +106,8 @@ fn options(source: &mut Section) -> Options {
         decimal: source.get("decimal").and_then(|it| it.choice("decimal mark", &marks)),
         header: source.get("header").and_then(header).unwrap_or_default(),
         pattern,
-        embeds_key: false,
-        keeps_marks: false,
         nulls: source.get("nulls").map_or(Vec::new(), |it| it.texts("a list, such as [\"NA\"]")),
+        ..Options::default()
     }
 }
 

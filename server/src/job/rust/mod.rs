@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use handles::{Declaration, FoldState, ListState, MapState, States, ValueState};
-pub use kafka::Kafka;
+pub use kafka::{Kafka, Registry};
 pub use process::{Context, Process};
 use serde::de::DeserializeOwned;
 pub(crate) use serial::{encode, quiet_contained_panics};
@@ -200,8 +200,8 @@ impl<T: DeserializeOwned> Program for Pipeline<T> {
         };
         serial::contain_panic(|| {
             let event = match format {
-                Format::Json => serde_json::from_str(record),
-                _ => cells::deserialize(record),
+                Format::Csv | Format::Text => cells::deserialize(record),
+                _ => serde_json::from_str(record),
             };
             (self.0)(&event.map_err(|error| serial::not_a::<T>("the record", error))?, emit)
         })

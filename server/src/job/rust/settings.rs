@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::{Kafka, millis};
 use crate::job::spec::check_redis_url;
-use crate::job::{Destination, Role, SinkSpec, Webhook};
+use crate::endpoint::Endpoint;
+use crate::job::{Destination, SinkSpec};
 use crate::text::Invalid;
 use crate::time::{self, Aligned, Length, Shape, Windowing};
 
@@ -118,13 +119,13 @@ impl Sink {
 
     /// A message for each, keyed so that compaction keeps the newest value of each key and window.
     pub fn kafka(topic: Kafka) -> Self {
-        Self(topic.topic(Role::Producer).map(|topic| SinkSpec::new(Destination::Kafka(topic))))
+        Self(topic.into_sink().map(|topic| SinkSpec::new(Destination::Kafka(topic))))
     }
 
     /// Posts JSON arrays of them to `url`. There and in the `headers`' values, `${NAME}` stands for that
     /// environment variable.
     pub fn webhook<'h>(url: &str, headers: impl IntoIterator<Item = (&'h str, &'h str)>) -> Self {
-        Self(Webhook::new(url).and_then(|mut webhook| {
+        Self(Endpoint::webhook(url).and_then(|mut webhook| {
             headers.into_iter().try_for_each(|(name, value)| webhook.add_header(name, value))?;
             Ok(SinkSpec::new(Destination::Webhook(webhook)))
         }))

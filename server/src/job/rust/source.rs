@@ -1,13 +1,13 @@
 //! Where a Rust job's events come from, and how they get their time.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Kafka, millis};
 use crate::expr::{DecimalMark, TimeFormat};
 use crate::format::{Format, Header, Options, TotalRows};
 use crate::job::spec::{
-    Files, KafkaSource, Role, Socket, SourceSpec, TimeSpec, check_options, input,
+    Socket, SourceSpec, TimeSpec, check_options, input, schema_files,
 };
 use crate::text::Invalid;
 use crate::time;
@@ -25,20 +25,24 @@ impl Source {
         Self { spec: Ok(spec), input: Options::default(), time: None }
     }
 
+    fn at_path(path: &Path, follow: bool) -> Self {
+        Self { spec: SourceSpec::at_path(path, Path::new(""), follow), ..Self::http() }
+    }
+
     /// Events are posted to the job, over HTTP or with a client.
     pub fn http() -> Self {
         Self::new(SourceSpec::Http)
     }
 
-    /// Events are read from a file or a glob, in the format of its extension. The job finishes at
-    /// the end.
+    /// Events are read from a file or a glob, which may be in `s3://`, in the format of its extension.
+    /// The job finishes at the end.
     pub fn file(path: impl Into<PathBuf>) -> Self {
-        Self::new(SourceSpec::File(Files { path: path.into(), follow: false }))
+        Self::at_path(&path.into(), false)
     }
 
     /// Events are read from a file or a glob, as files grow, rotate and appear.
     pub fn follow(path: impl Into<PathBuf>) -> Self {
-        Self::new(SourceSpec::File(Files { path: path.into(), follow: true }))
+        Self::at_path(&path.into(), true)
     }
 
     /// Events are read from a TCP connection to `host:port`, which is made again when it breaks.
@@ -53,11 +57,9 @@ impl Source {
 
     /// Events are read from a Kafka topic, one from each message.
     pub fn kafka(topic: Kafka) -> Self {
-        let Kafka { starts_at_latest, skips_losses, embeds_key, .. } = topic;
-        let source =
-            |topic| SourceSpec::Kafka(KafkaSource { topic, starts_at_latest, skips_losses });
-        let input = Options { embeds_key, ..Options::default() };
-        Self { spec: topic.topic(Role::Consumer).map(source), input, time: None }
+        let Kafka { embeds_key, embeds_metadata, .. } = topic;
+        let input = Options { embeds_key, embeds_metadata, ..Options::default() };
+        Self { spec: topic.into_source().map(SourceSpec::Kafka), input, time: None }
     }
 
     /// A record is a line of text, with the one field `line`, and not JSON or CSV.
@@ -71,6 +73,22 @@ impl Source {
     pub fn csv(mut self) -> Self {
         self.input.format = Some(Format::Csv);
         self
+    }
+
+    /// Records are Avro, with the schema in this `.avsc` file. Container files need none.
+    pub fn avro(self, schema: impl AsRef<Path>) -> Self {
+        self.with_schema(Format::Avro, schema.as_ref(), None)
+    }
+
+    /// Records are Protobuf: this `message` of this `.proto` file. In a file or a post, each follows its length.
+    pub fn protobuf(self, schema: impl AsRef<Path>, message: &str) -> Self {
+        self.with_schema(Format::Protobuf, schema.as_ref(), Some(message))
+    }
+
+    fn with_schema(self, format: Format, path: &Path, message: Option<&str>) -> Self {
+        let files = schema_files::read(path, format, &|_| Ok(()));
+        let schema = files.and_then(|files| schema_files::parse(&files, format)?.with_message(message));
+        self.set(schema, |input, schema| (input.format, input.schema) = (Some(format), Some(schema)))
     }
 
     /// The encoding of input that has no byte order mark, such as `windows-1250`. The default is UTF-8.

@@ -24,7 +24,7 @@ pub use timing::{SinkSchema, Timing};
 pub use version_1::Version1Schema;
 
 use super::plan::Routing;
-use super::{Definition, OperatorPlan, Plan, SinkSpec, SourceSpec};
+use super::{Definition, OperatorPlan, Plan, SinkSpec};
 use crate::error;
 use crate::format::Format;
 use crate::time::{Aligned, Millis, Shape};
@@ -67,10 +67,8 @@ struct SourceSchema {
 impl SourceSchema {
     fn of(plan: &Plan) -> Self {
         let (medium, extent) = plan.source.medium_and_extent();
-        let reads_csv_files = matches!(&plan.source, SourceSpec::File(files) if {
-            let hint = Format::of_file(&files.path.to_string_lossy());
-            plan.input.format_for(hint, &plan.fields) == Format::Csv
-        });
+        let is_csv = |hint| plan.input.format_for(hint, &plan.fields) == Format::Csv;
+        let reads_csv_files = plan.source.format_hint().is_some_and(is_csv);
         Self { medium, extent, reads_csv_files }
     }
 }
@@ -131,7 +129,7 @@ impl Schema {
             revision: self.revision,
             next_id: self.next_id,
             time_since: since(comparison.time().is_some(), self.time_since),
-            marks_since: since(old.medium != new.medium, self.marks_since),
+            marks_since: since(!super::spec::shares_marks(&old.medium, &new.medium), self.marks_since),
             source_since: since(old != new, self.source_since),
             ..fresh
         };

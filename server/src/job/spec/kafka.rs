@@ -2,9 +2,13 @@
 
 use super::properties::Properties;
 use crate::access::Access;
+use crate::endpoint::Endpoint;
 use crate::expr::DecimalMark;
 use crate::format::{Format, Header, Options, TotalRows};
 use crate::text::{Invalid, Quoted};
+
+/// Each has a consumer of its own.
+const MAX_TOPICS: usize = 32;
 
 /// A topic, and how to reach it.
 #[derive(Debug, Clone, PartialEq)]
@@ -17,11 +21,20 @@ pub struct Topic {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct KafkaSource {
-    pub topic: Topic,
+    /// At least one, in the order of their names.
+    pub topics: Vec<Topic>,
+    pub registry: Option<Box<Endpoint>>,
     /// A new job leaves out the messages that are already there.
     pub starts_at_latest: bool,
     /// The job goes on when messages are gone before it has read them.
     pub skips_losses: bool,
+}
+
+impl KafkaSource {
+    pub fn check_access(&self, access: &Access) -> Result<(), Invalid> {
+        self.topics.iter().try_for_each(|topic| topic.check_access(access))?;
+        self.registry.iter().try_for_each(|registry| registry.check_access(access))
+    }
 }
 
 impl Topic {
@@ -59,8 +72,31 @@ pub fn topic_name(name: &str) -> Result<String, Invalid> {
     Ok(name.to_owned())
 }
 
+/// Checks a source's topics, and puts them in order.
+pub fn topic_names(mut names: Vec<&str>) -> Result<Vec<String>, Invalid> {
+    names.sort_unstable();
+    if let Some([twice, _]) = names.windows(2).find(|pair| pair[0] == pair[1]) {
+        return Err(format!("the topic {} is listed twice", Quoted(twice)).into());
+    }
+    if !(1..=MAX_TOPICS).contains(&names.len()) {
+        return Err(format!("a source reads from 1 to {MAX_TOPICS} topics").into());
+    }
+    names.into_iter().map(topic_name).collect()
+}
+
 /// Fills in what a file's start would show, since each message is read apart from the others.
-pub fn complete_options(options: &mut Options) -> Result<(), Invalid> {
+pub fn complete_options(source: &KafkaSource, options: &mut Options) -> Result<(), Invalid> {
+    options.has_registry = source.registry.is_some();
+    match (options.format, options.has_registry, &options.schema) {
+        // Each message's schema tells its format.
+        (None, true, _) => options.format = Some(Format::Avro),
+        (Some(Format::Csv | Format::Text), true, _) => return Err("'registry' is for Avro, Protobuf and JSON".into()),
+        (Some(Format::Parquet), ..) => return Err("Parquet is for files, and not for messages".into()),
+        (Some(Format::Avro | Format::Protobuf), false, None) => {
+            return Err("messages do not hold their schema; set 'registry', or 'schema' to its file".into());
+        }
+        _ => {}
+    }
     // No other message shows a message's decimal mark, and none is the total of those before it.
     if options.delimiter == Some(b';') {
         options.decimal.get_or_insert(DecimalMark::Either);

@@ -4,9 +4,9 @@
 pub mod input;
 pub mod kafka;
 mod properties;
+pub mod schema_files;
 mod sink;
 mod source;
-mod webhook;
 
 use std::sync::Arc;
 
@@ -14,8 +14,7 @@ pub use kafka::{KafkaSource, Topic, address};
 pub use properties::{Properties, Role};
 use qstate_proto::JobId;
 pub use sink::{Destination, SinkSpec, check_redis_url};
-pub use source::{Files, Generator, Socket, SourceSpec, check_options};
-pub use webhook::Webhook;
+pub use source::{Files, Generator, Objects, Socket, SourceSpec, check_options, shares_marks};
 
 use super::user::{Layout, ProcessFactory, Program, Show, UserFold};
 use crate::aggregate::Aggregates;

@@ -6,7 +6,7 @@ use redis::IntoConnectionInfo;
 
 use super::Written;
 use super::kafka::Topic;
-use super::webhook::Webhook;
+use crate::endpoint::Endpoint;
 use crate::access::Access;
 use crate::text::{Invalid, printable};
 use crate::time::{Millis, SECOND};
@@ -18,7 +18,7 @@ pub enum Destination {
     /// A URL, which may hold a password and so is never shown.
     Redis(String),
     Kafka(Topic),
-    Webhook(Webhook),
+    Webhook(Endpoint),
 }
 
 impl Destination {

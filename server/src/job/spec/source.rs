@@ -1,16 +1,22 @@
 //! Where a job's records come from.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
 
 use super::kafka::{self, KafkaSource};
-use crate::format::Options;
+use crate::format::{Format, Options};
 use crate::text::Invalid;
+
+/// What a medium of Kafka starts with.
+const TOPICS: &str = "kafka topic ";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum SourceSpec {
     #[default]
     Http,
     File(Files),
+    Objects(Objects),
     Socket(Socket),
     Kafka(KafkaSource),
     Generator(Generator),
@@ -21,6 +27,22 @@ pub struct Files {
     /// A file or a glob.
     pub path: PathBuf,
     pub follow: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Objects {
+    pub bucket: String,
+    /// A key or a glob.
+    pub pattern: String,
+    pub follow: bool,
+}
+
+impl Objects {
+    pub const SCHEME: &str = "s3://";
+
+    pub fn url_of(&self, key: &str) -> String {
+        format!("{}{}/{key}", Self::SCHEME, self.bucket)
+    }
 }
 
 /// Each holds a `host:port`.
@@ -42,11 +64,31 @@ pub struct Generator {
 }
 
 impl SourceSpec {
+    /// `path` is a URL of S3, or else a path that starts from `directory`.
+    pub fn at_path(path: &Path, directory: &Path, follow: bool) -> Result<Self, Invalid> {
+        let Some(url) = path.to_str().and_then(|it| it.strip_prefix(Objects::SCHEME)) else {
+            return Ok(Self::File(Files { path: directory.join(path), follow }));
+        };
+        let parts = url.split_once('/').filter(|(bucket, key)| !bucket.contains(['@', ':']) && !key.is_empty() && !key.ends_with('/'));
+        let (bucket, pattern) = parts.ok_or("a path in S3 is like \"s3://bucket/events/*.parquet\", with no login; for a folder's objects, end it with /*")?;
+        glob::Pattern::new(pattern).map_err(|error| format!("the path is not a glob: {}", error.msg))?;
+        Ok(Self::Objects(Objects { bucket: bucket.to_owned(), pattern: pattern.to_owned(), follow }))
+    }
+
+    /// The format that its path suggests, if it has one.
+    pub fn format_hint(&self) -> Option<Option<Format>> {
+        match self {
+            Self::File(files) => Some(Format::of_file(&files.path.to_string_lossy())),
+            Self::Objects(objects) => Some(Format::of_file(&objects.pattern)),
+            _ => None,
+        }
+    }
+
     /// The source's `type`.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Http => "http",
-            Self::File(_) => "file",
+            Self::File(_) | Self::Objects(_) => "file",
             Self::Socket(_) => "socket",
             Self::Kafka(_) => "kafka",
             Self::Generator(_) => "generator",
@@ -54,7 +96,7 @@ impl SourceSpec {
     }
 
     /// What the source's marks are places in, and which part of that it reads. An update keeps the
-    /// marks if the first is the same, and leaves an ended source ended if both are. They are stored,
+    /// marks if the first [overlaps](shares_marks), and leaves an ended source ended if both are the same. They are stored,
     /// so they must hold no secret.
     pub fn medium_and_extent(&self) -> (String, String) {
         match self {
@@ -66,7 +108,13 @@ impl SourceSpec {
                 let verb = if *follow { "follow" } else { "read" };
                 ("files".to_owned(), format!("{verb} {}", path.display()))
             }
-            Self::Kafka(source) => (format!("kafka topic {}", source.topic.name), String::new()),
+            Self::Objects(objects) => {
+                let verb = if objects.follow { "follow" } else { "read" };
+                ("objects".to_owned(), format!("{verb} {}", objects.url_of(&objects.pattern)))
+            }
+            Self::Kafka(source) => {
+                (format!("{TOPICS}{}", source.topics.iter().map(|it| &it.name).join(",")), String::new())
+            }
             Self::Generator(Generator { count, .. }) => {
                 ("generator".to_owned(), count.map(|count| count.to_string()).unwrap_or_default())
             }
@@ -85,6 +133,7 @@ impl SourceSpec {
     /// Whether the source comes to an end.
     pub fn is_bounded(&self) -> bool {
         matches!(self, Self::File(files) if !files.follow)
+            || matches!(self, Self::Objects(objects) if !objects.follow)
             || matches!(self, Self::Generator(generator) if generator.count.is_some())
     }
 
@@ -94,10 +143,23 @@ impl SourceSpec {
     }
 }
 
+/// Whether a source in one medium goes on from marks in the other: they are the same, or have a topic in common.
+pub fn shares_marks(one: &str, other: &str) -> bool {
+    match one.strip_prefix(TOPICS).zip(other.strip_prefix(TOPICS)) {
+        Some((one, other)) => one.split(',').any(|topic| other.split(',').contains(&topic)),
+        None => one == other,
+    }
+}
+
 /// Checks the settings for reading against each other, and fills in what `source` decides.
 pub fn check_options(source: Option<&SourceSpec>, options: &mut Options) -> Result<(), Invalid> {
-    if let Some(SourceSpec::Kafka(_)) = source {
-        kafka::complete_options(options)?;
+    match (source, options.format) {
+        (Some(SourceSpec::Kafka(source)), _) => kafka::complete_options(source, options)?,
+        (Some(SourceSpec::Socket(_)), Some(Format::Parquet)) => return Err("Parquet is for files, and not for sockets".into()),
+        (Some(_), Some(Format::Protobuf)) if options.schema.is_none() => {
+            return Err("Protobuf needs its .proto file as 'schema'".into());
+        }
+        _ => {}
     }
     for (name, other) in [("quote", options.quote.character()), ("escape", options.escape)] {
         if other.is_some() && other == options.delimiter {

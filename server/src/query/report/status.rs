@@ -10,9 +10,10 @@ use qstate_proto::report::{
 use super::survey::{Intake, Survey};
 use crate::error::not_ready;
 use crate::job::{JobSink, OperatorPlan, Plan, SourceSpec};
-use crate::log::{Refused, SplitId, Tally};
+use crate::log::{Refused, Tally};
 use crate::node::Node;
 use crate::runtime::Job;
+use crate::source;
 use crate::text::Quoted;
 use crate::time::{self, Millis};
 
@@ -69,9 +70,9 @@ async fn waits(node: &Node, job: &Job, report: &JobReport) -> Vec<String> {
 
 /// Once a job that starts at a topic's end is running, no message that is produced can be missed.
 fn has_yet_to_fix_its_start(plan: &Plan, survey: &Survey) -> bool {
-    let has_no_mark =
-        || survey.ledgers.iter().flat_map(|it| it.marks.keys()).all(|it| *it == SplitId::PUSH);
-    matches!(&plan.source, SourceSpec::Kafka(source) if source.starts_at_latest) && has_no_mark()
+    let is_marked = |split| survey.ledgers.iter().any(|it| it.marks.contains_key(&split));
+    let SourceSpec::Kafka(source) = &plan.source else { return false };
+    source.starts_at_latest && !source.topics.iter().all(|it| is_marked(source::split_of_topic(&it.name)))
 }
 
 fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {

@@ -9,7 +9,7 @@ use qstate_proto::report::LineError;
 use super::expansion::Allowance;
 use super::timing::{self, Strays};
 use crate::expr::{Datum, Fault, Scope};
-use crate::format::{Format, Limits, Record};
+use crate::format::{Format, Limits, Original, Record};
 use crate::job::user::Program;
 use crate::job::{Extractor, Plan, Routing, steps};
 use crate::log::{
@@ -102,11 +102,11 @@ impl<'p> Draft<'p> {
     {
         self.lines.push(self.tally.received as u32, record.line);
         let routed = record.slots.and_then(|slots| {
-            slots.map_or(Ok(0), |slots| self.route(slots, record.format, record.bytes, arena))
+            slots.map_or(Ok(0), |slots| self.route(slots, record.format, record.original, arena))
         });
         match routed {
             Ok(events) => self.tally.filtered += u64::from(events == 0),
-            Err(fault) => self.reject(None, &fault, record.bytes),
+            Err(fault) => self.reject(None, &fault, record.original),
         }
         self.tally.received += 1;
     }
@@ -117,7 +117,7 @@ impl<'p> Draft<'p> {
         &mut self,
         slots: &mut [Datum<'a>],
         format: Format,
-        record: &[u8],
+        record: Original,
         arena: &'a Bump,
     ) -> Result<usize, Fault>
     where
@@ -143,12 +143,13 @@ impl<'p> Draft<'p> {
             Routing::Sql { steps, extractors } => {
                 // A record counts whole or not at all, so its events wait until nothing can fail.
                 let (mut events, mut times) = (ArenaVec::new_in(arena), ArenaVec::new_in(arena));
+                let record_bytes = record.weight_bytes(slots);
                 if steps.iter().any(|step| matches!(step, steps::Step::Split { .. })) {
-                    self.allowance.before_splitting(record.len());
+                    self.allowance.before_splitting(record_bytes);
                 }
                 let mut take_memory = |arena_bytes| self.allowance.take(arena_bytes, self.bytes);
                 steps::run(steps, slots, arena, &mut events, &mut take_memory)?;
-                let most_bytes = (events.len() * extractors.len()).saturating_mul(record.len());
+                let most_bytes = (events.len() * extractors.len()).saturating_mul(record_bytes);
                 if !self.allowance.is_small(most_bytes) {
                     self.measure(extractors, &events, arena.allocated_bytes())?;
                 }
@@ -219,7 +220,7 @@ impl<'p> Draft<'p> {
         program: &dyn Program,
         slots: &[Datum],
         format: Format,
-        record: &[u8],
+        record: Original,
         arena: &Bump,
     ) -> Result<usize, Fault> {
         let (mut events, mut bytes, mut taken) = (ArenaVec::new_in(arena), self.bytes, Ok(()));
@@ -244,7 +245,7 @@ impl<'p> Draft<'p> {
 
     /// Offers one event to every state.
     #[inline]
-    fn offer<'a>(&mut self, extractors: &'a [Extractor], event: Scope<'_, 'a>, record: &[u8]) {
+    fn offer<'a>(&mut self, extractors: &'a [Extractor], event: Scope<'_, 'a>, record: Original) {
         if let Some(keys) = &mut self.keys {
             note_keys(extractors, event, keys);
         }
@@ -307,13 +308,12 @@ impl<'p> Draft<'p> {
 
     /// Rejects an event of `record` for one `state`, or with `None` the whole record.
     #[cold]
-    fn reject(&mut self, state: Option<usize>, fault: &Fault, record: &[u8]) {
+    fn reject(&mut self, state: Option<usize>, fault: &Fault, record: Original) {
         match state {
             Some(state) => self.tally.states[state].rejected += 1,
             None => self.tally.rejected += 1,
         }
-        let start =
-            String::from_utf8_lossy(&record[..record.len().min(Refused::MAX_TEXT_BYTES + 4)]);
+        let start = record.shown(Refused::MAX_TEXT_BYTES);
         let [reason, text] =
             [&fault.to_string(), &*start].map(|text| excerpt(text, Refused::MAX_TEXT_BYTES));
         let record = self.tally.received as u32;

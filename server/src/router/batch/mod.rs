@@ -134,7 +134,7 @@ impl Intake for Batch<'_> {
         while self.prepare()
             && let Some(message) = messages.next()
         {
-            match decoder.decode(message, &self.arena) {
+            match decoder.decode(&message, &self.arena) {
                 Some(record) => self.draft.add(record, &self.arena),
                 None => {
                     self.draft.tally.received += 1;

@@ -21,7 +21,7 @@ use crate::task::{HOME, Ledger, Partition, Pool, Restored, Schedule, View, Wirin
 use crate::time;
 
 const INCARNATION: u64 = 1;
-const LIMITS: Limits = Limits { max_key_bytes: 64, max_record_bytes: 1024, max_nesting: 8 };
+const LIMITS: Limits = Limits::SMALL;
 
 /// What outlasts a crash.
 pub struct Site {
@@ -126,6 +126,7 @@ impl Machine {
             format: None,
             live: Some(Box::new(|| false)),
             request: Some(request),
+            spool: Reserve { directory: self.site.directory.0.clone(), min_free_bytes: 0 },
         };
         let mut upload =
             Upload::new(push, BufReader::with_capacity(piece_bytes, Cursor::new(body))).unwrap();

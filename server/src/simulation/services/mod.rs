@@ -84,7 +84,7 @@ pub fn cluster_settings(root: &Path, address: &str) -> cluster::Settings {
 
 pub fn runtime(data_directory: &Path) -> Arc<Runtime> {
     std::fs::create_dir_all(data_directory).unwrap();
-    let limits = Limits { max_key_bytes: 64, max_record_bytes: 1024, max_nesting: 8 };
+    let limits = Limits::SMALL;
     let mut settings = Settings::for_trial(data_directory.into(), limits);
     settings.access.directories.extend(data_directory.parent().map(Path::to_owned));
     Runtime::start(Settings { max_multi_get_keys: 100, ..settings }, None).unwrap()

@@ -19,9 +19,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use listing::{FileId, Listed};
-use reader::{Cursor, FileReader, FileStream, Likeness, Stopped};
-use splits::{CHANGED, Round, Splits};
+pub use reader::LocalFile;
+use reader::{Cursor, FileStream, Likeness};
+use splits::{Round, Splits};
 
+use super::reader::{CHANGED, Reader, Stopped};
 use super::{Intake, Read, Setup, Source, SourceError};
 use crate::format::Format;
 use crate::job::Files;
@@ -68,7 +70,7 @@ pub struct FileSource {
     /// Why the last round could not list the files.
     listing_problem: Option<String>,
     queue: VecDeque<Listed>,
-    current: Option<(SplitId, Listed, FileReader)>,
+    current: Option<(SplitId, Listed, Reader<FileStream>)>,
     held: VecDeque<Held>,
     problems: BTreeMap<FileId, Problem>,
     /// What ends the job, once the records before it are logged.
@@ -205,7 +207,7 @@ impl FileSource {
         Ok(())
     }
 
-    fn begin(&mut self, file: &Listed) -> io::Result<Option<(SplitId, Listed, FileReader)>> {
+    fn begin(&mut self, file: &Listed) -> io::Result<Option<(SplitId, Listed, Reader<FileStream>)>> {
         let Some(opened) = open(&self.held, file)? else { return Ok(None) };
         let split = self.splits.bound[&file.id];
         let cursor = &self.splits.cursors[&split];
@@ -224,7 +226,7 @@ impl FileSource {
             .find_map(|path| Format::of_file(&path.to_string_lossy()));
         let format = self.setup.plan.input.format_for(hint, &self.setup.plan.fields);
         let parser = self.setup.parser(format, cursor.bookmark.clone());
-        Ok(Some((split, file.clone(), FileReader::new(contents, parser, self.settings.follow))))
+        Ok(Some((split, file.clone(), contents.read_with(parser, self.settings.follow)?)))
     }
 
     /// Names a file whose last record may be whole, but cannot be told from one that is half written.
@@ -232,15 +234,19 @@ impl FileSource {
         let is_idle = self.settings.follow && self.current.is_none() && self.queue.is_empty();
         let files = self.last_listing.as_ref().filter(|_| is_idle)?;
         let written_before = time::now() - UNFINISHED_AFTER;
-        let (line, path) = files.iter().find_map(|file| {
+        let (bookmark, path) = files.iter().find_map(|file| {
             let cursor = self.splits.cursors.get(self.splits.bound.get(&file.id)?)?;
             let is_stuck = cursor.read_to_end == Some(file.stamp)
                 && cursor.bookmark.offset < file.stamp.length
                 && file.stamp.modified() < written_before
                 && file.path_before_compression().is_none();
-            is_stuck.then_some((cursor.bookmark.lines + 1, file.path.display()))
+            is_stuck.then_some((&cursor.bookmark, file.path.display()))
         })?;
-        Some(format!("waiting for the end of line {line} of {path}: a newline, or a closing quote"))
+        let line = bookmark.lines + 1;
+        Some(match bookmark.is_binary() {
+            true => format!("waiting for the rest of {path}, from record {line}"),
+            false => format!("waiting for the end of line {line} of {path}: a newline, or a closing quote"),
+        })
     }
 
     /// Makes the next queued file the current one, and says whether there was one.

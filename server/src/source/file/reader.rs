@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use qstate_proto::codec;
@@ -12,16 +13,14 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::listing::{FileId, Stamp};
-use crate::format::{Bookmark, Parser};
+use crate::format::{Bookmark, Parser, RandomAccess};
 use crate::source::compression::{self, BLOCK_BYTES};
-use crate::source::{Drained, Intake, ReadAhead};
+use crate::source::reader::{CHANGED, Contents, Reader};
 
 const HEAD_BYTES: usize = 256;
 const TAIL_BYTES: usize = 1024;
 /// How much of two files is compared, to tell whether one is a copy of the other.
 const COMPARED_BYTES: u64 = 256 << 10;
-/// A file with no record in this many blocks gives the router its turn back all the same.
-const MAX_BLOCKS_AT_ONCE: usize = 64;
 
 /// A file split's mark. Contents are fingerprinted after decompression, so a log is still known
 /// once rotation has compressed it.
@@ -53,6 +52,15 @@ impl Cursor {
         let raw = std::mem::take(&mut cursor.version_1_head);
         cursor.head = if rest.is_empty() { Fingerprint::of(&raw) } else { codec::decode(rest)?.0 };
         Ok(cursor)
+    }
+}
+
+impl Reader<FileStream> {
+    /// Moves `cursor` past the records that have been given out.
+    pub fn update(&self, cursor: &mut Cursor) {
+        cursor.bookmark = self.bookmark();
+        cursor.tail = xxh3_64(&self.contents.tail_before(cursor.bookmark.offset));
+        cursor.head = Fingerprint::of(&self.contents.head);
     }
 }
 
@@ -101,11 +109,8 @@ pub struct FileStream {
 impl FileStream {
     /// The contents from `cursor` on, which are of use only if they are the [`Likeness::Same`].
     pub fn open(file: &Arc<File>, cursor: &Cursor) -> io::Result<(Self, Likeness)> {
-        let stream_from = |offset| {
-            (&**file).seek(SeekFrom::Start(offset))?;
-            io::Result::Ok(BufReader::with_capacity(BLOCK_BYTES, file.clone()))
-        };
-        let mut start = stream_from(0)?;
+        let stream_from = |offset| BufReader::with_capacity(BLOCK_BYTES, At(file.clone(), offset));
+        let mut start = stream_from(0);
         let is_compressed = compression::is_compressed(start.fill_buf()?);
         let mut head = Vec::new();
         compression::decompressed(start)?.take(HEAD_BYTES as u64).read_to_end(&mut head)?;
@@ -118,10 +123,10 @@ impl FileStream {
             return Ok((contents, Likeness::Different));
         }
         if is_compressed {
-            contents.stream = compression::decompressed(stream_from(0)?)?;
+            contents.stream = compression::decompressed(stream_from(0))?;
             io::copy(&mut (&mut contents.stream).take(tail_start), &mut io::sink())?;
         } else {
-            contents.stream = Box::new(stream_from(tail_start)?);
+            contents.stream = Box::new(stream_from(tail_start));
         }
         let mut tail = Vec::new();
         (&mut contents.stream).take(offset - tail_start).read_to_end(&mut tail)?;
@@ -166,24 +171,19 @@ impl FileStream {
         parts.concat()
     }
 
-    /// The next block, which is empty at the end. `None` if the file has been truncated.
-    fn next_block(&mut self, bookmark_offset: u64) -> io::Result<Option<Bytes>> {
-        let mut block = vec![0; 2 * BLOCK_BYTES];
-        let length = self.stream.read(&mut block)?;
-        // After the read and not before it, or a truncation could come between the two.
-        if !self.is_intact() {
-            return Ok(None);
+    /// Starts to read it with `parser`, which stands at the cursor that it was opened for.
+    pub fn read_with(mut self, mut parser: Parser, is_followed: bool) -> io::Result<Reader<Self>> {
+        let whole = Arc::new(LocalFile::new(self.file.clone())?);
+        let mut start = compression::decompressed(BufReader::new(At(self.file.clone(), 0)))?;
+        parser.inspect(&mut start, (!self.is_compressed).then(|| whole.clone() as _))?;
+        if !parser.takes_pushes() {
+            // Its bookmarks are at its end, so that its footer tells it from another.
+            let length = TAIL_BYTES.min(whole.length() as usize);
+            self.recent = [whole.read_at(whole.length() - length as u64, length)?].into();
+            self.offset = whole.length();
         }
-        let kept: usize = self.recent.iter().map(Bytes::len).sum();
-        let mut spare = kept.saturating_sub((self.offset - bookmark_offset) as usize + TAIL_BYTES);
-        while let Some(oldest) = self.recent.pop_front_if(|oldest| oldest.len() <= spare) {
-            spare -= oldest.len();
-        }
-        block.truncate(length);
-        let block = Bytes::from(block.into_boxed_slice());
-        self.recent.push_back(block.clone());
-        self.offset += length as u64;
-        Ok(Some(block))
+        let is_growing = is_followed && !self.is_compressed;
+        Ok(Reader::new(self, parser, is_growing))
     }
 }
 
@@ -205,63 +205,64 @@ pub fn starts_with(file: &File, copy: &File) -> io::Result<bool> {
     Ok(start_of_copy.is_empty() || (zeros == zeros_of_copy && start.starts_with(&start_of_copy)))
 }
 
-/// Why a reader stopped.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Stopped {
-    /// It has more.
-    Midway,
-    AtEnd,
-    Truncated,
+impl Contents for FileStream {
+    fn next_block(&mut self, bookmark_offset: u64) -> io::Result<Option<Bytes>> {
+        let mut block = vec![0; 2 * BLOCK_BYTES];
+        let length = self.stream.read(&mut block)?;
+        // After the read and not before it, or a truncation could come between the two.
+        if !self.is_intact() {
+            return Ok(None);
+        }
+        let kept: usize = self.recent.iter().map(Bytes::len).sum();
+        let mut spare = kept.saturating_sub((self.offset - bookmark_offset) as usize + TAIL_BYTES);
+        while let Some(oldest) = self.recent.pop_front_if(|oldest| oldest.len() <= spare) {
+            spare -= oldest.len();
+        }
+        block.truncate(length);
+        let block = Bytes::from(block.into_boxed_slice());
+        self.recent.push_back(block.clone());
+        self.offset += length as u64;
+        Ok(Some(block))
+    }
 }
 
-pub struct FileReader {
-    contents: FileStream,
-    ahead: ReadAhead,
-    /// The file may grow, so its last line is not whole until it has a newline.
-    is_growing: bool,
-    /// Why no more can be read. It is told once the records before it are taken.
-    ending: Option<io::Result<Stopped>>,
+/// A file that can be read at any place, for as long as it does not change.
+pub struct LocalFile {
+    file: Arc<File>,
+    /// Its length, and when it was written.
+    stamp: (u64, SystemTime),
 }
 
-impl FileReader {
-    pub fn new(contents: FileStream, parser: Parser, is_followed: bool) -> Self {
-        let is_growing = is_followed && !contents.is_compressed;
-        Self { contents, ahead: ReadAhead::new(parser), is_growing, ending: None }
+impl LocalFile {
+    pub fn new(file: Arc<File>) -> io::Result<Self> {
+        Ok(Self { stamp: stamp_of(&file)?, file })
+    }
+}
+
+fn stamp_of(file: &File) -> io::Result<(u64, SystemTime)> {
+    file.metadata().and_then(|it| Ok((it.len(), it.modified()?)))
+}
+
+impl RandomAccess for LocalFile {
+    fn length(&self) -> u64 {
+        self.stamp.0
     }
 
-    /// Gives `intake` the next records. Even after an error, [`Self::update`] covers those given.
-    pub fn read(&mut self, intake: &mut dyn Intake) -> io::Result<Stopped> {
-        for _ in 0..MAX_BLOCKS_AT_ONCE {
-            if !self.ahead.wants_more(intake) || self.ending.is_some() {
-                if self.ahead.drain(intake).map_err(io::Error::other)? == Drained::Full {
-                    break;
-                }
-                if let Some(ending) = self.ending.take() {
-                    return ending;
-                }
-            }
-            self.ending = self.read_block().transpose();
+    fn read_at(&self, offset: u64, length: usize) -> io::Result<Bytes> {
+        let mut bytes = vec![0; length];
+        let read = self.file.read_exact_at(&mut bytes, offset);
+        if stamp_of(&self.file)? != self.stamp {
+            return Err(io::Error::other(CHANGED));
         }
-        Ok(Stopped::Midway)
+        read.map(|()| bytes.into())
     }
+}
 
-    fn read_block(&mut self) -> io::Result<Option<Stopped>> {
-        match self.contents.next_block(self.ahead.parser().offset())? {
-            None => return Ok(Some(Stopped::Truncated)),
-            Some(block) if !block.is_empty() => {
-                self.ahead.push(block);
-                return Ok(None);
-            }
-            Some(_) if self.is_growing => self.ahead.pause(),
-            Some(_) => self.ahead.close(),
-        }
-        Ok(Some(Stopped::AtEnd))
-    }
+/// A file from some offset on, with no effect on where other readers of it are.
+struct At(Arc<File>, u64);
 
-    /// Moves `cursor` past the records that have been given out.
-    pub fn update(&self, cursor: &mut Cursor) {
-        cursor.bookmark = self.ahead.parser().bookmark();
-        cursor.tail = xxh3_64(&self.contents.tail_before(cursor.bookmark.offset));
-        cursor.head = Fingerprint::of(&self.contents.head);
+impl Read for At {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(out, self.1).inspect(|length| self.1 += *length as u64)
     }
 }

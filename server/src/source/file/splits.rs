@@ -13,10 +13,10 @@ use std::sync::Arc;
 use super::listing::{FileId, Listed};
 use super::reader::{self, Cursor, FileStream, Likeness};
 use crate::log::SplitId;
+use crate::source::reader::CHANGED;
 
 /// How many splits whose files are gone are remembered, in case those come back.
 pub const MAX_ORPHANS: usize = 256;
-pub const CHANGED: &str = "it has changed since the job began to read it";
 
 #[derive(Default)]
 pub struct Splits {

@@ -30,7 +30,7 @@ struct Lines(Vec<String>);
 impl Intake for Lines {
     fn drain(&mut self, parser: &mut Parser) -> Result<Drained, Unreadable> {
         while let Some(record) = parser.next(&Bump::new())? {
-            self.0.push(String::from_utf8_lossy(record.bytes).into_owned());
+            self.0.push(record.original.shown(1024));
         }
         Ok(Drained::Parser)
     }
@@ -97,7 +97,7 @@ impl Logs {
     fn open(&self) -> FileSource {
         let plan = Arc::new(JobFile::load(&self.path("job.toml")).unwrap().check().unwrap());
         let SourceSpec::File(settings) = plan.source.clone() else { panic!("it reads files") };
-        let limits = Limits { max_key_bytes: 1024, max_record_bytes: 1024, max_nesting: 8 };
+        let limits = Limits { max_key_bytes: 1024, ..Limits::SMALL };
         let setup =
             Setup { plan, limits, marks: self.marks.clone(), created_at: 1000, access: None };
         FileSource::open(setup, settings).unwrap()

@@ -21,19 +21,23 @@ struct Copies {
 }
 
 struct Copied {
+    partition: u32,
     offset: u64,
+    timestamp: Option<i64>,
     key: Option<Range<usize>>,
     value: Option<Range<usize>>,
+    headers: Vec<(Range<usize>, Option<Range<usize>>)>,
 }
 
 impl Copies {
-    fn push(&mut self, Message { offset, key, value }: Message) {
+    fn push(&mut self, Message { partition, offset, timestamp, key, value, headers }: Message) {
         let mut copy = |part: &[u8]| {
             self.bytes.extend_from_slice(part);
             self.bytes.len() - part.len()..self.bytes.len()
         };
         let (key, value) = (key.map(&mut copy), value.map(&mut copy));
-        self.messages.push(Copied { offset, key, value });
+        let headers = headers.into_iter().map(|(name, value)| (copy(name), value.map(&mut copy))).collect();
+        self.messages.push(Copied { partition, offset, timestamp, key, value, headers });
     }
 
     fn weight_bytes(&self) -> usize {
@@ -43,10 +47,13 @@ impl Copies {
     /// Gives `intake` the messages from `taken` on, and returns how many have been taken by then.
     fn drain(&self, taken: usize, intake: &mut dyn Intake, decoder: &mut MessageDecoder) -> usize {
         let bytes = |range: &Option<Range<usize>>| range.clone().map(|range| &self.bytes[range]);
-        let mut rest = self.messages[taken..].iter().map(|Copied { offset, key, value }| Message {
-            offset: *offset,
-            key: bytes(key),
-            value: bytes(value),
+        let mut rest = self.messages[taken..].iter().map(|it| Message {
+            partition: it.partition,
+            offset: it.offset,
+            timestamp: it.timestamp,
+            key: bytes(&it.key),
+            value: bytes(&it.value),
+            headers: it.headers.iter().map(|(name, value)| (&self.bytes[name.clone()], bytes(value))).collect(),
         });
         intake.drain_messages(&mut rest, decoder);
         self.messages.len() - rest.len()
@@ -92,21 +99,21 @@ impl ConsumerAhead {
             let last =
                 self.runs.iter().rfind(|run| run.partition == partition).map(|it| &it.copies);
             let mut next = last.map_or(next, |it| it.offset_after(it.messages.len()));
-            let (mut copies, mut messages) =
-                (Copies::default(), self.consumer.take_messages(partition, &mut next));
+            let (mut copies, needs) = (Copies::default(), decoder.needs());
+            let mut messages = self.consumer.take_messages(partition, &mut next, |it| needs.missing_for(it).is_none());
             while copies.weight_bytes() < piece_bytes
                 && let Some(message) = messages.next()
             {
                 copies.push(message);
             }
-            if !copies.messages.is_empty() {
-                let (copies, mut decoder) = (Arc::new(copies), decoder.fork());
-                let shared = copies.clone();
-                let work =
-                    move |intake: &mut dyn Intake| Some(shared.drain(0, intake, &mut decoder));
-                let fork = Fork::start(intake, copies.weight_bytes(), work);
-                self.runs.push_back(Run { partition, copies, taken: 0, fork });
+            if copies.messages.is_empty() {
+                return;
             }
+            let (copies, mut decoder) = (Arc::new(copies), decoder.fork());
+            let shared = copies.clone();
+            let work = move |intake: &mut dyn Intake| Some(shared.drain(0, intake, &mut decoder));
+            let fork = Fork::start(intake, copies.weight_bytes(), work);
+            self.runs.push_back(Run { partition, copies, taken: 0, fork });
         }
     }
 

@@ -44,12 +44,10 @@ impl Cursor {
     }
 
     pub fn split(&self, topic: &str) -> SplitId {
-        let seed = match self {
-            Self::Topic(_) => u64::MAX,
-            Self::Partition(position) => position.partition as u64,
-        };
-        // The top bit keeps it apart from pushed input.
-        SplitId(xxhash_rust::xxh3::xxh3_64_with_seed(topic.as_bytes(), seed) | 1 << 63)
+        match self {
+            Self::Topic(_) => split_of_topic(topic),
+            Self::Partition(position) => split_of(topic, position.partition as u64),
+        }
     }
 
     /// A read that ends at this cursor. It names the split as rejects and the status do.
@@ -70,4 +68,14 @@ impl TopicCursor {
         let next = self.starts.get(partition).copied().unwrap_or(0);
         PartitionCursor { generation: self.generation, partition, next, lost: 0 }
     }
+}
+
+/// The split whose mark says where a topic's partitions start.
+pub fn split_of_topic(topic: &str) -> SplitId {
+    split_of(topic, u64::MAX)
+}
+
+fn split_of(topic: &str, seed: u64) -> SplitId {
+    // The top bit keeps it apart from pushed input.
+    SplitId(xxhash_rust::xxh3::xxh3_64_with_seed(topic.as_bytes(), seed) | 1 << 63)
 }

@@ -1,342 +1,89 @@
-//! Reads a Kafka topic from the offsets in the job's marks.
-//!
-//! The consumer is never repaired. Whatever goes wrong with it, it is dropped with all that it has
-//! fetched; a new look at the topic tells what has happened; and another starts from the offsets.
+//! Reads a source's Kafka topics in turn. Each has a consumer of its own.
 
 mod ahead;
 mod cursor;
+mod registry;
+mod topic;
 mod watcher;
 
-use std::ops::Range;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use ahead::ConsumerAhead;
-use cursor::{Cursor, PartitionCursor, TopicCursor};
-use watcher::{Survey, Watcher};
+use cursor::Cursor;
+pub use cursor::split_of_topic;
+use itertools::Itertools;
+use topic::TopicSource;
 
 use super::{Intake, Read, Setup, Source, SourceError};
-use crate::access::Access;
-use crate::format::MessageDecoder;
-use crate::job;
-use crate::kafka::{Admin, Consumer, Fetched, TopicId};
+use crate::job::KafkaSource;
 use crate::log::SplitId;
 use crate::meter::Activity;
 
-/// How long one call waits for messages.
+/// How long one call waits for the messages of a lone topic.
 const POLL: Duration = Duration::from_millis(50);
-/// How soon the watcher's findings are looked at again while there is no consumer.
-const RECHECK: Duration = Duration::from_millis(10);
-/// An older survey no longer shows that a partition has nothing more.
-const MAX_SURVEY_AGE: Duration = Duration::from_secs(5);
+/// None of several may keep the others waiting, so they are looked at this often.
+const SHARED_POLL: Duration = Duration::from_millis(5);
 
-/// How long a broker that is behind may still tell of a topic that has been made anew.
-const STALE_METADATA: Duration = Duration::from_secs(60);
-
-struct Partition {
-    position: PartitionCursor,
-    /// What the log was last told, in this run.
-    is_behind: Option<bool>,
+pub struct Topics {
+    topics: Vec<TopicSource>,
+    last_read: usize,
+    /// The splits of topics that an update has taken away. They would hold the watermark for ever.
+    obsolete: Vec<SplitId>,
 }
 
-/// Why the consumer was dropped.
-struct Halt {
-    at: Instant,
-    /// The partition that no longer has its next offset.
-    out_of_range: Option<usize>,
-}
-
-pub struct KafkaSource {
-    settings: job::KafkaSource,
-    access: Option<Access>,
-    has_event_time: bool,
-    decoder: MessageDecoder,
-    origin: Option<TopicCursor>,
-    /// The id of the topic that this one has replaced, and when it did.
-    replaced: Option<(TopicId, Instant)>,
-    partitions: Vec<Partition>,
-    /// The partitions of earlier generations that the log still knows of. One that the new topic
-    /// lacks would hold the watermark for ever.
-    obsolete: Vec<PartitionCursor>,
-    /// The one that the last frame was about.
-    last_read: Option<usize>,
-    /// The newest survey, if it is recent and nothing has failed since.
-    survey: Option<Arc<Survey>>,
-    consumer: Option<ConsumerAhead>,
-    halt: Option<Halt>,
-    /// A fetch's failure, with its partition. It stands until that partition is read again.
-    fetch_problem: Option<(usize, String)>,
-    watcher: Watcher,
-}
-
-impl KafkaSource {
-    pub fn open(setup: Setup, settings: job::KafkaSource) -> Result<Self, SourceError> {
-        let Setup { plan, limits, marks, access, .. } = setup;
-        let topic = &settings.topic;
-        let decoder = MessageDecoder::new(&plan.input, &plan.fields, limits).map_err(|it| it.0)?;
-        let group = topic.properties.group().map_or(format!("qstate-{}", plan.name), str::to_owned);
-        let admin = Admin::new(topic, access.as_ref(), &group).map_err(|it| it.0)?;
-        let watcher = Watcher::start(admin, group)
-            .map_err(|error| format!("cannot start a thread: {error}"))?;
-
-        let (mut origin, mut positions) = (None, Vec::new());
-        for (split, mark) in &marks {
-            match Cursor::decode(&topic.name, *split, &mark.cursor) {
-                Some(Cursor::Topic(found)) => origin = Some(found),
-                Some(Cursor::Partition(position)) => positions.push(position),
-                None => {}
-            }
-        }
-        let generation = origin.as_ref().map(|origin| origin.generation);
-        let (positions, obsolete): (Vec<_>, Vec<_>) =
-            positions.into_iter().partition(|position| Some(position.generation) == generation);
-        let mut source = Self {
-            settings,
-            access,
-            has_event_time: plan.time.is_some(),
-            decoder,
-            origin,
-            replaced: None,
-            partitions: Vec::new(),
-            obsolete,
-            last_read: None,
-            survey: None,
-            consumer: None,
-            halt: None,
-            fetch_problem: None,
-            watcher,
-        };
-        source.grow_to(0);
-        for position in positions {
-            source.grow_to(position.partition + 1);
-            source.partitions[position.partition].position = position;
-        }
-        Ok(source)
-    }
-
-    /// Adds partitions until there are `count`, and at least those that the origin has.
-    fn grow_to(&mut self, count: usize) {
-        let Some(origin) = &self.origin else { return };
-        for index in self.partitions.len()..count.max(origin.starts.len()) {
-            self.partitions.push(Partition { position: origin.start_of(index), is_behind: None });
-            self.consumer = None;
-        }
-    }
-
-    /// Acts on a survey, and returns what the log must be told of it first.
-    fn apply_survey(&mut self, survey: &Survey) -> Result<Option<Read>, SourceError> {
-        let is_stale =
-            |(id, at): &(TopicId, Instant)| *id == survey.id && at.elapsed() < STALE_METADATA;
-        match &self.origin {
-            None => return Ok(self.begin(survey)),
-            Some(_) if self.replaced.as_ref().is_some_and(is_stale) => return Ok(None),
-            Some(origin) if origin.id.contradicts(&survey.id) => {
-                self.consumer = None;
-                if survey.offsets.is_some() {
-                    let loss = "it has been deleted and made anew, or these are other brokers";
-                    self.allow_loss(loss, "read the new one from its beginning")?;
-                }
-                return Ok(self.begin(survey));
-            }
-            Some(_) => self.grow_to(survey.partitions),
-        }
-        match self.halt {
-            Some(Halt { at, .. }) if survey.began < at => return Ok(None),
-            Some(Halt { out_of_range: Some(index), .. }) => {
-                let kept = survey.offsets.as_ref().and_then(|offsets| offsets.get(index));
-                return kept.map(|kept| self.move_into(index, kept)).transpose();
-            }
-            _ => self.halt = None,
-        }
-        if self.consumer.is_none() {
-            let offsets = self.partitions.iter().map(|partition| partition.position.next);
-            let consumer = Consumer::start(&self.settings.topic, self.access.as_ref(), offsets);
-            self.consumer = Some(ConsumerAhead::new(consumer.map_err(|it| it.0)?));
-        }
-        Ok(None)
-    }
-
-    /// Fixes where the partitions of a topic that is new to the job start, if the survey tells.
-    fn begin(&mut self, survey: &Survey) -> Option<Read> {
-        let (offsets, former) = (survey.offsets.as_ref()?, self.origin.take());
-        let at_end = self.settings.starts_at_latest && former.is_none();
-        let origin = TopicCursor {
-            generation: former.as_ref().map_or(0, |former| former.generation + 1),
-            id: survey.id.clone(),
-            starts: offsets.iter().map(|kept| if at_end { kept.end } else { kept.start }).collect(),
-        };
-        self.replaced = former.map(|former| (former.id, Instant::now()));
-        self.origin = Some(origin.clone());
-        self.obsolete.extend(self.partitions.drain(..).map(|partition| partition.position));
-        (self.halt, self.fetch_problem, self.last_read) = (None, None, None);
-        self.grow_to(0);
-        Some(Cursor::Topic(origin).frame(&self.settings.topic.name))
-    }
-
-    /// Moves a partition whose next offset is gone to the nearest one that is `kept`.
-    fn move_into(&mut self, index: usize, kept: &Range<i64>) -> Result<Read, SourceError> {
-        let next = self.partitions[index].position.next;
-        let loss = if next < kept.start {
-            let last = kept.start - 1;
-            format!(
-                "offsets {next} to {last} of partition {index} were removed before they were read"
-            )
-        } else {
-            format!(
-                "partition {index} has been cut back to before offset {next}, where the job was"
-            )
-        };
-        self.allow_loss(&loss, "go on with what is left")?;
-        let position = &mut self.partitions[index].position;
-        position.next = next.min(kept.end).max(kept.start);
-        position.lost += position.next.abs_diff(next);
-        self.halt = None;
-        Ok(self.frame_of(index))
-    }
-
-    /// Fails the job, unless it has asked to go on after a loss.
-    fn allow_loss(&self, loss: &str, remedy: &str) -> Result<(), SourceError> {
-        let topic = &self.settings.topic.name;
-        if self.settings.skips_losses {
-            tracing::warn!("the topic '{topic}' has lost data: {loss}");
-            return Ok(());
-        }
-        Err(SourceError(format!(
-            "the topic '{topic}' has lost data: {loss}; to {remedy}, set on_data_loss = \"skip\" in \
-             [source] and submit the job again"
-        )))
-    }
-
-    fn consume(&mut self, intake: &mut dyn Intake) -> Read {
-        let (Some(ahead), Some(origin)) = (&mut self.consumer, &self.origin) else {
-            return Read::Idle(RECHECK);
-        };
-        let next_offset = |consumer: &Consumer, index: usize| {
-            let is_same_topic = !consumer.topic_id().is_some_and(|id| id.contradicts(&origin.id));
-            Some(self.partitions.get(index).filter(|_| is_same_topic)?.position.next)
-        };
-        ahead.fork(intake, &self.decoder, next_offset);
-        if let Some((index, next)) = ahead.join(intake, &mut self.decoder) {
-            return self.move_to(index, next);
-        }
-        let consumer = &mut ahead.consumer;
-        let Some((index, fetched)) = consumer.peek(POLL) else { return Read::Idle(Duration::ZERO) };
-        let Some(mut next) = next_offset(consumer, index) else { return self.drop_consumer(None) };
-        match fetched {
-            Fetched::Messages => intake
-                .drain_messages(&mut consumer.take_messages(index, &mut next), &mut self.decoder),
-            Fetched::End(offset) => {
-                consumer.skip();
-                next = next.max(offset);
-            }
-            Fetched::OutOfRange => return self.drop_consumer(Some(index)),
-            Fetched::Failed(problem) => {
-                let problem = format!("cannot read partition {index} at offset {next}: {problem}");
-                self.fetch_problem = Some((index, problem));
-                return self.drop_consumer(None);
-            }
-        }
-        self.move_to(index, next)
-    }
-
-    fn move_to(&mut self, index: usize, next: i64) -> Read {
-        let has_moved = std::mem::replace(&mut self.partitions[index].position.next, next) != next;
-        self.fetch_problem.take_if(|(failed, _)| *failed == index);
-        if has_moved { self.frame_of(index) } else { Read::Idle(Duration::ZERO) }
-    }
-
-    fn drop_consumer(&mut self, out_of_range: Option<usize>) -> Read {
-        (self.consumer, self.halt) = (None, Some(Halt { at: Instant::now(), out_of_range }));
-        Read::Idle(RECHECK)
-    }
-
-    /// Whether a partition has, or may have, more than was read. Only event time needs to know.
-    fn is_behind_now(&self, position: &PartitionCursor) -> Option<bool> {
-        let offsets = self.survey.as_ref().and_then(|survey| survey.offsets.as_ref());
-        let kept = offsets.and_then(|offsets| offsets.get(position.partition));
-        self.has_event_time.then(|| kept.is_none_or(|kept| position.next < kept.end))
-    }
-
-    /// A partition of which the log has yet to be told that it is behind, or no longer is.
-    fn unreported(&self) -> Option<usize> {
-        self.partitions.iter().position(|it| it.is_behind != self.is_behind_now(&it.position))
-    }
-
-    fn frame_of(&mut self, index: usize) -> Read {
-        let position = self.partitions[index].position;
-        self.partitions[index].is_behind = self.is_behind_now(&position);
-        self.last_read = Some(index);
-        Cursor::Partition(position).frame(&self.settings.topic.name)
+impl Topics {
+    pub fn open(setup: Setup, settings: KafkaSource) -> Result<Self, SourceError> {
+        let wait = if settings.topics.len() == 1 { POLL } else { Duration::ZERO };
+        let topics = settings.topics.iter().map(|topic| TopicSource::open(&setup, &settings, topic, wait)).try_collect()?;
+        let is_read = |split, cursor| settings.topics.iter().any(|it| Cursor::decode(&it.name, split, cursor).is_some());
+        let obsolete = setup.marks.iter().filter(|(split, mark)| **split != SplitId::PUSH && !is_read(**split, &mark.cursor));
+        Ok(Self { topics, last_read: 0, obsolete: obsolete.map(|(split, _)| *split).collect() })
     }
 }
 
-impl Source for KafkaSource {
+/// Finds what is wrong with the settings on this node. It sends nothing.
+pub fn probe(settings: &KafkaSource) -> Result<(), SourceError> {
+    settings.topics.iter().take(1).try_for_each(crate::kafka::probe)?;
+    Ok(settings.registry.iter().try_for_each(|it| it.client(registry::WAIT).map(drop))?)
+}
+
+impl Source for Topics {
     fn read(&mut self, intake: &mut dyn Intake) -> Result<Read, SourceError> {
-        // It comes first, since a new partition has the split of the old one with its number.
-        if let Some(position) = self.obsolete.pop() {
-            return Ok(Read::Forget(Cursor::Partition(position).split(&self.settings.topic.name)));
+        if let Some(split) = self.obsolete.pop() {
+            return Ok(Read::Forget(split));
         }
-        let findings = self.watcher.findings();
-        let survey = findings.survey;
-        let is_current =
-            |it: &Arc<Survey>| findings.problem.is_none() && it.began.elapsed() < MAX_SURVEY_AGE;
-        self.survey = survey.clone().filter(is_current);
-        if let Some(read) = survey.map(|survey| self.apply_survey(&survey)).transpose()?.flatten() {
-            return Ok(read);
+        let count = self.topics.len();
+        for _ in 0..count {
+            self.last_read = (self.last_read + 1) % count;
+            match self.topics[self.last_read].read(intake)? {
+                Read::Idle(_) if count > 1 => {}
+                read => return Ok(read),
+            }
         }
-        Ok(match self.unreported() {
-            Some(index) => self.frame_of(index),
-            None => self.consume(intake),
-        })
+        Ok(Read::Idle(SHARED_POLL))
     }
 
-    /// A frame is about one split, so the watermark stands still until the log knows of them all.
     fn holds_back(&self) -> bool {
-        self.unreported().is_some()
+        self.topics.iter().any(|topic| !topic.has_begun() || topic.holds_back())
     }
 
     fn is_behind(&self) -> Option<bool> {
-        self.partitions.get(self.last_read?)?.is_behind
+        self.topics[self.last_read].is_behind()
     }
 
     fn made_durable(&self, split: SplitId, cursor: &[u8]) {
-        if let Some(cursor) = Cursor::decode(&self.settings.topic.name, split, cursor) {
-            self.watcher.made_durable(cursor);
-        }
+        self.topics.iter().for_each(|topic| topic.made_durable(split, cursor));
     }
 
     fn lag_records(&self) -> u64 {
-        let survey = self.watcher.findings().survey;
-        let offsets = survey.iter().flat_map(|survey| survey.offsets.iter().flatten());
-        let waiting = offsets.zip(&self.partitions).map(|(kept, it)| kept.end - it.position.next);
-        waiting.map(|count| count.max(0) as u64).sum()
+        self.topics.iter().map(Source::lag_records).sum()
     }
 
-    /// Waiting for messages that the brokers are known to have is work.
     fn activity(&self) -> Activity {
-        if self.fetch_problem.is_some() || self.watcher.findings().problem.is_some() {
-            Activity::Unreachable
-        } else if self.lag_records() > 0 {
-            Activity::Working
-        } else {
-            Activity::Idle
-        }
+        let all = Vec::from_iter(self.topics.iter().map(Source::activity));
+        [Activity::Unreachable, Activity::Working].into_iter().find(|it| all.contains(it)).unwrap_or(Activity::Idle)
     }
 
     fn condition(&self) -> Option<String> {
-        let (findings, topic) = (self.watcher.findings(), &self.settings.topic.name);
-        let problem = findings.problem.as_ref().or(self.fetch_problem.as_ref().map(|(_, it)| it));
-        let mut parts = vec![match (problem, &self.consumer, self.partitions.len()) {
-            (Some(problem), ..) => format!("retrying: {problem}"),
-            (None, None, _) => "connecting".to_owned(),
-            (None, Some(_), 1) => format!("reading 1 partition of '{topic}'"),
-            (None, Some(_), count) => format!("reading {count} partitions of '{topic}'"),
-        }];
-        parts.extend(findings.commit_problem);
-        let lost: u64 = self.partitions.iter().map(|partition| partition.position.lost).sum();
-        parts.extend((lost > 0).then(|| format!("{lost} offsets were lost")));
-        let is_remade = self.origin.as_ref().is_some_and(|origin| origin.generation > 0);
-        parts.extend(is_remade.then(|| "the topic has been made anew".to_owned()));
-        Some(parts.join("; "))
+        Some(self.topics.iter().filter_map(Source::condition).unique().join("; "))
     }
 }

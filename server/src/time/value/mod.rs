@@ -84,6 +84,15 @@ impl Time {
         Self::new(millis, &Dial::Utc)
     }
 
+    pub fn unzoned(millis: Millis) -> Option<Self> {
+        Self::new(millis, &Dial::Unzoned)
+    }
+
+    /// `days` are since the epoch.
+    pub fn date(days: i64) -> Option<Self> {
+        Self::new(days.checked_mul(DAY)?, &Dial::Date)
+    }
+
     pub fn written(written: Written) -> Option<Self> {
         let dial = if written.offset.is_some() { &Dial::Utc } else { &Dial::Unzoned };
         Self::new(written.nanos().div_euclid(1_000_000) as Millis, dial)

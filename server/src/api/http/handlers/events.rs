@@ -117,6 +117,10 @@ fn declared_format(headers: &HeaderMap) -> Option<Format> {
     let content_type = headers.get(header::CONTENT_TYPE)?.to_str().ok()?.to_ascii_lowercase();
     match content_type.split(';').next()?.trim() {
         "text/csv" | "application/csv" | "text/tab-separated-values" => Some(Format::Csv),
+        "avro/binary" => Some(Format::Avro),
+        other if other.ends_with("avro") => Some(Format::Avro),
+        other if other.ends_with("protobuf") => Some(Format::Protobuf),
+        other if other.ends_with("parquet") => Some(Format::Parquet),
         other if other.ends_with("json") || other.ends_with("jsonl") => Some(Format::Json),
         _ => None,
     }

@@ -117,6 +117,7 @@ pub fn post() -> Operation {
         schemars::json_schema!({ "anyOf": kinds })
     };
     let [lines, csv, text] = ["application/x-ndjson", "text/csv", "text/plain"].map(Content::text);
+    let [avro, protobuf, parquet] = ["application/avro", "application/x-protobuf", "application/vnd.apache.parquet"].map(Content::text);
     let refused = [Content(super::JSON, either)];
     Operation::new("postEvents", "Gives a job events")
         .takes([Parameter::query::<Wait>("wait", "What the answer waits for"), idempotency_key()])
@@ -125,7 +126,7 @@ pub fn post() -> Operation {
             "States in which to read the key of the post's one event. It needs the read role",
         )])
         .takes(of_windows())
-        .reads([Content::json::<Value>(), lines, csv, text])
+        .reads([Content::json::<Value>(), lines, csv, text, avro, protobuf, parquet])
         .answers::<Posted>("The good records are durable")
         .gives(400, "Every record was rejected, or the request is wrong", refused)
 }

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use object_store::RetryConfig;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
-use qstate_proto::ApiError;
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
+use qstate_proto::{ApiError, ErrorCode};
 use url::Url;
 
+use crate::access::Access;
 use crate::error::bad_request;
 use crate::text::Quoted;
 
@@ -28,6 +29,8 @@ pub enum Retries {
     Patient,
     /// The caller tries again by itself, and meanwhile shows the failure.
     Brief,
+    /// The same, for a caller that a stop must wait for.
+    Hasty,
 }
 
 impl From<Retries> for RetryConfig {
@@ -35,13 +38,30 @@ impl From<Retries> for RetryConfig {
         let seconds = match retries {
             Retries::Patient => 600,
             Retries::Brief => 15,
+            Retries::Hasty => 1,
         };
         Self { max_retries: 10, retry_timeout: Duration::from_secs(seconds), ..Self::default() }
     }
 }
 
+/// A client for `bucket`, if `access` allows its host. Nothing is sent yet.
+pub fn connect(bucket: &str, access: Option<&Access>, retries: Retries) -> Result<AmazonS3, ApiError> {
+    let (settings, address) = for_bucket(AmazonS3Builder::from_env(), bucket)?;
+    let allowed = access.map_or(Ok(()), |it| it.check_host(&address));
+    allowed.map_err(|problem| ApiError::new(ErrorCode::Forbidden, problem))?;
+    check_credentials(&settings)?;
+    crate::tls::install_provider();
+    let store = settings.with_retry(retries.into()).build();
+    store.map_err(|error| bad_request(format!("the node's AWS_* variables are wrong: {error}")))
+}
+
+/// The `host:port` that requests for `bucket` go to.
+pub fn address_of(bucket: &str) -> Result<String, ApiError> {
+    for_bucket(AmazonS3Builder::from_env(), bucket).map(|(_, address)| address)
+}
+
 /// Completes `settings` for `bucket`, and returns them with the `host:port` that they lead to.
-pub fn for_bucket(
+fn for_bucket(
     mut settings: AmazonS3Builder,
     bucket: &str,
 ) -> Result<(AmazonS3Builder, String), ApiError> {
@@ -70,7 +90,7 @@ pub fn for_bucket(
     Ok((settings.with_allow_http(url.scheme() == "http"), format!("{host}:{port}")))
 }
 
-pub fn check_credentials(settings: &AmazonS3Builder) -> Result<(), ApiError> {
+fn check_credentials(settings: &AmazonS3Builder) -> Result<(), ApiError> {
     let is_set = |key| settings.get_config_value(key).is_some();
     if CREDENTIALS.iter().any(|keys| keys.iter().all(is_set)) {
         return Ok(());

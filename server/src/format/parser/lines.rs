@@ -1,214 +1,21 @@
-//! Splits a stream of bytes into records, in bounded memory however long a record is.
+//! Finds the records in JSON, CSV and text.
 
 use bumpalo::Bump;
-use bytes::{Buf, Bytes};
-use serde::{Deserialize, Serialize};
 
-use super::csv::{self, RowEnd};
-use super::decoder::{Decoder, decode_json};
-use super::encoding::{Charset, Transcoder};
-use super::{
-    Format, Input, Limits, Options, Record, RecordKind, Skipping, Span, Unreadable, json, text,
-};
-use crate::expr::{Datum, Fault, Fields};
+use super::{Flow, RecordReader};
+use crate::expr::{Datum, Fault};
+use crate::format::csv::{self, RowEnd};
+use crate::format::decoder::{Decoder, decode_json};
+use crate::format::encoding::{Charset, Transcoder};
+use crate::format::projection::Projection;
+use crate::format::{Format, Input, Original, Record, RecordKind, Skipping, Span, Unreadable, json, text};
 use crate::units::Size;
 
-/// Enough of an input for a byte order mark, and to tell whether it is text at all.
-const SIGNATURE_BYTES: usize = 8;
 /// Room for what shows that a record has ended, such as a comma, a CR and an LF.
 const LINE_END_BYTES: usize = 3;
 
-/// A point between two records, with all that is needed to go on from it.
-///
-/// It is stored in a file's mark, so the enums in it may only gain variants at their ends.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Bookmark {
-    /// How many bytes of the input lie before it.
-    pub offset: u64,
-    /// How many lines do.
-    pub lines: u64,
-    /// These three are found out from the start of the input, in this order.
-    charset: Option<Charset>,
-    newline: Option<u8>,
-    dialect: Option<csv::Dialect>,
-    in_array: bool,
-    skipping: Skipping,
-    /// A search for the end of a record has failed this far ahead, and repeating it from each record
-    /// would take quadratic time. So up to there CSV rows are single lines, and JSON is not.
-    searched_bytes: usize,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Flow {
-    Open,
-    /// More may come, but not soon enough to wait for.
-    Paused,
-    Closed,
-}
-
-pub struct Parser {
-    /// UTF-8 if the input is UTF-16, and otherwise the input's own bytes.
-    buffer: Bytes,
-    transcoder: Option<Transcoder>,
-    flow: Flow,
-    reader: RecordReader,
-}
-
-/// All of a parser but its buffer, from which records borrow.
-struct RecordReader {
-    format: Format,
-    options: Options,
-    fields: Fields,
-    limits: Limits,
-    /// `None` until enough is known of the input.
-    decoder: Option<Decoder>,
-    /// Where the next record starts in the buffer.
-    start: usize,
-    at: Bookmark,
-}
-
-impl Parser {
-    /// A parser for the input that follows `from`.
-    pub fn new(
-        format: Format,
-        options: &Options,
-        fields: &Fields,
-        limits: Limits,
-        from: Bookmark,
-    ) -> Self {
-        let transcoder = from.charset.and_then(Charset::transcoder);
-        let (options, fields) = (options.clone(), fields.clone());
-        let reader =
-            RecordReader { format, options, fields, limits, decoder: None, start: 0, at: from };
-        Self { buffer: Bytes::new(), transcoder, flow: Flow::Open, reader }
-    }
-
-    /// Reads the rest of the input for another plan. What its start has shown stays.
-    pub fn refit(&mut self, options: &Options, fields: &Fields) {
-        let reader = &mut self.reader;
-        (reader.decoder, reader.options, reader.fields) = (None, options.clone(), fields.clone());
-    }
-
-    pub fn format(&self) -> Format {
-        self.reader.format
-    }
-
-    /// Whether it has been given no input.
-    pub fn is_unused(&self) -> bool {
-        self.buffer.is_empty() && self.reader.at.charset.is_none()
-    }
-
-    /// Adds input. Call it only once [`Self::next`] has nothing more, so that memory stays bounded.
-    pub fn push(&mut self, bytes: &[u8]) {
-        self.flow = Flow::Open;
-        self.buffer.advance(std::mem::take(&mut self.reader.start));
-        let mut buffer = Vec::from(std::mem::take(&mut self.buffer));
-        match &mut self.transcoder {
-            Some(transcoder) => transcoder.append(bytes, &mut buffer),
-            None => buffer.extend_from_slice(bytes),
-        }
-        self.buffer = buffer.into();
-    }
-
-    /// The same, with no copy if `block` starts between two records.
-    pub fn push_block(&mut self, block: Bytes) {
-        if self.reader.start < self.buffer.len() || self.transcoder.is_some() {
-            return self.push(&block);
-        }
-        (self.flow, self.buffer, self.reader.start) = (Flow::Open, block, 0);
-    }
-
-    /// The byte that ends a line, once enough is known of the input for a [`Self::fork`].
-    pub fn newline(&self) -> Option<u8> {
-        // The first two lines of a table have rules of their own.
-        self.reader.at.newline.filter(|_| self.transcoder.is_none() && self.reader.at.lines > 2)
-    }
-
-    /// A parser for some later line of the input, on the guess that a record starts there.
-    pub fn fork(&self) -> Self {
-        let RecordReader { format, options, fields, limits, at, .. } = &self.reader;
-        let guess = Bookmark { skipping: Skipping::Nothing, searched_bytes: 0, ..at.clone() };
-        Self::new(*format, options, fields, *limits, guess)
-    }
-
-    /// If a fork that began at `guess` was right to start where this parser's input ends: by how many
-    /// lines it is behind in counting them.
-    pub fn confirm(&self, guess: &Bookmark) -> Option<u64> {
-        let at = &self.reader.at;
-        let is_right = self.reader.start == self.buffer.len()
-            && *at == Bookmark { offset: at.offset, lines: at.lines, ..guess.clone() };
-        is_right.then(|| at.lines - guess.lines)
-    }
-
-    /// Goes on from where a fork has stopped, whose `guess` is [confirmed](Self::confirm).
-    pub fn join(&mut self, mut fork: Self, guess: &Bookmark) {
-        fork.reader.at.offset += self.reader.at.offset - guess.offset;
-        fork.reader.at.lines += self.reader.at.lines - guess.lines;
-        *self = fork;
-    }
-
-    /// Says that the input has no more for now, so that its start is judged on what there is.
-    pub fn pause(&mut self) {
-        self.flow = Flow::Paused;
-    }
-
-    /// Says that no more input will come.
-    pub fn close(&mut self) {
-        self.flow = Flow::Closed;
-    }
-
-    /// The point after the last record that was taken.
-    pub fn bookmark(&self) -> Bookmark {
-        self.reader.at.clone()
-    }
-
-    /// The [`Bookmark::offset`] of that point.
-    pub fn offset(&self) -> u64 {
-        self.reader.at.offset
-    }
-
-    /// Shows `visit` the slot of each field that the input has had, if only as NULL.
-    pub fn for_each_seen(&self, visit: impl FnMut(usize)) {
-        if let Some(decoder) = &self.reader.decoder {
-            decoder.for_each_seen(visit);
-        }
-    }
-
-    /// The next record, or `None` if more input is needed or the input has ended.
-    #[inline(always)]
-    pub fn next<'a>(&'a mut self, arena: &'a Bump) -> Result<Option<Record<'a>>, Unreadable> {
-        if self.reader.decoder.is_none() && !self.detect()? {
-            return Ok(None);
-        }
-        match self.reader.take_json_line(&self.buffer, arena) {
-            Some(record) => Ok(Some(record)),
-            None => self.reader.next(&self.buffer, self.flow, arena),
-        }
-    }
-
-    /// Finds out how the input is written, and says whether enough of it has come to tell.
-    #[cold]
-    fn detect(&mut self) -> Result<bool, Unreadable> {
-        if self.reader.at.charset.is_none() {
-            let has_line = self.buffer.contains(&b'\n') && self.flow == Flow::Paused;
-            if self.buffer.is_empty()
-                || (self.buffer.len() < SIGNATURE_BYTES && self.flow != Flow::Closed && !has_line)
-            {
-                return Ok(false);
-            }
-            let (charset, mark_bytes) = Charset::of(&self.buffer, self.reader.options.encoding)?;
-            (self.reader.at.charset, self.reader.at.offset) = (Some(charset), mark_bytes as u64);
-            self.transcoder = charset.transcoder();
-            let (raw, flow) = (std::mem::take(&mut self.buffer), self.flow);
-            self.push(&raw[mark_bytes..]);
-            self.flow = flow;
-        }
-        self.reader.detect(&self.buffer, self.flow)
-    }
-}
-
 impl RecordReader {
-    fn detect(&mut self, buffer: &[u8], flow: Flow) -> Result<bool, Unreadable> {
+    pub(super) fn detect(&mut self, buffer: &[u8], flow: Flow) -> Result<bool, Unreadable> {
         self.advance(leading_zeros(&buffer[self.start..]), 0);
         let bytes = &buffer[self.start..];
         let (is_closed, is_long) = (flow == Flow::Closed, bytes.len() >= csv::SAMPLE_BYTES);
@@ -232,10 +39,10 @@ impl RecordReader {
         }
         let (options, fields) = (&self.options, &self.fields);
         self.decoder = Some(match (self.format, &self.at.dialect) {
-            (Format::Json, _) => Decoder::Json(json::Projection::new(fields)),
+            (Format::Json, _) => Decoder::Json(Projection::new(fields)),
             (Format::Text, _) => Decoder::Text(text::Decoder::new(options, fields)),
             (Format::Csv, Some(it)) => Decoder::Csv(csv::Decoder::new(it, options, fields)?),
-            (Format::Csv, None) => return Ok(false),
+            _ => return Ok(false),
         });
         Ok(true)
     }
@@ -273,7 +80,7 @@ impl RecordReader {
     }
 
     #[inline]
-    fn next<'a>(
+    pub(super) fn next<'a>(
         &mut self,
         buffer: &'a [u8],
         flow: Flow,
@@ -297,7 +104,7 @@ impl RecordReader {
                 input = Input { bytes: &input.bytes[..reach], newline, is_closed: false };
             }
             let (line, format) = (self.at.lines + 1, self.format);
-            let record = |bytes, slots| Ok(Some(Record { line, bytes, format, slots }));
+            let record = |bytes, slots| Ok(Some(Record { line, original: Original::Text(bytes), format, slots }));
             if let Some(record) = self.take_json_line(buffer, arena) {
                 return Ok(Some(record));
             }
@@ -346,7 +153,7 @@ impl RecordReader {
     /// Most JSON is a valid object on a line of UTF-8, and its decoder proves that without a search for
     /// its end. Whatever else there is, and any fault, is left to [`Self::next`].
     #[inline(always)]
-    fn take_json_line<'a>(&mut self, buffer: &'a [u8], arena: &'a Bump) -> Option<Record<'a>> {
+    pub(super) fn take_json_line<'a>(&mut self, buffer: &'a [u8], arena: &'a Bump) -> Option<Record<'a>> {
         let Self { decoder: Some(Decoder::Json(projection)), options, fields, limits, at, .. } =
             self
         else {
@@ -374,7 +181,7 @@ impl RecordReader {
         {
             let line = at.lines + 1;
             self.advance(whole, 1);
-            return Some(Record { line, bytes, format: Format::Json, slots: Ok(Some(slots)) });
+            return Some(Record { line, original: Original::Text(bytes), format: Format::Json, slots: Ok(Some(slots)) });
         }
         at.searched_bytes = whole.len();
         None

@@ -1,5 +1,7 @@
 //! Reads an input in many ways that must agree, for the tests and the [fuzz target](crate::fuzz).
 
+pub mod binary;
+
 use bumpalo::Bump;
 use fastrand::Rng;
 use qstate_proto::codec;
@@ -7,7 +9,7 @@ use qstate_proto::codec;
 use super::{Bookmark, Format, Limits, Options, Parser, Unreadable, csv};
 use crate::expr::Compiler;
 
-const LIMITS: Limits = Limits { max_key_bytes: 64, max_record_bytes: 120, max_nesting: 8 };
+const LIMITS: Limits = Limits { max_record_bytes: 120, ..Limits::SMALL };
 
 /// A record's line, and its field `id` or why it is rejected.
 pub type Seen = (u64, Result<String, String>);

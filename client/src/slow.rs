@@ -102,7 +102,11 @@ impl QueryableStateClient {
 }
 
 /// Waits for as long as the node gives a sign of life within each `patience`.
-pub(crate) async fn call_patiently(connection: &Connection, request: &Request, patience: Duration) -> Result<Response, Error> {
+pub(crate) async fn call_patiently(
+    connection: &Connection,
+    request: &Request,
+    patience: Duration,
+) -> Result<Response, Error> {
     tokio::select! {
         biased;
         answer = connection.call(request) => answer,

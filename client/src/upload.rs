@@ -139,7 +139,9 @@ impl<I: Input, P: FnMut(u64)> Uploader<'_, I, P> {
             // A node can read Parquet only once it has all of it, and that may take any time.
             response = match last && is_parquet {
                 true => call_patiently(&connection, &request, limit).await?,
-                false => timeout(limit, connection.call(&request)).await.map_err(|_| timed_out(limit))??,
+                false => timeout(limit, connection.call(&request))
+                    .await
+                    .map_err(|_| timed_out(limit))??,
             };
         }
     }

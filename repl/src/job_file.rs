@@ -68,7 +68,9 @@ fn anchor_paths(text: &str, directory: &Path) -> io::Result<String> {
     let Ok(document) = Document::parse(text) else { return Ok(text.to_owned()) };
     let mut paths: Vec<_> = path_settings(document.as_item())
         .filter_map(|setting| Some((setting.span()?, setting.as_str()?)))
-        .filter(|(_, path)| !path.is_empty() && !path.starts_with("s3://") && Path::new(path).is_relative())
+        .filter(|(_, path)| {
+            !path.is_empty() && !path.starts_with("s3://") && Path::new(path).is_relative()
+        })
         .collect();
     paths.sort_by_key(|(span, _)| span.start);
 

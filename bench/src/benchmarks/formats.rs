@@ -18,7 +18,8 @@ use crate::table::{Table, Target, grouped};
 const EVENTS: usize = 12_000_000;
 const CARDS: usize = 50_000;
 /// Each with its extension, and its target beside JSON.
-const FORMATS: [(&str, f64); 4] = [("jsonl", 1.0), ("avro", 1.0), ("protobuf", 1.0), ("parquet", 2.0)];
+const FORMATS: [(&str, f64); 4] =
+    [("jsonl", 1.0), ("avro", 1.0), ("protobuf", 1.0), ("parquet", 2.0)];
 /// Java's writer ends a block at this size.
 const AVRO_BLOCK_BYTES: usize = 64_000;
 
@@ -120,7 +121,19 @@ impl Record {
         let merchant = [text(&merchant.id), Value::Number(merchant.mcc), text(&merchant.name)];
         let device = [text(&device.os), text(&device.ip)];
         let (merchant, device) = (Value::Nested(&merchant), Value::Nested(&device));
-        write(&[text(id), text(card), amount, text(currency), merchant, device, text(status), Value::Number(*at)], out);
+        write(
+            &[
+                text(id),
+                text(card),
+                amount,
+                text(currency),
+                merchant,
+                device,
+                text(status),
+                Value::Number(*at),
+            ],
+            out,
+        );
     }
 }
 
@@ -128,8 +141,14 @@ impl Record {
 fn convert(payments: &Payments, stem: &Path) -> Result<()> {
     let create = |extension| File::create(stem.with_extension(extension)).map(BufWriter::new);
     let (mut avro, mut protobuf, marker) = (create("avro")?, create("protobuf")?, [7; 16]);
-    let (mut framed, mut block, mut count, mut message) = (b"Obj\x01".to_vec(), Vec::new(), 0, Vec::new());
-    let header = [Value::Number(1), Value::Bytes(b"avro.schema"), Value::Bytes(AVRO.as_bytes()), Value::Number(0)];
+    let (mut framed, mut block, mut count, mut message) =
+        (b"Obj\x01".to_vec(), Vec::new(), 0, Vec::new());
+    let header = [
+        Value::Number(1),
+        Value::Bytes(b"avro.schema"),
+        Value::Bytes(AVRO.as_bytes()),
+        Value::Number(0),
+    ];
     write_avro(&header, &mut framed);
     avro.write_all(&[&framed[..], &marker].concat())?;
     for (index, line) in BufReader::new(File::open(&payments.path)?).lines().enumerate() {
@@ -143,7 +162,10 @@ fn convert(payments: &Payments, stem: &Path) -> Result<()> {
         count += 1;
         if block.len() >= AVRO_BLOCK_BYTES || index + 1 == payments.events {
             framed.clear();
-            write_avro(&[Value::Number(std::mem::take(&mut count)), Value::Bytes(&block)], &mut framed);
+            write_avro(
+                &[Value::Number(std::mem::take(&mut count)), Value::Bytes(&block)],
+                &mut framed,
+            );
             avro.write_all(&[&framed[..], &marker].concat())?;
             block.clear();
         }
@@ -152,37 +174,71 @@ fn convert(payments: &Payments, stem: &Path) -> Result<()> {
     fs::write(stem.with_extension("proto"), PROTO)?;
     std::os::unix::fs::symlink(&payments.path, stem.with_extension("jsonl"))?;
     let mut python = Command::new("python3");
-    python.env("PYTHONPATH", provided("DUCKDB_PY")?).args(["-c", include_str!("../../peers/write_parquet.py")]);
-    ensure!(python.arg(&payments.path).arg(stem.with_extension("parquet")).status()?.success(), "DuckDB failed");
+    python
+        .env("PYTHONPATH", provided("DUCKDB_PY")?)
+        .args(["-c", include_str!("../../peers/write_parquet.py")]);
+    ensure!(
+        python.arg(&payments.path).arg(stem.with_extension("parquet")).status()?.success(),
+        "DuckDB failed"
+    );
     Ok(())
 }
 
 /// Events a second, and the peak in MiB.
-fn measure(payments: &Payments, stem: &Path, extension: &str, settings: &Settings) -> Result<[f64; 2]> {
-    let path = |extension| serde_json::Value::from(stem.with_extension(extension).to_string_lossy());
-    let schema = if extension == "protobuf" { format!(", schema = {}", path("proto")) } else { String::new() };
+fn measure(
+    payments: &Payments,
+    stem: &Path,
+    extension: &str,
+    settings: &Settings,
+) -> Result<[f64; 2]> {
+    let path =
+        |extension| serde_json::Value::from(stem.with_extension(extension).to_string_lossy());
+    let schema = if extension == "protobuf" {
+        format!(", schema = {}", path("proto"))
+    } else {
+        String::new()
+    };
     let source = format!("{{ type = 'file', path = {}{schema} }}", path(extension));
-    let job = format!("name = 'pay'\nsource = {source}\n[[state]]\nname = 'byCard'\nkey = 'card'\n{}", Payments::TOTALS);
+    let job = format!(
+        "name = 'pay'\nsource = {source}\n[[state]]\nname = 'byCard'\nkey = 'card'\n{}",
+        Payments::TOTALS
+    );
     let server = Server::start(&settings.server()?, &[])?;
-    let figures = [payments.events as f64 / server.run_to_end(&job)?.as_secs_f64(), server.usage()?.peak_mib];
+    let figures =
+        [payments.events as f64 / server.run_to_end(&job)?.as_secs_f64(), server.usage()?.peak_mib];
     payments.check_totals(&server).map(|()| figures)
 }
 
 pub fn run(settings: &Settings) -> Result<Table> {
     let (events, directory) = (settings.scaled(EVENTS), scratch_dir()?);
-    let sizes = [Payments::generate(events, CARDS)?, Payments::generate(events.div_ceil(10), CARDS)?];
+    let sizes =
+        [Payments::generate(events, CARDS)?, Payments::generate(events.div_ceil(10), CARDS)?];
     let stems = ["all", "tenth"].map(|name| directory.path().join(name));
     sizes.iter().zip(&stems).try_for_each(|(payments, stem)| convert(payments, stem))?;
-    let runs = take_turns(settings.runs, 2 * FORMATS.len(), |turn| measure(&sizes[turn % 2], &stems[turn % 2], FORMATS[turn / 2].0, settings))?;
+    let runs = take_turns(settings.runs, 2 * FORMATS.len(), |turn| {
+        measure(&sizes[turn % 2], &stems[turn % 2], FORMATS[turn / 2].0, settings)
+    })?;
     let of = |turn: usize, figure: usize| Samples::of(runs[turn].iter().map(|it| it[figure]));
     let heading = ["Format", "MiB", "Events/s: median (range)", "Peak MiB", "With a tenth"];
-    let mut table = Table::new(format!("a count and a sum of {} payments", grouped(events as f64)), &heading);
+    let mut table =
+        Table::new(format!("a count and a sum of {} payments", grouped(events as f64)), &heading);
     for (turn, (name, target)) in (0..).step_by(2).zip(FORMATS) {
-        let (mib, [peak, small_peak]) = (stems[0].with_extension(name).metadata()?.len() >> 20, [turn, turn + 1].map(|it| of(it, 1).median()));
+        let (mib, [peak, small_peak]) = (
+            stems[0].with_extension(name).metadata()?.len() >> 20,
+            [turn, turn + 1].map(|it| of(it, 1).median()),
+        );
         table.row(&[&name, &mib, &of(turn, 0), &grouped(peak), &grouped(small_peak)]);
         if turn > 0 {
-            table.check(format!("{name} / JSON"), of(turn, 0).median() / of(0, 0).median(), Target::AtLeast(target));
-            table.check(format!("{name}, memory at ten times the file"), peak / small_peak, Target::Under(1.2));
+            table.check(
+                format!("{name} / JSON"),
+                of(turn, 0).median() / of(0, 0).median(),
+                Target::AtLeast(target),
+            );
+            table.check(
+                format!("{name}, memory at ten times the file"),
+                peak / small_peak,
+                Target::Under(1.2),
+            );
         }
     }
     Ok(table)

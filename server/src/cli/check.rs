@@ -78,8 +78,17 @@ pub fn check(mut plan: Plan, sample: Option<&Path>, limits: &LimitFlags) -> Outc
 /// By the schema in the first of its files, if that is on this machine. Other files may have another.
 fn name_lacking_fields(plan: &Plan, limits: Limits) {
     if let SourceSpec::File(_) = plan.source {
-        let setup = Setup { plan: Arc::new(plan.clone()), limits, marks: Default::default(), created_at: 0, access: None };
-        source::probe(setup).unwrap_or_default().iter().for_each(|line| tell(&format!("warning: {line}")));
+        let setup = Setup {
+            plan: Arc::new(plan.clone()),
+            limits,
+            marks: Default::default(),
+            created_at: 0,
+            access: None,
+        };
+        source::probe(setup)
+            .unwrap_or_default()
+            .iter()
+            .for_each(|line| tell(&format!("warning: {line}")));
     }
 }
 

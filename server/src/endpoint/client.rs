@@ -14,9 +14,11 @@ impl Endpoint {
     pub fn client(&self, wait: Duration) -> Result<(Client, Url), Invalid> {
         crate::tls::install_provider();
         let (url, headers) = self.resolve()?;
-        let mut builder = Client::builder().user_agent("qstate").default_headers(headers).timeout(wait);
+        let mut builder =
+            Client::builder().user_agent("qstate").default_headers(headers).timeout(wait);
         if let Some(path) = &self.ca {
-            let pem = std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+            let pem = std::fs::read(path)
+                .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
             let authorities = Certificate::from_pem_bundle(&pem).ok().filter(|it| !it.is_empty());
             let no_pem = || format!("{} has no certificate in PEM", path.display());
             builder = builder.tls_certs_only(authorities.ok_or_else(no_pem)?);

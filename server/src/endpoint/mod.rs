@@ -41,11 +41,21 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn webhook(url: &str) -> Result<Self, Invalid> {
-        Self::new(url, "webhook", "https://example.com/alerts", "put that in an Authorization header")
+        Self::new(
+            url,
+            "webhook",
+            "https://example.com/alerts",
+            "put that in an Authorization header",
+        )
     }
 
     pub fn registry(url: &str) -> Result<Self, Invalid> {
-        Self::new(url, "registry", "https://registry.example:8081", "give that as 'user' and 'password'")
+        Self::new(
+            url,
+            "registry",
+            "https://registry.example:8081",
+            "give that as 'user' and 'password'",
+        )
     }
 
     fn new(url: &str, role: &'static str, example: &str, for_login: &str) -> Result<Self, Invalid> {
@@ -61,7 +71,15 @@ impl Endpoint {
             .filter(|it| it.1 > 0)
             .ok_or_else(|| refuse(", with its host written out, and a port from 1 on"))?;
         let (host, is_tls) = (format!("{host}:{port}"), parsed.scheme() == "https");
-        Ok(Self { role, url: url.to_owned(), is_tls, host, headers: Vec::new(), login: None, ca: None })
+        Ok(Self {
+            role,
+            url: url.to_owned(),
+            is_tls,
+            host,
+            headers: Vec::new(),
+            login: None,
+            ca: None,
+        })
     }
 
     pub fn log_in(&mut self, user: &str, password: &str) -> Result<(), Invalid> {
@@ -96,7 +114,8 @@ impl Endpoint {
     pub fn check_access(&self, access: &Access) -> Result<(), Invalid> {
         access.check_host(&self.host)?;
         self.ca.iter().try_for_each(|path| access.check_path(path))?;
-        let texts = self.headers.iter().map(|(_, value)| value).chain([&self.url]).chain(&self.login);
+        let texts =
+            self.headers.iter().map(|(_, value)| value).chain([&self.url]).chain(&self.login);
         texts
             .flat_map(|text| VARIABLE.captures_iter(text))
             .try_for_each(|it| access.check_variable(&it[1]))

@@ -111,7 +111,12 @@ pub struct TextMessages {
 }
 
 impl TextMessages {
-    pub fn new(format: Format, options: &Options, fields: &Fields, limits: Limits) -> Result<Self, Unreadable> {
+    pub fn new(
+        format: Format,
+        options: &Options,
+        fields: &Fields,
+        limits: Limits,
+    ) -> Result<Self, Unreadable> {
         let decoder = match format {
             Format::Text => Decoder::Text(text::Decoder::new(options, fields)),
             Format::Csv => {

@@ -221,12 +221,19 @@ impl Limits {
 
     #[cold]
     fn too_deep(self) -> Fault {
-        Fault::new(format!("the record is nested more than {} deep (--max-nesting)", self.max_nesting))
+        Fault::new(format!(
+            "the record is nested more than {} deep (--max-nesting)",
+            self.max_nesting
+        ))
     }
 
     #[cfg(any(test, fuzzing))]
-    pub const SMALL: Self =
-        Self { max_key_bytes: 64, max_record_bytes: 1024, max_nesting: 8, max_block_bytes: 64 << 10 };
+    pub const SMALL: Self = Self {
+        max_key_bytes: 64,
+        max_record_bytes: 1024,
+        max_nesting: 8,
+        max_block_bytes: 64 << 10,
+    };
 }
 
 /// The input as a whole cannot be read, as opposed to one of its records.
@@ -267,9 +274,13 @@ impl Original<'_> {
                 Some(Ok(whole)) => whole.write_json(&mut json),
                 _ => json.extend(bytes.escape_ascii().take(max_bytes + 1)),
             },
-            Self::Row(fields, slots) if let Some(whole) = fields.whole() => slots[whole].write_json(&mut json),
+            Self::Row(fields, slots) if let Some(whole) = fields.whole() => {
+                slots[whole].write_json(&mut json)
+            }
             Self::Row(fields, slots) => {
-                let named = Vec::from_iter(fields.named().map(|(slot, path)| (path.to_string(), slots[slot])));
+                let named = Vec::from_iter(
+                    fields.named().map(|(slot, path)| (path.to_string(), slots[slot])),
+                );
                 let members = named.iter().map(|(name, datum)| (name.as_str(), *datum));
                 crate::expr::json::write_object(members, &mut json, Datum::write_json);
             }

@@ -19,7 +19,8 @@ pub struct Projection {
 
 impl Projection {
     pub fn new(fields: &Fields) -> Self {
-        let mut root = Self { slot: fields.whole(), slot_count: fields.slot_count(), ..Self::default() };
+        let mut root =
+            Self { slot: fields.whole(), slot_count: fields.slot_count(), ..Self::default() };
         for (slot, path) in fields.named() {
             path.0.iter().fold(&mut root, Self::part_mut).slot = Some(slot);
         }
@@ -38,7 +39,8 @@ impl Projection {
     #[inline]
     pub fn member(&self, name: &[u8]) -> Option<&Self> {
         // Names are short, and a call to `memcmp` would cost more than comparing them.
-        let is_name = |it: &String| it.len() == name.len() && it.bytes().zip(name).all(|(a, b)| a == *b);
+        let is_name =
+            |it: &String| it.len() == name.len() && it.bytes().zip(name).all(|(a, b)| a == *b);
         let mut parts = self.parts.iter();
         parts.find(|(it, _)| matches!(it, Segment::Name(it) if is_name(it))).map(|(_, part)| part)
     }

@@ -28,9 +28,9 @@ impl Schema {
     /// `files` are names with their texts, each after those that it needs.
     pub fn parse(format: Format, files: &[(String, String)]) -> Result<Self, Invalid> {
         Ok(Self(match (format, files) {
-            (Format::Avro, [references @ .., (_, text)]) => {
-                Kind::Avro(Arc::new(avro::Schema::parse(text, references.iter().map(|(_, text)| &**text))?))
-            }
+            (Format::Avro, [references @ .., (_, text)]) => Kind::Avro(Arc::new(
+                avro::Schema::parse(text, references.iter().map(|(_, text)| &**text))?,
+            )),
             (Format::Protobuf, _) => Kind::ProtobufFile(protobuf::Schema::parse(files)?),
             _ => Kind::Json,
         }))
@@ -64,8 +64,12 @@ impl Schema {
     /// `None` for JSON, and for a file whose message is not chosen.
     pub(super) fn decoder(&self, fields: &Fields, limits: Limits) -> Option<Box<dyn Decode>> {
         match &self.0 {
-            Kind::Avro(schema) => Some(Box::new(avro::Decoder::new(schema.clone(), fields, limits))),
-            Kind::Protobuf(root) => Some(Box::new(protobuf::Decoder::new(root.clone(), fields, limits))),
+            Kind::Avro(schema) => {
+                Some(Box::new(avro::Decoder::new(schema.clone(), fields, limits)))
+            }
+            Kind::Protobuf(root) => {
+                Some(Box::new(protobuf::Decoder::new(root.clone(), fields, limits)))
+            }
             Kind::ProtobufFile(_) | Kind::Json => None,
         }
     }

@@ -8,7 +8,9 @@ use super::condition::Condition;
 use super::definition::Definition;
 use super::plan::{Extractor, Plan, Routing, SinkPlan, StatePlan, TimePlan};
 use super::problems::Problems;
-use super::spec::{JobSpec, OperatorPlan, SourceSpec, StateSpec, StepSpec, TimeSpec, ValueSpec, Written};
+use super::spec::{
+    JobSpec, OperatorPlan, SourceSpec, StateSpec, StepSpec, TimeSpec, ValueSpec, Written,
+};
 use super::steps::Step;
 use crate::aggregate::{Aggregates, CompiledField, aggregate_names};
 use crate::expr::{Compiler, Datum, Expr, Fields, Path};
@@ -24,7 +26,13 @@ pub fn compile(
 ) -> Result<Plan, Problems> {
     let JobSpec { name, partitions, source, input, steps, program, time, states } = spec;
     let (schema, reads_kafka) = (input.schema.clone(), matches!(source, SourceSpec::Kafka(_)));
-    let mut job = Compilation { compiler: Compiler::default(), problems, extractors: Vec::new(), schema, reads_kafka };
+    let mut job = Compilation {
+        compiler: Compiler::default(),
+        problems,
+        extractors: Vec::new(),
+        schema,
+        reads_kafka,
+    };
     job.compiler.patterns.max_bytes = max_pattern_bytes;
     job.compiler.aggregates = aggregate_names();
     if program.is_some() {
@@ -74,8 +82,11 @@ impl Compilation {
         let compiled = compile(&written.text, &mut self.compiler);
         for (_, Path(path)) in self.compiler.fields().named().filter(|(slot, _)| *slot >= known) {
             let of_kafka = format::check_kafka_field(path).filter(|_| self.reads_kafka);
-            let schema = self.schema.as_ref().filter(|_| !(self.reads_kafka && format::is_of_message(path)));
-            of_kafka.or_else(|| schema?.lacks(path)).inspect(|why| self.problems.add(written.line, why));
+            let schema =
+                self.schema.as_ref().filter(|_| !(self.reads_kafka && format::is_of_message(path)));
+            of_kafka
+                .or_else(|| schema?.lacks(path))
+                .inspect(|why| self.problems.add(written.line, why));
         }
         compiled.map_err(|why| self.problems.add(written.line, why)).ok()
     }

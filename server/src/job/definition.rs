@@ -66,8 +66,11 @@ impl JobFile {
         let settings = self.settings();
         let setting = |name| settings.as_ref()?.get("source")?.get(name)?.as_str();
         let Some(path) = setting("schema").map(Path::new) else { return self };
-        let stated = setting("format").map(|it| if it == "protobuf" { Format::Protobuf } else { Format::Avro });
-        match schema_files::format_of(path, stated).and_then(|format| schema_files::read(path, format, guard)) {
+        let stated = setting("format")
+            .map(|it| if it == "protobuf" { Format::Protobuf } else { Format::Avro });
+        match schema_files::format_of(path, stated)
+            .and_then(|format| schema_files::read(path, format, guard))
+        {
             Ok(files) => self.schema = files,
             Err(problem) => self.schema_problem = Some(problem),
         }
@@ -114,7 +117,9 @@ impl JobFile {
                 *path = absolute.to_string_lossy().into_owned();
             }
         };
-        ["path", "schema"].into_iter().for_each(|name| make_absolute(settings.get_mut("source"), name));
+        ["path", "schema"]
+            .into_iter()
+            .for_each(|name| make_absolute(settings.get_mut("source"), name));
         let states = settings.get_mut("state").and_then(toml::Value::as_array_mut);
         states.into_iter().flatten().for_each(|state| make_absolute(state.get_mut("sink"), "path"));
         Some(settings)
@@ -124,6 +129,8 @@ impl JobFile {
 /// Two job files are equal if they describe the same job.
 impl PartialEq for JobFile {
     fn eq(&self, other: &Self) -> bool {
-        self.settings() == other.settings() && self.member_order() == other.member_order() && self.schema == other.schema
+        self.settings() == other.settings()
+            && self.member_order() == other.member_order()
+            && self.schema == other.schema
     }
 }

@@ -27,6 +27,6 @@ pub use schema::{
     Revision, Schema, SinkSchema, StateId, StateSchema, Successor, Timing, Version1Schema,
 };
 pub use spec::{
-    Destination, Files, Generator, KafkaSource, Objects, OperatorPlan, Properties, Role, SinkSpec, Socket,
-    SourceSpec, Topic, address, check_name,
+    Destination, Files, Generator, KafkaSource, Objects, OperatorPlan, Properties, Role, SinkSpec,
+    Socket, SourceSpec, Topic, address, check_name,
 };

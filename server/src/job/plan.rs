@@ -170,9 +170,8 @@ impl Plan {
             SourceSpec::Socket(Socket::Connect(address) | Socket::Listen(address)) => {
                 access.check_host(address)?
             }
-            SourceSpec::Objects(objects) => {
-                access.check_host(&crate::s3::address_of(&objects.bucket).map_err(|it| it.message)?)?
-            }
+            SourceSpec::Objects(objects) => access
+                .check_host(&crate::s3::address_of(&objects.bucket).map_err(|it| it.message)?)?,
             SourceSpec::Kafka(source) => source.check_access(access)?,
             SourceSpec::Http | SourceSpec::Generator(_) => {}
         }

@@ -59,7 +59,8 @@ impl Consumer {
             let queue =
                 Owned::new(sys::rd_kafka_queue_new(client.ptr()), sys::rd_kafka_queue_destroy)?;
             let (batch, taken) = (Vec::with_capacity(BATCH), Cell::new(0));
-            let mut consumer = Self { batch, taken, started_partitions: 0, reads_headers, queue, topic, client };
+            let mut consumer =
+                Self { batch, taken, started_partitions: 0, reads_headers, queue, topic, client };
             for (partition, offset) in (0..).zip(offsets) {
                 let (topic, queue) = (consumer.topic.ptr(), consumer.queue.ptr());
                 if sys::rd_kafka_consume_start_queue(topic, partition, offset, queue) != 0 {
@@ -162,18 +163,30 @@ impl Consumer {
 unsafe fn view(message: &sys::rd_kafka_message_t, with_headers: bool) -> Message<'_> {
     // SAFETY: each pointer is the message's, with its own length, and a header's name ends in a zero.
     unsafe {
-        let bytes = |start: *const c_void, length| (!start.is_null()).then(|| slice::from_raw_parts(start.cast(), length));
+        let bytes = |start: *const c_void, length| {
+            (!start.is_null()).then(|| slice::from_raw_parts(start.cast(), length))
+        };
         let (mut all, mut headers) = (ptr::null_mut(), Vec::new());
-        if with_headers && sys::rd_kafka_message_headers(message, &mut all) == Code::RD_KAFKA_RESP_ERR_NO_ERROR {
+        if with_headers
+            && sys::rd_kafka_message_headers(message, &mut all) == Code::RD_KAFKA_RESP_ERR_NO_ERROR
+        {
             let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
-            while sys::rd_kafka_header_get_all(all, headers.len(), &mut name, &mut value, &mut length) == Code::RD_KAFKA_RESP_ERR_NO_ERROR {
+            while sys::rd_kafka_header_get_all(
+                all,
+                headers.len(),
+                &mut name,
+                &mut value,
+                &mut length,
+            ) == Code::RD_KAFKA_RESP_ERR_NO_ERROR
+            {
                 headers.push((CStr::from_ptr(name).to_bytes(), bytes(value, length)));
             }
         }
         Message {
             partition: message.partition as u32,
             offset: message.offset as u64,
-            timestamp: Some(sys::rd_kafka_message_timestamp(message, ptr::null_mut())).filter(|it| *it != -1),
+            timestamp: Some(sys::rd_kafka_message_timestamp(message, ptr::null_mut()))
+                .filter(|it| *it != -1),
             key: bytes(message.key, message.key_len),
             value: bytes(message.payload, message.len),
             headers,

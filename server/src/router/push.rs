@@ -11,8 +11,8 @@ use super::answer::Answer;
 use super::batch::Batch;
 use super::requests::Claim;
 use super::{Blocked, PATIENCE, Router};
-use crate::error::bad_request;
 use crate::disk::Reserve;
+use crate::error::bad_request;
 use crate::format::{self, Bookmark, Format, Limits, Parser, RandomAccess};
 use crate::job::Plan;
 use crate::log::{Ended, Logged, Origin, Receipt, Ticket};
@@ -154,7 +154,11 @@ impl Upload {
 /// Copies `body` to a file with no name.
 fn spool(body: &mut dyn BufRead, disk: &Reserve) -> Result<Arc<dyn RandomAccess>, ApiError> {
     let failed = |error: std::io::Error| {
-        let code = if error.kind() == std::io::ErrorKind::StorageFull { ErrorCode::DiskFull } else { ErrorCode::Internal };
+        let code = if error.kind() == std::io::ErrorKind::StorageFull {
+            ErrorCode::DiskFull
+        } else {
+            ErrorCode::Internal
+        };
         ApiError::new(code, format!("cannot keep the Parquet file while it is read: {error}"))
     };
     let mut file = tempfile::tempfile_in(&disk.directory).map_err(failed)?;

@@ -45,7 +45,11 @@ impl From<Retries> for RetryConfig {
 }
 
 /// A client for `bucket`, if `access` allows its host. Nothing is sent yet.
-pub fn connect(bucket: &str, access: Option<&Access>, retries: Retries) -> Result<AmazonS3, ApiError> {
+pub fn connect(
+    bucket: &str,
+    access: Option<&Access>,
+    retries: Retries,
+) -> Result<AmazonS3, ApiError> {
     let (settings, address) = for_bucket(AmazonS3Builder::from_env(), bucket)?;
     let allowed = access.map_or(Ok(()), |it| it.check_host(&address));
     allowed.map_err(|problem| ApiError::new(ErrorCode::Forbidden, problem))?;

@@ -17,8 +17,8 @@ use std::time::Duration;
 pub use ahead::ReadAhead;
 use bytes::Bytes;
 pub use file::LocalFile;
-pub use kafka::split_of_topic;
 pub use fork::{Decoded, Pending, Work};
+pub use kafka::split_of_topic;
 
 use crate::access::Access;
 use crate::format::{Bookmark, Format, Limits, Message, MessageDecoder, Parser, Unreadable};
@@ -168,7 +168,8 @@ struct FirstRecord {
 
 impl Intake for FirstRecord {
     fn drain(&mut self, parser: &mut Parser) -> Result<Drained, Unreadable> {
-        let drained = parser.next(&bumpalo::Bump::new())?.map_or(Drained::Parser, |_| Drained::Full);
+        let drained =
+            parser.next(&bumpalo::Bump::new())?.map_or(Drained::Parser, |_| Drained::Full);
         if self.lacking_fields.is_empty() {
             self.lacking_fields = parser.lacking_fields();
         }
@@ -189,7 +190,9 @@ pub fn probe(setup: Setup) -> Result<Vec<String>, SourceError> {
             // A fault is raised by the read after the one that meets it.
             (0..2).try_for_each(|_| source.read(&mut first).map(drop))?;
         }
-        SourceSpec::Objects(settings) => objects::ObjectSource::open(setup, settings)?.probe(&mut first)?,
+        SourceSpec::Objects(settings) => {
+            objects::ObjectSource::open(setup, settings)?.probe(&mut first)?
+        }
         SourceSpec::Kafka(settings) => kafka::probe(&settings)?,
         _ => {}
     }

@@ -46,14 +46,19 @@ impl Header {
         let Some(marker) = marker.and_then(|()| input.first_chunk()) else {
             if start.is_closed || start.bytes.len() >= MAX_HEADER_BYTES {
                 let limit = Size::of(MAX_HEADER_BYTES);
-                return Err(Unreadable(format!("its Avro header is cut off, damaged or longer than {limit}")));
+                return Err(Unreadable(format!(
+                    "its Avro header is cut off, damaged or longer than {limit}"
+                )));
             }
             return Ok(None);
         };
         let schema = Schema::parse(&String::from_utf8_lossy(schema), [].into_iter());
         Ok(Some(Self {
-            schema: Arc::new(schema.map_err(|why| Unreadable(format!("its Avro schema is invalid: {why}")))?),
-            codec: Codec::named(&String::from_utf8_lossy(codec)).map_err(|why| Unreadable(why.0))?,
+            schema: Arc::new(
+                schema.map_err(|why| Unreadable(format!("its Avro schema is invalid: {why}")))?,
+            ),
+            codec: Codec::named(&String::from_utf8_lossy(codec))
+                .map_err(|why| Unreadable(why.0))?,
             marker: *marker,
             length: MAGIC.len() + available - input.len() + MARKER_BYTES,
         }))
@@ -79,7 +84,12 @@ fn members<'a>(input: &mut &'a [u8], mut visit: impl FnMut(&'a [u8], &'a [u8])) 
     }
 }
 
-fn record<'a>(bytes: &'a [u8], decoded: Decoded<'a>, decoder: &'a Decoder, at: &mut Place) -> Next<'a> {
+fn record<'a>(
+    bytes: &'a [u8],
+    decoded: Decoded<'a>,
+    decoder: &'a Decoder,
+    at: &mut Place,
+) -> Next<'a> {
     at.records += 1;
     Ok(Some(Record {
         line: at.records,
@@ -104,7 +114,10 @@ pub struct Blocks {
 
 #[cold]
 fn damaged(at: &Place, problem: impl Display) -> Unreadable {
-    Unreadable(format!("the Avro block at byte {}, after record {}, {problem}", at.offset, at.records))
+    Unreadable(format!(
+        "the Avro block at byte {}, after record {}, {problem}",
+        at.offset, at.records
+    ))
 }
 
 impl Blocks {
@@ -116,7 +129,15 @@ impl Blocks {
     /// Opens the block that `input` starts with, and says whether all of it has come.
     fn open(&mut self, input: Unread, at: &Place) -> Result<bool, Unreadable> {
         let max_bytes = self.limits.max_block_bytes;
-        let too_large = || damaged(at, format_args!("is damaged, or larger than {} (a quarter of --memory)", Size::of(max_bytes)));
+        let too_large = || {
+            damaged(
+                at,
+                format_args!(
+                    "is damaged, or larger than {} (a quarter of --memory)",
+                    Size::of(max_bytes)
+                ),
+            )
+        };
         let unfinished = || match input.is_closed && !input.bytes.is_empty() {
             true => Err(damaged(at, "is cut off")),
             false => Ok(false),
@@ -130,7 +151,9 @@ impl Blocks {
         if length > max_bytes {
             return Err(too_large());
         }
-        let (Some(block), Some(marker)) = (rest.split_off(..length), rest.split_off(..MARKER_BYTES)) else {
+        let (Some(block), Some(marker)) =
+            (rest.split_off(..length), rest.split_off(..MARKER_BYTES))
+        else {
             return unfinished();
         };
         if marker != self.header.marker {
@@ -143,7 +166,8 @@ impl Blocks {
         if count > self.records.len() as u64 || at.within > count {
             return Err(damaged(at, "has a wrong number of records"));
         }
-        (self.start, self.left, self.block_bytes) = (0, count - at.within, input.bytes.len() - rest.len());
+        (self.start, self.left, self.block_bytes) =
+            (0, count - at.within, input.bytes.len() - rest.len());
         let mut arena = Bump::new();
         for _ in 0..at.within {
             arena.reset();
@@ -157,7 +181,9 @@ impl Blocks {
 fn unframed(at: &Place, why: Unframed) -> Unreadable {
     match why {
         Unframed::Unfinished => damaged(at, "ends in the middle of a record"),
-        Unframed::Broken(fault) => damaged(at, format_args!("has a record whose end cannot be found: {fault}")),
+        Unframed::Broken(fault) => {
+            damaged(at, format_args!("has a record whose end cannot be found: {fault}"))
+        }
     }
 }
 
@@ -169,14 +195,16 @@ impl Framing for Blocks {
                     return Err(damaged(at, "has more than its records"));
                 }
                 input.bytes = &input.bytes[self.block_bytes..];
-                (at.offset, at.within) = (at.offset + std::mem::take(&mut self.block_bytes) as u64, 0);
+                (at.offset, at.within) =
+                    (at.offset + std::mem::take(&mut self.block_bytes) as u64, 0);
             }
             if !self.open(input, at)? {
                 return Ok(None);
             }
         }
         let rest = &self.records[self.start..];
-        let (length, decoded) = self.decoder.first_of(rest, arena).map_err(|why| unframed(at, why))?;
+        let (length, decoded) =
+            self.decoder.first_of(rest, arena).map_err(|why| unframed(at, why))?;
         (self.start, self.left, at.within) = (self.start + length, self.left - 1, at.within + 1);
         record(&rest[..length], decoded, &self.decoder, at)
     }
@@ -204,12 +232,20 @@ impl Framing for Bare {
                 return record(&rest[..length], decoded, decoder, at);
             }
             Ok(_) => "its schema has no bytes".to_owned(),
-            Err(Unframed::Unfinished) if rest.len() == limits.max_record_bytes => limits.too_long().to_string(),
-            Err(Unframed::Unfinished) if input.is_closed => "it is cut off, or has another schema".to_owned(),
+            Err(Unframed::Unfinished) if rest.len() == limits.max_record_bytes => {
+                limits.too_long().to_string()
+            }
+            Err(Unframed::Unfinished) if input.is_closed => {
+                "it is cut off, or has another schema".to_owned()
+            }
             Err(Unframed::Unfinished) => return Ok(None),
             Err(Unframed::Broken(fault)) => fault.to_string(),
         };
-        Err(Unreadable(format!("Avro record {}, at byte {}, has no end: {problem}", at.records + 1, at.offset)))
+        Err(Unreadable(format!(
+            "Avro record {}, at byte {}, has no end: {problem}",
+            at.records + 1,
+            at.offset
+        )))
     }
 
     fn for_each_seen(&self, visit: &mut dyn FnMut(usize)) {

@@ -40,9 +40,14 @@ impl Decoder {
 
     /// Decodes the record that `input` starts with, and gives its length. A fault in a value leaves that known.
     #[inline]
-    pub fn first_of<'a>(&self, input: &'a [u8], arena: &'a Bump) -> Result<(usize, Decoded<'a>), Unframed> {
+    pub fn first_of<'a>(
+        &self,
+        input: &'a [u8],
+        arena: &'a Bump,
+    ) -> Result<(usize, Decoded<'a>), Unframed> {
         let (mut walk, slots) = (self.walk(input, arena), self.projection.empty_slots(arena));
-        let decoded = walk.record(self.schema.root, &self.projection, slots).map(|kind| (kind, slots));
+        let decoded =
+            walk.record(self.schema.root, &self.projection, slots).map(|kind| (kind, slots));
         if !matches!(decoded, Ok((RecordKind::Event, _))) {
             walk = self.walk(input, arena);
             walk.skip(self.schema.root, 0).map_err(|fault| match walk.has_run_out {
@@ -51,7 +56,14 @@ impl Decoder {
             })?;
         }
         let length = walk.taken();
-        Ok((length, if length > self.limits.max_record_bytes { Err(self.limits.too_long()) } else { decoded }))
+        Ok((
+            length,
+            if length > self.limits.max_record_bytes {
+                Err(self.limits.too_long())
+            } else {
+                decoded
+            },
+        ))
     }
 }
 
@@ -164,7 +176,11 @@ impl<'s, 'a> Walk<'s, 'a> {
     }
 
     /// Calls `item` for each item of an array or a map.
-    fn items(&mut self, depth: usize, mut item: impl FnMut(&mut Self) -> Result<(), Fault>) -> Result<(), Fault> {
+    fn items(
+        &mut self,
+        depth: usize,
+        mut item: impl FnMut(&mut Self) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         loop {
             self.enter(0, depth)?;
             let count = self.long()?;
@@ -174,7 +190,8 @@ impl<'s, 'a> Walk<'s, 'a> {
                 ..0 => _ = self.long()?,
                 _ => {}
             }
-            (0..count.unsigned_abs()).try_for_each(|_| self.enter(0, depth).and_then(|()| item(self)))?;
+            (0..count.unsigned_abs())
+                .try_for_each(|_| self.enter(0, depth).and_then(|()| item(self)))?;
         }
     }
 
@@ -199,23 +216,40 @@ impl<'s, 'a> Walk<'s, 'a> {
                 fields.iter().try_for_each(|(_, id)| self.skip(*id, depth + 1))
             }
             Type::Array(id) => self.items(depth, |walk| walk.skip(*id, depth + 1)),
-            Type::Map(id) => self.items(depth, |walk| walk.bytes().and_then(|_| walk.skip(*id, depth + 1))),
+            Type::Map(id) => {
+                self.items(depth, |walk| walk.bytes().and_then(|_| walk.skip(*id, depth + 1)))
+            }
             _ => unreachable!("a union is resolved, and holds no union"),
         }
     }
 
     #[inline]
-    fn record(&mut self, root: TypeId, wanted: &Projection, slots: &mut [Datum<'a>]) -> Result<RecordKind, Fault> {
+    fn record(
+        &mut self,
+        root: TypeId,
+        wanted: &Projection,
+        slots: &mut [Datum<'a>],
+    ) -> Result<RecordKind, Fault> {
         match self.resolve(root)? {
             Type::Null => Ok(RecordKind::Filtered),
-            it @ (Type::Record(_) | Type::Map(_)) => self.project(it, wanted, slots, 0).map(|()| RecordKind::Event),
+            it @ (Type::Record(_) | Type::Map(_)) => {
+                self.project(it, wanted, slots, 0).map(|()| RecordKind::Event)
+            }
             _ => Err(Fault::new("the Avro value is not a record, so it has no fields")),
         }
     }
 
     /// The fields of a record are taken as they are. Those inside an array or a map are taken from its JSON.
-    fn project(&mut self, of: &'s Type, wanted: &Projection, slots: &mut [Datum<'a>], depth: usize) -> Result<(), Fault> {
-        let Type::Record(fields) = of else { return wanted.fill(self.value_of(of, depth)?, slots, self.arena) };
+    fn project(
+        &mut self,
+        of: &'s Type,
+        wanted: &Projection,
+        slots: &mut [Datum<'a>],
+        depth: usize,
+    ) -> Result<(), Fault> {
+        let Type::Record(fields) = of else {
+            return wanted.fill(self.value_of(of, depth)?, slots, self.arena);
+        };
         if let Some(slot) = wanted.slot {
             let start = self.input;
             slots[slot] = self.value_of(of, depth)?;
@@ -274,7 +308,9 @@ impl<'s, 'a> Walk<'s, 'a> {
             Type::Record(fields) => {
                 self.enter(fields.len(), depth)?;
                 json.open(b'{');
-                fields.iter().try_for_each(|(name, id)| json.name(name).and_then(|()| inner(self, *id, json)))?;
+                fields.iter().try_for_each(|(name, id)| {
+                    json.name(name).and_then(|()| inner(self, *id, json))
+                })?;
                 json.close(b'}');
             }
             Type::Map(id) => {

@@ -39,10 +39,14 @@ pub struct Schema {
 
 impl Schema {
     /// `references` define named types that `text` uses, each after those that it uses itself.
-    pub fn parse<'t>(text: &'t str, references: impl Iterator<Item = &'t str>) -> Result<Self, Invalid> {
+    pub fn parse<'t>(
+        text: &'t str,
+        references: impl Iterator<Item = &'t str>,
+    ) -> Result<Self, Invalid> {
         let (mut parser, mut root) = (Parser::default(), 0);
         for text in references.chain([text]) {
-            let json = serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
+            let json =
+                serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
             root = parser.parse(&json, "")?;
         }
         Ok(Self { types: parser.types, root })
@@ -63,8 +67,12 @@ impl Shape for Schema {
         let mut found = self.branches(vec![self.root]);
         for segment in path {
             let inside = |id: &TypeId| match (&self.types[*id], segment) {
-                (Type::Record(fields), Segment::Name(name)) => Some(fields.iter().find(|it| it.0 == *name)?.1),
-                (Type::Map(inner), Segment::Name(_)) | (Type::Array(inner), Segment::Index(_)) => Some(*inner),
+                (Type::Record(fields), Segment::Name(name)) => {
+                    Some(fields.iter().find(|it| it.0 == *name)?.1)
+                }
+                (Type::Map(inner), Segment::Name(_)) | (Type::Array(inner), Segment::Index(_)) => {
+                    Some(*inner)
+                }
                 _ => None,
             };
             found = self.branches(found.iter().filter_map(inside).collect());
@@ -72,7 +80,9 @@ impl Shape for Schema {
         let mut members = Vec::new();
         for id in &found {
             match &self.types[*id] {
-                Type::Record(fields) => members.extend(fields.iter().map(|(name, _)| name.as_str())),
+                Type::Record(fields) => {
+                    members.extend(fields.iter().map(|(name, _)| name.as_str()))
+                }
                 Type::Map(_) | Type::Fixed(_, Meaning::Interval) => return None,
                 _ => {}
             }
@@ -104,7 +114,10 @@ impl Parser {
                 inner => self.parse(inner, namespace),
             },
             Value::Array(branches) if !branches.iter().any(Value::is_array) => {
-                let branches = branches.iter().map(|it| self.parse(it, namespace)).collect::<Result<Vec<_>, _>>()?;
+                let branches = branches
+                    .iter()
+                    .map(|it| self.parse(it, namespace))
+                    .collect::<Result<Vec<_>, _>>()?;
                 if branches.iter().any(|it| matches!(self.types[*it], Type::Union(_))) {
                     return Err("a union holds a union".into());
                 }
@@ -129,7 +142,9 @@ impl Parser {
             "record" | "error" | "enum" | "fixed" => return self.define(kind, object, namespace),
             name => {
                 let found = self.named.get(&format!("{namespace}.{name}")).or(self.named.get(name));
-                return found.copied().ok_or_else(|| format!("it uses the type {}, which it does not define", Quoted(name)).into());
+                return found.copied().ok_or_else(|| {
+                    format!("it uses the type {}, which it does not define", Quoted(name)).into()
+                });
             }
         };
         Ok(self.add(new))
@@ -140,14 +155,20 @@ impl Parser {
         let stated = object.get("namespace").and_then(Value::as_str).unwrap_or(outer);
         let (namespace, name) = name.rsplit_once('.').unwrap_or((stated, name));
         let id = self.add(Type::Null);
-        let full_name = if namespace.is_empty() { name.to_owned() } else { format!("{namespace}.{name}") };
+        let full_name =
+            if namespace.is_empty() { name.to_owned() } else { format!("{namespace}.{name}") };
         self.named.insert(full_name, id);
         self.types[id] = match kind {
             "enum" => {
-                let texts = |it: &Value| it.as_array()?.iter().map(|it| Some(it.as_str()?.to_owned())).collect();
+                let texts = |it: &Value| {
+                    it.as_array()?.iter().map(|it| Some(it.as_str()?.to_owned())).collect()
+                };
                 Type::Enum(member(object, "symbols", texts)?)
             }
-            "fixed" => Type::Fixed(member(object, "size", Value::as_u64)? as usize, meaning_of_bytes(object)),
+            "fixed" => Type::Fixed(
+                member(object, "size", Value::as_u64)? as usize,
+                meaning_of_bytes(object),
+            ),
             _ => {
                 let mut fields = Vec::new();
                 for field in member(object, "fields", Value::as_array)? {
@@ -162,9 +183,16 @@ impl Parser {
     }
 }
 
-fn member<'j, T>(object: &'j Object, name: &str, read: impl FnOnce(&'j Value) -> Option<T>) -> Result<T, Invalid> {
+fn member<'j, T>(
+    object: &'j Object,
+    name: &str,
+    read: impl FnOnce(&'j Value) -> Option<T>,
+) -> Result<T, Invalid> {
     object.get(name).and_then(read).ok_or_else(|| {
-        let owner = object.get("name").and_then(Value::as_str).map_or("a type".to_owned(), |it| Quoted(it).to_string());
+        let owner = object
+            .get("name")
+            .and_then(Value::as_str)
+            .map_or("a type".to_owned(), |it| Quoted(it).to_string());
         format!("{owner} has no valid '{name}'").into()
     })
 }

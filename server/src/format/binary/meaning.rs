@@ -16,11 +16,20 @@ const NANOS_IN_A_MILLI: i64 = 1_000_000;
 pub enum Meaning {
     Plain,
     Text,
-    Unsigned { bits: u32 },
-    Decimal { scale: i32 },
+    Unsigned {
+        bits: u32,
+    },
+    Decimal {
+        scale: i32,
+    },
     Date,
-    TimeOfDay { unit: i64 },
-    Timestamp { unit: i64, is_utc: bool },
+    TimeOfDay {
+        unit: i64,
+    },
+    Timestamp {
+        unit: i64,
+        is_utc: bool,
+    },
     Uuid,
     /// Months, days and milliseconds, in 4 bytes each.
     Interval,
@@ -35,7 +44,9 @@ impl Meaning {
     #[inline]
     pub fn of_integer(self, number: i64, arena: &Bump) -> Result<Datum<'_>, Fault> {
         let time = |time: Option<Time>| {
-            time.map(Datum::Time).ok_or_else(|| Datum::Int(number).fault("is not a time between the years 1 and 9999"))
+            time.map(Datum::Time).ok_or_else(|| {
+                Datum::Int(number).fault("is not a time between the years 1 and 9999")
+            })
         };
         match self {
             Self::Unsigned { bits } => unsigned(number as u64 & u64::MAX >> (64 - bits), arena),
@@ -58,7 +69,9 @@ impl Meaning {
     #[inline]
     pub fn of_bytes<'a>(self, bytes: &'a [u8], arena: &'a Bump) -> Result<Datum<'a>, Fault> {
         match self {
-            Self::Text => str::from_utf8(bytes).map(Datum::Text).map_err(|_| Fault::new("the text is not UTF-8")),
+            Self::Text => str::from_utf8(bytes)
+                .map(Datum::Text)
+                .map_err(|_| Fault::new("the text is not UTF-8")),
             Self::Decimal { scale } => decimal_of_bytes(bytes, scale, arena),
             _ => Ok(self.of_rare_bytes(bytes, arena)),
         }
@@ -68,7 +81,8 @@ impl Meaning {
         match (self, bytes.len()) {
             (Self::Uuid, 16) => Datum::Text(arena.alloc_str(&uuid(bytes))),
             (Self::Interval, 12) => {
-                let counts = bytes.as_chunks().0.iter().map(|it| Datum::Int(u32::from_le_bytes(*it).into()));
+                let counts =
+                    bytes.as_chunks().0.iter().map(|it| Datum::Int(u32::from_le_bytes(*it).into()));
                 let members = ["months", "days", "milliseconds"].into_iter().zip(counts);
                 json::written(arena, |out| json::write_object(members, out, Datum::write_json))
             }

@@ -141,7 +141,11 @@ impl JsonWriter {
     }
 
     fn check_length(&self) -> Result<(), Fault> {
-        if self.out.len() > self.limits.max_record_bytes { Err(self.limits.too_long()) } else { Ok(()) }
+        if self.out.len() > self.limits.max_record_bytes {
+            Err(self.limits.too_long())
+        } else {
+            Ok(())
+        }
     }
 
     pub fn finish(self, arena: &Bump) -> Result<Datum<'_>, Fault> {

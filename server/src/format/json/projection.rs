@@ -16,13 +16,20 @@ use crate::format::projection::Projection;
 impl Projection {
     /// Takes a value that another format has decoded, with any compound as JSON.
     #[inline]
-    pub fn fill<'a>(&self, datum: Datum<'a>, slots: &mut [Datum<'a>], arena: &'a Bump) -> Result<(), Fault> {
+    pub fn fill<'a>(
+        &self,
+        datum: Datum<'a>,
+        slots: &mut [Datum<'a>],
+        arena: &'a Bump,
+    ) -> Result<(), Fault> {
         if let Some(slot) = self.slot {
             slots[slot] = datum;
         }
         match datum {
             Datum::Json(json) if !self.parts.is_empty() && json.starts_with(['{', '[']) => {
-                Parts { wanted: self, slots, arena }.deserialize(json).map_err(|error| invalid(&error))
+                Parts { wanted: self, slots, arena }
+                    .deserialize(json)
+                    .map_err(|error| invalid(&error))
             }
             _ => Ok(()),
         }

@@ -52,16 +52,23 @@ impl<'a> Framed<'a> {
 
     #[inline]
     fn of(bytes: &'a [u8], header: &[u8], message: &Message<'a>) -> Option<Self> {
-        let header = message.headers.iter().rfind(|(name, _)| *name == header).and_then(|(_, value)| *value);
+        let header =
+            message.headers.iter().rfind(|(name, _)| *name == header).and_then(|(_, value)| *value);
         let (id, rest) = match header.unwrap_or(bytes) {
             // A registry's ids are signed.
             [0, rest @ ..] if let Some((id @ [..0x80, ..], rest)) = rest.split_first_chunk::<4>() => {
                 (SchemaId::Number(u32::from_be_bytes(*id)), rest)
             }
-            [1, rest @ ..] if header.is_some() => rest.split_first_chunk().map(|(id, rest)| (SchemaId::Guid(*id), rest))?,
+            [1, rest @ ..] if header.is_some() => {
+                rest.split_first_chunk().map(|(id, rest)| (SchemaId::Guid(*id), rest))?
+            }
             _ => return None,
         };
-        Some(Self { id, in_header: header.and(Some(rest)), payload: if header.is_some() { bytes } else { rest } })
+        Some(Self {
+            id,
+            in_header: header.and(Some(rest)),
+            payload: if header.is_some() { bytes } else { rest },
+        })
     }
 
     #[inline]

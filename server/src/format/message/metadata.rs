@@ -54,7 +54,8 @@ pub fn is_of_message(path: &[Segment]) -> bool {
 /// Says what is wrong with a path that leads into `_kafka`, if anything.
 pub fn check_kafka_field(path: &[Segment]) -> Option<String> {
     let [Segment::Name(name), Segment::Name(part), ..] = path else { return None };
-    (name == KAFKA && !is_of_message(path)).then(|| text::unknown("field of _kafka", part, &PARTS.map(|(name, _)| name)))
+    (name == KAFKA && !is_of_message(path))
+        .then(|| text::unknown("field of _kafka", part, &PARTS.map(|(name, _)| name)))
 }
 
 pub struct Metadata {
@@ -68,10 +69,21 @@ pub struct Metadata {
 
 impl Metadata {
     pub fn new(topic: &str, options: &Options, fields: &Fields) -> Self {
-        let slots = fields.named().filter_map(|(slot, path)| part_at(&path.0).map(|(part, rest)| (slot, part, rest.to_vec())));
-        let embedded = [(options.embeds_key, KEY, Part::Key), (options.embeds_metadata, KAFKA, Part::All)];
-        let embedded = embedded.into_iter().filter(|it| it.0).filter_map(|(_, name, part)| Some((name, part, fields.whole()?)));
-        Self { topic: topic.to_owned(), slots: slots.collect(), embedded: embedded.collect(), has_seen_key: false }
+        let slots = fields.named().filter_map(|(slot, path)| {
+            part_at(&path.0).map(|(part, rest)| (slot, part, rest.to_vec()))
+        });
+        let embedded =
+            [(options.embeds_key, KEY, Part::Key), (options.embeds_metadata, KAFKA, Part::All)];
+        let embedded = embedded
+            .into_iter()
+            .filter(|it| it.0)
+            .filter_map(|(_, name, part)| Some((name, part, fields.whole()?)));
+        Self {
+            topic: topic.to_owned(),
+            slots: slots.collect(),
+            embedded: embedded.collect(),
+            has_seen_key: false,
+        }
     }
 
     #[inline]
@@ -90,11 +102,21 @@ impl Metadata {
     }
 
     pub fn for_each_seen(&self, visit: &mut dyn FnMut(usize)) {
-        self.slots.iter().filter(|(_, part, _)| self.has_seen_key || *part != Part::Key).for_each(|it| visit(it.0));
+        self.slots
+            .iter()
+            .filter(|(_, part, _)| self.has_seen_key || *part != Part::Key)
+            .for_each(|it| visit(it.0));
     }
 
     #[inline]
-    pub fn fill<'a>(&mut self, message: &Message<'a>, key: Datum<'a>, slots: &mut [Datum<'a>], limits: Limits, arena: &'a Bump) -> Result<(), Fault> {
+    pub fn fill<'a>(
+        &mut self,
+        message: &Message<'a>,
+        key: Datum<'a>,
+        slots: &mut [Datum<'a>],
+        limits: Limits,
+        arena: &'a Bump,
+    ) -> Result<(), Fault> {
         self.has_seen_key |= message.key.is_some();
         for (slot, part, path) in &self.slots {
             slots[*slot] = match (part, &path[..], key) {
@@ -112,7 +134,8 @@ impl Metadata {
         }
         for (name, part, slot) in &self.embedded {
             let Datum::Json(object) = slots[*slot] else { continue };
-            let (datum, members) = (self.datum(*part, message, key, arena), object[1..].trim_ascii_start());
+            let (datum, members) =
+                (self.datum(*part, message, key, arena), object[1..].trim_ascii_start());
             slots[*slot] = json::written(arena, |out| {
                 json::write_object([(*name, datum)], out, Datum::write_json);
                 if members != "}" {
@@ -124,18 +147,35 @@ impl Metadata {
         Ok(())
     }
 
-    fn datum<'a>(&self, part: Part, message: &Message<'a>, key: Datum<'a>, arena: &'a Bump) -> Datum<'a> {
+    fn datum<'a>(
+        &self,
+        part: Part,
+        message: &Message<'a>,
+        key: Datum<'a>,
+        arena: &'a Bump,
+    ) -> Datum<'a> {
         match part {
             Part::Key => key,
             Part::Topic => Datum::Text(arena.alloc_str(&self.topic)),
             Part::Partition => Datum::Int(message.partition.into()),
             Part::Offset => Datum::Int(message.offset as i64),
-            Part::Timestamp => message.timestamp.and_then(Time::instant).map_or(Datum::Null, Datum::Time),
+            Part::Timestamp => {
+                message.timestamp.and_then(Time::instant).map_or(Datum::Null, Datum::Time)
+            }
             Part::Headers => {
                 // Of several with one name, the last stands.
-                let all = message.headers.iter().map(|(name, value)| (String::from_utf8_lossy(name), header(*value, arena)));
+                let all = message
+                    .headers
+                    .iter()
+                    .map(|(name, value)| (String::from_utf8_lossy(name), header(*value, arena)));
                 let all = std::collections::BTreeMap::from_iter(all);
-                json::written(arena, |out| json::write_object(all.iter().map(|(name, it)| (&**name, *it)), out, Datum::write_json))
+                json::written(arena, |out| {
+                    json::write_object(
+                        all.iter().map(|(name, it)| (&**name, *it)),
+                        out,
+                        Datum::write_json,
+                    )
+                })
             }
             Part::All => {
                 let parts = PARTS.map(|(name, part)| (name, self.datum(part, message, key, arena)));
@@ -147,6 +187,8 @@ impl Metadata {
 
 /// Text if it is that, and otherwise base64.
 fn header<'a>(value: Option<&'a [u8]>, arena: &'a Bump) -> Datum<'a> {
-    let datum = |bytes| Meaning::Text.of_bytes(bytes, arena).or_else(|_| Meaning::Plain.of_bytes(bytes, arena)).ok();
+    let datum = |bytes| {
+        Meaning::Text.of_bytes(bytes, arena).or_else(|_| Meaning::Plain.of_bytes(bytes, arena)).ok()
+    };
     value.and_then(datum).unwrap_or(Datum::Null)
 }

@@ -15,7 +15,9 @@ pub use metadata::{check_kafka_field, is_of_message};
 
 use super::decoder::TextMessages;
 use super::schema::Kind;
-use super::{Decode, Format, Limits, Options, Original, Record, RecordKind, Schema, Unreadable, json};
+use super::{
+    Decode, Format, Limits, Options, Original, Record, RecordKind, Schema, Unreadable, json,
+};
 use crate::expr::{Datum, Fault, Fields};
 use crate::text::Invalid;
 
@@ -69,7 +71,12 @@ pub struct MessageDecoder {
 }
 
 impl MessageDecoder {
-    pub fn new(topic: &str, options: &Options, fields: &Fields, limits: Limits) -> Result<Self, Unreadable> {
+    pub fn new(
+        topic: &str,
+        options: &Options,
+        fields: &Fields,
+        limits: Limits,
+    ) -> Result<Self, Unreadable> {
         let format = options.format_for(None, fields);
         let plain = match format.is_binary() {
             true => options.schema.as_ref().and_then(|schema| schema.decoder(fields, limits)),
@@ -77,7 +84,11 @@ impl MessageDecoder {
         };
         let metadata = Metadata::new(topic, options, fields);
         let of_values = options.has_registry && format.is_binary();
-        let needs = Needs { answers: Arc::default(), of_values, of_keys: of_values && metadata.reads_key() };
+        let needs = Needs {
+            answers: Arc::default(),
+            of_values,
+            of_keys: of_values && metadata.reads_key(),
+        };
         let (options, fields, registered) = (options.clone(), fields.clone(), HashMap::default());
         Ok(Self { format, options, limits, fields, plain, needs, registered, metadata })
     }
@@ -114,7 +125,8 @@ impl MessageDecoder {
     /// Shows `visit` the slot of each field that some message has had.
     pub fn for_each_seen(&self, mut visit: impl FnMut(usize)) {
         self.metadata.for_each_seen(&mut visit);
-        let decoders = self.plain.iter().chain(self.registered.values().map(|(_, decoder)| decoder));
+        let decoders =
+            self.plain.iter().chain(self.registered.values().map(|(_, decoder)| decoder));
         decoders.for_each(|decoder| decoder.for_each_seen(&mut visit));
     }
 
@@ -122,13 +134,20 @@ impl MessageDecoder {
     #[inline]
     pub fn decode<'a>(&'a mut self, message: &Message<'a>, arena: &'a Bump) -> Option<Record<'a>> {
         let (value, line, format) = (message.value?, message.offset, self.format);
-        let key = if self.metadata.reads_key() { self.key_of(message, arena) } else { Ok(Datum::Null) };
+        let key =
+            if self.metadata.reads_key() { self.key_of(message, arena) } else { Ok(Datum::Null) };
         let Self { plain, needs, registered, metadata, options, fields, limits, .. } = self;
         let found = match Framed::value_of(message).filter(|_| options.has_registry) {
             _ if value.len() > limits.max_record_bytes => Err(limits.too_long()),
-            Some(framed) if needs.of_values => decoder_for(framed, needs, registered, fields, *limits),
+            Some(framed) if needs.of_values => {
+                decoder_for(framed, needs, registered, fields, *limits)
+            }
             framed => match plain {
-                Some(plain) => Ok((format, &mut **plain as &mut dyn Decode, framed.map_or(value, |it| it.payload))),
+                Some(plain) => Ok((
+                    format,
+                    &mut **plain as &mut dyn Decode,
+                    framed.map_or(value, |it| it.payload),
+                )),
                 None => Err(Fault::new(
                     "the message does not name its schema as a registry's serializers do; for plain ones, set 'schema' in [source]",
                 )),
@@ -136,12 +155,21 @@ impl MessageDecoder {
         };
         let (format, decoder, payload) = match found {
             Ok(found) => found,
-            Err(fault) => return Some(Record { line, original: original(format, value, None), format, slots: Err(fault) }),
+            Err(fault) => {
+                return Some(Record {
+                    line,
+                    original: original(format, value, None),
+                    format,
+                    slots: Err(fault),
+                });
+            }
         };
         let slots = match decoder.decode(payload, arena) {
             Ok((RecordKind::Filler | RecordKind::Filtered, _)) => return None,
             // A message neither closes a table nor starts one.
-            Ok((_, slots)) => key.and_then(|key| metadata.fill(message, key, slots, *limits, arena)).map(|()| Some(slots)),
+            Ok((_, slots)) => key
+                .and_then(|key| metadata.fill(message, key, slots, *limits, arena))
+                .map(|()| Some(slots)),
             Err(fault) => Err(fault),
         };
         Some(Record { line, original: original(format, payload, Some(decoder)), format, slots })
@@ -153,12 +181,17 @@ impl MessageDecoder {
         if key.len() > self.limits.max_record_bytes {
             return Err(self.limits.too_long());
         }
-        let as_text = |bytes| str::from_utf8(bytes).map_err(|_| Fault::new("the message's key is not UTF-8 text"));
+        let as_text = |bytes| {
+            str::from_utf8(bytes).map_err(|_| Fault::new("the message's key is not UTF-8 text"))
+        };
         let Self { needs, registered, options, fields, limits, .. } = self;
         let decoded = match Framed::key_of(message).filter(|_| options.has_registry) {
-            Some(framed) if !needs.of_keys => as_text(framed.payload).and_then(|it| json::checked(it, limits.max_nesting, arena)),
+            Some(framed) if !needs.of_keys => {
+                as_text(framed.payload).and_then(|it| json::checked(it, limits.max_nesting, arena))
+            }
             Some(framed) if matches!(needs.answers.get(&framed.id), Some(Some(_))) => {
-                decoder_for(framed, needs, registered, fields, *limits).and_then(|(_, decoder, payload)| decoder.whole(payload, arena))
+                decoder_for(framed, needs, registered, fields, *limits)
+                    .and_then(|(_, decoder, payload)| decoder.whole(payload, arena))
             }
             _ => return as_text(key).map(Datum::Text),
         };
@@ -183,10 +216,14 @@ fn decoder_for<'d, 'a>(
     let chosen;
     let (schema, message) = match needs.answers.get(&id).and_then(Option::as_ref) {
         None => return Err(Fault::new(format!("the registry has no schema {id}"))),
-        Some(Err(why)) => return Err(Fault::new(format!("the registry's schema {id} cannot be used: {why}"))),
+        Some(Err(why)) => {
+            return Err(Fault::new(format!("the registry's schema {id} cannot be used: {why}")));
+        }
         Some(Ok(Schema(Kind::ProtobufFile(file)))) => {
             let root = framed.take_indexes().and_then(|indexes| file.at(&indexes));
-            let root = root.ok_or_else(|| Fault::new(format!("the message's indexes lead to no message of schema {id}")))?;
+            let root = root.ok_or_else(|| {
+                Fault::new(format!("the message's indexes lead to no message of schema {id}"))
+            })?;
             let message = root.message;
             chosen = Schema(Kind::Protobuf(root));
             (&chosen, message)
@@ -196,8 +233,13 @@ fn decoder_for<'d, 'a>(
     let (format, decoder) = match registered.entry((id, message)) {
         Entry::Occupied(known) => known.into_mut(),
         Entry::Vacant(new) => {
-            let json = || TextMessages::new(Format::Json, &Options::default(), fields, limits).map_err(Fault::new);
-            let decoder = schema.decoder(fields, limits).map_or_else(|| json().map(|it| Box::new(it) as _), Ok)?;
+            let json = || {
+                TextMessages::new(Format::Json, &Options::default(), fields, limits)
+                    .map_err(Fault::new)
+            };
+            let decoder = schema
+                .decoder(fields, limits)
+                .map_or_else(|| json().map(|it| Box::new(it) as _), Ok)?;
             new.insert((schema.format(), decoder))
         }
     };

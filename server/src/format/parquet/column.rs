@@ -11,7 +11,8 @@ use bumpalo::Bump;
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use parquet::data_type::{
-    BoolType, ByteArrayType, DataType, DoubleType, FixedLenByteArrayType, FloatType, Int32Type, Int64Type, Int96Type,
+    BoolType, ByteArrayType, DataType, DoubleType, FixedLenByteArrayType, FloatType, Int32Type,
+    Int64Type, Int96Type,
 };
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -29,7 +30,9 @@ impl<T: DataType> Typed<T> {
     fn read(&mut self, rows: usize, levels: &mut Levels) -> Result<usize> {
         let Self(reader, values) = self;
         values.clear();
-        Ok(reader.read_records(rows, Some(&mut levels.definition), Some(&mut levels.repetition), values)?.0)
+        Ok(reader
+            .read_records(rows, Some(&mut levels.definition), Some(&mut levels.repetition), values)?
+            .0)
     }
 }
 
@@ -65,7 +68,11 @@ pub struct Column {
 }
 
 impl Column {
-    pub fn open(file: &Arc<dyn RandomAccess>, chunk: &ColumnChunkMetaData, budget: &Arc<Budget>) -> Result<Self> {
+    pub fn open(
+        file: &Arc<dyn RandomAccess>,
+        chunk: &ColumnChunkMetaData,
+        budget: &Arc<Budget>,
+    ) -> Result<Self> {
         let (column, pages) = (chunk.column_descr_ptr(), Pages::open(file, chunk, budget)?);
         let values = match get_column_reader(column.clone(), Box::new(pages)) {
             ColumnReader::BoolColumnReader(it) => Values::Bool(Typed(it, Vec::new())),
@@ -105,7 +112,11 @@ impl Column {
             Values::Bytes(it) => it.read(rows, levels),
             Values::Fixed(it) => it.read(rows, levels),
         };
-        if found? == rows { Ok(()) } else { Err(ParquetError::General("it has fewer rows than its row group".into())) }
+        if found? == rows {
+            Ok(())
+        } else {
+            Err(ParquetError::General("it has fewer rows than its row group".into()))
+        }
     }
 
     /// The definition level of the next entry.
@@ -128,7 +139,11 @@ impl Column {
     }
 
     #[inline]
-    pub fn take<'a>(&'a self, limits: Limits, arena: &'a Bump) -> std::result::Result<Datum<'a>, Fault> {
+    pub fn take<'a>(
+        &'a self,
+        limits: Limits,
+        arena: &'a Bump,
+    ) -> std::result::Result<Datum<'a>, Fault> {
         let Some(at) = self.pass() else { return Ok(Datum::Null) };
         let of_bytes = |bytes: &'a [u8]| match self.meaning.of_bytes(bytes, arena)? {
             _ if bytes.len() > limits.max_record_bytes => Err(limits.too_long()),
@@ -138,7 +153,9 @@ impl Column {
         let instant = Meaning::Timestamp { unit: Meaning::MILLIS, is_utc: true };
         let found = match &self.values {
             Values::Bool(it) => it.1.get(at).map(|it| Ok(Datum::Bool(*it))),
-            Values::Int32(it) => it.1.get(at).map(|it| self.meaning.of_integer((*it).into(), arena)),
+            Values::Int32(it) => {
+                it.1.get(at).map(|it| self.meaning.of_integer((*it).into(), arena))
+            }
             Values::Int64(it) => it.1.get(at).map(|it| self.meaning.of_integer(*it, arena)),
             Values::Int96(it) => it.1.get(at).map(|it| instant.of_integer(it.to_millis(), arena)),
             Values::Float(it) => it.1.get(at).map(|it| Ok(binary::single(*it, arena))),
@@ -158,7 +175,9 @@ fn meaning_of(column: &ColumnDescriptor) -> Meaning {
         TimeUnit::NANOS => Meaning::NANOS,
     };
     match (column.logical_type_ref(), column.converted_type()) {
-        (Some(LogicalType::Timestamp(it)), _) => Meaning::Timestamp { unit: nanos(&it.unit), is_utc: it.is_adjusted_to_u_t_c },
+        (Some(LogicalType::Timestamp(it)), _) => {
+            Meaning::Timestamp { unit: nanos(&it.unit), is_utc: it.is_adjusted_to_u_t_c }
+        }
         (Some(LogicalType::Time(it)), _) => Meaning::TimeOfDay { unit: nanos(&it.unit) },
         (Some(LogicalType::Uuid), _) => Meaning::Uuid,
         (Some(LogicalType::Float16), _) => Meaning::HalfFloat,
@@ -167,8 +186,12 @@ fn meaning_of(column: &ColumnDescriptor) -> Meaning {
         (_, ConvertedType::DATE) => Meaning::Date,
         (_, ConvertedType::TIME_MILLIS) => Meaning::TimeOfDay { unit: Meaning::MILLIS },
         (_, ConvertedType::TIME_MICROS) => Meaning::TimeOfDay { unit: Meaning::MICROS },
-        (_, ConvertedType::TIMESTAMP_MILLIS) => Meaning::Timestamp { unit: Meaning::MILLIS, is_utc: true },
-        (_, ConvertedType::TIMESTAMP_MICROS) => Meaning::Timestamp { unit: Meaning::MICROS, is_utc: true },
+        (_, ConvertedType::TIMESTAMP_MILLIS) => {
+            Meaning::Timestamp { unit: Meaning::MILLIS, is_utc: true }
+        }
+        (_, ConvertedType::TIMESTAMP_MICROS) => {
+            Meaning::Timestamp { unit: Meaning::MICROS, is_utc: true }
+        }
         (_, ConvertedType::UINT_32) => Meaning::Unsigned { bits: 32 },
         (_, ConvertedType::UINT_64) => Meaning::Unsigned { bits: 64 },
         (_, ConvertedType::INTERVAL) => Meaning::Interval,

@@ -4,7 +4,9 @@
 //! schema is looked at first, in Thrift's compact encoding.
 
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy};
+use parquet::file::metadata::{
+    ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
+};
 
 use crate::format::binary::{unzigzag, varint};
 use crate::format::{Limits, RandomAccess};
@@ -29,12 +31,17 @@ pub fn read(file: &dyn RandomAccess, limits: Limits) -> Result<ParquetMetaData, 
         Some((length, b"PAR1")) => u32::from_le_bytes(*length) as usize,
         _ => return Err(cut_off()),
     };
-    let start = end.checked_sub(length as u64).ok_or_else(|| refuse("it is longer than the file"))?;
+    let start =
+        end.checked_sub(length as u64).ok_or_else(|| refuse("it is longer than the file"))?;
     if length > limits.max_block_bytes / EXPANSION {
-        return Err(refuse(&format!("it has {}, which is too much for --memory", Size::of(length))));
+        return Err(refuse(&format!(
+            "it has {}, which is too much for --memory",
+            Size::of(length)
+        )));
     }
     let footer = file.read_at(start, length)?;
-    check_schema(&mut &footer[..]).ok_or_else(|| refuse("it is damaged, or its columns are nested too deep"))?;
+    check_schema(&mut &footer[..])
+        .ok_or_else(|| refuse("it is damaged, or its columns are nested too deep"))?;
     let options = ParquetMetaDataOptions::new()
         .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
         .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll)
@@ -65,7 +72,10 @@ pub fn check_schema(input: &mut &[u8]) -> Option<()> {
 }
 
 /// Passes a struct. `take` must pass each field's value, given its id and kind.
-fn fields(input: &mut &[u8], mut take: impl FnMut(i64, u8, &mut &[u8]) -> Option<()>) -> Option<()> {
+fn fields(
+    input: &mut &[u8],
+    mut take: impl FnMut(i64, u8, &mut &[u8]) -> Option<()>,
+) -> Option<()> {
     let mut id = 0i16;
     loop {
         let head = *input.split_off_first()?;

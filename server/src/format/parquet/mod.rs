@@ -58,7 +58,9 @@ pub struct Rows {
 fn guarded<T>(read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, String> {
     match catch_unwind(AssertUnwindSafe(read)) {
         Ok(Ok(found)) => Ok(found),
-        Ok(Err(ParquetError::General(why) | ParquetError::EOF(why))) => Err(printable(&excerpt(&why, 400))),
+        Ok(Err(ParquetError::General(why) | ParquetError::EOF(why))) => {
+            Err(printable(&excerpt(&why, 400)))
+        }
         Ok(Err(ParquetError::External(error))) => Err(printable(&excerpt(&error.to_string(), 400))),
         Ok(Err(error)) => Err(printable(&excerpt(&error.to_string(), 400))),
         Err(_) => Err("it is damaged".to_owned()),
@@ -66,10 +68,16 @@ fn guarded<T>(read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, Strin
 }
 
 impl Rows {
-    pub fn open(file: Arc<dyn RandomAccess>, fields: &Fields, limits: Limits) -> Result<Self, Unreadable> {
+    pub fn open(
+        file: Arc<dyn RandomAccess>,
+        fields: &Fields,
+        limits: Limits,
+    ) -> Result<Self, Unreadable> {
         let metadata = guarded(|| footer::read(&*file, limits));
-        let metadata = metadata.map_err(|why| Unreadable(format!("its Parquet footer cannot be read: {why}")))?;
-        let (root, projection) = (Node::root(metadata.file_metadata().schema_descr()), Projection::new(fields));
+        let metadata = metadata
+            .map_err(|why| Unreadable(format!("its Parquet footer cannot be read: {why}")))?;
+        let (root, projection) =
+            (Node::root(metadata.file_metadata().schema_descr()), Projection::new(fields));
         Ok(Self {
             outputs: Output::all(&root, &projection),
             fields: fields.clone(),
@@ -98,7 +106,8 @@ impl Rows {
             self.group_end = self.group_end.saturating_add(group.num_rows().max(0) as u64);
         }
         let group = self.group.unwrap_or_default();
-        let failed = |why| Unreadable(format!("Parquet row group {}, after row {row}: {why}", group + 1));
+        let failed =
+            |why| Unreadable(format!("Parquet row group {}, after row {row}: {why}", group + 1));
         if let Some(mut reached) = group_start {
             guarded(|| self.open_group(group)).map_err(failed)?;
             while reached < row {
@@ -111,14 +120,21 @@ impl Rows {
 
     fn open_group(&mut self, index: usize) -> Result<(), ParquetError> {
         let group = self.metadata.row_group(index);
-        let chunks = || self.outputs.iter().flat_map(|it| it.node.leaves.clone()).map(|leaf| group.column(leaf));
-        let bytes = chunks().map(|it| (it.num_values() as u64).saturating_mul(VALUE_BYTES).saturating_add(it.uncompressed_size() as u64));
+        let chunks = || {
+            self.outputs.iter().flat_map(|it| it.node.leaves.clone()).map(|leaf| group.column(leaf))
+        };
+        let bytes = chunks().map(|it| {
+            (it.num_values() as u64)
+                .saturating_mul(VALUE_BYTES)
+                .saturating_add(it.uncompressed_size() as u64)
+        });
         let row_bytes = bytes.fold(0, u64::saturating_add) / group.num_rows().max(1) as u64;
         self.batch_rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, MAX_BATCH_ROWS);
         let budget = Budget::new(self.limits.max_block_bytes, chunks().count());
         budget.take(row_bytes.try_into().unwrap_or(usize::MAX))?;
         let open = |leaf| Column::open(&self.file, group.column(leaf), &budget);
-        let columns = self.outputs.iter().map(|output| output.node.leaves.clone().map(open).collect());
+        let columns =
+            self.outputs.iter().map(|output| output.node.leaves.clone().map(open).collect());
         self.columns = columns.collect::<Result<_, _>>()?;
         Ok(())
     }

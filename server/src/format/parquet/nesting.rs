@@ -24,10 +24,16 @@ pub struct Node {
 
 #[derive(Clone)]
 enum Kind {
-    Leaf { is_json: bool },
+    Leaf {
+        is_json: bool,
+    },
     Struct(Vec<(String, Node)>),
     /// Each item after the first starts at this repetition level. A map's items are a key and a value.
-    List { item: Box<Node>, repetition: i16, is_map: bool },
+    List {
+        item: Box<Node>,
+        repetition: i16,
+        is_map: bool,
+    },
 }
 
 /// The levels that the fields on the way to a node add up to.
@@ -46,8 +52,12 @@ impl Node {
     fn of_field(field: &Type, outer: Depth, first: usize) -> Self {
         let info = field.get_basic_info();
         match info.has_repetition().then(|| info.repetition()) {
-            Some(Repetition::REPEATED) => Self::list(outer, false, |inner| Self::of_content(field, inner, first)),
-            Some(Repetition::OPTIONAL) => Self::of_content(field, Depth { defined: outer.defined + 1, ..outer }, first),
+            Some(Repetition::REPEATED) => {
+                Self::list(outer, false, |inner| Self::of_content(field, inner, first))
+            }
+            Some(Repetition::OPTIONAL) => {
+                Self::of_content(field, Depth { defined: outer.defined + 1, ..outer }, first)
+            }
             _ => Self::of_content(field, outer, first),
         }
     }
@@ -55,20 +65,29 @@ impl Node {
     fn list(outer: Depth, is_map: bool, item: impl FnOnce(Depth) -> Self) -> Self {
         let repetition = outer.repetition + 1;
         let item = Box::new(item(Depth { defined: outer.defined + 1, repetition }));
-        Self { leaves: item.leaves.clone(), defined: outer.defined, kind: Kind::List { item, repetition, is_map } }
+        Self {
+            leaves: item.leaves.clone(),
+            defined: outer.defined,
+            kind: Kind::List { item, repetition, is_map },
+        }
     }
 
     /// What a field is where it is there.
     fn of_content(field: &Type, depth: Depth, first: usize) -> Self {
         let (annotation, defined) = (field.get_basic_info().converted_type(), depth.defined);
         if field.is_primitive() {
-            return Self { kind: Kind::Leaf { is_json: annotation == ConvertedType::JSON }, defined, leaves: first..first + 1 };
+            return Self {
+                kind: Kind::Leaf { is_json: annotation == ConvertedType::JSON },
+                defined,
+                leaves: first..first + 1,
+            };
         }
         if let [repeated] = field.get_fields()
             && let info = repeated.get_basic_info()
             && info.has_repetition()
             && info.repetition() == Repetition::REPEATED
-            && let ConvertedType::LIST | ConvertedType::MAP | ConvertedType::MAP_KEY_VALUE = annotation
+            && let ConvertedType::LIST | ConvertedType::MAP | ConvertedType::MAP_KEY_VALUE =
+                annotation
         {
             let members = if repeated.is_group() { repeated.get_fields() } else { &[] };
             // Older writers have no level around the item, and mark a struct of one field by these names.
@@ -88,7 +107,9 @@ impl Node {
     }
 
     fn member(&self, segment: &Segment) -> Option<&(String, Self)> {
-        let (Kind::Struct(members), Segment::Name(name)) = (&self.kind, segment) else { return None };
+        let (Kind::Struct(members), Segment::Name(name)) = (&self.kind, segment) else {
+            return None;
+        };
         members.iter().find(|member| member.0 == *name)
     }
 
@@ -133,7 +154,8 @@ impl Output {
     }
 
     fn find(name: &str, node: &Node, wanted: &Projection, outputs: &mut Vec<Self>) {
-        let mut add = |wanted| outputs.push(Self { name: name.to_owned(), node: node.clone(), wanted });
+        let mut add =
+            |wanted| outputs.push(Self { name: name.to_owned(), node: node.clone(), wanted });
         if !matches!(node.kind, Kind::Struct(_)) {
             return add(wanted.clone());
         }
@@ -147,15 +169,28 @@ impl Output {
 
     /// Takes it from the next row of its `columns`.
     #[inline]
-    pub fn take<'a>(&self, columns: &'a [Column], slots: &mut [Datum<'a>], limits: Limits, arena: &'a Bump) -> Result<(), Fault> {
+    pub fn take<'a>(
+        &self,
+        columns: &'a [Column],
+        slots: &mut [Datum<'a>],
+        limits: Limits,
+        arena: &'a Bump,
+    ) -> Result<(), Fault> {
         let datum = match (&self.node.kind, columns) {
             (Kind::Leaf { .. }, [column]) => column.take(limits, arena),
             _ => self.assemble(columns, limits, arena),
         };
-        datum.and_then(|it| self.wanted.fill(it, slots, arena)).map_err(|fault| in_field(&self.name, fault))
+        datum
+            .and_then(|it| self.wanted.fill(it, slots, arena))
+            .map_err(|fault| in_field(&self.name, fault))
     }
 
-    fn assemble<'a>(&self, columns: &'a [Column], limits: Limits, arena: &'a Bump) -> Result<Datum<'a>, Fault> {
+    fn assemble<'a>(
+        &self,
+        columns: &'a [Column],
+        limits: Limits,
+        arena: &'a Bump,
+    ) -> Result<Datum<'a>, Fault> {
         let (first, json) = (self.node.leaves.start, JsonWriter::new(limits));
         let mut assembly = Assembly { columns, first, limits, arena, json, written: Ok(()) };
         assembly.write(&self.node, 0);
@@ -187,7 +222,9 @@ impl<'a> Assembly<'a> {
 
     fn enclosed(&mut self, [open, close]: [u8; 2], depth: usize, write: impl FnOnce(&mut Self)) {
         let limits = self.limits;
-        self.put(|json| (depth < limits.max_nesting).then(|| json.open(open)).ok_or_else(|| limits.too_deep()));
+        self.put(|json| {
+            (depth < limits.max_nesting).then(|| json.open(open)).ok_or_else(|| limits.too_deep())
+        });
         write(self);
         if self.written.is_ok() {
             self.json.close(close);
@@ -196,7 +233,8 @@ impl<'a> Assembly<'a> {
 
     fn write(&mut self, node: &Node, depth: usize) {
         let (columns, limits, arena) = (self.columns_of(node), self.limits, self.arena);
-        let (leader, pass_all) = (&columns[0], || columns.iter().for_each(|column| _ = column.pass()));
+        let (leader, pass_all) =
+            (&columns[0], || columns.iter().for_each(|column| _ = column.pass()));
         match &node.kind {
             Kind::Leaf { .. } => {
                 let datum = leader.take(limits, arena);

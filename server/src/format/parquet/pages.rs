@@ -32,7 +32,8 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(max_bytes: usize, columns: usize) -> Arc<Self> {
-        let fetch_bytes = (max_bytes / 4 / columns.max(1)).clamp(FETCH_BYTES.start, FETCH_BYTES.end);
+        let fetch_bytes =
+            (max_bytes / 4 / columns.max(1)).clamp(FETCH_BYTES.start, FETCH_BYTES.end);
         Arc::new(Self { max_bytes, used_bytes: AtomicUsize::new(0), fetch_bytes })
     }
 
@@ -64,7 +65,8 @@ impl Chunk {
     fn bytes_at(&self, start: u64, length: usize) -> io::Result<Bytes> {
         let (fetched_at, fetched) = &mut *self.fetched.lock();
         let left = self.end.saturating_sub(start) as usize;
-        if start < *fetched_at || (start - *fetched_at) as usize + length.min(left) > fetched.len() {
+        if start < *fetched_at || (start - *fetched_at) as usize + length.min(left) > fetched.len()
+        {
             *fetched = self.file.read_at(start, length.max(self.budget.fetch_bytes).min(left))?;
             *fetched_at = start;
         }
@@ -72,7 +74,8 @@ impl Chunk {
     }
 
     fn make_room(&self, page_bytes: usize) -> io::Result<()> {
-        self.budget.take(page_bytes.saturating_sub(self.largest_page.fetch_max(page_bytes, Relaxed)))
+        self.budget
+            .take(page_bytes.saturating_sub(self.largest_page.fetch_max(page_bytes, Relaxed)))
     }
 }
 
@@ -94,7 +97,9 @@ impl ChunkReader for Shared {
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes> {
         self.0.make_room(length)?;
         let bytes = self.0.bytes_at(start, length)?;
-        (length <= bytes.len()).then(|| bytes.slice(..length)).ok_or_else(|| ParquetError::EOF("a page is cut off".into()))
+        (length <= bytes.len())
+            .then(|| bytes.slice(..length))
+            .ok_or_else(|| ParquetError::EOF("a page is cut off".into()))
     }
 }
 
@@ -113,7 +118,8 @@ impl Read for HeaderReader {
             Some(_) => self.chunk.bytes_at(self.next, 1)?,
             None => {
                 let bytes = self.chunk.bytes_at(self.next, HEADER_BYTES)?;
-                let length = page_length(&bytes).ok_or_else(|| io::Error::other("a page's header is damaged"))?;
+                let length = page_length(&bytes)
+                    .ok_or_else(|| io::Error::other("a page's header is damaged"))?;
                 self.chunk.make_room(length).map(|()| bytes)?
             }
         };
@@ -132,13 +138,20 @@ pub struct Pages {
 }
 
 impl Pages {
-    pub fn open(file: &Arc<dyn RandomAccess>, column: &ColumnChunkMetaData, budget: &Arc<Budget>) -> Result<Self> {
+    pub fn open(
+        file: &Arc<dyn RandomAccess>,
+        column: &ColumnChunkMetaData,
+        budget: &Arc<Budget>,
+    ) -> Result<Self> {
         let start = column.dictionary_page_offset().unwrap_or(column.data_page_offset());
-        let end = start.checked_add(column.compressed_size()).filter(|end| (0..=*end).contains(&start));
+        let end =
+            start.checked_add(column.compressed_size()).filter(|end| (0..=*end).contains(&start));
         let end = end.map(|end| end as u64).filter(|end| *end <= file.length());
-        let end = end.ok_or_else(|| ParquetError::General("a column lies outside the file".into()))?;
+        let end =
+            end.ok_or_else(|| ParquetError::General("a column lies outside the file".into()))?;
         let (fetched, largest_page) = Default::default();
-        let chunk = Chunk { file: file.clone(), end, budget: budget.clone(), fetched, largest_page };
+        let chunk =
+            Chunk { file: file.clone(), end, budget: budget.clone(), fetched, largest_page };
         let pages = SerializedPageReader::new(Arc::new(Shared(Arc::new(chunk))), column, 0, None)?;
         Ok(Self { pages, values_left: column.num_values().max(0) as u64, budget: budget.clone() })
     }
@@ -147,11 +160,17 @@ impl Pages {
 impl PageReader for Pages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         let Some(page) = self.pages.get_next_page()? else { return Ok(None) };
-        let (values, too_many) = (page.num_values(), || ParquetError::General("a page has too many values".into()));
+        let (values, too_many) =
+            (page.num_values(), || ParquetError::General("a page has too many values".into()));
         match &page {
             // It stays for as long as the column is open.
-            Page::DictionaryPage { buf, .. } => self.budget.take(buf.len() + values as usize * size_of::<Bytes>())?,
-            _ => self.values_left = self.values_left.checked_sub(values.into()).ok_or_else(too_many)?,
+            Page::DictionaryPage { buf, .. } => {
+                self.budget.take(buf.len() + values as usize * size_of::<Bytes>())?
+            }
+            _ => {
+                self.values_left =
+                    self.values_left.checked_sub(values.into()).ok_or_else(too_many)?
+            }
         }
         Ok(Some(page))
     }

@@ -16,7 +16,11 @@ pub enum Container {
 
 impl Container {
     /// For a file that is to be read from `offset`. At 0, an Avro header is left to come with the rest.
-    pub fn of_file(start: &mut dyn BufRead, offset: u64, whole: Option<Arc<dyn RandomAccess>>) -> io::Result<Option<Self>> {
+    pub fn of_file(
+        start: &mut dyn BufRead,
+        offset: u64,
+        whole: Option<Arc<dyn RandomAccess>>,
+    ) -> io::Result<Option<Self>> {
         let first = start.fill_buf()?;
         if parquet::is_parquet(first) {
             return Ok(whole.map(Self::Parquet));
@@ -38,21 +42,36 @@ impl Container {
     }
 }
 
-pub fn framing(container: Option<&Container>, format: Format, options: &Options, fields: &Fields, limits: Limits) -> Result<Box<dyn Framing>, Unreadable> {
+pub fn framing(
+    container: Option<&Container>,
+    format: Format,
+    options: &Options,
+    fields: &Fields,
+    limits: Limits,
+) -> Result<Box<dyn Framing>, Unreadable> {
     let refuse = |why: &str| Err(Unreadable(why.to_owned()));
     Ok(match (container, format, options.schema.as_ref().map(|it| &it.0)) {
-        (Some(Container::Avro(header)), ..) => Box::new(avro::Blocks::new(header.clone(), fields, limits)),
-        (Some(Container::Parquet(file)), ..) => Box::new(parquet::Rows::open(file.clone(), fields, limits)?),
+        (Some(Container::Avro(header)), ..) => {
+            Box::new(avro::Blocks::new(header.clone(), fields, limits))
+        }
+        (Some(Container::Parquet(file)), ..) => {
+            Box::new(parquet::Rows::open(file.clone(), fields, limits)?)
+        }
         (_, Format::Avro, Some(Kind::Avro(schema))) => {
             Box::new(avro::Bare(avro::Decoder::new(schema.clone(), fields, limits), limits))
         }
-        (_, Format::Protobuf, Some(Kind::Protobuf(root))) => {
-            Box::new(protobuf::Delimited(protobuf::Decoder::new(root.clone(), fields, limits), limits))
-        }
+        (_, Format::Protobuf, Some(Kind::Protobuf(root))) => Box::new(protobuf::Delimited(
+            protobuf::Decoder::new(root.clone(), fields, limits),
+            limits,
+        )),
         (_, Format::Avro, _) => {
-            return refuse("it is not an Avro container file; for records with nothing around them, set 'schema' in [source]");
+            return refuse(
+                "it is not an Avro container file; for records with nothing around them, set 'schema' in [source]",
+            );
         }
-        (_, Format::Protobuf, _) => return refuse("Protobuf needs a .proto file as 'schema' in [source]"),
+        (_, Format::Protobuf, _) => {
+            return refuse("Protobuf needs a .proto file as 'schema' in [source]");
+        }
         _ => return refuse("it is not a plain Parquet file, or is encrypted"),
     })
 }

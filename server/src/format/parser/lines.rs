@@ -8,7 +8,9 @@ use crate::format::csv::{self, RowEnd};
 use crate::format::decoder::{Decoder, decode_json};
 use crate::format::encoding::{Charset, Transcoder};
 use crate::format::projection::Projection;
-use crate::format::{Format, Input, Original, Record, RecordKind, Skipping, Span, Unreadable, json, text};
+use crate::format::{
+    Format, Input, Original, Record, RecordKind, Skipping, Span, Unreadable, json, text,
+};
 use crate::units::Size;
 
 /// Room for what shows that a record has ended, such as a comma, a CR and an LF.
@@ -104,7 +106,9 @@ impl RecordReader {
                 input = Input { bytes: &input.bytes[..reach], newline, is_closed: false };
             }
             let (line, format) = (self.at.lines + 1, self.format);
-            let record = |bytes, slots| Ok(Some(Record { line, original: Original::Text(bytes), format, slots }));
+            let record = |bytes, slots| {
+                Ok(Some(Record { line, original: Original::Text(bytes), format, slots }))
+            };
             if let Some(record) = self.take_json_line(buffer, arena) {
                 return Ok(Some(record));
             }
@@ -153,7 +157,11 @@ impl RecordReader {
     /// Most JSON is a valid object on a line of UTF-8, and its decoder proves that without a search for
     /// its end. Whatever else there is, and any fault, is left to [`Self::next`].
     #[inline(always)]
-    pub(super) fn take_json_line<'a>(&mut self, buffer: &'a [u8], arena: &'a Bump) -> Option<Record<'a>> {
+    pub(super) fn take_json_line<'a>(
+        &mut self,
+        buffer: &'a [u8],
+        arena: &'a Bump,
+    ) -> Option<Record<'a>> {
         let Self { decoder: Some(Decoder::Json(projection)), options, fields, limits, at, .. } =
             self
         else {
@@ -181,7 +189,12 @@ impl RecordReader {
         {
             let line = at.lines + 1;
             self.advance(whole, 1);
-            return Some(Record { line, original: Original::Text(bytes), format: Format::Json, slots: Ok(Some(slots)) });
+            return Some(Record {
+                line,
+                original: Original::Text(bytes),
+                format: Format::Json,
+                slots: Ok(Some(slots)),
+            });
         }
         at.searched_bytes = whole.len();
         None

@@ -92,12 +92,23 @@ impl Parser {
         let (options, fields) = (options.clone(), fields.clone());
         let reader =
             RecordReader { format, options, fields, limits, decoder: None, start: 0, at: from };
-        Self { buffer: Bytes::new(), transcoder, flow: Flow::Open, reader, container: None, framing: None }
+        Self {
+            buffer: Bytes::new(),
+            transcoder,
+            flow: Flow::Open,
+            reader,
+            container: None,
+            framing: None,
+        }
     }
 
     /// Shows it a file's `start`, since Avro's schema is there and Parquet is read from the `whole`, which a
     /// compressed file lacks. It comes before any push.
-    pub fn inspect(&mut self, start: &mut dyn BufRead, whole: Option<Arc<dyn RandomAccess>>) -> std::io::Result<()> {
+    pub fn inspect(
+        &mut self,
+        start: &mut dyn BufRead,
+        whole: Option<Arc<dyn RandomAccess>>,
+    ) -> std::io::Result<()> {
         if self.reader.format != Format::Protobuf {
             self.container = Container::of_file(start, self.reader.at.offset, whole)?;
         }
@@ -223,7 +234,8 @@ impl Parser {
 
     #[inline]
     fn next_binary<'a>(&'a mut self, arena: &'a Bump) -> Result<Option<Record<'a>>, Unreadable> {
-        let (RecordReader { at, start, .. }, Some(framing)) = (&mut self.reader, &mut self.framing) else {
+        let (RecordReader { at, start, .. }, Some(framing)) = (&mut self.reader, &mut self.framing)
+        else {
             return Ok(None);
         };
         let within = if let Skipping::Binary(within) = at.skipping { within } else { 0 };
@@ -231,20 +243,26 @@ impl Parser {
         let input = Unread { bytes: &self.buffer[*start..], is_closed: self.flow == Flow::Closed };
         let next = framing.next(input, &mut place, arena);
         *start += (place.offset.saturating_sub(at.offset) as usize).min(input.bytes.len());
-        (at.offset, at.lines, at.skipping) = (place.offset, place.records, Skipping::Binary(place.within));
+        (at.offset, at.lines, at.skipping) =
+            (place.offset, place.records, Skipping::Binary(place.within));
         next
     }
 
     /// Makes the framing of binary input, if enough of it has come.
     fn detect_framing(&mut self) -> Result<(), Unreadable> {
         let RecordReader { format, options, fields, limits, start, at, .. } = &mut self.reader;
-        if at.offset == 0 && self.container.is_none() && *format != Format::Protobuf && self.buffer.starts_with(avro::MAGIC) {
+        if at.offset == 0
+            && self.container.is_none()
+            && *format != Format::Protobuf
+            && self.buffer.starts_with(avro::MAGIC)
+        {
             let input = Unread { bytes: &self.buffer, is_closed: self.flow == Flow::Closed };
             let Some(header) = avro::Header::parse(input)? else { return Ok(()) };
             (*start, at.offset) = (header.length, header.length as u64);
             self.container = Some(Container::Avro(Arc::new(header)));
         }
-        self.framing = Some(container::framing(self.container.as_ref(), *format, options, fields, *limits)?);
+        self.framing =
+            Some(container::framing(self.container.as_ref(), *format, options, fields, *limits)?);
         at.charset = Some(Charset::Unmarked);
         Ok(())
     }
@@ -256,13 +274,19 @@ impl Parser {
         if is_at_start && self.container.is_none() {
             let is_telling = match format.is_binary() {
                 true => !avro::MAGIC.starts_with(&self.buffer),
-                false => self.buffer.len() >= SIGNATURE_BYTES || (self.buffer.contains(&b'\n') && self.flow == Flow::Paused),
+                false => {
+                    self.buffer.len() >= SIGNATURE_BYTES
+                        || (self.buffer.contains(&b'\n') && self.flow == Flow::Paused)
+                }
             };
             if self.buffer.is_empty() || !(is_telling || self.flow == Flow::Closed) {
                 return Ok(false);
             }
         }
-        if self.container.is_some() || format.is_binary() || (is_at_start && self.buffer.starts_with(avro::MAGIC)) {
+        if self.container.is_some()
+            || format.is_binary()
+            || (is_at_start && self.buffer.starts_with(avro::MAGIC))
+        {
             return self.detect_framing().map(|()| false);
         }
         if is_at_start {

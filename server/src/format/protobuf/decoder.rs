@@ -38,8 +38,18 @@ impl Decode for Decoder {
     #[inline]
     fn decode<'a>(&mut self, record: &'a [u8], arena: &'a Bump) -> Decoded<'a> {
         let ((walk, message), slots) = (self.walk(arena), self.projection.empty_slots(arena));
-        walk.project(message, walk.open([Raw::Bytes(record)].into_iter(), 0)?, &self.projection, slots, 0)?;
-        if self.projection.slot.is_some_and(|it| !matches!(slots[it], Datum::Json(json) if json.starts_with('{'))) {
+        walk.project(
+            message,
+            walk.open([Raw::Bytes(record)].into_iter(), 0)?,
+            &self.projection,
+            slots,
+            0,
+        )?;
+        if self
+            .projection
+            .slot
+            .is_some_and(|it| !matches!(slots[it], Datum::Json(json) if json.starts_with('{')))
+        {
             return Err(Fault::new("the Protobuf message is one value, so it has no fields"));
         }
         Ok((RecordKind::Event, slots))
@@ -57,7 +67,10 @@ impl Decode for Decoder {
 
 /// The values of `field` that count, in order.
 #[inline]
-fn values_of<'a>(field: &Field, entries: &'a [Entry<'a>]) -> impl DoubleEndedIterator<Item = Raw<'a>> + Clone {
+fn values_of<'a>(
+    field: &Field,
+    entries: &'a [Entry<'a>],
+) -> impl DoubleEndedIterator<Item = Raw<'a>> + Clone {
     let last_rival = || entries.iter().rposition(|(number, _)| field.rivals.contains(number));
     let start = if field.rivals.is_empty() { 0 } else { last_rival().map_or(0, |at| at + 1) };
     entries[start..].iter().filter(|(number, _)| *number == field.number).map(|(_, raw)| *raw)
@@ -80,7 +93,11 @@ type Entries<'a> = &'a [Entry<'a>];
 impl<'s, 'a> Walk<'s, 'a> {
     /// The entries of a message that is merged from `parts`.
     #[inline]
-    fn open(self, parts: impl Iterator<Item = Raw<'a>>, depth: usize) -> Result<Entries<'a>, Fault> {
+    fn open(
+        self,
+        parts: impl Iterator<Item = Raw<'a>>,
+        depth: usize,
+    ) -> Result<Entries<'a>, Fault> {
         if depth >= self.limits.max_nesting {
             return Err(self.limits.too_deep());
         }
@@ -94,17 +111,31 @@ impl<'s, 'a> Walk<'s, 'a> {
 
     /// The message that a field is, unless it is repeated, of another type, or null.
     #[inline]
-    fn inner(self, field: &Field, entries: Entries<'a>, depth: usize) -> Result<Option<(&'s Message, Entries<'a>)>, Fault> {
+    fn inner(
+        self,
+        field: &Field,
+        entries: Entries<'a>,
+        depth: usize,
+    ) -> Result<Option<(&'s Message, Entries<'a>)>, Fault> {
         let Type::Message(id) = field.of else { return Ok(None) };
         let parts = values_of(field, entries);
-        if field.is_repeated || (matches!(field.absent, Absent::Null) && parts.clone().next().is_none()) {
+        if field.is_repeated
+            || (matches!(field.absent, Absent::Null) && parts.clone().next().is_none())
+        {
             return Ok(None);
         }
         Ok(Some((&self.schema.messages[id], self.open(parts, depth + 1)?)))
     }
 
     /// The fields of a message are taken as they are. Those inside a list or a map are taken from its JSON.
-    fn project(self, message: &Message, entries: Entries<'a>, wanted: &Projection, slots: &mut [Datum<'a>], depth: usize) -> Result<(), Fault> {
+    fn project(
+        self,
+        message: &Message,
+        entries: Entries<'a>,
+        wanted: &Projection,
+        slots: &mut [Datum<'a>],
+        depth: usize,
+    ) -> Result<(), Fault> {
         if message.well_known.is_some() {
             return wanted.fill(self.message(message, entries, depth)?, slots, self.arena);
         }
@@ -124,13 +155,21 @@ impl<'s, 'a> Walk<'s, 'a> {
         Ok(())
     }
 
-    fn as_json(self, write: impl FnOnce(&mut JsonWriter) -> Result<(), Fault>) -> Result<Datum<'a>, Fault> {
+    fn as_json(
+        self,
+        write: impl FnOnce(&mut JsonWriter) -> Result<(), Fault>,
+    ) -> Result<Datum<'a>, Fault> {
         let mut json = JsonWriter::new(self.limits);
         write(&mut json)?;
         json.finish(self.arena)
     }
 
-    fn message(self, message: &Message, entries: Entries<'a>, depth: usize) -> Result<Datum<'a>, Fault> {
+    fn message(
+        self,
+        message: &Message,
+        entries: Entries<'a>,
+        depth: usize,
+    ) -> Result<Datum<'a>, Fault> {
         let last = |number| entries.iter().rfind(|entry| entry.0 == number).map(|entry| entry.1);
         let integer = |number| match last(number) {
             None => Ok(0),
@@ -142,7 +181,9 @@ impl<'s, 'a> Walk<'s, 'a> {
                 counted.of([integer(1)?, integer(2)?, integer(3)?, integer(4)?], self.arena)
             }
             (Some(WellKnown::Decimal), _) => {
-                let Raw::Bytes(units) = last(1).unwrap_or(Raw::Bytes(&[])) else { return Err(mistyped()) };
+                let Raw::Bytes(units) = last(1).unwrap_or(Raw::Bytes(&[])) else {
+                    return Err(mistyped());
+                };
                 binary::decimal_of_bytes(units, integer(3)? as i32, self.arena)
             }
             (Some(WellKnown::Wrapper), [only]) => self.field(only, entries, depth),
@@ -180,21 +221,26 @@ impl<'s, 'a> Walk<'s, 'a> {
             (Type::Int32, Raw::Varint(number)) => Datum::Int((number as i32).into()),
             (Type::Uint32, Raw::Varint(number)) => Datum::Int((number as u32).into()),
             (Type::Zigzag, Raw::Varint(number)) => Datum::Int(binary::unzigzag(number)),
-            (Type::Int64, Raw::Varint(number)) | (Type::Fixed64 { is_signed: true }, Raw::Fixed64(number)) => {
+            (Type::Int64, Raw::Varint(number))
+            | (Type::Fixed64 { is_signed: true }, Raw::Fixed64(number)) => {
                 Datum::Int(number as i64)
             }
             (Type::Uint64, Raw::Varint(number)) | (Type::Fixed64 { .. }, Raw::Fixed64(number)) => {
                 binary::unsigned(number, self.arena)?
             }
-            (Type::Fixed32 { is_signed: true }, Raw::Fixed32(number)) => Datum::Int((number as i32).into()),
+            (Type::Fixed32 { is_signed: true }, Raw::Fixed32(number)) => {
+                Datum::Int((number as i32).into())
+            }
             (Type::Fixed32 { .. }, Raw::Fixed32(number)) => Datum::Int(number.into()),
             (Type::Float, Raw::Fixed32(bits)) => binary::single(f32::from_bits(bits), self.arena),
             (Type::Double, Raw::Fixed64(bits)) => binary::double(f64::from_bits(bits)),
             // A newer writer may have more names.
-            (Type::Enum(id), Raw::Varint(number)) => match self.schema.enums[id].get(&(number as i32)) {
-                Some(name) => Datum::Text(self.arena.alloc_str(name)),
-                None => Datum::Int((number as i32).into()),
-            },
+            (Type::Enum(id), Raw::Varint(number)) => {
+                match self.schema.enums[id].get(&(number as i32)) {
+                    Some(name) => Datum::Text(self.arena.alloc_str(name)),
+                    None => Datum::Int((number as i32).into()),
+                }
+            }
             _ => return Err(mistyped()),
         })
     }
@@ -216,7 +262,13 @@ impl<'s, 'a> Walk<'s, 'a> {
         }
     }
 
-    fn write_fields(self, message: &Message, entries: Entries<'a>, json: &mut JsonWriter, depth: usize) -> Result<(), Fault> {
+    fn write_fields(
+        self,
+        message: &Message,
+        entries: Entries<'a>,
+        json: &mut JsonWriter,
+        depth: usize,
+    ) -> Result<(), Fault> {
         json.open(b'{');
         for field in &message.fields {
             json.name(&field.name)?;
@@ -226,22 +278,37 @@ impl<'s, 'a> Walk<'s, 'a> {
         Ok(())
     }
 
-    fn write_message(self, message: &Message, entries: Entries<'a>, json: &mut JsonWriter, depth: usize) -> Result<(), Fault> {
+    fn write_message(
+        self,
+        message: &Message,
+        entries: Entries<'a>,
+        json: &mut JsonWriter,
+        depth: usize,
+    ) -> Result<(), Fault> {
         match message.well_known {
             Some(_) => json.value(self.message(message, entries, depth)?),
             None => self.write_fields(message, entries, json, depth),
         }
     }
 
-    fn write_field(self, field: &Field, entries: Entries<'a>, json: &mut JsonWriter, depth: usize) -> Result<(), Fault> {
+    fn write_field(
+        self,
+        field: &Field,
+        entries: Entries<'a>,
+        json: &mut JsonWriter,
+        depth: usize,
+    ) -> Result<(), Fault> {
         if let Some((message, entries)) = self.inner(field, entries, depth)? {
             return self.write_message(message, entries, json, depth + 1);
         }
         match field.of {
-            Type::Message(id) if field.is_map => self.write_map(&self.schema.messages[id], values_of(field, entries), json, depth),
+            Type::Message(id) if field.is_map => {
+                self.write_map(&self.schema.messages[id], values_of(field, entries), json, depth)
+            }
             of if field.is_repeated => {
                 json.open(b'[');
-                values_of(field, entries).try_for_each(|raw| self.write_items(of, raw, json, depth))?;
+                values_of(field, entries)
+                    .try_for_each(|raw| self.write_items(of, raw, json, depth))?;
                 json.close(b']');
                 Ok(())
             }
@@ -250,7 +317,13 @@ impl<'s, 'a> Walk<'s, 'a> {
     }
 
     /// One item of a list, or many that are packed.
-    fn write_items(self, of: Type, raw: Raw<'a>, json: &mut JsonWriter, depth: usize) -> Result<(), Fault> {
+    fn write_items(
+        self,
+        of: Type,
+        raw: Raw<'a>,
+        json: &mut JsonWriter,
+        depth: usize,
+    ) -> Result<(), Fault> {
         let mut packed = match (of, raw, zero(of)) {
             (Type::Message(id), ..) => {
                 let entries = self.open([raw].into_iter(), depth + 1)?;
@@ -271,12 +344,21 @@ impl<'s, 'a> Walk<'s, 'a> {
     }
 
     /// Writers give a map's entries in any order, so they are sorted, to make one map one text.
-    fn write_map(self, entry: &Message, pairs: impl Iterator<Item = Raw<'a>>, json: &mut JsonWriter, depth: usize) -> Result<(), Fault> {
+    fn write_map(
+        self,
+        entry: &Message,
+        pairs: impl Iterator<Item = Raw<'a>>,
+        json: &mut JsonWriter,
+        depth: usize,
+    ) -> Result<(), Fault> {
         let [key, value] = &entry.fields[..] else { return Err(mistyped()) };
         let mut sorted = BTreeMap::new();
         for pair in pairs {
             let entries = self.open([pair].into_iter(), depth + 1)?;
-            sorted.insert(self.field(key, entries, depth + 1)?.to_key(self.arena).unwrap_or_default(), entries);
+            sorted.insert(
+                self.field(key, entries, depth + 1)?.to_key(self.arena).unwrap_or_default(),
+                entries,
+            );
         }
         json.open(b'{');
         for (name, entries) in sorted {

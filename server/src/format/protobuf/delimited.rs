@@ -27,21 +27,33 @@ impl Framing for Delimited {
         let all = &input.bytes[skipped as usize..];
         let (mut rest, line) = (all, at.records + 1);
         let (bytes, slots) = match binary::varint(&mut rest) {
-            Some(length) if length <= limits.max_record_bytes as u64 && let Some(bytes) = rest.split_off(..length as usize) => {
+            Some(length)
+                if length <= limits.max_record_bytes as u64
+                    && let Some(bytes) = rest.split_off(..length as usize) =>
+            {
                 (bytes, decoder.decode(bytes, arena).map(|(_, slots)| Some(slots)))
             }
             Some(length @ ..=MAX_LENGTH) if length > limits.max_record_bytes as u64 => {
                 at.within = length;
                 (&rest[..0], Err(limits.too_long()))
             }
-            Some(length) if length > MAX_LENGTH => return Err(unframed(line, at, "has no valid length")),
-            None if all.len() >= MAX_VARINT_BYTES => return Err(unframed(line, at, "has no valid length")),
-            _ if input.is_closed && at.within > 0 => return Err(unframed(at.records, at, "is cut off")),
-            _ if input.is_closed && !all.is_empty() => return Err(unframed(line, at, "is cut off")),
+            Some(length) if length > MAX_LENGTH => {
+                return Err(unframed(line, at, "has no valid length"));
+            }
+            None if all.len() >= MAX_VARINT_BYTES => {
+                return Err(unframed(line, at, "has no valid length"));
+            }
+            _ if input.is_closed && at.within > 0 => {
+                return Err(unframed(at.records, at, "is cut off"));
+            }
+            _ if input.is_closed && !all.is_empty() => {
+                return Err(unframed(line, at, "is cut off"));
+            }
             _ => return Ok(None),
         };
         (at.offset, at.records) = (at.offset + (all.len() - rest.len()) as u64, line);
-        let original = Original::Binary(bytes, (!bytes.is_empty()).then_some(&*decoder as &dyn Decode));
+        let original =
+            Original::Binary(bytes, (!bytes.is_empty()).then_some(&*decoder as &dyn Decode));
         Ok(Some(Record { line, original, format: Format::Protobuf, slots }))
     }
 

@@ -24,8 +24,12 @@ pub enum Type {
     Uint64,
     /// Of either width.
     Zigzag,
-    Fixed32 { is_signed: bool },
-    Fixed64 { is_signed: bool },
+    Fixed32 {
+        is_signed: bool,
+    },
+    Fixed64 {
+        is_signed: bool,
+    },
     Bool,
     String,
     Bytes,
@@ -95,7 +99,8 @@ impl Schema {
         let file = compile(files)?;
         let pool = file.parent_pool().clone();
         let messages = pool.all_messages().map(|it| it.full_name().to_owned()).zip(0..);
-        let ids = messages.chain(pool.all_enums().map(|it| it.full_name().to_owned()).zip(0..)).collect();
+        let ids =
+            messages.chain(pool.all_enums().map(|it| it.full_name().to_owned()).zip(0..)).collect();
         let names = |of: prost_reflect::EnumDescriptor| {
             // Of several names for one number, the first stands.
             let values = of.enum_descriptor_proto().value.iter().rev();
@@ -115,7 +120,11 @@ impl Schema {
         let names = Vec::from_iter(own.iter().map(MessageDescriptor::name));
         let Some(name) = name else {
             let [only] = &own[..] else {
-                return Err(format!("set 'message' to the one that a record is, of: {}", names.join(", ")).into());
+                return Err(format!(
+                    "set 'message' to the one that a record is, of: {}",
+                    names.join(", ")
+                )
+                .into());
             };
             return Ok(self.root(only));
         };
@@ -128,7 +137,11 @@ impl Schema {
     pub fn at(self: &Arc<Self>, indexes: &[usize]) -> Option<Root> {
         let (first, rest) = indexes.split_first()?;
         let outer = self.file.messages().nth(*first)?;
-        Some(self.root(&rest.iter().try_fold(outer, |outer, index| outer.child_messages().nth(*index))?))
+        Some(
+            self.root(
+                &rest.iter().try_fold(outer, |outer, index| outer.child_messages().nth(*index))?,
+            ),
+        )
     }
 }
 
@@ -147,8 +160,12 @@ fn field(descriptor: &FieldDescriptor, ids: &HashMap<String, usize>) -> Field {
         Kind::Uint32 => Type::Uint32,
         Kind::Uint64 => Type::Uint64,
         Kind::Sint32 | Kind::Sint64 => Type::Zigzag,
-        kind @ (Kind::Fixed32 | Kind::Sfixed32) => Type::Fixed32 { is_signed: kind == Kind::Sfixed32 },
-        kind @ (Kind::Fixed64 | Kind::Sfixed64) => Type::Fixed64 { is_signed: kind == Kind::Sfixed64 },
+        kind @ (Kind::Fixed32 | Kind::Sfixed32) => {
+            Type::Fixed32 { is_signed: kind == Kind::Sfixed32 }
+        }
+        kind @ (Kind::Fixed64 | Kind::Sfixed64) => {
+            Type::Fixed64 { is_signed: kind == Kind::Sfixed64 }
+        }
         Kind::Bool => Type::Bool,
         Kind::String => Type::String,
         Kind::Bytes => Type::Bytes,
@@ -162,7 +179,8 @@ fn field(descriptor: &FieldDescriptor, ids: &HashMap<String, usize>) -> Field {
         None => Absent::Zero,
     };
     let number = descriptor.number();
-    let together = descriptor.containing_oneof().map(|it| Vec::from_iter(it.fields().map(|it| it.number())));
+    let together =
+        descriptor.containing_oneof().map(|it| Vec::from_iter(it.fields().map(|it| it.number())));
     Field {
         name: descriptor.name().to_owned(),
         number,
@@ -182,14 +200,18 @@ impl Shape for Root {
             let (Type::Message(id), Segment::Name(name)) = (of, segment) else { return None };
             let field = messages[id].field(name).filter(|_| messages[id].well_known.is_none())?;
             of = match field.of {
-                Type::Message(entry) if field.is_map => path.next().and(messages[entry].fields.last())?.of,
+                Type::Message(entry) if field.is_map => {
+                    path.next().and(messages[entry].fields.last())?.of
+                }
                 item if field.is_repeated => path.next().map(|_| item)?,
                 single => single,
             };
         }
         match of {
             Type::Message(id) if messages[id].well_known.is_some() => None,
-            Type::Message(id) => Some(messages[id].fields.iter().map(|it| it.name.as_str()).collect()),
+            Type::Message(id) => {
+                Some(messages[id].fields.iter().map(|it| it.name.as_str()).collect())
+            }
             _ => Some(Vec::new()),
         }
     }

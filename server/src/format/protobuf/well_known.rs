@@ -40,8 +40,9 @@ impl WellKnown {
             ("google.type", "Decimal")
             | (
                 "google.protobuf",
-                "Struct" | "ListValue" | "FieldMask" | "DoubleValue" | "FloatValue" | "Int64Value" | "UInt64Value"
-                | "Int32Value" | "UInt32Value" | "BoolValue" | "StringValue" | "BytesValue",
+                "Struct" | "ListValue" | "FieldMask" | "DoubleValue" | "FloatValue" | "Int64Value"
+                | "UInt64Value" | "Int32Value" | "UInt32Value" | "BoolValue" | "StringValue"
+                | "BytesValue",
             ) => Self::Wrapper,
             _ => return None,
         })
@@ -55,7 +56,9 @@ impl Counted {
         let nanos = i128::from(fields[0]) * NANOS_IN_A_SECOND + i128::from(second);
         match self {
             Self::Timestamp => {
-                let millis = fields[0].saturating_mul(1000).saturating_add(second.div_euclid(Meaning::MILLIS));
+                let millis = fields[0]
+                    .saturating_mul(1000)
+                    .saturating_add(second.div_euclid(Meaning::MILLIS));
                 Meaning::Timestamp { unit: Meaning::MILLIS, is_utc: true }.of_integer(millis, arena)
             }
             Self::Duration => match Decimal::new(nanos, 9).map(Decimal::trimmed) {
@@ -65,10 +68,15 @@ impl Counted {
             Self::Date if fields == [0; 4] => Ok(Datum::Null),
             Self::Date => {
                 let days = || {
-                    let day = Date::new(first.try_into().ok()?, second.try_into().ok()?, third.try_into().ok()?);
+                    let day = Date::new(
+                        first.try_into().ok()?,
+                        second.try_into().ok()?,
+                        third.try_into().ok()?,
+                    );
                     Some(day.ok()?.duration_since(date(1970, 1, 1)).as_hours() / 24)
                 };
-                let days = days().ok_or_else(|| Fault::new(format!("{first}-{second}-{third} is not a date")))?;
+                let days = days()
+                    .ok_or_else(|| Fault::new(format!("{first}-{second}-{third} is not a date")))?;
                 Meaning::Date.of_integer(days, arena)
             }
             Self::TimeOfDay => {

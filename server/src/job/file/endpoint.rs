@@ -7,7 +7,12 @@ use crate::endpoint::Endpoint;
 use crate::text::Invalid;
 
 /// Relative paths start from `directory`.
-pub fn read(table: &mut Section, new: fn(&str) -> Result<Endpoint, Invalid>, example: &str, directory: &Path) -> Option<Endpoint> {
+pub fn read(
+    table: &mut Section,
+    new: fn(&str) -> Result<Endpoint, Invalid>,
+    example: &str,
+    directory: &Path,
+) -> Option<Endpoint> {
     let (ca, headers) = (table.get("ca"), table.get("headers"));
     let mut endpoint = table.require("url", &format!("\"{example}\""))?.parsed(new)?;
     endpoint.ca = ca.and_then(Setting::text).map(|path| directory.join(path));
@@ -27,9 +32,12 @@ pub fn read_registry(registry: Setting, directory: &Path) -> Option<Endpoint> {
     }
     registry.section(|table| {
         let login = (table.get("user"), table.get("password"));
-        let mut endpoint = read(table, Endpoint::registry, "https://registry.example:8081", directory)?;
+        let mut endpoint =
+            read(table, Endpoint::registry, "https://registry.example:8081", directory)?;
         match login {
-            (Some(user), Some(password)) => user.text().and_then(|user| password.parsed(|it| endpoint.log_in(user, it)))?,
+            (Some(user), Some(password)) => {
+                user.text().and_then(|user| password.parsed(|it| endpoint.log_in(user, it)))?
+            }
             (None, None) => {}
             _ => return table.problem("a registry's login has both 'user' and 'password'"),
         }

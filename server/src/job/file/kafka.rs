@@ -12,15 +12,18 @@ pub fn read_source(source: &mut Section, directory: &Path) -> Option<KafkaSource
     let mut choose = |name, off, on| {
         source.get(name).and_then(|it| it.choice(name, &[(off, false), (on, true)])) == Some(true)
     };
-    let (starts_at_latest, skips_losses) = (choose("start", "earliest", "latest"), choose("on_data_loss", "fail", "skip"));
+    let (starts_at_latest, skips_losses) =
+        (choose("start", "earliest", "latest"), choose("on_data_loss", "fail", "skip"));
     let registry = source.get("registry").map(|it| read_registry(it, directory));
     let topics = source.require("topic", "\"events\"").and_then(|topics| {
-        let names = topics.one_or_several().into_iter().map(Setting::text).collect::<Option<Vec<_>>>()?;
+        let names =
+            topics.one_or_several().into_iter().map(Setting::text).collect::<Option<Vec<_>>>()?;
         topic_names(names).map_or_else(|why| topics.problem(why), Some)
     });
     let (brokers, properties) = read_connection(source, Role::Consumer, directory)?;
     let topic = |name| Topic { brokers: brokers.clone(), name, properties: properties.clone() };
-    let (topics, registry) = (topics?.into_iter().map(topic).collect(), registry.map_or(Some(None), |it| it.map(Some))?);
+    let (topics, registry) =
+        (topics?.into_iter().map(topic).collect(), registry.map_or(Some(None), |it| it.map(Some))?);
     Some(KafkaSource { topics, starts_at_latest, skips_losses, registry: registry.map(Box::new) })
 }
 
@@ -30,7 +33,11 @@ pub fn read_sink(sink: &mut Section, directory: &Path) -> Option<Topic> {
     Some(Topic { brokers, name: name?, properties })
 }
 
-fn read_connection(table: &mut Section, role: Role, directory: &Path) -> Option<(Vec<String>, Properties)> {
+fn read_connection(
+    table: &mut Section,
+    role: Role,
+    directory: &Path,
+) -> Option<(Vec<String>, Properties)> {
     let brokers = table.require("brokers", "\"127.0.0.1:9092\"").and_then(|list| {
         if list.kind() != "array" {
             return list.parsed(brokers);

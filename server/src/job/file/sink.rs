@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use super::{endpoint, kafka};
 use super::section::{Section, Setting};
-use crate::job::spec::{Destination, SinkSpec, check_redis_url};
+use super::{endpoint, kafka};
 use crate::endpoint::Endpoint;
+use crate::job::spec::{Destination, SinkSpec, check_redis_url};
 
 /// Relative paths start from `directory`. Unless the job `is_new`, a bad URL is left for its sink to
 /// report, so that its state can still be read and the job updated.
@@ -42,7 +42,12 @@ pub fn read(
             Ok(Destination::File(directory.join(path)))
         })?,
         "kafka" => Destination::Kafka(kafka::read_sink(sink, directory)?),
-        "webhook" => Destination::Webhook(endpoint::read(sink, Endpoint::webhook, "https://example.com/alerts", directory)?),
+        "webhook" => Destination::Webhook(endpoint::read(
+            sink,
+            Endpoint::webhook,
+            "https://example.com/alerts",
+            directory,
+        )?),
         _ => sink.require("url", "\"redis://127.0.0.1:6379\"")?.parsed(|url| {
             if is_new {
                 check_redis_url(url)?;

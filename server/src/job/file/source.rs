@@ -6,8 +6,8 @@ use super::kafka;
 use super::section::{Section, Setting};
 use crate::expr::DecimalMark;
 use crate::format::{Format, Header, Options, TotalRows};
-use crate::job::spec::input::{delimiter, encoding, escape, line_pattern, quote};
 use crate::job::definition::JobFile;
+use crate::job::spec::input::{delimiter, encoding, escape, line_pattern, quote};
 use crate::job::spec::{Generator, Socket, SourceSpec, address, check_options, schema_files};
 
 pub fn read(source: &mut Section, file: &JobFile) -> Option<(SourceSpec, Options)> {
@@ -36,7 +36,9 @@ pub fn read(source: &mut Section, file: &JobFile) -> Option<(SourceSpec, Options
 
 fn files(source: &mut Section, directory: &Path) -> Option<SourceSpec> {
     let follow = source.get("follow").and_then(Setting::flag).unwrap_or(false);
-    source.require("path", "\"events.csv\"")?.parsed(|path| SourceSpec::at_path(Path::new(path), directory, follow))
+    source
+        .require("path", "\"events.csv\"")?
+        .parsed(|path| SourceSpec::at_path(Path::new(path), directory, follow))
 }
 
 fn add_schema(source: &mut Section, file: &JobFile, options: &mut Options) -> Option<()> {
@@ -44,7 +46,9 @@ fn add_schema(source: &mut Section, file: &JobFile, options: &mut Options) -> Op
     if let Some(setting) = schema {
         let schema = setting.parsed(|path| {
             let format = schema_files::format_of(Path::new(path), options.format)?;
-            file.schema_problem.clone().map_or_else(|| schema_files::parse(&file.schema, format), Err)
+            file.schema_problem
+                .clone()
+                .map_or_else(|| schema_files::parse(&file.schema, format), Err)
         })?;
         options.format = Some(schema.format());
         options.schema = Some(match message {

@@ -83,7 +83,8 @@ impl Kafka {
     }
 
     pub(super) fn into_sink(self) -> Result<Topic, Invalid> {
-        let [topic] = self.topics(Role::Producer)?.try_into().map_err(|_| "a sink has one topic")?;
+        let [topic] =
+            self.topics(Role::Producer)?.try_into().map_err(|_| "a sink has one topic")?;
         Ok(topic)
     }
 
@@ -92,7 +93,8 @@ impl Kafka {
         for (name, value) in &self.properties {
             properties.set(name, value, Path::new(""))?;
         }
-        let (brokers, names) = (kafka::brokers(&self.brokers)?, self.topics.iter().map(String::as_str));
+        let (brokers, names) =
+            (kafka::brokers(&self.brokers)?, self.topics.iter().map(String::as_str));
         let topic = |name| Topic { brokers: brokers.clone(), name, properties: properties.clone() };
         Ok(kafka::topic_names(names.collect())?.into_iter().map(topic).collect())
     }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Kafka, millis};
-use crate::job::spec::check_redis_url;
 use crate::endpoint::Endpoint;
+use crate::job::spec::check_redis_url;
 use crate::job::{Destination, SinkSpec};
 use crate::text::Invalid;
 use crate::time::{self, Aligned, Length, Shape, Windowing};

@@ -6,9 +6,7 @@ use std::time::Duration;
 use super::{Kafka, millis};
 use crate::expr::{DecimalMark, TimeFormat};
 use crate::format::{Format, Header, Options, TotalRows};
-use crate::job::spec::{
-    Socket, SourceSpec, TimeSpec, check_options, input, schema_files,
-};
+use crate::job::spec::{Socket, SourceSpec, TimeSpec, check_options, input, schema_files};
 use crate::text::Invalid;
 use crate::time;
 
@@ -87,8 +85,11 @@ impl Source {
 
     fn with_schema(self, format: Format, path: &Path, message: Option<&str>) -> Self {
         let files = schema_files::read(path, format, &|_| Ok(()));
-        let schema = files.and_then(|files| schema_files::parse(&files, format)?.with_message(message));
-        self.set(schema, |input, schema| (input.format, input.schema) = (Some(format), Some(schema)))
+        let schema =
+            files.and_then(|files| schema_files::parse(&files, format)?.with_message(message));
+        self.set(schema, |input, schema| {
+            (input.format, input.schema) = (Some(format), Some(schema))
+        })
     }
 
     /// The encoding of input that has no byte order mark, such as `windows-1250`. The default is UTF-8.

@@ -129,7 +129,10 @@ impl Schema {
             revision: self.revision,
             next_id: self.next_id,
             time_since: since(comparison.time().is_some(), self.time_since),
-            marks_since: since(!super::spec::shares_marks(&old.medium, &new.medium), self.marks_since),
+            marks_since: since(
+                !super::spec::shares_marks(&old.medium, &new.medium),
+                self.marks_since,
+            ),
             source_since: since(old != new, self.source_since),
             ..fresh
         };

@@ -90,10 +90,16 @@ pub fn complete_options(source: &KafkaSource, options: &mut Options) -> Result<(
     match (options.format, options.has_registry, &options.schema) {
         // Each message's schema tells its format.
         (None, true, _) => options.format = Some(Format::Avro),
-        (Some(Format::Csv | Format::Text), true, _) => return Err("'registry' is for Avro, Protobuf and JSON".into()),
-        (Some(Format::Parquet), ..) => return Err("Parquet is for files, and not for messages".into()),
+        (Some(Format::Csv | Format::Text), true, _) => {
+            return Err("'registry' is for Avro, Protobuf and JSON".into());
+        }
+        (Some(Format::Parquet), ..) => {
+            return Err("Parquet is for files, and not for messages".into());
+        }
         (Some(Format::Avro | Format::Protobuf), false, None) => {
-            return Err("messages do not hold their schema; set 'registry', or 'schema' to its file".into());
+            return Err(
+                "messages do not hold their schema; set 'registry', or 'schema' to its file".into(),
+            );
         }
         _ => {}
     }

@@ -28,7 +28,14 @@ pub fn format_of(path: &Path, stated: Option<Format>) -> Result<Format, Invalid>
 /// An import is looked for beside the file, and then in each directory above it.
 pub fn read(path: &Path, format: Format, guard: Guard) -> Result<SchemaFiles, Invalid> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let mut reader = Reader { root: path, format, guard, begun: Vec::new(), files: Vec::new(), room: MAX_SCHEMA_BYTES };
+    let mut reader = Reader {
+        root: path,
+        format,
+        guard,
+        begun: Vec::new(),
+        files: Vec::new(),
+        room: MAX_SCHEMA_BYTES,
+    };
     reader.add(name, path).map(|()| reader.files)
 }
 
@@ -48,18 +55,30 @@ struct Reader<'r> {
 impl Reader<'_> {
     fn add(&mut self, name: String, path: &Path) -> Result<(), Invalid> {
         (self.guard)(path)?;
-        let bytes = read_file(path, self.room + 1).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        let bytes = read_file(path, self.room + 1)
+            .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         if bytes.len() > self.room || self.begun.len() == MAX_SCHEMA_FILES {
             let limit = Size::of(MAX_SCHEMA_BYTES);
-            return Err(format!("a schema can have at most {limit} in {MAX_SCHEMA_FILES} files").into());
+            return Err(
+                format!("a schema can have at most {limit} in {MAX_SCHEMA_FILES} files").into()
+            );
         }
-        let text = format::decode_document(&bytes).ok_or_else(|| format!("{} is not text", path.display()))?;
+        let text = format::decode_document(&bytes)
+            .ok_or_else(|| format!("{} is not text", path.display()))?;
         self.room -= bytes.len();
         self.begun.push(name.clone());
         if self.format == Format::Protobuf {
-            for import in format::imports_of(&name, &text).map_err(|why| format!("the schema is invalid: {why}"))? {
+            for import in format::imports_of(&name, &text)
+                .map_err(|why| format!("the schema is invalid: {why}"))?
+            {
                 if !self.begun.contains(&import) {
-                    let missing = || format!("{} imports {}, which is in no directory at or above the schema's", Quoted(&name), Quoted(&import));
+                    let missing = || {
+                        format!(
+                            "{} imports {}, which is in no directory at or above the schema's",
+                            Quoted(&name),
+                            Quoted(&import)
+                        )
+                    };
                     let path = self.find(&import).ok_or_else(missing)?;
                     self.add(import, &path)?;
                 }

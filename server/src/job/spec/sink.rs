@@ -6,8 +6,8 @@ use redis::IntoConnectionInfo;
 
 use super::Written;
 use super::kafka::Topic;
-use crate::endpoint::Endpoint;
 use crate::access::Access;
+use crate::endpoint::Endpoint;
 use crate::text::{Invalid, printable};
 use crate::time::{Millis, SECOND};
 

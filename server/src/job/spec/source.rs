@@ -69,10 +69,17 @@ impl SourceSpec {
         let Some(url) = path.to_str().and_then(|it| it.strip_prefix(Objects::SCHEME)) else {
             return Ok(Self::File(Files { path: directory.join(path), follow }));
         };
-        let parts = url.split_once('/').filter(|(bucket, key)| !bucket.contains(['@', ':']) && !key.is_empty() && !key.ends_with('/'));
+        let parts = url.split_once('/').filter(|(bucket, key)| {
+            !bucket.contains(['@', ':']) && !key.is_empty() && !key.ends_with('/')
+        });
         let (bucket, pattern) = parts.ok_or("a path in S3 is like \"s3://bucket/events/*.parquet\", with no login; for a folder's objects, end it with /*")?;
-        glob::Pattern::new(pattern).map_err(|error| format!("the path is not a glob: {}", error.msg))?;
-        Ok(Self::Objects(Objects { bucket: bucket.to_owned(), pattern: pattern.to_owned(), follow }))
+        glob::Pattern::new(pattern)
+            .map_err(|error| format!("the path is not a glob: {}", error.msg))?;
+        Ok(Self::Objects(Objects {
+            bucket: bucket.to_owned(),
+            pattern: pattern.to_owned(),
+            follow,
+        }))
     }
 
     /// The format that its path suggests, if it has one.
@@ -112,9 +119,10 @@ impl SourceSpec {
                 let verb = if objects.follow { "follow" } else { "read" };
                 ("objects".to_owned(), format!("{verb} {}", objects.url_of(&objects.pattern)))
             }
-            Self::Kafka(source) => {
-                (format!("{TOPICS}{}", source.topics.iter().map(|it| &it.name).join(",")), String::new())
-            }
+            Self::Kafka(source) => (
+                format!("{TOPICS}{}", source.topics.iter().map(|it| &it.name).join(",")),
+                String::new(),
+            ),
             Self::Generator(Generator { count, .. }) => {
                 ("generator".to_owned(), count.map(|count| count.to_string()).unwrap_or_default())
             }
@@ -155,7 +163,9 @@ pub fn shares_marks(one: &str, other: &str) -> bool {
 pub fn check_options(source: Option<&SourceSpec>, options: &mut Options) -> Result<(), Invalid> {
     match (source, options.format) {
         (Some(SourceSpec::Kafka(source)), _) => kafka::complete_options(source, options)?,
-        (Some(SourceSpec::Socket(_)), Some(Format::Parquet)) => return Err("Parquet is for files, and not for sockets".into()),
+        (Some(SourceSpec::Socket(_)), Some(Format::Parquet)) => {
+            return Err("Parquet is for files, and not for sockets".into());
+        }
         (Some(_), Some(Format::Protobuf)) if options.schema.is_none() => {
             return Err("Protobuf needs its .proto file as 'schema'".into());
         }

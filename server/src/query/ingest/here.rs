@@ -31,7 +31,8 @@ type Start = Box<dyn FnOnce() -> Result<Upload, ApiError> + Send>;
 
 pub async fn ingest(node: &Node, post: Post, body: Body) -> Result<IngestReport, ApiError> {
     let Post { job, name, format, request, wait, .. } = post;
-    let push = Push { name, format, live: body.readiness(), request, spool: node.settings().reserve() };
+    let push =
+        Push { name, format, live: body.readiness(), request, spool: node.settings().reserve() };
     let is_live = push.live.is_some();
     let mut start: Start = Box::new(move || Upload::new(push, body.into_stream()?));
     let mut taken = Taken::default();

@@ -72,7 +72,8 @@ async fn waits(node: &Node, job: &Job, report: &JobReport) -> Vec<String> {
 fn has_yet_to_fix_its_start(plan: &Plan, survey: &Survey) -> bool {
     let is_marked = |split| survey.ledgers.iter().any(|it| it.marks.contains_key(&split));
     let SourceSpec::Kafka(source) = &plan.source else { return false };
-    source.starts_at_latest && !source.topics.iter().all(|it| is_marked(source::split_of_topic(&it.name)))
+    source.starts_at_latest
+        && !source.topics.iter().all(|it| is_marked(source::split_of_topic(&it.name)))
 }
 
 fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {

@@ -207,7 +207,10 @@ impl FileSource {
         Ok(())
     }
 
-    fn begin(&mut self, file: &Listed) -> io::Result<Option<(SplitId, Listed, Reader<FileStream>)>> {
+    fn begin(
+        &mut self,
+        file: &Listed,
+    ) -> io::Result<Option<(SplitId, Listed, Reader<FileStream>)>> {
         let Some(opened) = open(&self.held, file)? else { return Ok(None) };
         let split = self.splits.bound[&file.id];
         let cursor = &self.splits.cursors[&split];
@@ -245,7 +248,9 @@ impl FileSource {
         let line = bookmark.lines + 1;
         Some(match bookmark.is_binary() {
             true => format!("waiting for the rest of {path}, from record {line}"),
-            false => format!("waiting for the end of line {line} of {path}: a newline, or a closing quote"),
+            false => format!(
+                "waiting for the end of line {line} of {path}: a newline, or a closing quote"
+            ),
         })
     }
 

@@ -36,7 +36,8 @@ impl Copies {
             self.bytes.len() - part.len()..self.bytes.len()
         };
         let (key, value) = (key.map(&mut copy), value.map(&mut copy));
-        let headers = headers.into_iter().map(|(name, value)| (copy(name), value.map(&mut copy))).collect();
+        let headers =
+            headers.into_iter().map(|(name, value)| (copy(name), value.map(&mut copy))).collect();
         self.messages.push(Copied { partition, offset, timestamp, key, value, headers });
     }
 
@@ -53,7 +54,11 @@ impl Copies {
             timestamp: it.timestamp,
             key: bytes(&it.key),
             value: bytes(&it.value),
-            headers: it.headers.iter().map(|(name, value)| (&self.bytes[name.clone()], bytes(value))).collect(),
+            headers: it
+                .headers
+                .iter()
+                .map(|(name, value)| (&self.bytes[name.clone()], bytes(value)))
+                .collect(),
         });
         intake.drain_messages(&mut rest, decoder);
         self.messages.len() - rest.len()
@@ -100,7 +105,9 @@ impl ConsumerAhead {
                 self.runs.iter().rfind(|run| run.partition == partition).map(|it| &it.copies);
             let mut next = last.map_or(next, |it| it.offset_after(it.messages.len()));
             let (mut copies, needs) = (Copies::default(), decoder.needs());
-            let mut messages = self.consumer.take_messages(partition, &mut next, |it| needs.missing_for(it).is_none());
+            let mut messages = self
+                .consumer
+                .take_messages(partition, &mut next, |it| needs.missing_for(it).is_none());
             while copies.weight_bytes() < piece_bytes
                 && let Some(message) = messages.next()
             {

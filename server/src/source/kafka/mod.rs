@@ -33,9 +33,18 @@ pub struct Topics {
 impl Topics {
     pub fn open(setup: Setup, settings: KafkaSource) -> Result<Self, SourceError> {
         let wait = if settings.topics.len() == 1 { POLL } else { Duration::ZERO };
-        let topics = settings.topics.iter().map(|topic| TopicSource::open(&setup, &settings, topic, wait)).try_collect()?;
-        let is_read = |split, cursor| settings.topics.iter().any(|it| Cursor::decode(&it.name, split, cursor).is_some());
-        let obsolete = setup.marks.iter().filter(|(split, mark)| **split != SplitId::PUSH && !is_read(**split, &mark.cursor));
+        let topics = settings
+            .topics
+            .iter()
+            .map(|topic| TopicSource::open(&setup, &settings, topic, wait))
+            .try_collect()?;
+        let is_read = |split, cursor| {
+            settings.topics.iter().any(|it| Cursor::decode(&it.name, split, cursor).is_some())
+        };
+        let obsolete = setup
+            .marks
+            .iter()
+            .filter(|(split, mark)| **split != SplitId::PUSH && !is_read(**split, &mark.cursor));
         Ok(Self { topics, last_read: 0, obsolete: obsolete.map(|(split, _)| *split).collect() })
     }
 }
@@ -80,7 +89,10 @@ impl Source for Topics {
 
     fn activity(&self) -> Activity {
         let all = Vec::from_iter(self.topics.iter().map(Source::activity));
-        [Activity::Unreachable, Activity::Working].into_iter().find(|it| all.contains(it)).unwrap_or(Activity::Idle)
+        [Activity::Unreachable, Activity::Working]
+            .into_iter()
+            .find(|it| all.contains(it))
+            .unwrap_or(Activity::Idle)
     }
 
     fn condition(&self) -> Option<String> {

@@ -42,12 +42,20 @@ pub struct Registry {
 
 impl Registry {
     pub fn new(endpoint: Endpoint, access: Option<Access>) -> Self {
-        Self { endpoint, access, awaited: None, problem: None, backoff: Backoff::default(), first_miss: None }
+        Self {
+            endpoint,
+            access,
+            awaited: None,
+            problem: None,
+            backoff: Backoff::default(),
+            first_miss: None,
+        }
     }
 
     pub fn ask_for(&mut self, id: SchemaId) {
         let pause = if self.problem.is_some() { self.backoff.next_pause() } else { Duration::ZERO };
-        let (endpoint, access, (sender, answer)) = (self.endpoint.clone(), self.access.clone(), mpsc::sync_channel(1));
+        let (endpoint, access, (sender, answer)) =
+            (self.endpoint.clone(), self.access.clone(), mpsc::sync_channel(1));
         // If it does not start, the channel says so.
         let _ = thread::Builder::new().name("registry".into()).spawn(move || {
             thread::sleep(pause);
@@ -73,7 +81,10 @@ impl Registry {
                 decoder.learn(id, answer);
             }
             Err(why) => {
-                self.problem = Some(format!("cannot get schema {id} from the registry at {}: {why}", self.endpoint.address()));
+                self.problem = Some(format!(
+                    "cannot get schema {id} from the registry at {}: {why}",
+                    self.endpoint.address()
+                ));
                 self.ask_for(id);
             }
         }
@@ -100,7 +111,10 @@ struct Reference {
 
 fn look_up(endpoint: &Endpoint, access: Option<&Access>, id: SchemaId) -> Result<Answer, String> {
     access.map_or(Ok(()), |it| endpoint.check_access(it))?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|it| it.to_string())?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(|it| it.to_string())?;
     let (client, url) = endpoint.client(WAIT)?;
     runtime.block_on(Lookup { client, url, begun: Vec::new(), files: Vec::new() }.schema(id))
 }
@@ -132,20 +146,28 @@ impl Lookup {
         };
         if !self.add(format!("schema-{name}.proto"), root).await? {
             let limit = Size::of(MAX_SCHEMA_BYTES);
-            return Ok(Some(Err(format!("it has more than {limit} or {MAX_SCHEMA_FILES} references").into())));
+            return Ok(Some(Err(format!(
+                "it has more than {limit} or {MAX_SCHEMA_FILES} references"
+            )
+            .into())));
         }
         Ok(Some(Schema::parse(format, &self.files)))
     }
 
     /// Adds a schema after all that it refers to, and says whether they are within the limits.
-    async fn add(&mut self, name: String, Registered { schema, references, .. }: Registered) -> Result<bool, String> {
+    async fn add(
+        &mut self,
+        name: String,
+        Registered { schema, references, .. }: Registered,
+    ) -> Result<bool, String> {
         for Reference { name, subject, version } in references.unwrap_or_default() {
             if self.begun.contains(&name) {
                 continue;
             }
             self.begun.push(name.clone());
             let found = self.get(&["subjects", &subject, "versions", &version.to_string()]).await?;
-            let found = found.ok_or_else(|| format!("it lacks version {version} of {}", Quoted(&subject)))?;
+            let found = found
+                .ok_or_else(|| format!("it lacks version {version} of {}", Quoted(&subject)))?;
             if self.begun.len() > MAX_SCHEMA_FILES || !Box::pin(self.add(name, found)).await? {
                 return Ok(false);
             }
@@ -167,7 +189,8 @@ impl Lookup {
             // A schema may refer to a version that has since been deleted softly.
             url.query_pairs_mut().append_pair("deleted", "true");
         }
-        let (mut answer, mut body) = (self.client.get(url).send().await.map_err(cause_of)?, Vec::new());
+        let (mut answer, mut body) =
+            (self.client.get(url).send().await.map_err(cause_of)?, Vec::new());
         while let Some(chunk) = answer.chunk().await.map_err(cause_of)? {
             body.extend_from_slice(&chunk);
             if body.len() > MAX_ANSWER_BYTES {
@@ -175,8 +198,15 @@ impl Lookup {
             }
         }
         match answer.status() {
-            StatusCode::OK => serde_json::from_slice(&body).map(Some).map_err(|_| "its answer is no schema".to_owned()),
-            StatusCode::NOT_FOUND if serde_json::from_slice(&body).is_ok_and(|it: Refusal| it.error_code == SCHEMA_NOT_FOUND) => Ok(None),
+            StatusCode::OK => serde_json::from_slice(&body)
+                .map(Some)
+                .map_err(|_| "its answer is no schema".to_owned()),
+            StatusCode::NOT_FOUND
+                if serde_json::from_slice(&body)
+                    .is_ok_and(|it: Refusal| it.error_code == SCHEMA_NOT_FOUND) =>
+            {
+                Ok(None)
+            }
             status => Err(format!("it answers {status}")),
         }
     }

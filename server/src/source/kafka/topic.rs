@@ -69,9 +69,15 @@ pub struct TopicSource {
 }
 
 impl TopicSource {
-    pub fn open(setup: &Setup, settings: &job::KafkaSource, topic: &job::Topic, wait: Duration) -> Result<Self, SourceError> {
+    pub fn open(
+        setup: &Setup,
+        settings: &job::KafkaSource,
+        topic: &job::Topic,
+        wait: Duration,
+    ) -> Result<Self, SourceError> {
         let Setup { plan, limits, marks, access, .. } = setup;
-        let decoder = MessageDecoder::new(&topic.name, &plan.input, &plan.fields, *limits).map_err(|it| it.0)?;
+        let decoder = MessageDecoder::new(&topic.name, &plan.input, &plan.fields, *limits)
+            .map_err(|it| it.0)?;
         let group = topic.properties.group().map_or(format!("qstate-{}", plan.name), str::to_owned);
         let admin = Admin::new(topic, access.as_ref(), &group).map_err(|it| it.0)?;
         let watcher = Watcher::start(admin, group)
@@ -93,7 +99,10 @@ impl TopicSource {
             starts_at_latest: settings.starts_at_latest,
             skips_losses: settings.skips_losses,
             wait,
-            registry: settings.registry.as_deref().map(|it| Registry::new(it.clone(), access.clone())),
+            registry: settings
+                .registry
+                .as_deref()
+                .map(|it| Registry::new(it.clone(), access.clone())),
             access: access.clone(),
             has_event_time: plan.time.is_some(),
             decoder,
@@ -152,7 +161,12 @@ impl TopicSource {
         }
         if self.consumer.is_none() {
             let offsets = self.partitions.iter().map(|partition| partition.position.next);
-            let consumer = Consumer::start(&self.topic, self.access.as_ref(), offsets, self.decoder.reads_headers());
+            let consumer = Consumer::start(
+                &self.topic,
+                self.access.as_ref(),
+                offsets,
+                self.decoder.reads_headers(),
+            );
             self.consumer = Some(ConsumerAhead::new(consumer.map_err(|it| it.0)?));
         }
         Ok(None)
@@ -226,7 +240,9 @@ impl TopicSource {
             return Read::Idle(Duration::ZERO);
         }
         let consumer = &mut ahead.consumer;
-        let Some((index, fetched)) = consumer.peek(self.wait) else { return Read::Idle(Duration::ZERO) };
+        let Some((index, fetched)) = consumer.peek(self.wait) else {
+            return Read::Idle(Duration::ZERO);
+        };
         let Some(mut next) = next_offset(consumer, index) else { return self.drop_consumer(None) };
         match fetched {
             Fetched::Messages => {
@@ -235,8 +251,14 @@ impl TopicSource {
                     missing = needs.missing_for(message);
                     missing.is_none()
                 };
-                intake.drain_messages(&mut consumer.take_messages(index, &mut next, may_take), &mut self.decoder);
-                self.registry.iter_mut().zip(missing).for_each(|(registry, id)| registry.ask_for(id));
+                intake.drain_messages(
+                    &mut consumer.take_messages(index, &mut next, may_take),
+                    &mut self.decoder,
+                );
+                self.registry
+                    .iter_mut()
+                    .zip(missing)
+                    .for_each(|(registry, id)| registry.ask_for(id));
             }
             Fetched::End(offset) => {
                 consumer.skip();
@@ -282,7 +304,11 @@ impl TopicSource {
 
     fn problem(&self) -> Option<String> {
         let of_fetch = self.fetch_problem.as_ref().map(|(_, problem)| problem.clone());
-        self.watcher.findings().problem.or(of_fetch).or_else(|| self.registry.as_ref()?.problem.clone())
+        self.watcher
+            .findings()
+            .problem
+            .or(of_fetch)
+            .or_else(|| self.registry.as_ref()?.problem.clone())
     }
 
     fn frame_of(&mut self, index: usize) -> Read {

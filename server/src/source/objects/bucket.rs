@@ -37,13 +37,17 @@ pub struct Failure {
     pub is_refusal: bool,
 }
 
-async fn patiently<T>(request: impl Future<Output = object_store::Result<T>>) -> Result<T, Failure> {
+async fn patiently<T>(
+    request: impl Future<Output = object_store::Result<T>>,
+) -> Result<T, Failure> {
     let timed_out = || Failure { reason: format!("no answer within {WAIT:?}"), is_refusal: false };
     tokio::time::timeout(WAIT, request).await.map_err(|_| timed_out())?.map_err(|error| {
         let reason = printable(&excerpt(&s3::without_answer(&error.to_string()), 1000));
         // A listing's errors are not told apart but by their text.
         let is_refusal = !matches!(error, object_store::Error::Generic { .. })
-            || ["400 Bad Request", "403 Forbidden", "404 Not Found"].iter().any(|it| reason.contains(it));
+            || ["400 Bad Request", "403 Forbidden", "404 Not Found"]
+                .iter()
+                .any(|it| reason.contains(it));
         Failure { reason, is_refusal }
     })
 }
@@ -57,8 +61,15 @@ pub struct Bucket {
 impl Bucket {
     pub fn connect(name: &str, access: Option<&Access>) -> Result<Self, SourceError> {
         let store = Arc::new(s3::connect(name, access, Retries::Hasty).map_err(|it| it.message)?);
-        let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("objects").enable_all().build();
-        Ok(Self { store, runtime: Some(runtime.map_err(|error| format!("cannot start a thread: {error}"))?) })
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .thread_name("objects")
+            .enable_all()
+            .build();
+        Ok(Self {
+            store,
+            runtime: Some(runtime.map_err(|error| format!("cannot start a thread: {error}"))?),
+        })
     }
 
     fn handle(&self) -> &Handle {
@@ -66,14 +77,21 @@ impl Bucket {
     }
 
     /// A page of the objects whose keys start with `prefix`, and the token for the next.
-    pub fn list(&self, prefix: &str, page_token: Option<String>) -> Result<(Vec<ObjectMeta>, Option<String>), Failure> {
+    pub fn list(
+        &self,
+        prefix: &str,
+        page_token: Option<String>,
+    ) -> Result<(Vec<ObjectMeta>, Option<String>), Failure> {
         let options = PaginatedListOptions { page_token, ..PaginatedListOptions::default() };
         let request = self.store.list_paginated(Some(prefix).filter(|it| !it.is_empty()), options);
-        self.handle().block_on(patiently(request)).map(|page| (page.result.objects, page.page_token))
+        self.handle()
+            .block_on(patiently(request))
+            .map(|page| (page.result.objects, page.page_token))
     }
 
     pub fn open(&self, listed: ObjectMeta) -> Arc<Object> {
-        let (store, runtime, has_failed) = (self.store.clone(), self.handle().clone(), AtomicBool::new(false));
+        let (store, runtime, has_failed) =
+            (self.store.clone(), self.handle().clone(), AtomicBool::new(false));
         Arc::new(Object { store, runtime, listed, has_failed })
     }
 }
@@ -105,12 +123,23 @@ impl Object {
         let (store, key) = (self.store.clone(), self.listed.location.clone());
         let (range, if_match) = (Some((offset..offset + length).into()), self.listed.e_tag.clone());
         let options = GetOptions { range, if_match, ..GetOptions::default() };
-        self.runtime.spawn(patiently(async move { store.get_opts(&key, options).await?.bytes().await }))
+        self.runtime
+            .spawn(patiently(async move { store.get_opts(&key, options).await?.bytes().await }))
     }
 
     fn wait_for(&self, fetch: Fetch, length: u64) -> io::Result<Bytes> {
-        let fetched = self.runtime.block_on(fetch).map_err(io::Error::other).and_then(|it| it.map_err(io::Error::other));
-        let whole = fetched.and_then(|it| if it.len() as u64 == length { Ok(it) } else { Err(io::ErrorKind::UnexpectedEof.into()) });
+        let fetched = self
+            .runtime
+            .block_on(fetch)
+            .map_err(io::Error::other)
+            .and_then(|it| it.map_err(io::Error::other));
+        let whole = fetched.and_then(|it| {
+            if it.len() as u64 == length {
+                Ok(it)
+            } else {
+                Err(io::ErrorKind::UnexpectedEof.into())
+            }
+        });
         whole.inspect_err(|_| self.has_failed.store(true, Relaxed))
     }
 }
@@ -121,7 +150,11 @@ impl RandomAccess for Object {
     }
 
     fn read_at(&self, offset: u64, length: usize) -> io::Result<Bytes> {
-        if length == 0 { Ok(Bytes::new()) } else { self.wait_for(self.fetch(offset, length as u64), length as u64) }
+        if length == 0 {
+            Ok(Bytes::new())
+        } else {
+            self.wait_for(self.fetch(offset, length as u64), length as u64)
+        }
     }
 }
 
@@ -162,7 +195,8 @@ impl BufRead for Ranges {
             let fetch = self.next.take().unwrap_or_else(|| object.fetch(self.offset, length));
             self.at_hand = object.wait_for(fetch, length)?;
             self.offset += length;
-            self.next = (self.offset < object.length()).then(|| object.fetch(self.offset, length_at(self.offset)));
+            self.next = (self.offset < object.length())
+                .then(|| object.fetch(self.offset, length_at(self.offset)));
         }
         Ok(&self.at_hand)
     }

@@ -30,8 +30,11 @@ use crate::text::printable;
 const POLL: Duration = Duration::from_secs(1);
 /// How many splits whose objects are gone are remembered, in case those come back.
 const MAX_ORPHANS: usize = 256;
-const MATCHING: MatchOptions =
-    MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
+const MATCHING: MatchOptions = MatchOptions {
+    case_sensitive: true,
+    require_literal_separator: true,
+    require_literal_leading_dot: true,
+};
 
 /// A split's mark.
 #[derive(Default, Serialize, Deserialize)]
@@ -75,7 +78,8 @@ pub struct ObjectSource {
 impl ObjectSource {
     pub fn open(setup: Setup, settings: Objects) -> Result<Self, SourceError> {
         let marks = setup.marks.iter().filter(|(split, _)| **split != SplitId::PUSH);
-        let cursors = marks.map(|(split, mark)| codec::decode(&mark.cursor).map(|(cursor, _)| (*split, cursor)));
+        let cursors = marks
+            .map(|(split, mark)| codec::decode(&mark.cursor).map(|(cursor, _)| (*split, cursor)));
         let (queue, current, to_forget, unreadable, outage, backoff, failure) = Default::default();
         Ok(Self {
             cursors: cursors.collect::<Result<_, _>>().map_err(|error| error.to_string())?,
@@ -101,7 +105,10 @@ impl ObjectSource {
         let mut listing = Listing::default();
         match self.list_page(&mut listing) {
             Err(failure) if failure.is_refusal => Err(self.cannot_list(failure)),
-            Ok(()) if !self.settings.follow && (listing.page_token.is_none() || !listing.found.is_empty()) => {
+            Ok(())
+                if !self.settings.follow
+                    && (listing.page_token.is_none() || !listing.found.is_empty()) =>
+            {
                 self.listing = None;
                 self.finish(listing)?;
                 self.read(intake)?;
@@ -123,12 +130,18 @@ impl ObjectSource {
         listing.pages += 1;
         let is_named = |key: &str| key == pattern || self.pattern.matches_with(key, MATCHING);
         // Folders, and markers such as `_SUCCESS`, are empty objects.
-        for object in objects.into_iter().filter(|it| it.size > 0 && is_named(it.location.as_ref())) {
-            let name = [self.settings.url_of(object.location.as_ref()), object.e_tag.clone().unwrap_or_default()];
+        for object in objects.into_iter().filter(|it| it.size > 0 && is_named(it.location.as_ref()))
+        {
+            let name = [
+                self.settings.url_of(object.location.as_ref()),
+                object.e_tag.clone().unwrap_or_default(),
+            ];
             // The top bit keeps it apart from pushed input.
             let split = SplitId(xxhash_rust::xxh3::xxh3_64(name.join("\0").as_bytes()) | 1 << 63);
             listing.present.insert(split);
-            if !self.cursors.get(&split).is_some_and(|it| it.is_finished) && !self.unreadable.contains_key(&split) {
+            if !self.cursors.get(&split).is_some_and(|it| it.is_finished)
+                && !self.unreadable.contains_key(&split)
+            {
                 listing.found.push((split, object));
             }
         }
@@ -136,18 +149,28 @@ impl ObjectSource {
     }
 
     /// Acts on a whole listing.
-    fn finish(&mut self, Listing { mut found, present, pages, .. }: Listing) -> Result<(), SourceError> {
-        let gone = Vec::from_iter(self.cursors.iter().filter(|(split, _)| !present.contains(split)));
+    fn finish(
+        &mut self,
+        Listing { mut found, present, pages, .. }: Listing,
+    ) -> Result<(), SourceError> {
+        let gone =
+            Vec::from_iter(self.cursors.iter().filter(|(split, _)| !present.contains(split)));
         if self.settings.follow {
             self.to_forget = gone.iter().skip(MAX_ORPHANS).map(|(split, _)| **split).collect();
             self.unreadable.retain(|split, _| present.contains(split));
             self.due = Instant::now() + POLL * pages;
             found.sort_by_key(|(_, object)| object.last_modified);
         } else {
-            let urls = BTreeSet::from_iter(found.iter().map(|(_, it)| self.settings.url_of(it.location.as_ref())));
+            let urls = BTreeSet::from_iter(
+                found.iter().map(|(_, it)| self.settings.url_of(it.location.as_ref())),
+            );
             let folder = self.settings.url_of("");
-            let is_named = |url: &str| url.strip_prefix(&folder).is_some_and(|key| self.pattern.matches_with(key, MATCHING));
-            let is_changed = |it: &&Cursor| urls.contains(&it.url) || (!it.is_finished && is_named(&it.url));
+            let is_named = |url: &str| {
+                url.strip_prefix(&folder)
+                    .is_some_and(|key| self.pattern.matches_with(key, MATCHING))
+            };
+            let is_changed =
+                |it: &&Cursor| urls.contains(&it.url) || (!it.is_finished && is_named(&it.url));
             if let Some(changed) = gone.iter().map(|(_, cursor)| *cursor).find(is_changed) {
                 return Err(cannot_read(&changed.url, CHANGED));
             }
@@ -183,11 +206,16 @@ impl ObjectSource {
 
     fn begin(&self, split: SplitId, object: &Arc<Object>) -> io::Result<Reader<Stream>> {
         let (plan, first_bytes) = (&self.setup.plan, Ranges::first_bytes(object)?);
-        let hint = Format::of_file(object.listed.location.as_ref()).or_else(|| Format::of_file(&self.settings.pattern));
-        let bookmark = self.cursors.get(&split).map_or_else(Bookmark::default, |it| it.bookmark.clone());
+        let hint = Format::of_file(object.listed.location.as_ref())
+            .or_else(|| Format::of_file(&self.settings.pattern));
+        let bookmark =
+            self.cursors.get(&split).map_or_else(Bookmark::default, |it| it.bookmark.clone());
         let mut parser = self.setup.parser(plan.input.format_for(hint, &plan.fields), bookmark);
         let whole = (!compression::is_compressed(&first_bytes)).then(|| object.clone() as _);
-        parser.inspect(&mut compression::decompressed(Ranges::new(object, 0, first_bytes.clone()))?, whole)?;
+        parser.inspect(
+            &mut compression::decompressed(Ranges::new(object, 0, first_bytes.clone()))?,
+            whole,
+        )?;
         Ok(Reader::new(Stream::open(object, first_bytes, parser.offset())?, parser, false))
     }
 
@@ -210,28 +238,31 @@ impl Source for ObjectSource {
             self.cursors.remove(&split);
             return Ok(Read::Forget(split));
         }
-        let (split, object, mut reader) = match (self.current.take(), self.due.checked_duration_since(Instant::now())) {
-            (Some(current), _) => current,
-            _ if let Some((split, listed)) = self.queue.pop_front() => {
-                let object = self.bucket.open(listed);
-                match self.begin(split, &object) {
-                    Ok(reader) => (split, object, reader),
-                    Err(problem) => {
-                        self.report(split, &object, problem);
-                        return Ok(Read::Idle(Duration::ZERO));
+        let (split, object, mut reader) =
+            match (self.current.take(), self.due.checked_duration_since(Instant::now())) {
+                (Some(current), _) => current,
+                _ if let Some((split, listed)) = self.queue.pop_front() => {
+                    let object = self.bucket.open(listed);
+                    match self.begin(split, &object) {
+                        Ok(reader) => (split, object, reader),
+                        Err(problem) => {
+                            self.report(split, &object, problem);
+                            return Ok(Read::Idle(Duration::ZERO));
+                        }
                     }
                 }
-            }
-            _ if self.listing.is_none() && !self.settings.follow => return Ok(Read::Finished),
-            (_, Some(wait)) => return Ok(Read::Idle(wait.min(POLL))),
-            _ => {
-                let listing = self.listing.take().unwrap_or_default();
-                return self.list_further(listing);
-            }
-        };
-        let (stopped, url) = (reader.read(intake), self.settings.url_of(object.listed.location.as_ref()));
+                _ if self.listing.is_none() && !self.settings.follow => return Ok(Read::Finished),
+                (_, Some(wait)) => return Ok(Read::Idle(wait.min(POLL))),
+                _ => {
+                    let listing = self.listing.take().unwrap_or_default();
+                    return self.list_further(listing);
+                }
+            };
+        let (stopped, url) =
+            (reader.read(intake), self.settings.url_of(object.listed.location.as_ref()));
         let is_finished = matches!(stopped, Ok(Stopped::AtEnd));
-        let (cursor, mut encoded) = (Cursor { url: url.clone(), bookmark: reader.bookmark(), is_finished }, Vec::new());
+        let (cursor, mut encoded) =
+            (Cursor { url: url.clone(), bookmark: reader.bookmark(), is_finished }, Vec::new());
         codec::encode(&cursor, &mut encoded);
         self.cursors.insert(split, cursor);
         match stopped {
@@ -249,7 +280,8 @@ impl Source for ObjectSource {
     }
 
     fn has_ended(&self, split: SplitId) -> bool {
-        self.cursors.get(&split).is_some_and(|it| it.is_finished) || self.unreadable.contains_key(&split)
+        self.cursors.get(&split).is_some_and(|it| it.is_finished)
+            || self.unreadable.contains_key(&split)
     }
 
     fn activity(&self) -> Activity {
@@ -264,7 +296,11 @@ impl Source for ObjectSource {
         let is_waiting = self.settings.follow && self.cursors.is_empty() && self.queue.is_empty();
         (self.outage.as_ref().map(|problem| format!("retrying: {problem}")))
             .or_else(|| self.unreadable.values().next().cloned())
-            .or_else(|| is_waiting.then(|| format!("waiting for {}", self.settings.url_of(&self.settings.pattern))))
+            .or_else(|| {
+                is_waiting.then(|| {
+                    format!("waiting for {}", self.settings.url_of(&self.settings.pattern))
+                })
+            })
     }
 }
 

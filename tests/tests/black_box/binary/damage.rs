@@ -21,8 +21,10 @@ fn avro(more: &str, codec: &str, count: i64, block: &[u8]) -> Vec<u8> {
     let fields = format!(r#"[{{"name":"item","type":"string"}},{{"name":"more","type":{more}}}]"#);
     let schema = format!(r#"{{"type":"record","name":"R","fields":{fields}}}"#);
     let sized = |bytes: &[u8]| [zigzag(bytes.len() as i64), bytes.to_vec()].concat();
-    let members = ["avro.schema", &schema, "avro.codec", codec].map(|it| sized(it.as_bytes())).concat();
-    [&b"Obj\x01\x04"[..], &members, b"\0", &[7; 16], &zigzag(count), &sized(block), &[7; 16]].concat()
+    let members =
+        ["avro.schema", &schema, "avro.codec", codec].map(|it| sized(it.as_bytes())).concat();
+    [&b"Obj\x01\x04"[..], &members, b"\0", &[7; 16], &zigzag(count), &sized(block), &[7; 16]]
+        .concat()
 }
 
 #[test]
@@ -43,7 +45,9 @@ fn a_damaged_file_is_named_with_its_place_and_what_came_before_stays_counted_onc
         let job_file = with_source(&format!("type = 'file', path = '{name}'{settings}"), PAYMENTS);
         let mut server = Launch::run().job(&job_file).file(name, bytes).start();
         let job = server.job("pay");
-        let failed = job.wait_for("it has failed with some counted", |it| it.status == JobStatus::Failed && it.events.accepted > 0);
+        let failed = job.wait_for("it has failed with some counted", |it| {
+            it.status == JobStatus::Failed && it.events.accepted > 0
+        });
         assert_mentions!(failed.error.unwrap(), name, place);
         server.crash_and_recover();
         let counted = job.wait_until(JobStatus::Failed).events.accepted as usize;
@@ -58,12 +62,17 @@ fn a_bad_value_costs_only_its_record_which_is_shown_readably() {
     let job_file = "name = 'j'\nstate = [{ name = 's', key = 'item', value = 'sum(more)' }]";
     let server = Server::with_job(job_file);
     let job = server.job("j");
-    let report = job.post(avro(r#""string""#, "null", 4, b"\x02a\x021\x04\xffz\x022\x02a\x02x\x02a\x024"));
+    let report =
+        job.post(avro(r#""string""#, "null", 4, b"\x02a\x021\x04\xffz\x022\x02a\x02x\x02a\x024"));
     assert_eq!((report.accepted, report.rejected, job.value("s", "a")), (3, 1, Some(json!(5))));
     let shown = Vec::from_iter(job.rejects().into_iter().map(|it| (it.line, it.record)));
-    assert_eq!(shown, [(3, r#"{"item":"a","more":"x"}"#.to_owned()), (2, r"\x04\xffz\x022".to_owned())]);
+    assert_eq!(
+        shown,
+        [(3, r#"{"item":"a","more":"x"}"#.to_owned()), (2, r"\x04\xffz\x022".to_owned())]
+    );
 
-    let job = server.submit("k", "name = 'k'\nstate = [{ name = 's', key = 'id', value = 'sum(kind)' }]");
+    let job =
+        server.submit("k", "name = 'k'\nstate = [{ name = 's', key = 'id', value = 'sum(kind)' }]");
     job.post(table("none.parquet"));
     assert_eq!(job.rejects()[0].record, r#"{"id":2999,"kind":"ATM"}"#);
 }
@@ -71,9 +80,11 @@ fn a_bad_value_costs_only_its_record_which_is_shown_readably() {
 #[test]
 fn a_length_or_a_nesting_past_the_limits_is_refused_with_little_memory() {
     let job_file = with_source("schema = 'click.proto'", crate::fixtures::CLICKS);
-    let launch = Launch::run().job(&job_file).file("click.proto", "message Click { optional string item = 1; }");
+    let launch = Launch::run()
+        .job(&job_file)
+        .file("click.proto", "message Click { optional string item = 1; }");
     let mut server = launch.flag("--memory", "64MiB").flag("--max-record", "4KiB").start();
-    let (job, before) = (server.job("clicks"), server.usage().peak_bytes);
+    let (job, before) = (server.job("clicks"), server.usage().peak_resident_bytes);
     let nulls = [&b"\x02a"[..], &zigzag(1 << 60), b"\0"].concat();
     let chain = [b"\x02a\x02".repeat(1000), b"\x02a\0".to_vec()].concat();
     let mut long_block = avro(r#""null""#, "null", 1, b"");
@@ -84,7 +95,10 @@ fn a_length_or_a_nesting_past_the_limits_is_refused_with_little_memory() {
     let mut long_page = std::fs::read(CLICK_FILES.join("clicks.parquet")).unwrap();
     long_page.splice(7..12, zigzag(i32::MAX.into()));
     for (body, hint) in [
-        (avro(r#"{"type":"array","items":"null"}"#, "null", 1, &nulls), "far more values than bytes"),
+        (
+            avro(r#"{"type":"array","items":"null"}"#, "null", 1, &nulls),
+            "far more values than bytes",
+        ),
         (avro(r#"["null","R"]"#, "null", 1, &chain), "--max-nesting"),
         (avro(r#""null""#, "null", 1 << 60, b"\x02a"), "wrong number of records"),
         (avro(r#""null""#, "snappy", 1, b"\xff\xff\xff\xff\x07abcd"), "--memory"),
@@ -94,17 +108,24 @@ fn a_length_or_a_nesting_past_the_limits_is_refused_with_little_memory() {
         (long_page, "--memory"),
         (b"PAR1\x15\xff\xff\xff\x7fPAR1".to_vec(), "longer than the file"),
     ] {
-        assert_mentions!(job.events(body).header("Content-Type", "application/avro").send().error("bad_request"), hint);
+        assert_mentions!(
+            job.events(body).header("Content-Type", "application/avro").send().error("bad_request"),
+            hint
+        );
     }
-    assert_mentions!(job.events(b"\xff\xff\xff\xff\x7f").send().error("bad_request"), "no valid length");
+    assert_mentions!(
+        job.events(b"\xff\xff\xff\xff\x7f").send().error("bad_request"),
+        "no valid length"
+    );
     let report = job.post([&b"\x88\x27"[..], &[1; 5000], b"\x03\x0a\x01a"].concat());
     assert_eq!((report.accepted, report.rejected), (1, 1));
-    assert!(server.usage().peak_bytes < before + (32 << 20));
+    assert!(server.usage().peak_resident_bytes < before + (32 << 20));
 }
 
 #[test]
 fn no_change_to_a_parquet_file_stops_the_node() {
-    let server = Server::with_job("name = 'j'\nstate = [{ name = 's', key = '1', value = 'last(*)' }]");
+    let server =
+        Server::with_job("name = 'j'\nstate = [{ name = 's', key = '1', value = 'last(*)' }]");
     let (job, mut random) = (server.job("j"), fastrand::Rng::with_seed(1));
     let (whole, mut statuses) = (std::fs::read(TYPES.join("types.parquet")).unwrap(), Vec::new());
     for _ in 0..400 {

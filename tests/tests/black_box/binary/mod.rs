@@ -71,7 +71,10 @@ fn schemas() -> PathBuf {
 
 /// The settings of a source for the table in Protobuf.
 fn protobuf() -> String {
-    format!("schema = '{}', message = 'Ledger.Payment'", schemas().join("pay/payment.proto").display())
+    format!(
+        "schema = '{}', message = 'Ledger.Payment'",
+        schemas().join("pay/payment.proto").display()
+    )
 }
 
 /// `job` with these settings as its source.
@@ -85,7 +88,10 @@ static EXPECTED: LazyLock<Value> = LazyLock::new(|| {
     let ids = (0..ROWS as i64).step_by(5);
     let cents: i64 = ids.clone().map(|id| id * 7919 % 60_000 - 20_000).sum();
     let c1 = &cards["c1"];
-    assert_eq!([&c1["n"], &c1["ids"], &c1["total"]], [&json!(600), &json!(ids.sum::<i64>()), &json!(cents as f64 / 100.0)]);
+    assert_eq!(
+        [&c1["n"], &c1["ids"], &c1["total"]],
+        [&json!(600), &json!(ids.sum::<i64>()), &json!(cents as f64 / 100.0)]
+    );
     assert!(c1.as_object().unwrap().values().all(|it| !it.is_null() && *it != json!({})), "{c1}");
     cards
 });
@@ -99,9 +105,13 @@ fn values_of(job: &Job, state: &str) -> Value {
 
 /// A job over `clicks.*` that is slow enough to be killed again and again.
 fn summing_clicks(path: impl std::fmt::Display) -> String {
-    let state = |n| format!("{{ name = 's{n}', key = 'item', value = {{ n = 'count(*)', sum = 'sum(n)' }} }}");
+    let state = |n| {
+        format!("{{ name = 's{n}', key = 'item', value = {{ n = 'count(*)', sum = 'sum(n)' }} }}")
+    };
     let states = Vec::from_iter((0..8).map(state)).join(", ");
-    format!("name = 'clicks'\npartitions = 2\nsource = {{ type = 'file', path = '{path}' }}\nstate = [{states}]")
+    format!(
+        "name = 'clicks'\npartitions = 2\nsource = {{ type = 'file', path = '{path}' }}\nstate = [{states}]"
+    )
 }
 
 /// Kills the node whenever its job has come further, and then checks that each of `files` has counted once.
@@ -110,7 +120,10 @@ fn kill_until_finished(launch: Launch, files: u64) -> Server {
     let (mut server, mut stops) = (launch.start(), vec![0]);
     let job = server.job("clicks");
     while stops.len() < 6 {
-        let has_moved = |it: &qstate_proto::report::JobReport| it.events.received > stops[stops.len() - 1] + CLICKS / 10 || it.status == JobStatus::Finished;
+        let has_moved = |it: &qstate_proto::report::JobReport| {
+            it.events.received > stops[stops.len() - 1] + CLICKS / 10
+                || it.status == JobStatus::Finished
+        };
         stops.push(job.wait_for("it has come further", has_moved).events.received);
         server.crash_and_recover();
     }

@@ -23,8 +23,19 @@ impl Folder {
     /// Uploads each file under its key.
     fn put<K: AsRef<str>>(&self, files: impl IntoIterator<Item = (K, PathBuf)>) {
         let mut curl = Command::new("curl");
-        let login = format!("{}:{}", service("AWS_ACCESS_KEY_ID"), service("AWS_SECRET_ACCESS_KEY"));
-        curl.args(["-sS", "--fail", "--fail-early", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3", "--user", &login]);
+        let login =
+            format!("{}:{}", service("AWS_ACCESS_KEY_ID"), service("AWS_SECRET_ACCESS_KEY"));
+        curl.args([
+            "-sS",
+            "--fail",
+            "--fail-early",
+            "--noproxy",
+            "*",
+            "--aws-sigv4",
+            "aws:amz:us-east-1:s3",
+            "--user",
+            &login,
+        ]);
         curl.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-H", "Expect:"]);
         let folder = self.0.replace("s3:/", &service("AWS_ENDPOINT_URL"));
         for (key, path) in files {
@@ -47,7 +58,9 @@ impl Folder {
 /// A node with the store's keys, which reaches it at `endpoint`.
 fn node_at(endpoint: &str) -> Launch {
     let launch = Launch::run().env("AWS_ENDPOINT_URL_S3", endpoint);
-    ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].iter().fold(launch, |launch, name| launch.env(name, service(name)))
+    ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+        .iter()
+        .fold(launch, |launch, name| launch.env(name, service(name)))
 }
 
 fn node() -> Launch {
@@ -60,12 +73,17 @@ fn the_table_gives_the_same_states_from_objects() {
     let names = ["table.jsonl", "table.csv", "zstandard.avro", "spark.parquet"];
     folder.put(names.map(|name| (format!("day-1/{name}"), TABLE.join(name))));
     for (index, name) in names.into_iter().enumerate() {
-        let job_file = folder.read_by(&format!("*/{name}"), "", &PAYMENTS.replace("\"pay\"", &format!("'j{index}'")));
+        let job_file = folder.read_by(
+            &format!("*/{name}"),
+            "",
+            &PAYMENTS.replace("\"pay\"", &format!("'j{index}'")),
+        );
         let job = server.submit(&format!("j{index}"), &job_file);
         job.wait_until(JobStatus::Finished);
         assert_eq!(values_of(&job, "cards"), *EXPECTED, "{name}");
     }
-    let refusal = server.job("pay").put(&folder.read_by("*.parquet", "", PAYMENTS)).error("bad_request");
+    let refusal =
+        server.job("pay").put(&folder.read_by("*.parquet", "", PAYMENTS)).error("bad_request");
     assert_mentions!(refusal, folder.0, "no such object");
 }
 
@@ -92,7 +110,9 @@ fn a_listing_of_several_pages_is_read_whole() {
 #[test]
 fn followed_objects_count_once_through_an_outage_and_a_damaged_one_holds_up_no_other() {
     let (folder, relay) = (Folder::new(), Relay::to(&service("AWS_ENDPOINT_URL")));
-    let mut server = node_at(&relay.url()).job(&folder.read_by("**/*", ", follow = true", crate::fixtures::CLICKS)).start();
+    let mut server = node_at(&relay.url())
+        .job(&folder.read_by("**/*", ", follow = true", crate::fixtures::CLICKS))
+        .start();
     let job = server.job("clicks");
     wait_for_condition(&job, "waiting for s3://");
     folder.write("b.jsonl", clicks_on(["b"]));
@@ -113,6 +133,7 @@ fn followed_objects_count_once_through_an_outage_and_a_damaged_one_holds_up_no_o
 #[test]
 fn a_sent_job_needs_leave_for_the_stores_host() {
     let launch = node().tokens().flag("--http", "0.0.0.0:0");
-    let refusal = launch.start().job("pay").put(&Folder::new().read_by("*", "", PAYMENTS)).error("forbidden");
+    let refusal =
+        launch.start().job("pay").put(&Folder::new().read_by("*", "", PAYMENTS)).error("forbidden");
     assert_mentions!(refusal, "--allow-host");
 }

@@ -117,7 +117,9 @@ pub fn post() -> Operation {
         schemars::json_schema!({ "anyOf": kinds })
     };
     let [lines, csv, text] = ["application/x-ndjson", "text/csv", "text/plain"].map(Content::text);
-    let [avro, protobuf, parquet] = ["application/avro", "application/x-protobuf", "application/vnd.apache.parquet"].map(Content::text);
+    let [avro, protobuf, parquet] =
+        ["application/avro", "application/x-protobuf", "application/vnd.apache.parquet"]
+            .map(Content::text);
     let refused = [Content(super::JSON, either)];
     Operation::new("postEvents", "Gives a job events")
         .takes([Parameter::query::<Wait>("wait", "What the answer waits for"), idempotency_key()])

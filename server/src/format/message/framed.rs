@@ -56,7 +56,9 @@ impl<'a> Framed<'a> {
             message.headers.iter().rfind(|(name, _)| *name == header).and_then(|(_, value)| *value);
         let (id, rest) = match header.unwrap_or(bytes) {
             // A registry's ids are signed.
-            [0, rest @ ..] if let Some((id @ [..0x80, ..], rest)) = rest.split_first_chunk::<4>() => {
+            [0, rest @ ..]
+                if let Some((id @ [..0x80, ..], rest)) = rest.split_first_chunk::<4>() =>
+            {
                 (SchemaId::Number(u32::from_be_bytes(*id)), rest)
             }
             [1, rest @ ..] if header.is_some() => {

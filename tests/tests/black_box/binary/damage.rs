@@ -1,7 +1,7 @@
 //! Input that is cut off, damaged or hostile.
 
 use qstate_proto::report::JobStatus;
-use qstate_tests::{Launch, Server, assert_mentions};
+use qstate_tests::{Launch, Server, assert_mentions, eventually};
 use serde_json::json;
 
 use super::*;
@@ -45,8 +45,8 @@ fn a_damaged_file_is_named_with_its_place_and_what_came_before_stays_counted_onc
         let job_file = with_source(&format!("type = 'file', path = '{name}'{settings}"), PAYMENTS);
         let mut server = Launch::run().job(&job_file).file(name, bytes).start();
         let job = server.job("pay");
-        let failed = job.wait_for("it has failed with some counted", |it| {
-            it.status == JobStatus::Failed && it.events.accepted > 0
+        let failed = eventually("it has failed with some counted", || {
+            Some(job.report()).filter(|it| it.status == JobStatus::Failed && it.events.accepted > 0)
         });
         assert_mentions!(failed.error.unwrap(), name, place);
         server.crash_and_recover();

@@ -167,7 +167,7 @@ fn check_names_a_field_that_the_schema_lacks() {
     for settings in [protobuf(), format!("schema = '{}'", TABLE.join("payment.avsc").display())] {
         let said =
             Process::run(&mut Launch::check().job(&with_source(&settings, &misspelt)).command())
-                .failure(1);
+                .failure(2);
         assert_mentions!(said, format!("line 13: the schema has {}", hints[0]), hints[1]);
     }
     for name in ["null.avro", "v2.parquet"] {
@@ -203,7 +203,7 @@ fn settings_that_cannot_work_are_refused() {
         let launch = launch
             .file("bad.proto", "syntax = 'proto3';\nmessage {")
             .file("alone.proto", "import 'other.proto';");
-        let said = Process::run(&mut launch.command()).failure(1);
+        let said = Process::run(&mut launch.command()).failure(2);
         assert_mentions!(said, "line 1: ", hint);
         assert!(!said.contains("hush"), "{said}");
     }

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 
 use qstate_proto::report::JobStatus;
 use qstate_tests::{Launch, Process, Relay, assert_mentions, eventually_eq, service};
@@ -22,26 +21,12 @@ impl Folder {
 
     /// Uploads each file under its key.
     fn put<K: AsRef<str>>(&self, files: impl IntoIterator<Item = (K, PathBuf)>) {
-        let mut curl = Command::new("curl");
-        let login =
-            format!("{}:{}", service("AWS_ACCESS_KEY_ID"), service("AWS_SECRET_ACCESS_KEY"));
-        curl.args([
-            "-sS",
-            "--fail",
-            "--fail-early",
-            "--noproxy",
-            "*",
-            "--aws-sigv4",
-            "aws:amz:us-east-1:s3",
-            "--user",
-            &login,
-        ]);
-        curl.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-H", "Expect:"]);
-        let folder = self.0.replace("s3:/", &service("AWS_ENDPOINT_URL"));
+        let mut upload = python("put_objects.py");
+        upload.env("AWS_EC2_METADATA_DISABLED", "true");
         for (key, path) in files {
-            curl.arg("-T").arg(path).arg(format!("{folder}/{}", key.as_ref()));
+            upload.arg(format!("{}/{}", self.0, key.as_ref())).arg(path);
         }
-        Process::run(&mut curl).success();
+        Process::run(&mut upload).success();
     }
 
     fn write(&self, key: &str, bytes: impl AsRef<[u8]>) {

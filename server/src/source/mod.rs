@@ -1,6 +1,7 @@
 //! Sources that the router pulls from. A source reads; it does not know where records go.
 
 mod ahead;
+mod bookkeeping;
 pub mod compression;
 mod file;
 mod fork;

@@ -1,4 +1,4 @@
-"""Usage: write_files.py table|types|clicks DIRECTORY. Has other libraries write files there."""
+"""Usage: write_files.py table|types|clicks|sizes DIRECTORY. Has other libraries write files there."""
 
 import csv
 import json
@@ -155,5 +155,25 @@ def clicks(directory: Path) -> None:
     (directory / "clicks.jsonl").write_text("".join(json.dumps(it) + "\n" for it in rows))
 
 
+def sizes(directory: Path) -> None:
+    """Values whose size a row group's average does not tell."""
+    long = [pa.array(["x" * 400_000] * 16)] * 32
+    for name, chunks, encoding in [
+        ("lengths", [pa.array(["abc"] * 5)], "DELTA_LENGTH_BYTE_ARRAY"),
+        ("prefixes", long, "DELTA_BYTE_ARRAY"),
+        ("skewed", [*long, pa.nulls(200_000, pa.string())], "PLAIN"),
+    ]:
+        pq.write_table(
+            pa.table({"item": pa.chunked_array(chunks)}),
+            directory / f"{name}.parquet",
+            use_dictionary=False,
+            column_encoding={"item": encoding},
+            compression="none" if name == "lengths" else "zstd",
+            write_statistics=False,
+            write_batch_size=4,
+        )
+
+
 if __name__ == "__main__":
-    {"table": table, "types": types, "clicks": clicks}[sys.argv[1]](Path(sys.argv[2]))
+    sets = {"table": table, "types": types, "clicks": clicks, "sizes": sizes}
+    sets[sys.argv[1]](Path(sys.argv[2]))

@@ -41,7 +41,7 @@ pub enum JobCall {
 pub enum Change {
     Cancel,
     Resume,
-    Update(Update),
+    Update(Box<Update>),
 }
 
 /// A [submission](crate::coordinator::Submission), with its plan still to be made.

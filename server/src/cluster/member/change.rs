@@ -41,7 +41,7 @@ pub async fn change(
     match change {
         Change::Cancel => changer.cancel().await,
         Change::Resume => changer.resume().await,
-        Change::Update(update) => changer.update(update, admission).await,
+        Change::Update(update) => changer.update(*update, admission).await,
     }
 }
 

@@ -177,7 +177,7 @@ impl Coordinator for Member {
             submission.clone();
         let definition = plan.definition.clone();
         let update = Update { definition, submitter, overrides, only_resets, request };
-        self.change(old.id, Change::Update(update)).await.map(|()| true)
+        self.change(old.id, Change::Update(Box::new(update))).await.map(|()| true)
     }
 
     async fn cancel(&self, job: JobId) -> Result<(), ApiError> {

@@ -130,7 +130,13 @@ impl JsonWriter {
     pub fn value(&mut self, datum: Datum) -> Result<(), Fault> {
         self.check_length()?;
         self.separate();
-        datum.write_json(&mut self.out);
+        match datum {
+            // With the `Z` that it is shown with, it would be read back as an instant.
+            Datum::Time(time) if let Some(wall) = time.unzoned_wall() => {
+                Datum::Text(&wall.to_string()).write_json(&mut self.out)
+            }
+            _ => datum.write_json(&mut self.out),
+        }
         Ok(())
     }
 

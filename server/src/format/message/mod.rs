@@ -39,6 +39,9 @@ pub struct Message<'a> {
 /// What a registry has answered. `None` is an id that it does not have, and an error a schema that cannot be used.
 type Answers = HashMap<SchemaId, Option<Result<Schema, Invalid>>>;
 
+/// For each schema that has been met, and for Protobuf each of its messages.
+type Decoders = HashMap<(SchemaId, usize), (Format, Box<dyn Decode>)>;
+
 /// Tells which messages a decoder is ready for.
 #[derive(Clone, Default)]
 pub struct Needs {
@@ -65,8 +68,7 @@ pub struct MessageDecoder {
     /// For messages that need no registry. It is `None` if all do.
     plain: Option<Box<dyn Decode>>,
     needs: Needs,
-    /// For each schema that has been met, and for Protobuf each of its messages.
-    registered: HashMap<(SchemaId, usize), (Format, Box<dyn Decode>)>,
+    registered: Decoders,
     metadata: Metadata,
 }
 
@@ -208,7 +210,7 @@ fn original<'a>(format: Format, bytes: &'a [u8], decoder: Option<&'a dyn Decode>
 fn decoder_for<'d, 'a>(
     mut framed: Framed<'a>,
     needs: &Needs,
-    registered: &'d mut HashMap<(SchemaId, usize), (Format, Box<dyn Decode>)>,
+    registered: &'d mut Decoders,
     fields: &Fields,
     limits: Limits,
 ) -> Result<(Format, &'d mut dyn Decode, &'a [u8]), Fault> {

@@ -18,7 +18,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescriptor;
 
-use super::pages::{Budget, Pages};
+use super::pages::{AtHand, Budget, Pages};
 use crate::expr::{Datum, Fault};
 use crate::format::binary::{self, Meaning};
 use crate::format::{Limits, RandomAccess, json};
@@ -26,13 +26,16 @@ use crate::format::{Limits, RandomAccess, json};
 struct Typed<T: DataType>(ColumnReaderImpl<T>, Vec<T::T>);
 
 impl<T: DataType> Typed<T> {
-    /// Returns how many rows there were.
-    fn read(&mut self, rows: usize, levels: &mut Levels) -> Result<usize> {
+    /// Returns how many rows, values and entries there were.
+    fn read(&mut self, rows: usize, levels: &mut Levels) -> Result<(usize, usize, usize)> {
         let Self(reader, values) = self;
         values.clear();
-        Ok(reader
-            .read_records(rows, Some(&mut levels.definition), Some(&mut levels.repetition), values)?
-            .0)
+        reader.read_records(
+            rows,
+            Some(&mut levels.definition),
+            Some(&mut levels.repetition),
+            values,
+        )
     }
 }
 
@@ -63,6 +66,8 @@ pub struct Column {
     defined: i16,
     meaning: Meaning,
     is_json: bool,
+    at_hand: Arc<AtHand>,
+    decoded_entries: u64,
     next_entry: Cell<usize>,
     next_value: Cell<usize>,
 }
@@ -74,6 +79,7 @@ impl Column {
         budget: &Arc<Budget>,
     ) -> Result<Self> {
         let (column, pages) = (chunk.column_descr_ptr(), Pages::open(file, chunk, budget)?);
+        let at_hand = pages.at_hand.clone();
         let values = match get_column_reader(column.clone(), Box::new(pages)) {
             ColumnReader::BoolColumnReader(it) => Values::Bool(Typed(it, Vec::new())),
             ColumnReader::Int32ColumnReader(it) => Values::Int32(Typed(it, Vec::new())),
@@ -91,9 +97,16 @@ impl Column {
             defined: column.max_def_level(),
             meaning: meaning_of(&column),
             is_json: column.converted_type() == ConvertedType::JSON,
+            at_hand,
+            decoded_entries: 0,
             next_entry: Cell::new(0),
             next_value: Cell::new(0),
         })
+    }
+
+    /// How many rows the next batch may have.
+    pub fn rows_at_hand(&self) -> u64 {
+        self.at_hand.rows_after(self.decoded_entries)
     }
 
     /// Decodes the next `rows`, in place of the last.
@@ -112,7 +125,9 @@ impl Column {
             Values::Bytes(it) => it.read(rows, levels),
             Values::Fixed(it) => it.read(rows, levels),
         };
-        if found? == rows {
+        let (found, _, entries) = found?;
+        self.decoded_entries += entries as u64;
+        if found == rows {
             Ok(())
         } else {
             Err(ParquetError::General("it has fewer rows than its row group".into()))

@@ -2,6 +2,7 @@
 //! them, a few thousand at a time.
 
 mod column;
+mod delta;
 mod footer;
 mod nesting;
 mod pages;
@@ -141,7 +142,8 @@ impl Rows {
 
     /// Decodes the next batch, of at most `rows`, and returns how many it has.
     fn decode(&mut self, rows: u64) -> Result<u64, String> {
-        let rows = rows.min(self.batch_rows);
+        let at_hand = self.columns.iter().flatten().map(Column::rows_at_hand);
+        let rows = at_hand.fold(rows.min(self.batch_rows), u64::min);
         for column in self.columns.iter_mut().flatten() {
             let read = guarded(|| column.read(rows as usize));
             read.map_err(|why| format!("column {}: {why}", Quoted(&column.name)))?;

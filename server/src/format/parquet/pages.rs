@@ -3,17 +3,19 @@
 use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use parquet::basic::Encoding;
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::delta;
 use super::footer::page_length;
 use crate::format::RandomAccess;
 use crate::units::Size;
@@ -27,14 +29,18 @@ const HEADER_BYTES: usize = 32;
 pub struct Budget {
     max_bytes: usize,
     used_bytes: AtomicUsize,
-    fetch_bytes: usize,
+    /// Each column's part of the whole.
+    column_bytes: usize,
 }
 
 impl Budget {
     pub fn new(max_bytes: usize, columns: usize) -> Arc<Self> {
-        let fetch_bytes =
-            (max_bytes / 4 / columns.max(1)).clamp(FETCH_BYTES.start, FETCH_BYTES.end);
-        Arc::new(Self { max_bytes, used_bytes: AtomicUsize::new(0), fetch_bytes })
+        let column_bytes = max_bytes / columns.max(1);
+        Arc::new(Self { max_bytes, used_bytes: AtomicUsize::new(0), column_bytes })
+    }
+
+    fn fetch_bytes(&self) -> usize {
+        (self.column_bytes / 4).clamp(FETCH_BYTES.start, FETCH_BYTES.end)
     }
 
     pub fn take(&self, bytes: usize) -> io::Result<()> {
@@ -67,7 +73,7 @@ impl Chunk {
         let left = self.end.saturating_sub(start) as usize;
         if start < *fetched_at || (start - *fetched_at) as usize + length.min(left) > fetched.len()
         {
-            *fetched = self.file.read_at(start, length.max(self.budget.fetch_bytes).min(left))?;
+            *fetched = self.file.read_at(start, length.max(self.budget.fetch_bytes()).min(left))?;
             *fetched_at = start;
         }
         Ok(fetched.slice((start - *fetched_at) as usize..))
@@ -130,11 +136,29 @@ impl Read for HeaderReader {
     }
 }
 
+/// How much of a column can be decoded without holding much more than the page that is open.
+#[derive(Default)]
+pub struct AtHand {
+    /// In all the pages so far.
+    entries: AtomicU64,
+    max_rows: AtomicU64,
+}
+
+impl AtHand {
+    /// For a column that has decoded so many entries. The one row that opens a page is always allowed.
+    pub fn rows_after(&self, entries: u64) -> u64 {
+        self.entries.load(Relaxed).saturating_sub(entries).min(self.max_rows.load(Relaxed)).max(1)
+    }
+}
+
 /// Refuses a page that states more values than it can have, since room is reserved for them.
 pub struct Pages {
     pages: SerializedPageReader<Shared>,
+    chunk: Arc<Chunk>,
     values_left: u64,
-    budget: Arc<Budget>,
+    /// How many of the two kinds of levels its pages have.
+    levels: usize,
+    pub at_hand: Arc<AtHand>,
 }
 
 impl Pages {
@@ -150,28 +174,49 @@ impl Pages {
         let end =
             end.ok_or_else(|| ParquetError::General("a column lies outside the file".into()))?;
         let (fetched, largest_page) = Default::default();
-        let chunk =
-            Chunk { file: file.clone(), end, budget: budget.clone(), fetched, largest_page };
-        let pages = SerializedPageReader::new(Arc::new(Shared(Arc::new(chunk))), column, 0, None)?;
-        Ok(Self { pages, values_left: column.num_values().max(0) as u64, budget: budget.clone() })
+        let chunk = Arc::new(Chunk {
+            file: file.clone(),
+            end,
+            budget: budget.clone(),
+            fetched,
+            largest_page,
+        });
+        let kind = column.column_descr();
+        Ok(Self {
+            pages: SerializedPageReader::new(Arc::new(Shared(chunk.clone())), column, 0, None)?,
+            chunk,
+            values_left: column.num_values().max(0) as u64,
+            levels: usize::from(kind.max_def_level() > 0) + usize::from(kind.max_rep_level() > 0),
+            at_hand: Arc::default(),
+        })
+    }
+
+    fn admit(&mut self, page: &Page) -> Result<()> {
+        let (values, bytes) = (page.num_values(), page.buffer().len());
+        if page.is_dictionary_page() {
+            // It stays for as long as the column is open.
+            return Ok(self.chunk.budget.take(bytes + values as usize * size_of::<Bytes>())?);
+        }
+        let left = self.values_left.checked_sub(values.into());
+        let (left, lengths) = (left.zip(delta::lengths_in(page, self.levels)))
+            .ok_or_else(|| ParquetError::General("a page has a wrong number of values".into()))?;
+        self.chunk.make_room(bytes + lengths * size_of::<i32>())?;
+        // Strings that share a prefix are each given a copy of it, so any may be as long as the page.
+        let max_rows = match page.encoding() {
+            Encoding::DELTA_BYTE_ARRAY => (self.chunk.budget.column_bytes / bytes.max(1)) as u64,
+            _ => u64::MAX,
+        };
+        self.values_left = left;
+        self.at_hand.entries.fetch_add(values.into(), Relaxed);
+        self.at_hand.max_rows.store(max_rows, Relaxed);
+        Ok(())
     }
 }
 
 impl PageReader for Pages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         let Some(page) = self.pages.get_next_page()? else { return Ok(None) };
-        let (values, too_many) =
-            (page.num_values(), || ParquetError::General("a page has too many values".into()));
-        match &page {
-            // It stays for as long as the column is open.
-            Page::DictionaryPage { buf, .. } => {
-                self.budget.take(buf.len() + values as usize * size_of::<Bytes>())?
-            }
-            _ => {
-                self.values_left =
-                    self.values_left.checked_sub(values.into()).ok_or_else(too_many)?
-            }
-        }
+        self.admit(&page)?;
         Ok(Some(page))
     }
 

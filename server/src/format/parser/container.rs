@@ -72,6 +72,6 @@ pub fn framing(
         (_, Format::Protobuf, _) => {
             return refuse("Protobuf needs a .proto file as 'schema' in [source]");
         }
-        _ => return refuse("it is not a plain Parquet file, or is encrypted"),
+        _ => return refuse("it is not Parquet, or is encrypted, or has gzip or zstd around it"),
     })
 }

@@ -64,7 +64,7 @@ impl Reader<'_> {
             );
         }
         let text = format::decode_document(&bytes)
-            .ok_or_else(|| format!("{} is not text", path.display()))?;
+            .ok_or_else(|| format!("{} is not UTF-8 text", path.display()))?;
         self.room -= bytes.len();
         self.begun.push(name.clone());
         if self.format == Format::Protobuf {

@@ -67,6 +67,9 @@ impl SourceSpec {
     /// `path` is a URL of S3, or else a path that starts from `directory`.
     pub fn at_path(path: &Path, directory: &Path, follow: bool) -> Result<Self, Invalid> {
         let Some(url) = path.to_str().and_then(|it| it.strip_prefix(Objects::SCHEME)) else {
+            if path.to_str().is_some_and(|it| it.contains("://")) {
+                return Err("a path is a file's, or starts with s3://".into());
+            }
             return Ok(Self::File(Files { path: directory.join(path), follow }));
         };
         let parts = url.split_once('/').filter(|(bucket, key)| {

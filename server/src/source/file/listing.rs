@@ -9,6 +9,7 @@ use std::time::UNIX_EPOCH;
 use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 
+use crate::source::bookkeeping::is_bookkeeping;
 use crate::text::Invalid;
 use crate::time::Millis;
 
@@ -113,7 +114,9 @@ pub fn matching(path: &Path) -> Result<Vec<Listed>, Invalid> {
     let paths = glob::glob_with(&pattern.to_string_lossy(), options)
         .map_err(|error| format!("it is not a glob: {}", error.msg))?;
     let paths = paths.collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
-    Ok(paths.into_iter().filter_map(Listed::at).collect())
+    let has_events =
+        |found: &PathBuf| !is_bookkeeping(&found.to_string_lossy(), &path.to_string_lossy());
+    Ok(paths.into_iter().filter(has_events).filter_map(Listed::at).collect())
 }
 
 /// The files beside any of `paths` for which `is_wanted`, given a path and an inode.

@@ -4,15 +4,16 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use qstate_proto::codec;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::listing::{FileId, Stamp};
+use super::listing::{FileId, Listed, Stamp};
 use crate::format::{Bookmark, Parser, RandomAccess};
 use crate::source::compression::{self, BLOCK_BYTES};
 use crate::source::reader::{CHANGED, Contents, Reader};
@@ -31,6 +32,8 @@ pub struct Cursor {
     version_1_head: Vec<u8>,
     #[serde(skip)]
     head: Fingerprint,
+    #[serde(skip)]
+    digest: Option<Digest>,
     /// A hash of the bytes just before the bookmark.
     tail: u64,
     /// Where the file was last seen. These are only hints.
@@ -43,14 +46,15 @@ pub struct Cursor {
 impl Cursor {
     pub fn encode(&self) -> Vec<u8> {
         let mut encoded = Vec::new();
-        codec::encode(&(self, &self.head), &mut encoded);
+        codec::encode(&(self, &self.head, &self.digest), &mut encoded);
         encoded
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, codec::Malformed> {
         let (mut cursor, rest) = codec::decode::<Self>(bytes)?;
         let raw = std::mem::take(&mut cursor.version_1_head);
-        cursor.head = if rest.is_empty() { Fingerprint::of(&raw) } else { codec::decode(rest)?.0 };
+        (cursor.head, cursor.digest) =
+            if rest.is_empty() { (Fingerprint::of(&raw), None) } else { codec::decode(rest)?.0 };
         Ok(cursor)
     }
 }
@@ -60,7 +64,7 @@ impl Reader<FileStream> {
     pub fn update(&self, cursor: &mut Cursor) {
         cursor.bookmark = self.bookmark();
         cursor.tail = xxh3_64(&self.contents.tail_before(cursor.bookmark.offset));
-        cursor.head = Fingerprint::of(&self.contents.head);
+        (cursor.head, cursor.digest) = (Fingerprint::of(&self.contents.head), self.contents.digest);
     }
 }
 
@@ -85,6 +89,26 @@ impl Fingerprint {
     }
 }
 
+/// Stands for all of a Parquet file. Two of those can differ in nothing but some values in the middle.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Digest {
+    hash: u64,
+    /// The file that it was taken of, which need not be hashed again while it stays so.
+    of: Option<(FileId, Stamp)>,
+}
+
+impl Digest {
+    fn of(file: &Arc<File>, known: Option<Self>) -> io::Result<Self> {
+        let of = Listed::new(PathBuf::new(), &file.metadata()?).map(|it| (it.id, it.stamp));
+        if let Some(known) = known.filter(|it| it.of == of) {
+            return Ok(known);
+        }
+        let mut hasher = Xxh3::new();
+        io::copy(&mut BufReader::with_capacity(BLOCK_BYTES, At(file.clone(), 0)), &mut hasher)?;
+        Ok(Self { hash: hasher.digest(), of })
+    }
+}
+
 /// How a file's contents compare with what a cursor has seen.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Likeness {
@@ -101,6 +125,7 @@ pub struct FileStream {
     stream: Box<dyn BufRead + Send>,
     is_compressed: bool,
     head: Vec<u8>,
+    digest: Option<Digest>,
     /// The blocks that end at `offset`, back to at least a tail's length before the bookmark.
     recent: VecDeque<Bytes>,
     offset: u64,
@@ -118,7 +143,8 @@ impl FileStream {
         let offset = cursor.bookmark.offset;
         let tail_start = offset.saturating_sub(TAIL_BYTES as u64);
         let (stream, recent) = (Box::new(io::empty()), VecDeque::new());
-        let mut contents = Self { file: file.clone(), stream, is_compressed, head, recent, offset };
+        let mut contents =
+            Self { file: file.clone(), stream, is_compressed, head, digest: None, recent, offset };
         if !cursor.head.fits(&contents.head) {
             return Ok((contents, Likeness::Different));
         }
@@ -134,13 +160,18 @@ impl FileStream {
             || contents.head.len() < cursor.head.length
         {
             Likeness::Shorter
-        } else if offset == 0 || xxh3_64(&tail) == cursor.tail {
+        } else if offset == 0 || xxh3_64(&tail) == cursor.tail && contents.fits(cursor.digest)? {
             Likeness::Same
         } else {
             Likeness::Different
         };
         contents.recent.push_back(tail.into());
         Ok((contents, likeness))
+    }
+
+    fn fits(&mut self, digest: Option<Digest>) -> io::Result<bool> {
+        self.digest = digest.map(|_| Digest::of(&self.file, digest)).transpose()?;
+        Ok(self.digest.map(|it| it.hash) == digest.map(|it| it.hash))
     }
 
     /// The cursor of a split that starts with this file.
@@ -177,7 +208,8 @@ impl FileStream {
         let mut start = compression::decompressed(BufReader::new(At(self.file.clone(), 0)))?;
         parser.inspect(&mut start, (!self.is_compressed).then(|| whole.clone() as _))?;
         if !parser.takes_pushes() {
-            // Its bookmarks are at its end, so that its footer tells it from another.
+            // Its bookmarks are at its end.
+            self.digest = Some(Digest::of(&self.file, self.digest)?);
             let length = TAIL_BYTES.min(whole.length() as usize);
             self.recent = [whole.read_at(whole.length() - length as u64, length)?].into();
             self.offset = whole.length();

@@ -1,9 +1,7 @@
 //! Lists and reads the objects of one bucket. Its calls block.
 
 use std::io::{self, BufRead, Read};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -90,9 +88,8 @@ impl Bucket {
     }
 
     pub fn open(&self, listed: ObjectMeta) -> Arc<Object> {
-        let (store, runtime, has_failed) =
-            (self.store.clone(), self.handle().clone(), AtomicBool::new(false));
-        Arc::new(Object { store, runtime, listed, has_failed })
+        let (store, runtime) = (self.store.clone(), self.handle().clone());
+        Arc::new(Object { store, runtime, listed, was_refused: OnceLock::new() })
     }
 }
 
@@ -108,15 +105,15 @@ pub struct Object {
     store: Arc<AmazonS3>,
     runtime: Handle,
     pub listed: ObjectMeta,
-    has_failed: AtomicBool,
+    was_refused: OnceLock<bool>,
 }
 
 type Fetch = JoinHandle<Result<Bytes, Failure>>;
 
 impl Object {
-    /// Whether a request has failed, so that an error in reading it says nothing of its contents.
-    pub fn has_failed(&self) -> bool {
-        self.has_failed.load(Relaxed)
+    /// `None` unless a request has failed, in which case an error in reading it says nothing of its contents.
+    pub fn was_refused(&self) -> Option<bool> {
+        self.was_refused.get().copied()
     }
 
     fn fetch(&self, offset: u64, length: u64) -> Fetch {
@@ -128,19 +125,13 @@ impl Object {
     }
 
     fn wait_for(&self, fetch: Fetch, length: u64) -> io::Result<Bytes> {
-        let fetched = self
-            .runtime
-            .block_on(fetch)
-            .map_err(io::Error::other)
-            .and_then(|it| it.map_err(io::Error::other));
-        let whole = fetched.and_then(|it| {
-            if it.len() as u64 == length {
-                Ok(it)
-            } else {
-                Err(io::ErrorKind::UnexpectedEof.into())
-            }
-        });
-        whole.inspect_err(|_| self.has_failed.store(true, Relaxed))
+        let Failure { reason, is_refusal } = match self.runtime.block_on(fetch) {
+            Ok(Ok(bytes)) if bytes.len() as u64 == length => return Ok(bytes),
+            Ok(Err(failure)) => failure,
+            _ => Failure { reason: "its answer is cut off".to_owned(), is_refusal: false },
+        };
+        self.was_refused.get_or_init(|| is_refusal);
+        Err(io::Error::other(reason))
     }
 }
 

@@ -17,6 +17,7 @@ use object_store::ObjectMeta;
 use qstate_proto::codec;
 use serde::{Deserialize, Serialize};
 
+use super::bookkeeping::is_bookkeeping;
 use super::reader::{CHANGED, Reader, Stopped};
 use super::{Intake, Read, Setup, Source, SourceError, compression};
 use crate::backoff::Backoff;
@@ -28,6 +29,8 @@ use crate::text::printable;
 
 /// How long it waits between two listings, for each page that the last one had. A store charges for each.
 const POLL: Duration = Duration::from_secs(1);
+/// How long a followed object that the store has refused is left alone.
+const REFUSALS_LAST: Duration = Duration::from_secs(60);
 /// How many splits whose objects are gone are remembered, in case those come back.
 const MAX_ORPHANS: usize = 256;
 const MATCHING: MatchOptions = MatchOptions {
@@ -62,8 +65,9 @@ pub struct ObjectSource {
     queue: VecDeque<(SplitId, ObjectMeta)>,
     current: Option<(SplitId, Arc<Object>, Reader<Stream>)>,
     to_forget: Vec<SplitId>,
-    /// The followed objects that cannot be read, and why. They stay so until they are replaced.
-    unreadable: BTreeMap<SplitId, String>,
+    /// The followed objects that cannot be read, and why. One that the store has refused has the time of
+    /// that, and any other stays so until it is replaced.
+    unreadable: BTreeMap<SplitId, (String, Option<Instant>)>,
     /// Why the last request failed, if it did.
     outage: Option<String>,
     backoff: Backoff,
@@ -128,8 +132,11 @@ impl ObjectSource {
         let objects;
         (objects, listing.page_token) = self.bucket.list(prefix, listing.page_token.clone())?;
         listing.pages += 1;
-        let is_named = |key: &str| key == pattern || self.pattern.matches_with(key, MATCHING);
-        // Folders, and markers such as `_SUCCESS`, are empty objects.
+        let is_named = |key: &str| {
+            key == pattern
+                || self.pattern.matches_with(key, MATCHING) && !is_bookkeeping(key, pattern)
+        };
+        // Folders are empty objects.
         for object in objects.into_iter().filter(|it| it.size > 0 && is_named(it.location.as_ref()))
         {
             let name = [
@@ -157,7 +164,9 @@ impl ObjectSource {
             Vec::from_iter(self.cursors.iter().filter(|(split, _)| !present.contains(split)));
         if self.settings.follow {
             self.to_forget = gone.iter().skip(MAX_ORPHANS).map(|(split, _)| **split).collect();
-            self.unreadable.retain(|split, _| present.contains(split));
+            self.unreadable.retain(|split, (_, refused)| {
+                present.contains(split) && refused.is_none_or(|at| at.elapsed() < REFUSALS_LAST)
+            });
             self.due = Instant::now() + POLL * pages;
             found.sort_by_key(|(_, object)| object.last_modified);
         } else {
@@ -186,6 +195,8 @@ impl ObjectSource {
     fn retry(&mut self, problem: SourceError) -> Duration {
         (self.outage, self.listing) = (Some(problem.0), Some(Listing::default()));
         self.queue.clear();
+        // Their cause may be this one, such as credentials that have expired.
+        self.unreadable.retain(|_, (_, refused)| refused.is_none());
         let pause = self.backoff.next_pause();
         self.due = Instant::now() + pause;
         pause
@@ -221,12 +232,13 @@ impl ObjectSource {
 
     fn report(&mut self, split: SplitId, object: &Object, problem: io::Error) {
         let error = cannot_read(&self.settings.url_of(object.listed.location.as_ref()), problem);
-        if object.has_failed() {
-            self.retry(error);
-        } else if self.settings.follow {
-            self.unreadable.insert(split, error.0);
-        } else {
-            self.failure = Some(error);
+        match (object.was_refused(), self.settings.follow) {
+            (Some(true), true) => {
+                _ = self.unreadable.insert(split, (error.0, Some(Instant::now())))
+            }
+            (Some(_), _) => _ = self.retry(error),
+            (None, true) => _ = self.unreadable.insert(split, (error.0, None)),
+            (None, false) => self.failure = Some(error),
         }
     }
 }
@@ -295,7 +307,7 @@ impl Source for ObjectSource {
     fn condition(&self) -> Option<String> {
         let is_waiting = self.settings.follow && self.cursors.is_empty() && self.queue.is_empty();
         (self.outage.as_ref().map(|problem| format!("retrying: {problem}")))
-            .or_else(|| self.unreadable.values().next().cloned())
+            .or_else(|| self.unreadable.values().next().map(|(why, _)| why.clone()))
             .or_else(|| {
                 is_waiting.then(|| {
                     format!("waiting for {}", self.settings.url_of(&self.settings.pattern))

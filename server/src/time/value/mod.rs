@@ -127,6 +127,11 @@ impl Time {
         matches!(self.dial, Dial::Utc | Dial::Local { .. })
     }
 
+    /// The date and time that it shows, if it has no zone.
+    pub fn unzoned_wall(self) -> Option<DateTime> {
+        matches!(self.dial, Dial::Unzoned).then(|| self.wall())
+    }
+
     pub fn is_date(self) -> bool {
         matches!(self.dial, Dial::Date)
     }

@@ -6,6 +6,8 @@ use serde_json::json;
 
 use super::*;
 
+static SIZES: LazyLock<PathBuf> = LazyLock::new(|| written("sizes"));
+
 fn zigzag(number: i64) -> Vec<u8> {
     let mut left = (number << 1 ^ number >> 63) as u64;
     let mut bytes = Vec::new();
@@ -94,7 +96,11 @@ fn a_length_or_a_nesting_past_the_limits_is_refused_with_little_memory() {
     let deep = [&b"PAR1"[..], &footer, &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat();
     let mut long_page = std::fs::read(CLICK_FILES.join("clicks.parquet")).unwrap();
     long_page.splice(7..12, zigzag(i32::MAX.into()));
+    let mut many_lengths = std::fs::read(SIZES.join("lengths.parquet")).unwrap();
+    let count = many_lengths.windows(4).position(|it| it == b"\x80\x01\x04\x05").unwrap() + 3;
+    many_lengths[count..count + 7].copy_from_slice(b"\xff\xff\xff\xff\xff\x7f\x06");
     for (body, hint) in [
+        (many_lengths, "wrong number of values"),
         (
             avro(r#"{"type":"array","items":"null"}"#, "null", 1, &nulls),
             "far more values than bytes",
@@ -120,6 +126,18 @@ fn a_length_or_a_nesting_past_the_limits_is_refused_with_little_memory() {
     let report = job.post([&b"\x88\x27"[..], &[1; 5000], b"\x03\x0a\x01a"].concat());
     assert_eq!((report.accepted, report.rejected), (1, 1));
     assert!(server.usage().peak_resident_bytes < before + (32 << 20));
+}
+
+#[test]
+fn a_small_parquet_file_with_long_values_takes_little_memory() {
+    let job_file = "name = 'j'\nstate = [{ name = 's', key = '1', value = 'sum(length(item))' }]";
+    let mut server = Launch::run().job(job_file).flag("--memory", "64MiB").start();
+    let (job, before) = (server.job("j"), server.usage().peak_resident_bytes);
+    for name in ["lengths.parquet", "prefixes.parquet", "skewed.parquet"] {
+        assert_eq!(job.post(std::fs::read(SIZES.join(name)).unwrap()).rejected, 0);
+    }
+    assert_eq!(job.value("s", "1"), Some(json!(5 * 3 + 2 * 512 * 400_000)));
+    assert!(server.usage().peak_resident_bytes < before + (64 << 20));
 }
 
 #[test]

@@ -57,7 +57,7 @@ fn every_type_becomes_its_value() {
         value.split(r#","updated_at""#).next().unwrap().to_owned()
     };
     let shared =
-        r#""raw":"/wA=","wide":-12345678901234.5000000000,"local":"1969-12-31T23:59:59.999Z""#;
+        r#""raw":"/wA=","wide":-12345678901234.5000000000,"local":"1969-12-31T23:59:59.999""#;
     let late = r#""clock":"01:02:03.004","uuid":"00012340-0000-0000-0000-000000000000""#;
     assert_eq!(
         whole("types.avro", ""),
@@ -135,6 +135,7 @@ fn followed_files_count_once_whole_and_one_that_is_replaced_counts_anew() {
         .job(&job_file)
         .file("in/a", &avro[..avro.len() / 2])
         .file("in/b", &parquet[..9999])
+        .file("in/_SUCCESS", &parquet)
         .start();
     let job = server.job("pay");
     assert_mentions!(wait_for_condition(&job, "in/b"), "still being written");
@@ -147,10 +148,10 @@ fn followed_files_count_once_whole_and_one_that_is_replaced_counts_anew() {
     server.start_again();
     job.wait_for("both are read", |it| it.events.accepted == 2 * ROWS);
 
-    // Only its footer tells it from the other.
-    let (mut other, writer) =
-        (parquet.clone(), parquet.windows(7).rposition(|it| it == b"parquet").unwrap());
-    other[writer] = b'P';
+    // Only one value in its middle tells it from the other.
+    let (mut other, middle) = (parquet.clone(), parquet.len() / 2);
+    let word = parquet[middle..].windows(3).position(|it| it == b"ATM").unwrap();
+    other[middle + word] = b'a';
     fs::write(server.path("next"), other).unwrap();
     fs::rename(server.path("next"), server.path("in/b")).unwrap();
     eventually_eq(|| job.value("cards", "c1").map(|it| it["n"].clone()), Some(json!(3 * 600)));
@@ -198,6 +199,7 @@ fn settings_that_cannot_work_are_refused() {
             "is a secret",
         ),
         ("type = 'file', path = 's3://bucket/folder/'".into(), "end it with /*"),
+        ("type = 'file', path = 's3a://bucket/*'".into(), "starts with s3://"),
     ] {
         let launch = Launch::check().job(&with_source(&settings, PAYMENTS));
         let launch = launch

@@ -100,6 +100,7 @@ fn followed_objects_count_once_through_an_outage_and_a_damaged_one_holds_up_no_o
         .start();
     let job = server.job("clicks");
     wait_for_condition(&job, "waiting for s3://");
+    folder.write("_temporary/0/b.jsonl", clicks_on(["b"]));
     folder.write("b.jsonl", clicks_on(["b"]));
     folder.write("cut.parquet", &table("none.parquet")[..999]);
     assert_mentions!(wait_for_condition(&job, "cut.parquet"), "cut off");

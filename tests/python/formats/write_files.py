@@ -1,4 +1,4 @@
-"""Usage: write_files.py table|types|clicks|sizes DIRECTORY. Has other libraries write files there."""
+"""Usage: write_files.py SET DIRECTORY. Has other libraries write that set of files there."""
 
 import csv
 import json

@@ -36,7 +36,7 @@ pub struct JobFile {
     pub(super) text: String,
     pub(super) directory: PathBuf,
     /// The texts of its source's `schema`, and for a new job why they could not be read.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default)]
     pub(super) schema: SchemaFiles,
     #[serde(skip)]
     pub(super) schema_problem: Option<Invalid>,

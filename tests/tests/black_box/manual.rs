@@ -170,10 +170,11 @@ fn every_command_is_one_that_its_program_takes() {
 fn every_job_file_and_every_piece_of_one_passes_its_check() {
     const STATE: &str = "[[state]]\nname = 's'\nkey = 'k'\nvalue = 'count(*)'\n";
     const TOPIC: &str = "[source]\ntype = 'kafka'\nbrokers = 'kafka:9092'\ntopic = 't'\n";
-    let blocks = pages()
-        .into_iter()
-        .flat_map(|page| Block::all_in(&page))
-        .filter(|it| it.language == "toml");
+    let blocks_in = |language: &'static str| {
+        let all = pages().into_iter().flat_map(|page| Block::all_in(&page));
+        all.filter(move |it| it.language == language)
+    };
+    let (blocks, proto) = (blocks_in("toml"), blocks_in("proto").next().unwrap().text);
     let jobs = Vec::from_iter(blocks.flat_map(|Block { text, .. }| {
         match text.split([' ', '\n']).next().unwrap() {
             "name" => vec![text],
@@ -193,7 +194,8 @@ fn every_job_file_and_every_piece_of_one_passes_its_check() {
     assert!(jobs.len() > 15);
     for job in jobs {
         println!("{job}");
-        Process::run(&mut Launch::check().job(&job).command()).success();
+        Process::run(&mut Launch::check().job(&job).file("payment.proto", &proto).command())
+            .success();
     }
 }
 

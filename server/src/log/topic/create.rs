@@ -27,6 +27,9 @@ impl TopicLog {
     /// keeps its replicas for good, so a broker that is only down must not cost one.
     pub(super) fn create_safely(&self) -> Result<(), LogError> {
         let (mut replicas, mut sizes) = (SAFE_REPLICAS, &SIZES[..]);
+        // librdkafka sends the request to the broker that its last metadata named, and waits for that one
+        // even if it has since stopped. If this fails, so does the request, which says why.
+        let _ = self.brokers.admin.inner().fetch_metadata(None, REQUEST_WAIT / 5);
         loop {
             let factor = TopicReplication::Fixed(replicas as i32);
             let in_sync = if replicas == SAFE_REPLICAS { SAFE_IN_SYNC } else { 1 }.to_string();

@@ -18,6 +18,7 @@ COLUMNS = {
 
 def main() -> None:
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    connection.execute("SET enable_progress_bar = false")
     connection.read_json(sys.argv[1], columns=COLUMNS).write_parquet(sys.argv[2])
 
 

@@ -240,6 +240,7 @@ impl<'s, 'a> Walk<'s, 'a> {
     }
 
     /// The fields of a record are taken as they are. Those inside an array or a map are taken from its JSON.
+    #[inline(always)]
     fn project(
         &mut self,
         of: &'s Type,
@@ -252,9 +253,19 @@ impl<'s, 'a> Walk<'s, 'a> {
         };
         if let Some(slot) = wanted.slot {
             let start = self.input;
-            slots[slot] = self.value_of(of, depth)?;
+            slots[slot] = self.read_json(of, depth)?;
             self.input = start;
         }
+        self.project_fields(fields, wanted, slots, depth)
+    }
+
+    fn project_fields(
+        &mut self,
+        fields: &'s [(String, TypeId)],
+        wanted: &Projection,
+        slots: &mut [Datum<'a>],
+        depth: usize,
+    ) -> Result<(), Fault> {
         self.enter(fields.len(), depth)?;
         for (name, id) in fields {
             let Some(part) = wanted.member(name.as_bytes()) else {
@@ -273,7 +284,7 @@ impl<'s, 'a> Walk<'s, 'a> {
         self.value_of(of, depth)
     }
 
-    #[inline]
+    #[inline(always)]
     fn value_of(&mut self, of: &'s Type, depth: usize) -> Result<Datum<'a>, Fault> {
         let arena = self.arena;
         Ok(match of {
@@ -291,12 +302,15 @@ impl<'s, 'a> Walk<'s, 'a> {
                 let (units, scale) = (inner.bytes()?, inner.long()?);
                 binary::decimal_of_bytes(units, scale.try_into().unwrap_or(i32::MAX), arena)?
             }
-            compound => {
-                let mut json = JsonWriter::new(self.limits);
-                self.write(compound, &mut json, depth)?;
-                json.finish(arena)?
-            }
+            compound => self.read_json(compound, depth)?,
         })
+    }
+
+    #[inline(never)]
+    fn read_json(&mut self, compound: &'s Type, depth: usize) -> Result<Datum<'a>, Fault> {
+        let mut json = JsonWriter::new(self.limits);
+        self.write(compound, &mut json, depth)?;
+        json.finish(self.arena)
     }
 
     fn write(&mut self, of: &'s Type, json: &mut JsonWriter, depth: usize) -> Result<(), Fault> {

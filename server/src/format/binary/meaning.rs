@@ -41,7 +41,7 @@ impl Meaning {
     pub const MICROS: i64 = 1000;
     pub const NANOS: i64 = 1;
 
-    #[inline]
+    #[inline(always)]
     pub fn of_integer(self, number: i64, arena: &Bump) -> Result<Datum<'_>, Fault> {
         let time = |time: Option<Time>| {
             time.map(Datum::Time).ok_or_else(|| {
@@ -66,7 +66,7 @@ impl Meaning {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of_bytes<'a>(self, bytes: &'a [u8], arena: &'a Bump) -> Result<Datum<'a>, Fault> {
         match self {
             Self::Text => str::from_utf8(bytes)
@@ -112,7 +112,7 @@ pub fn unsigned(number: u64, arena: &Bump) -> Result<Datum<'_>, Fault> {
     decimal(number.into(), 0, arena)
 }
 
-#[inline]
+#[inline(always)]
 pub fn decimal(units: i128, scale: i32, arena: &Bump) -> Result<Datum<'_>, Fault> {
     match scale {
         0 if let Ok(whole) = units.try_into() => Ok(Datum::Int(whole)),
@@ -139,7 +139,7 @@ fn spelt_decimal(units: i128, scale: i32, arena: &Bump) -> Result<Datum<'_>, Fau
 }
 
 /// `bytes` are the units, in two's complement with the high byte first.
-#[inline]
+#[inline(always)]
 pub fn decimal_of_bytes<'a>(bytes: &[u8], scale: i32, arena: &'a Bump) -> Result<Datum<'a>, Fault> {
     let sign = -i128::from(bytes.first().is_some_and(|first| *first >= 0x80));
     let units = bytes.iter().try_fold(sign, |units, byte| {

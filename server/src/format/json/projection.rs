@@ -15,7 +15,7 @@ use crate::format::projection::Projection;
 
 impl Projection {
     /// Takes a value that another format has decoded, with any compound as JSON.
-    #[inline]
+    #[inline(always)]
     pub fn fill<'a>(
         &self,
         datum: Datum<'a>,
@@ -27,12 +27,20 @@ impl Projection {
         }
         match datum {
             Datum::Json(json) if !self.parts.is_empty() && json.starts_with(['{', '[']) => {
-                Parts { wanted: self, slots, arena }
-                    .deserialize(json)
-                    .map_err(|error| invalid(&error))
+                self.fill_parts(json, slots, arena)
             }
             _ => Ok(()),
         }
+    }
+
+    #[inline(never)]
+    fn fill_parts<'a>(
+        &self,
+        json: &'a str,
+        slots: &mut [Datum<'a>],
+        arena: &'a Bump,
+    ) -> Result<(), Fault> {
+        Parts { wanted: self, slots, arena }.deserialize(json).map_err(|error| invalid(&error))
     }
 
     #[inline]

@@ -153,7 +153,7 @@ impl Column {
         has_value.then(|| self.next_value.replace(self.next_value.get() + 1))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take<'a>(
         &'a self,
         limits: Limits,

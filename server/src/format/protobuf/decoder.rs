@@ -110,7 +110,7 @@ impl<'s, 'a> Walk<'s, 'a> {
     }
 
     /// The message that a field is, unless it is repeated, of another type, or null.
-    #[inline]
+    #[inline(always)]
     fn inner(
         self,
         field: &Field,
@@ -196,7 +196,7 @@ impl<'s, 'a> Walk<'s, 'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn field(self, field: &Field, entries: Entries<'a>, depth: usize) -> Result<Datum<'a>, Fault> {
         if field.is_repeated {
             return self.as_json(|json| self.write_field(field, entries, json, depth));
@@ -212,7 +212,7 @@ impl<'s, 'a> Walk<'s, 'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn scalar(self, of: Type, raw: Raw<'a>) -> Result<Datum<'a>, Fault> {
         Ok(match (of, raw) {
             (Type::String, Raw::Bytes(bytes)) => Meaning::Text.of_bytes(bytes, self.arena)?,

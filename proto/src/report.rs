@@ -1,6 +1,7 @@
 //! What a node says about its jobs. Reports are JSON on every protocol, so they can gain fields.
 
 mod events;
+mod graph;
 mod pressure;
 mod stats;
 mod submit;
@@ -9,6 +10,7 @@ mod unknown;
 use std::fmt;
 
 pub use events::{IngestReport, LineError, Reject, RejectedEvent, StateOutcomes};
+pub use graph::{Graph, GraphEdge, GraphSource};
 use jiff::Timestamp;
 pub use pressure::{BackPressure, Cause, Level, Stage, StagePressure};
 use serde::{Deserialize, Serialize};
@@ -77,12 +79,15 @@ pub struct JobReport {
     pub figures_unknown: Option<FiguresUnknown>,
     /// How many partitions its keys are spread over.
     pub partitions: u32,
-    /// Where its events come from.
+    /// Where its events come from. Of several sources: the first one's type, and each one's condition.
     pub source: SourceReport,
-    /// What became of the source's records.
+    /// How its sources and states feed one another, unless it has one source of events and nothing more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub graph: Option<Graph>,
+    /// What became of the sources' records.
     #[serde(deserialize_with = "unknown::or_default")]
     pub events: EventCounts,
-    /// The event time up to which the job takes its input to be complete.
+    /// The event time up to which the job takes its input to be complete: the least of its sources'.
     #[cfg_attr(feature = "schema", schemars(with = "Option<crate::schema::Time>"))]
     pub watermark: Option<Timestamp>,
     /// The split of the source that keeps the watermark from moving on.

@@ -183,6 +183,7 @@ impl fmt::Debug for Token {
 /// What an upload is for, and how to read it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Upload {
+    /// Since version 2, `JOB/SOURCE` names one of its sources.
     pub job: String,
     /// Names the upload in rejects. Its extension tells the format, which is otherwise the job's.
     pub file_name: Option<String>,

@@ -199,6 +199,9 @@ pub enum Command {
         job: String,
         /// The file, or - for stdin
         file: PathBuf,
+        /// The source that they are for, if several of the job's take posts
+        #[arg(long, env = "QSTATE_SOURCE", value_name = "NAME")]
+        source: Option<String>,
         /// How the records are written. Without it the extension tells, or else the job
         #[arg(long, env = "QSTATE_FORMAT", ignore_case = true)]
         format: Option<Format>,

@@ -60,7 +60,7 @@ pub async fn read(
 
 pub async fn ingest_and_read(
     client: &QueryableStateClient,
-    job: &str,
+    (job, source): (&str, Option<&str>),
     file: &Path,
     states: Vec<String>,
     windows: WindowFlags,
@@ -76,8 +76,11 @@ pub async fn ingest_and_read(
     let event = read_event(file)
         .map_err(|cause| Failure::new(format!("cannot read {}: {cause}", file.display())))?;
     let views = views(client, job, &states, windows).await?;
-    let scored =
-        client.ingest_and_read(event, &Vec::from_iter(views.iter().map(|it| &it.state))).await?;
+    let read = Vec::from_iter(views.iter().map(|it| &it.state));
+    let scored = match source {
+        Some(source) => client.ingest_to_source_and_read(source, event, &read).await?,
+        None => client.ingest_and_read(event, &read).await?,
+    };
     note_rejects(&scored.report);
     if scored.report.rejected > 0 {
         return Err(Failure::new("the event was rejected"));

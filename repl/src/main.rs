@@ -6,6 +6,7 @@ mod connect;
 mod elements;
 mod gather;
 mod get;
+mod graph;
 mod ingest;
 mod job_file;
 mod jobs;
@@ -67,8 +68,8 @@ async fn run(command: Command, options: &Options) -> Result<Exit, Failure> {
                 get::delete(&client.state(&job, &state), &key, purge, json).await?;
             }
         }
-        Command::Ingest { job, file, read, windows, .. } if !read.is_empty() => {
-            return gather::ingest_and_read(client, &job, &file, read, windows, json).await;
+        Command::Ingest { job, source, file, read, windows, .. } if !read.is_empty() => {
+            return gather::ingest_and_read(client, (&job, source.as_deref()), &file, read, windows, json).await;
         }
         Command::Scan { source, scan, fields, windows } => {
             let next =
@@ -95,7 +96,8 @@ async fn run(command: Command, options: &Options) -> Result<Exit, Failure> {
             }
             return Ok(exit);
         }
-        Command::Ingest { job, file, format, .. } => {
+        Command::Ingest { job, source, file, format, .. } => {
+            let job = source.map_or_else(|| job.clone(), |source| format!("{job}/{source}"));
             ingest::run(client, &job, &file, format, json).await?
         }
         Command::Jobs => jobs::print_list(&client.jobs().await?, json)?,

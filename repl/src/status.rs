@@ -37,6 +37,9 @@ pub async fn run(client: &QueryableStateClient, job: &str, json: bool) -> Result
         add_signals(pressure, stats, &mut head);
     }
     print(format_args!("{head}\n\n{}", state_counters(&job)))?;
+    if let Some(graph) = &job.graph {
+        print(format_args!("\n{}", crate::graph::show(graph)))?;
+    }
     if !job.sinks.is_empty() {
         print(format_args!("\n{}", sinks(&job)))?;
     }

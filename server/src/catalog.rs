@@ -21,7 +21,7 @@ use crate::disk::{self, Context, DiskError};
 use crate::job::{Definition, Plan, Schema};
 use crate::time::{self, Millis};
 
-/// Version 1 is the same, but its states have no `since` and its weeks start on Thursday.
+/// Version 1 has another schema, and its weeks start on Thursday.
 const VERSION: u32 = 2;
 /// A retry is recognized until this many other updates have come between.
 const KEPT_REQUESTS: usize = 32;
@@ -35,6 +35,7 @@ pub struct JobEntry {
     pub created_at: Millis,
     pub partitions: u32,
     pub definition: Definition,
+    #[serde(deserialize_with = "Schema::deserialize_any_version")]
     pub schema: Schema,
     /// It arrived over the network, and so may use only what the node allows.
     pub confined: bool,

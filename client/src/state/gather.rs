@@ -53,6 +53,15 @@ impl QueryableStateClient {
         event: impl AsRef<[u8]>,
         states: &[&State<T>],
     ) -> Result<Scored<T>, Error> {
+        self.score(None, event, states).await
+    }
+
+    /// The same, for a job in which several sources take posts.
+    pub async fn ingest_to_source_and_read<T>(&self, source: &str, event: impl AsRef<[u8]>, states: &[&State<T>]) -> Result<Scored<T>, Error> {
+        self.score(Some(source), event, states).await
+    }
+
+    async fn score<T>(&self, source: Option<&str>, event: impl AsRef<[u8]>, states: &[&State<T>]) -> Result<Scored<T>, Error> {
         let mut jobs = states.iter().map(|state| &state.view.reader.name.job);
         let job = jobs.next().filter(|first| jobs.all(|job| job == *first));
         let job = job.ok_or_else(|| {
@@ -70,7 +79,7 @@ impl QueryableStateClient {
         };
         let request = Request::IngestAndRead {
             upload: Upload {
-                job: job.clone(),
+                job: source.map_or_else(|| job.clone(), |source| format!("{job}/{source}")),
                 file_name: None,
                 idempotency_key: Some(random_key()),
             },

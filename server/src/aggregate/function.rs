@@ -95,6 +95,13 @@ impl Function {
         }
     }
 
+    /// Whether an input can be [taken back](super::Edit), with an exact result.
+    pub fn retracts(self) -> bool {
+        let is_approximate = matches!(self, Self::ApproxCountDistinct | Self::ApproxPercentile(_));
+        let goes_by_arrival = self.traits().keeps_inputs && !matches!(self, Self::MinBy | Self::MaxBy);
+        !is_approximate && !goes_by_arrival && !self.traits().decays
+    }
+
     /// Whether its accumulator is all that it has, however many inputs come.
     pub fn is_in_row(self) -> bool {
         !self.traits().collects && self.list_length().is_none()
@@ -295,6 +302,7 @@ impl Function {
             (A::Decayed(held), A::Decayed(more)) if let Some(half_life) = self.half_life() => {
                 **held = held.merged(**more, half_life)
             }
+            (A::Exact(sums), A::Exact(more)) => sums.merge(more),
             (A::Moments(moments), A::Moments(more)) => **moments = moments.merged(**more),
             (A::Cardinality(sketch), A::Cardinality(more)) => sketch.merge(more),
             (A::Quantiles(sketch), A::Quantiles(more)) => sketch.merge(more),
@@ -344,6 +352,12 @@ impl Function {
             (_, A::Best(best)) => best.pick.datum()?,
             (Self::Variance, A::Moments(moments)) => float(moments.sample_variance()),
             (_, A::Moments(moments)) => float(moments.sample_variance().map(f64::sqrt)),
+            (Self::Sum, A::Exact(sums)) => sums.sum().map_or(Datum::Null, Datum::from),
+            (Self::Avg, A::Exact(sums)) => float(sums.mean()),
+            (Self::Variance, A::Exact(sums)) => float(sums.sample_variance()),
+            (_, A::Exact(sums)) => float(sums.sample_variance().map(f64::sqrt)),
+            (Self::BoolAnd, A::Buckets(truths)) => Datum::Bool(truths[0] == 0),
+            (Self::BoolOr, A::Buckets(truths)) => Datum::Bool(truths[1] > 0),
             (_, A::Buckets(all)) => counts(all),
             (Self::DecayedCount(half_life), A::Decayed(it)) => {
                 float(Some(it.at(at, half_life).count))
@@ -371,7 +385,7 @@ impl Function {
 
 /// An input that has been made a number.
 #[inline]
-fn number_of(input: Datum) -> Number {
+pub(super) fn number_of(input: Datum) -> Number {
     input.as_number().expect("the router logs only numbers for this aggregate")
 }
 
@@ -381,7 +395,7 @@ fn float_of(input: Datum) -> f64 {
 }
 
 /// An input that has been made a hash or a bucket's index.
-fn whole_of(input: Datum) -> u64 {
+pub(super) fn whole_of(input: Datum) -> u64 {
     let Datum::Int(whole) = input else {
         unreachable!("the router logs only integers for this aggregate")
     };

@@ -10,18 +10,20 @@ mod compile;
 mod function;
 mod layout;
 mod recipe;
+mod retract;
 mod row;
 mod sums;
 #[cfg(test)]
 mod tests;
 
 pub use accumulator::Accumulator;
-pub use accumulator::picks::Recent;
+pub use accumulator::picks::{Pick, Recent};
 pub use accumulator::spilled::show_input;
 pub use compile::{CompiledField, aggregate_names};
 pub use function::{Function, SAFE_MAGNITUDE};
 pub use layout::StoredColumn;
 pub use recipe::Recipe;
+pub use retract::{Edit, Element};
 pub use row::{Aggregates, Field};
 
 /// Keeps the elements of one key's collections.

@@ -99,10 +99,11 @@ impl Aggregates {
         &self.fields
     }
 
-    /// Whether any field reads `column`. None does once an update has taken away the last.
+    /// Whether any field reads `column`. None does once an update has taken away the last, or if it is
+    /// one of those that an [`Edit`](super::Edit) keeps after the value's own.
     #[inline]
     pub fn is_live(&self, column: usize) -> bool {
-        self.as_written.is_none() || self.readers_of(column) > 0
+        if self.as_written.is_none() { column < self.width() } else { self.readers_of(column) > 0 }
     }
 
     pub fn readers_of(&self, column: usize) -> usize {

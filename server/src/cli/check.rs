@@ -2,9 +2,8 @@
 //!
 //! The trial is a real node in a temporary directory, so it cannot disagree with a real run.
 
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,11 +13,12 @@ use qstate_proto::wire::{Scan, WindowQuery};
 
 use super::Outcome;
 use super::flags::LimitFlags;
+use super::samples::{self, Sample};
 use crate::catalog::Catalog;
 use crate::coordinator::{Submission, Submitter};
 use crate::error::bad_request;
-use crate::format::{Format, Limits, Schema};
-use crate::job::{Files, Plan, SourceSpec};
+use crate::format::Limits;
+use crate::job::{Plan, SourcePlan, SourceSpec};
 use crate::local::Local;
 use crate::node::Node;
 use crate::query::{self, MAX_WINDOWS, ReadOptions, Target};
@@ -30,35 +30,23 @@ use crate::time::MAX_DURATION;
 /// How many of the newest rejects are shown.
 const SHOWN_REJECTS: usize = 10;
 
-pub fn check(mut plan: Plan, sample: Option<&Path>, limits: &LimitFlags) -> Outcome {
+pub fn check(mut plan: Plan, samples: &[PathBuf], limits: &LimitFlags) -> Outcome {
     let limits = limits.limits(Settings::TRIAL_BYTES);
-    let Some(sample) = sample else {
-        let states: Vec<_> = plan.states.iter().map(|state| state.name.as_str()).collect();
+    if samples.is_empty() {
+        let states: Vec<_> = plan.states.iter().filter(|it| !it.is_private).map(|state| state.name.as_str()).collect();
         tell(&format!("job '{}' is valid; its states are: {}", plan.name, states.join(", ")));
         plan.warnings().iter().for_each(|warning| tell(&format!("warning: {warning}")));
         name_lacking_fields(&plan, limits);
         return Ok(());
-    };
+    }
+    if let Some(job) = plan.sources.iter().flat_map(|it| &it.lookups).find_map(|it| it.job.as_ref()) {
+        return Err(format!("a trial has no other job, so it cannot look up a state of '{job}'").into());
+    }
     let directory = tempfile::Builder::new().prefix("qstate-check-").tempdir();
-    let directory =
-        directory.map_err(|error| format!("cannot make a temporary directory: {error}"))?;
-    let mut path = sample.to_owned();
-    let is_stdin = sample == Path::new("-");
-    // A pipe can be read only once, and a file source reads a file's start twice.
-    if is_stdin || sample.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
-        path = directory.path().join("sample");
-        let input = File::open(if is_stdin { Path::new("/dev/stdin") } else { sample });
-        let copied = input.and_then(|mut input| io::copy(&mut input, &mut File::create(&path)?));
-        copied.map_err(|error| format!("cannot read {}: {error}", sample.display()))?;
-    }
-    // Binary messages can be tried as lines of JSON too, which can have `_key` and `_kafka` as members.
-    if plan.input.format.is_some_and(Format::is_binary) {
-        let hint = Format::of_file(&sample.to_string_lossy()).filter(|it| *it != Format::Text);
-        plan.input.format = hint.or(plan.input.schema.as_ref().map(Schema::format));
-    }
+    let directory = directory.map_err(|error| format!("cannot make a temporary directory: {error}"))?;
+    let posted = samples::put_in(&mut plan, samples, directory.path())?;
     // The result does not depend on the partitions, and one is the quickest to make.
-    (plan.source, plan.partitions) = (SourceSpec::File(Files { path, follow: false }), 1);
-
+    plan.partitions = 1;
     name_lacking_fields(&plan, limits);
 
     // A trial changes nothing outside, and its keys must last until they are printed.
@@ -68,33 +56,26 @@ pub fn check(mut plan: Plan, sample: Option<&Path>, limits: &LimitFlags) -> Outc
 
     let settings = Settings::for_trial(directory.path().join("data"), limits);
     let catalog = Catalog::open(&settings.data_directory).map_err(|error| error.to_string())?;
-    let runtime = Runtime::start(settings, None).map_err(|error| error.to_string())?;
-    let node = Node::new(runtime.clone(), Arc::new(Local::open(runtime, catalog)));
     let threads = tokio::runtime::Builder::new_current_thread().enable_time().build();
     let threads = threads.map_err(|error| format!("cannot start threads: {error}"))?;
-    Ok(threads.block_on(run_trial(&node, plan)).map_err(|error| error.message)?)
+    let runtime = threads.block_on(async { Runtime::start(settings, None) }).map_err(|error| error.to_string())?;
+    let node = Node::new(runtime.clone(), Arc::new(Local::open(runtime, catalog)));
+    Ok(threads.block_on(run_trial(&node, plan, posted)).map_err(|error| error.message)?)
 }
 
-/// By the schema in the first of its files, if that is on this machine. Other files may have another.
+/// By the schema in the first of a source's files, if that is on this machine. Other files may have another.
 fn name_lacking_fields(plan: &Plan, limits: Limits) {
-    if let SourceSpec::File(_) = plan.source {
-        let setup = Setup {
-            plan: Arc::new(plan.clone()),
-            limits,
-            marks: Default::default(),
-            created_at: 0,
-            access: None,
-        };
-        source::probe(setup)
-            .unwrap_or_default()
-            .iter()
-            .for_each(|line| tell(&format!("warning: {line}")));
+    let is_known = |it: &&Arc<SourcePlan>| matches!(it.source, SourceSpec::File(_)) && it.table.as_ref().is_none_or(|it| it.envelope.is_none());
+    for source in plan.sources.iter().filter(is_known) {
+        let setup = Setup { plan: source.clone(), limits, marks: Default::default(), created_at: 0, access: None };
+        source::probe(setup).unwrap_or_default().iter().for_each(|line| tell(&format!("warning: {line}")));
     }
 }
 
-async fn run_trial(node: &Arc<Node>, plan: Plan) -> Result<(), ApiError> {
+async fn run_trial(node: &Arc<Node>, plan: Plan, posted: Vec<Sample>) -> Result<(), ApiError> {
     let job = node.submit(&Submission::new(Arc::new(plan), Submitter::Operator)).await?.job;
     node.coordinator.begin();
+    samples::post(node, &job, posted).await?;
     let mut report = query::status(node, &job).await;
     while matches!(report.status, JobStatus::Starting | JobStatus::Running) {
         tokio::time::sleep(Duration::from_millis(2)).await;
@@ -110,7 +91,7 @@ async fn run_trial(node: &Arc<Node>, plan: Plan) -> Result<(), ApiError> {
 
 async fn print_entries(job: &Job, report: &JobReport) -> Result<(), ApiError> {
     let mut out = BufWriter::new(io::stdout().lock());
-    for state in &report.states {
+    for state in report.states.iter().filter(|it| !it.private) {
         let every_window = WindowQuery::List { from: None, to: None, limit: Some(MAX_WINDOWS) };
         let windows = state.window.as_ref().map(|_| every_window);
         let options = ReadOptions { windows, ..ReadOptions::default() };

@@ -5,6 +5,7 @@ mod cluster_flags;
 mod flags;
 mod gate_flags;
 mod logging;
+mod samples;
 mod serve;
 
 use std::io::{self, Write};
@@ -38,9 +39,10 @@ enum Command {
     Check {
         #[arg(value_name = "JOB.toml")]
         job: PathBuf,
-        /// Records to try the job on, in place of its source; - is standard input
-        #[arg(long, env = "QSTATE_SAMPLE", value_name = "FILE")]
-        sample: Option<PathBuf>,
+        /// Records to try the job on, in place of its source; - is standard input. With NAME=, they are for that
+        /// source, and it may be repeated: the samples are read in order
+        #[arg(long, env = "QSTATE_SAMPLE", value_name = "[NAME=]FILE")]
+        sample: Vec<PathBuf>,
         #[command(flatten)]
         limits: LimitFlags,
     },
@@ -85,7 +87,7 @@ pub fn main() -> ExitCode {
             run(&jobs, None)
         }
         Command::Check { job, sample, limits } => {
-            load(&job).and_then(|plan| check::check(plan, sample.as_deref(), &limits))
+            load(&job).and_then(|plan| check::check(plan, &sample, &limits))
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -11,7 +11,7 @@ use qstate_proto::{ApiError, ErrorCode};
 use super::submission::{Submission, Submitter};
 use crate::catalog::JobEntry;
 use crate::error::{bad_request, too_large};
-use crate::job::{Plan, SourceSpec, Successor};
+use crate::job::{Plan, SourcePlan, SourceSpec, Successor};
 use crate::runtime::Runtime;
 use crate::source::{self, Setup};
 use crate::units::Size;
@@ -50,7 +50,7 @@ impl Admission {
         submission.record_in(&mut entry);
         self.check_access(plan, &entry)?;
         self.check_memory(plan)?;
-        self.probe_source(plan, &entry)?;
+        plan.sources.iter().try_for_each(|source| self.probe_source(source, &entry))?;
         probe_sinks(plan).map(|()| entry)
     }
 
@@ -64,12 +64,14 @@ impl Admission {
         self.check_memory(plan)?;
         // A file that has been read may be gone, and a port that the job holds is not busy.
         let job = self.runtime.job_by_id(old.id)?;
-        let holds_port =
-            job.replicas().is_ok_and(|it| it.plan.source.shares_port_with(&plan.source));
-        // The same topic can come with other properties.
-        let is_kafka = matches!(plan.source, SourceSpec::Kafka(_));
-        if is_kafka || (old.schema.source_since != next.schema.source_since && !holds_port) {
-            self.probe_source(plan, &next)?;
+        let old_sources = job.replicas().map_or(&[][..], |it| &it.plan.sources);
+        for (source, stored) in plan.sources.iter().zip(&next.schema.sources) {
+            let holds_port = old_sources.iter().any(|it| it.source.shares_port_with(&source.source));
+            let is_as_before = old.schema.sources.iter().any(|it| (it.id, it.place_since) == (stored.id, stored.place_since));
+            // The same topic can come with other properties.
+            if matches!(source.source, SourceSpec::Kafka(_)) || !(is_as_before || holds_port) {
+                self.probe_source(source, &next)?;
+            }
         }
         probe_sinks(plan).map(|()| next)
     }
@@ -82,7 +84,7 @@ impl Admission {
         plan.check_access(&access).map_err(|problem| ApiError::new(ErrorCode::Forbidden, problem))
     }
 
-    pub fn probe_source(&self, plan: &Arc<Plan>, entry: &JobEntry) -> Result<(), ApiError> {
+    pub fn probe_source(&self, plan: &Arc<SourcePlan>, entry: &JobEntry) -> Result<(), ApiError> {
         let setup = Setup {
             plan: plan.clone(),
             limits: self.runtime.settings().limits,

@@ -21,14 +21,14 @@ pub enum Submitter {
 /// What becomes of each state as `old` becomes `next`.
 pub fn report_on_states(action: SubmitAction, old: &Schema, next: &Schema) -> SubmitReport {
     let mut report = SubmitReport::from(action);
-    for state in &next.states {
+    for state in next.states.iter().filter(|it| it.owner() == it.name) {
         match old.state(&state.name) {
             Some(was) if was.id == state.id => {}
             Some(_) => report.reset.push(state.name.clone()),
             None => report.added.push(state.name.clone()),
         }
     }
-    let removed = old.states.iter().filter(|state| next.state(&state.name).is_none());
+    let removed = old.states.iter().filter(|it| it.owner() == it.name && next.state(&it.name).is_none());
     report.removed.extend(removed.map(|state| state.name.clone()));
     report
 }

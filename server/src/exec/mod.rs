@@ -1,4 +1,4 @@
-//! The three ways in which a node runs work side by side: a future, a call that blocks, and a
+//! The ways in which a node runs work side by side: a future, a call that blocks, and a
 //! [`Worker`] with a thread of its own.
 //!
 //! The engine starts work only through here. That lets the simulation run whole nodes on one thread,
@@ -71,6 +71,29 @@ pub async fn unless_panicked<T>(
 /// Waits for `future` from within a [`blocking`] call.
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     Handle::current().block_on(future)
+}
+
+/// Lets a thread that is not tokio's wait for futures, on the timers and connections of the node.
+#[derive(Clone)]
+pub struct Waiter(Option<Handle>);
+
+impl Waiter {
+    /// For the runtime that the caller is in. Only a simulation has none.
+    pub fn current() -> Self {
+        Self(Handle::try_current().ok())
+    }
+
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        self.0.as_ref().expect("a node is started within a runtime").block_on(future)
+    }
+
+    /// Runs a future that also computes and blocks, on a thread of its own.
+    pub fn spawn(&self, name: &str, task: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
+        let (task, waiter) = (Some(Box::pin(task)), self.clone());
+        #[cfg(test)]
+        let task = simulated::unless_taken(task, |it| simulated::Work::Task(it));
+        task.map(|task| thread::Builder::new().name(name.into()).spawn(move || waiter.block_on(task))).transpose().map(drop)
+    }
 }
 
 /// One turn of a worker: it does a piece of work, and waits at most the given time for there to be

@@ -105,6 +105,20 @@ impl<'a> Datum<'a> {
         })
     }
 
+    pub fn copy_into(self, arena: &Bump) -> Datum<'_> {
+        match self {
+            Self::Null => Datum::Null,
+            Self::Bool(truth) => Datum::Bool(truth),
+            Self::Int(int) => Datum::Int(int),
+            Self::Decimal(decimal) => Datum::Decimal(decimal),
+            Self::Float(float) => Datum::Float(float),
+            Self::Time(time) => Datum::Time(time),
+            Self::Text(text) => Datum::Text(arena.alloc_str(text)),
+            Self::Numeral(text, mark) => Datum::Numeral(arena.alloc_str(text), mark),
+            Self::Json(json) => Datum::Json(arena.alloc_str(json)),
+        }
+    }
+
     /// Text that was cut from this datum, and so has its decimal mark.
     #[inline]
     pub fn piece(self, text: &'a str) -> Self {

@@ -25,6 +25,26 @@ impl fmt::Display for Path {
     }
 }
 
+/// What a job reads of a value that it has looked up or joined.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Part {
+    At(Path),
+    /// Only whether it is NULL.
+    Presence,
+}
+
+/// Each with its slot.
+pub type Parts = Vec<(Part, usize)>;
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::At(path) => write!(f, "{:?}", path.0),
+            Self::Presence => f.write_str("?"),
+        }
+    }
+}
+
 /// Numbers the fields of a job's events. An event is a slice with a slot for each.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Fields {

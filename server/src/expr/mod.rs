@@ -22,7 +22,7 @@ pub use compile::parse::parse;
 pub use compile::{Compiler, LaterReads};
 pub use datum::Datum;
 pub use eval::{Expr, Scope};
-pub use fields::{Fields, Path, Segment};
+pub use fields::{Fields, Part, Parts, Path, Segment};
 pub use functions::regex;
 pub use json_strings::JsonStrings;
 pub use number::{Decimal, DecimalMark, Number};

@@ -4,6 +4,7 @@
 mod avro;
 mod binary;
 mod csv;
+pub mod debezium;
 mod decoder;
 mod encoding;
 #[cfg(any(test, fuzzing))]
@@ -18,6 +19,7 @@ mod schema;
 #[cfg(test)]
 mod tests;
 mod text;
+mod value;
 
 use std::io;
 
@@ -29,6 +31,7 @@ pub use message::{Message, MessageDecoder, SchemaId, check_kafka_field, is_of_me
 pub use parquet::is_parquet;
 pub use parser::{Bookmark, Parser};
 pub use protobuf::imports_of;
+pub use value::ValueDecoder;
 use regex::Regex;
 pub use schema::{MAX_SCHEMA_BYTES, MAX_SCHEMA_FILES, Schema};
 
@@ -146,6 +149,8 @@ pub struct Options {
     pub embeds_key: bool,
     /// The same for all that Kafka tells of a message.
     pub embeds_metadata: bool,
+    /// A message with a key and no value is a record, as it is for a table.
+    pub takes_tombstones: bool,
     /// For Protobuf, and for Avro that is not in a container file.
     pub schema: Option<Schema>,
     /// Messages name their schemas, as a registry's serializers write them.
@@ -260,6 +265,23 @@ pub enum Original<'a> {
     Binary(&'a [u8], Option<&'a dyn Decode>),
     /// Of a row in columns, only the fields that the job uses have been read.
     Row(&'a Fields, &'a [Datum<'a>]),
+    /// A message with no value, by its key.
+    Tombstone(Datum<'a>),
+}
+
+impl Record<'_> {
+    /// A copy that outlives its input. A binary one keeps only the `fields` that were decoded.
+    pub fn copy_into<'b>(self, fields: &'b Fields, arena: &'b Bump) -> Record<'b> {
+        let copy = |datum: &Datum| datum.copy_into(arena);
+        let slots = self.slots.map(|it| it.map(|slots| arena.alloc_slice_fill_iter(slots.iter().map(copy))));
+        let original = match (self.original, &slots) {
+            (Original::Tombstone(key), _) => Original::Tombstone(copy(&key)),
+            (Original::Text(bytes), _) => Original::Text(arena.alloc_slice_copy(bytes)),
+            (_, Ok(Some(slots))) => Original::Row(fields, arena.alloc_slice_copy(slots)),
+            (binary, _) => Original::Text(arena.alloc_slice_copy(binary.shown(usize::from(u16::MAX)).as_bytes())),
+        };
+        Record { line: self.line, original, format: self.format, slots }
+    }
 }
 
 impl Original<'_> {
@@ -274,6 +296,7 @@ impl Original<'_> {
                 Some(Ok(whole)) => whole.write_json(&mut json),
                 _ => json.extend(bytes.escape_ascii().take(max_bytes + 1)),
             },
+            Self::Tombstone(key) => crate::expr::json::write_object([("_key", key)], &mut json, Datum::write_json),
             Self::Row(fields, slots) if let Some(whole) = fields.whole() => {
                 slots[whole].write_json(&mut json)
             }

@@ -1,5 +1,6 @@
 //! What is stored of a job's logic: its job file, or the version of its Rust code.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -35,11 +36,11 @@ pub enum Definition {
 pub struct JobFile {
     pub(super) text: String,
     pub(super) directory: PathBuf,
-    /// The texts of its source's `schema`, and for a new job why they could not be read.
+    /// By the name of a source: the texts of its `schema`, or for a new job why they could not be read.
     #[serde(default)]
-    pub(super) schema: SchemaFiles,
+    pub(super) schemas: BTreeMap<String, SchemaFiles>,
     #[serde(skip)]
-    pub(super) schema_problem: Option<Invalid>,
+    pub(super) schema_problems: BTreeMap<String, Invalid>,
     /// False for one that a node has stored. That must open, even if a new one like it is refused.
     #[serde(skip)]
     pub(super) is_new: bool,
@@ -61,18 +62,17 @@ impl JobFile {
         Ok(file.with_schema(&|_| Ok(())))
     }
 
-    /// Reads the files of its `schema`, if it has one. Any problem is left for [`Self::check`] to report.
+    /// Reads the files of each source's `schema`. Any problem is left for [`Self::check`] to report.
     pub fn with_schema(mut self, guard: Guard) -> Self {
-        let settings = self.settings();
-        let setting = |name| settings.as_ref()?.get("source")?.get(name)?.as_str();
-        let Some(path) = setting("schema").map(Path::new) else { return self };
-        let stated = setting("format")
-            .map(|it| if it == "protobuf" { Format::Protobuf } else { Format::Avro });
-        match schema_files::format_of(path, stated)
-            .and_then(|format| schema_files::read(path, format, guard))
-        {
-            Ok(files) => self.schema = files,
-            Err(problem) => self.schema_problem = Some(problem),
+        let mut settings = self.settings().unwrap_or_default();
+        for (name, source) in sources_in(&mut settings) {
+            let setting = |name| source.get(name)?.as_str();
+            let Some(path) = setting("schema").map(Path::new) else { continue };
+            let stated = setting("format").map(|it| if it == "protobuf" { Format::Protobuf } else { Format::Avro });
+            match schema_files::format_of(path, stated).and_then(|format| schema_files::read(path, format, guard)) {
+                Ok(files) => _ = self.schemas.insert(name, files),
+                Err(problem) => _ = self.schema_problems.insert(name, problem),
+            }
         }
         self
     }
@@ -87,7 +87,8 @@ impl JobFile {
         let directory = directory.canonicalize().map_err(|error| {
             Problems::one(format!("cannot find the directory {}: {error}", directory.display()))
         })?;
-        Ok(Self { text, directory, schema: Vec::new(), schema_problem: None, is_new: true })
+        let (schemas, schema_problems) = Default::default();
+        Ok(Self { text, directory, schemas, schema_problems, is_new: true })
     }
 
     /// The names in each `set` and each `value`, in their order, which matters and which a parsed
@@ -95,8 +96,11 @@ impl JobFile {
     fn member_order(&self) -> Vec<String> {
         let Ok(job) = DeTable::parse(&self.text) else { return Vec::new() };
         let mut order = Vec::new();
-        for (list, setting) in [("step", "set"), ("state", "value")] {
-            let items = job.get_ref().get(list).and_then(|items| items.get_ref().as_array());
+        let named = job.get_ref().get("sources").and_then(|it| it.get_ref().as_table());
+        let named = named.into_iter().flatten().filter_map(|(_, it)| it.get_ref().as_table());
+        let steps = named.chain([job.get_ref()]).map(|source| (source, "step", "set"));
+        for (table, list, setting) in steps.chain([(job.get_ref(), "state", "value")]) {
+            let items = table.get(list).and_then(|items| items.get_ref().as_array());
             let tables = items.into_iter().flatten().filter_map(|item| item.get_ref().as_table());
             for members in tables.filter_map(|table| table.get(setting)?.get_ref().as_table()) {
                 let names = members.keys().sorted_by_key(|name| name.span().start);
@@ -117,13 +121,23 @@ impl JobFile {
                 *path = absolute.to_string_lossy().into_owned();
             }
         };
-        ["path", "schema"]
-            .into_iter()
-            .for_each(|name| make_absolute(settings.get_mut("source"), name));
+        for (_, source) in sources_in(&mut settings) {
+            ["path", "schema"].into_iter().for_each(|name| make_absolute(Some(source), name));
+        }
         let states = settings.get_mut("state").and_then(toml::Value::as_array_mut);
         states.into_iter().flatten().for_each(|state| make_absolute(state.get_mut("sink"), "path"));
         Some(settings)
     }
+}
+
+/// The table of each source, with its name.
+fn sources_in(settings: &mut toml::Table) -> Vec<(String, &mut toml::Value)> {
+    let sources = settings.iter_mut().flat_map(|(name, value)| match (name.as_str(), value) {
+        ("sources", toml::Value::Table(named)) => Vec::from_iter(named.iter_mut().map(|(name, it)| (name.clone(), it))),
+        ("source", only) => vec![(String::new(), only)],
+        _ => Vec::new(),
+    });
+    sources.collect()
 }
 
 /// Two job files are equal if they describe the same job.
@@ -131,6 +145,6 @@ impl PartialEq for JobFile {
     fn eq(&self, other: &Self) -> bool {
         self.settings() == other.settings()
             && self.member_order() == other.member_order()
-            && self.schema == other.schema
+            && self.schemas == other.schemas
     }
 }

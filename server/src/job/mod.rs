@@ -8,23 +8,33 @@
 //!
 //! Nothing after [`Plan`] validates a job again.
 
+mod checks;
 mod compile;
 mod condition;
 mod definition;
+mod extractor;
 mod file;
+mod lookup;
 mod plan;
 mod problems;
 pub mod rust;
 mod schema;
 mod spec;
+mod stage;
 pub mod steps;
 pub mod user;
+mod windows;
 
+pub use checks::{MAX_WINDOWS, check_windows, starting, windows_in};
 pub use definition::{Definition, JobFile};
-pub use plan::{Extractor, JobSink, Plan, Routing, SinkPlan, StatePlan, TimePlan, WriteMode};
+pub use extractor::Extractor;
+pub use lookup::Lookup;
+pub use plan::{Edge, JobSink, Plan, Routing, SinkPlan, SourcePlan, StatePlan, TablePlan, Takes, TimePlan, WriteMode};
+pub use stage::{RowEdit, Stage, deletion};
+pub use windows::window_query;
 pub use problems::Problems;
 pub use schema::{
-    Revision, Schema, SinkSchema, StateId, StateSchema, Successor, Timing, Version1Schema,
+    Revision, Schema, SinkSchema, SourceSchema, StateId, StateSchema, StreamId, Successor, Timing, Version1Schema,
 };
 pub use spec::{
     Destination, Files, Generator, KafkaSource, Objects, OperatorPlan, Properties, Role, SinkSpec,

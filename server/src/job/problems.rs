@@ -19,8 +19,11 @@ impl Problems {
     }
 
     pub fn add(&mut self, line: Option<usize>, message: impl ToString) {
-        let at = self.0.partition_point(|(other, _)| *other <= line);
-        self.0.insert(at, (line, message.to_string()));
+        // A state is compiled once for each of its sources.
+        let problem = (line, message.to_string());
+        if !self.0.contains(&problem) {
+            self.0.insert(self.0.partition_point(|(other, _)| *other <= line), problem);
+        }
         self.0.truncate(MAX_PROBLEMS);
     }
 

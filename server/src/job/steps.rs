@@ -4,6 +4,7 @@ use bumpalo::Bump;
 use bumpalo::collections::Vec as ArenaVec;
 use regex::Regex;
 
+use super::spec::Missing;
 use crate::expr::{Datum, Expr, Fault, LaterReads, Scope, json};
 
 /// Bounds the recursion of [`run`].
@@ -25,18 +26,29 @@ pub enum Step {
         /// The fields from before the split that are read for each piece.
         reread: LaterReads,
     },
+    /// With the index of its [`Lookup`](super::Lookup), and the name of its state.
+    Lookup { index: usize, state: String, key: Expr, missing: Missing },
 }
 
-/// Takes one event through `steps`, and appends the slots of each event that comes out. `take_memory` is
-/// told how much the arena has as it grows, and may refuse the record.
+/// What steps need from outside.
+pub trait Host {
+    /// It is told how much the arena has as that grows, and may refuse the record.
+    fn take_memory(&mut self, arena_bytes: usize) -> Result<(), Fault>;
+
+    /// Fills the slots of the lookup `index` from the entry of `key`, and says whether there is one.
+    /// `None` ends the event, since that is not known yet.
+    fn look_up<'a>(&mut self, index: usize, key: Option<&str>, slots: &mut [Datum<'a>], arena: &'a Bump) -> Result<Option<bool>, Fault>;
+}
+
+/// Takes one event through `steps`, and appends the slots of each event that comes out.
 pub fn run<'a>(
     steps: &'a [Step],
     slots: &mut [Datum<'a>],
     arena: &'a Bump,
     events: &mut ArenaVec<'a, &'a [Datum<'a>]>,
-    take_memory: &mut impl FnMut(usize) -> Result<(), Fault>,
+    host: &mut impl Host,
 ) -> Result<(), Fault> {
-    run_within(steps, slots, arena, events, &mut { MAX_REREAD_BYTES }, take_memory)
+    run_within(steps, slots, arena, events, &mut { MAX_REREAD_BYTES }, host)
 }
 
 /// `allowance` is how many more bytes the record's splits may have read again.
@@ -46,23 +58,31 @@ fn run_within<'a>(
     arena: &'a Bump,
     events: &mut ArenaVec<'a, &'a [Datum<'a>]>,
     allowance: &mut usize,
-    take_memory: &mut impl FnMut(usize) -> Result<(), Fault>,
+    host: &mut impl Host,
 ) -> Result<(), Fault> {
-    take_memory(arena.allocated_bytes())?;
+    host.take_memory(arena.allocated_bytes())?;
     let Some((step, later)) = steps.split_first() else {
         events.push(arena.alloc_slice_copy(slots));
         return Ok(());
     };
     match step {
         Step::Filter(condition) if condition.holds(Scope { slots, arena })? => {
-            run_within(later, slots, arena, events, allowance, take_memory)
+            run_within(later, slots, arena, events, allowance, host)
         }
         Step::Filter(_) => Ok(()),
         Step::Set(assignments) => {
             for (slot, value) in assignments {
                 slots[*slot] = value.eval(Scope { slots, arena })?;
             }
-            run_within(later, slots, arena, events, allowance, take_memory)
+            run_within(later, slots, arena, events, allowance, host)
+        }
+        Step::Lookup { index, state, key, missing } => {
+            let key = key.eval(Scope { slots, arena })?.to_key(arena);
+            match (host.look_up(*index, key, slots, arena)?, missing) {
+                (None, _) | (Some(false), Missing::Drop) => Ok(()),
+                (Some(false), Missing::Reject) => Err(key.map_or(Datum::Null, Datum::Text).fault(&format!("is not a key of '{state}'"))),
+                _ => run_within(later, slots, arena, events, allowance, host),
+            }
         }
         Step::Split { whole, separator, into, reread } => {
             let whole = whole.eval(Scope { slots, arena })?;
@@ -86,7 +106,7 @@ fn run_within<'a>(
                     return Ok(());
                 }
                 *allowance = allowance.saturating_sub(piece_cost);
-                run_within(later, slots, arena, events, allowance, take_memory)
+                run_within(later, slots, arena, events, allowance, host)
             };
             match items() {
                 Some(mut items) => items.try_for_each(|item| take(json::datum(item, arena)?)),

@@ -256,6 +256,7 @@ impl Coordinator for Local {
                 Vec::from_iter(it.runtime.jobs().iter().flat_map(|job| job.sequencer()));
             sequencers.iter().for_each(|sequencer| sequencer.stop_ingest(IngestGate::Stopping));
             for sequencer in sequencers {
+                exec::block_on(sequencer.drain_stages());
                 sequencer.drain_sinks();
                 close(&sequencer, Release::Checkpoint);
             }

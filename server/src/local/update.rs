@@ -164,6 +164,7 @@ fn hand_over(sequencer: &Sequencer, removed: &[RemovedSink]) -> (Handover, Drain
     let (end, tail) = (sequencer.hold_input(), &sequencer.tail);
     let carryover = sequencer.take_carryover();
     let _ = tail.block_until(APPLY_WAIT, |log| log.applied_by_all() >= end);
+    block_on(sequencer.drain_stages());
     block_on(wait_until_delivered(removed, sequencer));
     sequencer.drain_sinks();
 

@@ -6,10 +6,12 @@
 
 mod activity;
 mod latency;
+mod rate;
 mod stages;
 
 pub use activity::{Activity, ActivityTimer, Meter, Times};
 pub use latency::{Histogram, Latencies, RecentLatencies};
+pub use rate::Rate;
 pub use stages::Stages;
 
 /// A span of recent time moves on in this many steps.

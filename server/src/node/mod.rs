@@ -67,6 +67,10 @@ impl Node {
             let is_same = next.runs_as(&old) && next.started_with == old.started_with;
             if is_same || self.coordinator.update(&old, submission).await? {
                 let (job, report) = (self.job_by_id(old.id)?, submission.report(&old, &next));
+                // A stage that is new has all of its rows by the answer, unless they are very many.
+                if let Ok(sequencer) = job.sequencer() {
+                    sequencer.drain_stages().await;
+                }
                 return Ok(Submitted { job, is_new: false, report });
             }
         }

@@ -101,8 +101,8 @@ impl Node {
         let mut ledger = savepoint.ledger.clone();
         ledger.adopt(&entry.schema);
         // A finished job's files need not have come along.
-        if !ledger.watermarks.moment.has_ended {
-            admission.probe_source(plan, &entry)?;
+        for source in plan.sources.iter().filter(|it| !ledger.streams[it.stream].watermarks.moment.has_ended) {
+            admission.probe_source(source, &entry)?;
         }
         probe_sinks(plan)?;
 

@@ -285,7 +285,7 @@ impl AggregateOperator {
 
 /// Tells the rankings of a pane that is the state's newest, and the span cache of one that was complete.
 #[inline]
-fn note_pane(locked: &mut Locked, it: &Located, pane: i64, rankings: &mut Rankings) {
+pub fn note_pane(locked: &mut Locked, it: &Located, pane: i64, rankings: &mut Rankings) {
     if pane > locked.tables.extent.newest_pane {
         locked.tables.extent.newest_pane = pane;
         rankings.open_window(pane);

@@ -7,17 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use super::aggregate::AggregateOperator;
 use super::outcomes::Outcomes;
+use super::rows::{JoinOperator, RetractingOperator, TableOperator};
 use super::turn::{Flow, FrameContext, Stalled, Turn};
 use super::user::{Fold, Managed, Process};
-use super::{Operator, alerts, timers};
+use super::{Operator, alerts, changes, timers};
 use crate::disk::DiskError;
 use crate::expr::Fault;
-use crate::job::{OperatorPlan, StateId, StatePlan, WriteMode};
+use crate::job::{OperatorPlan, StateId, StatePlan, Takes, WriteMode};
 use crate::log::{Erasure, Events, Point};
 use crate::sink::Removal;
-use crate::state::{GROWTH_BYTES_AT_ONCE, Located, RUN_EVENTS, State, StateWriter, Watchers};
+use crate::state::{Changelog, GROWTH_BYTES_AT_ONCE, Located, RUN_EVENTS, State, StateWriter, Watchers};
 use crate::store::{ReadError, Snapshot, Store, Writer};
-use crate::time::{Millis, Moment};
+use crate::time::{Horizon, Millis, Moment};
 
 /// One frame can make any number of timers due. After this many the task gets its turn back, to
 /// serve its other partitions and to checkpoint if memory is short.
@@ -39,6 +40,9 @@ pub struct Operators {
 
 fn operator_for(plan: &StatePlan) -> Box<dyn Operator> {
     match &plan.operator {
+        OperatorPlan::Join => Box::new(JoinOperator),
+        OperatorPlan::Aggregates(all) if plan.takes == Takes::Edits => Box::new(RetractingOperator::new(all.clone())),
+        OperatorPlan::Aggregates(all) if plan.is_table() => Box::new(TableOperator::new(all.clone())),
         OperatorPlan::Aggregates(aggregates) => {
             Box::new(AggregateOperator::new(aggregates.clone()))
         }
@@ -49,18 +53,16 @@ fn operator_for(plan: &StatePlan) -> Box<dyn Operator> {
 }
 
 impl Operators {
-    pub fn restore(
-        plans: &[StatePlan],
-        ids: &[StateId],
-        has_event_time: bool,
-        moment: Moment,
-        stored: &Snapshot,
-    ) -> Result<Self, ReadError> {
-        let states = (0..).zip(ids).zip(plans).map(|((index, id), plan)| {
-            StateWriter::open(index, *id, plan, has_event_time, moment, stored.clone())
-        });
-        let operators = plans.iter().map(operator_for).collect();
-        Ok(Self { states: states.collect::<Result<_, _>>()?, operators })
+    /// The lists are by state index.
+    pub fn restore(plans: &[StatePlan], ids: &[StateId], moments: &[Moment], stored: &Snapshot) -> Result<Self, ReadError> {
+        let open = |index: usize| StateWriter::open(index as u16, ids[index], &plans[index], moments[index], stored.clone());
+        let mut states = (0..plans.len()).map(open).collect::<Result<Vec<_>, _>>()?;
+        for index in (0..plans.len()).filter(|it| plans[*it].has_followers) {
+            let edges = states.iter().flat_map(|it| it.plan().upstream.iter().zip(&it.shared.edges));
+            let queues = edges.filter(|(from, _)| **from == index).map(|(_, queue)| queue.clone()).collect();
+            states[index].changelog = Some(Changelog::open(ids[index], queues, stored)?);
+        }
+        Ok(Self { states, operators: plans.iter().map(operator_for).collect() })
     }
 
     /// Opens the process functions, on the thread that will call them.
@@ -77,11 +79,13 @@ impl Operators {
         self.states.iter().map(|state| state.shared.clone()).collect()
     }
 
-    /// Applies a frame's `sections`, which are in the order of their states, from `progress` on.
+    /// Applies a frame's `sections`, which are in the order of their states, from `progress` on. `horizons`
+    /// are by state index.
     pub fn apply<'f>(
         &mut self,
         sections: impl Iterator<Item = (usize, Events<'f>)>,
         frame: &FrameContext,
+        horizons: &[Horizon],
         progress: &mut FrameProgress,
         outcomes: &mut Outcomes,
     ) -> Result<Flow, ReadError> {
@@ -92,7 +96,7 @@ impl Operators {
         while let Some((earlier, [state, ..])) = self.states.split_at_mut_checked(progress.state) {
             let FrameProgress { state: index, events: events_done } = *progress;
             let events = sections.next_if(|section| section.0 == index).map(|(_, events)| events);
-            let mut turn = Turn { frame, events_done, timers_left, room_bytes, outcomes, earlier };
+            let mut turn = Turn { frame, horizon: horizons[index], events_done, timers_left, room_bytes, outcomes, earlier };
             let flow = apply_events(&mut *self.operators[index], state, events, &mut turn)?;
             state.effects.senders.iter_mut().try_for_each(|sender| sender.settle())?;
             if flow == Flow::Paused {
@@ -112,16 +116,14 @@ impl Operators {
         erasure: &Erasure,
         states: RangeInclusive<usize>,
         point: Point,
+        outcomes: &mut Outcomes,
     ) -> Result<(), ReadError> {
         let key = erasure.key.as_bytes();
         for state in &mut self.states[states] {
             if state.plan().write_mode() != WriteMode::Never {
                 let slot = state.locate_key(key)?.slot;
-                state.write(|locked| {
-                    locked.tables.point = locked.tables.point.max(point);
-                    locked.touch(slot);
-                    locked.remove(slot, key, Removal::Deleted);
-                });
+                state.write(|locked| locked.tables.point = locked.tables.point.max(point));
+                changes::remove_key(state, slot, key, Removal::Deleted, outcomes)?;
             }
             for sender in &mut state.effects.senders {
                 sender.settle()?;
@@ -158,8 +160,8 @@ impl Operators {
     }
 
     /// The clock at which something will happen if no event comes.
-    pub fn next_tick(&self, moment: &Moment) -> Option<Millis> {
-        self.states.iter().filter_map(|state| timers::next_tick(state, moment)).min()
+    pub fn next_tick(&self) -> Option<Millis> {
+        self.states.iter().filter_map(timers::next_tick).min()
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -215,7 +217,7 @@ fn apply_events(
     events: Option<Events>,
     turn: &mut Turn,
 ) -> Result<Flow, ReadError> {
-    let frame = turn.frame;
+    let (frame, horizon, has_event_time) = (turn.frame, turn.horizon, state.plan().has_event_time);
     if turn.events_done == 0 && operator.begin_frame(state, turn)? == Flow::Paused {
         return Ok(Flow::Paused);
     }
@@ -232,10 +234,10 @@ fn apply_events(
                     to_skip = left;
                     continue;
                 }
-                if !frame.has_event_time {
-                    event.time = frame.horizon.before.clock;
+                if !has_event_time {
+                    event.time = horizon.before.clock;
                 }
-                let watermark = frame.horizon.at(event.high).watermark;
+                let watermark = horizon.at(event.high).watermark;
                 run.push(Located::new(event, watermark, frame.is_version_1));
             }
             if run.is_empty() {
@@ -245,14 +247,15 @@ fn apply_events(
                 WriteMode::Never => run.len(),
                 mode => state.locate(&mut run, mode)?,
             };
-            state.sample_keys(&run[..located], frame.horizon.before.clock);
+            state.sample_keys(&run[..located], horizon.before.clock);
             if apply_run(operator, state, &mut run[..located], turn)? == Flow::Paused {
                 return Ok(Flow::Paused);
             }
             run.drain(..located);
         }
     }
-    operator.on_time(state, frame.horizon.after, turn)
+    changes::flush(state, turn.outcomes)?;
+    operator.on_time(state, horizon.after, turn)
 }
 
 /// Applies events whose entries are hot, and does for each whatever it stalls for.
@@ -264,11 +267,12 @@ fn apply_run(
 ) -> Result<Flow, ReadError> {
     while !run.is_empty() {
         let done_before = turn.events_done;
-        let applied = operator.on_events(state, run, turn);
+        let noted = changes::note(state, run, turn.outcomes)?;
+        let applied = operator.on_events(state, &run[..noted], turn);
         if let Err(Stalled::Failed(error)) = applied {
             return Err(*error);
         }
-        if turn.events_done > done_before && turn.has_outgrown(state) {
+        if matches!(applied, Err(Stalled::Pause)) || turn.events_done > done_before && turn.has_outgrown(state) {
             return Ok(Flow::Paused);
         }
         run = &mut run[turn.events_done - done_before..];

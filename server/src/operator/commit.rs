@@ -58,7 +58,6 @@ pub fn change_row(
             effects,
             it,
             point: *point,
-            has_event_time: locked.has_event_time,
         };
         windows.change(entry.cells_or_new(), assignment, width, |row| change(row, elements))
     })
@@ -89,7 +88,6 @@ pub fn defer(
             effects,
             it,
             point: *point,
-            has_event_time: locked.has_event_time,
         };
         windows.set_pane_timers(aligned, id, true);
     }

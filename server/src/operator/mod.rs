@@ -7,17 +7,23 @@
 //! | [`aggregate`] | The built-in aggregates of a job file |
 //! | [`user::Fold`] | A Rust job's `Fold`, `Reduce` or `Last` |
 //! | [`user::Process`] | A Rust job's process function, which has states and timers of its own |
+//! | [`rows::TableOperator`] | A table's records, each of which replaces or deletes a row |
+//! | [`rows::RetractingOperator`] | The built-in aggregates, over rows that can be taken back |
+//! | [`rows::JoinOperator`] | A stage, which keeps the two sides of a join here |
 //!
 //! The first two share the rest: [`admit`] drops duplicates, [`window`] assigns an event to its window,
-//! [`commit`] changes its row, and [`timers`] expires keys and feeds the sinks.
+//! [`commit`] changes its row, and [`timers`] expires keys and feeds the sinks. [`changes`] tells the stages
+//! that come from a state what has become of its rows.
 
 mod admit;
 mod aggregate;
 mod alerts;
 mod chain;
+mod changes;
 mod commit;
 mod outcomes;
 mod rearm;
+mod rows;
 mod timers;
 mod turn;
 mod user;

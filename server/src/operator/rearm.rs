@@ -21,7 +21,6 @@ const BATCH_BYTES: usize = 8 << 20;
 pub fn rearm(
     [old, new]: [&StateSchema; 2],
     plan: &StatePlan,
-    has_event_time: bool,
     moment: Moment,
     store: &Store,
 ) -> Result<(), ReadError> {
@@ -41,7 +40,7 @@ pub fn rearm(
         // These fire without a second look, so one that was set by the old rule must not be left.
         let emissions = Keyspace::timers(id, TimeDomain::Watermark as u8);
         store.checkpoint(|writer| writer.delete_all(emissions))?;
-        for timer in EndTimer::all(plan, has_event_time).filter(|_| !moment.has_ended) {
+        for timer in EndTimer::all(plan).filter(|_| !moment.has_ended) {
             let waits_for_final =
                 timer.only_final || earlier(timer.slot).is_some_and(|it| it.0.only_final);
             end_timers.push((

@@ -1,12 +1,13 @@
 //! The timers that any state can have: they expire keys, windows and event ids, and feed the sinks.
 
+use super::changes;
 use super::commit::expiry_check;
 use super::turn::{Flow, Turn};
 use super::window::EndTimer;
 use crate::aggregate::Accumulator;
 use crate::binary::Corrupt;
 use crate::expr::Fault;
-use crate::job::WriteMode;
+use crate::job::{Takes, WriteMode};
 use crate::sink::{Message, Removal, Update};
 use crate::state::{
     Action, CellId, DEDUP_COLLECTION, Entry, Fired, HotCell, Locked, ReadFailure, SlotId,
@@ -104,10 +105,7 @@ impl Firing<'_, '_> {
         if expiry.is_some_and(|expiry| {
             !check.is_some_and(|it| self.postpone(it)) && !self.postpone(expiry)
         }) {
-            self.state.write(|locked| {
-                locked.touch(slot);
-                locked.remove(slot, &self.fired.key, Removal::Expired);
-            });
+            changes::remove_key(self.state, slot, &self.fired.key, Removal::Expired, self.turn.outcomes)?;
         }
         Ok(())
     }
@@ -153,7 +151,16 @@ impl Firing<'_, '_> {
                 (aligned.end(window + 1), Action::Update { slot, window: window + 1, last });
             self.state.effects.timers.set(TimeDomain::Watermark, time, &self.fired.key, &next);
         }
-        self.emit(slot, Some(window)).map(drop)
+        let (shared, point) = (self.state.shared.clone(), self.turn.point());
+        // Its last row has been taken back.
+        if !self.emit(slot, Some(window))?
+            && let Some(aligned) = shared.plan.aligned().filter(|_| shared.plan.takes == Takes::Edits)
+            && let Some(sender) = self.state.effects.senders.iter_mut().find(|it| it.plan.slot == slot)
+        {
+            let bounds = Some((aligned.start(window), aligned.end(window)));
+            sender.send_removal(Message::new(&self.fired.key, bounds, Update::Removed(Removal::Deleted), point));
+        }
+        Ok(())
     }
 
     fn complete(&mut self, sink: u8, window: i64) -> Result<(), ReadError> {
@@ -191,6 +198,8 @@ impl Firing<'_, '_> {
         };
         let time_for = |end| windowing.removed_at(end).unwrap_or(end);
         if let Some(slot) = self.cell_if_due(id, time_for)? {
+            // Retention takes no row back.
+            changes::flush(self.state, self.turn.outcomes)?;
             let is_last = self.is_last_pane(slot, id)?;
             self.state.write(|Locked { tables, effects, .. }| {
                 let take = |entry: &mut Entry| {
@@ -261,12 +270,13 @@ impl Firing<'_, '_> {
 }
 
 /// The clock at which something will happen to this state if no event comes.
-pub fn next_tick(state: &StateWriter, moment: &Moment) -> Option<Millis> {
+pub fn next_tick(state: &StateWriter) -> Option<Millis> {
     let earliest = |domain| state.effects.timers.earliest(domain);
     let by_clock = [TimeDomain::Clock, TimeDomain::ClockOrEnd].map(earliest);
-    if state.has_event_time {
+    if state.plan().has_event_time {
         return by_clock.into_iter().flatten().min();
     }
+    let moment = state.read().moment;
     let by_watermark @ [_, removal] = [TimeDomain::Watermark, TimeDomain::Retention].map(earliest);
     // Aligned windows need no timer to complete or to vanish: only a clock that has passed them.
     let mut edges = [None; 2];

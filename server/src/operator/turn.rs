@@ -13,8 +13,6 @@ use crate::time::{Horizon, Millis, Moment};
 
 /// What all operators know about a frame.
 pub struct FrameContext {
-    pub horizon: Horizon,
-    pub has_event_time: bool,
     /// See [`Times::Version1`](crate::log::Times::Version1).
     pub is_version_1: bool,
     /// The end of the frame before.
@@ -48,6 +46,8 @@ pub enum Stalled {
     Cell(CellId),
     /// The sessions that overlap this stretch of time must be fetched.
     Sessions(Millis, Millis),
+    /// It has done a part of its work, and goes on from there in the next turn.
+    Pause,
     /// It cannot go on at all.
     #[from(ReadError)]
     Failed(Box<ReadError>),
@@ -61,6 +61,8 @@ impl From<Corrupt> for Stalled {
 
 pub struct Turn<'t> {
     pub frame: &'t FrameContext,
+    /// How time moves through it for this state.
+    pub horizon: Horizon,
     pub events_done: usize,
     /// How many more timers may fire.
     pub timers_left: usize,
@@ -79,7 +81,7 @@ impl Turn<'_> {
 
     #[inline]
     pub fn moment_of(&self, it: &Located) -> Moment {
-        Moment { watermark: it.watermark, ..self.frame.horizon.before }
+        Moment { watermark: it.watermark, ..self.horizon.before }
     }
 
     /// Moves a state to an event's moment, unless timers must fire first.

@@ -120,10 +120,10 @@ impl EndTimer {
     /// There is one for each sink. Without any, only sessions by the clock need one, to ask for the tick
     /// that completes them.
     #[inline]
-    pub fn all(plan: &StatePlan, has_event_time: bool) -> impl Iterator<Item = Self> {
+    pub fn all(plan: &StatePlan) -> impl Iterator<Item = Self> {
         let has_sessions =
             matches!(plan.windowing, Some(Windowing { shape: Shape::Session { .. }, .. }));
-        let for_tick = (plan.sinks.is_empty() && has_sessions && !has_event_time)
+        let for_tick = (plan.sinks.is_empty() && has_sessions && !plan.has_event_time)
             .then_some(Self { slot: 0, only_final: false });
         plan.sinks
             .iter()
@@ -148,7 +148,6 @@ pub struct WindowChange<'w> {
     pub effects: &'w mut SideEffects,
     pub it: &'w Located<'w>,
     pub point: Point,
-    pub has_event_time: bool,
 }
 
 impl WindowChange<'_> {
@@ -185,7 +184,7 @@ impl WindowChange<'_> {
         if !is_new && self.it.event.time >= self.it.watermark {
             return;
         }
-        for timer in EndTimer::all(self.plan, self.has_event_time) {
+        for timer in EndTimer::all(self.plan) {
             let (first, last) = aligned.windows_of(id.at);
             let mut window = first + i64::from(id.skip);
             let time_for = |window| timer.time(self.windowing, aligned.end(window));
@@ -231,7 +230,7 @@ impl WindowChange<'_> {
         // session that was complete before the state had a sink has none, and was not emitted.
         let may_be_complete = self.it.event.time < self.it.watermark;
         if is_new || was_emitted || may_be_complete {
-            for timer in EndTimer::all(self.plan, self.has_event_time) {
+            for timer in EndTimer::all(self.plan) {
                 let time = timer.time(self.windowing, end);
                 self.effects.timers.set(TimeDomain::Watermark, time, key, &timer.complete(start));
             }

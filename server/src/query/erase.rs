@@ -8,8 +8,9 @@ use tokio::time::{sleep, timeout};
 
 use super::READY_WAIT;
 use super::read::Target;
-use crate::error::{not_ready, too_large};
+use crate::error::{conflict, not_ready, too_large};
 use crate::exec;
+use crate::job::Takes;
 use crate::log::{Erasure, Payload};
 use crate::node::Node;
 use crate::router::Blocked;
@@ -44,6 +45,9 @@ pub(super) async fn erase_here(
         let (sequencer, target) = (job.sequencer()?, Target::new(&job, &state)?);
         let key = target.stored_form(&target.key_of_text(key)?).into_owned();
         let state = target.index();
+        if sequencer.replicas.plan.states[state].takes == Takes::Edits {
+            return Err(conflict("the state comes from rows, so a key goes when its last row does; delete those"));
+        }
         if key.len() > node.settings().limits.max_key_bytes {
             return Err(too_large("no key is that long (--max-key)"));
         }
@@ -73,12 +77,12 @@ pub(super) async fn erase_here(
     .await
 }
 
-/// Appends a frame, waits until every partition has applied it, and returns its sequence.
+/// Appends a frame, waits until all that follows from it is applied, and returns its sequence.
 async fn apply(sequencer: &Sequencer, payload: Payload) -> Result<u64, ApiError> {
     let router = timeout(READY_WAIT, sequencer.router.wait()).await;
     let sequence = router.map_err(|_| not_ready("the job is replaying its log"))?.erase(payload)?;
     let slow = |_| ApiError::new(ErrorCode::Timeout, "the job is slow; the key may yet be deleted");
-    timeout(STEP_WAIT, sequencer.applied(sequence)).await.map_err(slow)?.map_err(Blocked::Ended)?;
+    timeout(STEP_WAIT, sequencer.settled(sequence)).await.map_err(slow)?.map_err(Blocked::Ended)?;
     Ok(sequence)
 }
 

@@ -10,6 +10,7 @@ use super::ingest::{Body, ingest};
 use super::read::{
     EntryJson, ReadOptions, Target, check_answer_size, keeping_permit, weight_bytes,
 };
+use crate::job::Takes;
 use crate::node::Node;
 use crate::router::Allowance;
 use crate::runtime::Post;
@@ -111,13 +112,16 @@ pub async fn ingest_and_read(
             Vec::new(),
         ));
     };
-    let body = event.clone();
+    if let Some(stage) = targets.iter().map(|it| &replicas.plan.states[it.index()]).find(|it| it.takes == Takes::Edits) {
+        return Err(bad_request(format!("state '{}' comes from rows, so an event has no key in it; read it once the post is answered", stage.name)));
+    }
+    let (body, source) = (event.clone(), post.source.clone());
     let turn = replicas.resources.key_searches.clone().acquire_owned().await;
     let keys = exec::blocking(move || {
         let (_turn, body) = (turn, Body::Whole { bytes: body, max_bytes }.into_stream()?);
         let allowance =
             Allowance::new(max_expansion_bytes, Some(&replicas.resources.expansion_turn));
-        let keys = router::keys_of_event(&replicas.plan, limits, allowance, format, body)?;
+        let keys = router::keys_of_event((&replicas.plan, source.as_deref()), replicas.resources.lookups(), limits, allowance, format, body)?;
         Ok(Vec::from_iter(targets.iter().map(|it| keys[it.index()].clone())))
     });
     let keys = keys.await?;

@@ -11,7 +11,7 @@ use super::report::{Survey, stages_here, usage_here};
 use crate::error::internal;
 use crate::exec;
 use crate::node::Node;
-use crate::runtime::Call;
+use crate::runtime::{Call, Fetcher};
 
 /// A post must be of one chunk.
 pub async fn answer_peer(node: Arc<Node>, call: Call) -> Result<Response, ApiError> {
@@ -28,6 +28,11 @@ pub async fn answer_peer(node: Arc<Node>, call: Call) -> Result<Response, ApiErr
             as_report(&exec::blocking(move || usage_here(&*node.job_by_id(job)?)).await?)
         }
         Call::Erase(erase) => Ok(Call::answer(&erase_here(node, erase).await?)),
+        Call::Fetch { job, asks } => exec::blocking(move || Ok(Call::answer(&Fetcher::answer(node.job_by_id(job)?.replicas()?, &asks)?))).await,
+        Call::Lookups { job, state, asker } => {
+            let sequencer = node.job_by_id(job)?.sequencer()?;
+            Ok(Call::answer(&sequencer.wait_for_lookups(&state, asker).await?))
+        }
         Call::Coordinator(call) => node.coordinator.answer(&call).await,
     }
 }

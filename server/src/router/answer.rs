@@ -17,6 +17,8 @@ pub struct Answer {
 
 struct Part {
     plan: Arc<Plan>,
+    /// That of the source. A stage's changes cannot be told apart by the post that led to them.
+    stream: usize,
     ticket: Arc<Ticket>,
     /// What the router has skipped and rejected. It covers the records of earlier attempts too.
     tally: Tally,
@@ -32,10 +34,10 @@ impl Drop for Part {
 
 impl Answer {
     /// `ticket` is that of an earlier attempt, if the router remembers one.
-    pub(super) fn begin_part(&mut self, plan: &Arc<Plan>, ticket: &Arc<Ticket>) {
+    pub(super) fn begin_part(&mut self, plan: &Arc<Plan>, stream: usize, ticket: &Arc<Ticket>) {
         let (plan, ticket, events) = (plan.clone(), ticket.clone(), vec![0; plan.states.len()]);
         ticket.account().logged.resize(events.len(), 0);
-        self.parts.push(Part { plan, ticket, tally: Tally::default(), events });
+        self.parts.push(Part { plan, stream, ticket, tally: Tally::default(), events });
     }
 
     /// Takes note of a frame, whether it is new or an earlier attempt has logged it.
@@ -58,7 +60,7 @@ impl Answer {
         let mut states = BTreeMap::<String, (StateOutcomes, u64, u64)>::new();
         for part in std::mem::take(&mut self.parts) {
             let account = part.ticket.account();
-            for (index, state) in part.plan.states.iter().enumerate() {
+            for (index, state) in part.plan.states.iter().enumerate().filter(|(_, it)| it.streams.contains(&part.stream)) {
                 let (sum, events, known) = states.entry(state.name.clone()).or_default();
                 let routed = part.tally.states.get(index).copied().unwrap_or_default();
                 let uncounted = account.refusals.uncounted.get(index).copied().unwrap_or_default();

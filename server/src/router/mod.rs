@@ -6,6 +6,7 @@
 mod answer;
 mod batch;
 mod keys;
+mod lookups;
 mod metered;
 mod pull;
 mod push;
@@ -13,16 +14,18 @@ mod requests;
 mod ticks;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 #[cfg(any(test, fuzzing))]
 pub use batch::Batch;
-pub use batch::{Allowance, Decoders};
+pub use batch::{Allowance, Decoders, RowChange, StageBatch};
 use batch::{JobDecoders, Strays};
 pub use keys::keys_of_event;
+pub use lookups::{Entries, Found, Lookups, Unavailable};
+use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 pub use pull::{SourceStatus, Stop};
 pub use push::{Push, Pushed, Taken, Upload};
@@ -32,7 +35,8 @@ pub use ticks::Ticker;
 use crate::disk::Reserve;
 use crate::format::Limits;
 use crate::job::{Plan, Revision};
-use crate::log::{Delivery, Ended, Frame, Head, Mark, Payload, SplitId, Tail, Ticket};
+use crate::log::{Delivery, Ended, Frame, Head, Mark, Origin, Payload, SplitId, Tail, Ticket};
+use crate::meter::Rate;
 use crate::state::{Outbox, Receipts};
 use crate::time::{self, Millis};
 use crate::units::Size;
@@ -49,6 +53,8 @@ pub enum Blocked {
     SinkBehind,
     #[error("only {free} of disk is free, and ingest needs {needed} (--min-free)")]
     DiskFull { free: Size, needed: Size },
+    #[error("the job is {0}")]
+    Lookup(#[from] Unavailable),
     #[error("the job is cancelled")]
     Cancelled,
     #[error(transparent)]
@@ -67,7 +73,7 @@ pub enum IngestGate {
 /// What makes ingest wait, besides the log's own bound.
 pub struct Bounds {
     pub reserve: Reserve,
-    /// For all of the job's outboxes together.
+    /// For all of the job's outboxes together, and again for the queues of all its edges.
     pub max_outbox_bytes: u64,
     /// For all that is made of one record.
     pub max_expansion_bytes: usize,
@@ -76,16 +82,21 @@ pub struct Bounds {
 /// Where the log stood when the router took over.
 pub struct Start {
     pub revision: Revision,
-    pub marks: BTreeMap<SplitId, Mark>,
+    /// By stream.
+    pub marks: Vec<BTreeMap<SplitId, Mark>>,
     pub clock: Millis,
     pub receipts: Arc<Receipts>,
     pub outboxes: Vec<Arc<Outbox>>,
+    pub edges: Vec<Arc<Outbox>>,
 }
 
 /// What is behind the lock that makes appends serial.
 #[derive(Default)]
 struct Serial {
-    marks: BTreeMap<SplitId, Mark>,
+    /// By stream.
+    marks: Vec<BTreeMap<SplitId, Mark>>,
+    /// Of the records by stream, and for a stage by the number of its edge.
+    rates: BTreeMap<(usize, usize), Rate>,
     clock: Millis,
     /// Reads take no key for expired by a later clock than this.
     expiry_limit: Millis,
@@ -93,8 +104,17 @@ struct Serial {
     /// How many pushed frames are begun, and not yet appended.
     drafts: usize,
     is_held: bool,
-    /// When the source last had input, or may have had some that could not be taken.
-    active_at: Millis,
+    /// By source: when it last had input, or may have had some that could not be taken.
+    active_at: Vec<Millis>,
+}
+
+/// What a router has for each source.
+#[derive(Default)]
+struct Inlet {
+    strays: Strays,
+    decoders: Option<JobDecoders>,
+    /// Once it has read all that it had at the start: the last frame of that.
+    loaded_at: OnceLock<u64>,
 }
 
 /// Stands for a pushed frame that is begun.
@@ -117,13 +137,16 @@ pub struct Router {
     /// Held by the one post that may take much memory to expand a record.
     expansion_turn: Mutex<()>,
     outboxes: Vec<Arc<Outbox>>,
-    /// The bytes in the outboxes that are on other nodes.
+    edges: Vec<Arc<Outbox>>,
+    /// The bytes in the outboxes, and in the edges' queues, that are on other nodes.
     output_elsewhere: AtomicU64,
+    changes_elsewhere: AtomicU64,
     serial: Mutex<Serial>,
     draft_ended: Condvar,
     requests: Requests,
-    strays: Strays,
-    decoders: Option<JobDecoders>,
+    /// By source.
+    inlets: Vec<Inlet>,
+    lookups: Option<Arc<dyn Lookups>>,
 }
 
 impl Router {
@@ -134,40 +157,77 @@ impl Router {
         bounds: Bounds,
         start: Start,
     ) -> Self {
-        let Start { revision, marks, clock, receipts, outboxes } = start;
+        let Start { revision, marks, clock, receipts, outboxes, edges } = start;
         let serial = Serial {
             marks,
             clock,
             expiry_limit: Millis::MAX,
-            active_at: time::now(),
+            active_at: vec![time::now(); plan.sources.len()],
             ..Serial::default()
         };
         Self {
+            inlets: plan.sources.iter().map(|_| Inlet::default()).collect(),
             plan,
             revision,
             limits,
             requests: Requests::new(receipts),
-            strays: Strays::default(),
-            decoders: None,
+            lookups: None,
             log,
             expansion_turn: Mutex::new(()),
             bounds,
             outboxes,
+            edges,
             output_elsewhere: AtomicU64::new(0),
+            changes_elsewhere: AtomicU64::new(0),
             serial: Mutex::new(serial),
             draft_ended: Condvar::new(),
         }
     }
 
-    /// Lets a backlog be decoded on several threads.
-    pub fn with_decoders(self, decoders: Option<&Decoders>) -> Self {
-        Self { decoders: decoders.and_then(|it| it.for_job(&self.plan, self.limits)), ..self }
+    /// Lets a backlog be decoded on several threads, and steps look states up.
+    pub fn with_services(mut self, decoders: Option<&Decoders>, lookups: Arc<dyn Lookups>) -> Self {
+        self.lookups = Some(lookups);
+        for (stream, inlet) in self.inlets.iter_mut().enumerate() {
+            inlet.decoders = decoders.and_then(|it| it.for_source(&self.plan, stream, self.limits, self.lookups.clone()));
+        }
+        self
     }
 
-    fn batch<'r>(&'r self, turn: Option<&'r Mutex<()>>) -> batch::Batch<'r> {
-        let allowance = Allowance::new(self.bounds.max_expansion_bytes, turn);
-        let batch = batch::Batch::new(&self.plan, self.limits, allowance, self.strays.clone());
-        batch.with_decoders(self.decoders.clone())
+    /// `patience` is for its [lookups](batch::Batch::with_lookups).
+    fn batch<'r>(&'r self, stream: usize, turn: Option<&'r Mutex<()>>, patience: impl Fn(Duration) -> bool + 'r) -> batch::Batch<'r> {
+        let (allowance, inlet) = (Allowance::new(self.bounds.max_expansion_bytes, turn), &self.inlets[stream]);
+        let batch = batch::Batch::new(&self.plan, stream, self.limits, allowance, inlet.strays.clone());
+        batch.with_decoders(inlet.decoders.clone()).with_lookups(self.lookups.clone(), patience)
+    }
+
+    /// Once a source has read all that it had at the start: a frame at or after the last of that.
+    pub fn loaded_at(&self, stream: usize) -> Option<u64> {
+        self.inlets[stream].loaded_at.get().copied()
+    }
+
+    pub fn note_loaded(&self, stream: usize) {
+        self.inlets[stream].loaded_at.get_or_init(|| self.log.progress(|log| log.appended));
+    }
+
+    /// The records a second of a source, whose `edge` is 0, or of a stage's edge.
+    pub fn rate(&self, stream: usize, edge: usize) -> f64 {
+        self.serial.lock().rates.get(&(stream, edge)).map_or(0.0, |it| it.per_second(time::now()))
+    }
+
+    /// That of the last frame of a split.
+    pub fn cursor(&self, stream: usize, split: SplitId) -> Bytes {
+        self.serial.lock().marks[stream].get(&split).map(|it| it.cursor.clone()).unwrap_or_default()
+    }
+
+    /// Appends a stage's frame, or the end of a stream. It asks for no room, since the log may be full of the
+    /// very frames that have made these changes.
+    pub fn forward(&self, payload: Payload) -> Result<u64, Blocked> {
+        self.append(payload, None)
+    }
+
+    /// Whether the disk and the sinks can take a stage's frame. An update that is waiting may be the cure.
+    pub fn can_forward(&self) -> bool {
+        self.bounds.reserve.shortfall().is_none() && (!self.note_outboxes() || self.is_held())
     }
 
     /// Once this has closed the gate, no more records are appended. Ticks and delivery marks still are.
@@ -199,9 +259,16 @@ impl Router {
         here + self.output_elsewhere.load(Relaxed) >= self.bounds.max_outbox_bytes
     }
 
-    /// Says how much the outboxes of partitions on other nodes hold together.
-    pub fn set_output_elsewhere(&self, bytes: u64) {
-        self.output_elsewhere.store(bytes, Relaxed);
+    /// Whether the sources must wait for the stages.
+    pub fn are_edges_full(&self) -> bool {
+        let here: u64 = self.edges.iter().map(|queue| queue.pending_bytes()).sum();
+        here + self.changes_elsewhere.load(Relaxed) >= self.bounds.max_outbox_bytes
+    }
+
+    /// Says how much the outboxes of partitions on other nodes hold together, and their edges' queues.
+    pub fn set_pending_elsewhere(&self, output_bytes: u64, change_bytes: u64) {
+        self.output_elsewhere.store(output_bytes, Relaxed);
+        self.changes_elsewhere.store(change_bytes, Relaxed);
         self.note_outboxes();
     }
 
@@ -217,9 +284,9 @@ impl Router {
         self.append(payload, None)
     }
 
-    /// Says that the source is not idle, though it may give nothing.
+    /// Says that no source is idle, though they may give nothing.
     fn note_activity(&self) {
-        self.serial.lock().active_at = time::now();
+        self.serial.lock().active_at.fill(time::now());
     }
 
     /// Tells the job's meters whether the outboxes are full, and returns that.
@@ -245,8 +312,9 @@ impl Router {
         if self.note_outboxes() && !self.log.block_until(patience, |_| !self.is_outbox_full())? {
             return Err(Blocked::SinkBehind);
         }
-        let left = deadline.saturating_duration_since(Instant::now());
-        if self.log.block_for_room(left)? { Ok(()) } else { Err(Blocked::Behind) }
+        let left = || deadline.saturating_duration_since(Instant::now());
+        let are_stages_behind = self.are_edges_full() && !self.log.block_until(left(), |_| !self.are_edges_full())?;
+        if !are_stages_behind && self.log.block_for_room(left())? { Ok(()) } else { Err(Blocked::Behind) }
     }
 
     /// Appends a frame, after the last one of its split if it has records, and returns its sequence.
@@ -254,22 +322,28 @@ impl Router {
     fn append(&self, mut payload: Payload, ticket: Option<&Arc<Ticket>>) -> Result<u64, Blocked> {
         let mut serial = self.serial.lock();
         match payload {
-            Payload::Tick | Payload::Delivered(_) | Payload::Idle => {}
+            Payload::Tick | Payload::Delivered(_) | Payload::Idle { .. } => {}
+            // What has been taken in goes on through the stages.
+            Payload::Ended { stream } if stream >= self.inlets.len() => {}
+            Payload::Records(ref records) if records.stream >= self.inlets.len() => {}
             Payload::Erase(_) | Payload::Scrub { .. } if serial.gate == IngestGate::Cancelled => {}
             _ => serial.gate.check()?,
         }
         serial.clock = serial.clock.max(time::now());
         match &mut payload {
             Payload::Records(records) => {
-                if records.mark.tally.received > 0 {
-                    serial.active_at = serial.clock;
+                let (stream, received, clock) = (records.stream, records.mark.tally.received, serial.clock);
+                if let Some(active_at) = serial.active_at.get_mut(stream).filter(|_| received > 0) {
+                    *active_at = clock;
                 }
-                let mark = serial.marks.entry(records.split()).or_default();
+                let edge = if let Origin::Forwarded(it) = &records.origin { it.edge } else { 0 };
+                serial.rates.entry((stream, edge)).or_default().add(received, clock);
+                let mark = serial.marks[stream].entry(records.split()).or_default();
                 records.first_record = mark.tally.received;
                 records.mark.tally.add(&mark.tally);
                 mark.clone_from(&records.mark);
             }
-            Payload::SplitForgotten(split) => drop(serial.marks.remove(split)),
+            Payload::SplitForgotten { stream, split } => drop(serial.marks[*stream].remove(split)),
             _ => {}
         }
         let head = Head { revision: self.revision, clock: serial.clock };

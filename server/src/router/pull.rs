@@ -1,4 +1,4 @@
-//! Drives a source that is pulled, on the job's router thread.
+//! Drives a source that is pulled, on a router thread of its own.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,7 +12,10 @@ use crate::access::Access;
 use crate::log::{Origin, Payload, Records, SplitId, Tail};
 use crate::meter::Activity;
 use crate::source::{self, Read, Setup, Source, SourceError};
-use crate::time::Millis;
+use crate::time::{self, Millis};
+
+/// How often a source looks whether the states that it looks up can be read.
+const LOOKUP_POLL: Duration = Duration::from_millis(20);
 
 /// Tells a router thread to stop.
 #[derive(Default)]
@@ -68,42 +71,44 @@ impl Unconfirmed {
 }
 
 impl Router {
-    /// Routes the job's source from its marks until it ends, fails or is stopped. `report` is told how
+    /// Routes the source `stream` from its marks until it ends, fails or is stopped. `report` is told how
     /// the source is doing. `kept` has the source of the job's last sequencer, if any, and is left with
     /// this one.
     pub fn pull(
         &self,
+        stream: usize,
         created_at: Millis,
         access: Option<Access>,
         kept: &mut Option<Box<dyn Source>>,
         stop: &Stop,
         report: impl Fn(SourceStatus),
     ) -> Result<(), SourceError> {
-        let marks = self.serial.lock().marks.clone();
+        let marks = self.serial.lock().marks[stream].clone();
         let end = self.log.progress(|log| log.appended);
         let cursors = marks.iter().map(|(split, mark)| (end, *split, mark.cursor.clone()));
         let mut unconfirmed = Unconfirmed(cursors.collect());
         let setup =
-            Setup { plan: self.plan.clone(), limits: self.limits, marks, created_at, access };
+            Setup { plan: self.plan.sources[stream].clone(), limits: self.limits, marks, created_at, access };
         // One that cannot go on is closed first, since the new one may need its port.
         let source = match kept.take().and_then(|mut it| it.take_over(&setup).then_some(it)) {
             None => source::open(setup)?,
             inherited => inherited,
         };
         let Some(mut source) = source else { return Ok(()) };
-        let mut metered = Metered::new(self.batch(None), &self.log.stages);
+        let mut metered = Metered::new(self.batch(stream, None, |_| !stop.sleep(Duration::ZERO)), &self.log.stages);
         let mut pause = Duration::ZERO;
         while !stop.sleep(std::mem::take(&mut pause)) {
             unconfirmed.confirm(&self.log, &*source);
             // Room comes first, so that what has been read never waits.
-            let room = self.admit(PATIENCE);
+            let room = self.admit(PATIENCE).and_then(|()| Ok(metered.batch.check_lookups()?));
             let condition = match &room {
                 Err(full @ Blocked::DiskFull { .. }) => Some(format!("disk_full: {full}")),
+                Err(Blocked::Lookup(why)) => Some(why.to_string()),
                 _ => source.condition(),
             };
             report(SourceStatus { condition, lag_records: source.lag_records() });
-            if source.activity() == Activity::Unreachable || source.lag_records() > 0 {
-                self.note_activity();
+            if source.activity() == Activity::Unreachable || source.lag_records() > 0 || matches!(room, Err(Blocked::Lookup(_))) {
+                self.serial.lock().active_at[stream] = time::now();
             }
             match room {
                 Ok(()) => {}
@@ -112,10 +117,20 @@ impl Router {
                     pause = PATIENCE;
                     continue;
                 }
+                Err(Blocked::Lookup(_)) => {
+                    pause = LOOKUP_POLL;
+                    continue;
+                }
                 Err(Blocked::Cancelled | Blocked::Ended(_)) => return Ok(()),
             }
             let (read, batch) = (metered.read(&mut *source)?, &mut metered.batch);
+            if batch.check_is_whole().is_err() {
+                // It is stopping, and the source has gone past what is in the log, so that is not kept.
+                return Ok(());
+            }
             let is_empty = batch.tally().received == 0;
+            let has_read_all = matches!(read, Read::Idle(_) | Read::Finished) || source.is_behind() == Some(false);
+            let has_loaded = has_read_all && source.has_caught_up();
             let (payload, reached) = match read {
                 Read::Records { cursor, .. } if is_empty && cursor.is_empty() => continue,
                 Read::Records { split, name, cursor } => {
@@ -129,15 +144,19 @@ impl Router {
                     records.mark.cursor = cursor.clone();
                     (records.into(), Some((split, cursor)))
                 }
-                Read::Forget(split) => (Payload::SplitForgotten(split), None),
-                Read::Finished => (Payload::SourceEnded, None),
+                Read::Forget(split) => (Payload::SplitForgotten { stream, split }, None),
+                Read::Finished => (Payload::Ended { stream }, None),
                 Read::Idle(duration) => {
                     pause = duration;
+                    has_loaded.then(|| self.note_loaded(stream));
                     continue;
                 }
             };
-            let is_last = payload == Payload::SourceEnded;
+            let is_last = payload == Payload::Ended { stream };
             let sequence = self.append(payload, None).ok();
+            if sequence.is_some() && (has_loaded || is_last) {
+                self.note_loaded(stream);
+            }
             unconfirmed.0.extend(sequence.zip(reached).map(|(at, (split, to))| (at, split, to)));
             if sequence.is_none() || is_last {
                 unconfirmed.confirm_last(&self.log, &*source);

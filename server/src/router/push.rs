@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, Write};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use qstate_proto::{ApiError, ErrorCode};
@@ -14,14 +14,19 @@ use super::{Blocked, PATIENCE, Router};
 use crate::disk::Reserve;
 use crate::error::bad_request;
 use crate::format::{self, Bookmark, Format, Limits, Parser, RandomAccess};
-use crate::job::Plan;
+use crate::job::SourcePlan;
 use crate::log::{Ended, Logged, Origin, Receipt, Ticket};
 use crate::meter::Activity;
 use crate::source::compression::{self, BLOCK_BYTES};
 use crate::source::{Drained, LocalFile, ReadAhead};
 
+/// How long a post waits for a state that it looks up.
+pub(super) const LOOKUP_WAIT: Duration = Duration::from_secs(10);
+
 /// A request, apart from its body.
 pub struct Push {
+    /// `None` is the only one that takes posts.
+    pub source: Option<String>,
     /// How rejects name it.
     pub name: String,
     /// `None` is the job's own.
@@ -37,6 +42,7 @@ pub struct Push {
 
 /// What became of a request's records, in this attempt or an earlier one.
 pub struct Pushed {
+    pub stream: usize,
     pub logged: Logged,
     pub answer: Answer,
     /// A frame at or after the last of them.
@@ -49,7 +55,7 @@ impl From<Blocked> for ApiError {
             Blocked::Behind | Blocked::SinkBehind => ErrorCode::Overloaded,
             Blocked::DiskFull { .. } => ErrorCode::DiskFull,
             Blocked::Cancelled | Blocked::Ended(Ended::Failed(_)) => ErrorCode::Conflict,
-            Blocked::Ended(Ended::Closed) => ErrorCode::NotReady,
+            Blocked::Lookup(_) | Blocked::Ended(Ended::Closed) => ErrorCode::NotReady,
             Blocked::Ended(Ended::Lost) => ErrorCode::NotOwner,
         };
         Self::new(code, blocked.to_string())
@@ -109,7 +115,7 @@ impl Upload {
         Taken { records: self.logged.records, has_key: self.push.request.is_some() }
     }
 
-    fn parser_for(&mut self, plan: &Plan, limits: Limits) -> ReadAhead {
+    fn parser_for(&mut self, plan: &SourcePlan, limits: Limits) -> ReadAhead {
         if let Some(mut parser) = self.parser.take() {
             parser.refit(&plan.input, &plan.fields);
             return parser;
@@ -173,7 +179,7 @@ fn spool(body: &mut dyn BufRead, disk: &Reserve) -> Result<Arc<dyn RandomAccess>
     Ok(Arc::new(LocalFile::new(Arc::new(file)).map_err(failed)?))
 }
 
-pub(super) fn new_parser(plan: &Plan, limits: Limits, told: Option<Format>) -> Parser {
+pub(super) fn new_parser(plan: &SourcePlan, limits: Limits, told: Option<Format>) -> Parser {
     // The sender knows best, unless all that it says is that the body is text.
     let told = told.filter(|told| *told != Format::Text);
     let format = told.unwrap_or_else(|| plan.input.format_for(Some(Format::Text), &plan.fields));
@@ -223,15 +229,16 @@ impl Router {
     /// Appends the rest of an upload's records. They are not yet durable when this returns. `None`
     /// says that this router is held, and the upload is to go on with its successor.
     pub fn push(&self, upload: &mut Upload, deadline: Instant) -> Result<Option<Pushed>, ApiError> {
+        let source = self.plan.source_named(upload.push.source.as_deref()).map_err(bad_request)?;
         let claim = |request| self.requests.claim(request, deadline).ok_or(Blocked::Behind);
         let claim = upload.push.request.map(claim).transpose()?;
         let mut ticket = Arc::default();
         if let Some(claim) = &claim {
             (upload.logged, ticket) = claim.earlier()?;
         }
-        let mut parser = upload.parser_for(&self.plan, self.limits);
-        let mut batch = self.batch(Some(&self.expansion_turn));
-        upload.answer.begin_part(&self.plan, &ticket);
+        let mut parser = upload.parser_for(source, self.limits);
+        let mut batch = self.batch(source.stream, Some(&self.expansion_turn), |waited| waited < LOOKUP_WAIT);
+        upload.answer.begin_part(&self.plan, source.stream, &ticket);
         let mut attempt = Attempt { router: self, upload, claim, ticket, deadline, sequence: None };
         let is_done = attempt.route(&mut parser, &mut batch);
         let Attempt { upload, sequence, .. } = attempt;
@@ -244,7 +251,7 @@ impl Router {
         }
         let sequence = sequence.unwrap_or_else(|| self.log.progress(|log| log.appended));
         let answer = std::mem::take(&mut upload.answer);
-        Ok(Some(Pushed { logged: upload.logged, answer, sequence }))
+        Ok(Some(Pushed { stream: source.stream, logged: upload.logged, answer, sequence }))
     }
 }
 
@@ -271,6 +278,7 @@ impl Attempt<'_> {
                 }
                 self.upload.feed(parser)?;
             };
+            batch.check_is_whole().map_err(Blocked::Lookup)?;
             if batch.tally().received > 0 {
                 self.write(batch)?;
             }

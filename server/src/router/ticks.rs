@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Blocked, IngestGate, Router};
+use crate::job::SourcePlan;
 use crate::log::{Payload, Progress};
 use crate::time::{self, Millis};
 
@@ -14,18 +15,13 @@ const MAX_SLEEP: Duration = Duration::from_secs(1);
 const IDLE_SPACING: Millis = 250;
 
 impl Router {
-    /// When the job's watermark is to begin following the clock if no input comes, if it ever is.
+    /// When the watermark of a source is to begin following the clock if no input comes, if it ever is.
     ///
     /// The log alone cannot tell: a source that was down, or held back, only looks idle there.
-    fn idle_from(&self) -> Option<Millis> {
-        let time = self
-            .plan
-            .time
-            .as_ref()
-            .filter(|it| it.spec.advances_when_idle && !self.plan.source.is_bounded())?;
+    fn idle_from(&self, source: &SourcePlan) -> Option<Millis> {
+        let time = source.time.as_ref().filter(|it| it.spec.advances_when_idle && !source.source.is_bounded())?;
         let serial = self.serial.lock();
-        let active_at =
-            if serial.gate == IngestGate::Open { serial.active_at } else { time::now() };
+        let active_at = if serial.gate == IngestGate::Open { serial.active_at[source.stream] } else { time::now() };
         Some(active_at + time.spec.rule.idle_after)
     }
 
@@ -54,7 +50,7 @@ impl Router {
 pub struct Ticker {
     /// The sequence of the last tick. What is due next is known only once all have applied it.
     last: u64,
-    /// When it last said that the source is idle.
+    /// When it last said that a source is idle.
     idle_at: Millis,
 }
 
@@ -66,7 +62,8 @@ impl Ticker {
             return Ok(());
         }
         let next_tick = log.progress(Progress::next_tick);
-        let next_idle = router.idle_from().map(|from| from.max(self.idle_at + IDLE_SPACING));
+        let idle_from = || router.plan.sources.iter().filter_map(|it| Some((it.stream, router.idle_from(it)?)));
+        let next_idle = idle_from().map(|(_, from)| from).min().map(|from| from.max(self.idle_at + IDLE_SPACING));
         let due = next_tick.into_iter().chain(next_idle).min();
         let wait = due.map_or(Duration::MAX, |due| {
             let millis = due.saturating_sub(time::now()).try_into().unwrap_or(0);
@@ -80,7 +77,10 @@ impl Ticker {
         if router.note_outboxes() {
             router.note_activity();
         } else if next_idle.is_some_and(|it| it <= time::now()) {
-            (self.last, self.idle_at) = (router.append(Payload::Idle, None)?, time::now());
+            self.idle_at = time::now();
+            for (stream, _) in idle_from().filter(|(_, from)| *from <= self.idle_at) {
+                self.last = router.append(Payload::Idle { stream }, None)?;
+            }
         } else {
             self.last = router.tick()?;
         }

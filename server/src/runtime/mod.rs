@@ -3,7 +3,9 @@
 //! A [`Job`] has [`Replica`]s, which apply its log, and on one node a [`Sequencer`], which appends to
 //! it. When they start and stop is for the node's [coordinator](crate::coordinator) to decide.
 
+mod dataflow;
 mod job;
+mod lookups;
 mod peers;
 mod replica;
 mod replicas;
@@ -17,7 +19,9 @@ mod workers;
 
 use std::sync::Arc;
 
+pub use dataflow::Fetcher;
 pub use job::Job;
+use lookups::NodeLookups;
 use parking_lot::RwLock;
 pub use peers::{Address, Call, Erase, Holders, Line, Peers, Post, Wait, no_owner, senseless};
 use qstate_proto::{ApiError, ErrorCode, JobId};
@@ -46,7 +50,9 @@ pub struct Runtime {
 impl Runtime {
     pub fn start(settings: Settings, built_in: Option<Arc<Plan>>) -> Result<Arc<Self>, DiskError> {
         let resources = Arc::new(Resources::start(settings)?);
-        Ok(Arc::new(Self { resources, built_in, jobs: RwLock::default() }))
+        let runtime = Arc::new(Self { resources, built_in, jobs: RwLock::default() });
+        runtime.resources.lookups.get_or_init(|| Arc::new(NodeLookups(Arc::downgrade(&runtime))));
+        Ok(runtime)
     }
 
     pub fn settings(&self) -> &Settings {

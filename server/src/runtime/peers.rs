@@ -68,6 +68,10 @@ pub enum Call {
     Coordinator(Bytes),
     /// Asks the sequencer to delete or purge a key.
     Erase(Erase),
+    /// Asks for what a stage or a lookup needs, in the terms of a [`Fetcher`](super::Fetcher).
+    Fetch { job: JobId, asks: Bytes },
+    /// Asks the sequencer to answer once a state can be looked up, perhaps by one of the job's own sources.
+    Lookups { job: JobId, state: String, asker: Option<usize> },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -82,6 +86,8 @@ pub struct Erase {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Post {
     pub job: JobId,
+    /// `None` is the only one that takes posts.
+    pub source: Option<String>,
     /// How rejects name it.
     pub name: String,
     /// `None` is the job's own.

@@ -1,6 +1,6 @@
 //! The threads and memory that all of a node's jobs share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -9,7 +9,8 @@ use super::scan_pool::ScanPool;
 use super::settings::Settings;
 use super::watches::Watches;
 use crate::disk::{Context, DiskError};
-use crate::router::Decoders;
+use crate::exec::Waiter;
+use crate::router::{Decoders, Lookups};
 use crate::state::{Rollups, apply_additions};
 use crate::store::Engine;
 use crate::task::Pool;
@@ -28,6 +29,9 @@ pub struct Resources {
     /// a job's posts, only some are decoded at once, and only one may take much memory.
     pub key_searches: Arc<Semaphore>,
     pub expansion_turn: Mutex<()>,
+    pub waiter: Waiter,
+    /// It reads the runtime's jobs, so it is set just after this is made.
+    pub(super) lookups: OnceLock<Arc<dyn Lookups>>,
 }
 
 impl Resources {
@@ -46,7 +50,13 @@ impl Resources {
             rollups: Rollups::new(settings.rollup_bytes()),
             key_searches: Arc::new(Semaphore::new(2 * threads)),
             expansion_turn: Mutex::default(),
+            waiter: Waiter::current(),
+            lookups: OnceLock::new(),
             settings,
         })
+    }
+
+    pub fn lookups(&self) -> Arc<dyn Lookups> {
+        self.lookups.get().expect("the runtime has set it").clone()
     }
 }

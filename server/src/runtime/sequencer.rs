@@ -1,5 +1,5 @@
 //! A job's sequencer: the one place that appends to its log. It runs beside the owner of the home
-//! partition, since that has the marks and the receipts, and drives the source, the router and the clock.
+//! partition, since that has the marks and the receipts, and drives the sources, the stages and the clock.
 //!
 //! It must know how far every partition has come, to acknowledge posts and to bound the log's lead. A
 //! partition is either *attached*, and applies the sequencer's own tail, or sends [reports](ProgressReport).
@@ -7,21 +7,28 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::Range;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use qstate_proto::ApiError;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, SetOnce};
 
+use super::dataflow::{Dataflow, Forwarder};
 use super::peers::no_owner;
 use super::replica::{Ownership, Replica};
 use super::replicas::Replicas;
 use super::sinks::{SinkLocks, start_sinks};
 use super::workers;
-use crate::error::bad_request;
+use crate::error::{bad_request, not_ready};
 use crate::exec::{self, Turn, Worker};
+use crate::job::Takes;
 use crate::log::{Appender, Ended, Failure, LogWriter, Progress, Tail, UnsentRefusals};
 use crate::router::{self, Blocked, IngestGate, Router, SourceStatus, Stop, Ticker};
 use crate::source::Source;
@@ -35,6 +42,7 @@ const MAX_PUSHES: usize = 32;
 const MAX_STREAMS: usize = 16;
 /// How long a stop waits for sinks, so that a restart does not send the same again.
 const DRAIN_WAIT: Duration = Duration::from_secs(2);
+const STAGE_WAIT: Duration = Duration::from_secs(10);
 /// How often a source that waits for the replay looks whether it should stop.
 const STOP_POLL: Duration = Duration::from_millis(100);
 
@@ -45,7 +53,11 @@ pub struct Sequencer {
     pub router: SetOnce<Arc<Router>>,
     pub pushes: Arc<Semaphore>,
     pub streams: Arc<Semaphore>,
-    pub source_status: Mutex<SourceStatus>,
+    /// By source.
+    pub source_status: Mutex<Vec<SourceStatus>>,
+    pub dataflow: Arc<Dataflow>,
+    /// The last frame of the posts that were answered before it was applied.
+    pub acknowledged: AtomicU64,
     /// Purges take turns to scrub, since each would make the one before start again.
     pub scrubbing: tokio::sync::Mutex<()>,
     home: Arc<View>,
@@ -53,20 +65,23 @@ pub struct Sequencer {
     appender: Worker,
     /// What the router's gate is, or is to be once there is a router.
     gate: Mutex<IngestGate>,
-    /// The source's thread, unless the job is cancelled. The job's other threads end with its tail.
-    ingest: Mutex<Option<(Arc<Stop>, Worker)>>,
-    /// The source, while no thread is reading it.
-    source: Mutex<Option<Box<dyn Source>>>,
+    /// The sources' threads, unless the job is cancelled. The job's other threads end with its tail.
+    ingest: Mutex<Option<(Arc<Stop>, Vec<Worker>)>>,
+    /// Those that no thread is reading.
+    sources: Mutex<Sources>,
     sink_locks: SinkLocks,
     /// By partition: its last report.
     reported: Mutex<BTreeMap<u32, Reported>>,
 }
 
+/// Each by what its marks are places in, and which part of that it reads.
+type Sources = BTreeMap<(String, String), Box<dyn Source>>;
+
 /// What a sequencer passes to the one that follows it on the same node.
 #[derive(Default)]
 pub struct Carryover {
-    /// It may hold connections, with input that would be lost if they were closed.
-    source: Option<Box<dyn Source>>,
+    /// They may hold connections, with input that would be lost if they were closed.
+    sources: Sources,
     sink_locks: SinkLocks,
 }
 
@@ -80,6 +95,8 @@ pub struct ProgressReport {
     pub backlogs: Vec<SinkBacklog>,
     /// By sink index: how far it has been given the outbox.
     pub delivered: Vec<u64>,
+    /// By edge index: the offsets of the changes that are yet to be forwarded.
+    pub changes: Vec<Range<u64>>,
     /// Of the frames since the last report that the sequencer took.
     pub refusals: UnsentRefusals,
 }
@@ -101,20 +118,23 @@ impl Sequencer {
         writer: Box<dyn LogWriter>,
         carryover: Carryover,
     ) -> io::Result<Arc<Self>> {
+        let attached = Vec::from_iter(replicas.all().filter(|it| Arc::ptr_eq(&it.tail, &tail)));
         let this = Arc::new(Self {
+            dataflow: Arc::new(Dataflow::new(&replicas.plan, attached.clone())),
+            acknowledged: AtomicU64::new(0),
+            source_status: Mutex::new(vec![SourceStatus::default(); replicas.plan.sources.len()]),
             appender: Appender::start(tail.clone(), replicas.log.clone(), writer)?,
-            attached: replicas.all().filter(|it| Arc::ptr_eq(&it.tail, &tail)).collect(),
+            attached,
             home: home.view.clone(),
             replicas,
             tail,
             router: SetOnce::new(),
             pushes: Arc::new(Semaphore::new(MAX_PUSHES)),
             streams: Arc::new(Semaphore::new(MAX_STREAMS)),
-            source_status: Mutex::default(),
             scrubbing: tokio::sync::Mutex::default(),
             gate: Mutex::new(IngestGate::Cancelled),
             ingest: Mutex::default(),
-            source: Mutex::new(carryover.source),
+            sources: Mutex::new(carryover.sources),
             sink_locks: carryover.sink_locks,
             reported: Mutex::default(),
         });
@@ -140,18 +160,21 @@ impl Sequencer {
     }
 
     fn open_router(&self) -> Result<(), Blocked> {
-        let (plan, settings) = (&self.replicas.plan, &self.replicas.resources.settings);
+        let Replicas { plan, resources, .. } = &*self.replicas;
+        let settings = &resources.settings;
         let ledger = self.home.ledger.lock().clone();
         let start = router::Start {
             revision: ledger.schema.revision,
-            marks: ledger.marks,
-            clock: ledger.watermarks.moment.clock,
+            marks: ledger.streams.iter().map(|it| it.marks.clone()).collect(),
+            clock: ledger.clock(),
+            edges: self.attached.iter().flat_map(|it| it.view.edges()).cloned().collect(),
             receipts: self.home.receipts.clone(),
             outboxes: self.attached_outboxes().cloned().collect(),
         };
         let (tail, bounds) = (self.tail.clone(), settings.bounds());
         let router = Router::new(plan.clone(), settings.limits, tail, bounds, start);
-        let router = Arc::new(router.with_decoders(self.replicas.resources.decoders.as_ref()));
+        let router = Arc::new(router.with_services(resources.decoders.as_ref(), resources.lookups()));
+        (0..plan.sources.len()).filter(|it| self.has_ended(*it)).for_each(|stream| router.note_loaded(stream));
         let gate = self.gate.lock();
         router.set_gate(*gate);
         // The first tick does two things. Reads wait for it, so that nothing is seen that expired
@@ -165,8 +188,24 @@ impl Sequencer {
         }
         self.tail.serve_from(serving_from);
         let Self { replicas, attached, sink_locks, .. } = self;
-        start_sinks(replicas, attached, &Ownership::Permanent, router, sink_locks);
+        start_sinks(replicas, attached, &Ownership::Permanent, router.clone(), sink_locks);
+        if !plan.stages.is_empty() {
+            self.start_forwarder(router);
+        }
         Ok(())
+    }
+
+    fn start_forwarder(&self, router: Arc<Router>) {
+        let (job, tail) = (self.replicas.plan.name.clone(), self.tail.clone());
+        let forwarder = Forwarder::new(self.replicas.clone(), router, tail.clone(), self.home.clone(), self.dataflow.clone());
+        let run = async move {
+            if AssertUnwindSafe(forwarder.run()).catch_unwind().await.is_err() {
+                workers::fail(&job, &tail, exec::BUG);
+            }
+        };
+        if let Err(error) = self.replicas.resources.waiter.spawn("forwarder", run) {
+            workers::fail(&self.replicas.plan.name, &self.tail, format!("cannot start its forwarder: {error}"));
+        }
     }
 
     /// Takes the report of a partition that is not attached.
@@ -187,7 +226,7 @@ impl Sequencer {
             }
         }
         let total: SinkBacklog = reported.values().flat_map(|it| &it.backlogs).copied().sum();
-        router.set_output_elsewhere(total.bytes);
+        router.set_pending_elsewhere(total.bytes, self.dataflow.hear(*partition, &report.changes));
         self.tail.feedback.hear(*partition, *applied, &report.refusals);
         self.tail.reached(*partition, *applied, report.next_tick);
         Ok(())
@@ -196,6 +235,36 @@ impl Sequencer {
     /// Waits until every partition has applied the frame `sequence`.
     pub async fn applied(&self, sequence: u64) -> Result<(), Ended> {
         self.tail.wait_until(|log| log.applied_by_all() >= sequence).await
+    }
+
+    /// Waits until all that follows from the frames up to `sequence` has reached every state. Returns a frame that
+    /// all partitions have applied, and by which it had.
+    pub async fn settled(&self, sequence: u64) -> Result<u64, Ended> {
+        if self.replicas.plan.stages.is_empty() {
+            return self.applied(sequence).await.map(|()| sequence);
+        }
+        let mut settled = self.dataflow.settled.subscribe();
+        tokio::select! {
+            biased;
+            Ok(by) = settled.wait_for(|it| it.through >= sequence).map(|it| it.map(|it| it.by)) => Ok(by),
+            ended = self.tail.wait_until(|log| log.ended.is_some()) => ended.and(Err(Ended::Closed)),
+        }
+    }
+
+    /// Waits until `state` has all that is acknowledged, and all that its sources had at the start. It does not
+    /// wait for `asker`, which is one of the job's own sources.
+    pub async fn wait_for_lookups(&self, state: &str, asker: Option<usize>) -> Result<(), ApiError> {
+        let plan = &self.replicas.plan;
+        let index = plan.states.iter().position(|it| it.name == state).ok_or_else(|| not_ready("its job is being updated"))?;
+        let router = self.router.get().ok_or_else(|| not_ready("its job is replaying its log"))?;
+        let mut sequence = self.acknowledged.load(SeqCst);
+        for source in plan.sources_of(index).into_iter().filter(|it| Some(*it) != asker).map(|it| &plan.sources[it]).filter(|it| it.loads) {
+            let loading = || not_ready(format!("{} is still loading", source.title()));
+            sequence = sequence.max(router.loaded_at(source.stream).ok_or_else(loading)?);
+        }
+        // A stage that an update has added is filled by the first wave.
+        let reached = if plan.states[index].takes == Takes::Edits { self.settled(sequence.max(1)).await.map(drop) } else { self.applied(sequence).await };
+        reached.map_err(not_ready)
     }
 
     /// What all partitions have for the sink with this index, as far as it knows.
@@ -223,12 +292,13 @@ impl Sequencer {
         let reserve = self.replicas.resources.settings.bounds().reserve;
         let (free, needed) = (Size(reserve.shortfall()?), Size(reserve.min_free_bytes));
         let is_cancelled = *self.gate.lock() == IngestGate::Cancelled;
-        let wants_input = !self.has_source_ended() && !is_cancelled && self.failure().is_none();
+        let has_ended = self.home.ledger.lock().has_ended();
+        let wants_input = !has_ended && !is_cancelled && self.failure().is_none();
         wants_input.then_some(Blocked::DiskFull { free, needed })
     }
 
-    fn has_source_ended(&self) -> bool {
-        self.home.ledger.lock().watermarks.moment.has_ended
+    fn has_ended(&self, stream: usize) -> bool {
+        self.home.ledger.lock().streams[stream].watermarks.moment.has_ended
     }
 
     fn set_gate(&self, gate: IngestGate) {
@@ -239,49 +309,54 @@ impl Sequencer {
 
     pub fn start_ingest(self: &Arc<Self>) {
         self.set_gate(IngestGate::Open);
-        let (this, stop) = (self.clone(), Arc::new(Stop::default()));
-        let stopped = stop.clone();
-        let worker = self.spawn("router", move |patience: Duration| {
-            match this.tail.block_until(patience.min(STOP_POLL), Progress::all_are_serving) {
+        let (stop, sources) = (Arc::new(Stop::default()), &self.replicas.plan.sources);
+        // One that no source goes on with is closed first, since a new one may need its port.
+        self.sources.lock().retain(|place, _| sources.iter().any(|it| it.source.medium_and_extent() == *place));
+        let start = |stream| {
+            let (this, stopped) = (self.clone(), stop.clone());
+            self.spawn("router", move |patience: Duration| match this.tail.block_until(patience.min(STOP_POLL), Progress::all_are_serving) {
                 Ok(true) => {
-                    this.pull(&stopped);
+                    this.pull(stream, &stopped);
                     Break(())
                 }
                 Ok(false) if !stopped.sleep(Duration::ZERO) => Continue(()),
                 _ => Break(()),
-            }
-        });
-        *self.ingest.lock() = worker.map(|worker| (stop, worker));
+            })
+        };
+        let workers = (0..sources.len()).filter_map(start).collect();
+        *self.ingest.lock() = Some((stop, workers));
     }
 
-    fn pull(&self, stop: &Stop) {
+    fn pull(&self, stream: usize, stop: &Stop) {
         let Replicas { plan, access, created_at, .. } = &*self.replicas;
         // The node may have been started again with fewer rights, which leaves the state readable.
         if let Some(Err(problem)) = access.as_ref().map(|access| plan.check_access(access)) {
             return workers::fail(&plan.name, &self.tail, problem);
         }
-        let Some(router) = self.router.get().filter(|_| !self.has_source_ended()) else { return };
-        let report = |status| *self.source_status.lock() = status;
-        let pulled =
-            router.pull(*created_at, access.clone(), &mut self.source.lock(), stop, report);
-        if let Err(error) = pulled {
-            workers::fail(&plan.name, &self.tail, error);
+        let Some(router) = self.router.get().filter(|_| !self.has_ended(stream)) else { return };
+        let (source, report) = (&plan.sources[stream], |status| self.source_status.lock()[stream] = status);
+        let place = source.source.medium_and_extent();
+        let mut kept = self.sources.lock().remove(&place);
+        match router.pull(stream, *created_at, access.clone(), &mut kept, stop, report) {
+            Ok(()) => self.sources.lock().extend(kept.map(|it| (place, it))),
+            Err(error) if source.name.is_empty() => workers::fail(&plan.name, &self.tail, error),
+            Err(error) => workers::fail(&plan.name, &self.tail, format!("{}: {error}", source.title())),
         }
     }
 
     /// Once this returns, no more records are appended to the log. It blocks.
     pub fn stop_ingest(&self, why: IngestGate) {
         self.set_gate(why);
-        self.join_source();
-        *self.source.lock() = None;
-        *self.source_status.lock() = SourceStatus::default();
+        self.join_sources();
+        self.sources.lock().clear();
+        self.source_status.lock().fill(SourceStatus::default());
     }
 
-    fn join_source(&self) {
+    fn join_sources(&self) {
         let ingest = self.ingest.lock().take();
-        if let Some((stop, worker)) = ingest {
+        if let Some((stop, workers)) = ingest {
             stop.set();
-            worker.join();
+            workers.iter().for_each(Worker::join);
         }
     }
 
@@ -289,7 +364,7 @@ impl Sequencer {
     /// It blocks.
     pub fn hold_input(&self) -> u64 {
         // Before the gate shuts, so that what the source has read is still let in.
-        self.join_source();
+        self.join_sources();
         if let Some(router) = self.router.get() {
             router.hold();
             // What reads have hidden as expired must be gone, whatever the next settings are.
@@ -303,7 +378,15 @@ impl Sequencer {
 
     /// Gives up what the next sequencer goes on with. It must follow [`Self::hold_input`].
     pub fn take_carryover(&self) -> Carryover {
-        Carryover { source: self.source.lock().take(), sink_locks: self.sink_locks.clone() }
+        Carryover { sources: std::mem::take(&mut self.sources.lock()), sink_locks: self.sink_locks.clone() }
+    }
+
+    /// Gives the stages a moment to take all changes, so that the posts which wait for that are answered. What
+    /// is left stays in the edges' queues.
+    pub async fn drain_stages(&self) {
+        if !self.replicas.plan.stages.is_empty() {
+            let _ = tokio::time::timeout(STAGE_WAIT, self.settled(self.tail.progress(|log| log.appended))).await;
+        }
     }
 
     /// Gives the attached partitions' sinks a moment to take all output, unless one is failing. It blocks.

@@ -13,8 +13,8 @@ use super::Savepoint;
 use crate::binary::{Corrupt, Put, Reader};
 use crate::disk::{DiskError, Reserve};
 use crate::job::{Schema, StateId};
-use crate::state::{Extent, NewOutbox};
-use crate::store::keys::{self, Kind};
+use crate::state::{Change, Extent, NewOutbox};
+use crate::store::keys::{self, Keyspace, Kind};
 use crate::store::{ReadError, Store, Writer};
 use crate::task::{HOME, Ledger};
 use crate::units::Size;
@@ -91,7 +91,7 @@ struct Repartitioner<'d> {
 struct NewPartition<'s> {
     store: &'s Store,
     writer: Option<Writer<'s>>,
-    outboxes: BTreeMap<(StateId, u8), NewOutbox>,
+    outboxes: BTreeMap<Keyspace, NewOutbox>,
 }
 
 impl Repartitioner<'_> {
@@ -106,6 +106,7 @@ impl Repartitioner<'_> {
             | Kind::NextCollection(state)
             | Kind::Extent(state)
             | Kind::Outbox(state, ..)
+            | Kind::Edge(state, ..)
                 if self.schema.index_of(state).is_none() => {}
             Kind::Key(state) => {
                 self.unbounded.insert(state);
@@ -120,13 +121,15 @@ impl Repartitioner<'_> {
                 self.unbounded.remove(&state);
                 self.extents.entry(state).or_insert(Extent::NONE).cover(Extent::decode(value)?)
             }
-            Kind::Outbox(state, slot, offset) => {
+            Kind::Outbox(_, outbox, offset) => {
                 // All of a key's messages are in one old outbox, so they keep their order.
                 if let Some(key) = NewOutbox::key_in(offset, value)? {
                     self.targets[partition_of(&key, partitions) as usize]
-                        .send(state, slot, value)?;
+                        .send(outbox, value)?;
                 }
             }
+            Kind::Edge(_, _, 0) => {}
+            Kind::Edge(_, queue, _) => self.targets[partition_of(Change::decode(value)?.key, partitions) as usize].send(queue, value)?,
         }
         Ok(())
     }
@@ -174,9 +177,9 @@ impl NewPartition<'_> {
         begun(&mut self.writer, self.store)?.put(stored, value)
     }
 
-    fn send(&mut self, state: StateId, slot: u8, message: &[u8]) -> Result<(), DiskError> {
+    fn send(&mut self, keyspace: Keyspace, message: &[u8]) -> Result<(), DiskError> {
         let outbox =
-            self.outboxes.entry((state, slot)).or_insert_with(|| NewOutbox::new(state, slot));
+            self.outboxes.entry(keyspace).or_insert_with(|| NewOutbox::new(keyspace));
         outbox.push(message, begun(&mut self.writer, self.store)?)
     }
 }

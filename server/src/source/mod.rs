@@ -23,7 +23,7 @@ pub use kafka::split_of_topic;
 
 use crate::access::Access;
 use crate::format::{Bookmark, Format, Limits, Message, MessageDecoder, Parser, Unreadable};
-use crate::job::{Plan, Socket, SourceSpec};
+use crate::job::{Socket, SourcePlan, SourceSpec};
 use crate::log::{Mark, SplitId};
 use crate::meter::Activity;
 use crate::text::Invalid;
@@ -119,6 +119,11 @@ pub trait Source: Send {
         0
     }
 
+    /// Whether it has given all that it knows of. It is asked after a read that found no more.
+    fn has_caught_up(&self) -> bool {
+        !self.holds_back() && self.lag_records() == 0 && self.activity() != Activity::Unreachable
+    }
+
     /// What the time of its next read counts as: `Idle` if it will most likely wait for input, and
     /// `Unreachable` while it retries.
     fn activity(&self) -> Activity {
@@ -134,7 +139,7 @@ pub trait Source: Send {
 /// All that a source starts from.
 #[derive(Clone)]
 pub struct Setup {
-    pub plan: Arc<Plan>,
+    pub plan: Arc<SourcePlan>,
     pub limits: Limits,
     pub marks: BTreeMap<SplitId, Mark>,
     /// When the job was made.

@@ -180,6 +180,17 @@ impl CollectionStore {
         });
     }
 
+    /// Changes how often a collection has an element that is in memory. With its last element it is empty again.
+    pub fn count(&mut self, key: &[u8], collection: &mut Accumulator, element: &[u8], change: i64) {
+        self.put(key, collection, element, |old| match old.count().saturating_add_signed(change) {
+            0 => old.is_present().then_some(ElementValue::Absent),
+            count => Some(ElementValue::Number(count)),
+        });
+        if collection.collection_len() == 0 {
+            *collection = Accumulator::Empty;
+        }
+    }
+
     /// The collections of one key, for aggregates to add to.
     #[inline]
     pub fn of<'e>(&'e mut self, key: &'e [u8]) -> impl Collections {

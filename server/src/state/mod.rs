@@ -6,6 +6,8 @@
 //! exclusively only to change memory, for microseconds at a time: never over I/O, user code or work
 //! that grows with the table.
 
+mod change;
+mod changelog;
 mod collections;
 mod entry;
 mod extent;
@@ -15,6 +17,7 @@ mod rankings;
 mod read;
 mod receipts;
 mod rollups;
+mod seed;
 mod shared;
 mod table;
 mod timers;
@@ -23,18 +26,21 @@ mod writer;
 
 use std::ops::ControlFlow;
 
+pub use change::{Change, StateRow};
+pub use changelog::Changelog;
 pub use collections::{CollectionStore, DEDUP_COLLECTION, MissingElement};
 pub use entry::{Cell, CellId, Cells, Entry, HotCell, Row, apply_additions};
 pub use extent::Extent;
 pub use outbox::{Matched, NewOutbox, Outbox, SinkBacklog, announce_reset};
 pub use rankings::{Candidate, Leaders, Rank, RankingId, Rankings, SortKey};
 pub use read::{
-    KeyRange, Listed, MAX_ANSWER_BYTES, MAX_GATHERED_BYTES, MAX_HELD_BYTES, MAX_STEPS, MAX_WINDOWS,
+    FoundRows, Joined, Rows, KeyRange, Listed, MAX_ANSWER_BYTES, MAX_GATHERED_BYTES, MAX_HELD_BYTES, MAX_STEPS,
     MODEST_BYTES, ReadBudget, ReadFailure, ReadKey, ReadRequest, ReadTier, Reading, Selection,
-    StoredEntry, check_windows, empty_value, field, inside, time_of,
+    StoredEntry, empty_value, field, inside, time_of,
 };
 pub use receipts::Receipts;
 pub use rollups::Rollups;
+pub use seed::seed_edge;
 pub use shared::{State, Tables};
 pub use table::{Cached, SlotId};
 pub use timers::{Action, Fired, TimeDomain, Timers};

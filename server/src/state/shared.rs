@@ -74,6 +74,8 @@ pub struct State {
     pub plan: StatePlan,
     /// One for each of its sinks.
     pub outboxes: Vec<Arc<Outbox>>,
+    /// By the number of each of its edges: the changes for it that this partition has made.
+    pub edges: Vec<Arc<Outbox>>,
     pub usage: Usage,
     /// Whoever needs both locks takes that of the tables first.
     pub rankings: Mutex<Rankings>,

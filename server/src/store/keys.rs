@@ -11,6 +11,8 @@
 //! 2, state: u32, 16 + slot, offset    a message for one of the state's sinks
 //! 2, state: u32, 32 + slot, key       a key, or with its start a window, that met that sink's `when`
 //! 2, state: u32, 48                   the state's extent
+//! 2, state: u32, 49                   the rows that it is changing, in the middle of a frame
+//! 2, state: u32, 64 + edge, offset    a change that has yet to be forwarded to it
 //! ```
 //!
 //! Other integers are big-endian, so that they sort. A key is each of its bytes plus one, and
@@ -31,6 +33,8 @@ const TIMERS: u8 = 3;
 const OUTBOX: u8 = 16;
 const MATCHED: u8 = 32;
 const EXTENT: u8 = 48;
+const CHANGELOG: u8 = 49;
+const EDGES: u8 = 64;
 
 pub const LEDGER: &[u8] = &[0];
 
@@ -54,6 +58,10 @@ pub fn next_collection(state: StateId) -> [u8; PREFIX_BYTES] {
 
 pub fn extent(state: StateId) -> [u8; PREFIX_BYTES] {
     in_state(state, EXTENT)
+}
+
+pub fn changelog(state: StateId) -> [u8; PREFIX_BYTES] {
+    in_state(state, CHANGELOG)
 }
 
 /// The bytes of a signed number, which sort as it does.
@@ -95,7 +103,7 @@ pub fn collection_of(element: &[u8]) -> &[u8] {
 }
 
 /// The stored keys of one kind of one state. A hot table knows them by shorter keys.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Keyspace([u8; PREFIX_BYTES]);
 
 impl Keyspace {
@@ -115,6 +123,10 @@ impl Keyspace {
 
     pub fn outbox(state: StateId, slot: u8) -> Self {
         Self(in_state(state, OUTBOX + slot))
+    }
+
+    pub fn edge(state: StateId, number: usize) -> Self {
+        Self(in_state(state, EDGES + number as u8))
     }
 
     pub fn matched(state: StateId, slot: u8) -> Self {
@@ -162,8 +174,10 @@ pub enum Kind {
     Key(StateId),
     NextCollection(StateId),
     Extent(StateId),
-    /// With the sink's slot and the message's offset.
-    Outbox(StateId, u8, u64),
+    /// With the outbox and the message's offset.
+    Outbox(StateId, Keyspace, u64),
+    /// The same for an edge's queue.
+    Edge(StateId, Keyspace, u64),
 }
 
 /// Also puts the user's key, if there is one, in `key`. `None` for the ledger, and for what is no key.
@@ -172,15 +186,15 @@ pub fn kind_of(stored: &[u8], key: &mut Vec<u8>) -> Option<Kind> {
         return stored.starts_with(&[1]).then_some(Kind::Receipt);
     };
     let state = StateId(u32::from_be_bytes([a, b, c, d]));
+    let offset = || rest.try_into().ok().map(u64::from_be_bytes);
     key.clear();
     match kind {
         ENTRIES | ELEMENTS | MATCHED..EXTENT => read_key(rest, key).map(|_| Kind::Key(state)),
         NEXT_COLLECTION => Some(Kind::NextCollection(state)),
         EXTENT => Some(Kind::Extent(state)),
         TIMERS..OUTBOX => read_key(rest.get(size_of::<i64>()..)?, key).map(|_| Kind::Key(state)),
-        OUTBOX..MATCHED => {
-            Some(Kind::Outbox(state, kind - OUTBOX, u64::from_be_bytes(rest.try_into().ok()?)))
-        }
+        OUTBOX..MATCHED => Some(Kind::Outbox(state, Keyspace(in_state(state, kind)), offset()?)),
+        EDGES.. => Some(Kind::Edge(state, Keyspace(in_state(state, kind)), offset()?)),
         _ => None,
     }
 }

@@ -23,13 +23,17 @@ pub fn convert(
         let problem = "it holds another version of the job than the catalog describes";
         return Err(DiskError::damaged(store.directory(), problem));
     }
-    let (old, had_ended) = (ledger.schema.clone(), ledger.watermarks.moment.has_ended);
+    let (old, before) = (ledger.schema.clone(), ledger.moments());
     ledger.adopt(schema);
-    let moment = ledger.watermarks.moment;
-    // The end of the source fired timers that its further events will count on.
-    let is_reopened = had_ended && !moment.has_ended;
+    let (plans, moments) = (ledger.plans(plan), ledger.moments());
+    for edge in plan.edges().filter(|it| old.index_of(schema.states[it.to].id).is_none()) {
+        let ([from, to], moment) = ([edge.from, edge.to].map(|it| schema.states[it].id), moments[edge.from]);
+        state::seed_edge((from, &plans[edge.from], moment), Keyspace::edge(to, edge.number), store).map_err(|error| store.blame(error))?;
+    }
 
-    for (new, state) in schema.states.iter().zip(ledger.plans(plan)) {
+    for ((new, state), moment) in schema.states.iter().zip(plans).zip(moments) {
+        // The end of the source fired timers that its further events will count on.
+        let is_reopened = old.index_of(new.id).is_some_and(|was| before[was].has_ended) && !moment.has_ended;
         let Some(old) = old.state(&new.name) else { continue };
         let is_kept = old.id == new.id;
         if is_kept {
@@ -48,7 +52,7 @@ pub fn convert(
         }
         let waits_for_end = !state.sinks.is_empty() || state.windowing.is_some();
         if is_kept && (old.timers_since != new.timers_since || (is_reopened && waits_for_end)) {
-            operator::rearm([old, new], &state, plan.time.is_some(), moment, store)
+            operator::rearm([old, new], &state, moment, store)
                 .map_err(|error| store.blame(error))?;
         }
     }

@@ -50,7 +50,7 @@ pub struct Gauges {
 impl Gauges {
     /// For a partition that is opened from the directory `store`, whose newest checkpoint has `ledger`.
     pub(super) fn restored(store: &Path, ledger: &Ledger) -> Self {
-        let (sequence, clock) = (ledger.sequence, ledger.watermarks.moment.clock);
+        let (sequence, clock) = (ledger.sequence, ledger.clock());
         let opened_from = (clock != Millis::MIN).then_some(clock);
         let note = fs::read(store.join(NOTE)).ok();
         let noted = note.and_then(|note| serde_json::from_slice::<Checkpoint>(&note).ok());

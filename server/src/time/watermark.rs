@@ -40,6 +40,16 @@ impl Moment {
         if self.has_ended { Millis::MAX } else { self.watermark }
     }
 
+    /// The moment of a state that follows two streams. One that has ended holds nothing back.
+    pub fn least(self, other: Self) -> Self {
+        let watermark = match (self.has_ended, other.has_ended) {
+            (true, true) => self.watermark.max(other.watermark),
+            _ => self.complete_until().min(other.complete_until()),
+        };
+        let (clock, latest) = (self.clock.max(other.clock), self.latest.max(other.latest));
+        Self { clock, watermark, latest, has_ended: self.has_ended && other.has_ended }
+    }
+
     pub fn known_watermark(&self) -> Option<Millis> {
         Some(self.watermark).filter(|watermark| *watermark != Millis::MIN)
     }
@@ -69,6 +79,8 @@ pub struct Report<'a> {
     pub holds_back: Option<bool>,
     /// Whether the split has more that is not yet read, if its source can tell.
     pub is_behind: Option<bool>,
+    /// A stream of changes is told its watermark, since a row of any age can change.
+    pub watermark: Option<Millis>,
 }
 
 impl Report<'_> {
@@ -93,6 +105,12 @@ impl Horizon {
     /// A horizon in which time moves only once the events are done.
     pub fn still(before: Moment, after: Moment) -> Self {
         Self { before, after, ceiling: Millis::MIN, latest_shown: Millis::MIN, max_delay: 0 }
+    }
+
+    /// For a state that also follows a stream which this frame is not of.
+    pub fn with(self, other: &Self) -> Self {
+        let (before, after) = (self.before.least(other.before), self.after.least(other.after));
+        Self { before, after, ceiling: self.ceiling.min(other.before.complete_until()), ..self }
     }
 
     /// The moment for an event, where `high` is the highest time before it in its frame.
@@ -136,6 +154,11 @@ impl Watermarks {
             let before = Moment { clock, watermark: clock, latest, ..self.moment };
             return Horizon::still(before, Moment { has_ended, ..before });
         };
+        if let Some(told) = report.watermark {
+            let latest = self.moment.latest.max(report.high.unwrap_or(Millis::MIN));
+            let before = Moment { clock, latest, ..self.moment };
+            return Horizon::still(before, Moment { watermark: before.watermark.max(told), ..before });
+        }
         let is_held_back = report.holds_back.unwrap_or(self.is_held_back);
         // A frame with no event leaves its own split among those that are waited for.
         let own = self.split_after(report, clock).filter(|_| report.high.is_none());
@@ -168,7 +191,7 @@ impl Watermarks {
     pub fn advance(&mut self, rule: Option<WatermarkRule>, report: &Report) {
         self.moment = self.horizon(rule, report).after;
         self.is_held_back = report.holds_back.unwrap_or(self.is_held_back);
-        match rule.and_then(|_| self.split_after(report, self.moment.clock)) {
+        match rule.filter(|_| report.watermark.is_none()).and_then(|_| self.split_after(report, self.moment.clock)) {
             Some(split) => self.splits.insert(report.split, split),
             None => self.splits.remove(&report.split),
         };

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{HOUR, Length, Millis, Moment, Shape};
+use super::{HOUR, Length, Millis, Moment, SECOND, Shape};
 use crate::text::Invalid;
 
 /// A state's windows, and how long they last.
@@ -22,7 +22,6 @@ impl Windowing {
         shape: Shape,
         retain: Option<Millis>,
         lateness: Option<Millis>,
-        has_event_time: bool,
     ) -> Result<Self, Invalid> {
         if matches!(shape, Shape::Session { gap: ..=0 }) {
             return Err("a session's gap must be more than zero".into());
@@ -31,9 +30,25 @@ impl Windowing {
             let why = "a dropped window takes no events";
             return Err(format!("allowed_lateness must not be longer than retain: {why}").into());
         }
-        // By the clock, no event is ever late.
-        let lateness = if has_event_time { lateness.or(retain) } else { Some(0) };
-        Ok(Self { shape, retain, lateness, settled: Settled::default() })
+        Ok(Self { shape, retain, lateness: lateness.or(retain), settled: Settled::default() })
+    }
+
+    /// For a state whose events are timed by their arrival. By the clock, no event is ever late.
+    pub fn by_clock(self) -> Self {
+        Self { lateness: Some(0), ..self }
+    }
+
+    /// The start of the first window that is not yet final at `watermark`, or if none ever is, not yet
+    /// complete. A session that is open may have begun before it.
+    pub fn open_from(&self, watermark: Millis) -> Millis {
+        if watermark == Millis::MIN {
+            return watermark;
+        }
+        let closed_until = watermark - self.lateness.unwrap_or(0);
+        match &self.shape {
+            Shape::Aligned(aligned) => aligned.start(aligned.first_ending_after(closed_until)),
+            Shape::Session { gap } => (closed_until - gap).div_euclid(SECOND) * SECOND,
+        }
     }
 
     /// The window's `type`.

@@ -18,6 +18,7 @@ mod collections;
 mod contract;
 mod crashes;
 mod dashboard;
+mod dataflow;
 mod dedup;
 mod demo;
 mod duckdb;

@@ -3,6 +3,7 @@
 //! A stored accumulator is a tag byte and then its fields, in the primitives of [`crate::binary`].
 
 pub mod decayed;
+pub mod exact;
 pub mod picks;
 pub mod sketches;
 pub mod spilled;
@@ -14,6 +15,7 @@ use crate::expr::{Datum, Decimal};
 use crate::locality::prefetch;
 use crate::time::Time;
 use decayed::Decayed;
+use exact::ExactSums;
 use picks::{Best, Pick, Recent};
 use sketches::{Cardinality, Moments, Quantiles};
 use spilled::Spilled;
@@ -45,13 +47,15 @@ pub enum Accumulator {
     Time(Time),
     Pick(Box<Pick>),
     Best(Box<Best>),
-    /// A histogram.
+    /// A histogram, or how many of the inputs that can be taken back were false and true.
     Buckets(Box<[u64]>),
     Decayed(Box<Decayed>),
     Recent(Box<Recent>),
     /// A `last_n` that is too large for its row. A reader gathers it back into `Recent`.
     Spilled(Box<Spilled>),
     Moments(Box<Moments>),
+    /// A sum, a mean or a variance that inputs can be taken out of.
+    Exact(Box<ExactSums>),
     Cardinality(Box<Cardinality>),
     Quantiles(Box<Quantiles>),
     /// A set or a map of `len` elements. It can grow without bound, so the elements are kept apart
@@ -103,6 +107,7 @@ mod tag {
     pub const BEST: u8 = 20;
     pub const BUCKETS: u8 = 21;
     pub const DECAYED: u8 = 22;
+    pub const EXACT: u8 = 23;
 }
 
 impl Accumulator {
@@ -152,6 +157,7 @@ impl Accumulator {
             Self::Recent(recent) => size_of::<Recent>() + recent.heap_bytes(),
             Self::Spilled(list) => size_of::<Spilled>() + list.heap_bytes(),
             Self::Moments(_) => size_of::<Moments>(),
+            Self::Exact(sums) => size_of::<ExactSums>() + sums.heap_bytes(),
             Self::Cardinality(sketch) => size_of::<Cardinality>() + sketch.heap_bytes(),
             Self::Quantiles(sketch) => size_of::<Quantiles>() + sketch.heap_bytes(),
             Self::Opaque(bytes) => bytes.len(),
@@ -212,6 +218,7 @@ impl Accumulator {
             Self::Pick(pick) => pick.encode(tagged(out, tag::PICK)),
             Self::Recent(recent) => recent.encode(tagged(out, tag::RECENT)),
             Self::Spilled(list) => list.encode(tagged(out, tag::SPILLED)),
+            Self::Exact(sums) => sums.encode(tagged(out, tag::EXACT)),
             Self::Moments(moments) => moments.encode(tagged(out, tag::MOMENTS)),
             Self::Cardinality(sketch) => sketch.encode(tagged(out, tag::CARDINALITY)),
             Self::Quantiles(sketch) => sketch.encode(tagged(out, tag::QUANTILES)),
@@ -248,6 +255,7 @@ impl Accumulator {
             tag::PICK => Self::Pick(Box::new(Pick::decode(reader)?)),
             tag::RECENT => Self::Recent(Box::new(Recent::decode(reader)?)),
             tag::SPILLED => Self::Spilled(Box::new(Spilled::decode(reader)?)),
+            tag::EXACT => Self::Exact(Box::new(ExactSums::decode(reader)?)),
             tag::MOMENTS => Self::Moments(Box::new(Moments::decode(reader)?)),
             tag::CARDINALITY => Self::Cardinality(Box::new(Cardinality::decode(reader)?)),
             tag::QUANTILES => Self::Quantiles(Box::new(Quantiles::decode(reader)?)),

@@ -99,12 +99,13 @@ impl Uploader {
 
 /// `start` is the first of its bytes.
 fn post_of(node: &Node, upload: Upload, start: &[u8]) -> Result<Post, ApiError> {
-    let job = node.job(&upload.job)?.id;
+    let (job, source) = upload.job.split_once('/').map_or((&*upload.job, None), |(job, source)| (job, Some(source.to_owned())));
+    let job = node.job(job)?.id;
     let format = upload.file_name.as_deref().and_then(Format::of_file);
     let name = excerpt(upload.file_name.as_deref().unwrap_or("client"), 256);
     let request =
         upload.idempotency_key.map(|key| query::request_hash(key.as_bytes(), format, start));
-    Ok(Post { job, name, format, request, wait: Wait::Applied, may_forward: true })
+    Ok(Post { job, source, name, format, request, wait: Wait::Applied, may_forward: true })
 }
 
 pub async fn ingest_and_read(

@@ -1,12 +1,14 @@
 //! A request's parameters by name: a URL's query string, or the pairs that follow a Redis command.
 
 mod read;
-mod windows;
 
+use jiff::tz::TimeZone;
 use qstate_proto::ApiError;
+use qstate_proto::wire::WindowQuery;
 pub use read::Common;
 
 use crate::error::bad_request;
+use crate::job::window_query;
 use crate::text::{self, Quoted};
 
 /// A misspelt parameter would silently change the answer, so one that is never asked for is an error.
@@ -44,6 +46,11 @@ impl Parameters {
             parse(&text).map_err(|error| bad_request(format!("{name}={}: {error}", Quoted(&text))))
         };
         self.text(name).map(parse).transpose()
+    }
+
+    /// The window parameters, and for `spans` each as it was written. A time without an offset is in `zone`.
+    fn windows(&mut self, zone: Option<&TimeZone>) -> Result<(Option<WindowQuery>, Vec<String>), ApiError> {
+        window_query(|name| self.text(name), zone).map_err(bad_request)
     }
 
     /// Refuses what is left, apart from names that start with `_`, which tools add to defeat caches.

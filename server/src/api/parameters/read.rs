@@ -3,7 +3,7 @@
 use qstate_proto::ApiError;
 use qstate_proto::wire::Part;
 
-use super::{Parameters, windows};
+use super::Parameters;
 use crate::error::bad_request;
 use crate::query::{ReadOptions, Target};
 
@@ -17,7 +17,7 @@ pub struct Common {
 impl Common {
     /// Takes them, and refuses any parameter that is left.
     pub fn finish(mut parameters: Parameters, target: &Target) -> Result<Self, ApiError> {
-        let (windows, spans) = windows::query(&mut parameters, target.zone())?;
+        let (windows, spans) = parameters.windows(target.zone())?;
         let part = Some(parameters.texts("field")).filter(|it| !it.is_empty()).map(Part::Fields);
         target.check_fields(part.as_ref())?;
         let after = parameters.parsed("after", str::parse)?.into();
@@ -29,7 +29,7 @@ impl Common {
     /// For one of several states that share the window parameters, and no others. A state takes of
     /// them what means something to it.
     pub fn shared(mut parameters: Parameters, target: &Target) -> Result<Self, ApiError> {
-        let (windows, spans) = windows::query(&mut parameters, target.zone())?;
+        let (windows, spans) = parameters.windows(target.zone())?;
         let windows = windows.and_then(|query| target.applicable(query));
         parameters
             .finish()
@@ -50,7 +50,7 @@ impl Parameters {
 
     /// Like [`Self::finish`], for a post that could have read some states and does not.
     pub fn finish_without_reads(mut self) -> Result<(), ApiError> {
-        match windows::query(&mut self, None)?.0 {
+        match self.windows(None)?.0 {
             Some(_) => Err(bad_request("a post takes window parameters only with 'read'")),
             None => self.finish(),
         }

@@ -110,6 +110,7 @@ impl Changer<'_> {
         let (sequencer, old) = (&self.sequencing.sequencer, &self.stored.value);
         let held = sequencer.clone();
         let end = exec::unblock(move || held.hold_input()).await?;
+        sequencer.drain_stages().await;
         let removed = removed_sinks(&old.entry.schema, &entry.schema, overrides);
         if !removed.is_empty() {
             if timeout(CUT_WAIT, sequencer.applied(end)).await != Ok(Ok(())) {

@@ -113,6 +113,7 @@ impl Owner<'_> {
                 applied,
                 next_tick,
                 backlogs: backlogs.collect(),
+                changes: replica.view.edges().map(|queue| queue.pending()).collect(),
                 delivered: delivered.offsets.lock().clone(),
                 refusals: replica.tail.feedback.backlog_after(reported_until),
             };
@@ -173,7 +174,7 @@ impl Owner<'_> {
             let held = sequencer.clone();
             let winding_down = async {
                 let end = exec::unblock(move || held.hold_input()).await.unwrap_or(0);
-                sequencer.applied(end).await
+                sequencer.settled(end).await
             };
             let _ = timeout(WIND_DOWN_WAIT, winding_down).await;
         }

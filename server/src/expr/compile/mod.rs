@@ -5,7 +5,7 @@ mod kinds;
 pub mod parse;
 mod patterns;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use patterns::Patterns;
@@ -14,7 +14,7 @@ use sqlparser::ast::{self, AccessExpr, BinaryOperator as Op, UnaryOperator};
 use super::cast::Type;
 use super::functions::{self, Kind};
 use super::operators::{Arithmetic, Comparison};
-use super::{Datum, Expr, Fields, Path, Segment};
+use super::{Datum, Expr, Fields, Part, Parts, Path, Segment};
 use crate::text::{Invalid, Quoted};
 
 /// Keeps compilation and evaluation well within a thread's stack.
@@ -32,7 +32,11 @@ pub struct Compiler {
     fields: Fields,
     /// The fields that the steps so far have set, with their slots.
     set: Vec<(String, usize)>,
-    /// How often the expressions so far have read one of those.
+    /// For those of them that hold another state's value: the parts of it that are read.
+    parts: BTreeMap<usize, Parts>,
+    /// What `_source` is, in a state that comes from a list of sources.
+    pub source_name: Option<String>,
+    /// How often the expressions so far have read a field that is set.
     pub reads_of_set_fields: usize,
     /// For each call of [`Self::later_reads`]: the first slot that is set after it, the slots
     /// read since, and where they go.
@@ -95,6 +99,9 @@ impl Compiler {
     /// An expression for the whole event, as a JSON object.
     pub fn whole_event(&mut self) -> Expr {
         let record = self.fields.slot_of(Path::default());
+        for slot in Vec::from_iter(self.parts.keys().copied()) {
+            self.slot_of_part(slot, Part::At(Path::default()));
+        }
         if self.set.is_empty() { Expr::Slot(record) } else { Expr::Event(record, self.set.clone()) }
     }
 
@@ -104,6 +111,44 @@ impl Compiler {
         self.set.retain(|(earlier, _)| earlier != name);
         self.set.push((name.to_owned(), slot));
         slot
+    }
+
+    /// The same for a field that holds another state's value. Each part of it that is read gets a slot
+    /// of its own, so that the value is decoded once.
+    pub fn define_entry(&mut self, name: &str) -> usize {
+        let slot = self.define(name);
+        self.parts.insert(slot, Parts::new());
+        slot
+    }
+
+    /// What the expressions so far read of the entry in `slot`.
+    pub fn parts_of(&self, slot: usize) -> Parts {
+        self.parts.get(&slot).cloned().unwrap_or_default()
+    }
+
+    /// `None` unless `slot` holds an entry.
+    fn slot_of_part(&mut self, slot: usize, part: Part) -> Option<usize> {
+        let parts = self.parts.get_mut(&slot)?;
+        if let Some((_, known)) = parts.iter().find(|(known, _)| *known == part) {
+            return Some(*known);
+        }
+        let is_whole = part == Part::At(Path::default());
+        let own = if is_whole { slot } else { self.fields.new_slot(None) };
+        parts.push((part, own));
+        Some(own)
+    }
+
+    /// The operand of `IS NULL`. Of an entry, that needs no more than whether it is there.
+    fn null_test(&mut self, operand: &ast::Expr) -> Compiled {
+        if let ast::Expr::Identifier(name) = operand
+            && self.calls.is_none()
+            && let Some(&(_, entry)) = self.set.iter().find(|(it, _)| *it == name.value)
+            && let Some(slot) = self.slot_of_part(entry, Part::Presence)
+        {
+            self.reads_of_set_fields += 1;
+            return Ok(Expr::IsNull(Box::new(Expr::Slot(slot))));
+        }
+        self.boxed(operand).map(Expr::IsNull)
     }
 
     /// The fields, of the record or of the steps so far, that the expressions from now on read.
@@ -131,8 +176,8 @@ impl Compiler {
             Sql::Nested(inner) => self.compile(inner)?,
             Sql::UnaryOp { op, expr: inner } => self.unary(*op, inner)?,
             Sql::BinaryOp { left, op, right } => self.binary(op, left, right)?,
-            Sql::IsNull(inner) => Expr::IsNull(self.boxed(inner)?),
-            Sql::IsNotNull(inner) => not_if(true, Expr::IsNull(self.boxed(inner)?)),
+            Sql::IsNull(inner) => self.null_test(inner)?,
+            Sql::IsNotNull(inner) => not_if(true, self.null_test(inner)?),
             Sql::IsTrue(inner) | Sql::IsNotTrue(inner) => not_if(
                 matches!(expr, Sql::IsNotTrue(_)),
                 self.call_of(&functions::IS_TRUE, [&**inner])?,
@@ -215,10 +260,17 @@ impl Compiler {
             .into());
         }
         let is_first = |name: &String| matches!(&path[0], Segment::Name(first) if first == name);
-        let set = self.set.iter().find(|(name, _)| is_first(name));
+        if let Some(name) = self.source_name.as_deref().filter(|_| is_first(&"_source".to_owned())) {
+            return Ok(Expr::Text(name.into()));
+        }
+        let set = self.set.iter().find(|(name, _)| is_first(name)).map(|(_, slot)| *slot);
         self.reads_of_set_fields += usize::from(set.is_some());
         let (slot, inside) = match set {
-            Some((_, slot)) => (*slot, path.split_off(1)),
+            Some(slot) => {
+                let inside = path.split_off(1);
+                let own = self.slot_of_part(slot, Part::At(Path(inside.clone())));
+                own.map_or((slot, inside), |own| (own, Vec::new()))
+            }
             None => (self.fields.slot_of(Path(path)), Vec::new()),
         };
         for (first_later, slots, _) in &mut self.watches {

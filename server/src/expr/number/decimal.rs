@@ -51,7 +51,7 @@ impl Decimal {
     }
 
     #[inline]
-    fn units(self) -> i128 {
+    pub fn units(self) -> i128 {
         (u128::from(self.0[0]) | u128::from(self.0[1]) << 64) as i128 >> 8
     }
 

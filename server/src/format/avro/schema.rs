@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::expr::Segment;
 use crate::format::binary::{Meaning, Shape};
+use crate::format::debezium::Column;
 use crate::text::{Invalid, Quoted};
 
 /// An index into a schema's types. A named type may hold itself.
@@ -203,6 +204,10 @@ fn logical_type(object: &Object) -> &str {
 }
 
 fn meaning_of_integer(object: &Object) -> Meaning {
+    // Debezium's dates and times have no logical type.
+    if let Some(Column::Of(meaning)) = object.get("connect.name").and_then(Value::as_str).and_then(Column::of_connect) {
+        return meaning;
+    }
     let (kind, unit) = match logical_type(object).rsplit_once('-') {
         Some((kind, "millis")) => (kind, Meaning::MILLIS),
         Some((kind, "micros")) => (kind, Meaning::MICROS),

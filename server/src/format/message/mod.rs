@@ -89,7 +89,7 @@ impl MessageDecoder {
         let needs = Needs {
             answers: Arc::default(),
             of_values,
-            of_keys: of_values && metadata.reads_key(),
+            of_keys: of_values && (metadata.reads_key() || options.takes_tombstones),
         };
         let (options, fields, registered) = (options.clone(), fields.clone(), HashMap::default());
         Ok(Self { format, options, limits, fields, plain, needs, registered, metadata })
@@ -132,10 +132,12 @@ impl MessageDecoder {
         decoders.for_each(|decoder| decoder.for_each_seen(&mut visit));
     }
 
-    /// `None` if the message holds no event: it is a tombstone, `null`, or a CSV's header or empty row.
+    /// `None` if the message holds no event: it is a tombstone that is not wanted, `null`, or a CSV's header or empty row.
     #[inline]
     pub fn decode<'a>(&'a mut self, message: &Message<'a>, arena: &'a Bump) -> Option<Record<'a>> {
-        let (value, line, format) = (message.value?, message.offset, self.format);
+        let (Some(value), line, format) = (message.value, message.offset, self.format) else {
+            return self.tombstone(message, arena);
+        };
         let key =
             if self.metadata.reads_key() { self.key_of(message, arena) } else { Ok(Datum::Null) };
         let Self { plain, needs, registered, metadata, options, fields, limits, .. } = self;
@@ -175,6 +177,14 @@ impl MessageDecoder {
             Err(fault) => Err(fault),
         };
         Some(Record { line, original: original(format, payload, Some(decoder)), format, slots })
+    }
+
+    fn tombstone<'a>(&mut self, message: &Message<'a>, arena: &'a Bump) -> Option<Record<'a>> {
+        let bytes = message.key.filter(|_| self.options.takes_tombstones)?;
+        let (key, slots) = (self.key_of(message, arena), arena.alloc_slice_fill_copy(self.fields.slot_count(), Datum::Null));
+        let original = key.as_ref().map_or(Original::Binary(bytes, None), |key| Original::Tombstone(*key));
+        let filled = key.and_then(|key| self.metadata.fill(message, key, slots, self.limits, arena));
+        Some(Record { line: message.offset, original, format: self.format, slots: filled.map(|()| Some(slots)) })
     }
 
     /// A key that names a schema is a value of that. Any other is text.

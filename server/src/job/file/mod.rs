@@ -3,6 +3,7 @@
 //! Reading goes on past a problem, with a default in place of what is wrong, so that every problem is
 //! found at once. A spec that came with problems is never run.
 
+mod dataflow;
 mod endpoint;
 mod kafka;
 mod section;
@@ -16,9 +17,8 @@ use super::compile::compile;
 use super::definition::{Definition, JobFile};
 use super::plan::Plan;
 use super::problems::Problems;
-use super::spec::{self, JobSpec, SqlValue, StateSpec, StepSpec, ValueSpec, Written};
+use super::spec::{self, InputSpec, JobSpec, SqlValue, StateSpec, StepSpec, ValueSpec, Written};
 use super::steps::MAX_STEPS;
-use crate::expr;
 
 const DEFAULT_SEPARATOR: &str = r"\s+";
 
@@ -45,58 +45,65 @@ impl JobFile {
             .and_then(|name| name.parsed(|name| spec::check_name(name).map(|()| name.to_owned())));
         let partitions =
             job.get("partitions").and_then(|n| n.integer(1..=spec::MAX_PARTITIONS.into()));
-        let source = job.get("source");
-        let source = source.and_then(|it| it.section(|it| source::read(it, self)));
-        let (source, input) = source.unwrap_or_default();
-
-        let tables = job.get("step").map(|it| it.items("written [[step]]")).unwrap_or_default();
-        if let Some(extra) = tables.get(MAX_STEPS) {
-            extra.problem::<()>(format!("a job can have at most {MAX_STEPS} steps"));
-        }
-        let steps = tables.iter().filter_map(|table| table.section(read_step)).collect();
-        let time = job.get("time").map(|table| table.section(|it| Some(time::read(it))));
-
+        let sources = self.read_sources(job);
         let tables = job.get("state").map(|it| it.items("written [[state]]")).unwrap_or_default();
-        if tables.is_empty() {
+        if tables.is_empty() && !sources.iter().any(|it| it.table.is_some() && !it.name.is_empty()) {
             job.problem::<()>("a job needs at least one [[state]]");
         }
         let mut names = Vec::new();
-        let states = tables.iter().filter_map(|table| {
-            table.section(|state| Some(self.read_state(state, &mut names, time.is_some())))
-        });
+        let states = tables.iter().filter_map(|table| table.section(|state| Some(self.read_state(state, table.line(), &mut names))));
         JobSpec {
             name: name.unwrap_or_default(),
             partitions: partitions.map_or(spec::DEFAULT_PARTITIONS, |count| count as u32),
-            source,
-            input,
-            steps,
-            program: None,
+            sources,
             states: states.collect(),
-            time: time.flatten(),
         }
+    }
+
+    fn read_sources(&self, job: &mut Section) -> Vec<InputSpec> {
+        let Some(named) = job.get("sources") else {
+            let source = job.get("source").and_then(|it| it.section(|it| Some(self.read_source("", it))));
+            return vec![with_steps_and_time(source.unwrap_or_default(), job, "[[step]]")];
+        };
+        for (name, place) in [("source", "[sources.NAME]"), ("time", "[sources.NAME]"), ("step", "[[sources.NAME.step]]")] {
+            job.get(name).inspect(|it| _ = it.problem::<()>(format!("with named sources, '{name}' goes in {place}")));
+        }
+        let members = named.members().filter(|it| (1..=spec::MAX_SOURCES).contains(&it.len()));
+        let members = members.or_else(|| named.problem(format!("'sources' must be from 1 to {} tables, such as [sources.orders]", spec::MAX_SOURCES)));
+        let read = |table: Setting| {
+            spec::check_name(table.name).unwrap_or_else(|why| _ = table.problem::<()>(why));
+            let source = table.section(|it| Some(with_steps_and_time(self.read_source(table.name, it), it, "[[sources.NAME.step]]")));
+            InputSpec { name: table.name.to_owned(), ..source.unwrap_or_default() }
+        };
+        members.map_or_else(|| vec![InputSpec::default()], |all| all.into_iter().map(read).collect())
+    }
+
+    fn read_source(&self, name: &str, settings: &mut Section) -> InputSpec {
+        let (source, input) = source::read(settings, self, name).unwrap_or_default();
+        InputSpec { source, input, table: dataflow::read_table(settings), ..InputSpec::default() }
     }
 
     fn read_state<'d>(
         &self,
         state: &mut Section<'d>,
+        line: usize,
         names: &mut Vec<&'d str>,
-        has_event_time: bool,
     ) -> StateSpec {
         let name = state.require("name", "\"clicksByItem\"").and_then(|name| {
             name.parsed(|name| spec::check_state_name(name, names.iter().copied()).map(|()| name))
         });
         names.extend(name);
         let key =
-            state.require("key", "\"itemId\"").and_then(read_key).unwrap_or_else(|| "NULL".into());
+            state.require("key", "\"itemId\"").and_then(Setting::key).unwrap_or_else(|| "NULL".into());
         let [delete_when, filter] = ["delete_when", "where"].map(|it| state.get(it)?.written());
         let fields = state.require("value", "\"count(*)\"").map(read_fields).unwrap_or_default();
         let ignore_case = state.get("ignore_case").and_then(Setting::flag).unwrap_or(false);
         let window = state.get("window");
         let windowing =
-            window.and_then(|it| it.section(|it| time::read_window(it, has_event_time)));
+            window.and_then(|it| it.section(|it| time::read_window(it)));
         let ttl = state.get("ttl").and_then(Setting::positive_duration);
         let (dedup_by, dedup) = (state.get("dedup"))
-            .and_then(|it| it.section(|it| Some(time::read_dedup(it, has_event_time))))
+            .and_then(|it| it.section(|it| Some(time::read_dedup(it))))
             .unzip();
         let sinks = state.get("sink").map(Setting::one_or_several).unwrap_or_default();
         if let Some(extra) = sinks.get(spec::MAX_SINKS) {
@@ -107,21 +114,35 @@ impl JobFile {
         let sink_specs = sinks.into_iter().filter_map(|it| it.section(read_sink)).collect();
         let value = ValueSpec::Sql(SqlValue { key, delete_when, filter, fields, dedup_by });
         let name = name.unwrap_or_default().to_owned();
-        StateSpec { name, value, ignore_case, windowing, ttl, dedup, sink_specs, is_private: false }
+        let (from, is_from_a_list) = state.get("from").map(dataflow::read_from).unwrap_or_default();
+        let (line, joins) = (Some(line), state.get("join").map(dataflow::read_joins).unwrap_or_default());
+        StateSpec { name, line, from, is_from_a_list, joins, value, ignore_case, windowing, ttl, dedup, sink_specs, is_private: false }
     }
 }
 
+/// `header` is how a step is written there.
+fn with_steps_and_time(source: InputSpec, section: &mut Section, header: &str) -> InputSpec {
+    let tables = section.get("step").map(|it| it.items(&format!("written {header}"))).unwrap_or_default();
+    if let Some(extra) = tables.get(MAX_STEPS) {
+        extra.problem::<()>(format!("a source can have at most {MAX_STEPS} steps"));
+    }
+    let steps = tables.iter().filter_map(|table| table.section(read_step)).collect();
+    let time = section.get("time").and_then(|table| table.section(|it| Some(time::read(it))));
+    InputSpec { steps, time, ..source }
+}
+
 fn read_step(step: &mut Section) -> Option<StepSpec> {
-    match ["filter", "set", "split"].map(|name| step.get(name)) {
-        [Some(filter), None, None] => filter.written().map(StepSpec::Filter),
-        [None, Some(set), None] => {
+    match ["filter", "set", "split", "lookup"].map(|name| step.get(name)) {
+        [None, None, None, Some(lookup)] => lookup.section(dataflow::read_lookup).map(StepSpec::Lookup),
+        [Some(filter), None, None, None] => filter.written().map(StepSpec::Filter),
+        [None, Some(set), None, None] => {
             let members = set.members().or_else(|| {
                 set.problem("'set' must be a table, such as { total = \"price * count\" }")
             })?;
             let assign = |member: Setting| Some((member.name.to_owned(), member.written()?));
             Some(StepSpec::Set(members.into_iter().filter_map(assign).collect()))
         }
-        [None, None, Some(split)] => split.section(|split| {
+        [None, None, Some(split), None] => split.section(|split| {
             let field = split.expression("field", "\"line\"");
             let pattern = split.get("pattern").and_then(Setting::written);
             let into = split.require("into", "\"word\"").and_then(Setting::text);
@@ -131,22 +152,8 @@ fn read_step(step: &mut Section) -> Option<StepSpec> {
                 into: into.unwrap_or_default().to_owned(),
             })
         }),
-        _ => step.problem("a step has exactly one of filter, set and split"),
+        _ => step.problem("a step has exactly one of filter, set, split and lookup"),
     }
-}
-
-fn read_key(key: Setting) -> Option<Written> {
-    if key.kind() != "array" {
-        return key.written();
-    }
-    let parts: Vec<_> =
-        key.items("a list").into_iter().map(Setting::written).collect::<Option<_>>()?;
-    let Some(first) = parts.first() else { return key.problem("'key' needs at least one part") };
-    // By itself, a part cannot run into the next, and its problem has its own line.
-    let texts =
-        key.items("a list").into_iter().map(|it| it.parsed(|it| Ok(expr::parse(it)?.to_string())));
-    let texts: Vec<_> = texts.collect::<Option<_>>()?;
-    Some(Written { text: format!("[{}]", texts.join(", ")), line: first.line })
 }
 
 fn read_fields(value: Setting) -> Vec<(Option<String>, Written)> {

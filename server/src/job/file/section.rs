@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use crate::expr;
 use crate::job::problems::Problems;
 use crate::job::spec::Written;
 use crate::text::{self, Invalid, Quoted};
@@ -159,8 +160,24 @@ impl<'d> Setting<'d> {
 
     /// An expression or a pattern, which is checked when the job is compiled.
     pub fn written(self) -> Option<Written> {
-        let line = Some(self.document.line_at(self.value.span().start));
-        Some(Written { text: self.text()?.to_owned(), line })
+        Some(Written { text: self.text()?.to_owned(), line: Some(self.line()) })
+    }
+
+    pub fn line(self) -> usize {
+        self.document.line_at(self.value.span().start)
+    }
+
+    /// An expression, or a list of them, which is a key of several parts.
+    pub fn key(self) -> Option<Written> {
+        if self.kind() != "array" {
+            return self.written();
+        }
+        let parts = self.items("a list");
+        let Some(first) = parts.first() else { return self.problem(format!("'{}' needs at least one part", self.name)) };
+        // By itself, a part cannot run into the next, and its problem has its own line.
+        let texts = parts.iter().map(|it| it.parsed(|it| Ok(expr::parse(it)?.to_string())));
+        let texts: Vec<_> = texts.collect::<Option<_>>()?;
+        Some(Written { text: format!("[{}]", texts.join(", ")), line: Some(first.line()) })
     }
 
     pub fn duration(self) -> Option<Millis> {

@@ -10,7 +10,7 @@ use crate::job::definition::JobFile;
 use crate::job::spec::input::{delimiter, encoding, escape, line_pattern, quote};
 use crate::job::spec::{Generator, Socket, SourceSpec, address, check_options, schema_files};
 
-pub fn read(source: &mut Section, file: &JobFile) -> Option<(SourceSpec, Options)> {
+pub fn read(source: &mut Section, file: &JobFile, name: &str) -> Option<(SourceSpec, Options)> {
     const TYPES: [(&str, &[&str]); 5] = [
         ("http", &[]),
         ("file", &["path", "follow"]),
@@ -27,7 +27,7 @@ pub fn read(source: &mut Section, file: &JobFile) -> Option<(SourceSpec, Options
         _ => generator(source),
     });
     let mut options = options(source);
-    add_schema(source, file, &mut options)?;
+    add_schema(source, file, name, &mut options)?;
     if let Err(problem) = check_options(spec.as_ref(), &mut options) {
         return source.problem(problem);
     }
@@ -41,14 +41,13 @@ fn files(source: &mut Section, directory: &Path) -> Option<SourceSpec> {
         .parsed(|path| SourceSpec::at_path(Path::new(path), directory, follow))
 }
 
-fn add_schema(source: &mut Section, file: &JobFile, options: &mut Options) -> Option<()> {
+fn add_schema(source: &mut Section, file: &JobFile, name: &str, options: &mut Options) -> Option<()> {
     let (schema, message) = (source.get("schema"), source.get("message"));
     if let Some(setting) = schema {
         let schema = setting.parsed(|path| {
             let format = schema_files::format_of(Path::new(path), options.format)?;
-            file.schema_problem
-                .clone()
-                .map_or_else(|| schema_files::parse(&file.schema, format), Err)
+            let files = file.schemas.get(name).cloned().unwrap_or_default();
+            file.schema_problems.get(name).cloned().map_or_else(|| schema_files::parse(&files, format), Err)
         })?;
         options.format = Some(schema.format());
         options.schema = Some(match message {

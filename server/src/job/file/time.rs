@@ -32,7 +32,7 @@ fn in_year(format: Option<TimeFormat>, year: Setting) -> Option<TimeFormat> {
     format.map_or_else(|problem| year.problem(problem), Some)
 }
 
-pub fn read_window(window: &mut Section, has_event_time: bool) -> Option<Windowing> {
+pub fn read_window(window: &mut Section) -> Option<Windowing> {
     const TYPES: [(&str, &[&str]); 3] = [
         ("tumbling", &["size", "zone", "offset"]),
         ("sliding", &["size", "slide", "zone", "offset"]),
@@ -55,13 +55,13 @@ pub fn read_window(window: &mut Section, has_event_time: bool) -> Option<Windowi
         _ => Ok(Shape::Session { gap: window.require("gap", "\"30m\"")?.duration()? }),
     };
     shape
-        .and_then(|shape| Windowing::new(shape, retain, lateness, has_event_time))
+        .and_then(|shape| Windowing::new(shape, retain, lateness))
         .map_or_else(|problem| window.problem(problem), Some)
 }
 
 /// The id, and how long it is remembered.
-pub fn read_dedup(dedup: &mut Section, has_event_time: bool) -> (Written, Dedup) {
+pub fn read_dedup(dedup: &mut Section) -> (Written, Dedup) {
     let by = dedup.expression("by", "\"event_id\"");
     let within = dedup.get("within").and_then(Setting::positive_duration);
-    (by, Dedup::new(within, has_event_time))
+    (by, Dedup::new(within, true))
 }

@@ -64,11 +64,11 @@ impl Declared {
         self.0.borrow_mut()[index].2 = Some(sink);
     }
 
-    pub fn check(&self, has_event_time: bool) -> Result<Vec<StateSpec>, Invalid> {
+    pub fn check(&self) -> Result<Vec<StateSpec>, Invalid> {
         let mut states: Vec<StateSpec> = Vec::new();
         for (mut state, window, sink) in self.0.take() {
             spec::check_state_name(&state.name, states.iter().map(|state| state.name.as_str()))?;
-            let checked = check_state(&mut state, window, sink, has_event_time);
+            let checked = check_state(&mut state, window, sink);
             checked.map_err(|problem| format!("state '{}': {problem}", state.name))?;
             states.push(state);
         }
@@ -80,9 +80,8 @@ fn check_state(
     state: &mut StateSpec,
     window: Option<Window>,
     sink: Option<Sink>,
-    has_event_time: bool,
 ) -> Result<(), Invalid> {
-    state.windowing = window.map(|window| window.check(has_event_time)).transpose()?;
+    state.windowing = window.map(|window| window.check()).transpose()?;
     if let (ValueSpec::Rust(OperatorPlan::Fold(fold)), Some(windowing)) =
         (&state.value, &state.windowing)
         && windowing.kind() != "tumbling"
@@ -150,7 +149,7 @@ impl Job {
     pub(crate) fn into_plan(self) -> Result<Plan, Problems> {
         let version = self.version;
         let spec = self.into_spec().map_err(Problems::one)?;
-        let watermark_rule = spec.time.as_ref().map(|it| [it.rule.max_delay, it.rule.idle_after]);
+        let watermark_rule = spec.sources[0].time.as_ref().map(|it| [it.rule.max_delay, it.rule.idle_after]);
         let definition = Definition::Rust { version, watermark_rule };
         compile(spec, definition, None, Problems::default())
     }
@@ -165,12 +164,13 @@ impl Job {
         }
         let (source, finish_program) = self.sources.remove(0);
         let (source, input, time) = source.check()?;
-        let states = self.declared.check(time.is_some())?;
+        let states = self.declared.check()?;
         if states.is_empty() {
             return Err("a job needs at least one state".into());
         }
         let (name, partitions, program) = (self.name, self.partitions, Some(finish_program()));
-        Ok(JobSpec { name, partitions, source, input, steps: Vec::new(), program, time, states })
+        let sources = vec![spec::InputSpec { source, input, program, time, ..Default::default() }];
+        Ok(JobSpec { name, partitions, sources, states })
     }
 }
 

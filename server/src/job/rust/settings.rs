@@ -79,7 +79,7 @@ impl Window {
         Self { lateness: Some(duration), ..self }
     }
 
-    pub(super) fn check(&self, has_event_time: bool) -> Result<Windowing, Invalid> {
+    pub(super) fn check(&self) -> Result<Windowing, Invalid> {
         let shape = match self.kind {
             Kind::Aligned { size, slide } => {
                 let zone = self.zone.as_deref().map(time::zone).transpose()?;
@@ -91,7 +91,7 @@ impl Window {
             }
             Kind::Session(gap) => Shape::Session { gap: millis(gap) },
         };
-        Windowing::new(shape, self.retain.map(millis), self.lateness.map(millis), has_event_time)
+        Windowing::new(shape, self.retain.map(millis), self.lateness.map(millis))
     }
 }
 

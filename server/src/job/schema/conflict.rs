@@ -3,9 +3,10 @@
 use itertools::Itertools;
 use qstate_proto::{ApiError, Overrides};
 
-use super::Schema;
 use super::lineage::Lineage;
-use super::state::Difference;
+use super::state::{Difference, Feed};
+use super::{Schema, SourceSchema, StateSchema};
+use crate::job::Definition;
 use crate::text::{self, Quoted};
 use crate::{error, expr};
 
@@ -18,12 +19,19 @@ pub struct Loss<'s> {
 
 /// Two versions of a job, side by side.
 pub struct Comparison<'s> {
-    pub old: &'s Schema,
-    pub new: &'s Schema,
-    pub lineage: Lineage,
+    old: &'s Schema,
+    new: &'s Schema,
+    /// The sources that both have.
+    pub sources: Vec<SourcePair<'s>>,
 }
 
-impl<'s> Comparison<'s> {
+pub struct SourcePair<'s> {
+    pub old: &'s SourceSchema,
+    pub new: &'s SourceSchema,
+    lineage: Lineage,
+}
+
+impl SourcePair<'_> {
     /// How the events' time changes, if it does.
     pub fn time(&self) -> Option<Difference> {
         let show = |time: Option<&str>| time.map_or("arrival".into(), |it| Quoted(it).to_string());
@@ -39,28 +47,94 @@ impl<'s> Comparison<'s> {
         }
     }
 
-    pub fn losses(&self) -> impl Iterator<Item = Loss<'s>> {
-        let splits_differ = self.lineage.splits_differ();
-        self.old.states.iter().filter_map(move |old| {
-            let Some(new) = self.new.state(&old.name) else {
-                let why = "is removed".to_owned();
-                return Some(Loss { state: &old.name, why, is_keepable: false });
-            };
-            let mut all = old.differences_from(new);
-            if all.is_empty() && splits_differ {
-                let text = "what its events are, with a split step".to_owned();
-                all.push(Difference { text, is_keepable: true });
-            } else if all.is_empty() {
-                all.extend(self.lineage.changed_among(&old.fields()).map(|it| step_for(&it)));
+    /// How its steps give `state` other events, if they do.
+    fn events_of(&self, state: &StateSchema) -> Option<Difference> {
+        if self.lineage.splits_differ() {
+            return Some(Difference { text: "what its events are, with a split step".to_owned(), is_keepable: true });
+        }
+        self.lineage.changed_among(&state.fields()).map(|it| step_for(&it))
+    }
+}
+
+/// The source of `old` that `source` goes on from: the one of its name, or else one that has been renamed,
+/// since it was the only one or a state that came from it alone now comes from this.
+fn predecessor<'s>(source: &SourceSchema, old: &'s Schema, new: &Schema) -> Option<&'s SourceSchema> {
+    let is_gone = |it: &&SourceSchema| new.sources.iter().all(|new| new.name != it.name);
+    let heir_of = |gone: &SourceSchema| {
+        let own = old.states.iter().filter(|it| it.feed == Feed::Sources(vec![gone.name.clone()]));
+        let mut feeds = own.filter_map(|it| new.state(&it.name)).map(|it| it.feed.clone());
+        feeds.find(|it| matches!(it, Feed::Sources(names) if names.len() == 1))
+    };
+    let is_only = old.sources.len() == 1 && new.sources.len() == 1;
+    let is_renamed = |it: &&SourceSchema| is_only || heir_of(it) == Some(Feed::Sources(vec![source.name.clone()]));
+    old.sources.iter().find(|it| it.name == source.name).or_else(|| old.sources.iter().filter(is_gone).find(is_renamed))
+}
+
+impl<'s> Comparison<'s> {
+    /// Without their `definitions`, the steps are taken to be the same. A stored job file need not be valid any more.
+    pub fn new(old: &'s Schema, new: &'s Schema, definitions: Option<[&Definition; 2]>) -> Self {
+        let specs = definitions.map(|both| both.map(|it| if let Definition::File(file) = it { file.read().0 } else { None }));
+        let steps = |version: usize, source: &SourceSchema| {
+            let spec = specs.as_ref()?[version].as_ref()?;
+            Some(&spec.sources.iter().find(|it| it.name == source.name)?.steps[..])
+        };
+        let pair = |source: &'s SourceSchema| {
+            let earlier = predecessor(source, old, new)?;
+            let lineage = Lineage::between(steps(0, earlier).unwrap_or_default(), steps(1, source).unwrap_or_default());
+            Some(SourcePair { old: earlier, new: source, lineage })
+        };
+        Self { old, new, sources: new.sources.iter().filter_map(pair).collect() }
+    }
+
+    /// All that `new` does differently.
+    fn differences(&self, old: &StateSchema, new: &StateSchema) -> Vec<Difference> {
+        let mut all = old.differences_from(new);
+        let (Feed::Sources(from), Feed::Sources(to)) = (&old.feed, &new.feed) else {
+            if all.is_empty() && !old.feed.is_stage_like(&new.feed) {
+                all.push(Difference { text: "its 'from', 'join' or 'where'".to_owned(), is_keepable: false });
             }
-            let uses_time = old.uses_time() || self.lineage.reads_event_time();
-            all.extend(uses_time.then(|| self.time()).flatten());
+            return all.into_iter().map(|it| it.keepable(false)).collect();
+        };
+        let kept = Vec::from_iter(self.sources.iter().filter(|it| from.contains(&it.old.name) && to.contains(&it.new.name)));
+        if kept.len() < from.len().max(to.len()) {
+            let [was_timed, is_timed] = [(self.old, from), (self.new, to)]
+                .map(|(job, names)| job.sources.iter().any(|it| names.contains(&it.name) && it.time.is_some()));
+            let [from, to] = [from, to].map(|names| Quoted(&names.join(", ")).to_string());
+            all.push(Difference::of("sources", from, to).keepable(was_timed == is_timed));
+        }
+        if all.is_empty() {
+            all.extend(kept.iter().find_map(|it| it.events_of(old)));
+        }
+        all.extend(kept.iter().filter(|it| old.uses_time() || it.lineage.reads_event_time()).find_map(|it| it.time()));
+        all
+    }
+
+    /// A state that comes from one that loses its rows, or shows them anew, could not take the old ones back.
+    pub fn losses(&self, overrides: &Overrides) -> Vec<Loss<'s>> {
+        let own = self.old.states.iter().filter(|it| it.owner() == it.name);
+        let mut losses = Vec::from_iter(own.clone().filter_map(|old| {
+            let Some(new) = self.new.state(&old.name) else {
+                return Some(Loss { state: &old.name, why: "is removed".to_owned(), is_keepable: false });
+            };
+            let all = self.differences(old, new);
             (!all.is_empty()).then(|| Loss {
                 state: &old.name,
                 why: format!("changes {}", all.iter().map(|it| &it.text).join(", and ")),
                 is_keepable: all.iter().all(|it| it.is_keepable),
             })
-        })
+        }));
+        let has_new_rows = |name: &str, losses: &[Loss]| {
+            let is_in = |names: &[String]| names.iter().any(|it| it == name);
+            is_in(&overrides.reset)
+                || losses.iter().any(|it| it.state == name && !(it.is_keepable && is_in(&overrides.keep)))
+                || self.old.state(name).zip(self.new.state(name)).is_some_and(|(old, new)| !new.is_shown_like(old))
+        };
+        while let Some((state, from)) = own.clone().filter(|it| losses.iter().all(|loss| loss.state != it.name))
+            .find_map(|it| Some((&it.name, it.feed.upstream().find(|from| has_new_rows(from, &losses))?)))
+        {
+            losses.push(Loss { state, why: format!("comes from '{from}', whose rows change"), is_keepable: false });
+        }
+        losses
     }
 
     /// The error is a `conflict` that names all that would lose data or mix two meanings, or a
@@ -70,7 +144,7 @@ impl<'s> Comparison<'s> {
         let Overrides { reset, keep, .. } = overrides;
         let is_in = |names: &[String], loss: &Loss| names.iter().any(|name| name == loss.state);
         let is_allowed = |it: &Loss| is_in(reset, it) || (it.is_keepable && is_in(keep, it));
-        let losses: Vec<_> = self.losses().filter(|loss| !is_allowed(loss)).collect();
+        let losses: Vec<_> = self.losses(overrides).into_iter().filter(|loss| !is_allowed(loss)).collect();
         if losses.is_empty() {
             return Ok(());
         }
@@ -93,7 +167,7 @@ impl<'s> Comparison<'s> {
     fn check_names(&self, overrides: &Overrides) -> Result<(), ApiError> {
         let bad = |message| Err(error::bad_request(message));
         let states = self.old.states.iter().chain(&self.new.states);
-        let names: Vec<_> = states.map(|it| it.name.as_str()).collect();
+        let names: Vec<_> = states.map(StateSchema::owner).collect();
         let Overrides { reset, keep, drop_output, .. } = overrides;
         for (verb, given) in [("reset", reset), ("keep", keep), ("drop output", drop_output)] {
             if let Some(unknown) = given.iter().find(|name| !names.contains(&name.as_str())) {

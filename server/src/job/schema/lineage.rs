@@ -7,8 +7,7 @@
 use std::collections::BTreeSet;
 
 use crate::expr::{self, Fields, Segment};
-use crate::job::Definition;
-use crate::job::spec::StepSpec;
+use crate::job::spec::{StepSpec, Written};
 
 /// One field that a step sets.
 struct Derivation {
@@ -16,38 +15,38 @@ struct Derivation {
     expression: String,
     /// The pattern, if the step is a split.
     separator: Option<String>,
+    /// What it reads, if the step is a lookup. Its expression is the key.
+    lookup: Option<(Option<String>, String, Vec<(&'static str, String)>)>,
 }
 
-/// The fields that a job's steps set, in order. A stored job file need not be valid any more.
-fn derivations(definition: &Definition) -> Vec<Derivation> {
-    let Definition::File(file) = definition else { return Vec::new() };
+/// The fields that `steps` set, in order.
+fn derivations(steps: &[StepSpec]) -> Vec<Derivation> {
     let mut all = Vec::new();
-    for step in file.read().0.into_iter().flat_map(|spec| spec.steps) {
+    let setting = |field: &String, to: &Written| Derivation { field: field.clone(), expression: to.text.clone(), separator: None, lookup: None };
+    for step in steps {
         match step {
             StepSpec::Filter(_) => {}
-            StepSpec::Set(assignments) => {
-                for (field, value) in assignments {
-                    all.push(Derivation { field, expression: value.text, separator: None });
-                }
-            }
+            StepSpec::Set(assignments) => all.extend(assignments.iter().map(|(field, value)| setting(field, value))),
             StepSpec::Split { field, pattern, into } => {
-                let separator = Some(pattern.text);
-                all.push(Derivation { field: into, expression: field.text, separator });
+                all.push(Derivation { separator: Some(pattern.text.clone()), ..setting(into, field) });
+            }
+            StepSpec::Lookup(it) => {
+                let lookup = Some((it.job.clone(), it.state.text.clone(), it.windows.clone()));
+                all.push(Derivation { lookup, ..setting(&it.into, &it.key) });
             }
         }
     }
     all
 }
 
-/// The derivations of a job before an update and after it.
-#[derive(Default)]
+/// The derivations of a source before an update and after it.
 pub struct Lineage {
     old: Vec<Derivation>,
     new: Vec<Derivation>,
 }
 
 impl Lineage {
-    pub fn between(old: &Definition, new: &Definition) -> Self {
+    pub fn between(old: &[StepSpec], new: &[StepSpec]) -> Self {
         Self { old: derivations(old), new: derivations(new) }
     }
 
@@ -94,7 +93,7 @@ impl Lineage {
                 continue;
             }
             let (old, new) = (&self.old[pair[0]], &self.new[pair[1]]);
-            if old.separator != new.separator
+            if (&old.separator, &old.lookup) != (&new.separator, &new.lookup)
                 || !expr::means_the_same(&old.expression, &new.expression)
             {
                 return false;

@@ -6,27 +6,29 @@
 
 mod conflict;
 mod lineage;
+mod source;
 mod state;
 #[cfg(test)]
 mod tests;
 mod timing;
 mod version_1;
 
+use std::sync::Arc;
+
 use conflict::Comparison;
 use itertools::Itertools;
-use lineage::Lineage;
 use qstate_proto::{ApiError, Overrides};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 pub use state::StateSchema;
-use state::{Formula, Kind};
+pub use source::SourceSchema;
+use state::{Feed, Formula, Kind};
 use timing::is_sooner;
 pub use timing::{SinkSchema, Timing};
 pub use version_1::Version1Schema;
 
 use super::plan::Routing;
-use super::{Definition, OperatorPlan, Plan, SinkSpec};
+use super::{Definition, Extractor, OperatorPlan, Plan, SinkSpec};
 use crate::error;
-use crate::format::Format;
 use crate::time::{Aligned, Millis, Shape};
 
 /// Names a state's keys in the store, wherever the state stands in its job. None is used twice.
@@ -42,35 +44,15 @@ pub struct Schema {
     /// By state index.
     pub states: Vec<StateSchema>,
     next_id: StateId,
-    /// By slot: the field of the record that fills it, if one does.
-    pub fields: Vec<Option<String>>,
-    /// The expression for an event's time, unless that is its arrival.
-    time: Option<String>,
-    /// Watermarks from before this revision are of another time.
-    pub time_since: Revision,
-    source: SourceSchema,
-    /// Marks from before this revision are another source's.
-    pub marks_since: Revision,
-    /// A source that ended before this revision may have more.
-    pub source_since: Revision,
+    /// By stream.
+    pub sources: Vec<SourceSchema>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-struct SourceSchema {
-    /// What its marks are places in.
-    medium: String,
-    /// Which part of that it reads.
-    extent: String,
-    reads_csv_files: bool,
-}
-
-impl SourceSchema {
-    fn of(plan: &Plan) -> Self {
-        let (medium, extent) = plan.source.medium_and_extent();
-        let is_csv = |hint| plan.input.format_for(hint, &plan.fields) == Format::Csv;
-        let reads_csv_files = plan.source.format_hint().is_some_and(is_csv);
-        Self { medium, extent, reads_csv_files }
-    }
+/// Tells a stream from all others that the job has had.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum StreamId {
+    Source((Revision, usize)),
+    Stage(StateId),
 }
 
 /// What a job is to become.
@@ -84,19 +66,26 @@ pub struct Successor<'s> {
 impl Schema {
     /// The schema of a new job.
     pub fn new(plan: &Plan) -> Self {
-        let ids = (0..).map(StateId);
-        let states: Vec<_> =
-            plan.states.iter().zip(ids).map(|(state, id)| StateSchema::new(state, id)).collect();
-        let mut fields = vec![None; plan.fields.slot_count()];
-        plan.fields.named().for_each(|(slot, path)| fields[slot] = Some(path.to_string()));
-        Self {
-            next_id: StateId(states.len() as u32),
-            states,
-            fields,
-            time: plan.time.as_ref().map(|time| time.spec.field.text.clone()),
-            source: SourceSchema::of(plan),
-            ..Self::default()
+        let states = Vec::from_iter((0..plan.states.len()).map(|index| StateSchema::new(plan, index, StateId(index as u32))));
+        let sources = plan.sources.iter().map(|it| SourceSchema::of(it)).collect();
+        Self { revision: 0, next_id: StateId(states.len() as u32), states, sources }
+    }
+
+    /// The JSON records of version 1, in a catalog, a savepoint or etcd, have a [`Version1Schema`].
+    pub fn deserialize_any_version<'d, D: Deserializer<'d>>(from: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Stored {
+            Current(Schema),
+            Version1(Version1Schema),
         }
+        if !from.is_human_readable() {
+            return Self::deserialize(from);
+        }
+        Ok(match Stored::deserialize(from)? {
+            Stored::Current(schema) => schema,
+            Stored::Version1(schema) => schema.into(),
+        })
     }
 
     /// The schema once the job has become its `successor` at the time `now`. It is equal to this one if
@@ -112,30 +101,17 @@ impl Schema {
     ) -> Result<Self, ApiError> {
         let (plan, reset) = (successor.plan, &overrides.reset);
         let fresh = Self::new(&self.fitted_apart_from(reset, plan));
-        let lineage = Lineage::between(successor.of, &plan.definition);
-        let comparison = Comparison { old: self, new: &fresh, lineage };
-        let (old, new) = (&self.source, &fresh.source);
-        if new.reads_csv_files && !old.reads_csv_files && old.extent == new.extent {
-            return Err(error::conflict(
-                "the source's files cannot become CSV, since the job is past where their headers \
-                 would be; give it other files",
-            ));
-        }
+        let comparison = Comparison::new(self, &fresh, Some([successor.of, &plan.definition]));
         comparison.check(overrides)?;
         let used_up = || error::conflict("the job has had too many updates");
         let revision = self.revision.checked_add(1).ok_or_else(used_up)?;
-        let since = |has_changed: bool, before| if has_changed { revision } else { before };
-        let mut next = Self {
-            revision: self.revision,
-            next_id: self.next_id,
-            time_since: since(comparison.time().is_some(), self.time_since),
-            marks_since: since(
-                !super::spec::shares_marks(&old.medium, &new.medium),
-                self.marks_since,
-            ),
-            source_since: since(old != new, self.source_since),
-            ..fresh
-        };
+        let mut next = Self { revision: self.revision, next_id: self.next_id, ..fresh.clone() };
+        for (stream, source) in next.sources.iter_mut().enumerate() {
+            match comparison.sources.iter().find(|it| it.new.name == source.name) {
+                Some(pair) => source.take_over(pair.old, revision, pair.time().is_some())?,
+                None => source.id = (revision, stream),
+            }
+        }
         let destinations =
             |sinks: &[SinkSpec]| Vec::from_iter(sinks.iter().map(|it| it.destination.clone()));
         let old_specs =
@@ -151,40 +127,41 @@ impl Schema {
                 let has_new_fields = !state.is_shown_like(old);
                 state.timing.take_over_sinks(&old.timing, [&from, &to], revision, has_new_fields);
             }
-            match self.state(&state.name).filter(|old| !reset.contains(&old.name)) {
+            match self.state(&state.name).filter(|old| !reset.iter().any(|it| it == old.owner())) {
                 Some(old) => state.take_over(old, revision),
                 None => {
-                    (state.id, state.since) = (next.next_id, Some(now));
+                    // A stage is given all the rows that there are.
+                    (state.id, state.since) = (next.next_id, matches!(state.feed, Feed::Sources(_)).then_some(now));
                     next.next_id.0 = state.id.0.checked_add(1).ok_or_else(used_up)?;
                 }
             }
         }
-        next.revision = since(next != *self, self.revision);
+        next.revision = if next == *self { self.revision } else { revision };
         Ok(next)
     }
 
     /// The names of the states that `successor` cannot take over unless it is told how.
     pub fn states_lost_to(&self, Successor { plan, of }: Successor) -> Vec<String> {
-        let (new, lineage) =
-            (Self::new(&self.fitted(plan)), Lineage::between(of, &plan.definition));
-        let comparison = Comparison { old: self, new: &new, lineage };
-        comparison.losses().map(|loss| loss.state.to_owned()).collect()
+        let new = Self::new(&self.fitted(plan));
+        let losses = Comparison::new(self, &new, Some([of, &plan.definition])).losses(&Overrides::default());
+        losses.iter().map(|loss| loss.state.to_owned()).collect()
     }
 
     /// Whether the frames that were logged under this schema mean the same to `plan`'s states.
     pub fn fits(&self, plan: &Plan) -> bool {
         let fresh = Self::new(&self.fitted(plan));
-        let comparison = Comparison { old: self, new: &fresh, lineage: Lineage::default() };
+        let comparison = Comparison::new(self, &fresh, None);
         let is_alike = |(old, new): (&StateSchema, &StateSchema)| {
             let is_logged =
                 |it: &StateSchema| Vec::from_iter(it.columns().iter().map(|it| it.is_live));
             (&old.name, is_logged(old)) == (&new.name, is_logged(new))
                 && old.timing.is_replayed_like(&new.timing)
         };
-        comparison.time().is_none()
+        self.sources.iter().map(|it| &it.name).eq(fresh.sources.iter().map(|it| &it.name))
+            && comparison.sources.iter().all(|it| it.time().is_none())
             && self.states.len() == fresh.states.len()
             && self.states.iter().zip(&fresh.states).all(is_alike)
-            && comparison.losses().next().is_none()
+            && comparison.losses(&Overrides::default()).is_empty()
     }
 
     /// `plan`, with what only its stored states can tell: since when each has counted, what its rows
@@ -204,12 +181,16 @@ impl Schema {
             for (position, sink) in state.sinks.iter_mut().enumerate() {
                 sink.slot = slots.map_or(position as u8, |all| all[position].slot);
             }
-            if let (OperatorPlan::Aggregates(all), Routing::Sql { extractors, .. }) =
-                (&mut state.operator, &mut plan.routing)
-            {
+            let of_sources = plan.sources.iter_mut().filter(|it| state.streams.contains(&it.stream));
+            let of_sources = of_sources.flat_map(|it| match &mut Arc::make_mut(it).routing {
+                Routing::Sql { extractors, .. } => &mut extractors[..],
+                Routing::Rust(_) => &mut [],
+            });
+            let extractors = of_sources.chain(plan.stages.iter_mut().map(|it| &mut it.extractor));
+            for Extractor { aggregates: all, .. } in extractors.filter(|it| it.state == index) {
                 let arranged = stored.and_then(|stored| all.arranged(&stored.columns()));
                 *all = arranged.unwrap_or_else(|| all.as_written().clone());
-                extractors[index].aggregates = all.clone();
+                state.operator = OperatorPlan::Aggregates(all.clone());
             }
             let Some(Shape::Aligned(aligned)) = state.windowing.as_mut().map(|it| &mut it.shape)
             else {
@@ -239,8 +220,19 @@ impl Schema {
         })
     }
 
-    pub fn has_event_time(&self) -> bool {
-        self.time.is_some()
+    /// By stream.
+    pub fn streams(&self) -> Vec<StreamId> {
+        let stages = self.states.iter().filter(|it| matches!(it.feed, Feed::Stage { .. })).map(|it| StreamId::Stage(it.id));
+        self.sources.iter().map(|it| StreamId::Source(it.id)).chain(stages).collect()
+    }
+
+    /// The streams whose watermarks `state` follows.
+    pub fn streams_of(&self, state: &StateSchema) -> Vec<usize> {
+        let Feed::Sources(names) = &state.feed else {
+            let owner = self.state(state.owner()).map(|it| StreamId::Stage(it.id));
+            return self.streams().into_iter().positions(|it| Some(it) == owner).collect();
+        };
+        self.sources.iter().positions(|it| names.contains(&it.name)).collect()
     }
 
     pub fn state(&self, name: &str) -> Option<&StateSchema> {

@@ -3,15 +3,15 @@
 use std::fmt::Display;
 
 use itertools::Itertools;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use super::timing::Timing;
 use super::{Revision, StateId};
 use crate::aggregate::{CompiledField, StoredColumn};
-use crate::expr::{self, Compiler, Fields};
+use crate::expr::{self, Compiler, Fields, Parts};
 use crate::job::spec::ValueSpec;
 use crate::job::user::Layout;
-use crate::job::{OperatorPlan, StatePlan};
+use crate::job::{OperatorPlan, Plan};
 use crate::text::Quoted;
 use crate::time::{Bounds, Millis};
 
@@ -54,20 +54,60 @@ pub enum Kind {
     #[serde(alias = "a map")]
     #[display("a map")]
     Map,
+    #[display("a table")]
+    Table,
+    #[display("a join")]
+    Join,
 }
 
-/// Version 1 of the JSON records, in a catalog or in etcd, has a window's bounds as text.
-fn typed_or_text<'d, D: Deserializer<'d>>(from: D) -> Result<Option<Bounds>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged)]
-    enum Stored {
-        Typed(Option<Bounds>),
-        Text(#[serde(deserialize_with = "Bounds::deserialize_version_1")] Option<Bounds>),
+/// What a state is made from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Feed {
+    /// By their names.
+    Sources(Vec<String>),
+    /// What a row gave it is worked out again to take that back, so none of this may change.
+    Stage {
+        /// By edge: the state that it is from, and the parts that are carried of that.
+        edges: Vec<(String, Vec<String>)>,
+        /// The `on` and the `into` of each join.
+        joins: Vec<(String, String)>,
+        filter: Option<String>,
+    },
+    /// It keeps a join for the state of this name, and lasts as that does.
+    JoinOf(String),
+}
+
+impl Feed {
+    fn of(plan: &Plan, index: usize) -> Self {
+        let state = &plan.states[index];
+        let Some(stage) = plan.stages.iter().find(|it| it.state == index || it.joins.iter().any(|it| it.state == index)) else {
+            return Self::Sources(state.streams.iter().map(|it| plan.sources[*it].name.clone()).collect());
+        };
+        let ValueSpec::Sql(sql) = &state.value else { return Self::JoinOf(plan.states[stage.state].name.clone()) };
+        let edge = |(from, parts): (&usize, &Parts)| (plan.states[*from].name.clone(), parts.iter().map(|(it, _)| it.to_string()).collect());
+        Self::Stage {
+            edges: state.upstream.iter().zip(&stage.carried).map(edge).collect(),
+            joins: state.joins.iter().map(|it| (it.on.text.clone(), it.into.clone())).collect(),
+            filter: sql.filter.as_ref().map(|it| it.text.clone()),
+        }
     }
-    if !from.is_human_readable() {
-        return Option::deserialize(from);
+
+    /// The names of the states that it reads.
+    pub fn upstream(&self) -> impl Iterator<Item = &str> {
+        let edges = if let Self::Stage { edges, .. } = self { &edges[..] } else { &[] };
+        edges.iter().map(|(name, _)| name.as_str())
     }
-    Stored::deserialize(from).map(|(Stored::Typed(bounds) | Stored::Text(bounds))| bounds)
+
+    /// Whether it is a stage that gets the same rows as `other`.
+    pub fn is_stage_like(&self, other: &Self) -> bool {
+        let (Self::Stage { edges, joins, filter }, Self::Stage { edges: new_edges, joins: new_joins, filter: new_filter }) = (self, other) else {
+            return false;
+        };
+        let [filter, new_filter] = [filter, new_filter].map(|it| it.as_deref().unwrap_or("true"));
+        edges == new_edges
+            && joins.iter().zip(new_joins).all(|(old, new)| old.1 == new.1 && expr::means_the_same(&old.0, &new.0))
+            && expr::means_the_same(filter, new_filter)
+    }
 }
 
 /// The expressions of a state in a job file. They are kept as they were written and compiled to be
@@ -125,28 +165,28 @@ pub struct StateSchema {
     pub id: StateId,
     pub name: String,
     pub(super) kind: Kind,
+    pub(super) feed: Feed,
     /// Its `dedup_by` outlasts the setting, as the ids do.
     pub(super) formula: Option<Formula>,
     pub(super) ignore_case: bool,
-    #[serde(deserialize_with = "typed_or_text")]
     pub(super) window: Option<Bounds>,
     /// Its values or timers are ordered by the events' time.
     pub(super) follows_time: bool,
-    #[serde(deserialize_with = "Timing::deserialize_any_version")]
     pub timing: Timing,
     /// Timers from before this revision must be set again.
     pub timers_since: Revision,
     /// When an update added it or reset it, if one did.
-    #[serde(default)]
     pub since: Option<Millis>,
     /// What its rows hold, unless that is one aggregate for each field of its value.
-    #[serde(default)]
     pub(super) columns: Option<Vec<StoredColumn>>,
 }
 
 impl StateSchema {
-    pub(super) fn new(plan: &StatePlan, id: StateId) -> Self {
+    pub(super) fn new(job: &Plan, index: usize, id: StateId) -> Self {
+        let plan = &job.states[index];
         let (kind, follows_time) = match &plan.operator {
+            _ if plan.is_table() => (Kind::Table, true),
+            OperatorPlan::Join => (Kind::Join, false),
             OperatorPlan::Aggregates(all) => (Kind::Aggregates, all.follow_time()),
             OperatorPlan::Fold(_) => (Kind::Fold, false),
             OperatorPlan::Process(_) => (Kind::Process, true),
@@ -163,6 +203,7 @@ impl StateSchema {
             id,
             name: plan.name.clone(),
             kind,
+            feed: Feed::of(job, index),
             formula,
             ignore_case: plan.ignore_case,
             window: windowing.map(|windowing| windowing.shape.bounds()),
@@ -194,6 +235,11 @@ impl StateSchema {
             a.0 == b.0 && (CompiledField::means_the_same(&a.1, &b.1) || are_calls())
         };
         ours.value.len() == theirs.value.len() && ours.value.iter().zip(&theirs.value).all(is_alike)
+    }
+
+    /// Its own name, or for one that keeps a join, that of the state with the join.
+    pub fn owner(&self) -> &str {
+        if let Feed::JoinOf(owner) = &self.feed { owner } else { &self.name }
     }
 
     pub fn has_windows(&self) -> bool {

@@ -1,7 +1,7 @@
 //! The settings that a state's timers and outboxes depend on. Any of them may change.
 
 use itertools::Itertools;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use super::Revision;
 use crate::expr;
@@ -107,25 +107,6 @@ impl Timing {
         is_sooner(self.ttl, old.ttl)
             || is_sooner(self.retain, old.retain)
             || self.sinks.iter().any(has_changed)
-    }
-
-    /// Version 1 of the JSON records, in a catalog or in etcd, has a [`Version1Timing`].
-    pub(super) fn deserialize_any_version<'d, D: Deserializer<'d>>(
-        from: D,
-    ) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        #[serde(untagged)]
-        enum Stored {
-            Current(Timing),
-            Version1(Version1Timing),
-        }
-        if !from.is_human_readable() {
-            return Self::deserialize(from);
-        }
-        Ok(match Stored::deserialize(from)? {
-            Stored::Current(timing) => timing,
-            Stored::Version1(timing) => timing.into(),
-        })
     }
 }
 

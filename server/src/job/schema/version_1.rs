@@ -1,11 +1,12 @@
-//! A schema as version 1 of the store encodes it: without `since`, and with each state's kind and
-//! window as text.
+//! A schema as version 1 has it: with one source, without `since`, and with each state's kind and window
+//! as text.
 
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer};
 
+use super::source::Place;
 use super::timing::Version1Timing;
-use super::{Formula, Kind, Revision, Schema, SourceSchema, StateId, StateSchema};
+use super::{Feed, Formula, Kind, Revision, Schema, SourceSchema, StateId, StateSchema};
 use crate::time::Bounds;
 
 #[derive(Deserialize)]
@@ -16,7 +17,7 @@ pub struct Version1Schema {
     fields: Vec<Option<String>>,
     time: Option<String>,
     time_since: Revision,
-    source: SourceSchema,
+    source: Place,
     marks_since: Revision,
     source_since: Revision,
 }
@@ -46,6 +47,7 @@ impl From<Version1Schema> for Schema {
             id: old.id,
             name: old.name,
             kind: old.kind,
+            feed: Feed::Sources(vec![String::new()]),
             formula: old.formula,
             ignore_case: old.ignore_case,
             window: old.window,
@@ -55,16 +57,8 @@ impl From<Version1Schema> for Schema {
             since: None,
             columns: None,
         });
-        Self {
-            revision: old.revision,
-            states: states.collect(),
-            next_id: old.next_id,
-            fields: old.fields,
-            time: old.time,
-            time_since: old.time_since,
-            source: old.source,
-            marks_since: old.marks_since,
-            source_since: old.source_since,
-        }
+        let Version1Schema { revision, next_id, fields, time, time_since, source: place, marks_since, source_since: place_since, .. } = old;
+        let source = SourceSchema { fields, time, time_since, place, marks_since, place_since, ..SourceSchema::default() };
+        Self { revision, states: states.collect(), next_id, sources: vec![source] }
     }
 }

@@ -1,6 +1,7 @@
 //! A job as it was asked for, whether in a job file or in Rust. Its settings are typed and checked, and
 //! its expressions are still text.
 
+mod dataflow;
 pub mod input;
 pub mod kafka;
 mod properties;
@@ -10,6 +11,7 @@ mod source;
 
 use std::sync::Arc;
 
+pub use dataflow::{JoinSpec, LookupSpec, MAX_JOINS, MAX_SOURCES, Missing, TableSpec};
 pub use kafka::{KafkaSource, Topic, address};
 pub use properties::{Properties, Role};
 use qstate_proto::JobId;
@@ -33,6 +35,16 @@ const MAX_NAME_BYTES: usize = 128;
 pub struct JobSpec {
     pub name: String,
     pub partitions: u32,
+    /// At least one.
+    pub sources: Vec<InputSpec>,
+    pub states: Vec<StateSpec>,
+}
+
+/// A source, with all that turns its records into events.
+#[derive(Default)]
+pub struct InputSpec {
+    /// It is empty in the short form, for a job with one source.
+    pub name: String,
     pub source: SourceSpec,
     pub input: format::Options,
     pub steps: Vec<StepSpec>,
@@ -40,7 +52,14 @@ pub struct JobSpec {
     pub program: Option<Arc<dyn Program>>,
     /// `None` times events by their arrival.
     pub time: Option<TimeSpec>,
-    pub states: Vec<StateSpec>,
+    pub table: Option<TableSpec>,
+}
+
+impl InputSpec {
+    /// Whether a lookup waits for it to read what it has at the start.
+    pub fn loads(&self) -> bool {
+        self.source != SourceSpec::Http && (self.table.is_some() || self.source.is_bounded())
+    }
 }
 
 /// An expression or a pattern, with its line if it is from a job file.
@@ -65,6 +84,7 @@ pub enum StepSpec {
         pattern: Written,
         into: String,
     },
+    Lookup(LookupSpec),
 }
 
 /// How a job's events get their time.
@@ -94,6 +114,13 @@ impl TimeSpec {
 #[derive(Clone)]
 pub struct StateSpec {
     pub name: String,
+    /// Where a job file has it.
+    pub line: Option<usize>,
+    /// Some sources, or one table or state. It is empty for the job's only source.
+    pub from: Vec<Written>,
+    /// That was written as a list, so the field `_source` says which.
+    pub is_from_a_list: bool,
+    pub joins: Vec<JoinSpec>,
     pub value: ValueSpec,
     pub ignore_case: bool,
     pub windowing: Option<Windowing>,
@@ -108,18 +135,12 @@ pub struct StateSpec {
 impl StateSpec {
     /// A state of a Rust job.
     pub fn new(name: String, operator: OperatorPlan) -> Self {
-        let (value, (windowing, ttl, dedup, sink_specs)) =
-            (ValueSpec::Rust(operator), Default::default());
-        Self {
-            name,
-            value,
-            ignore_case: false,
-            windowing,
-            ttl,
-            dedup,
-            sink_specs,
-            is_private: false,
-        }
+        Self::of(name, ValueSpec::Rust(operator))
+    }
+
+    pub fn of(name: String, value: ValueSpec) -> Self {
+        let (line, from, joins, windowing, ttl, dedup, sink_specs) = Default::default();
+        Self { name, line, from, is_from_a_list: false, joins, value, ignore_case: false, windowing, ttl, dedup, sink_specs, is_private: false }
     }
 }
 
@@ -154,6 +175,8 @@ pub enum OperatorPlan {
         layout: Layout,
         show: Show,
     },
+    /// It keeps one side of a join beside the other, for the state that has the join. No user reads it.
+    Join,
 }
 
 /// Checks the name of a job or a state.

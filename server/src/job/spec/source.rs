@@ -141,6 +141,12 @@ impl SourceSpec {
         port(self).is_some_and(|ours| ours != 0 && port(other) == Some(ours))
     }
 
+    /// Whether a split of this name is one of its Kafka partitions, whose lines are offsets.
+    pub fn has_partition_named(&self, name: &str) -> bool {
+        let topic = name.rsplit_once(" partition ").map(|(topic, _)| topic);
+        matches!(self, Self::Kafka(source) if source.topics.iter().any(|it| Some(&*it.name) == topic))
+    }
+
     /// Whether the source comes to an end.
     pub fn is_bounded(&self) -> bool {
         matches!(self, Self::File(files) if !files.follow)

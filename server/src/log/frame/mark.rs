@@ -11,6 +11,11 @@ pub struct SplitId(pub u64);
 impl SplitId {
     /// All pushed input is one split.
     pub const PUSH: Self = Self(0);
+
+    /// In a stage's stream, each edge is a split.
+    pub fn of_edge(number: usize) -> Self {
+        Self(number as u64 + 1)
+    }
 }
 
 /// What the router made of some records.

@@ -13,7 +13,7 @@ use bytes::Bytes;
 pub use events::{Event, EventWriter, Events};
 pub use mark::{Mark, SplitId, StateTally, Tally};
 use qstate_proto::codec;
-pub use records::{Lines, Logged, Origin, Receipt, Records, Refused, Section, Times};
+pub use records::{Forwarded, Lines, Logged, Origin, Receipt, Records, Refused, Section, Times};
 use serde::{Deserialize, Serialize};
 use version_1::Version1Frame;
 
@@ -46,11 +46,14 @@ pub enum Payload {
     Records(Box<Records>),
     Delivered(Delivery),
     /// The split is gone for good, so its mark can be dropped.
-    SplitForgotten(SplitId),
-    /// The job's source is bounded, and has no more.
-    SourceEnded,
-    /// The source has had nothing for `idle_after`, so the watermark may follow the clock.
-    Idle,
+    #[from(skip)]
+    SplitForgotten { stream: usize, split: SplitId },
+    /// A source is bounded and has no more, or all that a stage comes from has ended.
+    #[from(skip)]
+    Ended { stream: usize },
+    /// A source has had nothing for `idle_after`, so its watermark may follow the clock.
+    #[from(skip)]
+    Idle { stream: usize },
     Erase(Box<Erasure>),
     /// Ends a purge of a key of this partition. Every partition checkpoints, so that the log before this
     /// frame can go, and those that held the key rewrite their files.
@@ -106,7 +109,8 @@ impl Frame {
     }
 
     pub fn record_count(&self) -> u64 {
-        self.records().map_or(0, |records| records.mark.tally.received - records.first_record)
+        let of_a_source = self.records().filter(|it| !matches!(it.origin, Origin::Forwarded(_)));
+        of_a_source.map_or(0, |records| records.mark.tally.received - records.first_record)
     }
 
     /// About how much memory, or log, this frame takes.
@@ -114,14 +118,24 @@ impl Frame {
         size_of::<Self>() + self.records().map_or(0, Records::weight_bytes)
     }
 
-    /// What the frame says about time.
-    pub fn report(&self) -> Report<'_> {
+    /// `None` if it is of the whole job.
+    pub fn stream(&self) -> Option<usize> {
+        match self.payload {
+            Payload::Records(ref records) => Some(records.stream),
+            Payload::SplitForgotten { stream, .. } | Payload::Ended { stream } | Payload::Idle { stream } => Some(stream),
+            Payload::Tick | Payload::Delivered(_) | Payload::Erase(_) | Payload::Scrub { .. } => None,
+        }
+    }
+
+    /// What the frame says about the time of `stream`. To all but its own, it is a tick.
+    pub fn report(&self, stream: usize) -> Report<'_> {
         let mut report = Report { clock: self.head.clock, ..Report::default() };
         match &self.payload {
+            _ if self.stream() != Some(stream) => {}
             Payload::Tick | Payload::Delivered(_) | Payload::Erase(_) | Payload::Scrub { .. } => {}
-            Payload::Idle => report.is_idle = true,
-            Payload::SplitForgotten(split) => (report.split, report.ends_split) = (split.0, true),
-            Payload::SourceEnded => report.ends_source = true,
+            Payload::Idle { .. } => report.is_idle = true,
+            Payload::SplitForgotten { split, .. } => (report.split, report.ends_split) = (split.0, true),
+            Payload::Ended { .. } => report.ends_source = true,
             Payload::Records(records) => {
                 (report.split, report.high) = (records.split().0, records.high);
                 report.may_pass_clock = records.times == Times::Version1;
@@ -132,6 +146,9 @@ impl Frame {
                 if let Origin::Pulled { ends_split, holds_back, is_behind, .. } = records.origin {
                     (report.ends_split, report.is_behind) = (ends_split, is_behind);
                     report.holds_back = Some(holds_back);
+                }
+                if let Origin::Forwarded(forwarded) = &records.origin {
+                    report.watermark = Some(forwarded.watermark);
                 }
             }
         }

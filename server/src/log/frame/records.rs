@@ -9,6 +9,7 @@ use crate::time::Millis;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Records {
+    pub stream: usize,
     pub origin: Origin,
     /// The split as rejects name it.
     pub source: String,
@@ -30,7 +31,7 @@ pub struct Records {
 }
 
 /// Where records came from.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Origin {
     /// With a receipt, if the post had an idempotency key.
     Posted(Option<Receipt>),
@@ -43,6 +44,20 @@ pub enum Origin {
         /// Whether the split has more that is not yet read, if its source can tell.
         is_behind: Option<bool>,
     },
+    Forwarded(Forwarded),
+}
+
+/// Says that a stage's records are the changes of one of its edges. The frame that brings them to their state
+/// also takes them out of the edge's queues, so each counts once.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Forwarded {
+    pub state: usize,
+    /// The edge's number.
+    pub edge: usize,
+    /// By partition: how far its queue has been taken.
+    pub offsets: Vec<u64>,
+    /// The stream's watermark after this frame, unless it is higher already.
+    pub watermark: Millis,
 }
 
 impl Default for Origin {
@@ -56,6 +71,7 @@ impl Records {
         match self.origin {
             Origin::Posted(_) => SplitId::PUSH,
             Origin::Pulled { split, .. } => split,
+            Origin::Forwarded(Forwarded { edge, .. }) => SplitId::of_edge(edge),
         }
     }
 

@@ -35,13 +35,14 @@ impl From<Version1Frame> for (Head, Payload) {
         let Version1Frame { head, split, ends_split, is_behind, .. } = old;
         let origin = match (old.delivery, old.holds_back) {
             (Some(delivery), _) => return (head, Payload::Delivered(delivery)),
-            _ if old.forgets_split => return (head, Payload::SplitForgotten(split)),
-            _ if old.ends_source => return (head, Payload::SourceEnded),
+            _ if old.forgets_split => return (head, Payload::SplitForgotten { stream: 0, split }),
+            _ if old.ends_source => return (head, Payload::Ended { stream: 0 }),
             (_, Some(holds_back)) => Origin::Pulled { split, ends_split, holds_back, is_behind },
             _ if old.mark.tally.received == old.first_record => return (head, Payload::Tick),
             _ => Origin::Posted(old.receipt),
         };
         let records = Records {
+            stream: 0,
             origin,
             source: old.source,
             first_record: old.first_record,

@@ -60,7 +60,7 @@ impl Operator for Process {
 
     /// Keys must have expired before the function can look at them.
     fn begin_frame(&mut self, state: &mut StateWriter, turn: &mut Turn) -> Result<Flow, ReadError> {
-        self.on_time(state, turn.frame.horizon.before, turn)
+        self.on_time(state, turn.horizon.before, turn)
     }
 
     fn on_events(
@@ -125,7 +125,7 @@ fn count_managed_growth(turn: &mut Turn) {
 /// Expires the keys of the function's states up to `clock`. So a timer sees them as they were at its
 /// own time, however late it fires.
 fn expire_managed(clock: Millis, turn: &mut Turn) -> Result<Flow, ReadError> {
-    let (moment, mut flow) = (Moment { clock, ..turn.frame.horizon.before }, Flow::Done);
+    let (moment, mut flow) = (Moment { clock, ..turn.horizon.before }, Flow::Done);
     let mut inner = Turn { outcomes: &mut *turn.outcomes, earlier: &mut [], ..*turn };
     for state in managed(turn.earlier) {
         flow = timers::fire_due(state, moment, &mut inner)?;
@@ -139,7 +139,7 @@ fn expire_managed(clock: Millis, turn: &mut Turn) -> Result<Flow, ReadError> {
 
 /// The clock for the function's states, when the first timer of a queue fires.
 fn clock_for(state: &StateWriter, domain: TimeDomain, moment: &Moment, turn: &Turn) -> Millis {
-    let is_by_clock = domain == TimeDomain::Clock || !turn.frame.has_event_time;
+    let is_by_clock = domain == TimeDomain::Clock || !state.plan().has_event_time;
     let time = state.effects.timers.earliest(domain).filter(|_| is_by_clock);
     // One that was set for the past fires now.
     time.filter(|time| (turn.frame.start_clock + 1..moment.clock).contains(time))

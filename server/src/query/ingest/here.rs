@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use qstate_proto::report::IngestReport;
@@ -10,7 +11,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::body::Body;
-use crate::error::{conflict, not_ready};
+use crate::error::{bad_request, conflict, not_ready};
 use crate::exec;
 use crate::log::{Ended, Point};
 use crate::meter::{Activity, Stages};
@@ -30,16 +31,18 @@ const UPDATE_WAIT: Duration = Duration::from_secs(120);
 type Start = Box<dyn FnOnce() -> Result<Upload, ApiError> + Send>;
 
 pub async fn ingest(node: &Node, post: Post, body: Body) -> Result<IngestReport, ApiError> {
-    let Post { job, name, format, request, wait, .. } = post;
+    let Post { job, source, name, format, request, wait, .. } = post;
+    // The same key and body for another source are another request.
+    let request = request.map(|it| it ^ source.as_ref().map_or(0, |name| xxhash_rust::xxh3::xxh3_128(name.as_bytes())));
     let push =
-        Push { name, format, live: body.readiness(), request, spool: node.settings().reserve() };
+        Push { source: source.clone(), name, format, live: body.readiness(), request, spool: node.settings().reserve() };
     let is_live = push.live.is_some();
     let mut start: Start = Box::new(move || Upload::new(push, body.into_stream()?));
     let mut taken = Taken::default();
     loop {
         let job = node.job_by_id(job).map_err(|error| taken.explain(error))?;
         let (sequencer, turn, deadline) =
-            take_turn(&job, is_live).await.map_err(|error| taken.explain(error))?;
+            take_turn(&job, source.as_deref(), is_live).await.map_err(|error| taken.explain(error))?;
         let replaced = job.replaced.clone();
         drop(job);
         let routing = sequencer.clone();
@@ -73,14 +76,17 @@ pub async fn ingest(node: &Node, post: Post, body: Body) -> Result<IngestReport,
 /// Waits until the job can route one more post. Also returns the deadline for room in the log.
 async fn take_turn(
     job: &Job,
+    source: Option<&str>,
     is_live: bool,
 ) -> Result<(Arc<Sequencer>, OwnedSemaphorePermit, Instant), ApiError> {
     let sequencer = job.sequencer()?;
-    let (name, source) = (&job.name, &sequencer.replicas.plan.source);
-    if !source.takes_posts() {
-        let kind = source.kind();
-        let message = format!("job '{name}' has a {kind} source, and takes no posted events");
-        return Err(conflict(message));
+    let (name, source) = (&job.name, sequencer.replicas.plan.source_named(source).map_err(bad_request)?);
+    if !source.source.takes_posts() {
+        let kind = source.source.kind();
+        return Err(conflict(match &*source.name {
+            "" => format!("job '{name}' has a {kind} source, and takes no posted events"),
+            own => format!("source '{own}' is a {kind} source, and takes no posted events"),
+        }));
     }
     if let Some(failure) = sequencer.failure() {
         return Err(Blocked::Ended(Ended::Failed(failure)).into());
@@ -109,16 +115,25 @@ async fn answer(
     wait: Wait,
     has_key: bool,
 ) -> Result<IngestReport, ApiError> {
-    let Pushed { logged, answer, sequence } = pushed;
-    let reached = sequencer.tail.wait_until(|log| match wait {
-        Wait::Durable => log.durable >= sequence,
-        Wait::Applied => log.applied_by_all() >= sequence,
-    });
+    let Pushed { stream, logged, answer, sequence } = pushed;
+    // Only the frame that brings its changes to the last stage is a position that covers them.
+    let reaches_a_stage = sequencer.replicas.plan.reaches_a_stage(stream);
+    let reached = async {
+        match wait {
+            _ if reaches_a_stage => return sequencer.settled(sequence).await,
+            Wait::Applied => sequencer.applied(sequence).await?,
+            Wait::Durable => {
+                sequencer.tail.wait_until(|log| log.durable >= sequence).await?;
+                sequencer.acknowledged.fetch_max(sequence, SeqCst);
+            }
+        }
+        Ok(sequence)
+    };
     let advice = "the events may yet count, so retry only with the same idempotency key";
     let unsure = |code, why: &str| ApiError::new(code, format!("{why}; {advice}"));
     let reached = timeout(ANSWER_WAIT, as_sender(sequencer, reached)).await;
     let reached = reached.map_err(|_| unsure(ErrorCode::Timeout, "the job is slow"))?;
-    reached.map_err(|ended| {
+    let position = reached.map_err(|ended| {
         let code = match ended {
             // With its key, it can be sent to the next sequencer, which counts only what did not arrive.
             Ended::Lost if has_key => ErrorCode::NotOwner,
@@ -133,7 +148,7 @@ async fn answer(
         (logged.records - logged.filtered - logged.rejected, logged.filtered, logged.rejected);
     let is_applied = sequencer.tail.progress(|log| log.applied_by_all() >= sequence);
     (report.states, report.errors) = answer.finish(is_applied);
-    report.position = Position::new(sequencer.replicas.incarnation, Point::after(sequence).0);
+    report.position = Position::new(sequencer.replicas.incarnation, Point::after(position).0);
     Ok(report)
 }
 

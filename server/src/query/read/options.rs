@@ -5,7 +5,7 @@ use qstate_proto::{ApiError, Position};
 
 use crate::error::bad_request;
 use crate::runtime::Replicas;
-pub use crate::state::MAX_WINDOWS;
+pub use crate::job::MAX_WINDOWS;
 use crate::time::MAX_DURATION;
 
 const MAX_SPANS: usize = 32;

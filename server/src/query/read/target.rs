@@ -149,7 +149,7 @@ impl Target {
     ) -> Result<Selection, ApiError> {
         if let Some(query) = windows {
             check_limits(query)?;
-            state::check_windows(self.plan(), query).map_err(|why| self.bad_read(why))?;
+            crate::job::check_windows(self.plan(), query).map_err(|why| self.bad_read(why))?;
         }
         let Some(part) = part else { return Ok(Selection::default()) };
         let selection = Selection::new(self.plan(), part).map_err(|why| self.bad_read(why))?;

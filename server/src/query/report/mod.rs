@@ -1,5 +1,6 @@
 //! How jobs and nodes are doing. Each owner gives its part, and the node that was asked puts them together.
 
+mod graph;
 mod owners;
 mod pressure;
 mod stats;

@@ -130,7 +130,7 @@ pub fn stages_here(job: &Job) -> Result<NodeStages, ApiError> {
             (Stage::Log, &meters.log),
         ];
         local.stages.extend(own.map(|(stage, it)| Measured::new(stage, stage.to_string(), &[it])));
-        local.stages[0].problem = sequencer.source_status.lock().condition.clone();
+        local.stages[0].problem = super::graph::Flows::of(&sequencer).condition(&replicas.plan);
         // The meters hear of this only while something is being refused, but it holds between posts too.
         if let Some(refusal) = sequencer.lack_of_disk() {
             local.stages[..2].iter_mut().for_each(|before_log| before_log.pause(1.0));

@@ -7,15 +7,17 @@ use qstate_proto::report::{
     FiguresUnknown, JobReport, JobStatus, Reject, RejectedEvent, SinkReport, StateReport,
 };
 
+use super::graph::{counts_in, graph};
 use super::survey::{Intake, Survey};
 use crate::error::not_ready;
 use crate::job::{JobSink, OperatorPlan, Plan, SourceSpec};
-use crate::log::{Refused, Tally};
+use crate::log::Refused;
 use crate::node::Node;
 use crate::runtime::Job;
 use crate::source;
+use crate::task::Ledger;
 use crate::text::Quoted;
-use crate::time::{self, Millis};
+use crate::time::{self, Millis, Moment};
 
 pub async fn status(node: &Node, job: &Job) -> JobReport {
     let mut report = JobReport::default();
@@ -70,31 +72,36 @@ async fn waits(node: &Node, job: &Job, report: &JobReport) -> Vec<String> {
 
 /// Once a job that starts at a topic's end is running, no message that is produced can be missed.
 fn has_yet_to_fix_its_start(plan: &Plan, survey: &Survey) -> bool {
-    let is_marked = |split| survey.ledgers.iter().any(|it| it.marks.contains_key(&split));
-    let SourceSpec::Kafka(source) = &plan.source else { return false };
-    source.starts_at_latest
-        && !source.topics.iter().all(|it| is_marked(source::split_of_topic(&it.name)))
+    plan.sources.iter().any(|it| {
+        let is_marked = |split| survey.ledgers.iter().any(|ledger| ledger.streams[it.stream].marks.contains_key(&split));
+        let SourceSpec::Kafka(source) = &it.source else { return false };
+        source.starts_at_latest && !source.topics.iter().all(|it| is_marked(source::split_of_topic(&it.name)))
+    })
+}
+
+/// The job's time is that of the source whose watermark is the least.
+fn describe_time(plan: &Plan, ledger: &Ledger, report: &mut JobReport) {
+    let has_times = plan.sources.iter().any(|it| it.time.is_some());
+    let sources = plan.sources.iter().zip(&ledger.streams).filter(|(it, _)| it.time.is_some() == has_times);
+    let moment = sources.clone().map(|(_, it)| it.watermarks.moment).reduce(Moment::least).unwrap_or_default();
+    report.watermark = moment.known_watermark().map(time::timestamp);
+    report.latest = (moment.latest != Millis::MIN).then(|| time::timestamp(moment.latest));
+    let slowest = sources.min_by_key(|(_, it)| it.watermarks.moment.complete_until());
+    report.watermark_held_by = slowest.and_then(|(source, it)| it.watermarks.holder(source.watermark_rule()?)).map(str::to_owned);
 }
 
 fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
     let Survey { ledgers, figures_unknown, sinks, intake, warnings } = survey;
     let is_replaying = figures_unknown.is_some();
     (report.partitions, report.figures_unknown) = (plan.partitions, figures_unknown);
-    report.source.kind = plan.source.kind().to_owned();
+    report.source.kind = plan.sources[0].source.kind().to_owned();
     report.states = vec![StateReport::default(); plan.states.len()];
 
     // The job's own counters are the slowest partition's, so all that they count can be read.
-    let (mut slowest, mut tally, mut has_ended) = (u64::MAX, Tally::default(), true);
+    let slowest = ledgers.iter().min_by_key(|it| it.sequence);
+    let (tally, has_ended) = (slowest.map(Ledger::tally).unwrap_or_default(), ledgers.iter().all(Ledger::has_ended));
+    slowest.inspect(|ledger| describe_time(plan, ledger, report));
     for ledger in &ledgers {
-        if ledger.sequence < slowest {
-            (slowest, tally) = (ledger.sequence, ledger.tally());
-            report.watermark = ledger.watermarks.moment.known_watermark().map(time::timestamp);
-            let latest = ledger.watermarks.moment.latest;
-            report.latest = (latest != Millis::MIN).then(|| time::timestamp(latest));
-            let holder = plan.watermark_rule().and_then(|rule| ledger.watermarks.holder(rule));
-            report.watermark_held_by = holder.map(str::to_owned);
-        }
-        has_ended &= ledger.watermarks.moment.has_ended;
         for (state, counts) in report.states.iter_mut().zip(&ledger.states) {
             state.applied += counts.applied;
             state.duplicate += counts.duplicate;
@@ -102,9 +109,7 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
             state.rejected += counts.rejected;
         }
     }
-    let events = &mut report.events;
-    (events.received, events.accepted) = (tally.received, tally.accepted());
-    (events.filtered, events.rejected) = (tally.filtered, tally.rejected);
+    report.events = counts_in(&tally);
     for (index, state) in report.states.iter_mut().enumerate() {
         let routed = tally.states.get(index).copied().unwrap_or_default();
         let plan = &plan.states[index];
@@ -122,20 +127,23 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
         state.skipped += routed.skipped;
         state.rejected += routed.rejected;
     }
+    let mut is_join = plan.states.iter().map(|it| matches!(it.operator, OperatorPlan::Join));
+    report.states.retain(|_| is_join.next() == Some(false));
 
     report.sinks =
         plan.sinks().zip(sinks).map(|(sink, backlog)| sink_report(sink, backlog)).collect();
-    let decoded_before = ledgers.first().map_or(&[][..], |ledger| &ledger.decoded_before);
-    report.warnings =
-        if is_replaying { plan.warnings() } else { diagnose(plan, report, &tally, decoded_before) };
+    report.warnings = slowest.filter(|_| !is_replaying).map_or_else(|| plan.warnings(), |it| diagnose(plan, report, it));
     report.warnings.extend(warnings);
 
-    if let Some(Intake { failure, condition, lag_records, lag_since }) = intake {
+    let mut known = Default::default();
+    if let Some(Intake { failure, condition, lag_records, lag_since, flows }) = intake {
+        known = flows;
         (report.error, report.source.condition) = (failure, condition);
         report.lag.records = lag_records;
         report.lag.ms =
             lag_since.map_or(0, |clock| u64::try_from(time::now() - clock).unwrap_or(0));
     }
+    report.graph = slowest.and_then(|ledger| graph(plan, ledger, &known, report.lag.ms));
     report.status = match (is_replaying, has_ended) {
         (true, _) => JobStatus::Starting,
         (false, false) => JobStatus::Running,
@@ -144,8 +152,7 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
 }
 
 /// Signs that a job may not be doing what was meant.
-/// `decoded_before` has, by slot, how many records were decoded before the job used its field.
-fn diagnose(plan: &Plan, report: &JobReport, tally: &Tally, decoded_before: &[u64]) -> Vec<String> {
+fn diagnose(plan: &Plan, report: &JobReport, ledger: &Ledger) -> Vec<String> {
     let mut warnings = plan.warnings();
     let events = report.events;
     if events.rejected > 0 {
@@ -171,14 +178,19 @@ fn diagnose(plan: &Plan, report: &JobReport, tally: &Tally, decoded_before: &[u6
             warnings.push(format!("the sink of state '{}' is failing: {problem}", sink.state));
         }
     }
-    for (slot, path) in plan.fields.named() {
-        let decoded_before = decoded_before.get(slot).copied().unwrap_or(0);
-        if tally.decoded > decoded_before && !tally.has_seen(slot) {
-            let since = if decoded_before > 0 { " since the update that added it" } else { "" };
-            let field = Quoted(&path.to_string()).to_string();
-            warnings.push(format!(
-                "no record has the field {field}{since}; check its spelling and letter case"
-            ));
+    // A state of several sources may read a field that only one of them has.
+    let sources = Vec::from_iter(plan.sources.iter().zip(&ledger.streams).map(|(source, it)| (source, it, it.tally())));
+    let shares_a_state = |one: usize, other: usize| one == other || plan.states.iter().any(|it| it.streams.contains(&one) && it.streams.contains(&other));
+    for (source, stream, tally) in &sources {
+        let peers = sources.iter().filter(|(other, ..)| shares_a_state(source.stream, other.stream));
+        let is_seen = |path| peers.clone().any(|(it, _, tally)| it.fields.named().any(|(slot, own)| own == path && tally.has_seen(slot)));
+        for (slot, path) in source.fields.named() {
+            let decoded_before = stream.decoded_before.get(slot).copied().unwrap_or(0);
+            if tally.decoded > decoded_before && !is_seen(path) {
+                let since = if decoded_before > 0 { " since the update that added it" } else { "" };
+                let of = if source.name.is_empty() { String::new() } else { format!(" of '{}'", source.name) };
+                warnings.push(format!("no record{of} has the field {}{since}; check its spelling and letter case", Quoted(&path.to_string())));
+            }
         }
     }
     warnings
@@ -206,7 +218,7 @@ pub async fn rejects(node: &Node, job: &Job) -> Result<Vec<Reject>, ApiError> {
         reject.event = kept.event.map(|it| RejectedEvent::new(it.key, time::timestamp(it.time)));
         (reject.source, reject.line, reject.at) =
             (kept.source, kept.line, time::timestamp(kept.clock));
-        if let SourceSpec::Kafka(_) = replicas.plan.source {
+        if replicas.plan.sources.iter().any(|it| it.source.has_partition_named(&reject.source)) {
             reject.source += &format!(" offset {}", kept.line);
         }
         reject.state =

@@ -6,6 +6,7 @@ use qstate_proto::ApiError;
 use qstate_proto::report::FiguresUnknown;
 use serde::{Deserialize, Serialize};
 
+use super::graph::Flows;
 use super::owners::with_others;
 use crate::node::Node;
 use crate::runtime::{Call, Job};
@@ -33,6 +34,7 @@ pub struct Intake {
     pub lag_records: u64,
     /// The clock of the oldest frame that is not yet applied.
     pub lag_since: Option<Millis>,
+    pub flows: Flows,
 }
 
 impl Survey {
@@ -57,14 +59,15 @@ impl Survey {
             }
         }
         survey.intake = sequencer.map(|sequencer| {
-            let source = sequencer.source_status.lock().clone();
+            let flows = Flows::of(&sequencer);
             let ((records, lag_since), refusal) = (sequencer.tail.lag(), sequencer.lack_of_disk());
             survey.warnings.extend(refusal.iter().map(|it| format!("no events are taken: {it}")));
             Intake {
                 failure: sequencer.failure().map(|it| it.reason),
-                condition: refusal.map(|it| format!("disk_full: {it}")).or(source.condition),
-                lag_records: source.lag_records + records,
+                condition: refusal.map(|it| format!("disk_full: {it}")).or(flows.condition(&replicas.plan)),
+                lag_records: flows.sources.iter().map(|it| it.lag_records).sum::<u64>() + records,
                 lag_since,
+                flows,
             }
         });
         Ok(survey)

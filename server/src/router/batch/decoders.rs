@@ -12,6 +12,7 @@ use super::timing::Strays;
 use crate::exec::Pool;
 use crate::format::Limits;
 use crate::job::{Plan, Routing};
+use crate::router::lookups::Lookups;
 use crate::source::{Decoded, Pending, Work};
 
 /// A split's pieces are read and logged by one thread, which could not keep more than this busy.
@@ -41,10 +42,12 @@ impl Decoders {
     }
 
     /// `None` for a Rust job, whose steps may have effects, and so must see each record once and in order.
-    pub fn for_job(&self, plan: &Arc<Plan>, limits: Limits) -> Option<JobDecoders> {
-        matches!(plan.routing, Routing::Sql { .. }).then(|| JobDecoders {
+    pub fn for_source(&self, plan: &Arc<Plan>, stream: usize, limits: Limits, lookups: Option<Arc<dyn Lookups>>) -> Option<JobDecoders> {
+        matches!(plan.sources[stream].routing, Routing::Sql { .. }).then(|| JobDecoders {
             node: self.clone(),
             plan: plan.clone(),
+            stream,
+            lookups,
             limits,
             permits: Arc::new(Semaphore::new(self.pieces)),
             piece_bytes: FIRST_PIECE_BYTES.min(self.max_piece_bytes),
@@ -52,11 +55,13 @@ impl Decoders {
     }
 }
 
-/// Each of a job's batches has a clone.
+/// Each of a source's batches has a clone.
 #[derive(Clone)]
 pub struct JobDecoders {
     node: Decoders,
     plan: Arc<Plan>,
+    stream: usize,
+    lookups: Option<Arc<dyn Lookups>>,
     limits: Limits,
     permits: Arc<Semaphore>,
     piece_bytes: usize,
@@ -72,9 +77,10 @@ impl JobDecoders {
         let _permit = self.permits.clone().try_acquire_owned().ok()?;
         let (plan, limits, (sender, decoded)) =
             (self.plan.clone(), self.limits, mpsc::sync_channel(1));
+        let (stream, lookups) = (self.stream, self.lookups.clone());
         let decode = move || {
-            let mut batch = Batch::new(&plan, limits, Allowance::modest(), strays);
-            if work(&mut batch) && !batch.has_lacked_memory() {
+            let mut batch = Batch::new(&plan, stream, limits, Allowance::modest(), strays).with_lookups(lookups, |_| false);
+            if work(&mut batch) && !batch.has_lacked_memory() && batch.check_is_whole().is_ok() {
                 let _ = sender.send(batch.into_decoded());
             }
         };

@@ -7,28 +7,30 @@ use bumpalo::collections::Vec as ArenaVec;
 use qstate_proto::report::LineError;
 
 use super::expansion::Allowance;
+use super::looker::Looker;
+use super::sections::{Sections, check_key, empty_tally, stored_key};
+use super::table::{Action, TableRecords};
 use super::timing::{self, Strays};
-use crate::expr::{Datum, Fault, Scope};
+use crate::expr::{Datum, Expr, Fault, Scope};
 use crate::format::{Format, Limits, Original, Record};
+use crate::job::steps::{self, Host};
 use crate::job::user::Program;
-use crate::job::{Extractor, Plan, Routing, steps};
-use crate::log::{
-    Event, EventWriter, Lines, MAX_LINE_ERRORS, Records, Refused, Section, StateTally, Tally, Times,
-};
+use crate::job::{Extractor, Plan, Routing, SourcePlan, deletion};
+use crate::log::{Event, Lines, MAX_LINE_ERRORS, Records, Refused, Tally, Times};
 use crate::text::excerpt;
 use crate::time::{self, Millis};
-use crate::units::Size;
 
 /// About what an event takes in its frame besides its key and its input.
 const EVENT_OVERHEAD_BYTES: usize = 8;
 
 pub struct Draft<'p> {
     plan: &'p Plan,
+    pub source: &'p SourcePlan,
     limits: Limits,
     pub allowance: Allowance<'p>,
-    /// For each partition, one for each state.
-    sections: Vec<EventWriter>,
-    pub bytes: usize,
+    pub looker: Looker<'p>,
+    pub table: Option<TableRecords<'p>>,
+    pub sections: Sections,
     pub tally: Tally,
     /// By state index: how many events the sections hold.
     pub events: Vec<u64>,
@@ -48,14 +50,16 @@ pub struct Draft<'p> {
 }
 
 impl<'p> Draft<'p> {
-    pub fn new(plan: &'p Plan, limits: Limits, allowance: Allowance<'p>, strays: Strays) -> Self {
-        let sections = plan.partitions as usize * plan.states.len();
+    pub fn new(plan: &'p Plan, stream: usize, limits: Limits, allowance: Allowance<'p>, strays: Strays) -> Self {
+        let source = &*plan.sources[stream];
         Self {
             plan,
+            source,
             limits,
             allowance,
-            sections: vec![EventWriter::new(plan.time.is_some()); sections],
-            bytes: 0,
+            looker: Looker::new(plan, source),
+            table: TableRecords::of(source),
+            sections: Sections::new(plan, source.time.is_some()),
             tally: empty_tally(plan),
             events: vec![0; plan.states.len()],
             lines: Lines::default(),
@@ -73,26 +77,18 @@ impl<'p> Draft<'p> {
     /// Empties it into a frame's payload, whose mark has the tally of these records alone.
     pub fn take_records(&mut self) -> Records {
         let mut records = Records {
+            stream: self.source.stream,
             lines: std::mem::take(&mut self.lines),
             refused: self.refused.drain(..).collect(),
             high: (self.high != Millis::MIN).then_some(self.high),
-            times: if self.plan.time.is_some() { Times::Version2 } else { Times::None },
-            ..Records::default()
+            times: if self.source.time.is_some() { Times::Version2 } else { Times::None },
+            ..self.sections.take()
         };
         records.mark.tally = std::mem::replace(&mut self.tally, empty_tally(self.plan));
-        let mut body = Vec::with_capacity(std::mem::take(&mut self.bytes));
-        let states = self.plan.states.len();
-        let sections = self.sections.iter_mut().enumerate();
-        for (index, events) in sections.filter(|(_, it)| !it.bytes().is_empty()) {
-            let (partition, state) = ((index / states) as u32, (index % states) as u16);
-            records.sections.push(Section { partition, state, bytes: events.bytes().len() as u32 });
-            body.extend_from_slice(events.bytes());
-            events.clear();
-        }
         self.high = Millis::MIN;
         self.events.fill(0);
         self.strays.end_frame();
-        Records { body: body.into(), ..records }
+        records
     }
 
     #[inline]
@@ -111,32 +107,68 @@ impl<'p> Draft<'p> {
         self.tally.received += 1;
     }
 
+    /// Takes a copy of a record through the steps, only so that its lookups note their keys.
+    pub fn probe<'a>(&mut self, record: Original<'a>, slots: Option<&[Datum<'a>]>, arena: &'a Bump)
+    where
+        'p: 'a,
+    {
+        let (Some(slots), Routing::Sql { steps, .. }) = (slots, &self.source.routing) else { return };
+        let slots = arena.alloc_slice_copy(slots);
+        if self.table.as_mut().is_none_or(|it| it.open(record, slots, arena) == Ok(Action::Upsert)) {
+            let mut host = StepHost { allowance: &mut Allowance::modest(), looker: &mut self.looker, frame_bytes: 0 };
+            // Its faults are found again when it is added.
+            let _ = steps::run(steps, slots, arena, &mut ArenaVec::new_in(arena), &mut host);
+        }
+    }
+
     /// Returns how many events the record gave. After an error it has given none.
     #[inline]
-    fn route<'a>(
-        &mut self,
-        slots: &mut [Datum<'a>],
-        format: Format,
-        record: Original,
-        arena: &'a Bump,
-    ) -> Result<usize, Fault>
+    fn route<'a>(&mut self, slots: &mut [Datum<'a>], format: Format, record: Original<'a>, arena: &'a Bump) -> Result<usize, Fault>
     where
         'p: 'a,
     {
         self.tally.decoded += 1;
-        let (before_steps, after_steps) = match &self.plan.time {
+        let Some(table) = &mut self.table else { return self.make_events(slots, format, record, arena) };
+        let (action, table) = (table.open(record, slots, arena)?, table.plan);
+        let deletes = match action {
+            Action::Nothing => return Ok(0),
+            Action::Truncate => {
+                let event = self.event(&[], true, deletion::TRUNCATE);
+                (0..self.plan.partitions).for_each(|partition| self.sections.push(partition, table.state, event));
+                self.events[table.state] += 1;
+                return Ok(1);
+            }
+            Action::Delete => true,
+            Action::Upsert => match self.make_events(slots, format, record, arena)? {
+                // In an envelope, a row that the steps drop has left the table.
+                0 => table.envelope.is_some(),
+                events => return Ok(events),
+            },
+        };
+        if let Some(key) = table.own_key.as_ref().filter(|_| deletes) {
+            self.push(table.state, primary_key(key, Scope { slots, arena })?, true, deletion::ALWAYS)?;
+        }
+        Ok((action == Action::Delete).into())
+    }
+
+    #[inline]
+    fn make_events<'a>(&mut self, slots: &mut [Datum<'a>], format: Format, record: Original, arena: &'a Bump) -> Result<usize, Fault>
+    where
+        'p: 'a,
+    {
+        let (before_steps, after_steps) = match &self.source.time {
             Some(rule) if rule.follows_steps => (None, Some(rule)),
             rule => (rule.as_ref(), None),
         };
         let time = before_steps
             .map_or(Ok(0), |rule| timing::time_of(rule, Scope { slots, arena }, &mut self.now))?;
         self.time = time;
-        if let Some(slot) = self.plan.fields.event_time {
-            slots[slot] = time_datum(if self.plan.time.is_some() { time } else { time::now() });
+        if let Some(slot) = self.source.fields.event_time {
+            slots[slot] = time_datum(if self.source.time.is_some() { time } else { time::now() });
         }
-        let events = match &self.plan.routing {
+        let events = match &self.source.routing {
             Routing::Rust(program) => self.run(&**program, slots, format, record, arena)?,
-            Routing::Sql { steps, extractors } if steps.is_empty() => {
+            Routing::Sql { steps, extractors } if steps.is_empty() && self.table.is_none() => {
                 self.offer(extractors, Scope { slots, arena }, record);
                 1
             }
@@ -147,8 +179,11 @@ impl<'p> Draft<'p> {
                 if steps.iter().any(|step| matches!(step, steps::Step::Split { .. })) {
                     self.allowance.before_splitting(record_bytes);
                 }
-                let mut take_memory = |arena_bytes| self.allowance.take(arena_bytes, self.bytes);
-                steps::run(steps, slots, arena, &mut events, &mut take_memory)?;
+                let mut host = StepHost { allowance: &mut self.allowance, looker: &mut self.looker, frame_bytes: self.sections.bytes };
+                steps::run(steps, slots, arena, &mut events, &mut host)?;
+                for slots in events.iter().filter(|_| self.table.is_some()) {
+                    check_key(primary_key(&extractors[0].key, Scope { slots, arena })?, self.limits)?;
+                }
                 let most_bytes = (events.len() * extractors.len()).saturating_mul(record_bytes);
                 if !self.allowance.is_small(most_bytes) {
                     self.measure(extractors, &events, arena.allocated_bytes())?;
@@ -162,7 +197,7 @@ impl<'p> Draft<'p> {
                 for (index, slots) in events.iter().enumerate() {
                     scratch.reset();
                     self.time = times.get(index).copied().unwrap_or(self.time);
-                    let slots = match self.plan.fields.event_time.filter(|_| after_steps.is_some())
+                    let slots = match self.source.fields.event_time.filter(|_| after_steps.is_some())
                     {
                         None => *slots,
                         Some(slot) => {
@@ -190,14 +225,14 @@ impl<'p> Draft<'p> {
         events: &[&[Datum]],
         arena_bytes: usize,
     ) -> Result<(), Fault> {
-        let (mut scratch, mut bytes) = (Bump::new(), self.bytes);
+        let (mut scratch, mut bytes) = (Bump::new(), self.sections.bytes);
         for slots in events {
             for extractor in extractors {
                 scratch.reset();
                 self.input.clear();
                 let event = Scope { slots, arena: &scratch };
                 // An event that fails is rejected for its state alone, when it is offered.
-                if let Ok(Some((key, _))) = evaluate(extractor, event, &mut self.input) {
+                if let Ok(Some((key, _))) = extractor.evaluate(event, &mut self.input) {
                     bytes += EVENT_OVERHEAD_BYTES + key.len() + self.input.len();
                 }
                 self.allowance.take(arena_bytes + scratch.allocated_bytes(), bytes)?;
@@ -223,7 +258,7 @@ impl<'p> Draft<'p> {
         record: Original,
         arena: &Bump,
     ) -> Result<usize, Fault> {
-        let (mut events, mut bytes, mut taken) = (ArenaVec::new_in(arena), self.bytes, Ok(()));
+        let (mut events, mut bytes, mut taken) = (ArenaVec::new_in(arena), self.sections.bytes, Ok(()));
         program.route(slots, format, &mut |state, key, input| {
             if taken.is_ok() {
                 events.push((state, &*arena.alloc_str(key), &*arena.alloc_slice_copy(input)));
@@ -250,7 +285,7 @@ impl<'p> Draft<'p> {
             note_keys(extractors, event, keys);
         }
         let mut input = std::mem::take(&mut self.input);
-        for (state, extractor) in extractors.iter().enumerate() {
+        for extractor @ &Extractor { state, .. } in extractors {
             input.clear();
             match self.select(state, extractor, event, &mut input) {
                 Ok(is_taken) => self.tally.states[state].skipped += u64::from(!is_taken),
@@ -269,8 +304,8 @@ impl<'p> Draft<'p> {
         event: Scope<'_, 'a>,
         input: &mut Vec<u8>,
     ) -> Result<bool, Fault> {
-        self.allowance.take(event.arena.allocated_bytes(), self.bytes)?;
-        let Some((key, is_deletion)) = evaluate(extractor, event, input)? else { return Ok(false) };
+        self.allowance.take(event.arena.allocated_bytes(), self.sections.bytes)?;
+        let Some((key, is_deletion)) = extractor.evaluate(event, input)? else { return Ok(false) };
         self.push(state, key, is_deletion, input).map(|()| true)
     }
 
@@ -282,23 +317,17 @@ impl<'p> Draft<'p> {
         is_deletion: bool,
         input: &[u8],
     ) -> Result<(), Fault> {
-        let ignores_case = self.plan.states[state].ignore_case;
-        let key = if ignores_case { qstate_proto::fold_case(key) } else { key.into() };
-        if key.len() > self.limits.max_key_bytes {
-            return Err(key_too_long(key.len(), self.limits));
-        }
-        let partition = qstate_proto::partition_of(&key, self.plan.partitions) as usize;
-        let event = Event {
-            record: self.tally.received as u32,
-            key: key.as_bytes(),
-            is_deletion,
-            input,
-            time: self.time,
-            high: self.high,
-        };
-        self.bytes += self.sections[partition * self.plan.states.len() + state].push(event);
+        let key = stored_key(&self.plan.states[state], key);
+        check_key(&key, self.limits)?;
+        let event = self.event(key.as_bytes(), is_deletion, input);
+        self.sections.push(qstate_proto::partition_of(&key, self.plan.partitions), state, event);
         self.events[state] += 1;
         Ok(())
+    }
+
+    #[inline]
+    fn event<'e>(&self, key: &'e [u8], is_deletion: bool, input: &'e [u8]) -> Event<'e> {
+        Event { record: self.tally.received as u32, key, is_deletion, input, time: self.time, high: self.high }
     }
 
     pub fn keep_line_error(&mut self, error: LineError) {
@@ -326,26 +355,25 @@ impl<'p> Draft<'p> {
     }
 }
 
-/// The key that a state gives an event, if it takes it, and whether it is deleted. Its input is
-/// appended to `input`.
-#[inline(always)]
-fn evaluate<'a>(
-    extractor: &'a Extractor,
-    event: Scope<'_, 'a>,
-    input: &mut Vec<u8>,
-) -> Result<Option<(&'a str, bool)>, Fault> {
-    let is_deletion = extractor.delete_when.as_ref().map_or(Ok(false), |it| it.holds(event))?;
-    if !is_deletion && !extractor.filter.as_ref().map_or(Ok(true), |it| it.holds(event))? {
-        return Ok(None);
+struct StepHost<'h, 'p, 'a> {
+    allowance: &'h mut Allowance<'a>,
+    looker: &'h mut Looker<'p>,
+    frame_bytes: usize,
+}
+
+impl Host for StepHost<'_, '_, '_> {
+    #[inline]
+    fn take_memory(&mut self, arena_bytes: usize) -> Result<(), Fault> {
+        self.allowance.take(arena_bytes, self.frame_bytes)
     }
-    let Some(key) = extractor.key.eval(event)?.to_key(event.arena) else { return Ok(None) };
-    if let Some(id) = &extractor.dedup_by {
-        Datum::encode(id.eval(event)?.to_key(event.arena).map(Datum::Text), input);
+
+    fn look_up<'a>(&mut self, index: usize, key: Option<&str>, slots: &mut [Datum<'a>], arena: &'a Bump) -> Result<Option<bool>, Fault> {
+        self.looker.look_up(index, key, slots, arena)
     }
-    if !is_deletion {
-        extractor.aggregates.write_inputs(event, input)?;
-    }
-    Ok(Some((key, is_deletion)))
+}
+
+fn primary_key<'a>(key: &'a Expr, row: Scope<'_, 'a>) -> Result<&'a str, Fault> {
+    key.eval(row)?.to_key(row.arena).ok_or_else(|| Fault::new("the record has no primary key"))
 }
 
 #[cold]
@@ -354,22 +382,12 @@ fn note_keys<'a>(
     event: Scope<'_, 'a>,
     keys: &mut Vec<(usize, String)>,
 ) {
-    for (state, extractor) in extractors.iter().enumerate() {
+    for extractor in extractors {
         let key = extractor.key.eval(event).ok().and_then(|key| key.to_key(event.arena));
-        keys.extend(key.map(|key| (state, key.to_owned())));
+        keys.extend(key.map(|key| (extractor.state, key.to_owned())));
     }
 }
 
 fn time_datum(time: Millis) -> Datum<'static> {
     time::Time::instant(time).map_or(Datum::Null, Datum::Time)
-}
-
-#[cold]
-fn key_too_long(length: usize, limits: Limits) -> Fault {
-    let limit = Size::of(limits.max_key_bytes);
-    Fault::new(format!("the key is {length} bytes long, and the limit is {limit} (--max-key)"))
-}
-
-fn empty_tally(plan: &Plan) -> Tally {
-    Tally { states: vec![StateTally::default(); plan.states.len()], ..Tally::default() }
 }

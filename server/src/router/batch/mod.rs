@@ -6,17 +6,28 @@
 mod decoders;
 mod draft;
 mod expansion;
+mod looker;
+mod sections;
+mod stage;
+mod table;
 mod timing;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bumpalo::Bump;
 pub use decoders::{Decoders, JobDecoders};
 use draft::Draft;
 pub use expansion::Allowance;
 use qstate_proto::report::LineError;
+pub use stage::{RowChange, StageBatch};
 pub use timing::Strays;
 
-use crate::format::{Limits, MessageDecoder, Parser, Unreadable};
-use crate::job::Plan;
+use super::lookups::{Lookups, Unavailable};
+use crate::expr::Datum;
+use crate::format::{Format, Limits, MessageDecoder, Original, Parser, Record, Unreadable};
+use crate::job::{Plan, SourcePlan};
 use crate::log::{Records, Tally};
 use crate::source::{Decoded, Drained, Intake, Messages, Pending, Work};
 use crate::time;
@@ -24,6 +35,9 @@ use crate::time;
 /// A frame is full at either bound. Larger ones save little, and delay reads of what they hold.
 const FRAME_BYTES: usize = 256 << 10;
 const FRAME_RECORDS: u64 = 32 << 10;
+/// How much is held back at a time, so that its lookups can go to other nodes together.
+const HELD_RECORDS: usize = 4096;
+const HELD_BYTES: usize = 2 << 20;
 
 pub struct Batch<'p> {
     arena: Bump,
@@ -36,14 +50,31 @@ pub struct Batch<'p> {
 }
 
 impl<'p> Batch<'p> {
-    pub fn new(plan: &'p Plan, limits: Limits, allowance: Allowance<'p>, strays: Strays) -> Self {
-        let draft = Draft::new(plan, limits, allowance, strays);
+    /// For the source `stream`.
+    pub fn new(plan: &'p Plan, stream: usize, limits: Limits, allowance: Allowance<'p>, strays: Strays) -> Self {
+        let draft = Draft::new(plan, stream, limits, allowance, strays);
         Self { arena: Bump::new(), draft, max_records: FRAME_RECORDS, decoders: None, joined: None }
     }
 
     /// Lets its source have other threads decode.
     pub fn with_decoders(self, decoders: Option<JobDecoders>) -> Self {
         Self { decoders, ..self }
+    }
+
+    /// `patience` says whether to go on waiting for a state, given for how long that has been unavailable.
+    pub fn with_lookups(mut self, lookups: Option<Arc<dyn Lookups>>, patience: impl Fn(Duration) -> bool + 'p) -> Self {
+        (self.draft.looker.lookups, self.draft.looker.patience) = (lookups, Box::new(patience));
+        self
+    }
+
+    /// Whether every state that it looks up can be read now.
+    pub fn check_lookups(&self) -> Result<(), Unavailable> {
+        self.draft.looker.check()
+    }
+
+    /// After an error it has given up on a lookup, and its records must not be logged.
+    pub fn check_is_whole(&self) -> Result<(), Unavailable> {
+        self.draft.looker.failure.clone().map_or(Ok(()), Err)
     }
 
     pub fn tally(&self) -> &Tally {
@@ -108,40 +139,94 @@ impl<'p> Batch<'p> {
             self.arena = Bump::new();
         }
         self.arena.reset();
-        if self.draft.bytes >= FRAME_BYTES || self.has_lacked_memory() {
+        if self.draft.sections.bytes >= FRAME_BYTES || self.has_lacked_memory() || self.draft.looker.failure.is_some() {
             return false;
         }
         self.draft.allowance.release();
         self.draft.tally.received < self.max_records
     }
+
+    /// Adds records until it is full, or `next` has none. That shows each to the visitor, and says whether there was one.
+    #[inline]
+    fn fill<E>(&mut self, mut next: impl FnMut(&Bump, &mut Visitor<'_, '_, 'p>) -> Result<bool, E>) -> Result<Drained, E> {
+        self.draft.looker.begin();
+        let mut outcome = Ok(true);
+        while matches!(outcome, Ok(true)) && self.prepare() {
+            if !self.draft.looker.is_remote() {
+                outcome = next(&self.arena, &mut Visitor::Add(&mut self.draft));
+                continue;
+            }
+            let (kept, mut held, source) = (Bump::new(), Vec::new(), self.draft.source);
+            let room = HELD_RECORDS.min((self.max_records - self.draft.tally.received) as usize);
+            while matches!(outcome, Ok(true)) && held.len() < room && kept.allocated_bytes() < HELD_BYTES {
+                self.arena.reset();
+                outcome = next(&self.arena, &mut Visitor::Hold(&mut held, source, &kept));
+            }
+            self.add_held(held);
+        }
+        self.draft.looker.end();
+        self.draft.table.iter().for_each(|table| table.for_each_seen(|slot| self.draft.tally.see(slot)));
+        outcome.map(|has_more| if has_more { Drained::Full } else { Drained::Parser })
+    }
+
+    /// Each round of probing comes one lookup further.
+    fn add_held<'h>(&mut self, held: Vec<Record<'h>>)
+    where
+        'p: 'h,
+    {
+        self.draft.looker.is_probing = true;
+        for _ in 0..self.draft.source.lookups.len() {
+            for record in &held {
+                self.arena.reset();
+                self.draft.probe(record.original, record.slots.as_ref().ok().and_then(|it| it.as_deref()), &self.arena);
+            }
+            if !self.draft.looker.fetch_wanted() {
+                break;
+            }
+        }
+        self.draft.looker.is_probing = false;
+        for Record { line, original, format, slots } in held {
+            self.arena.reset();
+            let slots = slots.map(|it| it.map(|slots| self.arena.alloc_slice_copy::<Datum>(slots)));
+            self.draft.add(Record { line, original, format, slots }, &self.arena);
+        }
+        self.draft.looker.forget_fetched();
+    }
+}
+
+/// What becomes of a record that has been decoded.
+enum Visitor<'v, 'h, 'p> {
+    Add(&'v mut Draft<'p>),
+    Hold(&'v mut Vec<Record<'h>>, &'h SourcePlan, &'h Bump),
+}
+
+impl<'p> Visitor<'_, '_, 'p> {
+    #[inline]
+    fn visit<'a>(&mut self, record: Record<'a>, arena: &'a Bump)
+    where
+        'p: 'a,
+    {
+        match self {
+            Self::Add(draft) => draft.add(record, arena),
+            Self::Hold(held, source, kept) => held.push(record.copy_into(&source.fields, kept)),
+        }
+    }
 }
 
 impl Intake for Batch<'_> {
     fn drain(&mut self, parser: &mut Parser) -> Result<Drained, Unreadable> {
-        let mut drained = Drained::Full;
-        while self.prepare() {
-            let Some(record) = parser.next(&self.arena)? else {
-                drained = Drained::Parser;
-                break;
-            };
-            self.draft.add(record, &self.arena);
-        }
+        let drained = self.fill(|arena, visitor| Ok(parser.next(arena)?.map(|record| visitor.visit(record, arena)).is_some()));
         parser.for_each_seen(|slot| self.draft.tally.see(slot));
-        Ok(drained)
+        drained
     }
 
     fn drain_messages(&mut self, messages: Messages, decoder: &mut MessageDecoder) {
-        while self.prepare()
-            && let Some(message) = messages.next()
-        {
-            match decoder.decode(&message, &self.arena) {
-                Some(record) => self.draft.add(record, &self.arena),
-                None => {
-                    self.draft.tally.received += 1;
-                    self.draft.tally.filtered += 1;
-                }
-            }
-        }
+        let Ok(_) = self.fill::<Infallible>(|arena, visitor| {
+            let Some(message) = messages.next() else { return Ok(false) };
+            let filtered = || Record { line: message.offset, original: Original::Text(&[]), format: Format::Json, slots: Ok(None) };
+            visitor.visit(decoder.decode(&message, arena).unwrap_or_else(filtered), arena);
+            Ok(true)
+        });
         decoder.for_each_seen(|slot| self.draft.tally.see(slot));
     }
 

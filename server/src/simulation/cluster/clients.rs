@@ -73,7 +73,7 @@ impl Clients {
         let (name, key) = ("post".to_owned(), Some(request.start as u128));
         let (job, body) = (node.job(JOB)?.id, Body::Whole { bytes: body.into(), max_bytes: None });
         let post =
-            Post { job, name, format: None, request: key, wait: Wait::Applied, may_forward: true };
+            Post { job, source: None, name, format: None, request: key, wait: Wait::Applied, may_forward: true };
         let report = query::ingest(&node, post, body).await?;
         let told = (
             report.accepted + report.filtered + report.rejected,

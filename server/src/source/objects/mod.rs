@@ -291,6 +291,10 @@ impl Source for ObjectSource {
         !self.queue.is_empty() || self.outage.is_some()
     }
 
+    fn has_caught_up(&self) -> bool {
+        self.listing.is_none() && self.current.is_none() && !self.holds_back()
+    }
+
     fn has_ended(&self, split: SplitId) -> bool {
         self.cursors.get(&split).is_some_and(|it| it.is_finished)
             || self.unreadable.contains_key(&split)

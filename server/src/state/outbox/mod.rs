@@ -1,5 +1,5 @@
 //! What one state of one partition has for one sink, until a mark in the log says that it has been
-//! delivered.
+//! delivered. An edge's queue of [changes](super::Change) is kept in the same way.
 //!
 //! A message's offset is the bytes of all messages up to its own end, so an offset is both a place
 //! and a measure of what is pending. A replay makes the same messages, and so the same offsets.
@@ -14,6 +14,7 @@ mod reset;
 mod sender;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -50,7 +51,7 @@ impl SinkBacklog {
     /// Reads it from a store that no partition is running on.
     pub fn in_store(state: StateId, slot: u8, stored: Snapshot) -> Result<Self, ReadError> {
         let timers = Timers::open(state, &stored)?;
-        let outbox = Outbox::open(state, slot, stored)?;
+        let outbox = Outbox::open(Keyspace::outbox(state, slot), stored)?;
         outbox.note_waiting_keys(&timers);
         Ok(outbox.backlog())
     }
@@ -93,8 +94,7 @@ struct Messages {
 }
 
 impl Outbox {
-    pub fn open(state: StateId, slot: u8, stored: Snapshot) -> Result<Self, ReadError> {
-        let keyspace = Keyspace::outbox(state, slot);
+    pub fn open(keyspace: Keyspace, stored: Snapshot) -> Result<Self, ReadError> {
         let saved = stored.get(&keyspace.stored(&[0; 8]), Reach::Disk, |bytes| {
             let mut reader = Reader::new(bytes);
             Ok((reader.unsigned()?, reader.unsigned()?))
@@ -146,6 +146,10 @@ impl Outbox {
     pub fn push(&self, message: &Message) {
         let mut bytes = Vec::new();
         codec::encode(message, &mut bytes);
+        self.push_bytes(bytes);
+    }
+
+    pub fn push_bytes(&self, bytes: Vec<u8>) {
         let held = &mut *self.held.lock();
         held.end += bytes.len() as u64;
         held.unsaved.push_back((held.end, bytes));
@@ -161,6 +165,12 @@ impl Outbox {
         self.held.lock().delivered
     }
 
+    /// The offsets of what is not yet delivered.
+    pub fn pending(&self) -> Range<u64> {
+        let held = self.held.lock();
+        held.delivered..held.end
+    }
+
     /// Appends about `max_bytes` of the undelivered messages that follow the offset `sent`, and
     /// returns the offset of the last.
     pub fn read(
@@ -169,11 +179,16 @@ impl Outbox {
         max_bytes: u64,
         messages: &mut Vec<Message>,
     ) -> Result<u64, ReadError> {
+        self.read_bytes(sent, max_bytes, |bytes| codec::decode(bytes).map(|it| messages.push(it.0)).map_err(|_| Corrupt))
+    }
+
+    /// The same, where `visit` is shown each as it is stored.
+    pub fn read_bytes(&self, sent: u64, max_bytes: u64, mut visit: impl FnMut(&[u8]) -> Result<(), Corrupt>) -> Result<u64, ReadError> {
         let held = self.held.lock();
         let start = sent.max(held.delivered);
         let mut last = start;
         let mut take = |bytes: &[u8]| {
-            messages.push(codec::decode(bytes).map_err(|_| Corrupt)?.0);
+            visit(bytes)?;
             last += bytes.len() as u64;
             Ok(stop_if(last - start >= max_bytes))
         };
@@ -245,8 +260,8 @@ pub struct NewOutbox {
 }
 
 impl NewOutbox {
-    pub fn new(state: StateId, slot: u8) -> Self {
-        Self { keyspace: Keyspace::outbox(state, slot), end: 0 }
+    pub fn new(keyspace: Keyspace) -> Self {
+        Self { keyspace, end: 0 }
     }
 
     /// The user's key in what an outbox stores at `offset`, or `None` if that is about no key.

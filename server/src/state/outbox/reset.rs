@@ -29,7 +29,7 @@ pub fn announce_reset(
     store: &Store,
 ) -> Result<(), ReadError> {
     store.checkpoint(|writer| writer.delete_all(Keyspace::outbox(new, sink.slot)))?;
-    let outbox = NewOutbox::new(new, sink.slot);
+    let outbox = NewOutbox::new(Keyspace::outbox(new, sink.slot));
     let mut reset = ResetWriter { store, point, outbox, batch: Vec::new(), batch_bytes: 0 };
     if let Destination::Redis(_) = sink.destination {
         // Redis can list its keys, which also finds those whose windows `retain` has all dropped.
@@ -63,7 +63,7 @@ impl ResetWriter<'_> {
         slot: u8,
         had_windows: bool,
     ) -> Result<(), ReadError> {
-        let (outbox, mut read_until) = (Outbox::open(old, slot, self.store.snapshot())?, 0);
+        let (outbox, mut read_until) = (Outbox::open(Keyspace::outbox(old, slot), self.store.snapshot())?, 0);
         loop {
             let mut messages = Vec::new();
             read_until = outbox.read(read_until, BATCH_BYTES as u64, &mut messages)?;

@@ -6,6 +6,7 @@ use super::Outbox;
 use super::matched::Matched;
 use crate::job::{SinkPlan, StateId};
 use crate::sink::{Message, Removal, Update};
+use crate::store::keys::Keyspace;
 use crate::store::{ReadError, Snapshot};
 use crate::time::Millis;
 
@@ -23,7 +24,7 @@ impl Sender {
     pub fn open(state: StateId, plan: &SinkPlan, stored: &Snapshot) -> Result<Self, ReadError> {
         Ok(Self {
             plan: plan.clone(),
-            outbox: Arc::new(Outbox::open(state, plan.slot, stored.clone())?),
+            outbox: Arc::new(Outbox::open(Keyspace::outbox(state, plan.slot), stored.clone())?),
             matched: plan
                 .condition
                 .as_ref()

@@ -59,7 +59,36 @@ fn weight_bytes(text: &[u8], payload: &ElementValue) -> usize {
     ELEMENT_BYTES + text.len() + payload.bytes().map_or(0, <[u8]>::len)
 }
 
+/// With one more than a page of its own, no page reaches what follows them.
+fn keep_first(dirty: &mut Vec<(&[u8], &ElementValue)>, limit: usize) {
+    let present = dirty.iter().filter(|(_, payload)| payload.is_present());
+    let mut present = Vec::from_iter(present.map(|(text, _)| *text));
+    if present.len() > limit {
+        let last = *present.select_nth_unstable(limit).1;
+        dirty.retain(|(text, _)| *text <= last);
+    }
+}
+
+impl CollectionRef<'_> {
+    fn stored_prefix(&self) -> Option<Vec<u8>> {
+        match self.table {
+            Some(table) => table.stored_prefix(self.key, self.id),
+            None => Some(collections::stored_prefix(self.keyspace, self.key, self.id)),
+        }
+    }
+}
+
 impl CollectionCopy {
+    /// Enough for the first `limit` elements of `range`, whatever that costs. It is ready for a [`Cursor`].
+    pub fn page(of: CollectionRef, range: &KeyRange, limit: usize) -> Result<Self, ReadError> {
+        let dirty = of.table.into_iter().flat_map(|table| table.dirty(of.key, of.id, of.hint));
+        let mut found = Vec::from_iter(dirty.filter(|(text, _)| range.contains(text)));
+        keep_first(&mut found, limit);
+        let mut copy = Self::new(found.into_iter(), of.stored_prefix(), Reach::Disk)?;
+        copy.sort();
+        Ok(copy)
+    }
+
     pub fn new<'e>(
         hot: impl Iterator<Item = (&'e [u8], &'e ElementValue)>,
         stored_prefix: Option<Vec<u8>>,
@@ -75,16 +104,13 @@ impl CollectionCopy {
     /// Copies as much as `scope` needs of a collection of `len` elements, and charges for reading
     /// them. If their texts `are_shown`, too many are refused before they are copied.
     pub fn take(
-        CollectionRef { key, id, hint, keyspace, table }: CollectionRef,
+        of: CollectionRef,
         len: u64,
         scope: &ElementScope,
         are_shown: bool,
         budget: &ReadBudget,
     ) -> Result<Self, ReadFailure> {
-        let stored_prefix = match table {
-            Some(table) => table.stored_prefix(key, id),
-            None => Some(collections::stored_prefix(keyspace, key, id)),
-        };
+        let (stored_prefix, CollectionRef { key, id, hint, table, .. }) = (of.stored_prefix(), of);
         budget.hold(2 * ELEMENT_BYTES + key.len())?;
         let dirty = || table.into_iter().flat_map(|table| table.dirty(key, id, hint));
         match scope {
@@ -122,13 +148,7 @@ impl CollectionCopy {
                     budget.spend(1)?;
                     found.extend(Some(element).filter(|(text, _)| range.contains(text)));
                 }
-                // With one more than a page of its own, no page reaches what follows them.
-                let present = found.iter().filter(|(_, payload)| payload.is_present());
-                let mut present = Vec::from_iter(present.map(|(text, _)| *text));
-                if present.len() > *limit {
-                    let last = *present.select_nth_unstable(*limit).1;
-                    found.retain(|(text, _)| *text <= last);
-                }
+                keep_first(&mut found, *limit);
                 budget.hold(found.iter().map(|(text, it)| weight_bytes(text, it)).sum())?;
                 Ok(Self::new(found.into_iter(), stored_prefix, budget.reach())?)
             }

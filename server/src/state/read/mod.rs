@@ -7,6 +7,7 @@ mod estimate;
 mod keys;
 mod merges;
 mod newest;
+mod rows;
 mod selection;
 mod union;
 mod values;
@@ -23,11 +24,12 @@ pub use budget::{
 pub use collection::MAX_GATHERED_BYTES;
 pub use keys::{KeyRange, Listed, ReadKey, StoredEntry};
 use newest::{CellQuery, NewestWindows};
+pub use rows::{FoundRows, Joined, Rows};
 pub use selection::{Selection, field, inside};
 pub use values::empty_value;
 pub use view::ReadRequest;
 use view::View;
-pub use windows::{MAX_WINDOWS, check_windows, time_of};
+pub use windows::time_of;
 use windows::{starting, trailing};
 
 use super::entry::{Body, Entry};
@@ -156,7 +158,7 @@ impl State {
             return None;
         };
         let is_small = row.heap_bytes() <= MAX_LOCKED_READ_BYTES
-            && row.iter().all(|accumulator| accumulator.collection_len() == 0);
+            && row.iter().take(aggregates.width()).all(|accumulator| accumulator.collection_len() == 0);
         (is_small && !self.has_expired(updated_at, &moment)).then(|| {
             let mut json = Vec::with_capacity(24);
             let at = if aggregates.decay() { request.decays_to(now)(&moment) } else { 0 };

@@ -32,7 +32,7 @@ const PANE_BYTES: usize = 128;
 #[derive(Clone, Copy)]
 pub struct ReadRequest<'v> {
     pub key: ReadKey<'v>,
-    /// It must be within the API's limits, and have passed [`check_windows`](super::check_windows).
+    /// It must be within the API's limits, and have passed [`check_windows`](crate::job::check_windows).
     pub windows: Option<&'v WindowQuery>,
     pub selection: &'v Selection,
     pub budget: &'v ReadBudget<'v>,

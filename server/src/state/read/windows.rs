@@ -1,65 +1,11 @@
-//! Which windows a query is about, and whether a state can answer it.
+//! Which windows a query is about.
 
 use std::ops::Range;
 
-use qstate_proto::wire::{At, WindowQuery};
+use qstate_proto::wire::At;
 
-use crate::job::{OperatorPlan, StatePlan};
-use crate::text::Invalid;
-use crate::time::{self, Aligned, DAY, HOUR, Millis, Moment, Shape, Windowing};
-
-/// The most windows or steps that one entry has.
-pub const MAX_WINDOWS: u32 = 10_000;
-
-/// Refuses a query that the state's windows cannot answer.
-pub fn check_windows(plan: &StatePlan, query: &WindowQuery) -> Result<(), Invalid> {
-    let Some(windowing) = &plan.windowing else {
-        let is_at_a_time = plan.decays() && matches!(query, WindowQuery::Holding { .. });
-        return if is_at_a_time { Ok(()) } else { Err("it has no windows".into()) };
-    };
-    match (query, &windowing.shape, &plan.operator) {
-        (WindowQuery::List { .. } | WindowQuery::Holding { .. }, ..) => return Ok(()),
-        (.., OperatorPlan::Fold(fold)) if !fold.can_merge() => {
-            return Err("its fold has no merge function".into());
-        }
-        (&WindowQuery::Steps { from, to, step }, Shape::Aligned(aligned), _)
-            if aligned.tumbles() =>
-        {
-            let windows = starting(windowing, Some(from), Some(to));
-            if windows.end.abs_diff(windows.start).div_ceil(windows_in(step, aligned)? as u64)
-                > MAX_WINDOWS.into()
-            {
-                return Err(format!(
-                    "there would be more than {MAX_WINDOWS} steps from 'from' to 'to'"
-                )
-                .into());
-            }
-        }
-        (_, Shape::Aligned(aligned), _) if aligned.tumbles() => {}
-        _ => return Err("only tumbling windows can be merged".into()),
-    }
-    if let (WindowQuery::Trailing { spans, .. }, Some(retain)) = (query, windowing.retain)
-        && let Some(&span) = spans.iter().find(|span| **span > retain)
-    {
-        let [span, retain] = [span, retain].map(show_either_way);
-        return Err(format!(
-            "a span of {span} is longer than its 'retain' of {retain}, so older windows would be \
-             missing from it"
-        )
-        .into());
-    }
-    Ok(())
-}
-
-/// A day is written `24h` as often as `1d`, and only its length is known here.
-fn show_either_way(duration: Millis) -> String {
-    let shown = time::show_duration(duration);
-    if duration > 0 && duration % DAY == 0 {
-        format!("{shown} ({}h)", duration / HOUR)
-    } else {
-        shown
-    }
-}
+pub use crate::job::{starting, windows_in};
+use crate::time::{Aligned, Millis, Moment};
 
 /// The windows that overlap the `span` up to `at`.
 pub fn trailing(aligned: &Aligned, span: Millis, at: Millis) -> Range<i64> {
@@ -74,28 +20,3 @@ pub fn time_of(at: At, moment: &Moment, now: impl Fn() -> Millis) -> Millis {
     }
 }
 
-/// The windows that start in `from..to`: by number, or for sessions by start.
-pub fn starting(windowing: &Windowing, from: Option<Millis>, to: Option<Millis>) -> Range<i64> {
-    let (from, to) = (from.unwrap_or(Millis::MIN), to.unwrap_or(Millis::MAX));
-    match &windowing.shape {
-        Shape::Aligned(aligned) => {
-            aligned.first_starting_from(from)..aligned.first_starting_from(to)
-        }
-        Shape::Session { .. } => from..to,
-    }
-}
-
-/// How many tumbling windows make a `step`.
-pub fn windows_in(step: Millis, aligned: &Aligned) -> Result<i64, Invalid> {
-    let size = aligned
-        .nominal_size()
-        .ok_or("its windows are months, which have no one length to step by")?;
-    if step <= 0 || step % size != 0 {
-        return Err(format!(
-            "'step' must be a multiple of its windows' size, {}",
-            time::show_duration(size)
-        )
-        .into());
-    }
-    Ok(step / size)
-}

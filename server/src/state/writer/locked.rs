@@ -41,7 +41,6 @@ impl SideEffects {
 /// A state, open for changes.
 pub struct Locked<'l> {
     pub plan: &'l StatePlan,
-    pub has_event_time: bool,
     pub rollups: &'l StateRollups,
     pub rankings: &'l Mutex<Rankings>,
     pub tables: &'l mut Tables,

@@ -13,10 +13,11 @@ use parking_lot::{RecursiveRwLock, RecursiveRwLockReadGuard, RecursiveRwLockWrit
 pub use warm::WARM_STEP_BYTES;
 use warm::Warming;
 
+use super::changelog::Changelog;
 use super::collections::{CollectionStore, DEDUP_COLLECTION, stored_prefix};
 use super::extent::Extent;
 use super::hot_keys::Sampler;
-use super::outbox::Sender;
+use super::outbox::{Outbox, Sender};
 use super::shared::{State, Tables};
 use super::table::Cache;
 use super::timers::{Fired, TimeDomain, Timers};
@@ -40,7 +41,8 @@ pub struct StateWriter {
     pub id: StateId,
     pub shared: Arc<State>,
     pub effects: SideEffects,
-    pub has_event_time: bool,
+    /// Only if it has followers.
+    pub changelog: Option<Changelog>,
     warming: Option<Warming>,
     /// Its memory when its growth was last measured.
     measured_bytes: usize,
@@ -52,7 +54,6 @@ impl StateWriter {
         index: u16,
         id: StateId,
         plan: &StatePlan,
-        has_event_time: bool,
         moment: Moment,
         stored: Snapshot,
     ) -> Result<Self, ReadError> {
@@ -60,6 +61,8 @@ impl StateWriter {
         let (senders, timers) =
             (senders.collect::<Result<Vec<_>, _>>()?, Timers::open(id, &stored)?);
         let outboxes = senders.iter().map(|sender| sender.outbox.clone()).collect();
+        let edge = |number| Outbox::open(Keyspace::edge(id, number), stored.clone()).map(Arc::new);
+        let edges = (0..plan.upstream.len()).map(edge).collect::<Result<_, _>>()?;
         let effects = SideEffects { timers, senders, removed: Vec::new() };
         let entries = Cache::open(Keyspace::entries(id), &stored)?;
         let tables = RecursiveRwLock::new(Tables {
@@ -75,9 +78,9 @@ impl StateWriter {
         });
         let (usage, rankings, rollups) = Default::default();
         let shared =
-            Arc::new(State { plan: plan.clone(), outboxes, usage, rankings, rollups, tables });
-        let (warming, measured_bytes, sampler) = Default::default();
-        Ok(Self { index, id, shared, effects, has_event_time, warming, measured_bytes, sampler })
+            Arc::new(State { plan: plan.clone(), outboxes, edges, usage, rankings, rollups, tables });
+        let (changelog, warming, measured_bytes, sampler) = Default::default();
+        Ok(Self { index, id, shared, effects, changelog, warming, measured_bytes, sampler })
     }
 
     pub fn plan(&self) -> &StatePlan {
@@ -110,7 +113,6 @@ impl StateWriter {
         let mut tables = self.shared.tables.write();
         let result = change(&mut Locked {
             plan: &self.shared.plan,
-            has_event_time: self.has_event_time,
             rollups: &self.shared.rollups,
             rankings: &self.shared.rankings,
             tables: &mut tables,
@@ -155,6 +157,8 @@ impl StateWriter {
     pub fn memory_bytes(&self) -> usize {
         let Tables { entries, elements, wiped_bytes, .. } = &*self.shared.tables.read();
         let output: usize = self.effects.senders.iter().map(Sender::memory_bytes).sum();
+        let changes = self.shared.edges.iter().map(|it| it.memory_bytes()).chain(self.changelog.as_ref().map(Changelog::memory_bytes));
+        let output = output + changes.sum::<usize>();
         let tables = entries.table.memory_bytes() + elements.memory_bytes() + wiped_bytes;
         tables
             + self.effects.timers.memory_bytes()
@@ -173,7 +177,11 @@ impl StateWriter {
             .plan()
             .aggregates()
             .is_some_and(|all| all.can_overflow() || self.plan().aligned().is_some());
-        if has_extent { self.read().extent.save(self.id, writer) } else { Ok(()) }
+        if has_extent {
+            self.read().extent.save(self.id, writer)?;
+        }
+        self.changelog.iter().try_for_each(|changelog| changelog.save(writer))?;
+        self.shared.edges.iter().try_for_each(|queue| queue.save(writer))
     }
 
     /// Says that `stored` has all that [`Self::save`] wrote.
@@ -188,6 +196,7 @@ impl StateWriter {
             outbox.saved(stored.clone());
             matched.iter_mut().for_each(|matched| matched.saved(stored.clone()));
         }
+        self.shared.edges.iter().for_each(|queue| queue.saved(stored.clone()));
         self.effects.timers = Timers::open(self.id, stored)?;
         Ok(())
     }

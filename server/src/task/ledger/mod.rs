@@ -3,21 +3,23 @@
 //!
 //! It is stored as the version of the store's format, then the ledger, in the protocol's codec.
 
+mod stream;
 mod version_1;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::path::Path;
 
 use qstate_proto::codec;
 use serde::{Deserialize, Serialize};
+pub use stream::StreamLedger;
 use version_1::Version1Ledger;
 
 use crate::disk::DiskError;
-use crate::job::{Plan, Schema, StatePlan, Timing};
-use crate::log::{Frame, Mark, Payload, Records, Refused, SplitId, Tally};
+use crate::job::{Plan, Schema, SourceSchema, StatePlan, StateSchema, Timing};
+use crate::log::{Frame, Refused, Tally};
 use crate::operator::{FrameProgress, KnownEvent, RefusedEvent, StateCounts};
 use crate::store::{Reach, Store, keys};
-use crate::time::{Millis, Settled, WatermarkRule, Watermarks};
+use crate::time::{Horizon, Millis, Moment, Settled};
 
 /// Covers every key and value in a partition's store.
 const VERSION: u32 = 2;
@@ -109,17 +111,11 @@ pub struct Ledger {
     pub next_offset: i64,
     /// How much of the next frame is applied.
     pub within: FrameProgress,
-    pub watermarks: Watermarks,
-    pub marks: BTreeMap<SplitId, Mark>,
-    /// The tallies of the splits whose marks have been dropped.
-    forgotten: Tally,
-
+    pub streams: Vec<StreamLedger>,
     /// By state index.
     pub states: Vec<StateCounts>,
     /// By state index.
     pasts: Vec<Past>,
-    /// By slot: how many records had been decoded when the job began to look for its field.
-    pub decoded_before: Vec<u64>,
     /// Oldest first.
     pub rejects: VecDeque<KeptReject>,
     /// The store's files may still hold a key that has been purged.
@@ -136,54 +132,77 @@ impl Ledger {
 
     /// Carries over to `schema` all that still holds under it.
     pub fn adopt(&mut self, schema: &Schema) {
+        let (before, clock) = (self.moments(), self.clock());
         let old = std::mem::replace(&mut self.schema, schema.clone());
         let states: Vec<_> = schema.states.iter().map(|state| old.index_of(state.id)).collect();
-        let slot_of = |field| old.fields.iter().position(|known| known == field);
-        let slots: Vec<_> = schema.fields.iter().map(slot_of).collect();
+        let (old_ids, mut old_streams) = (old.streams(), std::mem::take(&mut self.streams));
+        for (stream, id) in schema.streams().into_iter().enumerate() {
+            let was = old_ids.iter().position(|it| *it == id);
+            let mut ledger = was.map_or_else(|| StreamLedger::at(clock), |was| std::mem::take(&mut old_streams[was]));
+            ledger.adopt(was.and_then(|was| old.sources.get(was)), schema.sources.get(stream), &states);
+            self.streams.push(ledger);
+        }
+        // The stages are ended again as soon as all that they come from has.
+        let has_reopened = |(new, ledger): (&SourceSchema, &StreamLedger)| {
+            !ledger.watermarks.moment.has_ended && old.sources.iter().any(|it| it.id == new.id && it.place_since != new.place_since)
+        };
+        if schema.sources.iter().zip(&self.streams).any(has_reopened) {
+            self.streams[schema.sources.len()..].iter_mut().for_each(|stage| stage.watermarks.reopen());
+        }
 
-        let (decoded, moment) = (self.tally().decoded, self.watermarks.moment);
-        self.decoded_before =
-            slots.iter().map(|was| was.map_or(decoded, |was| self.decoded_before[was])).collect();
         // The events that a new state has missed may be of any time up to the newest.
-        let began = |since: Option<Millis>| match schema.has_event_time() {
-            true if old.time_since == schema.time_since => {
-                since.and((moment.latest != Millis::MIN).then(|| moment.latest + 1))
-            }
-            _ => since,
+        let began = |state: &StateSchema| {
+            let sources = Vec::from_iter(schema.streams_of(state).into_iter().filter_map(|it| schema.sources.get(it)));
+            let has_times = sources.iter().all(|it| it.time.is_some() && it.time_since <= old.revision);
+            let latest = self.moment_of(state).latest;
+            if has_times { state.since.and((latest != Millis::MIN).then(|| latest + 1)) } else { state.since }
         };
         let carried = states.iter().zip(&schema.states).map(|(was, state)| match *was {
-            Some(was) => {
-                (self.states[was], self.pasts[was].at(moment.watermark, &old.states[was].timing))
-            }
-            None => (StateCounts::default(), Past { began: began(state.since), ..Past::default() }),
+            Some(was) => (self.states[was], self.pasts[was].at(before[was].watermark, &old.states[was].timing)),
+            None => (StateCounts::default(), Past { began: began(state), ..Past::default() }),
         });
         (self.states, self.pasts) = carried.unzip();
-        let tallies = self.marks.values_mut().map(|mark| &mut mark.tally);
-        tallies.chain([&mut self.forgotten]).for_each(|tally| tally.renumber(&states, &slots));
         self.rejects.retain_mut(|KeptReject { refused, .. }| {
             let Some(was) = refused.state else { return true };
             refused.state = schema.index_of(old.states[usize::from(was)].id).map(|now| now as u16);
             refused.state.is_some()
         });
+    }
 
-        if old.marks_since != schema.marks_since {
-            let retired = self.marks.extract_if(.., |split, _| *split != SplitId::PUSH);
-            retired.for_each(|(_, mark)| self.forgotten.add(&mark.tally));
-            self.watermarks.forget_splits();
-        }
-        if old.source_since != schema.source_since {
-            self.watermarks.reopen();
-        }
-        if old.time_since != schema.time_since {
-            self.watermarks.restart();
-        }
+    pub fn clock(&self) -> Millis {
+        self.streams.first().map_or(Millis::MIN, |it| it.watermarks.moment.clock)
+    }
+
+    fn moment_of(&self, state: &StateSchema) -> Moment {
+        let moments = self.schema.streams_of(state).into_iter().map(|it| self.streams[it].watermarks.moment);
+        moments.reduce(Moment::least).unwrap_or_default()
+    }
+
+    /// By state index.
+    pub fn moments(&self) -> Vec<Moment> {
+        self.schema.states.iter().map(|state| self.moment_of(state)).collect()
+    }
+
+    /// Whether every source has ended, and all that they gave has gone through the stages.
+    pub fn has_ended(&self) -> bool {
+        self.streams.iter().all(|it| it.watermarks.moment.has_ended)
+    }
+
+    /// By state index: how time moves through `frame`.
+    pub fn horizons(&self, plan: &Plan, frame: &Frame) -> Vec<Horizon> {
+        let of_stream = |(stream, it): (usize, &StreamLedger)| it.watermarks.horizon(plan.watermark_rule(stream), &frame.report(stream));
+        let streams = Vec::from_iter(self.streams.iter().enumerate().map(of_stream));
+        let of_state = |state: &StatePlan| {
+            let own = frame.stream().filter(|it| state.streams.contains(it)).unwrap_or(state.streams[0]);
+            state.streams.iter().filter(|it| **it != own).fold(streams[own], |horizon, other| horizon.with(&streams[*other]))
+        };
+        plan.states.iter().map(of_state).collect()
     }
 
     /// Takes note of each state's `within`, which can change with no change to the schema.
     pub fn follow(&mut self, plan: &Plan) {
-        let watermark = self.watermarks.moment.watermark;
-        let states = self.schema.states.iter().zip(&plan.states);
-        for (past, (stored, state)) in self.pasts.iter_mut().zip(states) {
+        let states = self.moments().into_iter().zip(self.schema.states.iter().zip(&plan.states));
+        for (past, (Moment { watermark, .. }, (stored, state))) in self.pasts.iter_mut().zip(states) {
             // Without `dedup`, the ids that are there go on being forgotten by its last `within`.
             let dedup_within = state.dedup.map_or(past.dedup_within, |dedup| dedup.within);
             if past.dedup_within != dedup_within {
@@ -204,33 +223,15 @@ impl Ledger {
         states
     }
 
-    /// The index of the first record of a frame that this partition has not seen, or `None` if the
-    /// frame is to be ignored.
-    ///
-    /// Routers deliver at least once. A frame that starts past the mark would skip records, and one
-    /// that adds none to it could only move it back.
-    pub fn first_new_record(&self, records: &Records) -> Option<u32> {
-        let mark = self.marks.get(&records.split()).map_or(0, |mark| mark.tally.received);
-        let seen = mark.checked_sub(records.first_record)?;
-        (seen == 0 || mark < records.mark.tally.received).then_some(seen as u32)
-    }
-
     /// Counts a frame as applied, whether or not it was ignored.
     pub fn pass(&mut self, frame: &Frame) {
         (self.sequence, self.next_offset) = (self.sequence + 1, frame.next_offset);
     }
 
     /// Moves past a frame that is not ignored.
-    pub fn advance(&mut self, frame: &Frame, rule: Option<WatermarkRule>) {
-        self.watermarks.advance(rule, &frame.report());
-        match &frame.payload {
-            Payload::Records(records) => {
-                self.marks.entry(records.split()).or_default().clone_from(&records.mark);
-            }
-            Payload::SplitForgotten(split) => {
-                self.marks.remove(split).inspect(|mark| self.forgotten.add(&mark.tally));
-            }
-            _ => {}
+    pub fn advance(&mut self, plan: &Plan, frame: &Frame) {
+        for (stream, ledger) in self.streams.iter_mut().enumerate() {
+            ledger.advance(stream, frame, plan.watermark_rule(stream));
         }
     }
 
@@ -241,10 +242,13 @@ impl Ledger {
         self.rejects.push_back(reject);
     }
 
-    /// What the router made of all the records so far.
+    /// What the router made of all the sources' records so far, and in `states` of the stages' too.
     pub fn tally(&self) -> Tally {
-        let mut total = self.forgotten.clone();
-        self.marks.values().for_each(|mark| total.add(&mark.tally));
+        let mut total = Tally::default();
+        for (stream, tally) in self.streams.iter().map(StreamLedger::tally).enumerate() {
+            let is_source = stream < self.schema.sources.len();
+            total.add(&if is_source { tally } else { Tally { states: tally.states, ..Tally::default() } });
+        }
         total
     }
 
@@ -295,29 +299,5 @@ impl Ledger {
             (1, rest) => Ok(codec::decode::<Version1Ledger>(rest).map_err(damaged)?.0.into()),
             (found, _) => Err(DiskError::Newer { path: store.into(), found }),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn frame_of(records: std::ops::Range<u64>) -> Records {
-        let mut payload = Records { first_record: records.start, ..Records::default() };
-        payload.mark.tally.received = records.end;
-        payload
-    }
-
-    #[test]
-    fn the_mark_lets_each_record_through_once() {
-        let mut ledger = Ledger::default();
-        ledger.advance(&Frame { payload: frame_of(0..10).into(), ..Frame::default() }, None);
-        let first_new = |records| ledger.first_new_record(&frame_of(records));
-        assert_eq!(first_new(10..20), Some(0), "the next frame");
-        assert_eq!(first_new(10..10), Some(0), "one with only a new cursor");
-        assert_eq!(first_new(6..20), Some(4), "one that repeats some records");
-        assert_eq!(first_new(0..10), None, "the same frame again");
-        assert_eq!(first_new(2..5), None, "a stale router's");
-        assert_eq!(first_new(11..20), None, "one that follows a lost frame");
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{KeptReject, Ledger, Past};
+use super::{KeptReject, Ledger, Past, StreamLedger};
 use crate::job::Version1Schema;
 use crate::log::{Mark, Refused, SplitId, Tally};
 use crate::operator::{FrameProgress, KnownEvent, StateCounts};
@@ -51,12 +51,9 @@ impl From<Version1Ledger> for Ledger {
             sequence: old.sequence,
             next_offset: old.next_offset,
             within: old.within,
-            watermarks: old.watermarks,
-            marks: old.marks,
-            forgotten: old.forgotten,
+            streams: vec![StreamLedger { watermarks: old.watermarks, marks: old.marks, forgotten: old.forgotten, decoded_before: old.decoded_before }],
             states: old.states,
             pasts: pasts.collect(),
-            decoded_before: old.decoded_before,
             rejects: old.rejects.into_iter().map(KeptReject::from).collect(),
             must_scrub: false,
         }

@@ -51,6 +51,11 @@ impl View {
     pub fn outboxes(&self) -> impl Iterator<Item = &Arc<Outbox>> {
         self.states.iter().flat_map(|state| &state.outboxes)
     }
+
+    /// By edge index: the changes that this partition has made, and that are yet to be forwarded.
+    pub fn edges(&self) -> impl Iterator<Item = &Arc<Outbox>> {
+        self.states.iter().flat_map(|state| &state.edges)
+    }
 }
 
 /// A partition as of its last checkpoint, before it has a log.
@@ -71,9 +76,8 @@ impl Restored {
         }
         ledger.follow(&plan);
         store.note_dropped_states(schema.dropped_ids());
-        let (stored, moment) = (store.snapshot(), ledger.watermarks.moment);
-        let (plans, has_event_time) = (ledger.plans(&plan), plan.time.is_some());
-        let operators = Operators::restore(&plans, &schema.ids(), has_event_time, moment, &stored);
+        let stored = store.snapshot();
+        let operators = Operators::restore(&ledger.plans(&plan), &schema.ids(), &ledger.moments(), &stored);
         let operators = operators.map_err(|error| store.blame(error))?;
         let states = operators.states();
         let (receipts, (orders, cuts)) = (Arc::new(Receipts::new(stored)), cut::channel());
@@ -290,9 +294,10 @@ impl Partition {
     }
 
     fn next_tick(&self) -> Option<Millis> {
-        let watermarks = &self.view.ledger.lock().watermarks;
-        let idleness = self.plan.watermark_rule().and_then(|rule| watermarks.due(rule));
-        self.operators.next_tick(&watermarks.moment).into_iter().chain(idleness).min()
+        let ledger = self.view.ledger.lock();
+        let sources = self.plan.sources.iter().zip(&ledger.streams);
+        let idleness = sources.filter_map(|(source, it)| it.watermarks.due(source.watermark_rule()?));
+        self.operators.next_tick().into_iter().chain(idleness).min()
     }
 
     /// Says whether there was anything to do.
@@ -309,20 +314,16 @@ impl Partition {
 
     /// Applies a frame, or the next part of one that makes many timers due or takes much memory.
     fn apply(&mut self, frame: &Frame) -> Result<Flow, ReadError> {
-        let (records, rule) = (frame.records(), self.plan.watermark_rule());
-        let mut ledger = self.view.ledger.lock();
-        let Some(first_new_record) = records.map_or(Some(0), |it| ledger.first_new_record(it))
-        else {
+        let (records, mut ledger) = (frame.records(), self.view.ledger.lock());
+        let Some(first_new_record) = records.map_or(Some(0), |it| ledger.streams[it.stream].first_new_record(it)) else {
             ledger.pass(frame);
             return Ok(Flow::Done);
         };
-        let horizon = ledger.watermarks.horizon(rule, &frame.report());
+        let horizons = ledger.horizons(&self.plan, frame);
         let context = FrameContext {
-            horizon,
-            has_event_time: rule.is_some(),
             is_version_1: records.is_some_and(|it| it.times == Times::Version1),
             start: Point::after(ledger.sequence),
-            start_clock: ledger.watermarks.moment.clock,
+            start_clock: ledger.clock(),
             first_new_record,
         };
         let (mut within, mut outcomes) = (ledger.within, Outcomes::new(ledger.states.len()));
@@ -330,12 +331,13 @@ impl Partition {
         drop(ledger);
 
         let sections = records.into_iter().flat_map(|records| records.sections(self.wiring.index));
-        let flow = self.operators.apply(sections, &context, &mut within, &mut outcomes)?;
+        let flow = self.operators.apply(sections, &context, &horizons, &mut within, &mut outcomes)?;
         if let (Flow::Done, Some(erasure)) = (flow, self.own_erasure(frame)) {
             self.operators.erase(
                 erasure,
                 self.plan.group_of(erasure.state.into()),
                 context.start.plus_events(1),
+                &mut outcomes,
             )?;
         }
         self.operators.report_changes(&self.wiring.watchers);
@@ -348,7 +350,7 @@ impl Partition {
         let of_event = |refused| KeptReject::of_event(sequence, frame, refused);
         let mut rejects: Vec<_> = outcomes.refused.into_iter().map(of_event).collect();
         if flow == Flow::Done {
-            self.take_marks(frame, horizon.after.clock);
+            self.take_marks(frame, horizons[0].after.clock);
             let own = records.filter(|_| self.wiring.index == HOME).into_iter();
             let new = own.flat_map(|it| &it.refused).filter(|it| it.record >= first_new_record);
             rejects.extend(new.map(|it| KeptReject::of_record(sequence, frame, it.clone())));
@@ -360,7 +362,7 @@ impl Partition {
         rejects.into_iter().for_each(|reject| ledger.keep(reject));
         ledger.within = within;
         if flow == Flow::Done {
-            ledger.advance(frame, rule);
+            ledger.advance(&self.plan, frame);
             ledger.pass(frame);
             drop(ledger);
             self.go_on_with_purge(frame);
@@ -380,10 +382,13 @@ impl Partition {
         }
     }
 
-    /// Takes a frame's receipt and its delivery mark.
+    /// Takes a frame's receipt, its delivery mark, or the changes that it has forwarded.
     fn take_marks(&self, frame: &Frame, clock: Millis) {
         let index = self.wiring.index;
         match &frame.payload {
+            Payload::Records(records) if let Origin::Forwarded(it) = &records.origin => {
+                self.view.states[it.state].edges[it.edge].delivered(it.offsets[index as usize]);
+            }
             Payload::Records(records) if index == HOME => {
                 if let Origin::Posted(Some(receipt)) = records.origin {
                     self.view.receipts.add(receipt, clock);
@@ -425,7 +430,7 @@ impl Partition {
         }
         let (began, _checkpointing) = (instant(), self.begin(Activity::Checkpointing));
         let ledger = self.view.ledger.lock().clone();
-        let clock = ledger.watermarks.moment.clock.max(0);
+        let clock = ledger.clock().max(0);
         self.store.checkpoint(|writer| {
             writer.put(keys::LEDGER, &ledger.encode())?;
             if self.wiring.index == HOME {

@@ -11,7 +11,7 @@ use qstate_tests::repository;
 use serde_json::Value;
 
 /// Numbers may differ by what float arithmetic in another order changes, and times in their spelling.
-fn agree(ours: &Value, theirs: &Value) -> bool {
+pub fn agree(ours: &Value, theirs: &Value) -> bool {
     match (ours, theirs) {
         (Value::Number(ours), Value::Number(theirs)) => {
             let [ours, theirs] = [ours, theirs].map(|it| it.as_f64().unwrap());

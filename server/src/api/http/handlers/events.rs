@@ -33,6 +33,7 @@ pub async fn post(api: Shared, job: JobPath, mut parameters: Parameters, input: 
         "applied" => Ok(Wait::Applied),
         _ => Err("expected durable or applied"),
     })?;
+    let source = parameters.text("source");
     let states = Vec::from_iter(parameters.texts("read").into_iter().unique());
     if states.is_empty() {
         parameters.clone().finish_without_reads()?;
@@ -44,7 +45,7 @@ pub async fn post(api: Shared, job: JobPath, mut parameters: Parameters, input: 
     let wait = wait.unwrap_or(Wait::Applied);
     check_encoding(&headers, &body)?;
     let job = api.node.job(&job)?;
-    let post = Post { job: job.id, name, format, request, wait, may_forward: true };
+    let post = Post { job: job.id, source, name, format, request, wait, may_forward: true };
     let (mut reads, mut spans) = (Vec::new(), Vec::new());
     for state in &states {
         let target = Target::new(&job, state)?;

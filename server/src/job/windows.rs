@@ -1,21 +1,31 @@
-//! The parameters that choose a key's windows.
+//! The parameters that choose a key's windows, in a read or a lookup.
 
 use jiff::tz::TimeZone;
-use qstate_proto::ApiError;
 use qstate_proto::wire::{At, WindowQuery};
 
-use super::Parameters;
-use crate::error::bad_request;
 use crate::expr::{Datum, TimeReader};
-use crate::text::Invalid;
+use crate::text::{Invalid, Quoted};
 use crate::time::{self, Millis};
+
+pub const WINDOW_PARAMETERS: [&str; 8] = ["from", "to", "windows", "merge", "last", "spans", "at", "step"];
+
+/// Gives the text of each parameter that there is.
+struct Parameters<F>(F);
+
+impl<F: FnMut(&'static str) -> Option<String>> Parameters<F> {
+    fn parsed<T, E: std::fmt::Display>(&mut self, name: &'static str, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<Option<T>, Invalid> {
+        let parse = |text: String| parse(&text).map_err(|error| format!("{name}={}: {error}", Quoted(&text)).into());
+        self.0(name).map(parse).transpose()
+    }
+}
 
 /// The query, if any of its parameters is given, and for `spans` each as it was written. A time
 /// without an offset is in `zone`.
-pub fn query(
-    parameters: &mut Parameters,
+pub fn window_query(
+    parameters: impl FnMut(&'static str) -> Option<String>,
     zone: Option<&TimeZone>,
-) -> Result<(Option<WindowQuery>, Vec<String>), ApiError> {
+) -> Result<(Option<WindowQuery>, Vec<String>), Invalid> {
+    let mut parameters = Parameters(parameters);
     let instant = |text: &str| instant(text, zone);
     let (from, to) = (parameters.parsed("from", instant)?, parameters.parsed("to", instant)?);
     let limit = parameters.parsed("windows", str::parse::<u32>)?;
@@ -35,27 +45,27 @@ pub fn query(
             limit.is_none() && !merge && last.is_none() && spans.is_none() && at.is_none();
         let range = from.zip(to).filter(|_| is_alone);
         let (from, to) = range.ok_or_else(|| {
-            bad_request("'step' needs 'from' and 'to', and takes no other window parameter")
+            Invalid::from("'step' needs 'from' and 'to', and takes no other window parameter")
         })?;
         return Ok((Some(WindowQuery::Steps { from, to, step }), Vec::new()));
     }
     let has_range = from.is_some() || to.is_some() || limit.is_some();
     let trailing = |spans| Some(WindowQuery::Trailing { spans, at: at.unwrap_or_default() });
     Ok(match (last, spans) {
-        (Some(_), Some(_)) => return Err(bad_request("give either 'last' or 'spans'")),
+        (Some(_), Some(_)) => return Err(Invalid::from("give either 'last' or 'spans'")),
         (Some(_), _) | (_, Some(_)) if has_range => {
-            return Err(bad_request(
+            return Err(Invalid::from(
                 "'last' and 'spans' end at 'at', and take no 'from', 'to' or 'windows'",
             ));
         }
         (Some(span), None) => (trailing(vec![span]), Vec::new()),
         (None, Some((names, spans))) => (trailing(spans), names),
         (None, None) if at.is_some() && (has_range || merge) => {
-            return Err(bad_request("'at' stands alone, or goes with 'last' or 'spans'"));
+            return Err(Invalid::from("'at' stands alone, or goes with 'last' or 'spans'"));
         }
         (None, None) if let Some(at) = at => (Some(WindowQuery::Holding { at }), Vec::new()),
         (None, None) if merge && limit.is_some() => {
-            return Err(bad_request(
+            return Err(Invalid::from(
                 "'merge' takes all the windows from 'from' to 'to', so 'windows' does not apply",
             ));
         }

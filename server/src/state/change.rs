@@ -1,0 +1,64 @@
+//! A change to one row of a state, as an edge's queue has it.
+//!
+//! ```text
+//! change    key; the row before; the row after
+//! row       0 for none; or 1, its time and its value; or 2, its window's start and length, and its value
+//! ```
+
+use crate::binary::{Corrupt, Put, Reader};
+use crate::time::Millis;
+
+/// What a state has for a key, or for one of its windows.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct StateRow<T> {
+    /// A window's start and end.
+    pub window: Option<(Millis, Millis)>,
+    /// The start of its window, or the time of a table's record, or else 0.
+    pub time: Millis,
+    /// As JSON.
+    pub value: T,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Change<'a> {
+    pub key: &'a str,
+    /// What it was and what it is. `None` where there is no row.
+    pub rows: [Option<StateRow<&'a str>>; 2],
+}
+
+impl StateRow<String> {
+    pub fn borrowed(&self) -> StateRow<&str> {
+        StateRow { window: self.window, time: self.time, value: &self.value }
+    }
+}
+
+impl<'a> Change<'a> {
+    pub fn encode(&self) -> Vec<u8> {
+        let values: usize = self.rows.iter().flatten().map(|it| it.value.len() + 24).sum();
+        let mut out = Vec::with_capacity(self.key.len() + 4 + values);
+        out.put_bytes(self.key.as_bytes());
+        for row in &self.rows {
+            out.push(row.map_or(0, |it| 1 + u8::from(it.window.is_some())));
+            let Some(StateRow { window, time, value }) = row else { continue };
+            out.put_signed(*time);
+            window.inspect(|(start, end)| out.put_signed(end - start));
+            out.put_bytes(value.as_bytes());
+        }
+        out
+    }
+
+    pub fn decode(bytes: &'a [u8]) -> Result<Self, Corrupt> {
+        Self::read(&mut Reader::new(bytes))
+    }
+
+    pub fn read(reader: &mut Reader<'a>) -> Result<Self, Corrupt> {
+        let key = reader.text()?;
+        let mut row = || {
+            let kind @ 1.. = reader.byte()? else { return Ok(None) };
+            let time = reader.signed()?;
+            let window = (kind == 2).then(|| reader.signed()).transpose()?.map(|length| (time, time + length));
+            Ok(Some(StateRow { window, time, value: reader.text()? }))
+        };
+        Ok(Self { key, rows: [row()?, row()?] })
+    }
+}

@@ -27,7 +27,24 @@ export interface Job {
   lag: { records: Figure; ms: Figure };
   states: State[];
   sinks: Sink[];
+  graph?: Graph;
   warnings: string[];
+}
+
+export interface Graph {
+  sources: { name: string; type: string; table: boolean; condition?: string; per_second: number }[];
+  edges: Edge[];
+  held_up_by?: string;
+}
+
+export interface Edge {
+  from: string;
+  to: string;
+  type: "events" | "rows" | "join" | "lookup";
+  count: number;
+  per_second: number;
+  pending_bytes: number;
+  lag_ms: number;
 }
 
 export interface State {

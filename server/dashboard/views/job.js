@@ -11,6 +11,7 @@ import { choices, empty, statusPill } from "../parts/basics.js";
 import { verdict } from "../parts/pressure.js";
 import { backPressureTab } from "./back-pressure.js";
 import { checkpointsTab } from "./checkpoints.js";
+import { dataflowTab } from "./dataflow.js";
 import { explorerTab } from "./explorer.js";
 import { overviewTab } from "./overview.js";
 import { partitionsTab } from "./partitions.js";
@@ -19,6 +20,7 @@ import { rejectCount, rejectsTab } from "./rejects.js";
 /** @type {[path: string, label: string, draw: (job: Job, query: Query) => Child][]} */
 const TABS = [
   ["", "Overview", overviewTab],
+  ["dataflow", "Dataflow", dataflowTab],
   ["backpressure", "Back pressure", backPressureTab],
   ["explore", "Explore state", explorerTab],
   ["partitions", "Partitions", partitionsTab],
@@ -35,8 +37,9 @@ export function jobView(job, { tab, query }) {
   // A job that could not be opened has no partitions, and nothing to show but why.
   if (job.partitions === 0) return [h("div.heading", {}, title), verdict(diagnose(job))];
 
+  const sources = job.graph?.sources.length ?? 1;
   const about = [
-    h("span", {}, `${job.source.type} source`),
+    h("span", {}, sources > 1 ? plural(sources, "source") : `${job.source.type} source`),
     h("span", {}, plural(job.partitions, "partition")),
     h("code", { title: "The job's id" }, job.id),
   ];
@@ -44,7 +47,7 @@ export function jobView(job, { tab, query }) {
   const tabs = choices(
     "tabs",
     "Views of the job",
-    TABS.map(([path, label]) => [
+    TABS.filter(([path]) => path !== "dataflow" || job.graph).map(([path, label]) => [
       [label, path === "rejects" && rejects > 0 && h("span.count", {}, compact(rejects))],
       jobLink(job.name, path),
       path === tab,

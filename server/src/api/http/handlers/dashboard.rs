@@ -57,6 +57,7 @@ const FILES: &[(&str, &str)] = files![
     "parts/window-chart.js",
     "views/back-pressure.js",
     "views/checkpoints.js",
+    "views/dataflow.js",
     "views/explorer.js",
     "views/job.js",
     "views/jobs.js",

@@ -40,10 +40,11 @@ pub use client::{Builder, QueryableStateClient, Stats};
 pub use decimal::Decimal;
 pub use error::{Error, ErrorKind};
 pub use qstate_proto::report::{
-    BackPressure, Cause, CheckpointStats, DiskStats, EventCounts, FiguresUnknown, Graph, GraphEdge, GraphSource, HotKey,
-    IngestReport, JobReport, JobStats, JobStatus, Lag, Level, LineError, LogStats, MemoryStats,
-    NodeReport, NodeStats, PartitionStats, ReadStats, Reject, RejectedEvent, SinkReport,
-    SourceReport, Stage, StagePressure, StateOutcomes, StateReport, SubmitAction, SubmitReport,
+    BackPressure, Cause, CheckpointStats, DiskStats, EventCounts, FiguresUnknown, Graph, GraphEdge,
+    GraphSource, HotKey, IngestReport, JobReport, JobStats, JobStatus, Lag, Level, LineError,
+    LogStats, MemoryStats, NodeReport, NodeStats, PartitionStats, ReadStats, Reject, RejectedEvent,
+    SinkReport, SourceReport, Stage, StagePressure, StateOutcomes, StateReport, SubmitAction,
+    SubmitReport,
 };
 pub use qstate_proto::{
     ErrorCode, InvalidId, JobId, Overrides, Position, Timestamp, Value, key_of_parts,

@@ -91,8 +91,14 @@ fn path_settings(root: &Item) -> impl Iterator<Item = &Item> {
     let sinks = states
         .filter_map(|state| state.get("sink"))
         .flat_map(|sink| (0..).map_while(move |index: usize| sink.get(index)).chain([sink]));
-    let named = root.get("sources").and_then(Item::as_table_like).into_iter().flat_map(|all| all.iter().map(|(_, it)| it));
-    let sources = named.chain(root.get("source")).flat_map(|source| source.get("registry").into_iter().chain([source]));
+    let named = root
+        .get("sources")
+        .and_then(Item::as_table_like)
+        .into_iter()
+        .flat_map(|all| all.iter().map(|(_, it)| it));
+    let sources = named
+        .chain(root.get("source"))
+        .flat_map(|source| source.get("registry").into_iter().chain([source]));
     sources.chain(sinks).flat_map(|table| {
         table
             .get("properties")

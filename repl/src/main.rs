@@ -69,7 +69,15 @@ async fn run(command: Command, options: &Options) -> Result<Exit, Failure> {
             }
         }
         Command::Ingest { job, source, file, read, windows, .. } if !read.is_empty() => {
-            return gather::ingest_and_read(client, (&job, source.as_deref()), &file, read, windows, json).await;
+            return gather::ingest_and_read(
+                client,
+                (&job, source.as_deref()),
+                &file,
+                read,
+                windows,
+                json,
+            )
+            .await;
         }
         Command::Scan { source, scan, fields, windows } => {
             let next =

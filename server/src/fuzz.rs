@@ -192,14 +192,19 @@ fn job_files(input: &[u8]) {
 
     let Ok(plan) = JobFile::from_bytes(input).and_then(|file| file.check()) else { return };
     let limits = Limits::SMALL;
-    let mut parser =
-        Parser::new(Format::Json, &plan.input, &plan.fields, limits, Bookmark::default());
+    let mut parser = Parser::new(
+        Format::Json,
+        &plan.sources[0].input,
+        &plan.sources[0].fields,
+        limits,
+        Bookmark::default(),
+    );
     parser.push(
         r#"{"at":1e9,"b":"xé y","n":2,"o":{"l":[1]}} {"at":2e9,"b":"x","n":-9223372036854775808}"#
             .as_bytes(),
     );
     parser.close();
-    let _ = crate::router::Batch::new(&plan, limits, Default::default(), Default::default())
+    let _ = crate::router::Batch::new(&plan, 0, limits, Default::default(), Default::default())
         .drain(&mut parser);
 }
 

@@ -120,7 +120,8 @@ impl<T: Serialize + DeserializeOwned + 'static> Harness<T> {
         let mut outcomes = Outcomes::new(self.plans.len());
         let section = || events.map(|events| (self.plans.len() - 1, events.events())).into_iter();
         let horizons = vec![Horizon::still(self.moment, self.moment); self.plans.len()];
-        let mut step = || self.operators.apply(section(), &context, &horizons, &mut progress, &mut outcomes);
+        let mut step =
+            || self.operators.apply(section(), &context, &horizons, &mut progress, &mut outcomes);
         while step().expect("the store can be read") == Flow::Paused {}
         self.rejects.extend(outcomes.refused.into_iter().map(|refused| refused.reason));
     }
@@ -128,9 +129,11 @@ impl<T: Serialize + DeserializeOwned + 'static> Harness<T> {
 
 fn open(plans: &[StatePlan], moment: Moment, store: &Store) -> Operators {
     let ids: Vec<_> = (0..plans.len() as u32).map(StateId).collect();
-    let plans = Vec::from_iter(plans.iter().map(|it| StatePlan { has_event_time: true, ..it.clone() }));
-    let mut operators = Operators::restore(&plans, &ids, &vec![moment; ids.len()], &store.snapshot())
-        .expect("the store can be read");
+    let plans =
+        Vec::from_iter(plans.iter().map(|it| StatePlan { has_event_time: true, ..it.clone() }));
+    let mut operators =
+        Operators::restore(&plans, &ids, &vec![moment; ids.len()], &store.snapshot())
+            .expect("the store can be read");
     operators.open_functions().expect("the function opens");
     operators
 }

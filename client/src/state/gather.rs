@@ -57,11 +57,21 @@ impl QueryableStateClient {
     }
 
     /// The same, for a job in which several sources take posts.
-    pub async fn ingest_to_source_and_read<T>(&self, source: &str, event: impl AsRef<[u8]>, states: &[&State<T>]) -> Result<Scored<T>, Error> {
+    pub async fn ingest_to_source_and_read<T>(
+        &self,
+        source: &str,
+        event: impl AsRef<[u8]>,
+        states: &[&State<T>],
+    ) -> Result<Scored<T>, Error> {
         self.score(Some(source), event, states).await
     }
 
-    async fn score<T>(&self, source: Option<&str>, event: impl AsRef<[u8]>, states: &[&State<T>]) -> Result<Scored<T>, Error> {
+    async fn score<T>(
+        &self,
+        source: Option<&str>,
+        event: impl AsRef<[u8]>,
+        states: &[&State<T>],
+    ) -> Result<Scored<T>, Error> {
         let mut jobs = states.iter().map(|state| &state.view.reader.name.job);
         let job = jobs.next().filter(|first| jobs.all(|job| job == *first));
         let job = job.ok_or_else(|| {

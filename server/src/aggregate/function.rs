@@ -98,7 +98,8 @@ impl Function {
     /// Whether an input can be [taken back](super::Edit), with an exact result.
     pub fn retracts(self) -> bool {
         let is_approximate = matches!(self, Self::ApproxCountDistinct | Self::ApproxPercentile(_));
-        let goes_by_arrival = self.traits().keeps_inputs && !matches!(self, Self::MinBy | Self::MaxBy);
+        let goes_by_arrival =
+            self.traits().keeps_inputs && !matches!(self, Self::MinBy | Self::MaxBy);
         !is_approximate && !goes_by_arrival && !self.traits().decays
     }
 

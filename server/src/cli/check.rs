@@ -33,17 +33,26 @@ const SHOWN_REJECTS: usize = 10;
 pub fn check(mut plan: Plan, samples: &[PathBuf], limits: &LimitFlags) -> Outcome {
     let limits = limits.limits(Settings::TRIAL_BYTES);
     if samples.is_empty() {
-        let states: Vec<_> = plan.states.iter().filter(|it| !it.is_private).map(|state| state.name.as_str()).collect();
+        let states: Vec<_> = plan
+            .states
+            .iter()
+            .filter(|it| !it.is_private)
+            .map(|state| state.name.as_str())
+            .collect();
         tell(&format!("job '{}' is valid; its states are: {}", plan.name, states.join(", ")));
         plan.warnings().iter().for_each(|warning| tell(&format!("warning: {warning}")));
         name_lacking_fields(&plan, limits);
         return Ok(());
     }
-    if let Some(job) = plan.sources.iter().flat_map(|it| &it.lookups).find_map(|it| it.job.as_ref()) {
-        return Err(format!("a trial has no other job, so it cannot look up a state of '{job}'").into());
+    if let Some(job) = plan.sources.iter().flat_map(|it| &it.lookups).find_map(|it| it.job.as_ref())
+    {
+        return Err(
+            format!("a trial has no other job, so it cannot look up a state of '{job}'").into()
+        );
     }
     let directory = tempfile::Builder::new().prefix("qstate-check-").tempdir();
-    let directory = directory.map_err(|error| format!("cannot make a temporary directory: {error}"))?;
+    let directory =
+        directory.map_err(|error| format!("cannot make a temporary directory: {error}"))?;
     let posted = samples::put_in(&mut plan, samples, directory.path())?;
     // The result does not depend on the partitions, and one is the quickest to make.
     plan.partitions = 1;
@@ -58,17 +67,31 @@ pub fn check(mut plan: Plan, samples: &[PathBuf], limits: &LimitFlags) -> Outcom
     let catalog = Catalog::open(&settings.data_directory).map_err(|error| error.to_string())?;
     let threads = tokio::runtime::Builder::new_current_thread().enable_time().build();
     let threads = threads.map_err(|error| format!("cannot start threads: {error}"))?;
-    let runtime = threads.block_on(async { Runtime::start(settings, None) }).map_err(|error| error.to_string())?;
+    let runtime = threads
+        .block_on(async { Runtime::start(settings, None) })
+        .map_err(|error| error.to_string())?;
     let node = Node::new(runtime.clone(), Arc::new(Local::open(runtime, catalog)));
     Ok(threads.block_on(run_trial(&node, plan, posted)).map_err(|error| error.message)?)
 }
 
 /// By the schema in the first of a source's files, if that is on this machine. Other files may have another.
 fn name_lacking_fields(plan: &Plan, limits: Limits) {
-    let is_known = |it: &&Arc<SourcePlan>| matches!(it.source, SourceSpec::File(_)) && it.table.as_ref().is_none_or(|it| it.envelope.is_none());
+    let is_known = |it: &&Arc<SourcePlan>| {
+        matches!(it.source, SourceSpec::File(_))
+            && it.table.as_ref().is_none_or(|it| it.envelope.is_none())
+    };
     for source in plan.sources.iter().filter(is_known) {
-        let setup = Setup { plan: source.clone(), limits, marks: Default::default(), created_at: 0, access: None };
-        source::probe(setup).unwrap_or_default().iter().for_each(|line| tell(&format!("warning: {line}")));
+        let setup = Setup {
+            plan: source.clone(),
+            limits,
+            marks: Default::default(),
+            created_at: 0,
+            access: None,
+        };
+        source::probe(setup)
+            .unwrap_or_default()
+            .iter()
+            .for_each(|line| tell(&format!("warning: {line}")));
     }
 }
 

@@ -30,8 +30,12 @@ pub fn put_in(plan: &mut Plan, samples: &[PathBuf], scratch: &Path) -> Result<Ve
         let is_stdin = path == Path::new("-");
         // A pipe can be read only once, and a file source reads a file's start twice.
         if is_stdin || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
-            let (input, copy) = (File::open(if is_stdin { Path::new("/dev/stdin") } else { path }), scratch.join(index.to_string()).join("sample"));
-            let copied = std::fs::create_dir(scratch.join(index.to_string())).and_then(|()| io::copy(&mut input?, &mut File::create(&copy)?));
+            let (input, copy) = (
+                File::open(if is_stdin { Path::new("/dev/stdin") } else { &*path }),
+                scratch.join(index.to_string()).join("sample"),
+            );
+            let copied = std::fs::create_dir(scratch.join(index.to_string()))
+                .and_then(|()| io::copy(&mut input?, &mut File::create(&copy)?));
             copied.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
             *path = copy;
         }
@@ -40,10 +44,14 @@ pub fn put_in(plan: &mut Plan, samples: &[PathBuf], scratch: &Path) -> Result<Ve
         let own = samples.iter().find(|it| it.stream == source.stream);
         // Binary messages can be tried as lines of JSON too, which can have `_key` and `_kafka` as members.
         if source.input.format.is_some_and(Format::is_binary) {
-            let hint = own.and_then(|it| Format::of_file(&it.path.to_string_lossy())).filter(|it| *it != Format::Text);
+            let hint = own
+                .and_then(|it| Format::of_file(&it.path.to_string_lossy()))
+                .filter(|it| *it != Format::Text);
             source.input.format = hint.or(source.input.schema.as_ref().map(Schema::format));
         }
-        let file = own.filter(|_| is_alone).map(|it| SourceSpec::File(Files { path: it.path.clone(), follow: false }));
+        let file = own
+            .filter(|_| is_alone)
+            .map(|it| SourceSpec::File(Files { path: it.path.clone(), follow: false }));
         (source.source, source.loads) = (file.unwrap_or_default(), false);
     }
     Ok(if is_alone { Vec::new() } else { samples })
@@ -52,12 +60,19 @@ pub fn put_in(plan: &mut Plan, samples: &[PathBuf], scratch: &Path) -> Result<Ve
 /// A file's own name may have `=` in it, so only the name of a source counts before one.
 fn sample(plan: &Plan, given: &Path) -> Result<Sample, String> {
     let split = given.to_str().and_then(|it| it.split_once('='));
-    let named = split.and_then(|(name, path)| Some((plan.sources.iter().find(|it| it.name == name && !name.is_empty())?, path)));
+    let named = split.and_then(|(name, path)| {
+        Some((plan.sources.iter().find(|it| it.name == name && !name.is_empty())?, path))
+    });
     match (named, &plan.sources[..], split) {
         (Some((source, path)), ..) => Ok(Sample { stream: source.stream, path: path.into() }),
         (None, [_], _) => Ok(Sample { stream: 0, path: given.to_owned() }),
-        (None, _, Some((name, _))) => Err(plan.source_named(Some(name)).err().map(|it| it.to_string()).unwrap_or_default()),
-        (None, sources, None) => Err(format!("the job has several sources, so name the sample's, as in --sample {}=FILE", sources[0].name)),
+        (None, _, Some((name, _))) => {
+            Err(plan.source_named(Some(name)).err().map(|it| it.to_string()).unwrap_or_default())
+        }
+        (None, sources, None) => Err(format!(
+            "the job has several sources, so name the sample's, as in --sample {}=FILE",
+            sources[0].name
+        )),
     }
 }
 
@@ -66,10 +81,25 @@ pub async fn post(node: &Node, job: &Job, samples: Vec<Sample>) -> Result<(), Ap
     let (sequencer, sources) = (job.sequencer()?, &job.replicas()?.plan.sources);
     for Sample { stream, path } in &samples {
         let (name, source) = (path.display().to_string(), &sources[*stream]);
-        let unreadable = |why: &dyn std::fmt::Display| bad_request(format!("cannot read {name}: {why}"));
-        let bytes = Box::new(BufReader::with_capacity(1 << 20, File::open(path).map_err(|it| unreadable(&it))?));
-        let (format, source) = (source.input.format.or(Format::of_file(&name)), Some(source.name.clone()).filter(|it| !it.is_empty()));
-        let post = Post { job: job.id, source, name: name.clone(), format, request: None, wait: Wait::Applied, may_forward: false };
+        let unreadable =
+            |why: &dyn std::fmt::Display| bad_request(format!("cannot read {name}: {why}"));
+        let bytes = Box::new(BufReader::with_capacity(
+            1 << 20,
+            File::open(path).map_err(|it| unreadable(&it))?,
+        ));
+        let (format, source) = (
+            source.input.format.or(Format::of_file(&name)),
+            Some(source.name.clone()).filter(|it| !it.is_empty()),
+        );
+        let post = Post {
+            job: job.id,
+            source,
+            name: name.clone(),
+            format,
+            request: None,
+            wait: Wait::Applied,
+            may_forward: false,
+        };
         let body = Body::Stream { bytes, waiting_chunks: Arc::new(AtomicUsize::new(1)) };
         query::ingest(node, post, body).await.map_err(|it| unreadable(&it.message))?;
     }

@@ -66,8 +66,13 @@ impl Admission {
         let job = self.runtime.job_by_id(old.id)?;
         let old_sources = job.replicas().map_or(&[][..], |it| &it.plan.sources);
         for (source, stored) in plan.sources.iter().zip(&next.schema.sources) {
-            let holds_port = old_sources.iter().any(|it| it.source.shares_port_with(&source.source));
-            let is_as_before = old.schema.sources.iter().any(|it| (it.id, it.place_since) == (stored.id, stored.place_since));
+            let holds_port =
+                old_sources.iter().any(|it| it.source.shares_port_with(&source.source));
+            let is_as_before = old
+                .schema
+                .sources
+                .iter()
+                .any(|it| (it.id, it.place_since) == (stored.id, stored.place_since));
             // The same topic can come with other properties.
             if matches!(source.source, SourceSpec::Kafka(_)) || !(is_as_before || holds_port) {
                 self.probe_source(source, &next)?;

@@ -28,7 +28,8 @@ pub fn report_on_states(action: SubmitAction, old: &Schema, next: &Schema) -> Su
             None => report.added.push(state.name.clone()),
         }
     }
-    let removed = old.states.iter().filter(|it| it.owner() == it.name && next.state(&it.name).is_none());
+    let removed =
+        old.states.iter().filter(|it| it.owner() == it.name && next.state(&it.name).is_none());
     report.removed.extend(removed.map(|state| state.name.clone()));
     report
 }

@@ -44,7 +44,15 @@ async fn when_ready<T>(request: impl AsyncFn() -> Result<T, ApiError>) -> Result
 /// Posts one event, which counts once however often it is sent with this `number`.
 async fn post(node: &Node, job: JobId, number: u128) -> Result<u64, ApiError> {
     let (name, request) = ("post".to_owned(), Some(number));
-    let post = Post { job, source: None, name, format: None, request, wait: Wait::Applied, may_forward: true };
+    let post = Post {
+        job,
+        source: None,
+        name,
+        format: None,
+        request,
+        wait: Wait::Applied,
+        may_forward: true,
+    };
     let body = || Body::Whole { bytes: r#"{"item": "pen"}"#.into(), max_bytes: None };
     Ok(when_ready(async || query::ingest(node, post.clone(), body()).await).await?.accepted)
 }

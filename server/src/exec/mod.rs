@@ -88,11 +88,19 @@ impl Waiter {
     }
 
     /// Runs a future that also computes and blocks, on a thread of its own.
-    pub fn spawn(&self, name: &str, task: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
+    pub fn spawn(
+        &self,
+        name: &str,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) -> io::Result<()> {
         let (task, waiter) = (Some(Box::pin(task)), self.clone());
         #[cfg(test)]
         let task = simulated::unless_taken(task, |it| simulated::Work::Task(it));
-        task.map(|task| thread::Builder::new().name(name.into()).spawn(move || waiter.block_on(task))).transpose().map(drop)
+        task.map(|task| {
+            thread::Builder::new().name(name.into()).spawn(move || waiter.block_on(task))
+        })
+        .transpose()
+        .map(drop)
     }
 }
 

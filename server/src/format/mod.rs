@@ -31,9 +31,9 @@ pub use message::{Message, MessageDecoder, SchemaId, check_kafka_field, is_of_me
 pub use parquet::is_parquet;
 pub use parser::{Bookmark, Parser};
 pub use protobuf::imports_of;
-pub use value::ValueDecoder;
 use regex::Regex;
 pub use schema::{MAX_SCHEMA_BYTES, MAX_SCHEMA_FILES, Schema};
+pub use value::ValueDecoder;
 
 use crate::expr::{Datum, DecimalMark, Fault, Fields};
 use crate::units::Size;
@@ -273,12 +273,16 @@ impl Record<'_> {
     /// A copy that outlives its input. A binary one keeps only the `fields` that were decoded.
     pub fn copy_into<'b>(self, fields: &'b Fields, arena: &'b Bump) -> Record<'b> {
         let copy = |datum: &Datum| datum.copy_into(arena);
-        let slots = self.slots.map(|it| it.map(|slots| arena.alloc_slice_fill_iter(slots.iter().map(copy))));
+        let slots = self
+            .slots
+            .map(|it| it.map(|slots| arena.alloc_slice_fill_iter(slots.iter().map(copy))));
         let original = match (self.original, &slots) {
             (Original::Tombstone(key), _) => Original::Tombstone(copy(&key)),
             (Original::Text(bytes), _) => Original::Text(arena.alloc_slice_copy(bytes)),
             (_, Ok(Some(slots))) => Original::Row(fields, arena.alloc_slice_copy(slots)),
-            (binary, _) => Original::Text(arena.alloc_slice_copy(binary.shown(usize::from(u16::MAX)).as_bytes())),
+            (binary, _) => Original::Text(
+                arena.alloc_slice_copy(binary.shown(usize::from(u16::MAX)).as_bytes()),
+            ),
         };
         Record { line: self.line, original, format: self.format, slots }
     }
@@ -296,7 +300,9 @@ impl Original<'_> {
                 Some(Ok(whole)) => whole.write_json(&mut json),
                 _ => json.extend(bytes.escape_ascii().take(max_bytes + 1)),
             },
-            Self::Tombstone(key) => crate::expr::json::write_object([("_key", key)], &mut json, Datum::write_json),
+            Self::Tombstone(key) => {
+                crate::expr::json::write_object([("_key", key)], &mut json, Datum::write_json)
+            }
             Self::Row(fields, slots) if let Some(whole) = fields.whole() => {
                 slots[whole].write_json(&mut json)
             }

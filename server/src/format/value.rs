@@ -18,13 +18,19 @@ impl ValueDecoder {
             Part::At(path) if !path.0.is_empty() => fields.slot_of(path.clone()),
             _ => 0,
         };
-        let parts = parts.iter().map(|(part, slot)| (part.clone(), *slot, own_slot(part))).collect();
+        let parts =
+            parts.iter().map(|(part, slot)| (part.clone(), *slot, own_slot(part))).collect();
         Self { projection: Projection::new(&fields), parts }
     }
 
     /// Fills its slots from `value`. With none, they are NULL.
     #[inline]
-    pub fn decode<'a>(&self, value: Option<&'a str>, slots: &mut [Datum<'a>], arena: &'a Bump) -> Result<(), Fault> {
+    pub fn decode<'a>(
+        &self,
+        value: Option<&'a str>,
+        slots: &mut [Datum<'a>],
+        arena: &'a Bump,
+    ) -> Result<(), Fault> {
         let whole = value.map_or(Ok(Datum::Null), |it| json::datum(it, arena))?;
         let members = self.projection.empty_slots(arena);
         let object = value.filter(|it| it.starts_with('{') && !members.is_empty());
@@ -47,7 +53,10 @@ impl ValueDecoder {
     pub fn for_each_seen(&self, mut visit: impl FnMut(usize)) {
         self.projection.for_each_seen(&mut |seen| {
             let is_it = |part: &Part| matches!(part, Part::At(path) if !path.0.is_empty());
-            self.parts.iter().filter(|(part, _, own)| *own == seen && is_it(part)).for_each(|it| visit(it.1));
+            self.parts
+                .iter()
+                .filter(|(part, _, own)| *own == seen && is_it(part))
+                .for_each(|it| visit(it.1));
         });
     }
 }

@@ -94,15 +94,21 @@ impl Lookup {
     /// windows, that is by default the current one.
     pub fn check(&self, state: &StatePlan) -> Result<(Option<WindowQuery>, Vec<String>), Invalid> {
         let (query, spans) = self.query(state.windowing.as_ref().and_then(|it| it.shape.zone()))?;
-        let query = query.or(state.windowing.as_ref().map(|_| WindowQuery::Holding { at: At::Default }));
+        let query =
+            query.or(state.windowing.as_ref().map(|_| WindowQuery::Holding { at: At::Default }));
         if let Some(WindowQuery::List { limit: Some(limit), .. }) = query
             && !(1..=MAX_WINDOWS).contains(&limit)
         {
             return Err(format!("'windows' must be from 1 to {MAX_WINDOWS}").into());
         }
-        query.iter().try_for_each(|it| check_windows(state, it)).map_err(|why| format!("cannot look up '{}': {why}", state.name))?;
+        query
+            .iter()
+            .try_for_each(|it| check_windows(state, it))
+            .map_err(|why| format!("cannot look up '{}': {why}", state.name))?;
         state.check_key_parts(self.key_parts)?;
-        if spans.is_empty() && !matches!(query, Some(WindowQuery::List { .. } | WindowQuery::Steps { .. })) {
+        if spans.is_empty()
+            && !matches!(query, Some(WindowQuery::List { .. } | WindowQuery::Steps { .. }))
+        {
             state.check_parts(&self.parts)?;
         }
         Ok((query, spans))

@@ -68,8 +68,11 @@ impl JobFile {
         for (name, source) in sources_in(&mut settings) {
             let setting = |name| source.get(name)?.as_str();
             let Some(path) = setting("schema").map(Path::new) else { continue };
-            let stated = setting("format").map(|it| if it == "protobuf" { Format::Protobuf } else { Format::Avro });
-            match schema_files::format_of(path, stated).and_then(|format| schema_files::read(path, format, guard)) {
+            let stated = setting("format")
+                .map(|it| if it == "protobuf" { Format::Protobuf } else { Format::Avro });
+            match schema_files::format_of(path, stated)
+                .and_then(|format| schema_files::read(path, format, guard))
+            {
                 Ok(files) => _ = self.schemas.insert(name, files),
                 Err(problem) => _ = self.schema_problems.insert(name, problem),
             }
@@ -133,7 +136,9 @@ impl JobFile {
 /// The table of each source, with its name.
 fn sources_in(settings: &mut toml::Table) -> Vec<(String, &mut toml::Value)> {
     let sources = settings.iter_mut().flat_map(|(name, value)| match (name.as_str(), value) {
-        ("sources", toml::Value::Table(named)) => Vec::from_iter(named.iter_mut().map(|(name, it)| (name.clone(), it))),
+        ("sources", toml::Value::Table(named)) => {
+            Vec::from_iter(named.iter_mut().map(|(name, it)| (name.clone(), it)))
+        }
         ("source", only) => vec![(String::new(), only)],
         _ => Vec::new(),
     });

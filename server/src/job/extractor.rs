@@ -21,7 +21,11 @@ impl Extractor {
     /// The key that the state gives an event, if it takes it, and whether it is deleted. Its input is
     /// appended to `input`.
     #[inline(always)]
-    pub fn evaluate<'a>(&'a self, event: Scope<'_, 'a>, input: &mut Vec<u8>) -> Result<Option<(&'a str, bool)>, Fault> {
+    pub fn evaluate<'a>(
+        &'a self,
+        event: Scope<'_, 'a>,
+        input: &mut Vec<u8>,
+    ) -> Result<Option<(&'a str, bool)>, Fault> {
         let is_deletion = self.delete_when.as_ref().map_or(Ok(false), |it| it.holds(event))?;
         if !is_deletion && !self.filter.as_ref().map_or(Ok(true), |it| it.holds(event))? {
             return Ok(None);

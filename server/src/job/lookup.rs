@@ -20,7 +20,13 @@ pub struct Lookup {
 
 impl LookupSpec {
     /// The windows that it reads of a state in `zone`, and for `spans` each as it was written.
-    pub fn query(&self, zone: Option<&TimeZone>) -> Result<(Option<WindowQuery>, Vec<String>), Invalid> {
-        window_query(|name| self.windows.iter().find(|(it, _)| *it == name).map(|(_, text)| text.clone()), zone)
+    pub fn query(
+        &self,
+        zone: Option<&TimeZone>,
+    ) -> Result<(Option<WindowQuery>, Vec<String>), Invalid> {
+        window_query(
+            |name| self.windows.iter().find(|(it, _)| *it == name).map(|(_, text)| text.clone()),
+            zone,
+        )
     }
 }

@@ -29,14 +29,18 @@ pub use checks::{MAX_WINDOWS, check_windows, starting, windows_in};
 pub use definition::{Definition, JobFile};
 pub use extractor::Extractor;
 pub use lookup::Lookup;
-pub use plan::{Edge, JobSink, Plan, Routing, SinkPlan, SourcePlan, StatePlan, TablePlan, Takes, TimePlan, WriteMode};
-pub use stage::{RowEdit, Stage, deletion};
-pub use windows::window_query;
+pub use plan::{
+    Edge, JobSink, Plan, Routing, SinkPlan, SourcePlan, StatePlan, TablePlan, Takes, TimePlan,
+    WriteMode,
+};
 pub use problems::Problems;
 pub use schema::{
-    Revision, Schema, SinkSchema, SourceSchema, StateId, StateSchema, StreamId, Successor, Timing, Version1Schema,
+    Revision, Schema, SinkSchema, SourceSchema, StateId, StateSchema, Successor, Timing,
+    Version1Schema,
 };
 pub use spec::{
     Destination, Files, Generator, KafkaSource, Objects, OperatorPlan, Properties, Role, SinkSpec,
     Socket, SourceSpec, Topic, address, check_name,
 };
+pub use stage::{RowEdit, Stage, deletion};
+pub use windows::window_query;

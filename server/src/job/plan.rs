@@ -68,7 +68,9 @@ pub struct TablePlan {
 pub enum Takes {
     Events,
     /// It is a table, so each replaces or deletes a row. Debezium may mark a column as unavailable.
-    Records { may_lack_columns: bool },
+    Records {
+        may_lack_columns: bool,
+    },
     /// A stage's [edits](super::RowEdit).
     Edits,
 }
@@ -191,7 +193,11 @@ impl StatePlan {
     pub fn check_parts(&self, parts: &Parts) -> Result<(), Invalid> {
         let names = Vec::from_iter(self.aggregates().into_iter().flat_map(|all| all.names()));
         parts.iter().try_for_each(|(part, _)| match part {
-            Part::At(Path(path)) if let Some(Segment::Name(name)) = path.first() && !names.is_empty() && !names.contains(&&**name) => {
+            Part::At(Path(path))
+                if let Some(Segment::Name(name)) = path.first()
+                    && !names.is_empty()
+                    && !names.contains(&&**name) =>
+            {
                 Err(crate::text::unknown(&format!("field of '{}'", self.name), name, &names).into())
             }
             _ => Ok(()),
@@ -201,8 +207,13 @@ impl StatePlan {
     /// Refuses a key of so many parts, if none of its own can equal that.
     pub fn check_key_parts(&self, parts: Option<usize>) -> Result<(), Invalid> {
         match self.key_parts {
-            Some(own) if parts != Some(own) => Err(format!("the key of '{}' is a list of {own}, so this must be too", self.name).into()),
-            None if parts.is_some() => Err(format!("the key of '{}' is not a list", self.name).into()),
+            Some(own) if parts != Some(own) => {
+                Err(format!("the key of '{}' is a list of {own}, so this must be too", self.name)
+                    .into())
+            }
+            None if parts.is_some() => {
+                Err(format!("the key of '{}' is not a list", self.name).into())
+            }
             _ => Ok(()),
         }
     }
@@ -254,13 +265,19 @@ impl SourcePlan {
 
     /// How a message speaks of it.
     pub fn title(&self) -> String {
-        if self.name.is_empty() { "the source".to_owned() } else { format!("source '{}'", self.name) }
+        if self.name.is_empty() {
+            "the source".to_owned()
+        } else {
+            format!("source '{}'", self.name)
+        }
     }
 
     fn check_access(&self, access: &Access) -> Result<(), Invalid> {
         match &self.source {
             SourceSpec::File(files) => access.check_path(&files.path),
-            SourceSpec::Socket(Socket::Connect(address) | Socket::Listen(address)) => access.check_host(address),
+            SourceSpec::Socket(Socket::Connect(address) | Socket::Listen(address)) => {
+                access.check_host(address)
+            }
             SourceSpec::Objects(objects) => {
                 access.check_host(&crate::s3::address_of(&objects.bucket).map_err(|it| it.message)?)
             }
@@ -271,15 +288,15 @@ impl SourcePlan {
 }
 
 impl Plan {
-    pub fn stream_count(&self) -> usize {
-        self.sources.len() + self.stages.len()
-    }
-
     /// `None` for a stream that goes by the clock.
     pub fn watermark_rule(&self, stream: usize) -> Option<WatermarkRule> {
-        let Some(stage) = stream.checked_sub(self.sources.len()) else { return self.sources[stream].watermark_rule() };
+        let Some(stage) = stream.checked_sub(self.sources.len()) else {
+            return self.sources[stream].watermark_rule();
+        };
         // A stage is told its watermark, so it has no use for the rule itself.
-        self.states[self.stages[stage].state].has_event_time.then_some(WatermarkRule { max_delay: 0, idle_after: 0 })
+        self.states[self.stages[stage].state]
+            .has_event_time
+            .then_some(WatermarkRule { max_delay: 0, idle_after: 0 })
     }
 
     /// The source that a post is for.
@@ -287,7 +304,9 @@ impl Plan {
         let posted = Vec::from_iter(self.sources.iter().filter(|it| it.source.takes_posts()));
         let names = Vec::from_iter(self.sources.iter().map(|it| it.name.as_str()));
         match (name, &posted[..]) {
-            (Some(_), _) if names == [""] => Err("the job's source has no name, so give none".into()),
+            (Some(_), _) if names == [""] => {
+                Err("the job's source has no name, so give none".into())
+            }
             (Some(name), _) => {
                 let found = self.sources.iter().find(|it| it.name == name);
                 found.ok_or_else(|| crate::text::unknown("source", name, &names).into())
@@ -296,14 +315,21 @@ impl Plan {
             (None, [only]) => Ok(only),
             (None, _) => {
                 let names = Vec::from_iter(posted.iter().map(|it| it.name.as_str())).join(", ");
-                Err(format!("say which source the events are for, with ?source= or --source: {names}").into())
+                Err(format!(
+                    "say which source the events are for, with ?source= or --source: {names}"
+                )
+                .into())
             }
         }
     }
 
     pub fn edges(&self) -> impl Iterator<Item = Edge> {
         let edges = |(to, state): (usize, &StatePlan)| {
-            Vec::from_iter(state.upstream.iter().enumerate().map(|(number, &from)| Edge { from, to, number }))
+            Vec::from_iter(state.upstream.iter().enumerate().map(|(number, &from)| Edge {
+                from,
+                to,
+                number,
+            }))
         };
         self.states.iter().enumerate().flat_map(edges)
     }
@@ -349,22 +375,28 @@ impl Plan {
     pub fn has_plain_key(&self, state: usize) -> bool {
         self.sources.iter().all(|source| {
             let Routing::Sql { extractors, .. } = &source.routing else { return false };
-            let is_field = |it: &Expr| source.fields.named().any(|(slot, _)| *it == Expr::Slot(slot));
+            let is_field =
+                |it: &Expr| source.fields.named().any(|(slot, _)| *it == Expr::Slot(slot));
             let mut keys = extractors.iter().filter(|it| it.state == state).map(|it| &it.key);
-            keys.all(|key| key.key_parts().map_or(is_field(key), |parts| parts.iter().all(is_field)))
+            keys.all(|key| {
+                key.key_parts().map_or(is_field(key), |parts| parts.iter().all(is_field))
+            })
         })
     }
 
     /// Whether anything can happen in the job by time alone.
     pub fn needs_ticks(&self) -> bool {
         let is_process = |state: &StatePlan| matches!(state.operator, OperatorPlan::Process(_));
-        self.sources.iter().any(|it| it.time.is_some()) || self.states.iter().any(|state| state.is_timed() || is_process(state))
+        self.sources.iter().any(|it| it.time.is_some())
+            || self.states.iter().any(|state| state.is_timed() || is_process(state))
     }
 
     /// Signs, before any event, that the job may not do what was meant.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
-        for (index, StateSpec { name, windowing, ttl, sink_specs, .. }) in self.states.iter().map(|it| &it.spec).enumerate() {
+        for (index, StateSpec { name, windowing, ttl, sink_specs, .. }) in
+            self.states.iter().map(|it| &it.spec).enumerate()
+        {
             let Some(windowing) = windowing else { continue };
             if windowing.grows_quickly() && ttl.is_none() {
                 warnings.push(format!(
@@ -376,7 +408,10 @@ impl Plan {
             }
             if windowing.lateness.is_none()
                 && sink_specs.iter().any(|sink| sink.only_final)
-                && !self.sources_of(index).into_iter().all(|it| self.sources[it].source.is_bounded())
+                && !self
+                    .sources_of(index)
+                    .into_iter()
+                    .all(|it| self.sources[it].source.is_bounded())
             {
                 warnings.push(format!("state '{name}' sends only final windows, and none will be; set 'allowed_lateness' in its window"));
             }

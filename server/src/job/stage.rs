@@ -53,7 +53,9 @@ impl<'a> RowEdit<'a> {
 
     pub fn all_in(input: &'a [u8]) -> impl Iterator<Item = Result<Self, Corrupt>> {
         let mut reader = Reader::new(input);
-        let decode = |it: &mut Reader<'a>| Ok(Self { times: it.signed()?, time: it.signed()?, bytes: it.bytes()? });
+        let decode = |it: &mut Reader<'a>| {
+            Ok(Self { times: it.signed()?, time: it.signed()?, bytes: it.bytes()? })
+        };
         std::iter::from_fn(move || (!reader.is_empty()).then(|| decode(&mut reader)))
     }
 }

@@ -27,7 +27,12 @@ pub enum Step {
         reread: LaterReads,
     },
     /// With the index of its [`Lookup`](super::Lookup), and the name of its state.
-    Lookup { index: usize, state: String, key: Expr, missing: Missing },
+    Lookup {
+        index: usize,
+        state: String,
+        key: Expr,
+        missing: Missing,
+    },
 }
 
 /// What steps need from outside.
@@ -37,7 +42,13 @@ pub trait Host {
 
     /// Fills the slots of the lookup `index` from the entry of `key`, and says whether there is one.
     /// `None` ends the event, since that is not known yet.
-    fn look_up<'a>(&mut self, index: usize, key: Option<&str>, slots: &mut [Datum<'a>], arena: &'a Bump) -> Result<Option<bool>, Fault>;
+    fn look_up<'a>(
+        &mut self,
+        index: usize,
+        key: Option<&str>,
+        slots: &mut [Datum<'a>],
+        arena: &'a Bump,
+    ) -> Result<Option<bool>, Fault>;
 }
 
 /// Takes one event through `steps`, and appends the slots of each event that comes out.
@@ -80,7 +91,9 @@ fn run_within<'a>(
             let key = key.eval(Scope { slots, arena })?.to_key(arena);
             match (host.look_up(*index, key, slots, arena)?, missing) {
                 (None, _) | (Some(false), Missing::Drop) => Ok(()),
-                (Some(false), Missing::Reject) => Err(key.map_or(Datum::Null, Datum::Text).fault(&format!("is not a key of '{state}'"))),
+                (Some(false), Missing::Reject) => Err(key
+                    .map_or(Datum::Null, Datum::Text)
+                    .fault(&format!("is not a key of '{state}'"))),
                 _ => run_within(later, slots, arena, events, allowance, host),
             }
         }

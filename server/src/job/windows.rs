@@ -7,14 +7,21 @@ use crate::expr::{Datum, TimeReader};
 use crate::text::{Invalid, Quoted};
 use crate::time::{self, Millis};
 
-pub const WINDOW_PARAMETERS: [&str; 8] = ["from", "to", "windows", "merge", "last", "spans", "at", "step"];
+pub const WINDOW_PARAMETERS: [&str; 8] =
+    ["from", "to", "windows", "merge", "last", "spans", "at", "step"];
 
 /// Gives the text of each parameter that there is.
 struct Parameters<F>(F);
 
 impl<F: FnMut(&'static str) -> Option<String>> Parameters<F> {
-    fn parsed<T, E: std::fmt::Display>(&mut self, name: &'static str, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<Option<T>, Invalid> {
-        let parse = |text: String| parse(&text).map_err(|error| format!("{name}={}: {error}", Quoted(&text)).into());
+    fn parsed<T, E: std::fmt::Display>(
+        &mut self,
+        name: &'static str,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<Option<T>, Invalid> {
+        let parse = |text: String| {
+            parse(&text).map_err(|error| format!("{name}={}: {error}", Quoted(&text)).into())
+        };
         self.0(name).map(parse).transpose()
     }
 }

@@ -101,7 +101,9 @@ impl Node {
         let mut ledger = savepoint.ledger.clone();
         ledger.adopt(&entry.schema);
         // A finished job's files need not have come along.
-        for source in plan.sources.iter().filter(|it| !ledger.streams[it.stream].watermarks.moment.has_ended) {
+        for source in
+            plan.sources.iter().filter(|it| !ledger.streams[it.stream].watermarks.moment.has_ended)
+        {
             admission.probe_source(source, &entry)?;
         }
         probe_sinks(plan)?;

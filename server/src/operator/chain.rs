@@ -16,7 +16,9 @@ use crate::expr::Fault;
 use crate::job::{OperatorPlan, StateId, StatePlan, Takes, WriteMode};
 use crate::log::{Erasure, Events, Point};
 use crate::sink::Removal;
-use crate::state::{Changelog, GROWTH_BYTES_AT_ONCE, Located, RUN_EVENTS, State, StateWriter, Watchers};
+use crate::state::{
+    Changelog, GROWTH_BYTES_AT_ONCE, Located, RUN_EVENTS, State, StateWriter, Watchers,
+};
 use crate::store::{ReadError, Snapshot, Store, Writer};
 use crate::time::{Horizon, Millis, Moment};
 
@@ -41,8 +43,12 @@ pub struct Operators {
 fn operator_for(plan: &StatePlan) -> Box<dyn Operator> {
     match &plan.operator {
         OperatorPlan::Join => Box::new(JoinOperator),
-        OperatorPlan::Aggregates(all) if plan.takes == Takes::Edits => Box::new(RetractingOperator::new(all.clone())),
-        OperatorPlan::Aggregates(all) if plan.is_table() => Box::new(TableOperator::new(all.clone())),
+        OperatorPlan::Aggregates(all) if plan.takes == Takes::Edits => {
+            Box::new(RetractingOperator::new(all.clone()))
+        }
+        OperatorPlan::Aggregates(all) if plan.is_table() => {
+            Box::new(TableOperator::new(all.clone()))
+        }
         OperatorPlan::Aggregates(aggregates) => {
             Box::new(AggregateOperator::new(aggregates.clone()))
         }
@@ -54,12 +60,27 @@ fn operator_for(plan: &StatePlan) -> Box<dyn Operator> {
 
 impl Operators {
     /// The lists are by state index.
-    pub fn restore(plans: &[StatePlan], ids: &[StateId], moments: &[Moment], stored: &Snapshot) -> Result<Self, ReadError> {
-        let open = |index: usize| StateWriter::open(index as u16, ids[index], &plans[index], moments[index], stored.clone());
+    pub fn restore(
+        plans: &[StatePlan],
+        ids: &[StateId],
+        moments: &[Moment],
+        stored: &Snapshot,
+    ) -> Result<Self, ReadError> {
+        let open = |index: usize| {
+            StateWriter::open(
+                index as u16,
+                ids[index],
+                &plans[index],
+                moments[index],
+                stored.clone(),
+            )
+        };
         let mut states = (0..plans.len()).map(open).collect::<Result<Vec<_>, _>>()?;
         for index in (0..plans.len()).filter(|it| plans[*it].has_followers) {
-            let edges = states.iter().flat_map(|it| it.plan().upstream.iter().zip(&it.shared.edges));
-            let queues = edges.filter(|(from, _)| **from == index).map(|(_, queue)| queue.clone()).collect();
+            let edges =
+                states.iter().flat_map(|it| it.plan().upstream.iter().zip(&it.shared.edges));
+            let queues =
+                edges.filter(|(from, _)| **from == index).map(|(_, queue)| queue.clone()).collect();
             states[index].changelog = Some(Changelog::open(ids[index], queues, stored)?);
         }
         Ok(Self { states, operators: plans.iter().map(operator_for).collect() })
@@ -96,7 +117,15 @@ impl Operators {
         while let Some((earlier, [state, ..])) = self.states.split_at_mut_checked(progress.state) {
             let FrameProgress { state: index, events: events_done } = *progress;
             let events = sections.next_if(|section| section.0 == index).map(|(_, events)| events);
-            let mut turn = Turn { frame, horizon: horizons[index], events_done, timers_left, room_bytes, outcomes, earlier };
+            let mut turn = Turn {
+                frame,
+                horizon: horizons[index],
+                events_done,
+                timers_left,
+                room_bytes,
+                outcomes,
+                earlier,
+            };
             let flow = apply_events(&mut *self.operators[index], state, events, &mut turn)?;
             state.effects.senders.iter_mut().try_for_each(|sender| sender.settle())?;
             if flow == Flow::Paused {
@@ -272,7 +301,9 @@ fn apply_run(
         if let Err(Stalled::Failed(error)) = applied {
             return Err(*error);
         }
-        if matches!(applied, Err(Stalled::Pause)) || turn.events_done > done_before && turn.has_outgrown(state) {
+        if matches!(applied, Err(Stalled::Pause))
+            || turn.events_done > done_before && turn.has_outgrown(state)
+        {
             return Ok(Flow::Paused);
         }
         run = &mut run[turn.events_done - done_before..];

@@ -17,7 +17,11 @@ use crate::time::{Millis, Shape};
 ///
 /// Runs are cut in other places on each replica. So what it flushes depends only on the events so far.
 #[inline]
-pub fn note(state: &mut StateWriter, run: &[Located], outcomes: &mut Outcomes) -> Result<usize, ReadError> {
+pub fn note(
+    state: &mut StateWriter,
+    run: &[Located],
+    outcomes: &mut Outcomes,
+) -> Result<usize, ReadError> {
     let Some(mut watch) = Watch::of(state, outcomes) else { return Ok(run.len()) };
     for (at, it) in run.iter().enumerate() {
         let (key, plan) = (str::from_utf8(it.event.key).map_err(|_| Corrupt)?, &watch.state.plan);
@@ -30,7 +34,9 @@ pub fn note(state: &mut StateWriter, run: &[Located], outcomes: &mut Outcomes) -
         };
         let plain = plan.windowing.is_none().then_some(None);
         let rows = windows.into_iter().flatten().map(Some).chain(plain);
-        if watch.changelog.is_full() && !rows.clone().all(|window| watch.changelog.has_noted(key, window)) {
+        if watch.changelog.is_full()
+            && !rows.clone().all(|window| watch.changelog.has_noted(key, window))
+        {
             if at > 0 {
                 return Ok(at);
             }
@@ -53,7 +59,13 @@ pub fn flush(state: &mut StateWriter, outcomes: &mut Outcomes) -> Result<(), Rea
 }
 
 /// Removes a key between events, and takes back its rows.
-pub fn remove_key(state: &mut StateWriter, slot: SlotId, key: &[u8], why: Removal, outcomes: &mut Outcomes) -> Result<(), ReadError> {
+pub fn remove_key(
+    state: &mut StateWriter,
+    slot: SlotId,
+    key: &[u8],
+    why: Removal,
+    outcomes: &mut Outcomes,
+) -> Result<(), ReadError> {
     if let Some(mut watch) = Watch::of(state, outcomes) {
         watch.note_anew(str::from_utf8(key).map_err(|_| Corrupt)?, Rows::Retained)?;
     }
@@ -65,7 +77,10 @@ pub fn remove_key(state: &mut StateWriter, slot: SlotId, key: &[u8], why: Remova
 }
 
 /// The windows that an event may change. `None` if that depends on which its key has.
-fn windows_of(plan: &StatePlan, it: &Located) -> Result<Option<SmallVec<[RangeInclusive<i64>; 2]>>, Corrupt> {
+fn windows_of(
+    plan: &StatePlan,
+    it: &Located,
+) -> Result<Option<SmallVec<[RangeInclusive<i64>; 2]>>, Corrupt> {
     let Some(aligned) = plan.aligned().filter(|_| !it.event.is_deletion) else {
         return Ok(plan.windowing.is_none().then(SmallVec::new));
     };
@@ -74,7 +89,10 @@ fn windows_of(plan: &StatePlan, it: &Located) -> Result<Option<SmallVec<[RangeIn
         first..=last
     };
     match plan.takes {
-        Takes::Edits => RowEdit::all_in(it.event.input).map(|edit| Ok(holding(edit?.time))).collect::<Result<_, _>>().map(Some),
+        Takes::Edits => RowEdit::all_in(it.event.input)
+            .map(|edit| Ok(holding(edit?.time)))
+            .collect::<Result<_, _>>()
+            .map(Some),
         _ => Ok(Some([holding(it.event.time)].into_iter().collect())),
     }
 }
@@ -90,7 +108,12 @@ struct Watch<'w> {
 impl<'w> Watch<'w> {
     #[inline]
     fn of(state: &'w mut StateWriter, outcomes: &'w mut Outcomes) -> Option<Self> {
-        Some(Self { changelog: state.changelog.as_mut()?, state: &state.shared, index: state.index, outcomes })
+        Some(Self {
+            changelog: state.changelog.as_mut()?,
+            state: &state.shared,
+            index: state.index,
+            outcomes,
+        })
     }
 
     /// One that is too large to be read counts as none.
@@ -102,8 +125,15 @@ impl<'w> Watch<'w> {
         self.changelog.flush(|key, window| {
             let rows = self.state.rows(key.into(), Rows::Of(window.unwrap_or(0)))?;
             let rows = rows.inspect_err(|why| {
-                let fault = Fault::new(format!("the states that come from it are not given this key's value: {why}"));
-                self.outcomes.reject_timer(self.index, key.as_bytes(), self.state.progress().1.clock, &fault);
+                let fault = Fault::new(format!(
+                    "the states that come from it are not given this key's value: {why}"
+                ));
+                self.outcomes.reject_timer(
+                    self.index,
+                    key.as_bytes(),
+                    self.state.progress().1.clock,
+                    &fault,
+                );
             });
             Ok(rows.unwrap_or_default().pop().map(|(_, row)| row))
         })
@@ -111,7 +141,9 @@ impl<'w> Watch<'w> {
 
     fn note_anew(&mut self, key: &str, which: Rows) -> Result<(), ReadError> {
         self.flush()?;
-        self.rows(key, which)?.into_iter().for_each(|(window, row)| self.changelog.note(key, window, Some(row)));
+        self.rows(key, which)?
+            .into_iter()
+            .for_each(|(window, row)| self.changelog.note(key, window, Some(row)));
         Ok(())
     }
 

@@ -52,13 +52,7 @@ pub fn change_row(
         let Some(windowing) = &plan.windowing else {
             return change(entry.row_or_new(width), elements);
         };
-        let mut windows = WindowChange {
-            plan,
-            windowing,
-            effects,
-            it,
-            point: *point,
-        };
+        let mut windows = WindowChange { plan, windowing, effects, it, point: *point };
         windows.change(entry.cells_or_new(), assignment, width, |row| change(row, elements))
     })
 }
@@ -82,13 +76,7 @@ pub fn defer(
     if let (Assignment::Pane(id), Some(windowing), Some(aligned)) =
         (assignment, &plan.windowing, plan.aligned())
     {
-        let mut windows = WindowChange {
-            plan,
-            windowing,
-            effects,
-            it,
-            point: *point,
-        };
+        let mut windows = WindowChange { plan, windowing, effects, it, point: *point };
         windows.set_pane_timers(aligned, id, true);
     }
 }

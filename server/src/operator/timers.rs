@@ -105,7 +105,13 @@ impl Firing<'_, '_> {
         if expiry.is_some_and(|expiry| {
             !check.is_some_and(|it| self.postpone(it)) && !self.postpone(expiry)
         }) {
-            changes::remove_key(self.state, slot, &self.fired.key, Removal::Expired, self.turn.outcomes)?;
+            changes::remove_key(
+                self.state,
+                slot,
+                &self.fired.key,
+                Removal::Expired,
+                self.turn.outcomes,
+            )?;
         }
         Ok(())
     }
@@ -154,11 +160,18 @@ impl Firing<'_, '_> {
         let (shared, point) = (self.state.shared.clone(), self.turn.point());
         // Its last row has been taken back.
         if !self.emit(slot, Some(window))?
-            && let Some(aligned) = shared.plan.aligned().filter(|_| shared.plan.takes == Takes::Edits)
-            && let Some(sender) = self.state.effects.senders.iter_mut().find(|it| it.plan.slot == slot)
+            && let Some(aligned) =
+                shared.plan.aligned().filter(|_| shared.plan.takes == Takes::Edits)
+            && let Some(sender) =
+                self.state.effects.senders.iter_mut().find(|it| it.plan.slot == slot)
         {
             let bounds = Some((aligned.start(window), aligned.end(window)));
-            sender.send_removal(Message::new(&self.fired.key, bounds, Update::Removed(Removal::Deleted), point));
+            sender.send_removal(Message::new(
+                &self.fired.key,
+                bounds,
+                Update::Removed(Removal::Deleted),
+                point,
+            ));
         }
         Ok(())
     }

@@ -46,7 +46,9 @@ pub(super) async fn erase_here(
         let key = target.stored_form(&target.key_of_text(key)?).into_owned();
         let state = target.index();
         if sequencer.replicas.plan.states[state].takes == Takes::Edits {
-            return Err(conflict("the state comes from rows, so a key goes when its last row does; delete those"));
+            return Err(conflict(
+                "the state comes from rows, so a key goes when its last row does; delete those",
+            ));
         }
         if key.len() > node.settings().limits.max_key_bytes {
             return Err(too_large("no key is that long (--max-key)"));

@@ -10,6 +10,7 @@ use super::ingest::{Body, ingest};
 use super::read::{
     EntryJson, ReadOptions, Target, check_answer_size, keeping_permit, weight_bytes,
 };
+use crate::error::bad_request;
 use crate::job::Takes;
 use crate::node::Node;
 use crate::router::Allowance;
@@ -112,8 +113,15 @@ pub async fn ingest_and_read(
             Vec::new(),
         ));
     };
-    if let Some(stage) = targets.iter().map(|it| &replicas.plan.states[it.index()]).find(|it| it.takes == Takes::Edits) {
-        return Err(bad_request(format!("state '{}' comes from rows, so an event has no key in it; read it once the post is answered", stage.name)));
+    if let Some(stage) = targets
+        .iter()
+        .map(|it| &replicas.plan.states[it.index()])
+        .find(|it| it.takes == Takes::Edits)
+    {
+        return Err(bad_request(format!(
+            "state '{}' comes from rows, so an event has no key in it; read it once the post is answered",
+            stage.name
+        )));
     }
     let (body, source) = (event.clone(), post.source.clone());
     let turn = replicas.resources.key_searches.clone().acquire_owned().await;
@@ -121,7 +129,14 @@ pub async fn ingest_and_read(
         let (_turn, body) = (turn, Body::Whole { bytes: body, max_bytes }.into_stream()?);
         let allowance =
             Allowance::new(max_expansion_bytes, Some(&replicas.resources.expansion_turn));
-        let keys = router::keys_of_event((&replicas.plan, source.as_deref()), replicas.resources.lookups(), limits, allowance, format, body)?;
+        let keys = router::keys_of_event(
+            (&replicas.plan, source.as_deref()),
+            replicas.resources.lookups(),
+            limits,
+            allowance,
+            format,
+            body,
+        )?;
         Ok(Vec::from_iter(targets.iter().map(|it| keys[it.index()].clone())))
     });
     let keys = keys.await?;

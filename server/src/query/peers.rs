@@ -28,7 +28,12 @@ pub async fn answer_peer(node: Arc<Node>, call: Call) -> Result<Response, ApiErr
             as_report(&exec::blocking(move || usage_here(&*node.job_by_id(job)?)).await?)
         }
         Call::Erase(erase) => Ok(Call::answer(&erase_here(node, erase).await?)),
-        Call::Fetch { job, asks } => exec::blocking(move || Ok(Call::answer(&Fetcher::answer(node.job_by_id(job)?.replicas()?, &asks)?))).await,
+        Call::Fetch { job, asks } => {
+            exec::blocking(move || {
+                Ok(Call::answer(&Fetcher::answer(node.job_by_id(job)?.replicas()?, &asks)?))
+            })
+            .await
+        }
         Call::Lookups { job, state, asker } => {
             let sequencer = node.job_by_id(job)?.sequencer()?;
             Ok(Call::answer(&sequencer.wait_for_lookups(&state, asker).await?))

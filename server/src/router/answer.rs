@@ -60,7 +60,13 @@ impl Answer {
         let mut states = BTreeMap::<String, (StateOutcomes, u64, u64)>::new();
         for part in std::mem::take(&mut self.parts) {
             let account = part.ticket.account();
-            for (index, state) in part.plan.states.iter().enumerate().filter(|(_, it)| it.streams.contains(&part.stream)) {
+            for (index, state) in part
+                .plan
+                .states
+                .iter()
+                .enumerate()
+                .filter(|(_, it)| it.streams.contains(&part.stream))
+            {
                 let (sum, events, known) = states.entry(state.name.clone()).or_default();
                 let routed = part.tally.states.get(index).copied().unwrap_or_default();
                 let uncounted = account.refusals.uncounted.get(index).copied().unwrap_or_default();

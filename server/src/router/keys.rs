@@ -26,7 +26,8 @@ pub fn keys_of_event<'p>(
     let mut body = compression::decompressed(body).map_err(unreadable)?;
     let source = plan.source_named(source).map_err(bad_request)?;
     let mut parser = new_parser(source, limits, format);
-    let mut batch = Batch::new(plan, source.stream, limits, allowance, Strays::default()).with_lookups(Some(lookups), |waited| waited < LOOKUP_WAIT);
+    let mut batch = Batch::new(plan, source.stream, limits, allowance, Strays::default())
+        .with_lookups(Some(lookups), |waited| waited < LOOKUP_WAIT);
     batch.note_keys();
     batch.stop_after(1);
     let (mut records, mut at_end) = (0, false);

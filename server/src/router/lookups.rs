@@ -12,7 +12,11 @@ pub type Found = Result<Option<String>, String>;
 
 pub trait Lookups: Send + Sync {
     /// The state of `lookup`, once that has loaded and has all that is acknowledged. It may block for a moment.
-    fn open(&self, asker: (&Plan, &SourcePlan), lookup: &Lookup) -> Result<Box<dyn Entries>, Unavailable>;
+    fn open(
+        &self,
+        asker: (&Plan, &SourcePlan),
+        lookup: &Lookup,
+    ) -> Result<Box<dyn Entries>, Unavailable>;
 }
 
 /// It keeps its state's stores open, so it is not held for long.

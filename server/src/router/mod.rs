@@ -14,18 +14,18 @@ mod requests;
 mod ticks;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 #[cfg(any(test, fuzzing))]
 pub use batch::Batch;
 pub use batch::{Allowance, Decoders, RowChange, StageBatch};
 use batch::{JobDecoders, Strays};
+use bytes::Bytes;
 pub use keys::keys_of_event;
 pub use lookups::{Entries, Found, Lookups, Unavailable};
-use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 pub use pull::{SourceStatus, Stop};
 pub use push::{Push, Pushed, Taken, Upload};
@@ -188,15 +188,24 @@ impl Router {
     pub fn with_services(mut self, decoders: Option<&Decoders>, lookups: Arc<dyn Lookups>) -> Self {
         self.lookups = Some(lookups);
         for (stream, inlet) in self.inlets.iter_mut().enumerate() {
-            inlet.decoders = decoders.and_then(|it| it.for_source(&self.plan, stream, self.limits, self.lookups.clone()));
+            inlet.decoders = decoders.and_then(|it| {
+                it.for_source(&self.plan, stream, self.limits, self.lookups.clone())
+            });
         }
         self
     }
 
     /// `patience` is for its [lookups](batch::Batch::with_lookups).
-    fn batch<'r>(&'r self, stream: usize, turn: Option<&'r Mutex<()>>, patience: impl Fn(Duration) -> bool + 'r) -> batch::Batch<'r> {
-        let (allowance, inlet) = (Allowance::new(self.bounds.max_expansion_bytes, turn), &self.inlets[stream]);
-        let batch = batch::Batch::new(&self.plan, stream, self.limits, allowance, inlet.strays.clone());
+    fn batch<'r>(
+        &'r self,
+        stream: usize,
+        turn: Option<&'r Mutex<()>>,
+        patience: impl Fn(Duration) -> bool + 'r,
+    ) -> batch::Batch<'r> {
+        let (allowance, inlet) =
+            (Allowance::new(self.bounds.max_expansion_bytes, turn), &self.inlets[stream]);
+        let batch =
+            batch::Batch::new(&self.plan, stream, self.limits, allowance, inlet.strays.clone());
         batch.with_decoders(inlet.decoders.clone()).with_lookups(self.lookups.clone(), patience)
     }
 
@@ -313,8 +322,13 @@ impl Router {
             return Err(Blocked::SinkBehind);
         }
         let left = || deadline.saturating_duration_since(Instant::now());
-        let are_stages_behind = self.are_edges_full() && !self.log.block_until(left(), |_| !self.are_edges_full())?;
-        if !are_stages_behind && self.log.block_for_room(left())? { Ok(()) } else { Err(Blocked::Behind) }
+        let are_stages_behind =
+            self.are_edges_full() && !self.log.block_until(left(), |_| !self.are_edges_full())?;
+        if !are_stages_behind && self.log.block_for_room(left())? {
+            Ok(())
+        } else {
+            Err(Blocked::Behind)
+        }
     }
 
     /// Appends a frame, after the last one of its split if it has records, and returns its sequence.
@@ -332,7 +346,8 @@ impl Router {
         serial.clock = serial.clock.max(time::now());
         match &mut payload {
             Payload::Records(records) => {
-                let (stream, received, clock) = (records.stream, records.mark.tally.received, serial.clock);
+                let (stream, received, clock) =
+                    (records.stream, records.mark.tally.received, serial.clock);
                 if let Some(active_at) = serial.active_at.get_mut(stream).filter(|_| received > 0) {
                     *active_at = clock;
                 }

@@ -87,15 +87,23 @@ impl Router {
         let end = self.log.progress(|log| log.appended);
         let cursors = marks.iter().map(|(split, mark)| (end, *split, mark.cursor.clone()));
         let mut unconfirmed = Unconfirmed(cursors.collect());
-        let setup =
-            Setup { plan: self.plan.sources[stream].clone(), limits: self.limits, marks, created_at, access };
+        let setup = Setup {
+            plan: self.plan.sources[stream].clone(),
+            limits: self.limits,
+            marks,
+            created_at,
+            access,
+        };
         // One that cannot go on is closed first, since the new one may need its port.
         let source = match kept.take().and_then(|mut it| it.take_over(&setup).then_some(it)) {
             None => source::open(setup)?,
             inherited => inherited,
         };
         let Some(mut source) = source else { return Ok(()) };
-        let mut metered = Metered::new(self.batch(stream, None, |_| !stop.sleep(Duration::ZERO)), &self.log.stages);
+        let mut metered = Metered::new(
+            self.batch(stream, None, |_| !stop.sleep(Duration::ZERO)),
+            &self.log.stages,
+        );
         let mut pause = Duration::ZERO;
         while !stop.sleep(std::mem::take(&mut pause)) {
             unconfirmed.confirm(&self.log, &*source);
@@ -107,7 +115,10 @@ impl Router {
                 _ => source.condition(),
             };
             report(SourceStatus { condition, lag_records: source.lag_records() });
-            if source.activity() == Activity::Unreachable || source.lag_records() > 0 || matches!(room, Err(Blocked::Lookup(_))) {
+            if source.activity() == Activity::Unreachable
+                || source.lag_records() > 0
+                || matches!(room, Err(Blocked::Lookup(_)))
+            {
                 self.serial.lock().active_at[stream] = time::now();
             }
             match room {
@@ -129,7 +140,8 @@ impl Router {
                 return Ok(());
             }
             let is_empty = batch.tally().received == 0;
-            let has_read_all = matches!(read, Read::Idle(_) | Read::Finished) || source.is_behind() == Some(false);
+            let has_read_all =
+                matches!(read, Read::Idle(_) | Read::Finished) || source.is_behind() == Some(false);
             let has_loaded = has_read_all && source.has_caught_up();
             let (payload, reached) = match read {
                 Read::Records { cursor, .. } if is_empty && cursor.is_empty() => continue,

@@ -237,7 +237,8 @@ impl Router {
             (upload.logged, ticket) = claim.earlier()?;
         }
         let mut parser = upload.parser_for(source, self.limits);
-        let mut batch = self.batch(source.stream, Some(&self.expansion_turn), |waited| waited < LOOKUP_WAIT);
+        let mut batch =
+            self.batch(source.stream, Some(&self.expansion_turn), |waited| waited < LOOKUP_WAIT);
         upload.answer.begin_part(&self.plan, source.stream, &ticket);
         let mut attempt = Attempt { router: self, upload, claim, ticket, deadline, sequence: None };
         let is_done = attempt.route(&mut parser, &mut batch);

@@ -19,9 +19,16 @@ impl Router {
     ///
     /// The log alone cannot tell: a source that was down, or held back, only looks idle there.
     fn idle_from(&self, source: &SourcePlan) -> Option<Millis> {
-        let time = source.time.as_ref().filter(|it| it.spec.advances_when_idle && !source.source.is_bounded())?;
+        let time = source
+            .time
+            .as_ref()
+            .filter(|it| it.spec.advances_when_idle && !source.source.is_bounded())?;
         let serial = self.serial.lock();
-        let active_at = if serial.gate == IngestGate::Open { serial.active_at[source.stream] } else { time::now() };
+        let active_at = if serial.gate == IngestGate::Open {
+            serial.active_at[source.stream]
+        } else {
+            time::now()
+        };
         Some(active_at + time.spec.rule.idle_after)
     }
 
@@ -62,8 +69,12 @@ impl Ticker {
             return Ok(());
         }
         let next_tick = log.progress(Progress::next_tick);
-        let idle_from = || router.plan.sources.iter().filter_map(|it| Some((it.stream, router.idle_from(it)?)));
-        let next_idle = idle_from().map(|(_, from)| from).min().map(|from| from.max(self.idle_at + IDLE_SPACING));
+        let idle_from =
+            || router.plan.sources.iter().filter_map(|it| Some((it.stream, router.idle_from(it)?)));
+        let next_idle = idle_from()
+            .map(|(_, from)| from)
+            .min()
+            .map(|from| from.max(self.idle_at + IDLE_SPACING));
         let due = next_tick.into_iter().chain(next_idle).min();
         let wait = due.map_or(Duration::MAX, |due| {
             let millis = due.saturating_sub(time::now()).try_into().unwrap_or(0);

@@ -173,8 +173,11 @@ impl Sequencer {
         };
         let (tail, bounds) = (self.tail.clone(), settings.bounds());
         let router = Router::new(plan.clone(), settings.limits, tail, bounds, start);
-        let router = Arc::new(router.with_services(resources.decoders.as_ref(), resources.lookups()));
-        (0..plan.sources.len()).filter(|it| self.has_ended(*it)).for_each(|stream| router.note_loaded(stream));
+        let router =
+            Arc::new(router.with_services(resources.decoders.as_ref(), resources.lookups()));
+        (0..plan.sources.len())
+            .filter(|it| self.has_ended(*it))
+            .for_each(|stream| router.note_loaded(stream));
         let gate = self.gate.lock();
         router.set_gate(*gate);
         // The first tick does two things. Reads wait for it, so that nothing is seen that expired
@@ -197,14 +200,24 @@ impl Sequencer {
 
     fn start_forwarder(&self, router: Arc<Router>) {
         let (job, tail) = (self.replicas.plan.name.clone(), self.tail.clone());
-        let forwarder = Forwarder::new(self.replicas.clone(), router, tail.clone(), self.home.clone(), self.dataflow.clone());
+        let forwarder = Forwarder::new(
+            self.replicas.clone(),
+            router,
+            tail.clone(),
+            self.home.clone(),
+            self.dataflow.clone(),
+        );
         let run = async move {
             if AssertUnwindSafe(forwarder.run()).catch_unwind().await.is_err() {
                 workers::fail(&job, &tail, exec::BUG);
             }
         };
         if let Err(error) = self.replicas.resources.waiter.spawn("forwarder", run) {
-            workers::fail(&self.replicas.plan.name, &self.tail, format!("cannot start its forwarder: {error}"));
+            workers::fail(
+                &self.replicas.plan.name,
+                &self.tail,
+                format!("cannot start its forwarder: {error}"),
+            );
         }
     }
 
@@ -253,17 +266,35 @@ impl Sequencer {
 
     /// Waits until `state` has all that is acknowledged, and all that its sources had at the start. It does not
     /// wait for `asker`, which is one of the job's own sources.
-    pub async fn wait_for_lookups(&self, state: &str, asker: Option<usize>) -> Result<(), ApiError> {
+    pub async fn wait_for_lookups(
+        &self,
+        state: &str,
+        asker: Option<usize>,
+    ) -> Result<(), ApiError> {
         let plan = &self.replicas.plan;
-        let index = plan.states.iter().position(|it| it.name == state).ok_or_else(|| not_ready("its job is being updated"))?;
+        let index = plan
+            .states
+            .iter()
+            .position(|it| it.name == state)
+            .ok_or_else(|| not_ready("its job is being updated"))?;
         let router = self.router.get().ok_or_else(|| not_ready("its job is replaying its log"))?;
         let mut sequence = self.acknowledged.load(SeqCst);
-        for source in plan.sources_of(index).into_iter().filter(|it| Some(*it) != asker).map(|it| &plan.sources[it]).filter(|it| it.loads) {
+        for source in plan
+            .sources_of(index)
+            .into_iter()
+            .filter(|it| Some(*it) != asker)
+            .map(|it| &plan.sources[it])
+            .filter(|it| it.loads)
+        {
             let loading = || not_ready(format!("{} is still loading", source.title()));
             sequence = sequence.max(router.loaded_at(source.stream).ok_or_else(loading)?);
         }
         // A stage that an update has added is filled by the first wave.
-        let reached = if plan.states[index].takes == Takes::Edits { self.settled(sequence.max(1)).await.map(drop) } else { self.applied(sequence).await };
+        let reached = if plan.states[index].takes == Takes::Edits {
+            self.settled(sequence.max(1)).await.map(drop)
+        } else {
+            self.applied(sequence).await
+        };
         reached.map_err(not_ready)
     }
 
@@ -311,16 +342,20 @@ impl Sequencer {
         self.set_gate(IngestGate::Open);
         let (stop, sources) = (Arc::new(Stop::default()), &self.replicas.plan.sources);
         // One that no source goes on with is closed first, since a new one may need its port.
-        self.sources.lock().retain(|place, _| sources.iter().any(|it| it.source.medium_and_extent() == *place));
+        self.sources
+            .lock()
+            .retain(|place, _| sources.iter().any(|it| it.source.medium_and_extent() == *place));
         let start = |stream| {
             let (this, stopped) = (self.clone(), stop.clone());
-            self.spawn("router", move |patience: Duration| match this.tail.block_until(patience.min(STOP_POLL), Progress::all_are_serving) {
-                Ok(true) => {
-                    this.pull(stream, &stopped);
-                    Break(())
+            self.spawn("router", move |patience: Duration| {
+                match this.tail.block_until(patience.min(STOP_POLL), Progress::all_are_serving) {
+                    Ok(true) => {
+                        this.pull(stream, &stopped);
+                        Break(())
+                    }
+                    Ok(false) if !stopped.sleep(Duration::ZERO) => Continue(()),
+                    _ => Break(()),
                 }
-                Ok(false) if !stopped.sleep(Duration::ZERO) => Continue(()),
-                _ => Break(()),
             })
         };
         let workers = (0..sources.len()).filter_map(start).collect();
@@ -334,13 +369,16 @@ impl Sequencer {
             return workers::fail(&plan.name, &self.tail, problem);
         }
         let Some(router) = self.router.get().filter(|_| !self.has_ended(stream)) else { return };
-        let (source, report) = (&plan.sources[stream], |status| self.source_status.lock()[stream] = status);
+        let (source, report) =
+            (&plan.sources[stream], |status| self.source_status.lock()[stream] = status);
         let place = source.source.medium_and_extent();
         let mut kept = self.sources.lock().remove(&place);
         match router.pull(stream, *created_at, access.clone(), &mut kept, stop, report) {
             Ok(()) => self.sources.lock().extend(kept.map(|it| (place, it))),
             Err(error) if source.name.is_empty() => workers::fail(&plan.name, &self.tail, error),
-            Err(error) => workers::fail(&plan.name, &self.tail, format!("{}: {error}", source.title())),
+            Err(error) => {
+                workers::fail(&plan.name, &self.tail, format!("{}: {error}", source.title()))
+            }
         }
     }
 
@@ -378,14 +416,21 @@ impl Sequencer {
 
     /// Gives up what the next sequencer goes on with. It must follow [`Self::hold_input`].
     pub fn take_carryover(&self) -> Carryover {
-        Carryover { sources: std::mem::take(&mut self.sources.lock()), sink_locks: self.sink_locks.clone() }
+        Carryover {
+            sources: std::mem::take(&mut self.sources.lock()),
+            sink_locks: self.sink_locks.clone(),
+        }
     }
 
     /// Gives the stages a moment to take all changes, so that the posts which wait for that are answered. What
     /// is left stays in the edges' queues.
     pub async fn drain_stages(&self) {
         if !self.replicas.plan.stages.is_empty() {
-            let _ = tokio::time::timeout(STAGE_WAIT, self.settled(self.tail.progress(|log| log.appended))).await;
+            let _ = tokio::time::timeout(
+                STAGE_WAIT,
+                self.settled(self.tail.progress(|log| log.appended)),
+            )
+            .await;
         }
     }
 

@@ -124,12 +124,13 @@ impl Repartitioner<'_> {
             Kind::Outbox(_, outbox, offset) => {
                 // All of a key's messages are in one old outbox, so they keep their order.
                 if let Some(key) = NewOutbox::key_in(offset, value)? {
-                    self.targets[partition_of(&key, partitions) as usize]
-                        .send(outbox, value)?;
+                    self.targets[partition_of(&key, partitions) as usize].send(outbox, value)?;
                 }
             }
             Kind::Edge(_, _, 0) => {}
-            Kind::Edge(_, queue, _) => self.targets[partition_of(Change::decode(value)?.key, partitions) as usize].send(queue, value)?,
+            Kind::Edge(_, queue, _) => self.targets
+                [partition_of(Change::decode(value)?.key, partitions) as usize]
+                .send(queue, value)?,
         }
         Ok(())
     }
@@ -178,8 +179,7 @@ impl NewPartition<'_> {
     }
 
     fn send(&mut self, keyspace: Keyspace, message: &[u8]) -> Result<(), DiskError> {
-        let outbox =
-            self.outboxes.entry(keyspace).or_insert_with(|| NewOutbox::new(keyspace));
+        let outbox = self.outboxes.entry(keyspace).or_insert_with(|| NewOutbox::new(keyspace));
         outbox.push(message, begun(&mut self.writer, self.store)?)
     }
 }

@@ -1,5 +1,5 @@
 //! Two replicas apply the same frames. One keeps every key in memory and never saves. The other checkpoints,
-//! evicts and crashes all the time, so most of its events are deferred. No reader or sink may tell them apart.
+//! evicts and crashes all the time, so most of its events are deferred. No reader, sink or stage may tell them apart.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -11,13 +11,15 @@ use tempfile::TempDir;
 
 use super::{History, run_seeds, scratch};
 use crate::format::{Bookmark, Format, Limits, Parser};
-use crate::job::{JobFile, Plan, Schema, StateId, WriteMode};
-use crate::log::{Frame, Head, Point};
+use crate::job::{Edge, JobFile, Plan, Schema, StateId, WriteMode};
+use crate::log::{Forwarded, Frame, Head, Origin, Point, Records};
 use crate::operator::{Flow, FrameContext, FrameProgress, Operators, Outcomes, StateCounts};
-use crate::router::Batch;
+use crate::router::{Batch, StageBatch};
 use crate::sink::Message;
 use crate::source::Intake;
-use crate::state::{ReadBudget, ReadRequest, ReadTier, Rollups, Selection, State, apply_additions};
+use crate::state::{
+    Change, ReadBudget, ReadRequest, ReadTier, Rollups, Selection, State, apply_additions,
+};
 use crate::store::{Engine, Order, Reach, Store, keys};
 use crate::time::{MINUTE, Millis, Watermarks};
 
@@ -46,11 +48,23 @@ const SETTINGS: [&str; 8] = [
     "window = { type = 'sliding', size = '2m', slide = '30s', allowed_lateness = '0s', retain = '3m' }",
 ];
 
+const RETRACTED: &str =
+    "{ sum = 'sum(sum)', low = 'min(sum)', by = 'max_by(key, n)', n = 'count(distinct sum)' }";
+
 fn plan() -> Plan {
     let mut job =
         "name = 'j'\npartitions = 1\ntime = { field = 'at', max_delay = '10s' }\n".to_owned();
     for (index, (settings, value)) in itertools::iproduct!(SETTINGS, VALUES).enumerate() {
         job += &format!("[[state]]\nname = 's{index}'\nkey = 'k'\nvalue = {value}\n{settings}\n");
+    }
+    let sessions = "window = { type = 'session', gap = '20s', retain = '2m' }";
+    for (index, settings) in SETTINGS.into_iter().chain([sessions]).enumerate() {
+        job += &format!(
+            "[[state]]\nname = 'rows{index}'\nkey = 'k'\nvalue = {{ n = 'count(*)', sum = 'sum(money)' }}\n{settings}\n"
+        );
+        job += &format!(
+            "[[state]]\nname = 'stage{index}'\nfrom = 'rows{index}'\nkey = \"'k' || n % 4\"\nvalue = {RETRACTED}\n"
+        );
     }
     JobFile::from_bytes(job.as_bytes()).and_then(|file| file.check()).unwrap()
 }
@@ -70,16 +84,51 @@ fn frame(plan: &Plan, number: usize, rng: &mut Rng) -> Frame {
         );
         lines.push('\n');
     }
-    let mut parser =
-        Parser::new(Format::Json, &plan.input, &plan.fields, LIMITS, Bookmark::default());
+    let mut parser = Parser::new(
+        Format::Json,
+        &plan.sources[0].input,
+        &plan.sources[0].fields,
+        LIMITS,
+        Bookmark::default(),
+    );
     parser.push(lines.as_bytes());
     parser.close();
-    let mut batch = Batch::new(plan, LIMITS, Default::default(), Default::default());
+    let mut batch = Batch::new(plan, 0, LIMITS, Default::default(), Default::default());
     batch.drain(&mut parser).unwrap();
     // The clock is ahead of the events, since no watermark passes it.
     let clock = START + 60 * MINUTE + number as Millis * 1000;
     let head = Head { revision: Schema::new(plan).revision, clock };
     Frame { head, payload: batch.take_records().into(), next_offset: 0 }
+}
+
+/// A frame for each stage, of the changes that both replicas must have queued alike.
+fn forwarded(plan: &Plan, replicas: [&Replica; 2], head: Head) -> Vec<Frame> {
+    let forward = |(stage, edge): (_, Edge)| {
+        let [ours, plain] = replicas.map(|it| {
+            let (queue, mut changes) = (&it.operators.states()[edge.to].edges[0], Vec::new());
+            let mut sent = it.progress.forwarded[edge.to];
+            while sent < queue.pending().end {
+                sent = queue
+                    .read_bytes(sent, u64::MAX, |change| Ok(changes.push(change.to_vec())))
+                    .unwrap();
+            }
+            changes
+        });
+        assert!(ours == plain, "the changes of {} differ", plan.states[edge.from].name);
+        let mut batch = StageBatch::new(plan, stage, edge, LIMITS);
+        for change in &plain {
+            batch.take_row(Change::decode(change).unwrap()).inspect(|it| batch.fold(it));
+        }
+        let offsets = vec![replicas[1].operators.states()[edge.to].edges[0].pending().end];
+        let origin = Origin::Forwarded(Forwarded {
+            state: edge.to,
+            edge: 0,
+            offsets,
+            watermark: Millis::MIN,
+        });
+        Frame { head, payload: Records { origin, ..batch.into_records() }.into(), next_offset: 0 }
+    };
+    plan.stages.iter().zip(plan.edges()).map(forward).collect()
 }
 
 /// What a ledger would keep.
@@ -88,6 +137,8 @@ struct Progress {
     frames: usize,
     watermarks: Watermarks,
     counts: Vec<StateCounts>,
+    /// By state index: how far its edge has been forwarded.
+    forwarded: Vec<u64>,
 }
 
 struct Replica<'p> {
@@ -101,8 +152,13 @@ struct Replica<'p> {
 
 fn open(plan: &Plan, progress: &Progress, store: &Store) -> Operators {
     let ids = Vec::from_iter((0..plan.states.len() as u32).map(StateId));
-    Operators::restore(&plan.states, &ids, true, progress.watermarks.moment, &store.snapshot())
-        .unwrap()
+    Operators::restore(
+        &plan.states,
+        &ids,
+        &vec![progress.watermarks.moment; ids.len()],
+        &store.snapshot(),
+    )
+    .unwrap()
 }
 
 impl<'p> Replica<'p> {
@@ -111,7 +167,12 @@ impl<'p> Replica<'p> {
         let store =
             Store::create(&Engine::new(1 << 20, 1, apply_additions), &directory.path().join("p"))
                 .unwrap();
-        let progress = Progress { frames: 0, watermarks: Watermarks::default(), counts };
+        let progress = Progress {
+            frames: 0,
+            watermarks: Watermarks::default(),
+            forwarded: vec![0; counts.len()],
+            counts,
+        };
         Self {
             plan,
             operators: open(plan, &progress, &store),
@@ -123,12 +184,14 @@ impl<'p> Replica<'p> {
     }
 
     fn catch_up(&mut self, log: &[Frame]) {
-        let (Progress { frames, watermarks, counts }, rule) =
-            (&mut self.progress, self.plan.watermark_rule());
+        let (Progress { frames, watermarks, counts, forwarded }, rule) =
+            (&mut self.progress, self.plan.watermark_rule(0));
         for frame in &log[*frames..] {
+            if let Some(Records { origin: Origin::Forwarded(it), .. }) = frame.records() {
+                forwarded[it.state] = it.offsets[0];
+            }
+            let horizons = vec![watermarks.horizon(rule, &frame.report(0)); counts.len()];
             let context = FrameContext {
-                horizon: watermarks.horizon(rule, &frame.report()),
-                has_event_time: true,
                 is_version_1: false,
                 start: Point::after(*frames as u64),
                 start_clock: watermarks.moment.clock,
@@ -137,12 +200,15 @@ impl<'p> Replica<'p> {
             let (mut within, mut outcomes) =
                 (FrameProgress::default(), Outcomes::new(counts.len()));
             let sections = || frame.records().unwrap().sections(0);
-            while self.operators.apply(sections(), &context, &mut within, &mut outcomes).unwrap()
+            while self
+                .operators
+                .apply(sections(), &context, &horizons, &mut within, &mut outcomes)
+                .unwrap()
                 != Flow::Done
             {}
             self.operators.report_changes(&Vec::from_iter(counts.iter().map(|_| Arc::default())));
             counts.iter_mut().zip(outcomes.counts).for_each(|(counts, more)| counts.add(more));
-            watermarks.advance(rule, &frame.report());
+            watermarks.advance(rule, &frame.report(0));
             *frames += 1;
             self.operators.warm_further(500, true).unwrap();
         }
@@ -216,7 +282,9 @@ fn compare(ours: &State, plain: &State, key: &str, is_exact: bool) {
 
 fn run(seed: u64) -> History {
     let (plan, mut rng, mut history) = (plan(), Rng::with_seed(seed), History::new());
-    for (state, value) in plan.states.iter().zip((1..=VALUES.len()).cycle()) {
+    for (state, value) in
+        plan.states[..SETTINGS.len() * VALUES.len()].iter().zip((1..=VALUES.len()).cycle())
+    {
         assert_eq!(state.write_mode() == WriteMode::Blind, value < VALUES.len());
     }
     let (mut ours, mut plain, mut log) = (Replica::new(&plan), Replica::new(&plan), Vec::new());
@@ -225,6 +293,10 @@ fn run(seed: u64) -> History {
     for number in 0..FRAMES {
         log.push(frame(&plan, number, &mut rng));
         [&mut ours, &mut plain].into_iter().for_each(|it| it.catch_up(&log));
+        if rng.bool() {
+            log.extend(forwarded(&plan, [&ours, &plain], log[log.len() - 1].head));
+            [&mut ours, &mut plain].into_iter().for_each(|it| it.catch_up(&log));
+        }
         match rng.u8(..12) {
             0 => {
                 ours.progress = ours.saved.clone();
@@ -251,7 +323,12 @@ fn run(seed: u64) -> History {
                 vec![0, rng.usize(..KEYS)]
             };
             keys.iter().for_each(|key| {
-                compare(ours, &plain, &format!("k{key}"), index % VALUES.len() == 0)
+                compare(
+                    ours,
+                    &plain,
+                    &format!("k{key}"),
+                    index % VALUES.len() == 0 && !plain.plan.has_followers,
+                )
             });
             (ours.usage.hot_misses.load(Relaxed) > 0).then(|| note("cold key"));
             assert_eq!(plain.usage.hot_misses.load(Relaxed), 0);

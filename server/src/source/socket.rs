@@ -16,7 +16,7 @@ use super::compression::BLOCK_BYTES;
 use super::{Drained, Intake, Read, Setup, Source, SourceError};
 use crate::backoff::Backoff;
 use crate::format::{Bookmark, Format, Parser};
-use crate::job::{Plan, Socket, SourceSpec};
+use crate::job::{Socket, SourcePlan, SourceSpec};
 use crate::log::SplitId;
 use crate::meter::Activity;
 
@@ -187,7 +187,7 @@ impl Source for SocketSource {
     }
 
     fn take_over(&mut self, setup: &Setup) -> bool {
-        let Plan { source, input, fields, .. } = &*setup.plan;
+        let SourcePlan { source, input, fields, .. } = &*setup.plan;
         if *source != SourceSpec::Socket(self.settings.clone()) {
             return false;
         }

@@ -56,7 +56,10 @@ impl<'a> Change<'a> {
         let mut row = || {
             let kind @ 1.. = reader.byte()? else { return Ok(None) };
             let time = reader.signed()?;
-            let window = (kind == 2).then(|| reader.signed()).transpose()?.map(|length| (time, time + length));
+            let window = (kind == 2)
+                .then(|| reader.signed())
+                .transpose()?
+                .map(|length| (time, time + length));
             Ok(Some(StateRow { window, time, value: reader.text()? }))
         };
         Ok(Self { key, rows: [row()?, row()?] })

@@ -40,14 +40,28 @@ pub struct Changelog {
 }
 
 impl Changelog {
-    pub fn open(state: StateId, queues: Vec<Arc<Outbox>>, stored: &Snapshot) -> Result<Self, ReadError> {
+    pub fn open(
+        state: StateId,
+        queues: Vec<Arc<Outbox>>,
+        stored: &Snapshot,
+    ) -> Result<Self, ReadError> {
         let mut changelog = Self { state, queues, noted: IndexMap::default(), noted_bytes: 0 };
-        let saved = stored.get(&keys::changelog(state), Reach::Disk, |bytes| Ok(bytes.to_vec()))?.unwrap_or_default();
+        let saved = stored
+            .get(&keys::changelog(state), Reach::Disk, |bytes| Ok(bytes.to_vec()))?
+            .unwrap_or_default();
         let mut reader = Reader::new(&saved);
         while !reader.is_empty() {
             let window = (reader.byte()? == 1).then(|| reader.signed()).transpose()?;
             let Change { key, rows: [before, _] } = Change::read(&mut reader)?;
-            changelog.note(key, window, before.map(|StateRow { window, time, value }| StateRow { window, time, value: value.to_owned() }));
+            changelog.note(
+                key,
+                window,
+                before.map(|StateRow { window, time, value }| StateRow {
+                    window,
+                    time,
+                    value: value.to_owned(),
+                }),
+            );
         }
         Ok(changelog)
     }
@@ -66,12 +80,21 @@ impl Changelog {
     }
 
     /// `read` gives a row as it is now.
-    pub fn flush(&mut self, mut read: impl FnMut(&str, Option<i64>) -> Result<Option<StateRow<String>>, ReadError>) -> Result<(), ReadError> {
+    pub fn flush(
+        &mut self,
+        mut read: impl FnMut(&str, Option<i64>) -> Result<Option<StateRow<String>>, ReadError>,
+    ) -> Result<(), ReadError> {
         self.noted_bytes = 0;
         for ((key, window), before) in self.noted.drain(..) {
             let after = read(&key, window)?;
-            let Some((last, others)) = self.queues.split_last().filter(|_| before != after) else { continue };
-            let bytes = Change { key: &key, rows: [&before, &after].map(|it| it.as_ref().map(StateRow::borrowed)) }.encode();
+            let Some((last, others)) = self.queues.split_last().filter(|_| before != after) else {
+                continue;
+            };
+            let bytes = Change {
+                key: &key,
+                rows: [&before, &after].map(|it| it.as_ref().map(StateRow::borrowed)),
+            }
+            .encode();
             others.iter().for_each(|queue| queue.push_bytes(bytes.clone()));
             last.push_bytes(bytes);
         }
@@ -87,7 +110,9 @@ impl Changelog {
         for ((key, window), before) in &self.noted {
             saved.push(window.is_some().into());
             window.inspect(|window| saved.put_signed(*window));
-            saved.extend(Change { key, rows: [before.as_ref().map(StateRow::borrowed), None] }.encode());
+            saved.extend(
+                Change { key, rows: [before.as_ref().map(StateRow::borrowed), None] }.encode(),
+            );
         }
         writer.put_or_delete(&keys::changelog(self.state), &saved)
     }

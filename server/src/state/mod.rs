@@ -34,9 +34,9 @@ pub use extent::Extent;
 pub use outbox::{Matched, NewOutbox, Outbox, SinkBacklog, announce_reset};
 pub use rankings::{Candidate, Leaders, Rank, RankingId, Rankings, SortKey};
 pub use read::{
-    FoundRows, Joined, Rows, KeyRange, Listed, MAX_ANSWER_BYTES, MAX_GATHERED_BYTES, MAX_HELD_BYTES, MAX_STEPS,
-    MODEST_BYTES, ReadBudget, ReadFailure, ReadKey, ReadRequest, ReadTier, Reading, Selection,
-    StoredEntry, empty_value, field, inside, time_of,
+    FoundRows, Joined, KeyRange, Listed, MAX_ANSWER_BYTES, MAX_GATHERED_BYTES, MAX_HELD_BYTES,
+    MAX_STEPS, MODEST_BYTES, ReadBudget, ReadFailure, ReadKey, ReadRequest, ReadTier, Reading,
+    Rows, Selection, StoredEntry, empty_value, field, inside, time_of,
 };
 pub use receipts::Receipts;
 pub use rollups::Rollups;

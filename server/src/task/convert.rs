@@ -27,13 +27,16 @@ pub fn convert(
     ledger.adopt(schema);
     let (plans, moments) = (ledger.plans(plan), ledger.moments());
     for edge in plan.edges().filter(|it| old.index_of(schema.states[it.to].id).is_none()) {
-        let ([from, to], moment) = ([edge.from, edge.to].map(|it| schema.states[it].id), moments[edge.from]);
-        state::seed_edge((from, &plans[edge.from], moment), Keyspace::edge(to, edge.number), store).map_err(|error| store.blame(error))?;
+        let ([from, to], moment) =
+            ([edge.from, edge.to].map(|it| schema.states[it].id), moments[edge.from]);
+        state::seed_edge((from, &plans[edge.from], moment), Keyspace::edge(to, edge.number), store)
+            .map_err(|error| store.blame(error))?;
     }
 
     for ((new, state), moment) in schema.states.iter().zip(plans).zip(moments) {
         // The end of the source fired timers that its further events will count on.
-        let is_reopened = old.index_of(new.id).is_some_and(|was| before[was].has_ended) && !moment.has_ended;
+        let is_reopened =
+            old.index_of(new.id).is_some_and(|was| before[was].has_ended) && !moment.has_ended;
         let Some(old) = old.state(&new.name) else { continue };
         let is_kept = old.id == new.id;
         if is_kept {

@@ -157,7 +157,10 @@ impl Watermarks {
         if let Some(told) = report.watermark {
             let latest = self.moment.latest.max(report.high.unwrap_or(Millis::MIN));
             let before = Moment { clock, latest, ..self.moment };
-            return Horizon::still(before, Moment { watermark: before.watermark.max(told), ..before });
+            return Horizon::still(
+                before,
+                Moment { watermark: before.watermark.max(told), ..before },
+            );
         }
         let is_held_back = report.holds_back.unwrap_or(self.is_held_back);
         // A frame with no event leaves its own split among those that are waited for.
@@ -191,7 +194,10 @@ impl Watermarks {
     pub fn advance(&mut self, rule: Option<WatermarkRule>, report: &Report) {
         self.moment = self.horizon(rule, report).after;
         self.is_held_back = report.holds_back.unwrap_or(self.is_held_back);
-        match rule.filter(|_| report.watermark.is_none()).and_then(|_| self.split_after(report, self.moment.clock)) {
+        match rule
+            .filter(|_| report.watermark.is_none())
+            .and_then(|_| self.split_after(report, self.moment.clock))
+        {
             Some(split) => self.splits.insert(report.split, split),
             None => self.splits.remove(&report.split),
         };
@@ -272,6 +278,7 @@ mod tests {
             is_idle: false,
             holds_back: None,
             is_behind: None,
+            watermark: None,
         }
     }
 

@@ -58,10 +58,14 @@ impl ExactSums {
         let exact = |sum: BigDecimal| {
             let (units, scale) = sum.as_bigint_and_scale();
             let whole = units.to_i64().filter(|_| scale == 0).map(Number::Int);
-            whole.or_else(|| Decimal::new(units.to_i128()?, scale.try_into().ok()?).map(Number::Decimal))
+            whole.or_else(|| {
+                Decimal::new(units.to_i128()?, scale.try_into().ok()?).map(Number::Decimal)
+            })
         };
-        let shortest = || self.sum.with_scale(self.sum.normalized().fractional_digit_count().max(0));
-        let exact = (self.floats == 0).then(|| exact(self.sum.with_scale(self.places.into())).or_else(|| exact(shortest())));
+        let shortest =
+            || self.sum.with_scale(self.sum.normalized().fractional_digit_count().max(0));
+        let exact = (self.floats == 0)
+            .then(|| exact(self.sum.with_scale(self.places.into())).or_else(|| exact(shortest())));
         exact.flatten().or_else(|| float_of(&self.sum).map(Number::Float))
     }
 
@@ -76,11 +80,16 @@ impl ExactSums {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        [&self.sum, &self.squares].iter().map(|it| it.as_bigint_and_scale().0.bits() as usize / 8 + 16).sum()
+        [&self.sum, &self.squares]
+            .iter()
+            .map(|it| it.as_bigint_and_scale().0.bits() as usize / 8 + 16)
+            .sum()
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        [self.count, self.floats, self.places.into()].into_iter().for_each(|it| out.put_unsigned(it));
+        [self.count, self.floats, self.places.into()]
+            .into_iter()
+            .for_each(|it| out.put_unsigned(it));
         for (units, scale) in [&self.sum, &self.squares].map(BigDecimal::as_bigint_and_scale) {
             out.put_bytes(&units.to_signed_bytes_le());
             out.put_signed(scale);
@@ -88,8 +97,10 @@ impl ExactSums {
     }
 
     pub fn decode(reader: &mut Reader) -> Result<Self, Corrupt> {
-        let (count, floats, places) = (reader.unsigned()?, reader.unsigned()?, reader.unsigned()? as u32);
-        let mut decimal = || Ok(BigDecimal::new(BigInt::from_signed_bytes_le(reader.bytes()?), reader.signed()?));
+        let (count, floats, places) =
+            (reader.unsigned()?, reader.unsigned()?, reader.unsigned()? as u32);
+        let mut decimal =
+            || Ok(BigDecimal::new(BigInt::from_signed_bytes_le(reader.bytes()?), reader.signed()?));
         Ok(Self { count, floats, places, sum: decimal()?, squares: decimal()? })
     }
 }

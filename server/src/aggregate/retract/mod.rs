@@ -44,7 +44,8 @@ impl Aggregates {
 
 impl<'a> Edit<'a> {
     pub fn of(aggregates: &'a Aggregates, row: Option<&[Accumulator]>) -> Self {
-        let empty = || vec![Accumulator::Empty; aggregates.width() + 1 + aggregates.ranked().count()];
+        let empty =
+            || vec![Accumulator::Empty; aggregates.width() + 1 + aggregates.ranked().count()];
         Self { aggregates, row: row.map_or_else(empty, <[_]>::to_vec), elements: BTreeMap::new() }
     }
 
@@ -66,8 +67,12 @@ impl<'a> Edit<'a> {
             next_ranked += usize::from(ranked::is_for(function));
             let Some(input) = column.read_input(&mut inputs)? else { continue };
             let element = match (function, input, column.read_by(&mut inputs)?) {
-                (_, Datum::Text(text), _) if function.traits().collects => (index, text.as_bytes().into()),
-                (.., by) if ranked::is_for(function) => (ranked, ranked::element(function, input, by, time)),
+                (_, Datum::Text(text), _) if function.traits().collects => {
+                    (index, text.as_bytes().into())
+                }
+                (.., by) if ranked::is_for(function) => {
+                    (ranked, ranked::element(function, input, by, time))
+                }
                 _ => {
                     add_in_row(function, accumulator, input, times)?;
                     continue;
@@ -80,24 +85,35 @@ impl<'a> Edit<'a> {
 
     /// Finds each minimum and maximum anew. It must follow the last [`Self::add`]. `first` gives so many
     /// of the first elements that a collection has before the edit.
-    pub fn rank<E: From<Corrupt>>(&mut self, mut first: impl FnMut(&Accumulator, usize) -> Result<Vec<Element>, E>) -> Result<(), E> {
+    pub fn rank<E: From<Corrupt>>(
+        &mut self,
+        mut first: impl FnMut(&Accumulator, usize) -> Result<Vec<Element>, E>,
+    ) -> Result<(), E> {
         self.elements.retain(|_, change| *change != 0);
         for (column, ranked) in self.aggregates.ranked() {
-            let changes = self.elements.range((ranked, Box::default())..(ranked + 1, Box::default()));
+            let changes =
+                self.elements.range((ranked, Box::default())..(ranked + 1, Box::default()));
             if changes.clone().next().is_none() {
                 continue;
             }
             let function = self.aggregates.function(column);
-            let change_of = |element: &[u8]| self.elements.get(&(ranked, element.into())).copied().unwrap_or(0);
+            let change_of =
+                |element: &[u8]| self.elements.get(&(ranked, element.into())).copied().unwrap_or(0);
             let mut kept = ranked::element_in(function, &self.row[column])?;
             if kept.as_deref().is_some_and(|best| change_of(best) < 0) {
                 let losses = changes.clone().filter(|(_, change)| **change < 0).count();
                 let mut held = first(&self.row[ranked], losses + 1)?.into_iter();
-                kept = held.find(|(element, count)| count.saturating_add_signed(change_of(element)) > 0).map(|it| it.0);
+                kept = held
+                    .find(|(element, count)| count.saturating_add_signed(change_of(element)) > 0)
+                    .map(|it| it.0);
             }
-            let added = changes.clone().find(|(_, change)| **change > 0).map(|((_, element), _)| &**element);
+            let added = changes
+                .clone()
+                .find(|(_, change)| **change > 0)
+                .map(|((_, element), _)| &**element);
             let best = kept.as_deref().into_iter().chain(added).min();
-            self.row[column] = best.map_or(Ok(Accumulator::Empty), |best| ranked::accumulator_of(function, best))?;
+            self.row[column] =
+                best.map_or(Ok(Accumulator::Empty), |best| ranked::accumulator_of(function, best))?;
         }
         Ok(())
     }
@@ -109,7 +125,12 @@ fn count(accumulator: &mut Accumulator, times: i64) {
 }
 
 /// An accumulator whose last input is taken back is empty again.
-fn add_in_row(function: Function, accumulator: &mut Accumulator, input: Datum, times: i64) -> Result<(), Corrupt> {
+fn add_in_row(
+    function: Function,
+    accumulator: &mut Accumulator,
+    input: Datum,
+    times: i64,
+) -> Result<(), Corrupt> {
     use Accumulator as A;
     if let A::Empty = accumulator {
         *accumulator = match function {
@@ -130,7 +151,11 @@ fn add_in_row(function: Function, accumulator: &mut Accumulator, input: Datum, t
             counts.iter().all(|it| *it == 0)
         }
         A::Exact(sums) => {
-            sums.add(number_of(input), times, matches!(function, Function::Stddev | Function::Variance));
+            sums.add(
+                number_of(input),
+                times,
+                matches!(function, Function::Stddev | Function::Variance),
+            );
             sums.count == 0
         }
         _ => return Err(Corrupt),

@@ -35,9 +35,14 @@ pub fn element(function: Function, input: Datum, by: Option<Datum>, time: Millis
 }
 
 /// The element that `accumulator` shows, unless it is empty.
-pub fn element_in(function: Function, accumulator: &Accumulator) -> Result<Option<Box<[u8]>>, Corrupt> {
+pub fn element_in(
+    function: Function,
+    accumulator: &Accumulator,
+) -> Result<Option<Box<[u8]>>, Corrupt> {
     Ok(match accumulator {
-        Accumulator::Best(best) => Some(element(function, best.pick.datum()?, Some(best.by.datum()?), best.pick.time)),
+        Accumulator::Best(best) => {
+            Some(element(function, best.pick.datum()?, Some(best.by.datum()?), best.pick.time))
+        }
         other => other.extreme().map(|extreme| element(function, extreme, None, 0)),
     })
 }
@@ -51,7 +56,8 @@ pub fn accumulator_of(function: Function, element: &[u8]) -> Result<Accumulator,
         function.add(&mut accumulator, Datum::decode(&mut rest)?.ok_or(Corrupt)?, 0);
     } else {
         let time = i64::from_be_bytes(rest.array()?) ^ i64::MIN;
-        let (by, input) = Datum::decode(&mut rest)?.zip(Datum::decode(&mut rest)?).ok_or(Corrupt)?;
+        let (by, input) =
+            Datum::decode(&mut rest)?.zip(Datum::decode(&mut rest)?).ok_or(Corrupt)?;
         function.add_by(&mut accumulator, input, by, time)?;
     }
     Ok(accumulator)
@@ -69,10 +75,14 @@ fn write_rank(datum: Datum, out: &mut Vec<u8>) {
         number => return write_number(number.as_number().unwrap_or(Number::Int(0)), out),
     };
     match rank {
-        TextRank::Time(nanos) => out.extend([4].into_iter().chain((nanos ^ i128::MIN).to_be_bytes())),
+        TextRank::Time(nanos) => {
+            out.extend([4].into_iter().chain((nanos ^ i128::MIN).to_be_bytes()))
+        }
         TextRank::TimeOfDay(nanos) => out.extend([5].into_iter().chain(nanos.to_be_bytes())),
         // UTF-8 has no byte 255.
-        TextRank::Other(text) => out.extend([6].into_iter().chain(text.bytes().map(|byte| byte + 1)).chain([0])),
+        TextRank::Other(text) => {
+            out.extend([6].into_iter().chain(text.bytes().map(|byte| byte + 1)).chain([0]))
+        }
     }
 }
 
@@ -113,14 +123,23 @@ mod tests {
             9007199254740992, 9007199254740993, 1e300, "1969-01-01", "2024-03-05T14:00:00+02:00", "2024-03-05T13:00:00Z",
             "9:00", "10:00", "", "a", "ab", "b", "é"]"#;
         let arena = Bump::new();
-        let inputs = Vec::from_iter(json::items(ascending).unwrap().map(|it| json::datum(it, &arena).unwrap()));
+        let inputs = Vec::from_iter(
+            json::items(ascending).unwrap().map(|it| json::datum(it, &arena).unwrap()),
+        );
         for (less, more) in inputs.iter().tuple_windows() {
             let of = |function, input: &Datum| element(function, *input, None, 0);
             assert!(of(Function::Min, less) < of(Function::Min, more), "{less:?} {more:?}");
             assert!(of(Function::Max, less) > of(Function::Max, more), "{less:?} {more:?}");
             let by = element(Function::MaxBy, *less, Some(*more), -5);
-            assert_eq!(element_in(Function::MaxBy, &accumulator_of(Function::MaxBy, &by).unwrap()).unwrap(), Some(by));
-            assert_eq!(accumulator_of(Function::Max, &of(Function::Max, less)).unwrap().extreme(), Some(*less));
+            assert_eq!(
+                element_in(Function::MaxBy, &accumulator_of(Function::MaxBy, &by).unwrap())
+                    .unwrap(),
+                Some(by)
+            );
+            assert_eq!(
+                accumulator_of(Function::Max, &of(Function::Max, less)).unwrap().extreme(),
+                Some(*less)
+            );
         }
     }
 }

@@ -99,7 +99,10 @@ impl Uploader {
 
 /// `start` is the first of its bytes.
 fn post_of(node: &Node, upload: Upload, start: &[u8]) -> Result<Post, ApiError> {
-    let (job, source) = upload.job.split_once('/').map_or((&*upload.job, None), |(job, source)| (job, Some(source.to_owned())));
+    let (job, source) = upload
+        .job
+        .split_once('/')
+        .map_or((&*upload.job, None), |(job, source)| (job, Some(source.to_owned())));
     let job = node.job(job)?.id;
     let format = upload.file_name.as_deref().and_then(Format::of_file);
     let name = excerpt(upload.file_name.as_deref().unwrap_or("client"), 256);

@@ -49,7 +49,10 @@ impl Parameters {
     }
 
     /// The window parameters, and for `spans` each as it was written. A time without an offset is in `zone`.
-    fn windows(&mut self, zone: Option<&TimeZone>) -> Result<(Option<WindowQuery>, Vec<String>), ApiError> {
+    fn windows(
+        &mut self,
+        zone: Option<&TimeZone>,
+    ) -> Result<(Option<WindowQuery>, Vec<String>), ApiError> {
         window_query(|name| self.text(name), zone).map_err(bad_request)
     }
 

@@ -260,7 +260,8 @@ impl Compiler {
             .into());
         }
         let is_first = |name: &String| matches!(&path[0], Segment::Name(first) if first == name);
-        if let Some(name) = self.source_name.as_deref().filter(|_| is_first(&"_source".to_owned())) {
+        if let Some(name) = self.source_name.as_deref().filter(|_| is_first(&"_source".to_owned()))
+        {
             return Ok(Expr::Text(name.into()));
         }
         let set = self.set.iter().find(|(name, _)| is_first(name)).map(|(_, slot)| *slot);

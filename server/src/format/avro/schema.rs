@@ -205,7 +205,9 @@ fn logical_type(object: &Object) -> &str {
 
 fn meaning_of_integer(object: &Object) -> Meaning {
     // Debezium's dates and times have no logical type.
-    if let Some(Column::Of(meaning)) = object.get("connect.name").and_then(Value::as_str).and_then(Column::of_connect) {
+    if let Some(Column::Of(meaning)) =
+        object.get("connect.name").and_then(Value::as_str).and_then(Column::of_connect)
+    {
         return meaning;
     }
     let (kind, unit) = match logical_type(object).rsplit_once('-') {

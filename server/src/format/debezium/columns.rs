@@ -20,11 +20,23 @@ const TYPES: [(&str, &[&str], Column); 8] = {
         Column::Of(Meaning::TimeOfDay { unit })
     }
     [
-        ("date", &["io.debezium.time.Date", "org.apache.kafka.connect.data.Date"], Column::Of(Meaning::Date)),
-        ("timestamp_ms", &["io.debezium.time.Timestamp", "org.apache.kafka.connect.data.Timestamp"], timestamp(Meaning::MILLIS)),
+        (
+            "date",
+            &["io.debezium.time.Date", "org.apache.kafka.connect.data.Date"],
+            Column::Of(Meaning::Date),
+        ),
+        (
+            "timestamp_ms",
+            &["io.debezium.time.Timestamp", "org.apache.kafka.connect.data.Timestamp"],
+            timestamp(Meaning::MILLIS),
+        ),
         ("timestamp_us", &["io.debezium.time.MicroTimestamp"], timestamp(Meaning::MICROS)),
         ("timestamp_ns", &["io.debezium.time.NanoTimestamp"], timestamp(Meaning::NANOS)),
-        ("time_ms", &["io.debezium.time.Time", "org.apache.kafka.connect.data.Time"], time(Meaning::MILLIS)),
+        (
+            "time_ms",
+            &["io.debezium.time.Time", "org.apache.kafka.connect.data.Time"],
+            time(Meaning::MILLIS),
+        ),
         ("time_us", &["io.debezium.time.MicroTime"], time(Meaning::MICROS)),
         ("time_ns", &["io.debezium.time.NanoTime"], time(Meaning::NANOS)),
         ("json", &["io.debezium.data.Json"], Column::Json),
@@ -43,9 +55,11 @@ impl Column {
     /// By its name in a job file.
     pub fn named(name: &str) -> Result<Self, Invalid> {
         let lower = name.trim().to_lowercase();
-        if let Some(arguments) = lower.strip_prefix("decimal(").and_then(|it| it.strip_suffix(')')) {
+        if let Some(arguments) = lower.strip_prefix("decimal(").and_then(|it| it.strip_suffix(')'))
+        {
             let scale = arguments.split_once(',').and_then(|(_, scale)| scale.trim().parse().ok());
-            let scale = scale.ok_or("a decimal has a precision and a scale, as in \"decimal(10, 2)\"")?;
+            let scale =
+                scale.ok_or("a decimal has a precision and a scale, as in \"decimal(10, 2)\"")?;
             return Ok(Self::Of(Meaning::Decimal { scale }));
         }
         let names = Vec::from_iter(TYPES.iter().map(|it| it.0).chain(["decimal(10, 2)"]));
@@ -62,12 +76,18 @@ impl Column {
     fn decode<'a>(self, value: Datum<'a>, arena: &'a Bump) -> Result<Datum<'a>, Fault> {
         Ok(match (self, value) {
             (Self::Of(decimal @ Meaning::Decimal { .. }), Datum::Text(text)) => {
-                let bytes = BASE64_STANDARD.decode(text).map_err(|_| value.fault("is not a decimal in base64"))?;
+                let bytes = BASE64_STANDARD
+                    .decode(text)
+                    .map_err(|_| value.fault("is not a decimal in base64"))?;
                 decimal.of_bytes(arena.alloc_slice_copy(&bytes), arena)?
             }
             (Self::Of(Meaning::Decimal { .. }), _) => value,
             (Self::Of(time), Datum::Int(number)) => time.of_integer(number, arena).unwrap_or(value),
-            (Self::Json, Datum::Text(text)) if serde_json::from_str::<serde_json::Value>(text).is_ok() => Datum::Json(text),
+            (Self::Json, Datum::Text(text))
+                if serde_json::from_str::<serde_json::Value>(text).is_ok() =>
+            {
+                Datum::Json(text)
+            }
             _ => value,
         })
     }
@@ -105,10 +125,16 @@ impl Columns {
     /// Those of the schema of an envelope, or of a key.
     pub(super) fn in_schema(schema: &str) -> Self {
         let schema: Described = serde_json::from_str(schema).unwrap_or_default();
-        let row = schema.fields.iter().find(|it| it.field == "after" && !it.fields.is_empty()).unwrap_or(&schema);
+        let row = schema
+            .fields
+            .iter()
+            .find(|it| it.field == "after" && !it.fields.is_empty())
+            .unwrap_or(&schema);
         let column = |Described { field, name, parameters, .. }: &Described| {
             let column = match name.as_deref()? {
-                DECIMAL => Column::Of(Meaning::Decimal { scale: parameters.get("scale")?.parse().ok()? }),
+                DECIMAL => {
+                    Column::Of(Meaning::Decimal { scale: parameters.get("scale")?.parse().ok()? })
+                }
                 other => Column::of_connect(other)?,
             };
             Some((field.clone(), column))
@@ -129,18 +155,22 @@ impl Columns {
         }
         let (members, mut decoded) = (json::members(row), Vec::new());
         for (name, text) in &members {
-            let scaled = text.starts_with('{').then(|| serde_json::from_str::<Scaled>(text).ok()).flatten();
+            let scaled =
+                text.starts_with('{').then(|| serde_json::from_str::<Scaled>(text).ok()).flatten();
             let value = match (scaled, self.0.get(name)) {
-                (Some(Scaled { scale, value }), _) => {
-                    Column::Of(Meaning::Decimal { scale }).decode(Datum::Text(value), arena).or(Ok(Datum::Json(text)))
+                (Some(Scaled { scale, value }), _) => Column::Of(Meaning::Decimal { scale })
+                    .decode(Datum::Text(value), arena)
+                    .or(Ok(Datum::Json(text))),
+                (None, Some(column)) => {
+                    json::datum(text, arena).and_then(|it| column.decode(it, arena))
                 }
-                (None, Some(column)) => json::datum(text, arena).and_then(|it| column.decode(it, arena)),
                 (None, None) => Ok(Datum::Json(text)),
             };
             let blame = |fault| Fault::new(format!("in the column {}: {fault}", Quoted(name)));
             decoded.push((name.as_str(), value.map_err(blame)?));
         }
-        let object = json::written(arena, |out| json::write_object(decoded, out, Datum::write_json));
+        let object =
+            json::written(arena, |out| json::write_object(decoded, out, Datum::write_json));
         Ok(object.to_text(arena).unwrap_or(row))
     }
 }

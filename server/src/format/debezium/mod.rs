@@ -74,15 +74,21 @@ impl Envelope {
             [.., Datum::Text("t"), _, _] => Ok(Change::Truncate),
             [.., Datum::Text("m"), _, _] => Ok(Change::None),
             [.., Datum::Null, _, _] if is_tombstone(record) => Ok(Change::None),
-            [.., Datum::Null, _, _] => Err(Fault::new("the record has no 'op', so it is not in Debezium's envelope")),
-            [.., other, _, _] => Err(other.fault("is not one of Debezium's operations: c, r, u, d and t")),
+            [.., Datum::Null, _, _] => {
+                Err(Fault::new("the record has no 'op', so it is not in Debezium's envelope"))
+            }
+            [.., other, _, _] => {
+                Err(other.fault("is not one of Debezium's operations: c, r, u, d and t"))
+            }
         }
     }
 
     /// The columns in a message's key, which is a JSON object.
     pub fn open_key<'a>(&self, key: &'a str, arena: &'a Bump) -> Result<&'a str, Fault> {
         match self.members(key, arena)? {
-            [Datum::Json(schema), Datum::Json(key), ..] => Columns::in_schema(schema).and(&self.stated).decode(key, arena),
+            [Datum::Json(schema), Datum::Json(key), ..] => {
+                Columns::in_schema(schema).and(&self.stated).decode(key, arena)
+            }
             _ => self.columns.decode(key, arena),
         }
     }
@@ -98,7 +104,8 @@ pub fn fill_unavailable(row: &str, old: Option<&str>) -> Option<String> {
     if !UNAVAILABLE.into_iter().any(has_marker) {
         return None;
     }
-    let (members, old, mut filled) = (json::members(row), json::members(old.unwrap_or_default()), Vec::new());
+    let (members, old, mut filled) =
+        (json::members(row), json::members(old.unwrap_or_default()), Vec::new());
     let members = members.iter().map(|(name, value)| {
         let inner = value.strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(value);
         let earlier = || old.iter().find(|(it, _)| it == name).map_or("null", |(_, value)| value);
@@ -113,7 +120,8 @@ mod tests {
     use super::*;
 
     fn opened(columns: &[(&str, &str)], record: &str) -> Result<String, Fault> {
-        let stated = columns.iter().map(|(name, it)| ((*name).to_owned(), Column::named(it).unwrap()));
+        let stated =
+            columns.iter().map(|(name, it)| ((*name).to_owned(), Column::named(it).unwrap()));
         Envelope::new(&stated.collect()).open(record, &Bump::new()).map(|change| match change {
             Change::Upsert(row) => row.to_owned(),
             Change::Delete(row) => format!("-{row}"),
@@ -124,7 +132,8 @@ mod tests {
     #[test]
     fn columns_become_values_by_the_schema_or_by_the_job() {
         let row = r#"{"price":"BOI=","day":19787,"at":1709647620123456,"free":{"scale":1,"value":"/w=="}}"#;
-        let expected = r#"{"price":12.50,"day":"2024-03-05","at":"2024-03-05T14:07:00.123Z","free":-0.1}"#;
+        let expected =
+            r#"{"price":12.50,"day":"2024-03-05","at":"2024-03-05T14:07:00.123Z","free":-0.1}"#;
         let stated = [("price", "decimal(10, 2)"), ("day", "date"), ("at", "timestamp_us")];
         assert_eq!(opened(&stated, &format!(r#"{{"op":"c","after":{row}}}"#)).unwrap(), expected);
         let schema = r#"{"fields":[{"field":"after","fields":[
@@ -138,7 +147,11 @@ mod tests {
     fn what_is_no_change_is_told_from_what_is_no_envelope() {
         assert_eq!(opened(&[], r#"{"schema":null,"payload":null}"#).unwrap(), "None");
         assert_eq!(opened(&[], r#"{"op":"t"}"#).unwrap(), "Truncate");
-        for (record, hint) in [(r#"{"id":1}"#, "no 'op'"), (r#"{"op":"x"}"#, "not one of"), (r#"{"op":"d"}"#, "'before'")] {
+        for (record, hint) in [
+            (r#"{"id":1}"#, "no 'op'"),
+            (r#"{"op":"x"}"#, "not one of"),
+            (r#"{"op":"d"}"#, "'before'"),
+        ] {
             assert!(opened(&[], record).unwrap_err().to_string().contains(hint), "{record}");
         }
     }
@@ -147,7 +160,10 @@ mod tests {
     fn an_unavailable_column_keeps_its_old_value() {
         let row = UNAVAILABLE.map(|it| it.to_owned());
         let row = format!(r#"{{"a":{},"b":{},"c":[{}],"d":2}}"#, row[0], row[1], row[2]);
-        assert_eq!(fill_unavailable(&row, Some(r#"{"a":"x","c":[1],"d":1}"#)).unwrap(), r#"{"a":"x","b":null,"c":[1],"d":2}"#);
+        assert_eq!(
+            fill_unavailable(&row, Some(r#"{"a":"x","c":[1],"d":1}"#)).unwrap(),
+            r#"{"a":"x","b":null,"c":[1],"d":2}"#
+        );
         assert_eq!(fill_unavailable(r#"{"a":"x"}"#, None), None);
     }
 }

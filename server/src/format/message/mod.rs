@@ -181,10 +181,20 @@ impl MessageDecoder {
 
     fn tombstone<'a>(&mut self, message: &Message<'a>, arena: &'a Bump) -> Option<Record<'a>> {
         let bytes = message.key.filter(|_| self.options.takes_tombstones)?;
-        let (key, slots) = (self.key_of(message, arena), arena.alloc_slice_fill_copy(self.fields.slot_count(), Datum::Null));
-        let original = key.as_ref().map_or(Original::Binary(bytes, None), |key| Original::Tombstone(*key));
-        let filled = key.and_then(|key| self.metadata.fill(message, key, slots, self.limits, arena));
-        Some(Record { line: message.offset, original, format: self.format, slots: filled.map(|()| Some(slots)) })
+        let (key, slots) = (
+            self.key_of(message, arena),
+            arena.alloc_slice_fill_copy(self.fields.slot_count(), Datum::Null),
+        );
+        let original =
+            key.as_ref().map_or(Original::Binary(bytes, None), |key| Original::Tombstone(*key));
+        let filled =
+            key.and_then(|key| self.metadata.fill(message, key, slots, self.limits, arena));
+        Some(Record {
+            line: message.offset,
+            original,
+            format: self.format,
+            slots: filled.map(|()| Some(slots)),
+        })
     }
 
     /// A key that names a schema is a value of that. Any other is text.

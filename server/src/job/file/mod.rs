@@ -47,11 +47,14 @@ impl JobFile {
             job.get("partitions").and_then(|n| n.integer(1..=spec::MAX_PARTITIONS.into()));
         let sources = self.read_sources(job);
         let tables = job.get("state").map(|it| it.items("written [[state]]")).unwrap_or_default();
-        if tables.is_empty() && !sources.iter().any(|it| it.table.is_some() && !it.name.is_empty()) {
+        if tables.is_empty() && !sources.iter().any(|it| it.table.is_some() && !it.name.is_empty())
+        {
             job.problem::<()>("a job needs at least one [[state]]");
         }
         let mut names = Vec::new();
-        let states = tables.iter().filter_map(|table| table.section(|state| Some(self.read_state(state, table.line(), &mut names))));
+        let states = tables.iter().filter_map(|table| {
+            table.section(|state| Some(self.read_state(state, table.line(), &mut names)))
+        });
         JobSpec {
             name: name.unwrap_or_default(),
             partitions: partitions.map_or(spec::DEFAULT_PARTITIONS, |count| count as u32),
@@ -62,20 +65,39 @@ impl JobFile {
 
     fn read_sources(&self, job: &mut Section) -> Vec<InputSpec> {
         let Some(named) = job.get("sources") else {
-            let source = job.get("source").and_then(|it| it.section(|it| Some(self.read_source("", it))));
+            let source =
+                job.get("source").and_then(|it| it.section(|it| Some(self.read_source("", it))));
             return vec![with_steps_and_time(source.unwrap_or_default(), job, "[[step]]")];
         };
-        for (name, place) in [("source", "[sources.NAME]"), ("time", "[sources.NAME]"), ("step", "[[sources.NAME.step]]")] {
-            job.get(name).inspect(|it| _ = it.problem::<()>(format!("with named sources, '{name}' goes in {place}")));
+        for (name, place) in [
+            ("source", "[sources.NAME]"),
+            ("time", "[sources.NAME]"),
+            ("step", "[[sources.NAME.step]]"),
+        ] {
+            job.get(name).inspect(|it| {
+                _ = it.problem::<()>(format!("with named sources, '{name}' goes in {place}"))
+            });
         }
         let members = named.members().filter(|it| (1..=spec::MAX_SOURCES).contains(&it.len()));
-        let members = members.or_else(|| named.problem(format!("'sources' must be from 1 to {} tables, such as [sources.orders]", spec::MAX_SOURCES)));
+        let members = members.or_else(|| {
+            named.problem(format!(
+                "'sources' must be from 1 to {} tables, such as [sources.orders]",
+                spec::MAX_SOURCES
+            ))
+        });
         let read = |table: Setting| {
             spec::check_name(table.name).unwrap_or_else(|why| _ = table.problem::<()>(why));
-            let source = table.section(|it| Some(with_steps_and_time(self.read_source(table.name, it), it, "[[sources.NAME.step]]")));
+            let source = table.section(|it| {
+                Some(with_steps_and_time(
+                    self.read_source(table.name, it),
+                    it,
+                    "[[sources.NAME.step]]",
+                ))
+            });
             InputSpec { name: table.name.to_owned(), ..source.unwrap_or_default() }
         };
-        members.map_or_else(|| vec![InputSpec::default()], |all| all.into_iter().map(read).collect())
+        members
+            .map_or_else(|| vec![InputSpec::default()], |all| all.into_iter().map(read).collect())
     }
 
     fn read_source(&self, name: &str, settings: &mut Section) -> InputSpec {
@@ -93,18 +115,18 @@ impl JobFile {
             name.parsed(|name| spec::check_state_name(name, names.iter().copied()).map(|()| name))
         });
         names.extend(name);
-        let key =
-            state.require("key", "\"itemId\"").and_then(Setting::key).unwrap_or_else(|| "NULL".into());
+        let key = state
+            .require("key", "\"itemId\"")
+            .and_then(Setting::key)
+            .unwrap_or_else(|| "NULL".into());
         let [delete_when, filter] = ["delete_when", "where"].map(|it| state.get(it)?.written());
         let fields = state.require("value", "\"count(*)\"").map(read_fields).unwrap_or_default();
         let ignore_case = state.get("ignore_case").and_then(Setting::flag).unwrap_or(false);
         let window = state.get("window");
-        let windowing =
-            window.and_then(|it| it.section(|it| time::read_window(it)));
+        let windowing = window.and_then(|it| it.section(|it| time::read_window(it)));
         let ttl = state.get("ttl").and_then(Setting::positive_duration);
-        let (dedup_by, dedup) = (state.get("dedup"))
-            .and_then(|it| it.section(|it| Some(time::read_dedup(it))))
-            .unzip();
+        let (dedup_by, dedup) =
+            (state.get("dedup")).and_then(|it| it.section(|it| Some(time::read_dedup(it)))).unzip();
         let sinks = state.get("sink").map(Setting::one_or_several).unwrap_or_default();
         if let Some(extra) = sinks.get(spec::MAX_SINKS) {
             extra.problem::<()>(format!("a state can have at most {} sinks", spec::MAX_SINKS));
@@ -115,14 +137,29 @@ impl JobFile {
         let value = ValueSpec::Sql(SqlValue { key, delete_when, filter, fields, dedup_by });
         let name = name.unwrap_or_default().to_owned();
         let (from, is_from_a_list) = state.get("from").map(dataflow::read_from).unwrap_or_default();
-        let (line, joins) = (Some(line), state.get("join").map(dataflow::read_joins).unwrap_or_default());
-        StateSpec { name, line, from, is_from_a_list, joins, value, ignore_case, windowing, ttl, dedup, sink_specs, is_private: false }
+        let (line, joins) =
+            (Some(line), state.get("join").map(dataflow::read_joins).unwrap_or_default());
+        StateSpec {
+            name,
+            line,
+            from,
+            is_from_a_list,
+            joins,
+            value,
+            ignore_case,
+            windowing,
+            ttl,
+            dedup,
+            sink_specs,
+            is_private: false,
+        }
     }
 }
 
 /// `header` is how a step is written there.
 fn with_steps_and_time(source: InputSpec, section: &mut Section, header: &str) -> InputSpec {
-    let tables = section.get("step").map(|it| it.items(&format!("written {header}"))).unwrap_or_default();
+    let tables =
+        section.get("step").map(|it| it.items(&format!("written {header}"))).unwrap_or_default();
     if let Some(extra) = tables.get(MAX_STEPS) {
         extra.problem::<()>(format!("a source can have at most {MAX_STEPS} steps"));
     }
@@ -133,7 +170,9 @@ fn with_steps_and_time(source: InputSpec, section: &mut Section, header: &str) -
 
 fn read_step(step: &mut Section) -> Option<StepSpec> {
     match ["filter", "set", "split", "lookup"].map(|name| step.get(name)) {
-        [None, None, None, Some(lookup)] => lookup.section(dataflow::read_lookup).map(StepSpec::Lookup),
+        [None, None, None, Some(lookup)] => {
+            lookup.section(dataflow::read_lookup).map(StepSpec::Lookup)
+        }
         [Some(filter), None, None, None] => filter.written().map(StepSpec::Filter),
         [None, Some(set), None, None] => {
             let members = set.members().or_else(|| {

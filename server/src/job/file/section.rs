@@ -173,7 +173,9 @@ impl<'d> Setting<'d> {
             return self.written();
         }
         let parts = self.items("a list");
-        let Some(first) = parts.first() else { return self.problem(format!("'{}' needs at least one part", self.name)) };
+        let Some(first) = parts.first() else {
+            return self.problem(format!("'{}' needs at least one part", self.name));
+        };
         // By itself, a part cannot run into the next, and its problem has its own line.
         let texts = parts.iter().map(|it| it.parsed(|it| Ok(expr::parse(it)?.to_string())));
         let texts: Vec<_> = texts.collect::<Option<_>>()?;

@@ -41,13 +41,21 @@ fn files(source: &mut Section, directory: &Path) -> Option<SourceSpec> {
         .parsed(|path| SourceSpec::at_path(Path::new(path), directory, follow))
 }
 
-fn add_schema(source: &mut Section, file: &JobFile, name: &str, options: &mut Options) -> Option<()> {
+fn add_schema(
+    source: &mut Section,
+    file: &JobFile,
+    name: &str,
+    options: &mut Options,
+) -> Option<()> {
     let (schema, message) = (source.get("schema"), source.get("message"));
     if let Some(setting) = schema {
         let schema = setting.parsed(|path| {
             let format = schema_files::format_of(Path::new(path), options.format)?;
             let files = file.schemas.get(name).cloned().unwrap_or_default();
-            file.schema_problems.get(name).cloned().map_or_else(|| schema_files::parse(&files, format), Err)
+            file.schema_problems
+                .get(name)
+                .cloned()
+                .map_or_else(|| schema_files::parse(&files, format), Err)
         })?;
         options.format = Some(schema.format());
         options.schema = Some(match message {

@@ -149,7 +149,8 @@ impl Job {
     pub(crate) fn into_plan(self) -> Result<Plan, Problems> {
         let version = self.version;
         let spec = self.into_spec().map_err(Problems::one)?;
-        let watermark_rule = spec.sources[0].time.as_ref().map(|it| [it.rule.max_delay, it.rule.idle_after]);
+        let watermark_rule =
+            spec.sources[0].time.as_ref().map(|it| [it.rule.max_delay, it.rule.idle_after]);
         let definition = Definition::Rust { version, watermark_rule };
         compile(spec, definition, None, Problems::default())
     }

@@ -50,7 +50,10 @@ impl SourcePair<'_> {
     /// How its steps give `state` other events, if they do.
     fn events_of(&self, state: &StateSchema) -> Option<Difference> {
         if self.lineage.splits_differ() {
-            return Some(Difference { text: "what its events are, with a split step".to_owned(), is_keepable: true });
+            return Some(Difference {
+                text: "what its events are, with a split step".to_owned(),
+                is_keepable: true,
+            });
         }
         self.lineage.changed_among(&state.fields()).map(|it| step_for(&it))
     }
@@ -58,7 +61,11 @@ impl SourcePair<'_> {
 
 /// The source of `old` that `source` goes on from: the one of its name, or else one that has been renamed,
 /// since it was the only one or a state that came from it alone now comes from this.
-fn predecessor<'s>(source: &SourceSchema, old: &'s Schema, new: &Schema) -> Option<&'s SourceSchema> {
+fn predecessor<'s>(
+    source: &SourceSchema,
+    old: &'s Schema,
+    new: &Schema,
+) -> Option<&'s SourceSchema> {
     let is_gone = |it: &&SourceSchema| new.sources.iter().all(|new| new.name != it.name);
     let heir_of = |gone: &SourceSchema| {
         let own = old.states.iter().filter(|it| it.feed == Feed::Sources(vec![gone.name.clone()]));
@@ -66,21 +73,31 @@ fn predecessor<'s>(source: &SourceSchema, old: &'s Schema, new: &Schema) -> Opti
         feeds.find(|it| matches!(it, Feed::Sources(names) if names.len() == 1))
     };
     let is_only = old.sources.len() == 1 && new.sources.len() == 1;
-    let is_renamed = |it: &&SourceSchema| is_only || heir_of(it) == Some(Feed::Sources(vec![source.name.clone()]));
-    old.sources.iter().find(|it| it.name == source.name).or_else(|| old.sources.iter().filter(is_gone).find(is_renamed))
+    let is_renamed = |it: &&SourceSchema| {
+        is_only || heir_of(it) == Some(Feed::Sources(vec![source.name.clone()]))
+    };
+    old.sources
+        .iter()
+        .find(|it| it.name == source.name)
+        .or_else(|| old.sources.iter().filter(is_gone).find(is_renamed))
 }
 
 impl<'s> Comparison<'s> {
     /// Without their `definitions`, the steps are taken to be the same. A stored job file need not be valid any more.
     pub fn new(old: &'s Schema, new: &'s Schema, definitions: Option<[&Definition; 2]>) -> Self {
-        let specs = definitions.map(|both| both.map(|it| if let Definition::File(file) = it { file.read().0 } else { None }));
+        let specs = definitions.map(|both| {
+            both.map(|it| if let Definition::File(file) = it { file.read().0 } else { None })
+        });
         let steps = |version: usize, source: &SourceSchema| {
             let spec = specs.as_ref()?[version].as_ref()?;
             Some(&spec.sources.iter().find(|it| it.name == source.name)?.steps[..])
         };
         let pair = |source: &'s SourceSchema| {
             let earlier = predecessor(source, old, new)?;
-            let lineage = Lineage::between(steps(0, earlier).unwrap_or_default(), steps(1, source).unwrap_or_default());
+            let lineage = Lineage::between(
+                steps(0, earlier).unwrap_or_default(),
+                steps(1, source).unwrap_or_default(),
+            );
             Some(SourcePair { old: earlier, new: source, lineage })
         };
         Self { old, new, sources: new.sources.iter().filter_map(pair).collect() }
@@ -91,21 +108,33 @@ impl<'s> Comparison<'s> {
         let mut all = old.differences_from(new);
         let (Feed::Sources(from), Feed::Sources(to)) = (&old.feed, &new.feed) else {
             if all.is_empty() && !old.feed.is_stage_like(&new.feed) {
-                all.push(Difference { text: "its 'from', 'join' or 'where'".to_owned(), is_keepable: false });
+                all.push(Difference {
+                    text: "its 'from', 'join' or 'where'".to_owned(),
+                    is_keepable: false,
+                });
             }
             return all.into_iter().map(|it| it.keepable(false)).collect();
         };
-        let kept = Vec::from_iter(self.sources.iter().filter(|it| from.contains(&it.old.name) && to.contains(&it.new.name)));
+        let kept = Vec::from_iter(
+            self.sources
+                .iter()
+                .filter(|it| from.contains(&it.old.name) && to.contains(&it.new.name)),
+        );
         if kept.len() < from.len().max(to.len()) {
-            let [was_timed, is_timed] = [(self.old, from), (self.new, to)]
-                .map(|(job, names)| job.sources.iter().any(|it| names.contains(&it.name) && it.time.is_some()));
+            let [was_timed, is_timed] = [(self.old, from), (self.new, to)].map(|(job, names)| {
+                job.sources.iter().any(|it| names.contains(&it.name) && it.time.is_some())
+            });
             let [from, to] = [from, to].map(|names| Quoted(&names.join(", ")).to_string());
             all.push(Difference::of("sources", from, to).keepable(was_timed == is_timed));
         }
         if all.is_empty() {
             all.extend(kept.iter().find_map(|it| it.events_of(old)));
         }
-        all.extend(kept.iter().filter(|it| old.uses_time() || it.lineage.reads_event_time()).find_map(|it| it.time()));
+        all.extend(
+            kept.iter()
+                .filter(|it| old.uses_time() || it.lineage.reads_event_time())
+                .find_map(|it| it.time()),
+        );
         all
     }
 
@@ -114,7 +143,11 @@ impl<'s> Comparison<'s> {
         let own = self.old.states.iter().filter(|it| it.owner() == it.name);
         let mut losses = Vec::from_iter(own.clone().filter_map(|old| {
             let Some(new) = self.new.state(&old.name) else {
-                return Some(Loss { state: &old.name, why: "is removed".to_owned(), is_keepable: false });
+                return Some(Loss {
+                    state: &old.name,
+                    why: "is removed".to_owned(),
+                    is_keepable: false,
+                });
             };
             let all = self.differences(old, new);
             (!all.is_empty()).then(|| Loss {
@@ -126,13 +159,25 @@ impl<'s> Comparison<'s> {
         let has_new_rows = |name: &str, losses: &[Loss]| {
             let is_in = |names: &[String]| names.iter().any(|it| it == name);
             is_in(&overrides.reset)
-                || losses.iter().any(|it| it.state == name && !(it.is_keepable && is_in(&overrides.keep)))
-                || self.old.state(name).zip(self.new.state(name)).is_some_and(|(old, new)| !new.is_shown_like(old))
+                || losses
+                    .iter()
+                    .any(|it| it.state == name && !(it.is_keepable && is_in(&overrides.keep)))
+                || self
+                    .old
+                    .state(name)
+                    .zip(self.new.state(name))
+                    .is_some_and(|(old, new)| !new.is_shown_like(old))
         };
-        while let Some((state, from)) = own.clone().filter(|it| losses.iter().all(|loss| loss.state != it.name))
-            .find_map(|it| Some((&it.name, it.feed.upstream().find(|from| has_new_rows(from, &losses))?)))
+        while let Some((state, from)) =
+            own.clone().filter(|it| losses.iter().all(|loss| loss.state != it.name)).find_map(
+                |it| Some((&it.name, it.feed.upstream().find(|from| has_new_rows(from, &losses))?)),
+            )
         {
-            losses.push(Loss { state, why: format!("comes from '{from}', whose rows change"), is_keepable: false });
+            losses.push(Loss {
+                state,
+                why: format!("comes from '{from}', whose rows change"),
+                is_keepable: false,
+            });
         }
         losses
     }
@@ -144,7 +189,8 @@ impl<'s> Comparison<'s> {
         let Overrides { reset, keep, .. } = overrides;
         let is_in = |names: &[String], loss: &Loss| names.iter().any(|name| name == loss.state);
         let is_allowed = |it: &Loss| is_in(reset, it) || (it.is_keepable && is_in(keep, it));
-        let losses: Vec<_> = self.losses(overrides).into_iter().filter(|loss| !is_allowed(loss)).collect();
+        let losses: Vec<_> =
+            self.losses(overrides).into_iter().filter(|loss| !is_allowed(loss)).collect();
         if losses.is_empty() {
             return Ok(());
         }

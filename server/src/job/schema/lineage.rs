@@ -22,13 +22,23 @@ struct Derivation {
 /// The fields that `steps` set, in order.
 fn derivations(steps: &[StepSpec]) -> Vec<Derivation> {
     let mut all = Vec::new();
-    let setting = |field: &String, to: &Written| Derivation { field: field.clone(), expression: to.text.clone(), separator: None, lookup: None };
+    let setting = |field: &String, to: &Written| Derivation {
+        field: field.clone(),
+        expression: to.text.clone(),
+        separator: None,
+        lookup: None,
+    };
     for step in steps {
         match step {
             StepSpec::Filter(_) => {}
-            StepSpec::Set(assignments) => all.extend(assignments.iter().map(|(field, value)| setting(field, value))),
+            StepSpec::Set(assignments) => {
+                all.extend(assignments.iter().map(|(field, value)| setting(field, value)))
+            }
             StepSpec::Split { field, pattern, into } => {
-                all.push(Derivation { separator: Some(pattern.text.clone()), ..setting(into, field) });
+                all.push(Derivation {
+                    separator: Some(pattern.text.clone()),
+                    ..setting(into, field)
+                });
             }
             StepSpec::Lookup(it) => {
                 let lookup = Some((it.job.clone(), it.state.text.clone(), it.windows.clone()));

@@ -19,8 +19,8 @@ use conflict::Comparison;
 use itertools::Itertools;
 use qstate_proto::{ApiError, Overrides};
 use serde::{Deserialize, Deserializer, Serialize};
-pub use state::StateSchema;
 pub use source::SourceSchema;
+pub use state::StateSchema;
 use state::{Feed, Formula, Kind};
 use timing::is_sooner;
 pub use timing::{SinkSchema, Timing};
@@ -66,7 +66,10 @@ pub struct Successor<'s> {
 impl Schema {
     /// The schema of a new job.
     pub fn new(plan: &Plan) -> Self {
-        let states = Vec::from_iter((0..plan.states.len()).map(|index| StateSchema::new(plan, index, StateId(index as u32))));
+        let states = Vec::from_iter(
+            (0..plan.states.len())
+                .map(|index| StateSchema::new(plan, index, StateId(index as u32))),
+        );
         let sources = plan.sources.iter().map(|it| SourceSchema::of(it)).collect();
         Self { revision: 0, next_id: StateId(states.len() as u32), states, sources }
     }
@@ -131,7 +134,8 @@ impl Schema {
                 Some(old) => state.take_over(old, revision),
                 None => {
                     // A stage is given all the rows that there are.
-                    (state.id, state.since) = (next.next_id, matches!(state.feed, Feed::Sources(_)).then_some(now));
+                    (state.id, state.since) =
+                        (next.next_id, matches!(state.feed, Feed::Sources(_)).then_some(now));
                     next.next_id.0 = state.id.0.checked_add(1).ok_or_else(used_up)?;
                 }
             }
@@ -143,7 +147,8 @@ impl Schema {
     /// The names of the states that `successor` cannot take over unless it is told how.
     pub fn states_lost_to(&self, Successor { plan, of }: Successor) -> Vec<String> {
         let new = Self::new(&self.fitted(plan));
-        let losses = Comparison::new(self, &new, Some([of, &plan.definition])).losses(&Overrides::default());
+        let losses =
+            Comparison::new(self, &new, Some([of, &plan.definition])).losses(&Overrides::default());
         losses.iter().map(|loss| loss.state.to_owned()).collect()
     }
 
@@ -181,7 +186,8 @@ impl Schema {
             for (position, sink) in state.sinks.iter_mut().enumerate() {
                 sink.slot = slots.map_or(position as u8, |all| all[position].slot);
             }
-            let of_sources = plan.sources.iter_mut().filter(|it| state.streams.contains(&it.stream));
+            let of_sources =
+                plan.sources.iter_mut().filter(|it| state.streams.contains(&it.stream));
             let of_sources = of_sources.flat_map(|it| match &mut Arc::make_mut(it).routing {
                 Routing::Sql { extractors, .. } => &mut extractors[..],
                 Routing::Rust(_) => &mut [],
@@ -222,7 +228,11 @@ impl Schema {
 
     /// By stream.
     pub fn streams(&self) -> Vec<StreamId> {
-        let stages = self.states.iter().filter(|it| matches!(it.feed, Feed::Stage { .. })).map(|it| StreamId::Stage(it.id));
+        let stages = self
+            .states
+            .iter()
+            .filter(|it| matches!(it.feed, Feed::Stage { .. }))
+            .map(|it| StreamId::Stage(it.id));
         self.sources.iter().map(|it| StreamId::Source(it.id)).chain(stages).collect()
     }
 

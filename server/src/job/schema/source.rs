@@ -41,15 +41,31 @@ impl SourceSchema {
     pub(super) fn of(plan: &SourcePlan) -> Self {
         let (medium, extent) = plan.source.medium_and_extent();
         let is_csv = |hint| plan.input.format_for(hint, &plan.fields) == Format::Csv;
-        let place = Place { medium, extent, reads_csv_files: plan.source.format_hint().is_some_and(is_csv) };
+        let place = Place {
+            medium,
+            extent,
+            reads_csv_files: plan.source.format_hint().is_some_and(is_csv),
+        };
         let mut fields = vec![None; plan.fields.slot_count()];
         plan.fields.named().for_each(|(slot, path)| fields[slot] = Some(path.to_string()));
         let time = plan.time.as_ref().map(|time| time.spec.field.text.clone());
-        Self { id: (0, plan.stream), name: plan.name.clone(), fields, time, place, ..Self::default() }
+        Self {
+            id: (0, plan.stream),
+            name: plan.name.clone(),
+            fields,
+            time,
+            place,
+            ..Self::default()
+        }
     }
 
     /// Goes on from `old`, from `revision` on.
-    pub(super) fn take_over(&mut self, old: &Self, revision: Revision, has_new_time: bool) -> Result<(), ApiError> {
+    pub(super) fn take_over(
+        &mut self,
+        old: &Self,
+        revision: Revision,
+        has_new_time: bool,
+    ) -> Result<(), ApiError> {
         let (from, to) = (&old.place, &self.place);
         if to.reads_csv_files && !from.reads_csv_files && from.extent == to.extent {
             return Err(conflict(

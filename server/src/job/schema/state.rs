@@ -80,11 +80,21 @@ pub enum Feed {
 impl Feed {
     fn of(plan: &Plan, index: usize) -> Self {
         let state = &plan.states[index];
-        let Some(stage) = plan.stages.iter().find(|it| it.state == index || it.joins.iter().any(|it| it.state == index)) else {
-            return Self::Sources(state.streams.iter().map(|it| plan.sources[*it].name.clone()).collect());
+        let Some(stage) = plan
+            .stages
+            .iter()
+            .find(|it| it.state == index || it.joins.iter().any(|it| it.state == index))
+        else {
+            return Self::Sources(
+                state.streams.iter().map(|it| plan.sources[*it].name.clone()).collect(),
+            );
         };
-        let ValueSpec::Sql(sql) = &state.value else { return Self::JoinOf(plan.states[stage.state].name.clone()) };
-        let edge = |(from, parts): (&usize, &Parts)| (plan.states[*from].name.clone(), parts.iter().map(|(it, _)| it.to_string()).collect());
+        let ValueSpec::Sql(sql) = &state.value else {
+            return Self::JoinOf(plan.states[stage.state].name.clone());
+        };
+        let edge = |(from, parts): (&usize, &Parts)| {
+            (plan.states[*from].name.clone(), parts.iter().map(|(it, _)| it.to_string()).collect())
+        };
         Self::Stage {
             edges: state.upstream.iter().zip(&stage.carried).map(edge).collect(),
             joins: state.joins.iter().map(|it| (it.on.text.clone(), it.into.clone())).collect(),
@@ -100,12 +110,19 @@ impl Feed {
 
     /// Whether it is a stage that gets the same rows as `other`.
     pub fn is_stage_like(&self, other: &Self) -> bool {
-        let (Self::Stage { edges, joins, filter }, Self::Stage { edges: new_edges, joins: new_joins, filter: new_filter }) = (self, other) else {
+        let (
+            Self::Stage { edges, joins, filter },
+            Self::Stage { edges: new_edges, joins: new_joins, filter: new_filter },
+        ) = (self, other)
+        else {
             return false;
         };
         let [filter, new_filter] = [filter, new_filter].map(|it| it.as_deref().unwrap_or("true"));
         edges == new_edges
-            && joins.iter().zip(new_joins).all(|(old, new)| old.1 == new.1 && expr::means_the_same(&old.0, &new.0))
+            && joins
+                .iter()
+                .zip(new_joins)
+                .all(|(old, new)| old.1 == new.1 && expr::means_the_same(&old.0, &new.0))
             && expr::means_the_same(filter, new_filter)
     }
 }

@@ -57,8 +57,26 @@ impl From<Version1Schema> for Schema {
             since: None,
             columns: None,
         });
-        let Version1Schema { revision, next_id, fields, time, time_since, source: place, marks_since, source_since: place_since, .. } = old;
-        let source = SourceSchema { fields, time, time_since, place, marks_since, place_since, ..SourceSchema::default() };
+        let Version1Schema {
+            revision,
+            next_id,
+            fields,
+            time,
+            time_since,
+            source: place,
+            marks_since,
+            source_since: place_since,
+            ..
+        } = old;
+        let source = SourceSchema {
+            fields,
+            time,
+            time_since,
+            place,
+            marks_since,
+            place_since,
+            ..SourceSchema::default()
+        };
         Self { revision, states: states.collect(), next_id, sources: vec![source] }
     }
 }

@@ -140,7 +140,20 @@ impl StateSpec {
 
     pub fn of(name: String, value: ValueSpec) -> Self {
         let (line, from, joins, windowing, ttl, dedup, sink_specs) = Default::default();
-        Self { name, line, from, is_from_a_list: false, joins, value, ignore_case: false, windowing, ttl, dedup, sink_specs, is_private: false }
+        Self {
+            name,
+            line,
+            from,
+            is_from_a_list: false,
+            joins,
+            value,
+            ignore_case: false,
+            windowing,
+            ttl,
+            dedup,
+            sink_specs,
+            is_private: false,
+        }
     }
 }
 

@@ -47,13 +47,20 @@ pub enum Payload {
     Delivered(Delivery),
     /// The split is gone for good, so its mark can be dropped.
     #[from(skip)]
-    SplitForgotten { stream: usize, split: SplitId },
+    SplitForgotten {
+        stream: usize,
+        split: SplitId,
+    },
     /// A source is bounded and has no more, or all that a stage comes from has ended.
     #[from(skip)]
-    Ended { stream: usize },
+    Ended {
+        stream: usize,
+    },
     /// A source has had nothing for `idle_after`, so its watermark may follow the clock.
     #[from(skip)]
-    Idle { stream: usize },
+    Idle {
+        stream: usize,
+    },
     Erase(Box<Erasure>),
     /// Ends a purge of a key of this partition. Every partition checkpoints, so that the log before this
     /// frame can go, and those that held the key rewrite their files.
@@ -122,8 +129,12 @@ impl Frame {
     pub fn stream(&self) -> Option<usize> {
         match self.payload {
             Payload::Records(ref records) => Some(records.stream),
-            Payload::SplitForgotten { stream, .. } | Payload::Ended { stream } | Payload::Idle { stream } => Some(stream),
-            Payload::Tick | Payload::Delivered(_) | Payload::Erase(_) | Payload::Scrub { .. } => None,
+            Payload::SplitForgotten { stream, .. }
+            | Payload::Ended { stream }
+            | Payload::Idle { stream } => Some(stream),
+            Payload::Tick | Payload::Delivered(_) | Payload::Erase(_) | Payload::Scrub { .. } => {
+                None
+            }
         }
     }
 
@@ -134,7 +145,9 @@ impl Frame {
             _ if self.stream() != Some(stream) => {}
             Payload::Tick | Payload::Delivered(_) | Payload::Erase(_) | Payload::Scrub { .. } => {}
             Payload::Idle { .. } => report.is_idle = true,
-            Payload::SplitForgotten { split, .. } => (report.split, report.ends_split) = (split.0, true),
+            Payload::SplitForgotten { split, .. } => {
+                (report.split, report.ends_split) = (split.0, true)
+            }
             Payload::Ended { .. } => report.ends_source = true,
             Payload::Records(records) => {
                 (report.split, report.high) = (records.split().0, records.high);

@@ -15,10 +15,17 @@ use crate::state::{Located, StateWriter, Tables};
 pub struct JoinOperator;
 
 impl Operator for JoinOperator {
-    fn on_events(&mut self, state: &mut StateWriter, run: &[Located], turn: &mut Turn) -> Result<(), Stalled> {
+    fn on_events(
+        &mut self,
+        state: &mut StateWriter,
+        run: &[Located],
+        turn: &mut Turn,
+    ) -> Result<(), Stalled> {
         for it in run {
-            let (key, edits) = (it.event.key, RowEdit::all_in(it.event.input).collect::<Result<Vec<_>, _>>()?);
-            let rows = state.read().entry(it.slot).row().map(|row| row[1].clone()).unwrap_or_default();
+            let (key, edits) =
+                (it.event.key, RowEdit::all_in(it.event.input).collect::<Result<Vec<_>, _>>()?);
+            let rows =
+                state.read().entry(it.slot).row().map(|row| row[1].clone()).unwrap_or_default();
             state.reserve_elements(edits.len());
             for edit in edits.iter().filter(|it| it.times != 0) {
                 state.load_element(key, &rows, edit.bytes)?;

@@ -35,18 +35,29 @@ fn assignment(pane: Option<i64>) -> Assignment {
 }
 
 impl Operator for RetractingOperator {
-    fn on_events(&mut self, state: &mut StateWriter, run: &[Located], turn: &mut Turn) -> Result<(), Stalled> {
+    fn on_events(
+        &mut self,
+        state: &mut StateWriter,
+        run: &[Located],
+        turn: &mut Turn,
+    ) -> Result<(), Stalled> {
         let aggregates = self.aggregates.clone();
         for it in run {
             state.write(|locked| {
                 turn.begin_event(locked, it)?;
-                if alerts::may_be_lost(locked, it, &aggregates, &mut self.arena) { Err(Stalled::Alert) } else { Ok(()) }
+                if alerts::may_be_lost(locked, it, &aggregates, &mut self.arena) {
+                    Err(Stalled::Alert)
+                } else {
+                    Ok(())
+                }
             })?;
             let edits = work_out(&aggregates, state, it, turn)?;
             turn.events_done += 1;
             state.write(|locked| {
                 locked.tables.point = turn.point();
-                edits.into_iter().try_for_each(|(pane, (edit, time))| self.put_in(locked, it, pane, edit, time))
+                edits
+                    .into_iter()
+                    .try_for_each(|(pane, (edit, time))| self.put_in(locked, it, pane, edit, time))
             })?;
         }
         Ok(())
@@ -54,14 +65,28 @@ impl Operator for RetractingOperator {
 }
 
 /// Also brings in all that the edits need.
-fn work_out<'a>(aggregates: &'a Aggregates, state: &mut StateWriter, it: &Located, turn: &mut Turn) -> Result<Edits<'a>, ReadError> {
+fn work_out<'a>(
+    aggregates: &'a Aggregates,
+    state: &mut StateWriter,
+    it: &Located,
+    turn: &mut Turn,
+) -> Result<Edits<'a>, ReadError> {
     let (shared, key, mut edits) = (state.shared.clone(), it.event.key, Edits::new());
-    let final_until = shared.plan.windowing.as_ref().map_or(Millis::MIN, |windowing| windowing.settled_at(it.watermark).final_until);
+    let final_until = shared
+        .plan
+        .windowing
+        .as_ref()
+        .map_or(Millis::MIN, |windowing| windowing.settled_at(it.watermark).final_until);
     for row in RowEdit::all_in(it.event.input) {
         let row = row?;
-        let (event, pane) = (Event { time: row.time, ..it.event }, shared.plan.aligned().map(|it| (it, it.pane_of(row.time))));
+        let (event, pane) = (
+            Event { time: row.time, ..it.event },
+            shared.plan.aligned().map(|it| (it, it.pane_of(row.time))),
+        );
         // A pane that some window has settled on cannot change, since the others could not take rows back alone.
-        if pane.is_some_and(|(aligned, pane)| aligned.end(aligned.windows_of(pane).0) <= final_until) {
+        if pane
+            .is_some_and(|(aligned, pane)| aligned.end(aligned.windows_of(pane).0) <= final_until)
+        {
             turn.outcomes.add(state.index, &event, Outcome::Late(Late::ForWindow));
             continue;
         }
@@ -71,7 +96,13 @@ fn work_out<'a>(aggregates: &'a Aggregates, state: &mut StateWriter, it: &Locate
         }
         let begin = || {
             let tables = state.read();
-            (Edit::of(aggregates, assignment(pane).rows(tables.entry(it.slot))[0].map(|row| &row[..])), row.time)
+            (
+                Edit::of(
+                    aggregates,
+                    assignment(pane).rows(tables.entry(it.slot))[0].map(|row| &row[..]),
+                ),
+                row.time,
+            )
         };
         edits.entry(pane).or_insert_with(begin).0.add(row.bytes, row.time, row.times)?;
         turn.outcomes.add(state.index, &event, Outcome::Applied);
@@ -91,7 +122,14 @@ impl RetractingOperator {
         Self { aggregates, arena: Bump::new() }
     }
 
-    fn put_in(&mut self, locked: &mut Locked, it: &Located, pane: Option<i64>, edit: Edit, time: Millis) -> Result<(), ReadError> {
+    fn put_in(
+        &mut self,
+        locked: &mut Locked,
+        it: &Located,
+        pane: Option<i64>,
+        edit: Edit,
+        time: Millis,
+    ) -> Result<(), ReadError> {
         let (key, slot, is_empty) = (it.event.key, it.slot, edit.is_empty());
         if is_empty && assignment(pane).rows(locked.tables.entry(slot))[0].is_none() {
             return Ok(());
@@ -111,7 +149,9 @@ impl RetractingOperator {
             _ if !is_empty => {}
             None => locked.remove(slot, key, Removal::Deleted),
             Some(pane) => {
-                let take = |entry: &mut Entry| (entry.cells_or_new().take(CellId::at(pane)), !entry.exists());
+                let take = |entry: &mut Entry| {
+                    (entry.cells_or_new().take(CellId::at(pane)), !entry.exists())
+                };
                 let (_, was_last) = locked.tables.entries.table.update(slot, take);
                 locked.effects.removed.extend(was_last.then_some((slot, Removal::Deleted)));
             }

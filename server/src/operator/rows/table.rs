@@ -32,8 +32,14 @@ pub struct TableOperator {
 }
 
 impl Operator for TableOperator {
-    fn on_events(&mut self, state: &mut StateWriter, run: &[Located], turn: &mut Turn) -> Result<(), Stalled> {
-        let is_truncation = |it: &Located| it.event.is_deletion && it.event.input == deletion::TRUNCATE;
+    fn on_events(
+        &mut self,
+        state: &mut StateWriter,
+        run: &[Located],
+        turn: &mut Turn,
+    ) -> Result<(), Stalled> {
+        let is_truncation =
+            |it: &Located| it.event.is_deletion && it.event.input == deletion::TRUNCATE;
         let index = state.index;
         if is_truncation(&run[0]) {
             state.write(|locked| turn.begin_event(locked, &run[0]))?;
@@ -69,15 +75,24 @@ impl TableOperator {
             _ => None,
         };
         let goes_by_time = locked.plan.has_event_time && it.event.input != deletion::ALWAYS;
-        let deleted_at = if goes_by_time && held.is_none() { locked.tables.elements.times_of(key, DELETED)?.next() } else { None };
+        let deleted_at = if goes_by_time && held.is_none() {
+            locked.tables.elements.times_of(key, DELETED)?.next()
+        } else {
+            None
+        };
         if goes_by_time && held.map(|it| it.time).max(deleted_at) > Some(time) {
             return Ok(());
         }
         if it.event.is_deletion {
             locked.remove(it.slot, key, Removal::Deleted);
         } else {
-            let Some(Datum::Json(row)) = Datum::decode(&mut Reader::new(it.event.input))? else { return Err(Corrupt.into()) };
-            let old = held.map(|it| it.datum()).transpose()?.and_then(|it| if let Datum::Json(old) = it { Some(old) } else { None });
+            let Some(Datum::Json(row)) = Datum::decode(&mut Reader::new(it.event.input))? else {
+                return Err(Corrupt.into());
+            };
+            let old = held
+                .map(|it| it.datum())
+                .transpose()?
+                .and_then(|it| if let Datum::Json(old) = it { Some(old) } else { None });
             let may_lack_columns = locked.plan.takes == Takes::Records { may_lack_columns: true };
             let filled = may_lack_columns.then(|| fill_unavailable(row, old)).flatten();
             let pick = Pick::new(Datum::Json(filled.as_deref().unwrap_or(row)), time);
@@ -88,7 +103,8 @@ impl TableOperator {
                 Ok(())
             })?;
         }
-        deleted_at.inspect(|earlier| locked.tables.elements.set_time_of(key, DELETED, *earlier, false));
+        deleted_at
+            .inspect(|earlier| locked.tables.elements.set_time_of(key, DELETED, *earlier, false));
         if goes_by_time && it.event.is_deletion {
             locked.tables.elements.set_time_of(key, DELETED, time, true);
         }
@@ -97,7 +113,9 @@ impl TableOperator {
 
     /// Removes the rows a page at a time. After a crash it starts again, and finds those that are left.
     fn truncate(&mut self, state: &mut StateWriter, turn: &mut Turn) -> Result<(), Stalled> {
-        while let page @ [.., last] = &state.shared.list_keys(&self.untruncated, RUN_EVENTS)?.keys[..] {
+        while let page @ [.., last] =
+            &state.shared.list_keys(&self.untruncated, RUN_EVENTS)?.keys[..]
+        {
             for key in page.iter().map(|it| it.key.as_bytes()) {
                 let slot = state.locate_key(key)?.slot;
                 changes::remove_key(state, slot, key, Removal::Deleted, turn.outcomes)?;

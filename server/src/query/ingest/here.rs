@@ -33,16 +33,25 @@ type Start = Box<dyn FnOnce() -> Result<Upload, ApiError> + Send>;
 pub async fn ingest(node: &Node, post: Post, body: Body) -> Result<IngestReport, ApiError> {
     let Post { job, source, name, format, request, wait, .. } = post;
     // The same key and body for another source are another request.
-    let request = request.map(|it| it ^ source.as_ref().map_or(0, |name| xxhash_rust::xxh3::xxh3_128(name.as_bytes())));
-    let push =
-        Push { source: source.clone(), name, format, live: body.readiness(), request, spool: node.settings().reserve() };
+    let request = request.map(|it| {
+        it ^ source.as_ref().map_or(0, |name| xxhash_rust::xxh3::xxh3_128(name.as_bytes()))
+    });
+    let push = Push {
+        source: source.clone(),
+        name,
+        format,
+        live: body.readiness(),
+        request,
+        spool: node.settings().reserve(),
+    };
     let is_live = push.live.is_some();
     let mut start: Start = Box::new(move || Upload::new(push, body.into_stream()?));
     let mut taken = Taken::default();
     loop {
         let job = node.job_by_id(job).map_err(|error| taken.explain(error))?;
-        let (sequencer, turn, deadline) =
-            take_turn(&job, source.as_deref(), is_live).await.map_err(|error| taken.explain(error))?;
+        let (sequencer, turn, deadline) = take_turn(&job, source.as_deref(), is_live)
+            .await
+            .map_err(|error| taken.explain(error))?;
         let replaced = job.replaced.clone();
         drop(job);
         let routing = sequencer.clone();
@@ -80,7 +89,8 @@ async fn take_turn(
     is_live: bool,
 ) -> Result<(Arc<Sequencer>, OwnedSemaphorePermit, Instant), ApiError> {
     let sequencer = job.sequencer()?;
-    let (name, source) = (&job.name, sequencer.replicas.plan.source_named(source).map_err(bad_request)?);
+    let (name, source) =
+        (&job.name, sequencer.replicas.plan.source_named(source).map_err(bad_request)?);
     if !source.source.takes_posts() {
         let kind = source.source.kind();
         return Err(conflict(match &*source.name {

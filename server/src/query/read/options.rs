@@ -4,8 +4,8 @@ use qstate_proto::wire::{Part, Read, ReadTarget, Request, WindowQuery};
 use qstate_proto::{ApiError, Position};
 
 use crate::error::bad_request;
-use crate::runtime::Replicas;
 pub use crate::job::MAX_WINDOWS;
+use crate::runtime::Replicas;
 use crate::time::MAX_DURATION;
 
 const MAX_SPANS: usize = 32;

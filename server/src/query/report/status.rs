@@ -73,21 +73,31 @@ async fn waits(node: &Node, job: &Job, report: &JobReport) -> Vec<String> {
 /// Once a job that starts at a topic's end is running, no message that is produced can be missed.
 fn has_yet_to_fix_its_start(plan: &Plan, survey: &Survey) -> bool {
     plan.sources.iter().any(|it| {
-        let is_marked = |split| survey.ledgers.iter().any(|ledger| ledger.streams[it.stream].marks.contains_key(&split));
+        let is_marked = |split| {
+            survey.ledgers.iter().any(|ledger| ledger.streams[it.stream].marks.contains_key(&split))
+        };
         let SourceSpec::Kafka(source) = &it.source else { return false };
-        source.starts_at_latest && !source.topics.iter().all(|it| is_marked(source::split_of_topic(&it.name)))
+        source.starts_at_latest
+            && !source.topics.iter().all(|it| is_marked(source::split_of_topic(&it.name)))
     })
 }
 
 /// The job's time is that of the source whose watermark is the least.
 fn describe_time(plan: &Plan, ledger: &Ledger, report: &mut JobReport) {
     let has_times = plan.sources.iter().any(|it| it.time.is_some());
-    let sources = plan.sources.iter().zip(&ledger.streams).filter(|(it, _)| it.time.is_some() == has_times);
-    let moment = sources.clone().map(|(_, it)| it.watermarks.moment).reduce(Moment::least).unwrap_or_default();
+    let sources =
+        plan.sources.iter().zip(&ledger.streams).filter(|(it, _)| it.time.is_some() == has_times);
+    let moment = sources
+        .clone()
+        .map(|(_, it)| it.watermarks.moment)
+        .reduce(Moment::least)
+        .unwrap_or_default();
     report.watermark = moment.known_watermark().map(time::timestamp);
     report.latest = (moment.latest != Millis::MIN).then(|| time::timestamp(moment.latest));
     let slowest = sources.min_by_key(|(_, it)| it.watermarks.moment.complete_until());
-    report.watermark_held_by = slowest.and_then(|(source, it)| it.watermarks.holder(source.watermark_rule()?)).map(str::to_owned);
+    report.watermark_held_by = slowest
+        .and_then(|(source, it)| it.watermarks.holder(source.watermark_rule()?))
+        .map(str::to_owned);
 }
 
 fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
@@ -99,7 +109,8 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
 
     // The job's own counters are the slowest partition's, so all that they count can be read.
     let slowest = ledgers.iter().min_by_key(|it| it.sequence);
-    let (tally, has_ended) = (slowest.map(Ledger::tally).unwrap_or_default(), ledgers.iter().all(Ledger::has_ended));
+    let (tally, has_ended) =
+        (slowest.map(Ledger::tally).unwrap_or_default(), ledgers.iter().all(Ledger::has_ended));
     slowest.inspect(|ledger| describe_time(plan, ledger, report));
     for ledger in &ledgers {
         for (state, counts) in report.states.iter_mut().zip(&ledger.states) {
@@ -132,7 +143,9 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
 
     report.sinks =
         plan.sinks().zip(sinks).map(|(sink, backlog)| sink_report(sink, backlog)).collect();
-    report.warnings = slowest.filter(|_| !is_replaying).map_or_else(|| plan.warnings(), |it| diagnose(plan, report, it));
+    report.warnings = slowest
+        .filter(|_| !is_replaying)
+        .map_or_else(|| plan.warnings(), |it| diagnose(plan, report, it));
     report.warnings.extend(warnings);
 
     let mut known = Default::default();
@@ -179,17 +192,34 @@ fn diagnose(plan: &Plan, report: &JobReport, ledger: &Ledger) -> Vec<String> {
         }
     }
     // A state of several sources may read a field that only one of them has.
-    let sources = Vec::from_iter(plan.sources.iter().zip(&ledger.streams).map(|(source, it)| (source, it, it.tally())));
-    let shares_a_state = |one: usize, other: usize| one == other || plan.states.iter().any(|it| it.streams.contains(&one) && it.streams.contains(&other));
+    let sources = Vec::from_iter(
+        plan.sources.iter().zip(&ledger.streams).map(|(source, it)| (source, it, it.tally())),
+    );
+    let shares_a_state = |one: usize, other: usize| {
+        one == other
+            || plan.states.iter().any(|it| it.streams.contains(&one) && it.streams.contains(&other))
+    };
     for (source, stream, tally) in &sources {
-        let peers = sources.iter().filter(|(other, ..)| shares_a_state(source.stream, other.stream));
-        let is_seen = |path| peers.clone().any(|(it, _, tally)| it.fields.named().any(|(slot, own)| own == path && tally.has_seen(slot)));
+        let peers =
+            sources.iter().filter(|(other, ..)| shares_a_state(source.stream, other.stream));
+        let is_seen = |path| {
+            peers.clone().any(|(it, _, tally)| {
+                it.fields.named().any(|(slot, own)| own == path && tally.has_seen(slot))
+            })
+        };
         for (slot, path) in source.fields.named() {
             let decoded_before = stream.decoded_before.get(slot).copied().unwrap_or(0);
             if tally.decoded > decoded_before && !is_seen(path) {
                 let since = if decoded_before > 0 { " since the update that added it" } else { "" };
-                let of = if source.name.is_empty() { String::new() } else { format!(" of '{}'", source.name) };
-                warnings.push(format!("no record{of} has the field {}{since}; check its spelling and letter case", Quoted(&path.to_string())));
+                let of = if source.name.is_empty() {
+                    String::new()
+                } else {
+                    format!(" of '{}'", source.name)
+                };
+                warnings.push(format!(
+                    "no record{of} has the field {}{since}; check its spelling and letter case",
+                    Quoted(&path.to_string())
+                ));
             }
         }
     }

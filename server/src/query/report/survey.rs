@@ -64,7 +64,9 @@ impl Survey {
             survey.warnings.extend(refusal.iter().map(|it| format!("no events are taken: {it}")));
             Intake {
                 failure: sequencer.failure().map(|it| it.reason),
-                condition: refusal.map(|it| format!("disk_full: {it}")).or(flows.condition(&replicas.plan)),
+                condition: refusal
+                    .map(|it| format!("disk_full: {it}"))
+                    .or(flows.condition(&replicas.plan)),
                 lag_records: flows.sources.iter().map(|it| it.lag_records).sum::<u64>() + records,
                 lag_since,
                 flows,

@@ -42,7 +42,13 @@ impl Decoders {
     }
 
     /// `None` for a Rust job, whose steps may have effects, and so must see each record once and in order.
-    pub fn for_source(&self, plan: &Arc<Plan>, stream: usize, limits: Limits, lookups: Option<Arc<dyn Lookups>>) -> Option<JobDecoders> {
+    pub fn for_source(
+        &self,
+        plan: &Arc<Plan>,
+        stream: usize,
+        limits: Limits,
+        lookups: Option<Arc<dyn Lookups>>,
+    ) -> Option<JobDecoders> {
         matches!(plan.sources[stream].routing, Routing::Sql { .. }).then(|| JobDecoders {
             node: self.clone(),
             plan: plan.clone(),
@@ -79,7 +85,8 @@ impl JobDecoders {
             (self.plan.clone(), self.limits, mpsc::sync_channel(1));
         let (stream, lookups) = (self.stream, self.lookups.clone());
         let decode = move || {
-            let mut batch = Batch::new(&plan, stream, limits, Allowance::modest(), strays).with_lookups(lookups, |_| false);
+            let mut batch = Batch::new(&plan, stream, limits, Allowance::modest(), strays)
+                .with_lookups(lookups, |_| false);
             if work(&mut batch) && !batch.has_lacked_memory() && batch.check_is_whole().is_ok() {
                 let _ = sender.send(batch.into_decoded());
             }

@@ -50,7 +50,13 @@ pub struct Draft<'p> {
 }
 
 impl<'p> Draft<'p> {
-    pub fn new(plan: &'p Plan, stream: usize, limits: Limits, allowance: Allowance<'p>, strays: Strays) -> Self {
+    pub fn new(
+        plan: &'p Plan,
+        stream: usize,
+        limits: Limits,
+        allowance: Allowance<'p>,
+        strays: Strays,
+    ) -> Self {
         let source = &*plan.sources[stream];
         Self {
             plan,
@@ -112,10 +118,17 @@ impl<'p> Draft<'p> {
     where
         'p: 'a,
     {
-        let (Some(slots), Routing::Sql { steps, .. }) = (slots, &self.source.routing) else { return };
+        let (Some(slots), Routing::Sql { steps, .. }) = (slots, &self.source.routing) else {
+            return;
+        };
         let slots = arena.alloc_slice_copy(slots);
-        if self.table.as_mut().is_none_or(|it| it.open(record, slots, arena) == Ok(Action::Upsert)) {
-            let mut host = StepHost { allowance: &mut Allowance::modest(), looker: &mut self.looker, frame_bytes: 0 };
+        if self.table.as_mut().is_none_or(|it| it.open(record, slots, arena) == Ok(Action::Upsert))
+        {
+            let mut host = StepHost {
+                allowance: &mut Allowance::modest(),
+                looker: &mut self.looker,
+                frame_bytes: 0,
+            };
             // Its faults are found again when it is added.
             let _ = steps::run(steps, slots, arena, &mut ArenaVec::new_in(arena), &mut host);
         }
@@ -123,18 +136,27 @@ impl<'p> Draft<'p> {
 
     /// Returns how many events the record gave. After an error it has given none.
     #[inline]
-    fn route<'a>(&mut self, slots: &mut [Datum<'a>], format: Format, record: Original<'a>, arena: &'a Bump) -> Result<usize, Fault>
+    fn route<'a>(
+        &mut self,
+        slots: &mut [Datum<'a>],
+        format: Format,
+        record: Original<'a>,
+        arena: &'a Bump,
+    ) -> Result<usize, Fault>
     where
         'p: 'a,
     {
         self.tally.decoded += 1;
-        let Some(table) = &mut self.table else { return self.make_events(slots, format, record, arena) };
+        let Some(table) = &mut self.table else {
+            return self.make_events(slots, format, record, arena);
+        };
         let (action, table) = (table.open(record, slots, arena)?, table.plan);
         let deletes = match action {
             Action::Nothing => return Ok(0),
             Action::Truncate => {
                 let event = self.event(&[], true, deletion::TRUNCATE);
-                (0..self.plan.partitions).for_each(|partition| self.sections.push(partition, table.state, event));
+                (0..self.plan.partitions)
+                    .for_each(|partition| self.sections.push(partition, table.state, event));
                 self.events[table.state] += 1;
                 return Ok(1);
             }
@@ -146,13 +168,24 @@ impl<'p> Draft<'p> {
             },
         };
         if let Some(key) = table.own_key.as_ref().filter(|_| deletes) {
-            self.push(table.state, primary_key(key, Scope { slots, arena })?, true, deletion::ALWAYS)?;
+            self.push(
+                table.state,
+                primary_key(key, Scope { slots, arena })?,
+                true,
+                deletion::ALWAYS,
+            )?;
         }
         Ok((action == Action::Delete).into())
     }
 
     #[inline]
-    fn make_events<'a>(&mut self, slots: &mut [Datum<'a>], format: Format, record: Original, arena: &'a Bump) -> Result<usize, Fault>
+    fn make_events<'a>(
+        &mut self,
+        slots: &mut [Datum<'a>],
+        format: Format,
+        record: Original,
+        arena: &'a Bump,
+    ) -> Result<usize, Fault>
     where
         'p: 'a,
     {
@@ -179,10 +212,17 @@ impl<'p> Draft<'p> {
                 if steps.iter().any(|step| matches!(step, steps::Step::Split { .. })) {
                     self.allowance.before_splitting(record_bytes);
                 }
-                let mut host = StepHost { allowance: &mut self.allowance, looker: &mut self.looker, frame_bytes: self.sections.bytes };
+                let mut host = StepHost {
+                    allowance: &mut self.allowance,
+                    looker: &mut self.looker,
+                    frame_bytes: self.sections.bytes,
+                };
                 steps::run(steps, slots, arena, &mut events, &mut host)?;
                 for slots in events.iter().filter(|_| self.table.is_some()) {
-                    check_key(primary_key(&extractors[0].key, Scope { slots, arena })?, self.limits)?;
+                    check_key(
+                        primary_key(&extractors[0].key, Scope { slots, arena })?,
+                        self.limits,
+                    )?;
                 }
                 let most_bytes = (events.len() * extractors.len()).saturating_mul(record_bytes);
                 if !self.allowance.is_small(most_bytes) {
@@ -197,15 +237,15 @@ impl<'p> Draft<'p> {
                 for (index, slots) in events.iter().enumerate() {
                     scratch.reset();
                     self.time = times.get(index).copied().unwrap_or(self.time);
-                    let slots = match self.source.fields.event_time.filter(|_| after_steps.is_some())
-                    {
-                        None => *slots,
-                        Some(slot) => {
-                            let slots = scratch.alloc_slice_copy(slots);
-                            slots[slot] = time_datum(self.time);
-                            slots
-                        }
-                    };
+                    let slots =
+                        match self.source.fields.event_time.filter(|_| after_steps.is_some()) {
+                            None => *slots,
+                            Some(slot) => {
+                                let slots = scratch.alloc_slice_copy(slots);
+                                slots[slot] = time_datum(self.time);
+                                slots
+                            }
+                        };
                     self.offer(extractors, Scope { slots, arena: &scratch }, record);
                     times.get(index).inspect(|time| self.raise_high(**time));
                 }
@@ -258,7 +298,8 @@ impl<'p> Draft<'p> {
         record: Original,
         arena: &Bump,
     ) -> Result<usize, Fault> {
-        let (mut events, mut bytes, mut taken) = (ArenaVec::new_in(arena), self.sections.bytes, Ok(()));
+        let (mut events, mut bytes, mut taken) =
+            (ArenaVec::new_in(arena), self.sections.bytes, Ok(()));
         program.route(slots, format, &mut |state, key, input| {
             if taken.is_ok() {
                 events.push((state, &*arena.alloc_str(key), &*arena.alloc_slice_copy(input)));
@@ -327,7 +368,14 @@ impl<'p> Draft<'p> {
 
     #[inline]
     fn event<'e>(&self, key: &'e [u8], is_deletion: bool, input: &'e [u8]) -> Event<'e> {
-        Event { record: self.tally.received as u32, key, is_deletion, input, time: self.time, high: self.high }
+        Event {
+            record: self.tally.received as u32,
+            key,
+            is_deletion,
+            input,
+            time: self.time,
+            high: self.high,
+        }
     }
 
     pub fn keep_line_error(&mut self, error: LineError) {
@@ -367,7 +415,13 @@ impl Host for StepHost<'_, '_, '_> {
         self.allowance.take(arena_bytes, self.frame_bytes)
     }
 
-    fn look_up<'a>(&mut self, index: usize, key: Option<&str>, slots: &mut [Datum<'a>], arena: &'a Bump) -> Result<Option<bool>, Fault> {
+    fn look_up<'a>(
+        &mut self,
+        index: usize,
+        key: Option<&str>,
+        slots: &mut [Datum<'a>],
+        arena: &'a Bump,
+    ) -> Result<Option<bool>, Fault> {
         self.looker.look_up(index, key, slots, arena)
     }
 }

@@ -44,11 +44,23 @@ struct Open {
 impl<'p> Looker<'p> {
     pub fn new(plan: &'p Plan, source: &'p SourcePlan) -> Self {
         let decoders = source.lookups.iter().map(|it| ValueDecoder::new(&it.parts)).collect();
-        Self { plan, source, lookups: None, patience: Box::new(|_| false), decoders, open: Vec::new(), is_probing: false, failure: None }
+        Self {
+            plan,
+            source,
+            lookups: None,
+            patience: Box::new(|_| false),
+            decoders,
+            open: Vec::new(),
+            is_probing: false,
+            failure: None,
+        }
     }
 
     fn open_one(&self, index: usize) -> Result<Box<dyn Entries>, Unavailable> {
-        let lookups = self.lookups.as_ref().ok_or_else(|| Unavailable("a node that can look states up".to_owned()))?;
+        let lookups = self
+            .lookups
+            .as_ref()
+            .ok_or_else(|| Unavailable("a node that can look states up".to_owned()))?;
         lookups.open((self.plan, self.source), &self.source.lookups[index])
     }
 
@@ -58,12 +70,17 @@ impl<'p> Looker<'p> {
     }
 
     /// `None` once it has given up.
-    fn insist<T>(&mut self, mut attempt: impl FnMut(&mut Self, bool) -> Result<T, Unavailable>) -> Option<T> {
+    fn insist<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self, bool) -> Result<T, Unavailable>,
+    ) -> Option<T> {
         let mut since = None;
         while self.failure.is_none() {
             match attempt(self, since.is_some()) {
                 Ok(outcome) => return Some(outcome),
-                Err(_) if (self.patience)(since.get_or_insert_with(Instant::now).elapsed()) => std::thread::sleep(RETRY_PAUSE),
+                Err(_) if (self.patience)(since.get_or_insert_with(Instant::now).elapsed()) => {
+                    std::thread::sleep(RETRY_PAUSE)
+                }
                 Err(why) => self.failure = Some(why),
             }
         }
@@ -71,7 +88,11 @@ impl<'p> Looker<'p> {
     }
 
     /// Reads the state of the lookup `index`, which is opened again after a failure.
-    fn read<T>(&mut self, index: usize, read: impl Fn(&dyn Entries) -> Result<T, Unavailable>) -> Option<T> {
+    fn read<T>(
+        &mut self,
+        index: usize,
+        read: impl Fn(&dyn Entries) -> Result<T, Unavailable>,
+    ) -> Option<T> {
         self.insist(|this, has_failed| {
             if has_failed {
                 this.open[index].entries = this.open_one(index)?;
@@ -103,7 +124,9 @@ impl<'p> Looker<'p> {
         let mut has_fetched = false;
         for index in 0..self.open.len() {
             let keys = Vec::from_iter(self.open[index].wanted.drain(..).unique());
-            if let Some(found) = (!keys.is_empty()).then(|| self.read(index, |it| it.get_all(&keys))).flatten() {
+            if let Some(found) =
+                (!keys.is_empty()).then(|| self.read(index, |it| it.get_all(&keys))).flatten()
+            {
                 self.open[index].fetched.extend(keys.into_iter().zip(found));
                 has_fetched = true;
             }
@@ -116,7 +139,13 @@ impl<'p> Looker<'p> {
     }
 
     /// See [`Host::look_up`](crate::job::steps::Host::look_up).
-    pub fn look_up<'a>(&mut self, index: usize, key: Option<&str>, slots: &mut [Datum<'a>], arena: &'a Bump) -> Result<Option<bool>, Fault> {
+    pub fn look_up<'a>(
+        &mut self,
+        index: usize,
+        key: Option<&str>,
+        slots: &mut [Datum<'a>],
+        arena: &'a Bump,
+    ) -> Result<Option<bool>, Fault> {
         let Some(open) = self.open.get_mut(index) else { return Ok(None) };
         let keep = |found: &Found| match found {
             Ok(value) => Ok(value.as_deref().map(|it| &*arena.alloc_str(it))),

@@ -51,7 +51,13 @@ pub struct Batch<'p> {
 
 impl<'p> Batch<'p> {
     /// For the source `stream`.
-    pub fn new(plan: &'p Plan, stream: usize, limits: Limits, allowance: Allowance<'p>, strays: Strays) -> Self {
+    pub fn new(
+        plan: &'p Plan,
+        stream: usize,
+        limits: Limits,
+        allowance: Allowance<'p>,
+        strays: Strays,
+    ) -> Self {
         let draft = Draft::new(plan, stream, limits, allowance, strays);
         Self { arena: Bump::new(), draft, max_records: FRAME_RECORDS, decoders: None, joined: None }
     }
@@ -62,7 +68,11 @@ impl<'p> Batch<'p> {
     }
 
     /// `patience` says whether to go on waiting for a state, given for how long that has been unavailable.
-    pub fn with_lookups(mut self, lookups: Option<Arc<dyn Lookups>>, patience: impl Fn(Duration) -> bool + 'p) -> Self {
+    pub fn with_lookups(
+        mut self,
+        lookups: Option<Arc<dyn Lookups>>,
+        patience: impl Fn(Duration) -> bool + 'p,
+    ) -> Self {
         (self.draft.looker.lookups, self.draft.looker.patience) = (lookups, Box::new(patience));
         self
     }
@@ -139,7 +149,10 @@ impl<'p> Batch<'p> {
             self.arena = Bump::new();
         }
         self.arena.reset();
-        if self.draft.sections.bytes >= FRAME_BYTES || self.has_lacked_memory() || self.draft.looker.failure.is_some() {
+        if self.draft.sections.bytes >= FRAME_BYTES
+            || self.has_lacked_memory()
+            || self.draft.looker.failure.is_some()
+        {
             return false;
         }
         self.draft.allowance.release();
@@ -148,7 +161,10 @@ impl<'p> Batch<'p> {
 
     /// Adds records until it is full, or `next` has none. That shows each to the visitor, and says whether there was one.
     #[inline]
-    fn fill<E>(&mut self, mut next: impl FnMut(&Bump, &mut Visitor<'_, '_, 'p>) -> Result<bool, E>) -> Result<Drained, E> {
+    fn fill<E>(
+        &mut self,
+        mut next: impl FnMut(&Bump, &mut Visitor<'_, '_, 'p>) -> Result<bool, E>,
+    ) -> Result<Drained, E> {
         self.draft.looker.begin();
         let mut outcome = Ok(true);
         while matches!(outcome, Ok(true)) && self.prepare() {
@@ -158,14 +174,20 @@ impl<'p> Batch<'p> {
             }
             let (kept, mut held, source) = (Bump::new(), Vec::new(), self.draft.source);
             let room = HELD_RECORDS.min((self.max_records - self.draft.tally.received) as usize);
-            while matches!(outcome, Ok(true)) && held.len() < room && kept.allocated_bytes() < HELD_BYTES {
+            while matches!(outcome, Ok(true))
+                && held.len() < room
+                && kept.allocated_bytes() < HELD_BYTES
+            {
                 self.arena.reset();
                 outcome = next(&self.arena, &mut Visitor::Hold(&mut held, source, &kept));
             }
             self.add_held(held);
         }
         self.draft.looker.end();
-        self.draft.table.iter().for_each(|table| table.for_each_seen(|slot| self.draft.tally.see(slot)));
+        self.draft
+            .table
+            .iter()
+            .for_each(|table| table.for_each_seen(|slot| self.draft.tally.see(slot)));
         outcome.map(|has_more| if has_more { Drained::Full } else { Drained::Parser })
     }
 
@@ -178,7 +200,11 @@ impl<'p> Batch<'p> {
         for _ in 0..self.draft.source.lookups.len() {
             for record in &held {
                 self.arena.reset();
-                self.draft.probe(record.original, record.slots.as_ref().ok().and_then(|it| it.as_deref()), &self.arena);
+                self.draft.probe(
+                    record.original,
+                    record.slots.as_ref().ok().and_then(|it| it.as_deref()),
+                    &self.arena,
+                );
             }
             if !self.draft.looker.fetch_wanted() {
                 break;
@@ -215,7 +241,9 @@ impl<'p> Visitor<'_, '_, 'p> {
 
 impl Intake for Batch<'_> {
     fn drain(&mut self, parser: &mut Parser) -> Result<Drained, Unreadable> {
-        let drained = self.fill(|arena, visitor| Ok(parser.next(arena)?.map(|record| visitor.visit(record, arena)).is_some()));
+        let drained = self.fill(|arena, visitor| {
+            Ok(parser.next(arena)?.map(|record| visitor.visit(record, arena)).is_some())
+        });
         parser.for_each_seen(|slot| self.draft.tally.see(slot));
         drained
     }
@@ -223,7 +251,12 @@ impl Intake for Batch<'_> {
     fn drain_messages(&mut self, messages: Messages, decoder: &mut MessageDecoder) {
         let Ok(_) = self.fill::<Infallible>(|arena, visitor| {
             let Some(message) = messages.next() else { return Ok(false) };
-            let filtered = || Record { line: message.offset, original: Original::Text(&[]), format: Format::Json, slots: Ok(None) };
+            let filtered = || Record {
+                line: message.offset,
+                original: Original::Text(&[]),
+                format: Format::Json,
+                slots: Ok(None),
+            };
             visitor.visit(decoder.decode(&message, arena).unwrap_or_else(filtered), arena);
             Ok(true)
         });

@@ -18,7 +18,11 @@ pub struct Sections {
 impl Sections {
     pub fn new(plan: &Plan, has_times: bool) -> Self {
         let states = plan.states.len();
-        Self { writers: vec![EventWriter::new(has_times); plan.partitions as usize * states], states, bytes: 0 }
+        Self {
+            writers: vec![EventWriter::new(has_times); plan.partitions as usize * states],
+            states,
+            bytes: 0,
+        }
     }
 
     #[inline]
@@ -28,8 +32,11 @@ impl Sections {
 
     /// Empties it into a payload that has nothing else.
     pub fn take(&mut self) -> Records {
-        let (mut sections, mut body) = (Vec::new(), Vec::with_capacity(std::mem::take(&mut self.bytes)));
-        for (index, events) in self.writers.iter_mut().enumerate().filter(|(_, it)| !it.bytes().is_empty()) {
+        let (mut sections, mut body) =
+            (Vec::new(), Vec::with_capacity(std::mem::take(&mut self.bytes)));
+        for (index, events) in
+            self.writers.iter_mut().enumerate().filter(|(_, it)| !it.bytes().is_empty())
+        {
             let (partition, state) = ((index / self.states) as u32, (index % self.states) as u16);
             sections.push(Section { partition, state, bytes: events.bytes().len() as u32 });
             body.extend_from_slice(events.bytes());

@@ -53,7 +53,8 @@ impl Edits {
     #[cold]
     fn reject(&mut self, state: usize, fault: &Fault, row: &str) {
         self.tally.states[state].rejected += 1;
-        let [reason, text] = [&fault.to_string(), row].map(|text| excerpt(text, Refused::MAX_TEXT_BYTES));
+        let [reason, text] =
+            [&fault.to_string(), row].map(|text| excerpt(text, Refused::MAX_TEXT_BYTES));
         self.refused.drain(..(self.refused.len() + 1).saturating_sub(Refused::KEPT));
         self.refused.push_back(Refused { record: 0, state: Some(state as u16), reason, text });
     }
@@ -61,15 +62,30 @@ impl Edits {
 
 impl<'p> StageBatch<'p> {
     pub fn new(plan: &'p Plan, stage: &'p Stage, edge: Edge, limits: Limits) -> Self {
-        let edits = Edits { inputs: IndexMap::default(), tally: empty_tally(plan), refused: VecDeque::new(), high: None };
-        Self { plan, stage, edge, limits, decoder: ValueDecoder::new(&stage.carried[edge.number]), arena: Bump::new(), edits }
+        let edits = Edits {
+            inputs: IndexMap::default(),
+            tally: empty_tally(plan),
+            refused: VecDeque::new(),
+            high: None,
+        };
+        Self {
+            plan,
+            stage,
+            edge,
+            limits,
+            decoder: ValueDecoder::new(&stage.carried[edge.number]),
+            arena: Bump::new(),
+            edits,
+        }
     }
 
     /// Appends what is carried of `json`.
     fn carry(&self, json: Option<&str>, out: &mut Vec<u8>) -> Result<(), Fault> {
         let slots = self.arena.alloc_slice_fill_copy(self.stage.slot_count, Datum::Null);
         self.decoder.decode(json, slots, &self.arena)?;
-        self.stage.carried[self.edge.number].iter().for_each(|(_, slot)| Datum::encode(Some(slots[*slot]), out));
+        self.stage.carried[self.edge.number]
+            .iter()
+            .for_each(|(_, slot)| Datum::encode(Some(slots[*slot]), out));
         Ok(())
     }
 
@@ -78,13 +94,19 @@ impl<'p> StageBatch<'p> {
         self.arena.reset();
         self.edits.tally.received += 1;
         let state = &self.plan.states[self.stage.state];
-        let needs_time = state.windowing.is_some() || self.stage.event_time.is_some() || self.stage.extractor.aggregates.follow_time();
+        let needs_time = state.windowing.is_some()
+            || self.stage.event_time.is_some()
+            || self.stage.extractor.aggregates.follow_time();
         let rows = [0, 1].map(|side| {
             let (row, mut carried) = (rows[side]?, Vec::new());
             let json = row_json(self.plan, self.edge.from, key, row, &self.arena);
             carried.put_signed(if needs_time { row.time } else { 0 });
             let outcome = self.carry(Some(json), &mut carried);
-            outcome.as_ref().err().filter(|_| side == 1).inspect(|fault| self.edits.reject(self.stage.state, fault, json));
+            outcome
+                .as_ref()
+                .err()
+                .filter(|_| side == 1)
+                .inspect(|fault| self.edits.reject(self.stage.state, fault, json));
             outcome.ok().map(|()| carried)
         });
         (rows[0] != rows[1]).then_some(RowChange { rows, count: 1 })
@@ -95,19 +117,29 @@ impl<'p> StageBatch<'p> {
         self.arena.reset();
         self.edits.tally.received += 1;
         let (value, mut carried) = (after?.value, Vec::new());
-        let outcome = self.carry(Some(value), &mut carried).inspect_err(|fault| self.edits.reject(self.stage.state, fault, value));
-        (outcome.is_ok() && carried != self.joined(self.edge.number - 1, &[], None)).then(|| carried.into())
+        let outcome = self
+            .carry(Some(value), &mut carried)
+            .inspect_err(|fault| self.edits.reject(self.stage.state, fault, value));
+        (outcome.is_ok() && carried != self.joined(self.edge.number - 1, &[], None))
+            .then(|| carried.into())
     }
 
     /// Has a join's own state keep the entry of `key`.
     pub fn keep_entry(&mut self, join: usize, key: String, entry: Option<&[u8]>) {
-        self.edits.push(self.stage.joins[join].state, key, RowEdit { times: 0, time: 0, bytes: entry.unwrap_or_default() });
+        self.edits.push(
+            self.stage.joins[join].state,
+            key,
+            RowEdit { times: 0, time: 0, bytes: entry.unwrap_or_default() },
+        );
     }
 
     /// `row`, with what is carried of its entry in `join`.
     pub fn joined(&self, join: usize, row: &[u8], entry: Option<&[u8]>) -> Vec<u8> {
         let mut joined = [row, entry.unwrap_or_default()].concat();
-        self.stage.carried[join + 1].iter().filter(|_| entry.is_none()).for_each(|_| Datum::encode(Some(Datum::Null), &mut joined));
+        self.stage.carried[join + 1]
+            .iter()
+            .filter(|_| entry.is_none())
+            .for_each(|_| Datum::encode(Some(Datum::Null), &mut joined));
         joined
     }
 
@@ -115,15 +147,27 @@ impl<'p> StageBatch<'p> {
     /// fault is dropped.
     pub fn keep_rows(&mut self, join: usize, change: &mut RowChange) -> [Option<String>; 2] {
         self.arena.reset();
-        let (stage, joined) = (self.stage, &self.plan.states[self.plan.states[self.stage.state].upstream[join + 1]]);
+        let (stage, joined) =
+            (self.stage, &self.plan.states[self.plan.states[self.stage.state].upstream[join + 1]]);
         [0, 1].map(|side| {
             let row = change.rows[side].as_deref()?;
             let event = scope_of(stage, row, &self.arena).1;
-            let key = stage.joins[join].on.eval(event).map(|key| key.to_key(&self.arena).map(|it| stored_key(joined, it).into_owned()));
-            let key = key.and_then(|key| key.iter().try_for_each(|key| check_key(key, self.limits)).map(|()| key));
+            let key = stage.joins[join]
+                .on
+                .eval(event)
+                .map(|key| key.to_key(&self.arena).map(|it| stored_key(joined, it).into_owned()));
+            let key = key.and_then(|key| {
+                key.iter().try_for_each(|key| check_key(key, self.limits)).map(|()| key)
+            });
             match &key {
-                Ok(Some(key)) => self.edits.push(stage.joins[join].state, key.clone(), RowEdit { times: SIGNS[side] * change.count as i64, time: 0, bytes: row }),
-                Err(fault) if side == 1 => self.edits.reject(stage.state, fault, &shown(stage, event)),
+                Ok(Some(key)) => self.edits.push(
+                    stage.joins[join].state,
+                    key.clone(),
+                    RowEdit { times: SIGNS[side] * change.count as i64, time: 0, bytes: row },
+                ),
+                Err(fault) if side == 1 => {
+                    self.edits.reject(stage.state, fault, &shown(stage, event))
+                }
                 _ => {}
             }
             key.unwrap_or_else(|_| change.rows[side].take().and(None))
@@ -134,15 +178,29 @@ impl<'p> StageBatch<'p> {
     pub fn fold(&mut self, change: &RowChange) {
         self.arena.reset();
         let (stage, mut inputs) = (self.stage, Vec::new());
-        for (row, sign) in change.rows.iter().zip(SIGNS).filter_map(|(row, sign)| Some((row.as_ref()?, sign))) {
+        for (row, sign) in
+            change.rows.iter().zip(SIGNS).filter_map(|(row, sign)| Some((row.as_ref()?, sign)))
+        {
             inputs.clear();
             let (time, event) = scope_of(stage, row, &self.arena);
-            let key = stage.extractor.evaluate(event, &mut inputs).map(|it| it.map(|(key, _)| stored_key(&self.plan.states[stage.state], key)));
+            let key = stage
+                .extractor
+                .evaluate(event, &mut inputs)
+                .map(|it| it.map(|(key, _)| stored_key(&self.plan.states[stage.state], key)));
             // The limit may have been higher when the row came.
-            match key.and_then(|key| key.iter().filter(|_| sign > 0).try_for_each(|key| check_key(key, self.limits)).map(|()| key)) {
+            match key.and_then(|key| {
+                key.iter()
+                    .filter(|_| sign > 0)
+                    .try_for_each(|key| check_key(key, self.limits))
+                    .map(|()| key)
+            }) {
                 Ok(Some(key)) => {
                     self.edits.high = self.edits.high.max((sign > 0).then_some(time));
-                    self.edits.push(stage.state, key.into_owned(), RowEdit { times: sign * change.count as i64, time, bytes: &inputs });
+                    self.edits.push(
+                        stage.state,
+                        key.into_owned(),
+                        RowEdit { times: sign * change.count as i64, time, bytes: &inputs },
+                    );
                 }
                 _ if sign < 0 => {}
                 Ok(None) => self.edits.tally.states[stage.state].skipped += 1,
@@ -153,26 +211,44 @@ impl<'p> StageBatch<'p> {
 
     /// A frame's payload, whose mark has the tally of these changes alone.
     pub fn into_records(self) -> Records {
-        let (Edits { inputs, tally, refused, high }, mut sections) = (self.edits, Sections::new(self.plan, false));
+        let (Edits { inputs, tally, refused, high }, mut sections) =
+            (self.edits, Sections::new(self.plan, false));
         for ((state, key), input) in &inputs {
             let event = Event { key: key.as_bytes(), input, ..Event::default() };
             sections.push(qstate_proto::partition_of(key, self.plan.partitions), *state, event);
         }
-        let (stream, source) = (self.plan.states[self.stage.state].streams[0], self.plan.states[self.edge.from].name.clone());
-        let mut records = Records { stream, source, refused: refused.into(), high, ..sections.take() };
+        let (stream, source) = (
+            self.plan.states[self.stage.state].streams[0],
+            self.plan.states[self.edge.from].name.clone(),
+        );
+        let mut records =
+            Records { stream, source, refused: refused.into(), high, ..sections.take() };
         records.mark.tally = tally;
         records
     }
 }
 
 /// A table's row is its value. Another state's has its key and its window too, unless its fields have those names.
-fn row_json<'a>(plan: &Plan, state: usize, key: &str, row: StateRow<&'a str>, arena: &'a Bump) -> &'a str {
+fn row_json<'a>(
+    plan: &Plan,
+    state: usize,
+    key: &str,
+    row: StateRow<&'a str>,
+    arena: &'a Bump,
+) -> &'a str {
     let state = &plan.states[state];
     let Some(all) = state.aggregates().filter(|_| !state.is_table()) else { return row.value };
     let key = if state.key_parts.is_some() { Datum::Json(key) } else { Datum::Text(key) };
     let edge = |name, edge| Some((name, Datum::Time(Time::instant(edge)?)));
-    let window = row.window.into_iter().flat_map(|(start, end)| [edge("window_start", start), edge("window_end", end)]).flatten();
-    let own = [("key", key)].into_iter().chain(window).filter(|(name, _)| all.names().all(|it| it != *name));
+    let window = row
+        .window
+        .into_iter()
+        .flat_map(|(start, end)| [edge("window_start", start), edge("window_end", end)])
+        .flatten();
+    let own = [("key", key)]
+        .into_iter()
+        .chain(window)
+        .filter(|(name, _)| all.names().all(|it| it != *name));
     let object = json::written(arena, |out| {
         json::write_object(own, out, Datum::write_json);
         out.pop();
@@ -187,21 +263,32 @@ fn row_json<'a>(plan: &Plan, state: usize, key: &str, row: StateRow<&'a str>, ar
 
 /// The time and the slots of a row, as far as it has been joined.
 fn scope_of<'a>(stage: &Stage, row: &'a [u8], arena: &'a Bump) -> (Millis, Scope<'a, 'a>) {
-    let (slots, mut reader) = (arena.alloc_slice_fill_copy(stage.slot_count, Datum::Null), Reader::new(row));
+    let (slots, mut reader) =
+        (arena.alloc_slice_fill_copy(stage.slot_count, Datum::Null), Reader::new(row));
     let time = reader.signed().unwrap_or_default();
     for (_, slot) in stage.carried.iter().flatten() {
         let Ok(Some(datum)) = Datum::decode(&mut reader) else { break };
         slots[*slot] = datum;
     }
-    stage.event_time.inspect(|slot| slots[*slot] = Time::instant(time).map_or(Datum::Null, Datum::Time));
+    stage
+        .event_time
+        .inspect(|slot| slots[*slot] = Time::instant(time).map_or(Datum::Null, Datum::Time));
     (time, Scope { slots, arena })
 }
 
 /// For a reject: the fields that are carried of `from`.
 #[cold]
 fn shown(stage: &Stage, row: Scope) -> String {
-    let name = |part: &Part| if let Part::At(path) = part { path.to_string() } else { String::new() };
-    let (fields, mut out) = (Vec::from_iter(stage.carried[0].iter().map(|(part, slot)| (name(part), row.slots[*slot]))), Vec::new());
-    json::write_object(fields.iter().map(|(name, datum)| (name.as_str(), *datum)), &mut out, Datum::write_json);
+    let name =
+        |part: &Part| if let Part::At(path) = part { path.to_string() } else { String::new() };
+    let (fields, mut out) = (
+        Vec::from_iter(stage.carried[0].iter().map(|(part, slot)| (name(part), row.slots[*slot]))),
+        Vec::new(),
+    );
+    json::write_object(
+        fields.iter().map(|(name, datum)| (name.as_str(), *datum)),
+        &mut out,
+        Datum::write_json,
+    );
     String::from_utf8_lossy(&out).into_owned()
 }

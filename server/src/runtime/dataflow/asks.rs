@@ -20,10 +20,19 @@ pub type Windows = (Option<WindowQuery>, Vec<String>);
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Ask {
     /// About `max_bytes` of the changes in the queue of one of the state's edges, after the offset `sent`.
-    Changes { edge: usize, sent: u64, max_bytes: u64 },
+    Changes {
+        edge: usize,
+        sent: u64,
+        max_bytes: u64,
+    },
     /// Of a join's own state: a key's entry, and perhaps so many of its rows from one on.
-    Joined { key: String, rows: Option<(Vec<u8>, usize)> },
-    Value { key: String },
+    Joined {
+        key: String,
+        rows: Option<(Vec<u8>, usize)>,
+    },
+    Value {
+        key: String,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -38,9 +47,10 @@ impl Answer {
     pub(super) fn weight_bytes(&self) -> usize {
         16 + match self {
             Self::Changes(changes, _) => changes.len(),
-            Self::Joined(it) => it.entry.iter().chain(it.rows.iter().map(|(row, _)| row)).map(|it| it.len()).sum(),
+            Self::Joined(it) => {
+                it.entry.iter().chain(it.rows.iter().map(|(row, _)| row)).map(|it| it.len()).sum()
+            }
             Self::Value(found) => found.iter().flatten().map(String::len).sum(),
         }
     }
 }
-

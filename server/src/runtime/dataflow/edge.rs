@@ -49,7 +49,9 @@ impl Outlet {
     }
 
     pub async fn append(&mut self, payload: Payload) -> Result<(), Blocked> {
-        if self.appended.len() == MAX_UNAPPLIED && let Some(oldest) = self.appended.pop_front() {
+        if self.appended.len() == MAX_UNAPPLIED
+            && let Some(oldest) = self.appended.pop_front()
+        {
             self.applied(oldest).await?;
         }
         while !self.router.can_forward() {
@@ -65,16 +67,25 @@ impl Outlet {
     }
 
     /// Asks until the owners answer. They may leave out some, unless it `needs_all`.
-    pub async fn fetch(&self, state: usize, asks: &[(u32, Ask)], needs_all: bool) -> Result<Vec<Option<Answer>>, Blocked> {
+    pub async fn fetch(
+        &self,
+        state: usize,
+        asks: &[(u32, Ask)],
+        needs_all: bool,
+    ) -> Result<Vec<Option<Answer>>, Blocked> {
         loop {
             let fetcher = Fetcher::new(&self.replicas, state, Default::default());
             let answers: Result<_, ApiError> = match needs_all {
-                true => fetcher.fetch_all(asks).await.map(|all| all.into_iter().map(Some).collect()),
+                true => {
+                    fetcher.fetch_all(asks).await.map(|all| all.into_iter().map(Some).collect())
+                }
                 false => fetcher.fetch_some(asks).await,
             };
             match answers {
                 Ok(answers) => return Ok(answers),
-                Err(error) => tracing::debug!(job = self.replicas.plan.name, "a stage is waiting: {error}"),
+                Err(error) => {
+                    tracing::debug!(job = self.replicas.plan.name, "a stage is waiting: {error}")
+                }
             }
             drop(fetcher);
             self.pause().await?;
@@ -98,12 +109,27 @@ pub struct EdgeReader<'p> {
 
 impl<'p> EdgeReader<'p> {
     /// The next changes of the partitions that have not come to their `ends`. `None` once all have.
-    pub async fn take(&mut self, ends: &[u64], outlet: &Outlet) -> Result<Option<Vec<Bytes>>, Blocked> {
+    pub async fn take(
+        &mut self,
+        ends: &[u64],
+        outlet: &Outlet,
+    ) -> Result<Option<Vec<Bytes>>, Blocked> {
         let behind = Vec::from_iter((0..ends.len()).filter(|it| self.sent[*it] < ends[*it]));
-        let Some(max_bytes) = BATCH_BYTES.checked_div(behind.len() as u64).map(|it| it.max(MIN_SHARE_BYTES)) else { return Ok(None) };
-        let ask = |partition: &usize| (*partition as u32, Ask::Changes { edge: self.edge.number, sent: self.sent[*partition], max_bytes });
+        let Some(max_bytes) =
+            BATCH_BYTES.checked_div(behind.len() as u64).map(|it| it.max(MIN_SHARE_BYTES))
+        else {
+            return Ok(None);
+        };
+        let ask = |partition: &usize| {
+            (
+                *partition as u32,
+                Ask::Changes { edge: self.edge.number, sent: self.sent[*partition], max_bytes },
+            )
+        };
         let (asks, mut taken) = (Vec::from_iter(behind.iter().map(ask)), Vec::new());
-        for (partition, answer) in behind.into_iter().zip(outlet.fetch(self.edge.to, &asks, false).await?) {
+        for (partition, answer) in
+            behind.into_iter().zip(outlet.fetch(self.edge.to, &asks, false).await?)
+        {
             if let Some(Answer::Changes(changes, end)) = answer {
                 self.sent[partition] = end;
                 taken.push(changes);
@@ -115,13 +141,21 @@ impl<'p> EdgeReader<'p> {
     /// The payload that has `batch`, and takes all that has been read out of the queues.
     pub fn payload(&self, batch: StageBatch, watermark: Millis, cursor: Bytes) -> Payload {
         let mut records = batch.into_records();
-        records.origin = Origin::Forwarded(Forwarded { state: self.edge.to, edge: self.edge.number, offsets: self.sent.clone(), watermark });
+        records.origin = Origin::Forwarded(Forwarded {
+            state: self.edge.to,
+            edge: self.edge.number,
+            offsets: self.sent.clone(),
+            watermark,
+        });
         records.mark.cursor = cursor;
         records.into()
     }
 }
 
-pub fn for_each_change<'c>(taken: &'c [Bytes], mut visit: impl FnMut(Change<'c>)) -> Result<(), Corrupt> {
+pub fn for_each_change<'c>(
+    taken: &'c [Bytes],
+    mut visit: impl FnMut(Change<'c>),
+) -> Result<(), Corrupt> {
     for mut reader in taken.iter().map(|changes| Reader::new(changes)) {
         while !reader.is_empty() {
             visit(Change::read(&mut reader)?);

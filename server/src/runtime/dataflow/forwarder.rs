@@ -29,7 +29,13 @@ pub struct Forwarder {
 }
 
 impl Forwarder {
-    pub fn new(replicas: Arc<Replicas>, router: Arc<Router>, tail: Arc<Tail>, home: Arc<View>, flow: Arc<Dataflow>) -> Self {
+    pub fn new(
+        replicas: Arc<Replicas>,
+        router: Arc<Router>,
+        tail: Arc<Tail>,
+        home: Arc<View>,
+        flow: Arc<Dataflow>,
+    ) -> Self {
         Self { outlet: Outlet { replicas, router, tail, appended: VecDeque::new() }, home, flow }
     }
 
@@ -40,12 +46,19 @@ impl Forwarder {
         tail.wait_until(|log| log.all_are_serving() || log.ended.is_some()).await?;
         self.outlet.applied(tail.progress(|log| log.appended)).await?;
         let reader = |edge: Edge| {
-            let stage = plan.stages.iter().find(|it| it.state == edge.to).expect("an edge leads to a stage");
+            let stage = plan
+                .stages
+                .iter()
+                .find(|it| it.state == edge.to)
+                .expect("an edge leads to a stage");
             EdgeReader { stage, edge, sent: vec![0; plan.partitions as usize] }
         };
         let mut readers = Vec::from_iter(plan.edges().map(reader));
         for reader in readers.iter().filter(|it| it.edge.number > 0) {
-            let cursor = self.outlet.router.cursor(plan.states[reader.edge.to].streams[0], SplitId::of_edge(reader.edge.number));
+            let cursor = self.outlet.router.cursor(
+                plan.states[reader.edge.to].streams[0],
+                SplitId::of_edge(reader.edge.number),
+            );
             let left = FanOut::all_in(&cursor).map_err(|it| self.outlet.damaged(it))?;
             self.finish_fan_out(&plan, reader, left).await?;
         }
@@ -61,7 +74,9 @@ impl Forwarder {
                 self.outlet.applied(sequence).await?;
                 through.get_or_insert(sequence);
                 // A stage's entries come before its rows, so that new rows seldom need joining twice.
-                for (index, reader) in readers.iter_mut().enumerate().rev().filter(|(_, it)| it.stage.depth == *depth) {
+                for (index, reader) in
+                    readers.iter_mut().enumerate().rev().filter(|(_, it)| it.stage.depth == *depth)
+                {
                     self.forward(&plan, (index, reader), began).await?;
                     if reader.edge.number == 0 {
                         self.tell_time(&plan, reader, &moments).await?;
@@ -71,17 +86,29 @@ impl Forwarder {
             }
             let through = through.unwrap_or_default();
             *self.flow.working_on.lock() = None;
-            self.flow.settled.send_replace(Settled { through, by: through.max(self.outlet.last()) });
+            self.flow
+                .settled
+                .send_replace(Settled { through, by: through.max(self.outlet.last()) });
             self.outlet.applied(through + 1).await?;
         }
     }
 
     fn batch<'p>(&self, plan: &'p Plan, reader: &EdgeReader<'p>) -> StageBatch<'p> {
-        StageBatch::new(plan, reader.stage, reader.edge, self.outlet.replicas.resources.settings.limits)
+        StageBatch::new(
+            plan,
+            reader.stage,
+            reader.edge,
+            self.outlet.replicas.resources.settings.limits,
+        )
     }
 
     /// Forwards all that the edge with this index has now.
-    async fn forward<'p>(&mut self, plan: &'p Plan, (index, reader): (usize, &mut EdgeReader<'p>), began: Millis) -> Result<(), Blocked> {
+    async fn forward<'p>(
+        &mut self,
+        plan: &'p Plan,
+        (index, reader): (usize, &mut EdgeReader<'p>),
+        began: Millis,
+    ) -> Result<(), Blocked> {
         let pending = self.flow.pending(index);
         reader.sent.iter_mut().zip(&pending).for_each(|(sent, it)| *sent = it.start.max(*sent));
         let ends = Vec::from_iter(pending.into_iter().map(|it| it.end));
@@ -95,14 +122,20 @@ impl Forwarder {
                 continue;
             }
             let mut changes = Vec::new();
-            for_each_change(&taken, |change| changes.extend(batch.take_row(change))).map_err(|it| self.outlet.damaged(it))?;
+            for_each_change(&taken, |change| changes.extend(batch.take_row(change)))
+                .map_err(|it| self.outlet.damaged(it))?;
             join::pass_on(reader.stage, 0, changes, &mut batch, &self.outlet).await?;
             self.outlet.append(reader.payload(batch, Millis::MIN, Bytes::new())).await?;
         }
         Ok(())
     }
 
-    async fn finish_fan_out<'p>(&mut self, plan: &'p Plan, reader: &EdgeReader<'p>, mut left: Vec<FanOut>) -> Result<(), Blocked> {
+    async fn finish_fan_out<'p>(
+        &mut self,
+        plan: &'p Plan,
+        reader: &EdgeReader<'p>,
+        mut left: Vec<FanOut>,
+    ) -> Result<(), Blocked> {
         while !left.is_empty() {
             join::fan_out(reader, &mut left, self.batch(plan, reader), &mut self.outlet).await?;
         }
@@ -110,12 +143,24 @@ impl Forwarder {
     }
 
     /// Moves a stage's watermark up to that of its rows, and ends it once all that it comes from has ended.
-    async fn tell_time<'p>(&mut self, plan: &'p Plan, reader: &EdgeReader<'p>, moments: &[Moment]) -> Result<(), Blocked> {
+    async fn tell_time<'p>(
+        &mut self,
+        plan: &'p Plan,
+        reader: &EdgeReader<'p>,
+        moments: &[Moment],
+    ) -> Result<(), Blocked> {
         let Stage { state, .. } = *reader.stage;
-        let (own, from, shown) = (&plan.states[state], &plan.states[reader.edge.from], moments[reader.edge.from].watermark);
-        let watermark = from.windowing.as_ref().map_or(shown, |windowing| windowing.open_from(shown));
+        let (own, from, shown) = (
+            &plan.states[state],
+            &plan.states[reader.edge.from],
+            moments[reader.edge.from].watermark,
+        );
+        let watermark =
+            from.windowing.as_ref().map_or(shown, |windowing| windowing.open_from(shown));
         if own.windowing.is_some() && watermark > moments[state].watermark {
-            self.outlet.append(reader.payload(self.batch(plan, reader), watermark, Bytes::new())).await?;
+            self.outlet
+                .append(reader.payload(self.batch(plan, reader), watermark, Bytes::new()))
+                .await?;
         }
         if !moments[state].has_ended && own.upstream.iter().all(|it| moments[*it].has_ended) {
             self.outlet.append(Payload::Ended { stream: own.streams[0] }).await?;

@@ -34,26 +34,59 @@ pub struct FanOut {
 
 impl FanOut {
     pub fn all_in(cursor: &[u8]) -> Result<Vec<Self>, Corrupt> {
-        if cursor.is_empty() { Ok(Vec::new()) } else { codec::decode(cursor).map(|it| it.0).map_err(|_| Corrupt) }
+        if cursor.is_empty() {
+            Ok(Vec::new())
+        } else {
+            codec::decode(cursor).map(|it| it.0).map_err(|_| Corrupt)
+        }
     }
 }
 
 /// What a join's own state has for each of `keys`, without its rows.
-async fn entries<'k>(state: usize, keys: impl Iterator<Item = &'k str>, outlet: &Outlet) -> Result<Vec<Joined>, Blocked> {
-    let ask = |key: &str| (partition_of(key, outlet.replicas.plan.partitions), Ask::Joined { key: key.to_owned(), rows: None });
+async fn entries<'k>(
+    state: usize,
+    keys: impl Iterator<Item = &'k str>,
+    outlet: &Outlet,
+) -> Result<Vec<Joined>, Blocked> {
+    let ask = |key: &str| {
+        (
+            partition_of(key, outlet.replicas.plan.partitions),
+            Ask::Joined { key: key.to_owned(), rows: None },
+        )
+    };
     let asks = Vec::from_iter(keys.map(ask));
-    let joined = |answer| if let Some(Answer::Joined(joined)) = answer { Ok(joined) } else { Err(outlet.damaged(Corrupt)) };
+    let joined = |answer| {
+        if let Some(Answer::Joined(joined)) = answer {
+            Ok(joined)
+        } else {
+            Err(outlet.damaged(Corrupt))
+        }
+    };
     outlet.fetch(state, &asks, true).await?.into_iter().map(joined).collect()
 }
 
 /// Takes `changes` through the joins from `first` on, and gives them to the stage's state.
-pub async fn pass_on(stage: &Stage, first: usize, mut changes: Vec<RowChange>, batch: &mut StageBatch<'_>, outlet: &Outlet) -> Result<(), Blocked> {
+pub async fn pass_on(
+    stage: &Stage,
+    first: usize,
+    mut changes: Vec<RowChange>,
+    batch: &mut StageBatch<'_>,
+    outlet: &Outlet,
+) -> Result<(), Blocked> {
     for (index, join) in stage.joins.iter().enumerate().skip(first) {
         let mut keys = IndexSet::<_, foldhash::fast::RandomState>::default();
-        let places = Vec::from_iter(changes.iter_mut().map(|it| batch.keep_rows(index, it).map(|key| Some(keys.insert_full(key?).0))));
+        let places = Vec::from_iter(
+            changes
+                .iter_mut()
+                .map(|it| batch.keep_rows(index, it).map(|key| Some(keys.insert_full(key?).0))),
+        );
         let entries = entries(join.state, keys.iter().map(String::as_str), outlet).await?;
-        for (row, place) in changes.iter_mut().flat_map(|it| &mut it.rows).zip(places.into_iter().flatten()) {
-            *row = row.as_ref().map(|row| batch.joined(index, row, place.and_then(|at| entries[at].entry.as_deref())));
+        for (row, place) in
+            changes.iter_mut().flat_map(|it| &mut it.rows).zip(places.into_iter().flatten())
+        {
+            *row = row.as_ref().map(|row| {
+                batch.joined(index, row, place.and_then(|at| entries[at].entry.as_deref()))
+            });
         }
     }
     changes.iter().for_each(|change| batch.fold(change));
@@ -61,11 +94,23 @@ pub async fn pass_on(stage: &Stage, first: usize, mut changes: Vec<RowChange>, b
 }
 
 /// Keeps the new entries that no row is joined to, and returns the others.
-pub async fn take_entries(reader: &EdgeReader<'_>, taken: &[Bytes], batch: &mut StageBatch<'_>, outlet: &Outlet) -> Result<Vec<FanOut>, Blocked> {
-    let (join, mut newest) = (reader.edge.number - 1, IndexMap::<_, _, foldhash::fast::RandomState>::default());
-    for_each_change(taken, |change| _ = newest.insert(change.key, batch.take_entry(change))).map_err(|it| outlet.damaged(it))?;
-    let (held, mut left) = (entries(reader.stage.joins[join].state, newest.keys().copied(), outlet).await?, Vec::new());
-    for ((key, entry), Joined { count, .. }) in newest.into_iter().zip(held).filter(|((_, new), held)| *new != held.entry) {
+pub async fn take_entries(
+    reader: &EdgeReader<'_>,
+    taken: &[Bytes],
+    batch: &mut StageBatch<'_>,
+    outlet: &Outlet,
+) -> Result<Vec<FanOut>, Blocked> {
+    let (join, mut newest) =
+        (reader.edge.number - 1, IndexMap::<_, _, foldhash::fast::RandomState>::default());
+    for_each_change(taken, |change| _ = newest.insert(change.key, batch.take_entry(change)))
+        .map_err(|it| outlet.damaged(it))?;
+    let (held, mut left) = (
+        entries(reader.stage.joins[join].state, newest.keys().copied(), outlet).await?,
+        Vec::new(),
+    );
+    for ((key, entry), Joined { count, .. }) in
+        newest.into_iter().zip(held).filter(|((_, new), held)| *new != held.entry)
+    {
         match count {
             0 => batch.keep_entry(join, key.to_owned(), entry.as_deref()),
             _ => left.push(FanOut { key: key.to_owned(), entry, count, from: Vec::new() }),
@@ -76,19 +121,33 @@ pub async fn take_entries(reader: &EdgeReader<'_>, taken: &[Bytes], batch: &mut 
 
 /// Joins a page of the rows of `left` to their new entries, and appends `batch`. It returns once that is applied,
 /// since the next frame of the stage reads what this one writes.
-pub async fn fan_out(reader: &EdgeReader<'_>, left: &mut Vec<FanOut>, mut batch: StageBatch<'_>, outlet: &mut Outlet) -> Result<(), Blocked> {
-    let (join, partitions, mut room) = (reader.edge.number - 1, outlet.replicas.plan.partitions, PAGE_ROWS);
+pub async fn fan_out(
+    reader: &EdgeReader<'_>,
+    left: &mut Vec<FanOut>,
+    mut batch: StageBatch<'_>,
+    outlet: &mut Outlet,
+) -> Result<(), Blocked> {
+    let (join, partitions, mut room) =
+        (reader.edge.number - 1, outlet.replicas.plan.partitions, PAGE_ROWS);
     let asks = Vec::from_iter(left.iter().map_while(|it| {
         let limit = Some(it.count.min(room)).filter(|limit| *limit > 0)?;
         room -= limit;
-        Some((partition_of(&it.key, partitions), Ask::Joined { key: it.key.clone(), rows: Some((it.from.clone(), limit as usize)) }))
+        Some((
+            partition_of(&it.key, partitions),
+            Ask::Joined { key: it.key.clone(), rows: Some((it.from.clone(), limit as usize)) },
+        ))
     }));
     let mut answers = outlet.fetch(reader.stage.joins[join].state, &asks, false).await?.into_iter();
     let mut changes = Vec::new();
     left.retain_mut(|it| {
-        let Some(Some(Answer::Joined(Joined { entry: old, count, rows }))) = answers.next() else { return true };
-        let both = |row: &[u8]| [&old, &it.entry].map(|entry| Some(batch.joined(join, row, entry.as_deref())));
-        changes.extend(rows.iter().map(|(row, count)| RowChange { rows: both(row), count: *count }));
+        let Some(Some(Answer::Joined(Joined { entry: old, count, rows }))) = answers.next() else {
+            return true;
+        };
+        let both = |row: &[u8]| {
+            [&old, &it.entry].map(|entry| Some(batch.joined(join, row, entry.as_deref())))
+        };
+        changes
+            .extend(rows.iter().map(|(row, count)| RowChange { rows: both(row), count: *count }));
         let Some((last, _)) = rows.last().filter(|_| (rows.len() as u64) < count) else {
             batch.keep_entry(join, std::mem::take(&mut it.key), it.entry.as_deref());
             return false;

@@ -53,7 +53,9 @@ impl Dataflow {
     /// Offsets only rise, so a report that comes late does no harm.
     pub fn hear(&self, partition: u32, pending: &[Range<u64>]) -> u64 {
         let mut reported = self.reported.lock();
-        for (known, Range { start, end }) in reported.iter_mut().map(|it| &mut it[partition as usize]).zip(pending) {
+        for (known, Range { start, end }) in
+            reported.iter_mut().map(|it| &mut it[partition as usize]).zip(pending)
+        {
             *known = known.start.max(*start)..known.end.max(*end);
         }
         reported.iter().flatten().map(|it| it.end.saturating_sub(it.start)).sum()
@@ -64,6 +66,10 @@ impl Dataflow {
         if self.attached.is_empty() {
             return self.reported.lock()[edge].clone();
         }
-        self.attached.iter().filter_map(|it| it.view.edges().nth(edge)).map(|queue| queue.pending()).collect()
+        self.attached
+            .iter()
+            .filter_map(|it| it.view.edges().nth(edge))
+            .map(|queue| queue.pending())
+            .collect()
     }
 }

@@ -22,8 +22,11 @@ use crate::simulation::model::{self, Record};
 
 const JOB: &str = "simulated";
 const KEYS: u8 = 12;
-/// The model's first states, which do not depend on time.
-const STATES: [&str; 3] = ["counts", "totals", "kept"];
+/// The model's first states, which do not depend on time, and one that has the first's values after two stages.
+const STATES: [&str; 4] = ["counts", "totals", "kept", "staged"];
+const STAGES: &str = "{ name = 'joined', from = 'counts', join = { state = 'counts', on = 'key', into = 'it' }, \
+    where = 'it IS NOT NULL', key = 'key', value = 'max(it)' }, \
+    { name = 'staged', from = 'joined', key = 'key', value = 'sum(value)' },";
 
 #[derive(Clone, Default)]
 pub struct Clients(Arc<Mutex<Knowledge>>);
@@ -72,8 +75,15 @@ impl Clients {
         };
         let (name, key) = ("post".to_owned(), Some(request.start as u128));
         let (job, body) = (node.job(JOB)?.id, Body::Whole { bytes: body.into(), max_bytes: None });
-        let post =
-            Post { job, source: None, name, format: None, request: key, wait: Wait::Applied, may_forward: true };
+        let post = Post {
+            job,
+            source: None,
+            name,
+            format: None,
+            request: key,
+            wait: Wait::Applied,
+            may_forward: true,
+        };
         let report = query::ingest(&node, post, body).await?;
         let told = (
             report.accepted + report.filtered + report.rejected,
@@ -115,7 +125,8 @@ impl Clients {
         for (key, entry) in found {
             let value = entry.map(|entry| model::value_of(entry.content));
             let floor = if accepts_stale { 0 } else { floors[usize::from(key)] };
-            let fits = |count: &usize| model::values(&records[..*count], key, 0)[state] == value;
+            let fits =
+                |count: &usize| model::values(&records[..*count], key, 0)[state % 3] == value;
             let Some(count) = (floor..=records.len()).find(fits) else {
                 let (state, sent) = (STATES[state], records.len());
                 panic!(
@@ -144,8 +155,11 @@ impl Clients {
             "{{ name = 'sent', key = 'key', delete_when = 'amount = 9', value = 'count(*)', \
              sink = {{ type = 'file', path = '{sink}', every = '100ms' }} }},"
         );
-        let job_file =
-            model::job_file(partitions, &String::from_iter([sent].into_iter().chain(added))).into();
+        let job_file = model::job_file(
+            partitions,
+            &String::from_iter([sent, STAGES.to_owned()].into_iter().chain(added)),
+        )
+        .into();
         let (job, overrides, from_savepoint, idempotency_key) = Default::default();
         query::submit(&node, Submit { job, job_file, overrides, from_savepoint, idempotency_key })
             .await?;

@@ -105,11 +105,11 @@ impl Machine {
         if self.router.is_some() || !self.tail.progress(Progress::all_have_replayed) {
             return false;
         }
-        let Ledger { schema, marks, watermarks, .. } = self.ledger(HOME);
-        let (clock, receipts) =
-            (watermarks.moment.clock, self.views[HOME as usize].receipts.clone());
+        let (ledger, receipts) = (self.ledger(HOME), self.views[HOME as usize].receipts.clone());
+        let (revision, clock, marks) =
+            (ledger.schema.revision, ledger.clock(), vec![ledger.streams[0].marks.clone()]);
         let start =
-            Start { revision: schema.revision, marks, clock, receipts, outboxes: Vec::new() };
+            Start { revision, marks, clock, receipts, outboxes: Vec::new(), edges: Vec::new() };
         let reserve = Reserve { directory: self.site.directory.0.clone(), min_free_bytes: 0 };
         let bounds =
             Bounds { reserve, max_outbox_bytes: u64::MAX, max_expansion_bytes: usize::MAX };
@@ -122,6 +122,7 @@ impl Machine {
     /// The body arrives `piece_bytes` at a time, so that it can take several frames.
     pub fn post(&self, request: u128, body: String, piece_bytes: usize) -> Pushed {
         let push = Push {
+            source: None,
             name: "post".into(),
             format: None,
             live: Some(Box::new(|| false)),

@@ -231,7 +231,7 @@ impl Simulation {
             if survived < self.logged {
                 self.note("lost records that were not acknowledged");
             }
-            (self.logged, self.clock) = (survived, ledger.watermarks.moment.clock);
+            (self.logged, self.clock) = (survived, ledger.clock());
         }
         Ok(worked)
     }
@@ -243,7 +243,7 @@ impl Simulation {
             return self.note("a read during a replay");
         }
         let ledger = machine.ledger(partition);
-        let (tally, clock) = (ledger.tally(), ledger.watermarks.moment.clock);
+        let (tally, clock) = (ledger.tally(), ledger.clock());
         let applied = &self.records[..tally.received as usize];
         let before = std::mem::replace(&mut self.shown[partition as usize], (applied.len(), clock));
         assert!(before.0 <= applied.len() && before.1 <= clock, "a read is never taken back");

@@ -95,7 +95,8 @@ impl Logs {
     }
 
     fn open(&self) -> FileSource {
-        let plan = Arc::new(JobFile::load(&self.path("job.toml")).unwrap().check().unwrap());
+        let plan =
+            JobFile::load(&self.path("job.toml")).unwrap().check().unwrap().sources.remove(0);
         let SourceSpec::File(settings) = plan.source.clone() else { panic!("it reads files") };
         let limits = Limits { max_key_bytes: 1024, ..Limits::SMALL };
         let setup =

@@ -179,11 +179,18 @@ impl Outbox {
         max_bytes: u64,
         messages: &mut Vec<Message>,
     ) -> Result<u64, ReadError> {
-        self.read_bytes(sent, max_bytes, |bytes| codec::decode(bytes).map(|it| messages.push(it.0)).map_err(|_| Corrupt))
+        self.read_bytes(sent, max_bytes, |bytes| {
+            codec::decode(bytes).map(|it| messages.push(it.0)).map_err(|_| Corrupt)
+        })
     }
 
     /// The same, where `visit` is shown each as it is stored.
-    pub fn read_bytes(&self, sent: u64, max_bytes: u64, mut visit: impl FnMut(&[u8]) -> Result<(), Corrupt>) -> Result<u64, ReadError> {
+    pub fn read_bytes(
+        &self,
+        sent: u64,
+        max_bytes: u64,
+        mut visit: impl FnMut(&[u8]) -> Result<(), Corrupt>,
+    ) -> Result<u64, ReadError> {
         let held = self.held.lock();
         let start = sent.max(held.delivered);
         let mut last = start;

@@ -63,7 +63,8 @@ impl ResetWriter<'_> {
         slot: u8,
         had_windows: bool,
     ) -> Result<(), ReadError> {
-        let (outbox, mut read_until) = (Outbox::open(Keyspace::outbox(old, slot), self.store.snapshot())?, 0);
+        let (outbox, mut read_until) =
+            (Outbox::open(Keyspace::outbox(old, slot), self.store.snapshot())?, 0);
         loop {
             let mut messages = Vec::new();
             read_until = outbox.read(read_until, BATCH_BYTES as u64, &mut messages)?;

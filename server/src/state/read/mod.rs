@@ -158,7 +158,10 @@ impl State {
             return None;
         };
         let is_small = row.heap_bytes() <= MAX_LOCKED_READ_BYTES
-            && row.iter().take(aggregates.width()).all(|accumulator| accumulator.collection_len() == 0);
+            && row
+                .iter()
+                .take(aggregates.width())
+                .all(|accumulator| accumulator.collection_len() == 0);
         (is_small && !self.has_expired(updated_at, &moment)).then(|| {
             let mut json = Vec::with_capacity(24);
             let at = if aggregates.decay() { request.decays_to(now)(&moment) } else { 0 };

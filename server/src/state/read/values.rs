@@ -119,7 +119,10 @@ impl<'v> Values<'v> {
                     fold.merge(row.opaque().ok_or(Corrupt)?, later.opaque().ok_or(Corrupt)?)?;
                 *row = Row::One(Accumulator::Opaque(value.into()));
             }
-            (Some(_), OperatorPlan::Process(_) | OperatorPlan::Managed { .. } | OperatorPlan::Join) => {
+            (
+                Some(_),
+                OperatorPlan::Process(_) | OperatorPlan::Managed { .. } | OperatorPlan::Join,
+            ) => {
                 return Err(Corrupt.into());
             }
         }

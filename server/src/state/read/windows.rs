@@ -19,4 +19,3 @@ pub fn time_of(at: At, moment: &Moment, now: impl Fn() -> Millis) -> Millis {
         At::Default | At::Latest => moment.latest,
     }
 }
-

@@ -77,8 +77,15 @@ impl StateWriter {
             moment,
         });
         let (usage, rankings, rollups) = Default::default();
-        let shared =
-            Arc::new(State { plan: plan.clone(), outboxes, edges, usage, rankings, rollups, tables });
+        let shared = Arc::new(State {
+            plan: plan.clone(),
+            outboxes,
+            edges,
+            usage,
+            rankings,
+            rollups,
+            tables,
+        });
         let (changelog, warming, measured_bytes, sampler) = Default::default();
         Ok(Self { index, id, shared, effects, changelog, warming, measured_bytes, sampler })
     }
@@ -157,7 +164,12 @@ impl StateWriter {
     pub fn memory_bytes(&self) -> usize {
         let Tables { entries, elements, wiped_bytes, .. } = &*self.shared.tables.read();
         let output: usize = self.effects.senders.iter().map(Sender::memory_bytes).sum();
-        let changes = self.shared.edges.iter().map(|it| it.memory_bytes()).chain(self.changelog.as_ref().map(Changelog::memory_bytes));
+        let changes = self
+            .shared
+            .edges
+            .iter()
+            .map(|it| it.memory_bytes())
+            .chain(self.changelog.as_ref().map(Changelog::memory_bytes));
         let output = output + changes.sum::<usize>();
         let tables = entries.table.memory_bytes() + elements.memory_bytes() + wiped_bytes;
         tables

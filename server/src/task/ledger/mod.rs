@@ -138,27 +138,47 @@ impl Ledger {
         let (old_ids, mut old_streams) = (old.streams(), std::mem::take(&mut self.streams));
         for (stream, id) in schema.streams().into_iter().enumerate() {
             let was = old_ids.iter().position(|it| *it == id);
-            let mut ledger = was.map_or_else(|| StreamLedger::at(clock), |was| std::mem::take(&mut old_streams[was]));
-            ledger.adopt(was.and_then(|was| old.sources.get(was)), schema.sources.get(stream), &states);
+            let mut ledger = was.map_or_else(
+                || StreamLedger::at(clock),
+                |was| std::mem::take(&mut old_streams[was]),
+            );
+            ledger.adopt(
+                was.and_then(|was| old.sources.get(was)),
+                schema.sources.get(stream),
+                &states,
+            );
             self.streams.push(ledger);
         }
         // The stages are ended again as soon as all that they come from has.
         let has_reopened = |(new, ledger): (&SourceSchema, &StreamLedger)| {
-            !ledger.watermarks.moment.has_ended && old.sources.iter().any(|it| it.id == new.id && it.place_since != new.place_since)
+            !ledger.watermarks.moment.has_ended
+                && old.sources.iter().any(|it| it.id == new.id && it.place_since != new.place_since)
         };
         if schema.sources.iter().zip(&self.streams).any(has_reopened) {
-            self.streams[schema.sources.len()..].iter_mut().for_each(|stage| stage.watermarks.reopen());
+            self.streams[schema.sources.len()..]
+                .iter_mut()
+                .for_each(|stage| stage.watermarks.reopen());
         }
 
         // The events that a new state has missed may be of any time up to the newest.
         let began = |state: &StateSchema| {
-            let sources = Vec::from_iter(schema.streams_of(state).into_iter().filter_map(|it| schema.sources.get(it)));
-            let has_times = sources.iter().all(|it| it.time.is_some() && it.time_since <= old.revision);
+            let sources = Vec::from_iter(
+                schema.streams_of(state).into_iter().filter_map(|it| schema.sources.get(it)),
+            );
+            let has_times =
+                sources.iter().all(|it| it.time.is_some() && it.time_since <= old.revision);
             let latest = self.moment_of(state).latest;
-            if has_times { state.since.and((latest != Millis::MIN).then(|| latest + 1)) } else { state.since }
+            if has_times {
+                state.since.and((latest != Millis::MIN).then(|| latest + 1))
+            } else {
+                state.since
+            }
         };
         let carried = states.iter().zip(&schema.states).map(|(was, state)| match *was {
-            Some(was) => (self.states[was], self.pasts[was].at(before[was].watermark, &old.states[was].timing)),
+            Some(was) => (
+                self.states[was],
+                self.pasts[was].at(before[was].watermark, &old.states[was].timing),
+            ),
             None => (StateCounts::default(), Past { began: began(state), ..Past::default() }),
         });
         (self.states, self.pasts) = carried.unzip();
@@ -174,7 +194,8 @@ impl Ledger {
     }
 
     fn moment_of(&self, state: &StateSchema) -> Moment {
-        let moments = self.schema.streams_of(state).into_iter().map(|it| self.streams[it].watermarks.moment);
+        let moments =
+            self.schema.streams_of(state).into_iter().map(|it| self.streams[it].watermarks.moment);
         moments.reduce(Moment::least).unwrap_or_default()
     }
 
@@ -190,11 +211,18 @@ impl Ledger {
 
     /// By state index: how time moves through `frame`.
     pub fn horizons(&self, plan: &Plan, frame: &Frame) -> Vec<Horizon> {
-        let of_stream = |(stream, it): (usize, &StreamLedger)| it.watermarks.horizon(plan.watermark_rule(stream), &frame.report(stream));
+        let of_stream = |(stream, it): (usize, &StreamLedger)| {
+            it.watermarks.horizon(plan.watermark_rule(stream), &frame.report(stream))
+        };
         let streams = Vec::from_iter(self.streams.iter().enumerate().map(of_stream));
         let of_state = |state: &StatePlan| {
-            let own = frame.stream().filter(|it| state.streams.contains(it)).unwrap_or(state.streams[0]);
-            state.streams.iter().filter(|it| **it != own).fold(streams[own], |horizon, other| horizon.with(&streams[*other]))
+            let own =
+                frame.stream().filter(|it| state.streams.contains(it)).unwrap_or(state.streams[0]);
+            state
+                .streams
+                .iter()
+                .filter(|it| **it != own)
+                .fold(streams[own], |horizon, other| horizon.with(&streams[*other]))
         };
         plan.states.iter().map(of_state).collect()
     }
@@ -202,7 +230,8 @@ impl Ledger {
     /// Takes note of each state's `within`, which can change with no change to the schema.
     pub fn follow(&mut self, plan: &Plan) {
         let states = self.moments().into_iter().zip(self.schema.states.iter().zip(&plan.states));
-        for (past, (Moment { watermark, .. }, (stored, state))) in self.pasts.iter_mut().zip(states) {
+        for (past, (Moment { watermark, .. }, (stored, state))) in self.pasts.iter_mut().zip(states)
+        {
             // Without `dedup`, the ids that are there go on being forgotten by its last `within`.
             let dedup_within = state.dedup.map_or(past.dedup_within, |dedup| dedup.within);
             if past.dedup_within != dedup_within {
@@ -247,7 +276,11 @@ impl Ledger {
         let mut total = Tally::default();
         for (stream, tally) in self.streams.iter().map(StreamLedger::tally).enumerate() {
             let is_source = stream < self.schema.sources.len();
-            total.add(&if is_source { tally } else { Tally { states: tally.states, ..Tally::default() } });
+            total.add(&if is_source {
+                tally
+            } else {
+                Tally { states: tally.states, ..Tally::default() }
+            });
         }
         total
     }

@@ -28,10 +28,19 @@ impl StreamLedger {
 
     /// Carries over what still holds as a source goes from `old` to `new`. A stage has neither. `states` has
     /// the old index of each state, if it had one.
-    pub(super) fn adopt(&mut self, old: Option<&SourceSchema>, new: Option<&SourceSchema>, states: &[Option<usize>]) {
+    pub(super) fn adopt(
+        &mut self,
+        old: Option<&SourceSchema>,
+        new: Option<&SourceSchema>,
+        states: &[Option<usize>],
+    ) {
         let slot_of = |field| old?.fields.iter().position(|known| known == field);
-        let (slots, decoded) = (Vec::from_iter(new.iter().flat_map(|it| &it.fields).map(slot_of)), self.tally().decoded);
-        self.decoded_before = slots.iter().map(|was| was.map_or(decoded, |was| self.decoded_before[was])).collect();
+        let (slots, decoded) = (
+            Vec::from_iter(new.iter().flat_map(|it| &it.fields).map(slot_of)),
+            self.tally().decoded,
+        );
+        self.decoded_before =
+            slots.iter().map(|was| was.map_or(decoded, |was| self.decoded_before[was])).collect();
         let tallies = self.marks.values_mut().map(|mark| &mut mark.tally);
         tallies.chain([&mut self.forgotten]).for_each(|tally| tally.renumber(states, &slots));
         let Some((old, new)) = old.zip(new) else { return };
@@ -64,7 +73,9 @@ impl StreamLedger {
         self.watermarks.advance(rule, &frame.report(stream));
         match &frame.payload {
             _ if frame.stream() != Some(stream) => {}
-            Payload::Records(records) => self.marks.entry(records.split()).or_default().clone_from(&records.mark),
+            Payload::Records(records) => {
+                self.marks.entry(records.split()).or_default().clone_from(&records.mark)
+            }
             Payload::SplitForgotten { split, .. } => {
                 self.marks.remove(split).inspect(|mark| self.forgotten.add(&mark.tally));
             }

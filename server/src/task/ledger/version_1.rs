@@ -51,7 +51,12 @@ impl From<Version1Ledger> for Ledger {
             sequence: old.sequence,
             next_offset: old.next_offset,
             within: old.within,
-            streams: vec![StreamLedger { watermarks: old.watermarks, marks: old.marks, forgotten: old.forgotten, decoded_before: old.decoded_before }],
+            streams: vec![StreamLedger {
+                watermarks: old.watermarks,
+                marks: old.marks,
+                forgotten: old.forgotten,
+                decoded_before: old.decoded_before,
+            }],
             states: old.states,
             pasts: pasts.collect(),
             rejects: old.rejects.into_iter().map(KeptReject::from).collect(),

@@ -77,7 +77,8 @@ impl Restored {
         ledger.follow(&plan);
         store.note_dropped_states(schema.dropped_ids());
         let stored = store.snapshot();
-        let operators = Operators::restore(&ledger.plans(&plan), &schema.ids(), &ledger.moments(), &stored);
+        let operators =
+            Operators::restore(&ledger.plans(&plan), &schema.ids(), &ledger.moments(), &stored);
         let operators = operators.map_err(|error| store.blame(error))?;
         let states = operators.states();
         let (receipts, (orders, cuts)) = (Arc::new(Receipts::new(stored)), cut::channel());
@@ -296,7 +297,8 @@ impl Partition {
     fn next_tick(&self) -> Option<Millis> {
         let ledger = self.view.ledger.lock();
         let sources = self.plan.sources.iter().zip(&ledger.streams);
-        let idleness = sources.filter_map(|(source, it)| it.watermarks.due(source.watermark_rule()?));
+        let idleness =
+            sources.filter_map(|(source, it)| it.watermarks.due(source.watermark_rule()?));
         self.operators.next_tick().into_iter().chain(idleness).min()
     }
 
@@ -315,7 +317,9 @@ impl Partition {
     /// Applies a frame, or the next part of one that makes many timers due or takes much memory.
     fn apply(&mut self, frame: &Frame) -> Result<Flow, ReadError> {
         let (records, mut ledger) = (frame.records(), self.view.ledger.lock());
-        let Some(first_new_record) = records.map_or(Some(0), |it| ledger.streams[it.stream].first_new_record(it)) else {
+        let Some(first_new_record) =
+            records.map_or(Some(0), |it| ledger.streams[it.stream].first_new_record(it))
+        else {
             ledger.pass(frame);
             return Ok(Flow::Done);
         };
@@ -331,7 +335,8 @@ impl Partition {
         drop(ledger);
 
         let sections = records.into_iter().flat_map(|records| records.sections(self.wiring.index));
-        let flow = self.operators.apply(sections, &context, &horizons, &mut within, &mut outcomes)?;
+        let flow =
+            self.operators.apply(sections, &context, &horizons, &mut within, &mut outcomes)?;
         if let (Flow::Done, Some(erasure)) = (flow, self.own_erasure(frame)) {
             self.operators.erase(
                 erasure,

@@ -16,7 +16,10 @@ fn a_join_follows_both_sides_and_a_lookup_stays_as_it_was() {
     assert_eq!(all(&job, "revenueByCountry"), json!({}));
     post(&job, "customers", [customer(1, "DE"), customer(2, "FR")]);
     post(&job, "clicks", [json!({ "customer_id": 1 }), json!({ "customer_id": 7 }), json!({})]);
-    assert_eq!(all(&job, "revenueByCountry"), json!({ "DE": { "orders": 2, "total": 1100 }, "FR": { "orders": 1, "total": 5 } }));
+    assert_eq!(
+        all(&job, "revenueByCountry"),
+        json!({ "DE": { "orders": 2, "total": 1100 }, "FR": { "orders": 1, "total": 5 } })
+    );
     assert_eq!(all(&job, "countriesBySize"), json!({ "large": 1, "small": 1 }));
 
     let report = post(&job, "customers", [customer(1, "FR")]);
@@ -28,27 +31,63 @@ fn a_join_follows_both_sides_and_a_lookup_stays_as_it_was() {
     job.request("DELETE", "/states/customers/keys/1").send().expect(204);
     assert_eq!(all(&job, "revenueByCountry"), json!({ "FR": { "orders": 1, "total": 5 } }));
     assert_eq!(all(&job, "clicksByCountry"), json!({ "DE": 1, "none": 2 }));
-    assert_mentions!(job.request("DELETE", "/states/revenueByCountry/keys/FR").send().error("conflict"), "its last row");
+    assert_mentions!(
+        job.request("DELETE", "/states/revenueByCountry/keys/FR").send().error("conflict"),
+        "its last row"
+    );
 
     let graph = job.report().graph.unwrap();
-    let edges = Vec::from_iter(graph.edges.iter().map(|it| format!("{} {} {} {}", it.from, it.kind, it.to, it.count)));
-    assert_eq!(edges[..4], ["customers lookup clicks 3", "clicks events clicksByCountry 3", "orders rows revenueByCountry 4", "customers join revenueByCountry 4"]);
-    assert_mentions!(server.cli(&["status", "shop"]).success(), "http table", "revenueByCountry  countriesBySize");
+    let edges = Vec::from_iter(
+        graph.edges.iter().map(|it| format!("{} {} {} {}", it.from, it.kind, it.to, it.count)),
+    );
+    assert_eq!(
+        edges[..4],
+        [
+            "customers lookup clicks 3",
+            "clicks events clicksByCountry 3",
+            "orders rows revenueByCountry 4",
+            "customers join revenueByCountry 4"
+        ]
+    );
+    assert_mentions!(
+        server.cli(&["status", "shop"]).success(),
+        "http table",
+        "revenueByCountry  countriesBySize"
+    );
 }
 
 #[test]
 fn a_post_names_its_source() {
     let server = Launch::run().job(SHOP).file("customers.csv", "id,country\n1,DE\n").start();
     let job = server.job("shop");
-    assert_mentions!(job.events("{}").send().error("bad_request"), "?source=", "customers, orders, clicks");
-    assert_mentions!(posting(&job, "order", "{}").send().error("bad_request"), "did you mean 'orders'?");
-    server.cli(&["ingest", "shop", server.path("customers.csv").to_str().unwrap(), "--source", "customers"]).success();
-    let scored = posting(&job, "clicks&read=clicksByCountry", r#"{"customer_id": 1}"#).send().expect(200);
+    assert_mentions!(
+        job.events("{}").send().error("bad_request"),
+        "?source=",
+        "customers, orders, clicks"
+    );
+    assert_mentions!(
+        posting(&job, "order", "{}").send().error("bad_request"),
+        "did you mean 'orders'?"
+    );
+    server
+        .cli(&[
+            "ingest",
+            "shop",
+            server.path("customers.csv").to_str().unwrap(),
+            "--source",
+            "customers",
+        ])
+        .success();
+    let scored =
+        posting(&job, "clicks&read=clicksByCountry", r#"{"customer_id": 1}"#).send().expect(200);
     assert_eq!(scored["entries"]["clicksByCountry"]["key"], "DE");
     for source in ["customers", "orders", "orders"] {
         posting(&job, source, r#"{"id": 5}"#).header("Idempotency-Key", "same").send().expect(200);
     }
-    assert_eq!((job.report().events.received, all(&job, "orders")), (4, json!({ "5": { "id": 5 } })));
+    assert_eq!(
+        (job.report().events.received, all(&job, "orders")),
+        (4, json!({ "5": { "id": 5 } }))
+    );
 }
 
 #[test]
@@ -72,7 +111,11 @@ fn a_reader_never_sees_a_dip() {
         });
         // Each order moves to another customer of its country, and one customer moves in and out.
         for round in 1..60 {
-            post(&job, "orders", (0..600).map(|id| order(id, id % 8 / 4 * 4 + (id + round) % 4, 10)));
+            post(
+                &job,
+                "orders",
+                (0..600).map(|id| order(id, id % 8 / 4 * 4 + (id + round) % 4, 10)),
+            );
             post(&job, "customers", [customer(7, ["FR", "DE"][round as usize % 2])]);
         }
         is_over.store(true, Relaxed);
@@ -87,8 +130,12 @@ fn an_entry_of_very_many_rows_changes_within_memory_through_a_kill() {
     let job = server.job("shop");
     post(&job, "customers", [customer(1, "DE")]);
     // No two amounts are the same, so neither are the rows that the join keeps.
-    (0..rows).step_by(50_000).for_each(|first| _ = post(&job, "orders", (first..first + 50_000).map(|id| order(id, 1, id as i64))));
-    let moving = || posting(&job, "customers", customer(1, "FR").to_string()).header("Idempotency-Key", "move");
+    (0..rows).step_by(50_000).for_each(|first| {
+        _ = post(&job, "orders", (first..first + 50_000).map(|id| order(id, 1, id as i64)))
+    });
+    let moving = || {
+        posting(&job, "customers", customer(1, "FR").to_string()).header("Idempotency-Key", "move")
+    };
     let first = moving();
     let sending = thread::spawn(move || drop(first.try_send()));
     let moved = eventually("some rows have moved", || job.value("revenueByCountry", "FR"));
@@ -97,7 +144,10 @@ fn an_entry_of_very_many_rows_changes_within_memory_through_a_kill() {
     sending.join().unwrap();
     assert!(moved["orders"].as_u64() < Some(rows), "the reads waited for all of them");
     moving().send().expect(200);
-    assert_eq!(all(&job, "revenueByCountry"), json!({ "FR": { "orders": rows, "total": rows * (rows - 1) / 2 } }));
+    assert_eq!(
+        all(&job, "revenueByCountry"),
+        json!({ "FR": { "orders": rows, "total": rows * (rows - 1) / 2 } })
+    );
     let peak = peak.max(server.usage().peak_resident_bytes);
     assert!(peak < 200 << 20, "{} MiB", peak >> 20);
 }
@@ -109,21 +159,40 @@ fn a_row_that_a_stage_cannot_use_is_a_reject_and_is_not_taken_back() {
     post(&job, "customers", [customer(1, "DE")]);
     post(&job, "orders", [order(1, 1, 5), json!({ "id": 2, "customer_id": 1, "amount": "lots" })]);
     let reject = job.rejects().remove(0);
-    assert_eq!((reject.source.as_str(), reject.state.as_deref()), ("orders", Some("revenueByCountry")));
+    assert_eq!(
+        (reject.source.as_str(), reject.state.as_deref()),
+        ("orders", Some("revenueByCountry"))
+    );
     assert_mentions!(reject.record, r#""amount":"lots""#);
     post(&job, "orders", [order(2, 1, 7)]);
-    assert_eq!((all(&job, "revenueByCountry"), job.rejects().len()), (json!({ "DE": { "orders": 2, "total": 12 } }), 1));
+    assert_eq!(
+        (all(&job, "revenueByCountry"), job.rejects().len()),
+        (json!({ "DE": { "orders": 2, "total": 12 } }), 1)
+    );
 }
 
 #[test]
 fn a_stalled_sink_of_the_last_stage_holds_the_source_back_and_the_stage_is_named() {
     let port = qstate_tests::Port::any();
-    let sink = format!(", sink = {{ type = 'redis', url = 'redis://{}', every = '1ms' }}", port.address());
-    let copying = |sink: &str| format!("name = 'j'\nsource = {{ type = 'file', path = 'rows.jsonl', primary_key = 'id' }}\nstate = [{{ name = 'copy', key = 'id', value = 'max(text)'{sink} }}]");
+    let sink =
+        format!(", sink = {{ type = 'redis', url = 'redis://{}', every = '1ms' }}", port.address());
+    let copying = |sink: &str| {
+        format!(
+            "name = 'j'\nsource = {{ type = 'file', path = 'rows.jsonl', primary_key = 'id' }}\nstate = [{{ name = 'copy', key = 'id', value = 'max(text)'{sink} }}]"
+        )
+    };
     let rows = json_lines((0..40_000).map(|id| json!({ "id": id, "text": "x".repeat(1000) })));
-    let server = Launch::run().file("rows.jsonl", rows).flag("--memory", "64MiB").flag("--allow-path", ".").start();
+    let server = Launch::run()
+        .file("rows.jsonl", rows)
+        .flag("--memory", "64MiB")
+        .flag("--allow-path", ".")
+        .start();
     let job = server.submit("j", &copying(&sink));
-    let held = job.wait_for("the stage is named", |it| it.graph.as_ref().is_some_and(|it| it.held_up_by.as_deref() == Some("copy") && it.edges[0].lag_ms > 2000));
+    let held = job.wait_for("the stage is named", |it| {
+        it.graph
+            .as_ref()
+            .is_some_and(|it| it.held_up_by.as_deref() == Some("copy") && it.edges[0].lag_ms > 2000)
+    });
     assert!(held.events.received < 30_000 && held.graph.unwrap().edges[0].pending_bytes > 0);
     job.request("PUT", "?drop_output=copy").body(copying("")).send().expect(200);
     assert_eq!(job.wait_until(qstate_proto::report::JobStatus::Finished).states[1].applied, 40_000);

@@ -74,7 +74,16 @@ fn all(job: &Job, state: &str) -> Value {
     let page = job.request("GET", &format!("/states/{state}/keys?limit=1000")).send().expect(200);
     assert_eq!(page["next"], Value::Null);
     let by = |list: &Value, name: &str, value: &dyn Fn(&Value) -> Value| -> Value {
-        list.as_array().unwrap().iter().map(|it| (it[name].as_str().unwrap().to_owned(), value(it))).collect()
+        list.as_array()
+            .unwrap()
+            .iter()
+            .map(|it| (it[name].as_str().unwrap().to_owned(), value(it)))
+            .collect()
     };
-    by(&page["entries"], "key", &|entry| entry.get("windows").map_or_else(|| entry["value"].clone(), |windows| by(windows, "start", &|it| it["value"].clone())))
+    by(&page["entries"], "key", &|entry| {
+        entry.get("windows").map_or_else(
+            || entry["value"].clone(),
+            |windows| by(windows, "start", &|it| it["value"].clone()),
+        )
+    })
 }

@@ -123,7 +123,10 @@ pub fn post() -> Operation {
     let refused = [Content(super::JSON, either)];
     Operation::new("postEvents", "Gives a job events")
         .takes([Parameter::query::<Wait>("wait", "What the answer waits for"), idempotency_key()])
-        .takes([Parameter::query::<String>("source", "Which source they are for, if several take posts")])
+        .takes([Parameter::query::<String>(
+            "source",
+            "Which source they are for, if several take posts",
+        )])
         .takes([Parameter::texts(
             "read",
             "States in which to read the key of the post's one event. It needs the read role",

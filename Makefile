@@ -3,7 +3,7 @@ RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 FLIGHTS_CSV ?= $(CACHE)/flights.csv
 FUZZ_SECONDS ?= 180
 
-.PHONY: help build demo cluster package check-release test soak fuzz bench bench-peers lint
+.PHONY: help build demo cluster shop package check-release test soak fuzz bench bench-peers lint
 
 help: ## List these targets; each installs what it needs
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -18,6 +18,9 @@ demo: build ## Start the bump counter and query it from the REPL
 cluster: build ## The same on three nodes, with Kafka, etcd and S3
 	@scripts/services kafka etcd s3 -- scripts/cluster "$(RELEASE)"
 
+shop: build ## Follow a PostgreSQL through Debezium, and query its joined totals
+	@scripts/services postgres debezium -- examples/shop/run "$(RELEASE)"
+
 package: build ## Write a .tar.gz that runs anywhere to target/dist
 	@scripts/package "$(RELEASE)"
 
@@ -27,7 +30,8 @@ check-release: build ## Try the archive, cargo install and the crates as their u
 test: ## Run every test
 	@scripts/setup test
 	@examples/flights/fetch "$(FLIGHTS_CSV)"
-	FLIGHTS_CSV="$(FLIGHTS_CSV)" scripts/services duckdb writers redis kafka etcd s3 -- cargo test --workspace
+	FLIGHTS_CSV="$(FLIGHTS_CSV)" scripts/services duckdb writers debezium postgres redis kafka etcd s3 -- \
+		cargo test --workspace
 
 soak: ## Run the seeded fault tests for far longer, from new seeds
 	@scripts/setup test
@@ -35,6 +39,8 @@ soak: ## Run the seeded fault tests for far longer, from new seeds
 	now=$$(date +%s); SIMULATION_SEEDS=$$now..$$((now + 1000)) cargo test --workspace --lib -- simulation::cluster::every
 	now=$$(date +%s); SIMULATION_SEEDS=$$now..$$((now + 200)) cargo test --workspace --lib -- simulation::write_modes
 	SOAK_SECONDS=1200 cargo test --workspace --test black_box -- soak:: --nocapture
+	now=$$(date +%s); JOIN_ROWS=1000000 DATAFLOW_SEEDS=$$now..$$((now + 200)) scripts/services duckdb -- \
+		cargo test --workspace --test black_box -- dataflow::random dataflow::joins dataflow::lookups
 	KEY_MIB=800 cargo test --workspace --test black_box -- memory::aggregates --nocapture
 	CHAOS_SEED=$$(date +%s) CHAOS_ROUNDS=20 scripts/services kafka etcd s3 -- \
 		cargo test --workspace --test black_box -- cluster::chaos --nocapture

@@ -123,6 +123,16 @@ install_beava() {
     pip_install "$beava" bin/beava --no-deps beava==0.0.6
 }
 
+debezium_version=3.7.1.Final
+debezium=$cache/debezium-$debezium_version
+
+install_debezium() {
+    have javac || apt_install default-jdk-headless
+    install_into "$debezium" libs "Debezium from Maven Central" \
+        fetch_jars "$(dirname "${BASH_SOURCE[0]}")/../../examples/shop/pom.xml" -Ddebezium.version="$debezium_version" ||
+        die "cannot install Debezium, which needs Java 17 or later"
+}
+
 # With the packages whose types the Python source uses.
 install_python_linters() {
     pip_install "$python_linters" bin/ruff ruff==0.17.8 mypy==2.5.0

@@ -173,7 +173,7 @@ fn a_row_that_a_stage_cannot_use_is_a_reject_and_is_not_taken_back() {
 
 #[test]
 fn a_stalled_sink_of_the_last_stage_holds_the_source_back_and_the_stage_is_named() {
-    let port = qstate_tests::Port::any();
+    let port = qstate_tests::ClosedPort::any();
     let sink =
         format!(", sink = {{ type = 'redis', url = 'redis://{}', every = '1ms' }}", port.address());
     let copying = |sink: &str| {

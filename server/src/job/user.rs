@@ -25,15 +25,21 @@ pub fn check_value(value: &[u8]) -> Result<(), Fault> {
     )))
 }
 
-/// Takes a state's index, a key, and the input for that state.
-pub type Emit<'e> = dyn FnMut(usize, &str, &[u8]) + 'e;
+/// What the stateless part of a job can do with one record.
+pub trait Outlet {
+    /// Gives a state, by its index, an input for a key.
+    fn emit(&mut self, state: usize, key: &str, input: &[u8]);
+
+    /// The JSON of a key's value, by the source's lookup that goes `into` this name.
+    fn look_up(&mut self, into: &str, key: &str) -> Result<Option<String>, Fault>;
+}
 
 /// Appends a serialized value as JSON.
 pub type Show = fn(&[u8], &mut Vec<u8>) -> Result<(), Fault>;
 
 /// The stateless part of a job.
 pub trait Program: Send + Sync {
-    fn route(&self, slots: &[Datum], format: Format, emit: &mut Emit) -> Result<(), Fault>;
+    fn route(&self, slots: &[Datum], format: Format, outlet: &mut dyn Outlet) -> Result<(), Fault>;
 }
 
 /// A state that its events are folded into.

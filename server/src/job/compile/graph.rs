@@ -1,6 +1,6 @@
 //! Ties each state to what it comes from, and refuses unknown names and cycles.
 //!
-//! A plan has more states than its spec: first the tables, and before each state one for each of its joins.
+//! A plan has more states than its spec: the tables, and before each state one for each of its joins.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -27,7 +27,9 @@ pub fn connect(
         .iter()
         .enumerate()
         .filter_map(|(stream, it)| Some(table(stream, &it.name, it.table.as_ref()?)));
-    let mut states = Vec::from_iter(tables);
+    // A Rust job's code knows its own states by their indexes, so those keep them.
+    let (of_code, declared): (Vec<_>, Vec<_>) = declared.into_iter().partition(|it| matches!(it.value, ValueSpec::Rust(_)));
+    let mut states = Vec::from_iter(of_code.into_iter().map(plan_of).chain(tables));
     for spec in declared {
         let keeper = |into| StateSpec {
             is_private: true,

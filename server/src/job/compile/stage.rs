@@ -38,7 +38,7 @@ pub fn compile(
         joins.push(Join { on, state: own });
         entries.push(job.compiler.define_entry(&spec.into));
     }
-    let extractor = job.extractor(index, &mut states[index]).expect("only a job file has stages");
+    let extractor = job.extractor(index, &mut states[index]).expect("a stage has expressions");
     let joined = Vec::from_iter(entries.into_iter().map(|slot| job.compiler.parts_of(slot)));
     let fields = job.finish_stream();
     for ((spec, joined), parts) in state.joins.iter().zip(&state.upstream[1..]).zip(&joined) {

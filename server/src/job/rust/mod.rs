@@ -1,23 +1,25 @@
 //! Jobs whose logic is Rust.
 
 mod cells;
+mod declared;
 mod handles;
 mod kafka;
 mod process;
+mod rows;
 mod serial;
 mod settings;
 mod source;
 mod state;
 mod stream;
 
-use std::cell::RefCell;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use declared::Declared;
 pub use handles::{Declaration, FoldState, ListState, MapState, States, ValueState};
 pub use kafka::{Kafka, Registry};
 pub use process::{Context, Process};
+pub use rows::{Rows, Table};
 use serde::de::DeserializeOwned;
 pub(crate) use serial::{encode, quiet_contained_panics};
 pub use settings::{Sink, Window};
@@ -30,8 +32,8 @@ use super::compile::compile;
 use super::definition::Definition;
 use super::plan::{Plan, StatePlan};
 use super::problems::Problems;
-use super::spec::{self, Destination, JobSpec, OperatorPlan, SinkSpec, StateSpec, ValueSpec};
-use super::user::{Emit, Program};
+use super::spec::{self, Destination, InputSpec, JobSpec, SinkSpec, StateSpec};
+use super::user::{Outlet, Program};
 use crate::expr::{Datum, Fault};
 use crate::format::Format;
 use crate::text::Invalid;
@@ -41,64 +43,7 @@ fn millis(duration: Duration) -> Millis {
     duration.as_millis().min(MAX_DURATION as u128) as Millis
 }
 
-/// The states of a job so far, shared by all of its streams. A window can be checked only once it is
-/// known whether the job has event time.
-#[derive(Clone, Default)]
-pub(crate) struct Declared(Rc<RefCell<Vec<Unchecked>>>);
-
-type Unchecked = (StateSpec, Option<Window>, Option<Sink>);
-
-impl Declared {
-    /// Returns the state's index.
-    fn push(&self, spec: StateSpec, window: Option<Window>) -> usize {
-        let mut states = self.0.borrow_mut();
-        states.push((spec, window, None));
-        states.len() - 1
-    }
-
-    fn set_ttl(&self, index: usize, ttl: Duration) {
-        self.0.borrow_mut()[index].0.ttl = Some(millis(ttl));
-    }
-
-    fn set_sink(&self, index: usize, sink: Sink) {
-        self.0.borrow_mut()[index].2 = Some(sink);
-    }
-
-    pub fn check(&self) -> Result<Vec<StateSpec>, Invalid> {
-        let mut states: Vec<StateSpec> = Vec::new();
-        for (mut state, window, sink) in self.0.take() {
-            spec::check_state_name(&state.name, states.iter().map(|state| state.name.as_str()))?;
-            let checked = check_state(&mut state, window, sink);
-            checked.map_err(|problem| format!("state '{}': {problem}", state.name))?;
-            states.push(state);
-        }
-        Ok(states)
-    }
-}
-
-fn check_state(
-    state: &mut StateSpec,
-    window: Option<Window>,
-    sink: Option<Sink>,
-) -> Result<(), Invalid> {
-    state.windowing = window.map(|window| window.check()).transpose()?;
-    if let (ValueSpec::Rust(OperatorPlan::Fold(fold)), Some(windowing)) =
-        (&state.value, &state.windowing)
-        && windowing.kind() != "tumbling"
-        && !fold.can_merge()
-    {
-        return Err(format!("a fold over {} windows needs Fold::merge", windowing.kind()).into());
-    }
-    if state.ttl == Some(0) {
-        return Err("a ttl must be at least a millisecond".into());
-    }
-    if let Some(sink) = sink {
-        state.sink_specs.push(sink.0?);
-    }
-    Ok(())
-}
-
-/// A job under construction: one source, and the states that its events are folded into.
+/// A job under construction: sources, and the states that their events are folded into.
 ///
 /// Mistakes, such as two states of one name, are reported when [`main_with`](crate::main_with)
 /// starts the job.
@@ -106,18 +51,24 @@ pub struct Job {
     name: String,
     version: u32,
     partitions: u32,
-    sources: Vec<(Source, Box<FinishProgram>)>,
+    sources: Vec<(String, Source, Use)>,
     declared: Declared,
+    /// They are numbered after the states that the job's code feeds.
+    states_of_rows: Vec<(String, Rows)>,
 }
 
-type FinishProgram = dyn FnOnce() -> Arc<dyn Program>;
+/// What becomes of a source's records.
+enum Use {
+    Events(Box<dyn FnOnce() -> Arc<dyn Program>>),
+    Table(Table),
+}
 
 impl Job {
     /// Starts a job. A name begins with a letter, and holds letters, digits, `_` and `-`.
     pub fn new(name: impl Into<String>) -> Self {
         let partitions = spec::DEFAULT_PARTITIONS;
-        let (sources, declared) = Default::default();
-        Self { name: name.into(), version: 0, partitions, sources, declared }
+        let (sources, declared, states_of_rows) = Default::default();
+        Self { name: name.into(), version: 0, partitions, sources, declared, states_of_rows }
     }
 
     /// Declares the version of the job's logic. Give a new one whenever a fold, a process function
@@ -140,38 +91,70 @@ impl Job {
     /// Sets the job's one source, and decodes each of its records into a `T`. A record that is not
     /// a `T` is rejected.
     pub fn source<T: DeserializeOwned + 'static>(&mut self, source: Source) -> Stream<T> {
-        let stream = Stream::new(self.declared.clone());
+        self.named_source("", source)
+    }
+
+    /// Adds one of several sources, which is read as by [`Self::source`].
+    pub fn named_source<T: DeserializeOwned + 'static>(&mut self, name: impl Into<String>, source: Source) -> Stream<T> {
+        let name = name.into();
+        let stream = Stream::new(self.declared.of_source(&name));
         let downstream = stream.downstream();
-        self.sources.push((source, Box::new(|| Arc::new(Pipeline(downstream())))));
+        self.sources.push((name, source, Use::Events(Box::new(|| Arc::new(Pipeline(downstream()))))));
         stream
+    }
+
+    /// Adds a source whose records replace and delete rows. It is read like a state of this name.
+    pub fn table(&mut self, name: impl Into<String>, source: Source, table: Table) -> &mut Self {
+        self.sources.push((name.into(), source, Use::Table(table)));
+        self
+    }
+
+    /// Adds a state that is kept up to date with the rows of a table or of another state.
+    pub fn state(&mut self, name: impl Into<String>, rows: Rows) -> &mut Self {
+        self.states_of_rows.push((name.into(), rows));
+        self
     }
 
     pub(crate) fn into_plan(self) -> Result<Plan, Problems> {
         let version = self.version;
         let spec = self.into_spec().map_err(Problems::one)?;
-        let watermark_rule =
-            spec.sources[0].time.as_ref().map(|it| [it.rule.max_delay, it.rule.idle_after]);
-        let definition = Definition::Rust { version, watermark_rule };
+        let mut rules = spec.sources.iter().map(|it| it.time.as_ref().map(|it| [it.rule.max_delay, it.rule.idle_after]));
+        let definition = Definition::Rust { version, watermark_rule: rules.next().flatten(), later_rules: rules.collect() };
         compile(spec, definition, None, Problems::default())
     }
 
-    fn into_spec(mut self) -> Result<JobSpec, Invalid> {
+    fn into_spec(self) -> Result<JobSpec, Invalid> {
         spec::check_name(&self.name)?;
         if !(1..=spec::MAX_PARTITIONS).contains(&self.partitions) {
             return Err(format!("a job has from 1 to {} partitions", spec::MAX_PARTITIONS).into());
         }
-        if self.sources.len() != 1 {
-            return Err(format!("a job has one source, but this has {}", self.sources.len()).into());
+        if !(1..=spec::MAX_SOURCES).contains(&self.sources.len()) {
+            return Err(format!("a job has from 1 to {} sources", spec::MAX_SOURCES).into());
         }
-        let (source, finish_program) = self.sources.remove(0);
-        let (source, input, time) = source.check()?;
+        let (mut sources, count) = (Vec::<InputSpec>::new(), self.sources.len());
+        for (name, source, usage) in self.sources {
+            match &*name {
+                "" if count == 1 => {}
+                "" => return Err("a job with several sources needs Job::named_source".into()),
+                _ if sources.iter().any(|it| it.name == name) => return Err(format!("two sources are named '{name}'").into()),
+                _ => spec::check_name(&name)?,
+            }
+            let ((source, mut input, time), steps) = (source.check()?, self.declared.lookups_of(&name));
+            let (program, table) = match usage {
+                Use::Events(finish) => (Some(finish()), None),
+                Use::Table(table) => (None, Some(table.check()?)),
+            };
+            input.keeps_marks = program.is_some();
+            sources.push(InputSpec { name, source, input, steps, program, time, table });
+        }
+        for (name, rows) in self.states_of_rows {
+            rows.declare(name, &self.declared)?;
+        }
         let states = self.declared.check()?;
-        if states.is_empty() {
+        if states.is_empty() && sources.iter().all(|it| it.table.is_none()) {
             return Err("a job needs at least one state".into());
         }
-        let (name, partitions, program) = (self.name, self.partitions, Some(finish_program()));
-        let sources = vec![spec::InputSpec { source, input, program, time, ..Default::default() }];
-        Ok(JobSpec { name, partitions, sources, states })
+        Ok(JobSpec { name: self.name, partitions: self.partitions, sources, states })
     }
 }
 
@@ -195,7 +178,7 @@ where
 struct Pipeline<T>(Consumer<T>);
 
 impl<T: DeserializeOwned> Program for Pipeline<T> {
-    fn route(&self, slots: &[Datum], format: Format, emit: &mut Emit) -> Result<(), Fault> {
+    fn route(&self, slots: &[Datum], format: Format, outlet: &mut dyn Outlet) -> Result<(), Fault> {
         let [Datum::Json(record), ..] = slots else {
             unreachable!("a Rust job's first field is the whole record");
         };
@@ -204,7 +187,7 @@ impl<T: DeserializeOwned> Program for Pipeline<T> {
                 Format::Csv | Format::Text => cells::deserialize(record),
                 _ => serde_json::from_str(record),
             };
-            (self.0)(&event.map_err(|error| serial::not_a::<T>("the record", error))?, emit)
+            (self.0)(&event.map_err(|error| serial::not_a::<T>("the record", error))?, outlet)
         })
     }
 }

@@ -1,9 +1,10 @@
 //! The chain of stateless steps between a Rust job's source and its states. The whole chain runs in
 //! one thread, and an event is serialized only where it is keyed.
 
-use std::cell::RefCell;
+use std::cell::{LazyCell, RefCell};
 use std::ops::Deref;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -14,10 +15,10 @@ use super::state::QueryableState;
 use super::{Declared, Sink, States, Window, serial};
 use crate::expr::Fault;
 use crate::job::spec::{OperatorPlan, StateSpec};
-use crate::job::user::Emit;
+use crate::job::user::Outlet;
 
 /// Takes an event through the rest of the chain.
-pub(super) type Consumer<T> = Box<dyn Fn(&T, &mut Emit) -> Result<(), Fault> + Send + Sync>;
+pub(super) type Consumer<T> = Box<dyn Fn(&T, &mut dyn Outlet) -> Result<(), Fault> + Send + Sync>;
 
 /// Makes a consumer once the job is whole, since until then a stream may gain more of them.
 type Finish<T> = Box<dyn FnOnce() -> Consumer<T>>;
@@ -40,7 +41,7 @@ impl<T: 'static> Stream<T> {
         let consumers = self.consumers.clone();
         Box::new(move || {
             let consumers: Vec<_> = consumers.take().into_iter().map(|finish| finish()).collect();
-            Box::new(move |event, emit| consumers.iter().try_for_each(|next| next(event, emit)))
+            Box::new(move |event, outlet| consumers.iter().try_for_each(|next| next(event, outlet)))
         })
     }
 
@@ -56,7 +57,7 @@ impl<T: 'static> Stream<T> {
         let downstream = next.downstream();
         self.consumers.borrow_mut().push(Box::new(move || {
             let downstream = downstream();
-            Box::new(move |event, emit| step(event, &mut |made| downstream(made, emit)))
+            Box::new(move |event, outlet| step(event, &mut |made| downstream(made, outlet)))
         }));
         next
     }
@@ -81,6 +82,44 @@ impl<T: 'static> Stream<T> {
         })
     }
 
+    /// A stream of what `combine` makes of each event and the value that its key has now in `state`. That
+    /// is a table or a state of this job, or `"JOB/STATE"`. An event whose value is not a `V` is rejected.
+    pub fn lookup<K: ToString, V: DeserializeOwned, U: 'static>(
+        &self,
+        state: impl Into<String>,
+        key_of: impl Fn(&T) -> K + Send + Sync + 'static,
+        combine: impl Fn(&T, Option<V>) -> U + Send + Sync + 'static,
+    ) -> Stream<U> {
+        let (state, next) = (state.into(), Stream::new(self.declared.clone()));
+        self.declared.add_lookup(&state);
+        let downstream = next.downstream();
+        self.consumers.borrow_mut().push(Box::new(move || {
+            let downstream = downstream();
+            Box::new(move |event, outlet| {
+                let json = outlet.look_up(&state, &key_of(event).to_string())?;
+                let value = json.map(|it| serde_json::from_str(&it)).transpose();
+                let value = value.map_err(|error| serial::not_a::<V>("what was looked up", error))?;
+                downstream(&combine(event, value), outlet)
+            })
+        }));
+        next
+    }
+
+    /// A stream of the events of both, whose watermark is the least of their sources'.
+    pub fn union(&self, other: &Self) -> Self {
+        let next = Self::new(self.declared.union(&other.declared));
+        let downstream = next.downstream();
+        let shared = Rc::new(LazyCell::new(|| Arc::new(downstream())));
+        for stream in [self, other] {
+            let shared = shared.clone();
+            stream.consumers.borrow_mut().push(Box::new(move || {
+                let downstream = Arc::clone(&shared);
+                Box::new(move |event, outlet| downstream(event, outlet))
+            }));
+        }
+        next
+    }
+
     /// Groups the events by a key, which is the text of whatever `key_of` returns.
     pub fn key_by<K: ToString>(
         &self,
@@ -93,9 +132,9 @@ impl<T: 'static> Stream<T> {
         let keyed = KeyedStream { fed: fed.clone(), stream: Self::new(self.declared.clone()) };
         self.consumers.borrow_mut().push(Box::new(move || {
             let fed = fed.take();
-            Box::new(move |event, emit| {
+            Box::new(move |event, outlet| {
                 let (key, input) = (key_of(event).to_string(), serial::encode(event)?);
-                fed.iter().for_each(|&state| emit(state, &key, &input));
+                fed.iter().for_each(|&state| outlet.emit(state, &key, &input));
                 Ok(())
             })
         }));

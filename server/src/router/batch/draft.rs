@@ -14,7 +14,7 @@ use super::timing::{self, Strays};
 use crate::expr::{Datum, Expr, Fault, Scope};
 use crate::format::{Format, Limits, Original, Record};
 use crate::job::steps::{self, Host};
-use crate::job::user::Program;
+use crate::job::user::{Outlet, Program};
 use crate::job::{Extractor, Plan, Routing, SourcePlan, deletion};
 use crate::log::{Event, Lines, MAX_LINE_ERRORS, Records, Refused, Tally, Times};
 use crate::text::excerpt;
@@ -298,16 +298,13 @@ impl<'p> Draft<'p> {
         record: Original,
         arena: &Bump,
     ) -> Result<usize, Fault> {
-        let (mut events, mut bytes, mut taken) =
-            (ArenaVec::new_in(arena), self.sections.bytes, Ok(()));
-        program.route(slots, format, &mut |state, key, input| {
-            if taken.is_ok() {
-                events.push((state, &*arena.alloc_str(key), &*arena.alloc_slice_copy(input)));
-                bytes += EVENT_OVERHEAD_BYTES + key.len() + input.len();
-                taken = self.allowance.take(arena.allocated_bytes(), bytes);
-            }
-        })?;
-        taken?;
+        let mut outlet = Emitted {
+            events: ArenaVec::new_in(arena),
+            host: StepHost { allowance: &mut self.allowance, looker: &mut self.looker, frame_bytes: self.sections.bytes },
+            taken: Ok(()),
+        };
+        program.route(slots, format, &mut outlet)?;
+        let events = outlet.taken.map(|()| outlet.events)?;
         if let Some(keys) = &mut self.keys {
             keys.extend(events.iter().map(|(state, key, _)| (*state, (*key).to_owned())));
         }
@@ -423,6 +420,28 @@ impl Host for StepHost<'_, '_, '_> {
         arena: &'a Bump,
     ) -> Result<Option<bool>, Fault> {
         self.looker.look_up(index, key, slots, arena)
+    }
+}
+
+/// What a Rust job has made of one record so far.
+struct Emitted<'h, 'p, 'a, 'b> {
+    events: ArenaVec<'b, (usize, &'b str, &'b [u8])>,
+    host: StepHost<'h, 'p, 'a>,
+    taken: Result<(), Fault>,
+}
+
+impl Outlet for Emitted<'_, '_, '_, '_> {
+    fn emit(&mut self, state: usize, key: &str, input: &[u8]) {
+        if self.taken.is_ok() {
+            let arena = self.events.bump();
+            self.events.push((state, arena.alloc_str(key), arena.alloc_slice_copy(input)));
+            self.host.frame_bytes += EVENT_OVERHEAD_BYTES + key.len() + input.len();
+            self.taken = self.host.take_memory(arena.allocated_bytes());
+        }
+    }
+
+    fn look_up(&mut self, into: &str, key: &str) -> Result<Option<String>, Fault> {
+        self.host.looker.value_of(into, key)
     }
 }
 

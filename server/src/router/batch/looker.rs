@@ -138,6 +138,14 @@ impl<'p> Looker<'p> {
         self.open.iter_mut().for_each(|it| it.fetched.clear());
     }
 
+    /// See [`Outlet::look_up`](crate::job::user::Outlet::look_up).
+    pub fn value_of(&mut self, into: &str, key: &str) -> Result<Option<String>, Fault> {
+        let index = self.source.lookups.iter().position(|it| it.into == into);
+        // Once it has given up the batch is dropped, and this fault with it.
+        let found = index.and_then(|index| self.read(index, |it| it.get(key)));
+        found.unwrap_or_else(|| Err("the state is unavailable".to_owned())).map_err(Fault::new)
+    }
+
     /// See [`Host::look_up`](crate::job::steps::Host::look_up).
     pub fn look_up<'a>(
         &mut self,

@@ -1,6 +1,7 @@
 //! Rust jobs that only tests need. `RUST_JOB` picks one, so that they are linked just once.
 
 mod hoard;
+mod shop;
 mod wallet;
 
 use std::path::{Path, PathBuf};
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
             ledger(table.quote(Some('\'')).escape('\\').skip_total_rows(true))
         }
         Ok("twin-states") => twin_states(),
+        Ok("shop") => shop::job(),
         Ok("slow") => slow(),
         Ok("readings") => readings(),
         Ok("alarms") => alarms(),

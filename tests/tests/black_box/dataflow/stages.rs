@@ -115,3 +115,20 @@ fn a_state_of_several_sources_goes_by_the_least_watermark() {
     assert_eq!(report.watermark.unwrap().to_string(), at(1));
     assert!(!report.warnings.iter().any(|it| it.contains("no record")), "{:?}", report.warnings);
 }
+
+#[test]
+fn a_rust_job_has_tables_lookups_and_states_of_rows() {
+    let mut server = qstate_tests::Launch::rust_job("shop").start();
+    let (job, click) = (server.job("shop"), |id: u64| json!({ "customer_id": id }));
+    post(&job, "customers", [customer(1, "DE"), json!({ "id": 2, "country": 7 })]);
+    post(&job, "orders", [order(1, 1, 5), order(2, 1, 7)]);
+    assert_eq!(post(&job, "web", [click(1), click(2), click(3)]).rejected, 1);
+    server.crash_and_recover();
+    post(&job, "app", [click(1)]);
+    post(&job, "customers", [customer(1, "FR")]);
+    post(&job, "orders", [deleted(1)]);
+    assert_eq!(
+        ["clicksByCountry", "countriesByClicks", "revenueByCountry"].map(|it| all(&job, it)),
+        [json!({ "DE": 2, "none": 1 }), json!({ "1": { "n": 1 }, "2": { "n": 1 } }), json!({ "FR": { "total": 7 } })]
+    );
+}

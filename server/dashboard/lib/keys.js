@@ -58,3 +58,17 @@ export function readKey(spelling) {
     return spelling;
   }
 }
+
+/**
+ * The parts of a key that has several, or none if it is not such a key.
+ * @param {string | undefined} key
+ * @returns {string[]}
+ */
+export function partsOf(key) {
+  try {
+    const parts = JSON.parse(key ?? "[]");
+    return Array.isArray(parts) ? parts.map(String) : [];
+  } catch {
+    return [];
+  }
+}

@@ -50,6 +50,7 @@ export interface Edge {
 export interface State {
   name: string;
   window?: string;
+  key_parts?: number;
   private?: boolean;
   fields?: string[];
   functions?: string[];

@@ -124,14 +124,14 @@ export function choices(kind, label, links) {
 
 /**
  * A form of one field, whose text is handed over without the browser sending it anywhere.
- * @param {(text: string) => void} submit
+ * @param {(...texts: string[]) => void} submit
  * @param {Child[]} children
  */
 export function fieldForm(submit, ...children) {
   /** @param {SubmitEvent & { currentTarget: HTMLFormElement }} event */
   const onsubmit = (event) => {
     event.preventDefault();
-    submit(event.currentTarget.querySelector("input")?.value ?? "");
+    submit(...Array.from(event.currentTarget.querySelectorAll("input"), (it) => it.value));
   };
   return h("form.field", { onsubmit }, children);
 }

@@ -10,7 +10,8 @@ const VERBS = { events: "events of", rows: "rows of", join: "joined to", lookup:
 
 /** @param {Job} job */
 export function dataflowTab({ graph }) {
-  if (!graph) return empty("search", "Each state comes from the one source", "There are no stages.");
+  if (!graph)
+    return empty("search", "Each state comes from the one source", "There are no stages.");
   const slow = graph.held_up_by;
   const columns = columnsOf(graph).map((names) =>
     h(
@@ -67,7 +68,12 @@ function box(name, { sources, edges, held_up_by }) {
     h(
       "ul",
       {},
-      source && h("li", {}, `${source.type} ${source.table ? "table" : "source"}, ${rate(source.per_second)}`),
+      source &&
+        h(
+          "li",
+          {},
+          `${source.type} ${source.table ? "table" : "source"}, ${rate(source.per_second)}`,
+        ),
       edges.filter((edge) => edge.to === name).map(line),
       source?.condition && h("li", {}, visible(source.condition)),
     ),

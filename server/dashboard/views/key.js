@@ -8,7 +8,7 @@ import { isFinal } from "../lib/feeds.js";
 import { nameOf, pick } from "../lib/fields.js";
 import { compact, dateTime } from "../lib/format.js";
 import { sample } from "../lib/history.js";
-import { readKey, spellKey } from "../lib/keys.js";
+import { partsOf, readKey, spellKey } from "../lib/keys.js";
 import { statePath } from "../lib/reads.js";
 import { follow } from "../lib/watch.js";
 import { card, empty, fieldForm, keyText, loaded } from "../parts/basics.js";
@@ -21,23 +21,9 @@ import { followedWindows, keyWindows } from "./key-windows.js";
 
 /** @param {Exploring} exploring */
 export function keyCard(exploring) {
-  const { job, state, query, link } = exploring;
+  const { job, state, query } = exploring;
   const { key } = query;
-  const form = fieldForm(
-    (text) =>
-      location.assign(link({ key: text === "" ? undefined : readKey(text), ...FIRST_PAGE_OF_KEY })),
-    h("input", {
-      id: "key",
-      value: key === undefined ? "" : spellKey(key),
-      placeholder: "A key",
-      "aria-label": "Key",
-      "aria-keyshortcuts": "/",
-      autocomplete: "off",
-      autocapitalize: "off",
-      spellcheck: "false",
-    }),
-    h("button.primary", {}, "Look up"),
-  );
+  const form = keyForm(exploring);
   if (key === undefined) {
     const help = [
       ["Press ", h("kbd", {}, "/"), " and type one, or pick one from the list. Quote an odd key "],
@@ -63,6 +49,35 @@ export function keyCard(exploring) {
   const body = loaded(feed, (followed) => followedKey(exploring, key, followed, !feed.error));
   const indicator = h("span.link", { "data-link": status }, status);
   return card("Follow a key", indicator, form, h("div.followed", { key }, body));
+}
+
+/**
+ * It has a field for each part of the state's keys.
+ * @param {Exploring} exploring
+ */
+function keyForm({ state, query, link }) {
+  const count = state.key_parts;
+  const parts = count ? partsOf(query.key) : [query.key];
+  const fields = Array.from({ length: count ?? 1 }, (_, at) => {
+    const part = parts[at];
+    return h("input", {
+      id: at === 0 ? "key" : `key-${at + 1}`,
+      value: part === undefined ? "" : spellKey(part),
+      placeholder: count ? `Part ${at + 1}` : "A key",
+      "aria-label": count ? `Part ${at + 1} of the key` : "Key",
+      "aria-keyshortcuts": at === 0 ? "/" : undefined,
+      autocomplete: "off",
+      autocapitalize: "off",
+      spellcheck: "false",
+    });
+  });
+  /** @param {string[]} texts */
+  const lookUp = (...texts) => {
+    const typed = texts.map(readKey);
+    const key = count ? JSON.stringify(typed) : typed[0];
+    location.assign(link({ key: texts.join("") === "" ? undefined : key, ...FIRST_PAGE_OF_KEY }));
+  };
+  return fieldForm(lookUp, fields, h("button.primary", {}, "Look up"));
 }
 
 /**

@@ -29,7 +29,7 @@ pub enum Definition {
         /// The `max_delay` and `idle_after` of its event time.
         watermark_rule: Option<[Millis; 2]>,
         /// The same for each source after the first.
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[serde(default)]
         later_rules: Vec<Option<[Millis; 2]>>,
     },
 }

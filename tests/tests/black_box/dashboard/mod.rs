@@ -2,6 +2,7 @@
 
 mod access;
 mod cluster;
+mod dataflow;
 mod event_source;
 mod explorer;
 mod health;

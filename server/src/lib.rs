@@ -83,7 +83,7 @@ pub use cli::main_with;
 pub use harness::Harness;
 pub use job::rust::{
     Context, Declaration, EventTime, Fold, FoldState, Job, Kafka, KeyedStream, Last, ListState,
-    MapState, Process, ProcessSettings, QueryableState, Reduce, Registry, Rows, Sink, Source, Table,
-    StateSettings, States, Stream, ValueState, Window, WindowedStream,
+    MapState, Process, ProcessSettings, QueryableState, Reduce, Registry, Rows, Sink, Source,
+    StateSettings, States, Stream, Table, ValueState, Window, WindowedStream,
 };
 pub use job::user::Timer;

@@ -28,7 +28,8 @@ pub fn connect(
         .enumerate()
         .filter_map(|(stream, it)| Some(table(stream, &it.name, it.table.as_ref()?)));
     // A Rust job's code knows its own states by their indexes, so those keep them.
-    let (of_code, declared): (Vec<_>, Vec<_>) = declared.into_iter().partition(|it| matches!(it.value, ValueSpec::Rust(_)));
+    let (of_code, declared): (Vec<_>, Vec<_>) =
+        declared.into_iter().partition(|it| matches!(it.value, ValueSpec::Rust(_)));
     let mut states = Vec::from_iter(of_code.into_iter().map(plan_of).chain(tables));
     for spec in declared {
         let keeper = |into| StateSpec {

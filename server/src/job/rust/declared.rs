@@ -32,22 +32,34 @@ impl Declared {
     }
 
     pub(super) fn add_lookup(&self, state: &str) {
-        self.lookups.borrow_mut().extend(self.sources.iter().map(|it| (it.clone(), state.to_owned())));
+        self.lookups
+            .borrow_mut()
+            .extend(self.sources.iter().map(|it| (it.clone(), state.to_owned())));
     }
 
     /// The steps that stand for a source's lookups in its plan. Their keys come from the job's code.
     pub(super) fn lookups_of(&self, source: &str) -> Vec<StepSpec> {
         let step = |name: &String| {
-            let (job, state) = name.split_once('/').map_or((None, &**name), |(job, it)| (Some(job.to_owned()), it));
+            let (job, state) = name
+                .split_once('/')
+                .map_or((None, &**name), |(job, it)| (Some(job.to_owned()), it));
             let (state, key, into) = (state.into(), "NULL".into(), name.clone());
-            StepSpec::Lookup(LookupSpec { job, state, key, into, missing: Missing::Null, windows: Vec::new() })
+            StepSpec::Lookup(LookupSpec {
+                job,
+                state,
+                key,
+                into,
+                missing: Missing::Null,
+                windows: Vec::new(),
+            })
         };
         self.lookups.borrow().iter().filter(|it| it.0 == source).map(|it| step(&it.1)).collect()
     }
 
     /// Returns the state's index among these.
     pub(super) fn push(&self, mut spec: StateSpec, window: Option<Window>) -> usize {
-        spec.from.extend(self.sources.iter().filter(|it| !it.is_empty()).map(|it| it.as_str().into()));
+        spec.from
+            .extend(self.sources.iter().filter(|it| !it.is_empty()).map(|it| it.as_str().into()));
         spec.is_from_a_list = spec.from.len() > 1;
         let mut states = self.states.borrow_mut();
         states.push((spec, window, None));
@@ -71,11 +83,21 @@ impl Declared {
             states.push(state);
         }
         let is_of_process = |it: &&StateSpec| {
-            matches!(it.value, ValueSpec::Rust(OperatorPlan::Process(_) | OperatorPlan::Managed { .. }))
+            matches!(
+                it.value,
+                ValueSpec::Rust(OperatorPlan::Process(_) | OperatorPlan::Managed { .. })
+            )
         };
-        let mut followed = states.iter().flat_map(|it| it.from.iter().chain(it.joins.iter().map(|it| &it.state)));
-        match followed.find(|name| states.iter().filter(is_of_process).any(|it| it.name == name.text)) {
-            Some(name) => Err(format!("'{}' is a process function's, so it has no rows; use a lookup", name.text).into()),
+        let mut followed =
+            states.iter().flat_map(|it| it.from.iter().chain(it.joins.iter().map(|it| &it.state)));
+        match followed
+            .find(|name| states.iter().filter(is_of_process).any(|it| it.name == name.text))
+        {
+            Some(name) => Err(format!(
+                "'{}' is a process function's, so it has no rows; use a lookup",
+                name.text
+            )
+            .into()),
             None => Ok(states),
         }
     }
@@ -102,4 +124,3 @@ fn check_state(
     }
     Ok(())
 }
-

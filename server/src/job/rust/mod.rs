@@ -95,11 +95,19 @@ impl Job {
     }
 
     /// Adds one of several sources, which is read as by [`Self::source`].
-    pub fn named_source<T: DeserializeOwned + 'static>(&mut self, name: impl Into<String>, source: Source) -> Stream<T> {
+    pub fn named_source<T: DeserializeOwned + 'static>(
+        &mut self,
+        name: impl Into<String>,
+        source: Source,
+    ) -> Stream<T> {
         let name = name.into();
         let stream = Stream::new(self.declared.of_source(&name));
         let downstream = stream.downstream();
-        self.sources.push((name, source, Use::Events(Box::new(|| Arc::new(Pipeline(downstream()))))));
+        self.sources.push((
+            name,
+            source,
+            Use::Events(Box::new(|| Arc::new(Pipeline(downstream())))),
+        ));
         stream
     }
 
@@ -118,8 +126,15 @@ impl Job {
     pub(crate) fn into_plan(self) -> Result<Plan, Problems> {
         let version = self.version;
         let spec = self.into_spec().map_err(Problems::one)?;
-        let mut rules = spec.sources.iter().map(|it| it.time.as_ref().map(|it| [it.rule.max_delay, it.rule.idle_after]));
-        let definition = Definition::Rust { version, watermark_rule: rules.next().flatten(), later_rules: rules.collect() };
+        let mut rules = spec
+            .sources
+            .iter()
+            .map(|it| it.time.as_ref().map(|it| [it.rule.max_delay, it.rule.idle_after]));
+        let definition = Definition::Rust {
+            version,
+            watermark_rule: rules.next().flatten(),
+            later_rules: rules.collect(),
+        };
         compile(spec, definition, None, Problems::default())
     }
 
@@ -136,10 +151,13 @@ impl Job {
             match &*name {
                 "" if count == 1 => {}
                 "" => return Err("a job with several sources needs Job::named_source".into()),
-                _ if sources.iter().any(|it| it.name == name) => return Err(format!("two sources are named '{name}'").into()),
+                _ if sources.iter().any(|it| it.name == name) => {
+                    return Err(format!("two sources are named '{name}'").into());
+                }
                 _ => spec::check_name(&name)?,
             }
-            let ((source, mut input, time), steps) = (source.check()?, self.declared.lookups_of(&name));
+            let ((source, mut input, time), steps) =
+                (source.check()?, self.declared.lookups_of(&name));
             let (program, table) = match usage {
                 Use::Events(finish) => (Some(finish()), None),
                 Use::Table(table) => (None, Some(table.check()?)),

@@ -93,12 +93,21 @@ impl Rows {
     pub(super) fn declare(self, name: String, declared: &Declared) -> Result<(), Invalid> {
         let Self { from, joins, value, window, sink } = self;
         if value.fields.is_empty() || !value.fields.iter().map(|it| &it.0).all_unique() {
-            return Err(format!("state '{name}' needs one or more fields, each with its own name").into());
+            return Err(
+                format!("state '{name}' needs one or more fields, each with its own name").into()
+            );
         }
         if joins.len() > MAX_JOINS || !joins.iter().map(|it| &it.into).all_unique() {
-            return Err(format!("state '{name}' can have up to {MAX_JOINS} joins, each with its own 'into'").into());
+            return Err(format!(
+                "state '{name}' can have up to {MAX_JOINS} joins, each with its own 'into'"
+            )
+            .into());
         }
-        let spec = StateSpec { from: vec![from.as_str().into()], joins, ..StateSpec::of(name, ValueSpec::Sql(value)) };
+        let spec = StateSpec {
+            from: vec![from.as_str().into()],
+            joins,
+            ..StateSpec::of(name, ValueSpec::Sql(value))
+        };
         let index = declared.push(spec, window);
         sink.into_iter().for_each(|sink| declared.set_sink(index, sink));
         Ok(())

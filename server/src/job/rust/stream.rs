@@ -98,7 +98,8 @@ impl<T: 'static> Stream<T> {
             Box::new(move |event, outlet| {
                 let json = outlet.look_up(&state, &key_of(event).to_string())?;
                 let value = json.map(|it| serde_json::from_str(&it)).transpose();
-                let value = value.map_err(|error| serial::not_a::<V>("what was looked up", error))?;
+                let value =
+                    value.map_err(|error| serial::not_a::<V>("what was looked up", error))?;
                 downstream(&combine(event, value), outlet)
             })
         }));

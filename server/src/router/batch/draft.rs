@@ -300,7 +300,11 @@ impl<'p> Draft<'p> {
     ) -> Result<usize, Fault> {
         let mut outlet = Emitted {
             events: ArenaVec::new_in(arena),
-            host: StepHost { allowance: &mut self.allowance, looker: &mut self.looker, frame_bytes: self.sections.bytes },
+            host: StepHost {
+                allowance: &mut self.allowance,
+                looker: &mut self.looker,
+                frame_bytes: self.sections.bytes,
+            },
             taken: Ok(()),
         };
         program.route(slots, format, &mut outlet)?;

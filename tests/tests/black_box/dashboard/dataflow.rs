@@ -28,15 +28,20 @@ fn the_graph_has_each_stage_and_a_key_is_typed_in_parts() {
         ("customers", r#"{"id": 1, "country": "DE"}"#),
         ("orders", r#"{"id": 7, "customer_id": 1, "item": "tea"}"#),
     ] {
-        server.job("shop").request("POST", &format!("/events?source={source}")).body(row).send().expect(200);
+        server
+            .job("shop")
+            .request("POST", &format!("/events?source={source}"))
+            .body(row)
+            .send()
+            .expect(200);
     }
     let browser = browse(&server, "#/jobs/shop");
     browser.follow("Dataflow");
     browser.sees(".graph > div:not(:first-child) h3", &["sales", "items"]);
     browser.sees_mention(".graph [aria-label=sales]", "joined to customers");
-    fits_the_screen(&browser);
+    assert!(fits_the_screen(&browser));
 
-    let browser = browse(&server, "#/jobs/shop/explore/sales");
+    let browser = browse(&server, "#/jobs/shop/explore?state=sales");
     browser.enter("#key", "DE");
     browser.sees_mention(".followed", "No such key");
     browser.enter("#key-2", "tea");

@@ -4,6 +4,7 @@ mod checks;
 mod cluster;
 mod joins;
 mod lookups;
+mod nexmark;
 mod postgres;
 mod random;
 mod stages;

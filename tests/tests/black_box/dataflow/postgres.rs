@@ -39,7 +39,8 @@ fn joined_totals_equal_the_databases_own_after_a_snapshot_and_changes_with_kills
     psql(["--file", example("shop.sql").to_str().unwrap()]);
     let mut server = Server::with_job(&fs::read_to_string(example("shop.toml")).unwrap());
     let (job, url) = (server.job("shop"), format!("http://{}/v1/jobs/shop", server.http.address()));
-    let _follower = Process::spawn(Command::new(example("follow")).arg(url).arg(server.path("offsets")));
+    let _follower =
+        Process::spawn(Command::new(example("follow")).arg(url).arg(server.path("offsets")));
     wait_until_equal(&job);
 
     let mut trade = Command::new("pgbench");
@@ -56,7 +57,10 @@ fn joined_totals_equal_the_databases_own_after_a_snapshot_and_changes_with_kills
     eventually_eq(|| psql(["--command", traders]).trim().to_owned(), "0".to_owned());
     wait_until_equal(&job);
 
-    psql(["--command", "TRUNCATE orders; INSERT INTO orders (customer_id, amount) VALUES (1, 0.10)"]);
+    psql([
+        "--command",
+        "TRUNCATE orders; INSERT INTO orders (customer_id, amount) VALUES (1, 0.10)",
+    ]);
     wait_until_equal(&job);
     assert_eq!(job.rejects().len(), 0);
 }

@@ -129,6 +129,10 @@ fn a_rust_job_has_tables_lookups_and_states_of_rows() {
     post(&job, "orders", [deleted(1)]);
     assert_eq!(
         ["clicksByCountry", "countriesByClicks", "revenueByCountry"].map(|it| all(&job, it)),
-        [json!({ "DE": 2, "none": 1 }), json!({ "1": { "n": 1 }, "2": { "n": 1 } }), json!({ "FR": { "total": 7 } })]
+        [
+            json!({ "DE": 2, "none": 1 }),
+            json!({ "1": { "n": 1 }, "2": { "n": 1 } }),
+            json!({ "FR": { "total": 7 } })
+        ]
     );
 }

@@ -12,6 +12,7 @@ mod memory;
 mod reads;
 mod scans;
 mod scoring;
+mod stages;
 mod timers;
 mod watchers;
 mod windows;
@@ -33,6 +34,8 @@ pub enum Benchmark {
     Formats,
     /// Ten reads in one request, beside one
     Scoring,
+    /// A job with a lookup beside one without, and a post to a third stage beside one to a first
+    Stages,
     /// Read latency and pipelined reads per second, idle and under ingest
     Reads,
     /// Read latency during a scan and a top-N of every key
@@ -63,6 +66,7 @@ impl Benchmark {
             Self::Decimals => decimals::run(settings),
             Self::Formats => formats::run(settings),
             Self::Scoring => scoring::run(settings),
+            Self::Stages => stages::run(settings),
             Self::Reads => reads::run(settings),
             Self::Scans => scans::run(settings),
             Self::Watchers => watchers::run(settings),

@@ -23,6 +23,16 @@ const CONSUMED: &str = "views";
 /// Between a caller's requests, so that the nodes get their share of a small machine.
 const PACE: Duration = Duration::from_millis(10);
 
+/// Its counts come by way of a state of a state, and a join.
+const JOINED: &str = r#"name = "clicks"
+partitions = 3
+state = [
+    { name = "tallies", key = "item", value = "count(*)" },
+    { name = "copies", from = "tallies", key = "key", value = "sum(value)" },
+    { name = "counts", from = "tallies", join = { state = "copies", on = "key", into = "copy" }, key = "key", value = "sum(coalesce(copy, 0))" },
+]
+"#;
+
 #[derive(Debug, Clone, Copy)]
 enum Fault {
     KillOwner,
@@ -201,7 +211,7 @@ fn every_acknowledged_event_counts_once_and_no_read_is_taken_back() {
     let mut cluster = Cluster::start_with(3, move |launch| {
         hasty(launch).flag("--kafka", address).flag("--checkpoint-every", "2s")
     });
-    cluster.submit(POSTED, &clicks_in(3));
+    cluster.submit(POSTED, JOINED);
     let consuming = format!("source = {{ {} }}\n{}", source.settings(), clicks_in(3));
     cluster.any().submit(CONSUMED, &consuming.replace(POSTED, CONSUMED));
 

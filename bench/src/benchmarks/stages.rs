@@ -6,12 +6,12 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::data::{file_source, scratch_dir};
+use crate::data::file_source;
 use crate::http::Connection;
 use crate::payments::Payments;
 use crate::samples::Samples;
 use crate::server::Server;
-use crate::settings::Settings;
+use crate::settings::{Settings, scratch_dir};
 use crate::table::{Table, Target};
 
 const EVENTS: usize = 5_000_000;

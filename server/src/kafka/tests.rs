@@ -20,7 +20,7 @@ fn topic_at(broker: &str, name: &str) -> Topic {
         "name = 'job'\nsource = {{ type = 'kafka', brokers = '{broker}', topic = '{name}' }}\n\
          state = [{{ name = 'state', key = 'key', value = 'count(*)' }}]"
     );
-    match JobFile::from_bytes(job.as_bytes()).unwrap().check().unwrap().sources.remove(0).source {
+    match JobFile::from_bytes(job.as_bytes()).unwrap().check().unwrap().sources[0].source.clone() {
         SourceSpec::Kafka(mut source) => source.topics.remove(0),
         other => panic!("{other:?}"),
     }

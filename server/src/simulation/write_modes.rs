@@ -109,7 +109,10 @@ fn forwarded(plan: &Plan, replicas: [&Replica; 2], head: Head) -> Vec<Frame> {
             let mut sent = it.progress.forwarded[edge.to];
             while sent < queue.pending().end {
                 sent = queue
-                    .read_bytes(sent, u64::MAX, |change| Ok(changes.push(change.to_vec())))
+                    .read_bytes(sent, u64::MAX, |change| {
+                        changes.push(change.to_vec());
+                        Ok(())
+                    })
                     .unwrap();
             }
             changes

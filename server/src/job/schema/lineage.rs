@@ -16,8 +16,11 @@ struct Derivation {
     /// The pattern, if the step is a split.
     separator: Option<String>,
     /// What it reads, if the step is a lookup. Its expression is the key.
-    lookup: Option<(Option<String>, String, Vec<(&'static str, String)>)>,
+    lookup: Option<Looked>,
 }
+
+/// A job, a state, and the parameters that choose its windows.
+type Looked = (Option<String>, String, Vec<(&'static str, String)>);
 
 /// The fields that `steps` set, in order.
 fn derivations(steps: &[StepSpec]) -> Vec<Derivation> {

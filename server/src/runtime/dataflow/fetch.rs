@@ -73,7 +73,8 @@ impl Fetcher {
                     let (queue, mut changes) =
                         (state.edges.get(*edge).ok_or(crate::binary::Corrupt)?, Vec::new());
                     let end = queue.read_bytes(*sent, *max_bytes, |change| {
-                        Ok(changes.extend_from_slice(change))
+                        changes.extend_from_slice(change);
+                        Ok(())
                     })?;
                     Ok(Answer::Changes(changes.into(), end))
                 }

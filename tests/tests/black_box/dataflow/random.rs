@@ -131,7 +131,7 @@ fn run(seed: u64) {
             );
             let sending = thread::spawn(move || drop(post.try_send()));
             (0..random.usize(..4)).for_each(|_| drop(job.report()));
-            server.stop(signal);
+            _ = server.stop(signal);
             sending.join().unwrap();
             server.start_again();
         }

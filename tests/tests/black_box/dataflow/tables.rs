@@ -24,7 +24,7 @@ fn an_older_record_replaces_or_deletes_no_newer_row_and_brings_none_back() {
         "t",
         [record(1, 5, 10), record(1, 4, 20), record(1, 3, -1), record(2, 5, 100), record(2, 6, -1)],
     );
-    server.stop(qstate_tests::Signal::TERM);
+    server.stop(qstate_tests::Signal::TERM).success();
     server.start_again();
     let report =
         post(&job, "t", [record(2, 5, 200), json!({ "a": "k", "at": "2025-01-09", "x": 1 })]);
@@ -66,7 +66,7 @@ fn each_of_debeziums_operations_changes_the_table() {
     assert_eq!((all(&job, "t"), all(&job, "s")), (json!({}), json!({})));
 
     post(&job, "t", (0..9000).map(|id| put("r", id, "AQ==", "")));
-    server.stop(qstate_tests::Signal::TERM);
+    server.stop(qstate_tests::Signal::TERM).success();
     server.start_again();
     post(&job, "t", [put("c", 9000, "AQ==", ""), json!({ "op": "t" }), put("c", 7, "Ag==", "")]);
     server.crash_and_recover();

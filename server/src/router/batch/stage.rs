@@ -237,7 +237,15 @@ fn row_json<'a>(
     arena: &'a Bump,
 ) -> &'a str {
     let state = &plan.states[state];
-    let Some(all) = state.aggregates().filter(|_| !state.is_table()) else { return row.value };
+    if state.is_table() {
+        return row.value;
+    }
+    let names = || state.aggregates().into_iter().flat_map(|all| all.names());
+    // A Rust fold's value has fields if it is a struct or a map.
+    let has_fields = match state.aggregates() {
+        Some(_) => names().next().is_some(),
+        None => row.value.starts_with("{\""),
+    };
     let key = if state.key_parts.is_some() { Datum::Json(key) } else { Datum::Text(key) };
     let edge = |name, edge| Some((name, Datum::Time(Time::instant(edge)?)));
     let window = row
@@ -245,17 +253,15 @@ fn row_json<'a>(
         .into_iter()
         .flat_map(|(start, end)| [edge("window_start", start), edge("window_end", end)])
         .flatten();
-    let own = [("key", key)]
-        .into_iter()
-        .chain(window)
-        .filter(|(name, _)| all.names().all(|it| it != *name));
+    let own =
+        [("key", key)].into_iter().chain(window).filter(|(name, _)| names().all(|it| it != *name));
     let object = json::written(arena, |out| {
         json::write_object(own, out, Datum::write_json);
         out.pop();
         out.extend((out.len() > 1).then_some(b','));
-        match all.names().next() {
-            Some(_) => out.extend(&row.value.as_bytes()[1..]),
-            None => out.extend([br#""value":"#, row.value.as_bytes(), b"}"].concat()),
+        match has_fields {
+            true => out.extend(&row.value.as_bytes()[1..]),
+            false => out.extend([br#""value":"#, row.value.as_bytes(), b"}"].concat()),
         }
     });
     object.to_text(arena).unwrap_or(row.value)

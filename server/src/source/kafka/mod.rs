@@ -87,6 +87,10 @@ impl Source for Topics {
         self.topics.iter().map(Source::lag_records).sum()
     }
 
+    fn has_caught_up(&self) -> bool {
+        self.topics.iter().all(Source::has_caught_up)
+    }
+
     fn activity(&self) -> Activity {
         let all = Vec::from_iter(self.topics.iter().map(Source::activity));
         [Activity::Unreachable, Activity::Working]

@@ -361,6 +361,16 @@ impl Source for TopicSource {
         waiting.map(|count| count.max(0) as u64).sum()
     }
 
+    /// A topic's lag reads as none until its partitions' ends are known, as just after a restart.
+    fn has_caught_up(&self) -> bool {
+        let survey = self.watcher.findings().survey;
+        let ends = survey.iter().flat_map(|survey| survey.offsets.iter().flatten()).count();
+        ends > 0
+            && ends == self.partitions.len()
+            && !self.holds_back()
+            && self.activity() == Activity::Idle
+    }
+
     /// Waiting for messages that the brokers are known to have is work.
     fn activity(&self) -> Activity {
         if self.problem().is_some() {

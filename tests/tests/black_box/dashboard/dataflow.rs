@@ -41,7 +41,7 @@ fn the_graph_has_each_stage_and_a_key_is_typed_in_parts() {
     browser.sees_mention(".graph [aria-label=sales]", "joined to customers");
     assert!(fits_the_screen(&browser));
 
-    let browser = browse(&server, "#/jobs/shop/explore?state=sales");
+    browser.evaluate("location.hash = '#/jobs/shop/explore?state=sales'");
     browser.enter("#key", "DE");
     browser.sees_mention(".followed", "No such key");
     browser.enter("#key-2", "tea");

@@ -100,7 +100,8 @@ fn change(table: &mut BTreeMap<u64, Value>, random: &mut Rng) -> Value {
     row
 }
 
-fn run(seed: u64) {
+/// Returns how many states ever had a key. A random condition may be one that no row meets.
+fn run(seed: u64) -> usize {
     let mut random = Rng::with_seed(seed);
     let (nodes, partitions) =
         (Vec::from_iter((0..STATES).map(|index| node(index, &mut random))), random.u32(1..5));
@@ -175,16 +176,17 @@ fn run(seed: u64) {
             );
         }
     }
-    assert!(
-        answers[answers.len() - STATES..].iter().all(|rows| !rows.is_empty()) || seed >= 6,
-        "seed {seed} tests too little"
-    );
     assert_eq!(job.rejects().first().map(|it| &it.reason), None);
+    answers[answers.len() - STATES..].iter().filter(|rows| !rows.is_empty()).count()
 }
 
 #[test]
 fn every_state_equals_duckdbs_answer_after_each_post() {
     let seeds = std::env::var("DATAFLOW_SEEDS").unwrap_or_else(|_| "0..6".to_owned());
     let (first, end) = seeds.split_once("..").expect("DATAFLOW_SEEDS is like 0..6");
-    (first.parse().unwrap()..end.parse().unwrap()).for_each(run);
+    let used = Vec::from_iter((first.parse().unwrap()..end.parse().unwrap()).map(run));
+    assert!(
+        used.iter().sum::<usize>() * 4 >= used.len() * STATES * 3,
+        "it tests too little: {used:?}"
+    );
 }

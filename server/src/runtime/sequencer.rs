@@ -260,7 +260,9 @@ impl Sequencer {
         tokio::select! {
             biased;
             Ok(by) = settled.wait_for(|it| it.through >= sequence).map(|it| it.map(|it| it.by)) => Ok(by),
-            ended = self.tail.wait_until(|log| log.ended.is_some()) => ended.and(Err(Ended::Closed)),
+            _ = self.tail.wait_until(|log| log.ended.is_some()) => {
+                Err(self.tail.progress(|log| log.ended.clone()).unwrap_or(Ended::Closed))
+            }
         }
     }
 

@@ -11,6 +11,7 @@ mod flights;
 mod idle;
 mod kafka;
 mod latency;
+mod nexmark;
 mod payments;
 mod reads;
 mod recovery;
@@ -51,6 +52,8 @@ pub enum Work {
     ColdKeys,
     /// Four aggregates in daily windows of 10 million flights, beside Flink
     Flights,
+    /// Fourteen queries of Nexmark, beside Flink SQL
+    Nexmark,
     /// Counting a topic exactly once, beside Kafka Streams
     Kafka,
     /// Single, pipelined and multiple reads, beside Valkey
@@ -80,6 +83,7 @@ pub fn run(chosen: &[Work], settings: &Settings, chart: Option<&Path>) -> Result
             Work::ManyKeys => counting::many_keys,
             Work::ColdKeys => counting::cold_keys,
             Work::Flights => flights::run,
+            Work::Nexmark => nexmark::run,
             Work::Kafka => kafka::run,
             Work::Reads => reads::run,
             Work::Writes => writes::run,

@@ -21,7 +21,7 @@ pub struct Settings {
     /// How many runs a median is taken over
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     pub runs: u32,
-    /// The same for 20 million keys, on which Flink takes many minutes
+    /// The same for 20 million keys and Nexmark, on which Flink takes many minutes
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     pub long_runs: u32,
 }

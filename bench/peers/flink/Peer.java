@@ -13,7 +13,7 @@ import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
  * Runs a job in one Flink process: on a small input to warm the JVM up, and then timed.
  *
  * <p>Arguments: {@code JOB rocksdb|hashmap MANAGED_MEMORY DIRECTORY WARM_UP INPUT [CHECKPOINT]}.
- * Each input is a directory with a file for each task.
+ * Each input is a directory with a file for each task, or for Nexmark one such for each source.
  */
 final class Peer {
   private Peer() {}
@@ -26,7 +26,9 @@ final class Peer {
 
   private static void run(String[] arguments, boolean isTimed) throws Exception {
     File directory = new File(arguments[3], isTimed ? "timed" : "warm-up");
-    File[] files = new File(arguments[isTimed ? 5 : 4]).listFiles();
+    File input = new File(arguments[isTimed ? 5 : 4]);
+    boolean isNexmark = new File(input, "bid").exists();
+    File[] files = (isNexmark ? new File(input, "bid") : input).listFiles();
     Configuration settings = new Configuration();
     settings.setString("state.backend.type", arguments[1]);
     settings.setString("taskmanager.memory.managed.size", arguments[2]);
@@ -56,20 +58,28 @@ final class Peer {
     StreamExecutionEnvironment flink =
         StreamExecutionEnvironment.createLocalEnvironment(files.length, settings);
     flink.setRuntimeMode(RuntimeExecutionMode.STREAMING);
+    if (isNexmark) {
+      Nexmark.of(arguments[0], flink, input);
+    } else {
+      build(arguments[0], flink, files);
+    }
+    Run run = Run.begin(isTimed, files.length);
+    flink.execute();
+    run.end();
+  }
+
+  private static void build(String job, StreamExecutionEnvironment flink, File[] files) {
     Path[] paths = Arrays.stream(files).map(Path::fromLocalFile).toArray(Path[]::new);
     FileSource<String> source =
         FileSource.forRecordStreamFormat(new TextLineInputFormat(), paths).build();
     DataStream<String> lines = flink.fromSource(source, WatermarkStrategy.noWatermarks(), "lines");
-    switch (arguments[0]) {
+    switch (job) {
       case "totals" -> Payments.totals(lines);
       case "minutes" -> Payments.minutes(lines);
       case "fraud" -> Fraud.of(lines);
       case "counts" -> Counts.of(lines);
       case "flights" -> Flights.of(lines);
-      default -> throw new IllegalArgumentException("there is no job " + arguments[0]);
+      default -> throw new IllegalArgumentException("there is no job " + job);
     }
-    Run run = Run.begin(isTimed, files.length);
-    flink.execute();
-    run.end();
   }
 }

@@ -64,6 +64,14 @@ impl Board {
         }
     }
 
+    /// Puts their geometric mean in the place of all leads but the `earlier` ones. Their rows stay.
+    pub fn summarize(&mut self, name: &str, earlier: usize, target: f64) {
+        let leads = self.leads.split_off(earlier);
+        let ratio = (leads.iter().map(|it| it.ratio.ln()).sum::<f64>() / leads.len() as f64).exp();
+        self.table.check(name, ratio, Target::AtLeast(target));
+        self.leads.push(Lead { name: name.to_owned(), ratio, target });
+    }
+
     /// Holds qstate's peak to what its `--memory` allows.
     pub fn check_memory(&mut self, work: &str, ours: &[Score], memory_mib: u32) {
         let peak = ours.iter().map(|it| it.usage.peak_mib).fold(0.0, f64::max);

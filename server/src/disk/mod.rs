@@ -100,7 +100,12 @@ fn create_directory_with_mode(path: &Path, mode: u32) -> Result<(), DiskError> {
 
 /// Removes a directory and all that it holds, durably. It need not exist.
 pub fn remove_directory(path: &Path) -> Result<(), DiskError> {
-    match fs::remove_dir_all(path) {
+    const MAX_REMOVALS: usize = 1000;
+    // A store that closes meanwhile finds its manifest gone, and writes a few files to replace it.
+    let has_new_files = |error: &io::Error| error.kind() == io::ErrorKind::DirectoryNotEmpty;
+    let mut attempts = (0..MAX_REMOVALS).map(|_| fs::remove_dir_all(path));
+    let removed = attempts.find(|it| !it.as_ref().is_err_and(has_new_files));
+    match removed.unwrap_or_else(|| Err(io::ErrorKind::DirectoryNotEmpty.into())) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         result => result.cannot("remove", path).and_then(|()| sync_parent(path)),
     }

@@ -11,7 +11,7 @@ mod snapshot;
 
 use std::cell::Cell;
 use std::ffi::CStr;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -36,8 +36,23 @@ const MIN_RECLAIMED_BYTES: u64 = 64 << 10;
 /// A guess at how many keys a range deletion covers.
 const KEYS_IN_A_RANGE: u64 = 16;
 
+/// It is closed by whichever thread lets go of it last.
+struct Db {
+    db: DB,
+    /// Dropped after `db`, which holds its lock and may write files until it has closed.
+    open: Arc<()>,
+}
+
+impl Deref for Db {
+    type Target = DB;
+
+    fn deref(&self) -> &DB {
+        &self.db
+    }
+}
+
 pub struct Store {
-    db: Arc<DB>,
+    db: Arc<Db>,
     engine: Engine,
     /// How many keys have been deleted since the last full compaction, roughly.
     deleted: Cell<u64>,
@@ -67,7 +82,7 @@ impl Store {
         let family = [(rocksdb::DEFAULT_COLUMN_FAMILY_NAME, options.clone())];
         let db = DB::open_cf_with_opts(&options, directory, family).map_err(to_io);
         let store = Self {
-            db: Arc::new(db.cannot("open", directory)?),
+            db: Arc::new(Db { db: db.cannot("open", directory)?, open: Arc::default() }),
             engine: engine.clone(),
             deleted: Cell::new(0),
             last_checkpoint_bytes: Cell::new(0),
@@ -90,8 +105,8 @@ impl Store {
 
     /// Tells whether the store and all its snapshots are gone, so that it can be opened again.
     pub fn is_closed(&self) -> impl Fn() -> bool + use<> {
-        let db = Arc::downgrade(&self.db);
-        move || db.strong_count() == 0
+        let open = Arc::downgrade(&self.db.open);
+        move || open.strong_count() == 0
     }
 
     /// Makes each of `directories`, with an empty store in it.
@@ -296,6 +311,28 @@ fn io_error(message: String) -> io::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_store_can_be_erased_while_its_last_reader_closes_it() {
+        let (directory, engine) = (tempfile::tempdir().unwrap(), Engine::for_tests());
+        let path = directory.path().join("p");
+        for _ in 0..20 {
+            let store = Store::create(&engine, &path).unwrap();
+            let (snapshot, current) = (store.snapshot(), path.join("CURRENT"));
+            let manifest = path.join(fs::read_to_string(current).unwrap().trim());
+            (0..100).for_each(|n| fs::write(path.join(format!("{n}.old")), "").unwrap());
+            store.halt();
+            let reader = thread::spawn(move || {
+                while manifest.exists() {
+                    std::hint::spin_loop();
+                }
+                drop(snapshot);
+            });
+            disk::remove_directory(&path).unwrap();
+            reader.join().unwrap();
+            assert!(!path.exists());
+        }
+    }
 
     #[test]
     fn the_space_of_deleted_keys_comes_back_with_no_further_writes() {

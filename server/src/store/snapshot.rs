@@ -6,6 +6,8 @@ use std::sync::Arc;
 use qstate_proto::ApiError;
 use rocksdb::{DB, ErrorKind, ReadOptions, ReadTier};
 
+use super::Db;
+use super::Db;
 use super::keys::{self, Keyspace};
 use super::to_io;
 use crate::binary::Corrupt;
@@ -57,7 +59,7 @@ type Borrowed<'db> = rocksdb::Snapshot<'db>;
 
 self_cell::self_cell! {
     struct Owned {
-        owner: Arc<DB>,
+        owner: Arc<Db>,
         #[covariant]
         dependent: Borrowed,
     }
@@ -68,7 +70,7 @@ self_cell::self_cell! {
 pub struct Snapshot(Arc<Owned>);
 
 impl Snapshot {
-    pub(super) fn of(db: Arc<DB>) -> Self {
+    pub(super) fn of(db: Arc<Db>) -> Self {
         Self(Arc::new(Owned::new(db, |db| db.snapshot())))
     }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, BufWriter, Lines, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Lines, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Instant;
@@ -102,27 +102,44 @@ impl Backend {
 
 /// One Flink job's input.
 pub struct Flink {
-    job: &'static str,
+    pub job: String,
     files: TempDir,
 }
 
+/// Flink reads a text file in one task, so the lines are dealt out to a file for each.
+fn deal(lines: impl Iterator<Item = io::Result<String>>, directory: &Path) -> Result<()> {
+    fs::create_dir_all(directory)?;
+    let create = |task| Ok(BufWriter::new(File::create(directory.join(format!("{task}.txt")))?));
+    let mut parts = (0..threads()).map(create).collect::<Result<Vec<_>>>()?;
+    for (task, line) in (0..parts.len()).cycle().zip(lines) {
+        writeln!(parts[task], "{}", line?)?;
+    }
+    parts.into_iter().try_for_each(|part| Ok(part.into_inner()?.sync_all()?))
+}
+
+fn lines_of(path: &Path) -> Result<Lines<BufReader<File>>> {
+    Ok(BufReader::new(File::open(path)?).lines())
+}
+
 impl Flink {
-    /// Flink reads a text file in one task, so its lines are first dealt out to a file for each.
-    pub fn prepare(job: &'static str, input: &Path, header_lines: usize) -> Result<Self> {
+    pub fn prepare(job: &str, input: &Path, header_lines: usize) -> Result<Self> {
         let files = scratch_dir()?;
         for (name, most) in [("warm-up", WARM_UP_LINES), ("input", usize::MAX)] {
-            fs::create_dir(files.path().join(name))?;
-            let create = |task| {
-                Ok(BufWriter::new(File::create(files.path().join(format!("{name}/{task}.txt")))?))
-            };
-            let mut parts = (0..threads()).map(create).collect::<Result<Vec<_>>>()?;
-            let lines = BufReader::new(File::open(input)?).lines().skip(header_lines).take(most);
-            for (task, line) in (0..parts.len()).cycle().zip(lines) {
-                writeln!(parts[task], "{}", line?)?;
-            }
-            parts.into_iter().try_for_each(|part| part.into_inner()?.sync_all())?;
+            deal(lines_of(input)?.skip(header_lines).take(most), &files.path().join(name))?;
         }
-        Ok(Self { job, files })
+        Ok(Self { job: job.to_owned(), files })
+    }
+
+    /// For jobs with a source for each of these files. They warm up on the first fifth of each.
+    pub fn of_sources(inputs: &[PathBuf]) -> Result<Self> {
+        let files = scratch_dir()?;
+        for input in inputs {
+            let source = input.file_name().context("a source has a name")?;
+            for (name, most) in [("warm-up", lines_of(input)?.count() / 5), ("input", usize::MAX)] {
+                deal(lines_of(input)?.take(most), &files.path().join(name).join(source))?;
+            }
+        }
+        Ok(Self { job: String::new(), files })
     }
 
     /// Starts it with its state and checkpoints under `directory`, and from `checkpoint` if there is one.
@@ -137,7 +154,7 @@ impl Flink {
             Backend::Heap => ("hashmap", "16m", "8g"),
         };
         let inputs: [PathBuf; 2] = ["warm-up", "input"].map(|name| self.files.path().join(name));
-        let words = [self.job, kind, managed].map(OsStr::new);
+        let words = [&self.job, kind, managed].map(OsStr::new);
         let paths =
             [directory, &inputs[0], &inputs[1]].into_iter().chain(checkpoint).map(Path::as_os_str);
         Jvm::start("FLINK_CLASSPATH", heap, &Vec::from_iter(words.into_iter().chain(paths)))

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use qstate_proto::ApiError;
@@ -24,6 +24,8 @@ const MIN_SHARE_BYTES: u64 = 16 << 10;
 /// How many of the forwarder's frames may be waiting to be applied.
 const MAX_UNAPPLIED: usize = 4;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
+/// Longer than a failover.
+const QUIET_WAIT: Duration = Duration::from_secs(15);
 
 /// The job's log, as the forwarder appends to it. Each error says that it has ended.
 pub struct Outlet {
@@ -66,13 +68,15 @@ impl Outlet {
         self.check()
     }
 
-    /// Asks until the owners answer. They may leave out some, unless it `needs_all`.
+    /// Asks until the owners answer, or the job fails because a store is damaged. They may leave out some,
+    /// unless it `needs_all`.
     pub async fn fetch(
         &self,
         state: usize,
         asks: &[(u32, Ask)],
         needs_all: bool,
     ) -> Result<Vec<Option<Answer>>, Blocked> {
+        let mut warns_at = Instant::now() + QUIET_WAIT;
         loop {
             let fetcher = Fetcher::new(&self.replicas, state, Default::default());
             let answers: Result<_, ApiError> = match needs_all {
@@ -83,9 +87,11 @@ impl Outlet {
             };
             match answers {
                 Ok(answers) => return Ok(answers),
-                Err(error) => {
-                    tracing::debug!(job = self.replicas.plan.name, "a stage is waiting: {error}")
+                Err(error) if Instant::now() >= warns_at => {
+                    tracing::warn!(job = self.replicas.plan.name, "a stage is waiting: {error}");
+                    warns_at = Instant::now() + QUIET_WAIT;
                 }
+                Err(_) => {}
             }
             drop(fetcher);
             self.pause().await?;

@@ -251,3 +251,26 @@ fn a_cluster_reads_plain_protobuf_with_a_schema_that_no_node_has_any_longer() {
         cluster.nodes[round - 1].start_again();
     }
 }
+
+#[test]
+fn debeziums_changes_in_avro_keep_a_table_whose_columns_are_values() {
+    let (registry, topic) = (Registry::start(), topic(1));
+    let arguments = [&service("KAFKA_BROKERS"), &topic.name, &registry.url];
+    Process::run(python("produce_changes.py").args(arguments)).success();
+    let server = Server::with_job(&format!(
+        "name = 'shop'
+         sources.orders = {{ {}, registry = '{}', primary_key = 'id', envelope = 'debezium' }}
+         state = [{{ name = 'totals', key = 'details.colour', value = 'sum(amount * rate)' }}]",
+        topic.settings(),
+        registry.url
+    ));
+    let job = server.job("shop");
+    job.wait_for("all are read", |it| it.events.received == 7);
+    assert_eq!(job.rejects().first().map(|it| &it.reason), None);
+    eventually_eq(|| values_of(&job, "totals"), json!({"red": 15.875}));
+    let row = json!({
+        "id": 1, "amount": 12.5, "rate": 1.25, "placed": "2024-03-05T14:07:00.123Z",
+        "due": "2024-03-05", "details": {"colour": "red"}, "note": "long",
+    });
+    assert_eq!(job.value("orders", "1"), Some(row));
+}

@@ -128,6 +128,25 @@ impl<'a> Datum<'a> {
         }
     }
 
+    /// Text that is the same number with no mark beside it. It is respelt only if it must be.
+    pub fn without_mark(self, arena: &'a Bump) -> Self {
+        match (self, self.spelling()) {
+            (Self::Numeral(text, mark), spelling @ Spelling::Number(number))
+                if mark != DecimalMark::Either && Self::Text(text).spelling() != spelling =>
+            {
+                Self::from(number).to_text(arena).map_or(self, Self::Text)
+            }
+            _ => self,
+        }
+    }
+
+    /// Whether it would pass for a number once its mark is lost, though it could be either of two.
+    pub fn is_in_doubt(self) -> bool {
+        matches!(self, Self::Numeral(text, DecimalMark::Either)
+            if self.spelling() == Spelling::Ambiguous
+                && matches!(Self::Text(text).spelling(), Spelling::Number(_)))
+    }
+
     #[inline]
     pub(super) fn spelling(self) -> Spelling {
         match self {

@@ -60,7 +60,11 @@ impl Expr {
     #[inline]
     pub fn eval<'a>(&'a self, scope: Scope<'_, 'a>) -> Result<Datum<'a>, Fault> {
         // Most expressions are a plain field, and should not pay for a call.
-        if let Self::Slot(slot) = self { Ok(scope.slots[*slot]) } else { self.compute(scope) }
+        match self {
+            Self::Slot(slot) => Ok(scope.slots[*slot]),
+            Self::Constant(datum) => Ok(*datum),
+            _ => self.compute(scope),
+        }
     }
 
     /// Its items, if it is a list such as `[1, 2]`.
@@ -91,8 +95,14 @@ impl Expr {
         Ok(self.truth(scope)? == Some(true))
     }
 
+    #[inline]
     fn truth<'a>(&'a self, scope: Scope<'_, 'a>) -> Result<Option<bool>, Fault> {
-        self.eval(scope)?.to_truth()
+        match self {
+            Self::Comparison(operator, pair) => {
+                operator.apply(pair[0].eval(scope)?, pair[1].eval(scope)?)
+            }
+            _ => self.eval(scope)?.to_truth(),
+        }
     }
 
     fn compute<'a>(&'a self, scope: Scope<'_, 'a>) -> Result<Datum<'a>, Fault> {
@@ -106,9 +116,7 @@ impl Expr {
             Self::Arithmetic(operator, pair) => {
                 operator.apply(pair[0].eval(scope)?, pair[1].eval(scope)?)?
             }
-            Self::Comparison(operator, pair) => {
-                logical(operator.apply(pair[0].eval(scope)?, pair[1].eval(scope)?)?)
-            }
+            Self::Comparison(..) => logical(self.truth(scope)?),
             Self::And(pair) => decided_by(false, pair.iter().map(|side| side.truth(scope)))?,
             Self::Or(pair) => decided_by(true, pair.iter().map(|side| side.truth(scope)))?,
             Self::Not(inner) => logical(inner.truth(scope)?.map(|truth| !truth)),

@@ -102,7 +102,7 @@ pub fn write_array<T>(
 
 /// The JSON that `write` appends, as a datum.
 pub fn written(arena: &Bump, write: impl FnOnce(&mut Vec<u8>)) -> Datum<'_> {
-    let mut json = Vec::new();
+    let mut json = Vec::with_capacity(256);
     write(&mut json);
     Datum::Json(arena.alloc_str(str::from_utf8(&json).expect("JSON is written as UTF-8")))
 }

@@ -103,8 +103,13 @@ pub enum Comparison {
 
 impl Comparison {
     /// `None` is NULL.
+    #[inline]
     pub fn apply(self, left: Datum, right: Datum) -> Result<Option<bool>, Fault> {
-        Ok(self.order(left, right)?.map(|order| match self {
+        let order = match (left, right) {
+            (Datum::Int(left), Datum::Int(right)) => Some(left.cmp(&right)),
+            _ => self.order(left, right)?,
+        };
+        Ok(order.map(|order| match self {
             Self::Equal => order.is_eq(),
             Self::NotEqual => order.is_ne(),
             Self::Less => order.is_lt(),

@@ -6,7 +6,7 @@ use memchr::memchr;
 use super::encoding::{self, DAMAGE, Text};
 use super::projection::Projection;
 use super::{Decode, Decoded, Format, Header, Limits, Options, RecordKind, Unreadable, csv, text};
-use crate::expr::{Datum, DecimalMark, Fault, Fields};
+use crate::expr::{Datum, DecimalMark, Fault, Fields, json};
 
 pub enum Decoder {
     Json(Projection),
@@ -87,6 +87,9 @@ pub fn decode_json<'a>(
     let kind = projection.decode_json(text, limits.max_nesting, slots, arena)?;
     if let Some(decimal) = options.decimal {
         mark_strings(slots, decimal);
+        if options.is_table {
+            slots.iter_mut().for_each(|slot| *slot = without_marks(*slot, decimal, arena));
+        }
     }
     Ok(kind)
 }
@@ -99,6 +102,21 @@ fn mark_strings(slots: &mut [Datum], decimal: DecimalMark) {
         {
             *slot = Datum::Numeral(text, decimal);
         }
+    }
+}
+
+/// A field, or a row with its columns, as it reads with no mark.
+fn without_marks<'a>(datum: Datum<'a>, decimal: DecimalMark, arena: &'a Bump) -> Datum<'a> {
+    let Datum::Json(row) = datum else { return datum.without_mark(arena) };
+    let column = |value: &'a str, out: &mut Vec<u8>| match json::datum(value, arena) {
+        Ok(Datum::Text(text)) => Datum::Numeral(text, decimal).without_mark(arena).write_json(out),
+        _ => out.extend(value.as_bytes()),
+    };
+    match json::members(row) {
+        all if all.is_empty() => datum,
+        all => json::written(arena, |out| {
+            json::write_object(all.iter().map(|(name, value)| (&**name, *value)), out, column);
+        }),
     }
 }
 

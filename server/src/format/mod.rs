@@ -151,6 +151,8 @@ pub struct Options {
     pub embeds_metadata: bool,
     /// A message with a key and no value is a record, as it is for a table.
     pub takes_tombstones: bool,
+    /// A record is kept as a row and read later, when its decimal mark is no longer known.
+    pub is_table: bool,
     /// For Protobuf, and for Avro that is not in a container file.
     pub schema: Option<Schema>,
     /// Messages name their schemas, as a registry's serializers write them.
@@ -185,9 +187,11 @@ impl Options {
         // A fraction is respelt, so that it is the same key or value as in a file with points.
         let fraction = (decimal == DecimalMark::Comma && cell.contains(','))
             .then(|| crate::expr::number::respell(cell, ','));
-        fraction
-            .flatten()
-            .map_or(Datum::Numeral(cell, decimal), |plain| Datum::Text(arena.alloc_str(&plain)))
+        match fraction.flatten() {
+            Some(plain) => Datum::Text(arena.alloc_str(&plain)),
+            None if self.is_table => Datum::Numeral(cell, decimal).without_mark(arena),
+            None => Datum::Numeral(cell, decimal),
+        }
     }
 
     /// The whole record that has these cells.
@@ -195,15 +199,17 @@ impl Options {
         &self,
         cells: impl Iterator<Item = (&'c str, Datum<'c>)>,
         arena: &'a Bump,
-    ) -> Datum<'a> {
-        let mut object = Vec::new();
+    ) -> Result<Datum<'a>, Fault> {
+        let (mut object, mut outcome) = (Vec::new(), Ok(()));
         crate::expr::json::write_object(cells, &mut object, |cell, out| match cell {
+            _ if self.is_table && cell.is_in_doubt() => outcome = cell.to_number().map(drop),
             Datum::Numeral(text, mark) if self.keeps_marks => {
                 serde_json::to_writer(out, &(text, mark)).expect("a Vec takes any write");
             }
             cell => cell.write_json(out),
         });
-        Datum::Json(arena.alloc_str(str::from_utf8(&object).expect("JSON is written as UTF-8")))
+        let object = str::from_utf8(&object).expect("JSON is written as UTF-8");
+        outcome.map(|()| Datum::Json(arena.alloc_str(object)))
     }
 }
 

@@ -67,8 +67,8 @@ impl Decoder {
         if let Some(slot) = self.whole {
             // With a pattern, the line would only repeat the groups.
             let shown = self.fields.iter().skip(usize::from(self.fields.len() > 1));
-            slots[slot] =
-                options.record(shown.map(|(name, group, _)| (name.as_str(), datum(*group))), arena);
+            slots[slot] = options
+                .record(shown.map(|(name, group, _)| (name.as_str(), datum(*group))), arena)?;
         }
         Ok(())
     }

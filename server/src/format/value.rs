@@ -2,8 +2,9 @@
 
 use bumpalo::Bump;
 
+use super::csv::is_same_name;
 use super::projection::Projection;
-use crate::expr::{Datum, Fault, Fields, Part, Parts, json};
+use crate::expr::{Datum, Fault, Fields, Part, Parts, Path, Segment, json};
 
 pub struct ValueDecoder {
     projection: Projection,
@@ -49,6 +50,24 @@ impl ValueDecoder {
         Ok(())
     }
 
+    /// The same for a table's row. That may have come as CSV, so a column that it lacks is looked for as in a
+    /// header: `Unit Price` is `unit_price`.
+    #[inline]
+    pub fn decode_row<'a>(
+        &self,
+        row: Option<&'a str>,
+        slots: &mut [Datum<'a>],
+        arena: &'a Bump,
+    ) -> Result<(), Fault> {
+        self.decode(row, slots, arena)?;
+        for (part, slot, _) in &self.parts {
+            if let (Part::At(path), Datum::Null, Some(row)) = (part, slots[*slot], row) {
+                slots[*slot] = column_like(path, row, arena)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Shows `visit` the slot of each part that some value has had.
     pub fn for_each_seen(&self, mut visit: impl FnMut(usize)) {
         self.projection.for_each_seen(&mut |seen| {
@@ -59,4 +78,15 @@ impl ValueDecoder {
                 .for_each(|it| visit(it.1));
         });
     }
+}
+
+/// NULL if `row` has the very name that `path` starts with.
+fn column_like<'a>(path: &Path, row: &'a str, arena: &'a Bump) -> Result<Datum<'a>, Fault> {
+    let Some(Segment::Name(first)) = path.0.first() else { return Ok(Datum::Null) };
+    if row.contains(bumpalo::format!(in arena, "\"{}\":", first).as_str()) {
+        return Ok(Datum::Null);
+    }
+    let name = path.to_string();
+    let column = json::members(row).into_iter().find(|(column, _)| is_same_name(column, &name));
+    column.map_or(Ok(Datum::Null), |(_, value)| json::datum(value, arena))
 }

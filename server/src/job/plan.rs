@@ -340,6 +340,30 @@ impl Plan {
         streams.into_iter().filter(|stream| *stream < self.sources.len()).collect()
     }
 
+    /// The states that `state`'s rows reach, through any stages. Those that keep joins are left out.
+    pub fn downstream_of(&self, state: usize) -> BTreeSet<usize> {
+        let (mut reached, mut left) = (BTreeSet::new(), vec![state]);
+        while let Some(from) = left.pop() {
+            left.extend(
+                self.edges()
+                    .filter(|it| it.from == from)
+                    .map(|it| it.to)
+                    .filter(|it| reached.insert(*it)),
+            );
+        }
+        reached
+    }
+
+    /// Whether a stage's keys can keep what rows gave them that are gone: in its own windows, or from a window
+    /// that `retain` has dropped.
+    pub fn outlives_rows(&self, state: usize) -> bool {
+        let has_final_windows =
+            |it: &StatePlan| it.windowing.as_ref().is_some_and(|it| it.lateness.is_some());
+        let mut settling = (0..self.states.len()).filter(|it| has_final_windows(&self.states[*it]));
+        self.states[state].windowing.is_some()
+            || settling.any(|it| self.downstream_of(it).contains(&state))
+    }
+
     /// Whether the records of the source `stream` go on through a stage.
     pub fn reaches_a_stage(&self, stream: usize) -> bool {
         self.states.iter().any(|it| it.has_followers && it.streams.contains(&stream))

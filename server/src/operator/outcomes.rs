@@ -20,6 +20,7 @@ pub enum Outcome {
 pub enum Late {
     ForWindow,
     ForDedup,
+    ForRow,
 }
 
 /// What a partition did with the events of one state.
@@ -127,6 +128,7 @@ impl Late {
         let time = time::timestamp(time);
         match self {
             Self::ForWindow => format!("the event is late: its window at {time} was already final"),
+            Self::ForRow => format!("the record is late: its row has changed since {time}"),
             Self::ForDedup => format!(
                 "the event is late: it may be a duplicate, as dedup has forgotten the ids at {time}; \
                  to take such events, reset the state with a longer 'within', or none"

@@ -45,19 +45,26 @@ pub(super) async fn erase_here(
         let (sequencer, target) = (job.sequencer()?, Target::new(&job, &state)?);
         let key = target.stored_form(&target.key_of_text(key)?).into_owned();
         let state = target.index();
-        if sequencer.replicas.plan.states[state].takes == Takes::Edits {
-            return Err(conflict(
-                "the state comes from rows, so a key goes when its last row does; delete those",
-            ));
+        let plan = &sequencer.replicas.plan;
+        if plan.states[state].takes == Takes::Edits && !(purges && plan.outlives_rows(state)) {
+            let more = if plan.outlives_rows(state) { ", and then purge what final windows have left" } else { "" };
+            return Err(conflict(format!(
+                "the state comes from rows, so a key goes when its last row does; delete those{more}"
+            )));
         }
         if key.len() > node.settings().limits.max_key_bytes {
             return Err(too_large("no key is that long (--max-key)"));
         }
-        let partition = partition_of(&key, job.entry.partitions);
-        apply(&sequencer, Payload::Erase(Box::new(Erasure { state: state as u16, key, purges })))
-            .await?;
+        let has_followers = plan.states[state].has_followers;
+        let partition = (!has_followers).then(|| partition_of(&key, job.entry.partitions));
+        let erasure = Payload::Erase(Box::new(Erasure { state: state as u16, key, purges }));
+        apply(&sequencer, erasure.clone()).await?;
         if !purges {
             return Ok(());
+        }
+        if has_followers {
+            // This one follows the output and the rejects that the first has led to in later states.
+            apply(&sequencer, erasure).await?;
         }
         let unfinished = |why: &str| {
             ApiError::new(
@@ -88,14 +95,12 @@ async fn apply(sequencer: &Sequencer, payload: Payload) -> Result<u64, ApiError>
     Ok(sequence)
 }
 
-/// Waits until no outbox of `state`, or of its process function, has a message from before the purge.
+/// Waits until no outbox of `state`, of its process function or of a state that comes from it has a message from before the purge.
 async fn output_taken(sequencer: &Sequencer, state: usize) -> Result<(), ApiError> {
     let plan = &sequencer.replicas.plan;
+    let reached = Vec::from_iter(plan.group_of(state).chain(plan.downstream_of(state)));
     let sinks = Vec::from_iter(
-        plan.sinks()
-            .enumerate()
-            .filter(|(_, it)| plan.group_of(state).contains(&it.state_index))
-            .map(|it| it.0),
+        plan.sinks().enumerate().filter(|(_, it)| reached.contains(&it.state_index)).map(|it| it.0),
     );
     while sinks.iter().any(|sink| sequencer.sink_backlog(*sink).precedes_purge) {
         if sequencer.tail.progress(|log| log.ended.is_some()) {

@@ -24,6 +24,12 @@ pub trait Entries {
     /// Whether no read needs another node.
     fn are_local(&self) -> bool;
 
+    /// Whether the state is a table.
+    fn are_rows(&self) -> bool;
+
+    /// Says that these keys are about to be read.
+    fn prefetch(&self, keys: &[&str]);
+
     fn get(&self, key: &str) -> Result<Found, Unavailable>;
 
     /// In the order of `keys`.

@@ -12,7 +12,7 @@ use super::hot_keys::HotKeys;
 use super::outbox::Outbox;
 use super::rankings::{RankingId, Rankings};
 use super::rollups::StateRollups;
-use super::table::{Cache, SlotId};
+use super::table::{Cache, PREFETCH_DEPTHS, SlotId, Value};
 use crate::disk::DiskError;
 use crate::job::StatePlan;
 use crate::log::Point;
@@ -103,6 +103,13 @@ impl State {
         let (table, mut hashes) = (&self.tables.read().entries.table, [0; 64]);
         let count = hashes.iter_mut().zip(keys).map(|(hash, key)| *hash = table.hash(key)).count();
         hashes[..count].iter().for_each(|hash| table.prefetch(*hash));
+        let mut entries = [None; 64];
+        for (entry, hash) in entries.iter_mut().zip(&hashes[..count]) {
+            *entry = table.likely(*hash);
+        }
+        for depth in 0..PREFETCH_DEPTHS {
+            entries[..count].iter().flatten().for_each(|entry| entry.prefetch(depth));
+        }
     }
 
     /// Makes sure that watchers hear of the next change to a key. It must come before the read.

@@ -7,7 +7,6 @@ use qstate_proto::ApiError;
 use rocksdb::{DB, ErrorKind, ReadOptions, ReadTier};
 
 use super::Db;
-use super::Db;
 use super::keys::{self, Keyspace};
 use super::to_io;
 use crate::binary::Corrupt;

@@ -170,6 +170,7 @@ impl Accumulator {
     pub fn prefetch(&self, depth: usize) {
         match (self, depth) {
             (Self::Pick(pick), 0) => prefetch(slice::from_ref(&**pick)),
+            (Self::Pick(pick), 1) if pick.encoded.spilled() => prefetch(&pick.encoded),
             (Self::Best(best), 0) => prefetch(slice::from_ref(&**best)),
             (Self::Decayed(decayed), 0) => prefetch(slice::from_ref(&**decayed)),
             (Self::Moments(moments), 0) => prefetch(slice::from_ref(&**moments)),

@@ -135,6 +135,7 @@ impl Parser {
             "int" | "long" => Type::Long(meaning_of_integer(object)),
             "float" => Type::Float,
             "double" => Type::Double,
+            "string" if debezium_type(object) == Some(Meaning::Json) => Type::Bytes(Meaning::Json),
             "string" => Type::Bytes(Meaning::Text),
             "bytes" if logical_type(object) == "big-decimal" => Type::BigDecimal,
             "bytes" => Type::Bytes(meaning_of_bytes(object)),
@@ -203,11 +204,13 @@ fn logical_type(object: &Object) -> &str {
     object.get("logicalType").and_then(Value::as_str).unwrap_or_default()
 }
 
+/// Debezium's dates, times and JSON have no logical type.
+fn debezium_type(object: &Object) -> Option<Meaning> {
+    Some(Column::of_connect(object.get("connect.name")?.as_str()?)?.0)
+}
+
 fn meaning_of_integer(object: &Object) -> Meaning {
-    // Debezium's dates and times have no logical type.
-    if let Some(Column::Of(meaning)) =
-        object.get("connect.name").and_then(Value::as_str).and_then(Column::of_connect)
-    {
+    if let Some(meaning) = debezium_type(object) {
         return meaning;
     }
     let (kind, unit) = match logical_type(object).rsplit_once('-') {

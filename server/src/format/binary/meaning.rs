@@ -34,6 +34,8 @@ pub enum Meaning {
     /// Months, days and milliseconds, in 4 bytes each.
     Interval,
     HalfFloat,
+    /// Text that holds JSON.
+    Json,
 }
 
 impl Meaning {
@@ -77,8 +79,15 @@ impl Meaning {
         }
     }
 
-    fn of_rare_bytes<'a>(self, bytes: &[u8], arena: &'a Bump) -> Datum<'a> {
+    fn of_rare_bytes<'a>(self, bytes: &'a [u8], arena: &'a Bump) -> Datum<'a> {
         match (self, bytes.len()) {
+            (Self::Json, _) if let Ok(text) = str::from_utf8(bytes) => {
+                let is_json = serde_json::from_str::<serde_json::Value>(text).is_ok();
+                is_json
+                    .then(|| json::datum(text.trim(), arena).ok())
+                    .flatten()
+                    .unwrap_or(Datum::Text(text))
+            }
             (Self::Uuid, 16) => Datum::Text(arena.alloc_str(&uuid(bytes))),
             (Self::Interval, 12) => {
                 let counts =

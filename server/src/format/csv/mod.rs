@@ -175,8 +175,8 @@ impl Decoder {
         }
         if let Some(slot) = self.whole {
             let named = self.names.iter().enumerate().filter(|(_, name)| !name.is_empty());
-            slots[slot] =
-                options.record(named.map(|(column, name)| (name.as_str(), datum(column))), arena);
+            slots[slot] = options
+                .record(named.map(|(column, name)| (name.as_str(), datum(column))), arena)?;
         }
         Ok(kind)
     }
@@ -238,7 +238,7 @@ fn shape(cell: &str) -> Shape {
 }
 
 /// Whether two names differ at most in letter case, spaces, hyphens and underscores.
-fn is_same_name(one: &str, other: &str) -> bool {
+pub fn is_same_name(one: &str, other: &str) -> bool {
     fn normalized(name: &str) -> impl Iterator<Item = char> {
         name.chars()
             .filter(|c| !c.is_whitespace() && !"_-\u{feff}".contains(*c))

@@ -14,16 +14,16 @@ use crate::text::{self, Invalid, Quoted};
 /// Each as a job names it, with the names that Kafka Connect's schemas have for it.
 const TYPES: [(&str, &[&str], Column); 8] = {
     const fn timestamp(unit: i64) -> Column {
-        Column::Of(Meaning::Timestamp { unit, is_utc: false })
+        Column(Meaning::Timestamp { unit, is_utc: false })
     }
     const fn time(unit: i64) -> Column {
-        Column::Of(Meaning::TimeOfDay { unit })
+        Column(Meaning::TimeOfDay { unit })
     }
     [
         (
             "date",
             &["io.debezium.time.Date", "org.apache.kafka.connect.data.Date"],
-            Column::Of(Meaning::Date),
+            Column(Meaning::Date),
         ),
         (
             "timestamp_ms",
@@ -39,17 +39,13 @@ const TYPES: [(&str, &[&str], Column); 8] = {
         ),
         ("time_us", &["io.debezium.time.MicroTime"], time(Meaning::MICROS)),
         ("time_ns", &["io.debezium.time.NanoTime"], time(Meaning::NANOS)),
-        ("json", &["io.debezium.data.Json"], Column::Json),
+        ("json", &["io.debezium.data.Json"], Column(Meaning::Json)),
     ]
 };
 const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Column {
-    Of(Meaning),
-    /// Text that holds JSON.
-    Json,
-}
+pub struct Column(pub Meaning);
 
 impl Column {
     /// By its name in a job file.
@@ -60,7 +56,7 @@ impl Column {
             let scale = arguments.split_once(',').and_then(|(_, scale)| scale.trim().parse().ok());
             let scale =
                 scale.ok_or("a decimal has a precision and a scale, as in \"decimal(10, 2)\"")?;
-            return Ok(Self::Of(Meaning::Decimal { scale }));
+            return Ok(Self(Meaning::Decimal { scale }));
         }
         let names = Vec::from_iter(TYPES.iter().map(|it| it.0).chain(["decimal(10, 2)"]));
         let found = TYPES.iter().find(|it| it.0 == lower).map(|it| it.2);
@@ -74,20 +70,16 @@ impl Column {
 
     /// A value that is in another form, such as a time of `infinity`, stays as it is.
     fn decode<'a>(self, value: Datum<'a>, arena: &'a Bump) -> Result<Datum<'a>, Fault> {
-        Ok(match (self, value) {
-            (Self::Of(decimal @ Meaning::Decimal { .. }), Datum::Text(text)) => {
+        Ok(match (self.0, value) {
+            (decimal @ Meaning::Decimal { .. }, Datum::Text(text)) => {
                 let bytes = BASE64_STANDARD
                     .decode(text)
                     .map_err(|_| value.fault("is not a decimal in base64"))?;
                 decimal.of_bytes(arena.alloc_slice_copy(&bytes), arena)?
             }
-            (Self::Of(Meaning::Decimal { .. }), _) => value,
-            (Self::Of(time), Datum::Int(number)) => time.of_integer(number, arena).unwrap_or(value),
-            (Self::Json, Datum::Text(text))
-                if serde_json::from_str::<serde_json::Value>(text).is_ok() =>
-            {
-                Datum::Json(text)
-            }
+            (Meaning::Decimal { .. }, _) => value,
+            (Meaning::Json, Datum::Text(text)) => Meaning::Json.of_bytes(text.as_bytes(), arena)?,
+            (time, Datum::Int(number)) => time.of_integer(number, arena).unwrap_or(value),
             _ => value,
         })
     }
@@ -133,7 +125,7 @@ impl Columns {
         let column = |Described { field, name, parameters, .. }: &Described| {
             let column = match name.as_deref()? {
                 DECIMAL => {
-                    Column::Of(Meaning::Decimal { scale: parameters.get("scale")?.parse().ok()? })
+                    Column(Meaning::Decimal { scale: parameters.get("scale")?.parse().ok()? })
                 }
                 other => Column::of_connect(other)?,
             };
@@ -158,7 +150,7 @@ impl Columns {
             let scaled =
                 text.starts_with('{').then(|| serde_json::from_str::<Scaled>(text).ok()).flatten();
             let value = match (scaled, self.0.get(name)) {
-                (Some(Scaled { scale, value }), _) => Column::Of(Meaning::Decimal { scale })
+                (Some(Scaled { scale, value }), _) => Column(Meaning::Decimal { scale })
                     .decode(Datum::Text(value), arena)
                     .or(Ok(Datum::Json(text))),
                 (None, Some(column)) => {

@@ -63,6 +63,7 @@ pub fn compile(
     }
     let table =
         table.and(extractors.first()).map(|it| TablePlan { state: it.state, own_key, envelope });
+    input.is_table = table.is_some();
     input.takes_tombstones = table.as_ref().is_some_and(|it| it.own_key.is_some());
     input.pattern.iter().for_each(|pattern| job.compiler.patterns.count(pattern.as_str()));
     let lookups = lookups

@@ -1,7 +1,7 @@
 //! Compiles a state that comes from a table or from another state.
 
 use super::expressions::Expressions;
-use crate::expr::{Fields, Part, Parts, Path, Segment};
+use crate::expr::{Expr, Fields, Part, Parts, Path, Segment};
 use crate::job::plan::{StatePlan, Takes};
 use crate::job::stage::{Join, Stage};
 use crate::text;
@@ -31,7 +31,24 @@ pub fn compile(
     for ((spec, joined), own) in
         state.joins.iter().zip(&state.upstream[1..]).zip(index - state.joins.len()..)
     {
-        let on = job.key(&spec.on);
+        let (on, read) = (job.key(&spec.on), Fields::read_by(&spec.on.text));
+        let is_read = |name: &String| {
+            read.named()
+                .any(|(_, path)| path.0.len() > 1 && path.0[0] == Segment::Name(name.clone()))
+        };
+        if let Expr::Comparison(..) | Expr::And(_) = on {
+            job.problems.add(
+                spec.on.line,
+                "'on' is the key of the entry, such as \"customer_id\", and not a condition",
+            );
+        } else if let Some(later) =
+            state.joins[joins.len()..].iter().find(|it| is_read(&it.into) && it.into != spec.into)
+        {
+            job.problems.add(
+                spec.on.line,
+                format!("'on' uses '{}', so that join must come first", later.into),
+            );
+        }
         states[*joined]
             .check_key_parts(on.key_parts().map(<[_]>::len))
             .unwrap_or_else(|why| job.problems.add(spec.on.line, why));

@@ -308,7 +308,10 @@ impl StateSchema {
         }
         if let (Some(from), Some(to)) = (&self.formula, &new.formula) {
             if !expr::means_the_same(&from.key, &to.key) {
-                all.push(Difference::of("key", Quoted(&from.key), Quoted(&to.key)).keepable(true));
+                let parts =
+                    |key| Some(Compiler::default().compile_key(key).ok()?.key_parts()?.len());
+                let difference = Difference::of("key", Quoted(&from.key), Quoted(&to.key));
+                all.push(difference.keepable(parts(&from.key) == parts(&to.key)));
             }
             if !self.has_columns(new, CompiledField::means_the_same) || from.loses_a_field_to(to) {
                 let is_stored_alike = |old: &str, new: &str| {

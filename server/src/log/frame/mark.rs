@@ -50,8 +50,16 @@ impl Tally {
         self.seen.get(slot / 64).is_some_and(|bits| bits >> (slot % 64) & 1 == 1)
     }
 
+    /// No slot from this one on has been seen.
+    pub fn slots(&self) -> usize {
+        self.seen.len() * 64
+    }
+
+    #[inline]
     pub fn see(&mut self, slot: usize) {
-        self.seen.resize(self.seen.len().max(slot / 64 + 1), 0);
+        if slot >= self.slots() {
+            self.seen.resize(slot / 64 + 1, 0);
+        }
         self.seen[slot / 64] |= 1 << (slot % 64);
     }
 

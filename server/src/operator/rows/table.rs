@@ -13,7 +13,7 @@ use crate::expr::Datum;
 use crate::format::debezium::fill_unavailable;
 use crate::job::{Takes, deletion};
 use crate::operator::commit::change_row;
-use crate::operator::outcomes::Outcome;
+use crate::operator::outcomes::{Late, Outcome};
 use crate::operator::turn::{Stalled, Turn};
 use crate::operator::window::Assignment;
 use crate::operator::{Operator, alerts, changes};
@@ -54,8 +54,8 @@ impl Operator for TableOperator {
                 if alerts::may_be_lost(locked, it, &self.aggregates, &mut self.arena) {
                     return Err(Stalled::Alert);
                 }
-                self.apply(locked, it)?;
-                turn.finish_event(index, it, Outcome::Applied);
+                let outcome = self.apply(locked, it)?;
+                turn.finish_event(index, it, outcome);
             }
             locked.tables.point = turn.point();
             Ok(())
@@ -68,7 +68,7 @@ impl TableOperator {
         Self { aggregates, arena: Bump::new(), untruncated: KeyRange::default() }
     }
 
-    fn apply(&mut self, locked: &mut Locked, it: &Located) -> Result<(), Stalled> {
+    fn apply(&mut self, locked: &mut Locked, it: &Located) -> Result<Outcome, Stalled> {
         let (key, time) = (it.event.key, it.event.time);
         let held = match locked.tables.entry(it.slot).row().map(|row| &row[0]) {
             Some(Accumulator::Pick(pick)) => Some(pick),
@@ -81,7 +81,7 @@ impl TableOperator {
             None
         };
         if goes_by_time && held.map(|it| it.time).max(deleted_at) > Some(time) {
-            return Ok(());
+            return Ok(Outcome::Late(Late::ForRow));
         }
         if it.event.is_deletion {
             locked.remove(it.slot, key, Removal::Deleted);
@@ -108,7 +108,7 @@ impl TableOperator {
         if goes_by_time && it.event.is_deletion {
             locked.tables.elements.set_time_of(key, DELETED, time, true);
         }
-        Ok(())
+        Ok(Outcome::Applied)
     }
 
     /// Removes the rows a page at a time. After a crash it starts again, and finds those that are left.

@@ -1,6 +1,7 @@
 //! How a job is doing.
 
 use futures_util::future::join_all;
+use itertools::Itertools;
 use jiff::fmt::temporal::DateTimePrinter;
 use qstate_proto::ApiError;
 use qstate_proto::report::{
@@ -10,8 +11,9 @@ use qstate_proto::report::{
 use super::graph::{counts_in, graph};
 use super::survey::{Intake, Survey};
 use crate::error::not_ready;
+use crate::expr::Part;
 use crate::job::{JobSink, OperatorPlan, Plan, SourceSpec};
-use crate::log::Refused;
+use crate::log::{Refused, SplitId};
 use crate::node::Node;
 use crate::runtime::Job;
 use crate::source;
@@ -180,7 +182,8 @@ fn diagnose(plan: &Plan, report: &JobReport, ledger: &Ledger) -> Vec<String> {
             state.name, state.rejected
         ));
     }
-    for state in report.states.iter().filter(|state| state.late > 0) {
+    let is_table = |name: &str| plan.states.iter().any(|it| it.name == name && it.is_table());
+    for state in report.states.iter().filter(|state| state.late > 0 && !is_table(&state.name)) {
         warnings.push(format!(
             "{} events came too late for state '{}'; see max_delay and allowed_lateness",
             state.late, state.name
@@ -223,7 +226,46 @@ fn diagnose(plan: &Plan, report: &JobReport, ledger: &Ledger) -> Vec<String> {
             }
         }
     }
+    warnings.extend(valueless_columns(plan, ledger).unique());
     warnings
+}
+
+/// A table's columns are not known ahead, so a name that is misspelt is only ever NULL.
+fn valueless_columns<'p>(plan: &'p Plan, ledger: &'p Ledger) -> impl Iterator<Item = String> {
+    let warning = |part: &Part, rows: String| match part {
+        Part::At(path) if !path.0.is_empty() => Some(format!(
+            "no {rows} has a value in {}; check its spelling",
+            Quoted(&path.to_string())
+        )),
+        _ => None,
+    };
+    let carried = plan.edges().filter(|it| plan.states[it.from].is_table()).flat_map(move |edge| {
+        let stage = plan.stages.iter().filter(move |it| it.state == edge.to);
+        let marks = &ledger.streams[plan.states[edge.to].streams[0]].marks;
+        let tally = marks.get(&SplitId::of_edge(edge.number)).map(|it| &it.tally);
+        let parts = stage.flat_map(move |it| it.carried[edge.number].iter().enumerate());
+        parts
+            .filter(move |(index, _)| {
+                tally.is_some_and(|it| it.decoded > 0 && !it.has_seen(*index))
+            })
+            .filter_map(move |(_, (part, _))| {
+                warning(part, format!("row of '{}'", plan.states[edge.from].name))
+            })
+    });
+    let looked_up = plan.sources.iter().zip(&ledger.streams).flat_map(move |(source, stream)| {
+        let tally = stream.tally();
+        let parts =
+            source.lookups.iter().flat_map(|it| it.parts.iter().map(move |part| (it, part)));
+        let decoded_before = |slot: usize| stream.decoded_before.get(slot).copied().unwrap_or(0);
+        parts
+            .filter(move |(_, (_, slot))| {
+                tally.decoded > decoded_before(*slot) && !tally.has_seen(*slot)
+            })
+            .filter_map(move |(it, (part, _))| {
+                warning(part, format!("entry that was looked up in '{}'", it.state.text))
+            })
+    });
+    carried.chain(looked_up)
 }
 
 fn sink_report(sink: JobSink, (pending_bytes, problem): (u64, Option<String>)) -> SinkReport {

@@ -1,7 +1,7 @@
 //! Runs a batch's `lookup` steps.
 //!
-//! A state on this node is read as each event needs it. For one on other nodes, a run of records is first
-//! taken through the steps only to learn its keys, which are then fetched together.
+//! Records are held in runs. A state on this node is read as each event needs it, once the run's keys have been
+//! prefetched. For one on other nodes, the run is first taken through the steps only to learn its keys, which are then fetched together.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,9 +10,11 @@ use bumpalo::Bump;
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use crate::expr::{Datum, Fault};
-use crate::format::ValueDecoder;
-use crate::job::{Plan, SourcePlan};
+use crate::expr::{Datum, Fault, Scope};
+use crate::format::{Record, ValueDecoder};
+use crate::job::steps::Step;
+use crate::job::{Plan, Routing, SourcePlan};
+use crate::log::Tally;
 use crate::router::lookups::{Entries, Found, Lookups, Unavailable};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
@@ -33,6 +35,8 @@ pub struct Looker<'p> {
     pub is_probing: bool,
     /// It has given up, so the batch is not to be logged.
     pub failure: Option<Unavailable>,
+    /// It sees the slot of each part that has had a value.
+    seen: Tally,
 }
 
 struct Open {
@@ -53,6 +57,7 @@ impl<'p> Looker<'p> {
             open: Vec::new(),
             is_probing: false,
             failure: None,
+            seen: Tally::default(),
         }
     }
 
@@ -111,12 +116,32 @@ impl<'p> Looker<'p> {
         }
     }
 
-    pub fn end(&mut self) {
+    /// Returns a tally with only the slots that it has seen.
+    pub fn end(&mut self) -> Tally {
         self.open.clear();
+        std::mem::take(&mut self.seen)
     }
 
     pub fn is_remote(&self) -> bool {
         self.open.iter().any(|it| !it.entries.are_local())
+    }
+
+    /// Whether it has a use for seeing records before their steps are run.
+    pub fn looks_ahead(&self) -> bool {
+        !self.open.is_empty() && matches!(self.source.routing, Routing::Sql { .. })
+    }
+
+    /// Prefetches the keys that can be told from records as they are decoded. They are only hints.
+    pub fn prefetch(&self, records: &[Record], arena: &Bump) {
+        let Routing::Sql { steps, .. } = &self.source.routing else { return };
+        for step in steps {
+            let Step::Lookup { index, key, .. } = step else { continue };
+            let decoded = records.iter().filter_map(|it| it.slots.as_ref().ok()?.as_deref());
+            let keys = Vec::from_iter(
+                decoded.filter_map(|slots| key.eval(Scope { slots, arena }).ok()?.to_key(arena)),
+            );
+            self.open.get(*index).inspect(|it| it.entries.prefetch(&keys));
+        }
     }
 
     /// Fetches the keys that probing has noted, and says whether there were any.
@@ -169,6 +194,15 @@ impl<'p> Looker<'p> {
             Some(key) if let Some(found) = self.read(index, |it| it.get(key)) => keep(&found)?,
             Some(_) => return Ok(None),
         };
-        self.decoders[index].decode(value, slots, arena).map(|()| Some(value.is_some()))
+        match self.open[index].entries.are_rows() {
+            true => self.decoders[index].decode_row(value, slots, arena)?,
+            false => self.decoders[index].decode(value, slots, arena)?,
+        }
+        for (_, slot) in &self.source.lookups[index].parts {
+            if slots[*slot] != Datum::Null {
+                self.seen.see(*slot);
+            }
+        }
+        Ok(Some(value.is_some()))
     }
 }

@@ -36,7 +36,8 @@ use crate::time;
 const FRAME_BYTES: usize = 256 << 10;
 const FRAME_RECORDS: u64 = 32 << 10;
 /// How much is held back at a time, so that its lookups can go to other nodes together.
-const HELD_RECORDS: usize = 4096;
+const FETCHED_RECORDS: usize = 4096;
+const PREFETCHED_RECORDS: usize = 128;
 const HELD_BYTES: usize = 2 << 20;
 
 pub struct Batch<'p> {
@@ -166,14 +167,20 @@ impl<'p> Batch<'p> {
         mut next: impl FnMut(&Bump, &mut Visitor<'_, '_, 'p>) -> Result<bool, E>,
     ) -> Result<Drained, E> {
         self.draft.looker.begin();
-        let mut outcome = Ok(true);
+        let (mut outcome, mut kept) = (Ok(true), Bump::new());
         while matches!(outcome, Ok(true)) && self.prepare() {
-            if !self.draft.looker.is_remote() {
+            if !self.draft.looker.looks_ahead() {
                 outcome = next(&self.arena, &mut Visitor::Add(&mut self.draft));
                 continue;
             }
-            let (kept, mut held, source) = (Bump::new(), Vec::new(), self.draft.source);
-            let room = HELD_RECORDS.min((self.max_records - self.draft.tally.received) as usize);
+            if kept.allocated_bytes() >= HELD_BYTES {
+                kept = Bump::new();
+            }
+            kept.reset();
+            let most =
+                if self.draft.looker.is_remote() { FETCHED_RECORDS } else { PREFETCHED_RECORDS };
+            let (mut held, source) = (Vec::with_capacity(PREFETCHED_RECORDS), self.draft.source);
+            let room = most.min((self.max_records - self.draft.tally.received) as usize);
             while matches!(outcome, Ok(true))
                 && held.len() < room
                 && kept.allocated_bytes() < HELD_BYTES
@@ -183,7 +190,7 @@ impl<'p> Batch<'p> {
             }
             self.add_held(held);
         }
-        self.draft.looker.end();
+        self.draft.tally.add(&self.draft.looker.end());
         self.draft
             .table
             .iter()
@@ -196,8 +203,10 @@ impl<'p> Batch<'p> {
     where
         'p: 'h,
     {
+        let rounds =
+            if self.draft.looker.is_remote() { self.draft.source.lookups.len() } else { 0 };
         self.draft.looker.is_probing = true;
-        for _ in 0..self.draft.source.lookups.len() {
+        for _ in 0..rounds {
             for record in &held {
                 self.arena.reset();
                 self.draft.probe(
@@ -211,6 +220,8 @@ impl<'p> Batch<'p> {
             }
         }
         self.draft.looker.is_probing = false;
+        self.arena.reset();
+        self.draft.looker.prefetch(&held, &self.arena);
         for Record { line, original, format, slots } in held {
             self.arena.reset();
             let slots = slots.map(|it| it.map(|slots| self.arena.alloc_slice_copy::<Datum>(slots)));

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 
 use super::sections::{Sections, check_key, empty_tally, stored_key};
 use crate::binary::{Put, Reader};
-use crate::expr::{Datum, Fault, Part, Scope, json};
+use crate::expr::{Datum, Fault, Part, Parts, Scope, json};
 use crate::format::{Limits, ValueDecoder};
 use crate::job::{Edge, Plan, RowEdit, Stage};
 use crate::log::{Event, Records, Refused, Tally};
@@ -23,6 +23,8 @@ pub struct RowChange {
     pub count: u64,
 }
 
+/// Room for most rows, and for most inputs, so that they are not moved as they grow.
+const ROW_BYTES: usize = 64;
 /// What the old row and the new one each do to a count.
 const SIGNS: [i64; 2] = [-1, 1];
 
@@ -31,9 +33,42 @@ pub struct StageBatch<'p> {
     stage: &'p Stage,
     edge: Edge,
     limits: Limits,
-    decoder: ValueDecoder,
+    carrier: Carrier<'p>,
     arena: Bump,
     edits: Edits,
+}
+
+/// Takes what the stage reads out of an edge's rows or values.
+struct Carrier<'p> {
+    parts: &'p Parts,
+    slot_count: usize,
+    decoder: ValueDecoder,
+    is_of_table: bool,
+}
+
+impl Carrier<'_> {
+    /// `tally` sees each part that has a value, by its index.
+    fn append(
+        &self,
+        json: &str,
+        arena: &Bump,
+        tally: &mut Tally,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
+        let slots = arena.alloc_slice_fill_copy(self.slot_count, Datum::Null);
+        match self.is_of_table {
+            true => self.decoder.decode_row(Some(json), slots, arena)?,
+            false => self.decoder.decode(Some(json), slots, arena)?,
+        }
+        tally.decoded += 1;
+        for (index, (_, slot)) in self.parts.iter().enumerate() {
+            Datum::encode(Some(slots[*slot]), out);
+            if !matches!(slots[*slot], Datum::Null) {
+                tally.see(index);
+            }
+        }
+        Ok(())
+    }
 }
 
 struct Edits {
@@ -47,7 +82,9 @@ struct Edits {
 
 impl Edits {
     fn push(&mut self, state: usize, key: String, edit: RowEdit) {
-        edit.encode(self.inputs.entry((state, key)).or_default());
+        edit.encode(
+            self.inputs.entry((state, key)).or_insert_with(|| Vec::with_capacity(ROW_BYTES)),
+        );
     }
 
     #[cold]
@@ -73,20 +110,15 @@ impl<'p> StageBatch<'p> {
             stage,
             edge,
             limits,
-            decoder: ValueDecoder::new(&stage.carried[edge.number]),
+            carrier: Carrier {
+                parts: &stage.carried[edge.number],
+                slot_count: stage.slot_count,
+                decoder: ValueDecoder::new(&stage.carried[edge.number]),
+                is_of_table: plan.states[edge.from].is_table(),
+            },
             arena: Bump::new(),
             edits,
         }
-    }
-
-    /// Appends what is carried of `json`.
-    fn carry(&self, json: Option<&str>, out: &mut Vec<u8>) -> Result<(), Fault> {
-        let slots = self.arena.alloc_slice_fill_copy(self.stage.slot_count, Datum::Null);
-        self.decoder.decode(json, slots, &self.arena)?;
-        self.stage.carried[self.edge.number]
-            .iter()
-            .for_each(|(_, slot)| Datum::encode(Some(slots[*slot]), out));
-        Ok(())
     }
 
     /// For the edge of `from`. `None` if the change is to nothing that is carried.
@@ -98,15 +130,14 @@ impl<'p> StageBatch<'p> {
             || self.stage.event_time.is_some()
             || self.stage.extractor.aggregates.follow_time();
         let rows = [0, 1].map(|side| {
-            let (row, mut carried) = (rows[side]?, Vec::new());
+            let (row, mut carried) = (rows[side]?, Vec::with_capacity(ROW_BYTES));
             let json = row_json(self.plan, self.edge.from, key, row, &self.arena);
             carried.put_signed(if needs_time { row.time } else { 0 });
-            let outcome = self.carry(Some(json), &mut carried);
-            outcome
-                .as_ref()
-                .err()
-                .filter(|_| side == 1)
-                .inspect(|fault| self.edits.reject(self.stage.state, fault, json));
+            let outcome =
+                self.carrier.append(json, &self.arena, &mut self.edits.tally, &mut carried);
+            if let (Err(fault), 1) = (&outcome, side) {
+                self.edits.reject(self.stage.state, fault, json);
+            }
             outcome.ok().map(|()| carried)
         });
         (rows[0] != rows[1]).then_some(RowChange { rows, count: 1 })
@@ -117,9 +148,9 @@ impl<'p> StageBatch<'p> {
         self.arena.reset();
         self.edits.tally.received += 1;
         let (value, mut carried) = (after?.value, Vec::new());
-        let outcome = self
-            .carry(Some(value), &mut carried)
-            .inspect_err(|fault| self.edits.reject(self.stage.state, fault, value));
+        let outcome = self.carrier.append(value, &self.arena, &mut self.edits.tally, &mut carried);
+        let outcome =
+            outcome.inspect_err(|fault| self.edits.reject(self.stage.state, fault, value));
         (outcome.is_ok() && carried != self.joined(self.edge.number - 1, &[], None))
             .then(|| carried.into())
     }
@@ -177,7 +208,7 @@ impl<'p> StageBatch<'p> {
     /// Gives the state a change whose rows have been through every join.
     pub fn fold(&mut self, change: &RowChange) {
         self.arena.reset();
-        let (stage, mut inputs) = (self.stage, Vec::new());
+        let (stage, mut inputs) = (self.stage, Vec::with_capacity(ROW_BYTES));
         for (row, sign) in
             change.rows.iter().zip(SIGNS).filter_map(|(row, sign)| Some((row.as_ref()?, sign)))
         {
@@ -261,7 +292,9 @@ fn row_json<'a>(
         out.extend((out.len() > 1).then_some(b','));
         match has_fields {
             true => out.extend(&row.value.as_bytes()[1..]),
-            false => out.extend([br#""value":"#, row.value.as_bytes(), b"}"].concat()),
+            false => {
+                [br#""value":"#, row.value.as_bytes(), b"}"].iter().for_each(|it| out.extend(*it))
+            }
         }
     });
     object.to_text(arena).unwrap_or(row.value)
@@ -285,8 +318,10 @@ fn scope_of<'a>(stage: &Stage, row: &'a [u8], arena: &'a Bump) -> (Millis, Scope
 /// For a reject: the fields that are carried of `from`.
 #[cold]
 fn shown(stage: &Stage, row: Scope) -> String {
-    let name =
-        |part: &Part| if let Part::At(path) = part { path.to_string() } else { String::new() };
+    let name = |part: &Part| match part {
+        Part::At(path) if !path.0.is_empty() => path.to_string(),
+        _ => "*".to_owned(),
+    };
     let (fields, mut out) = (
         Vec::from_iter(stage.carried[0].iter().map(|(part, slot)| (name(part), row.slots[*slot]))),
         Vec::new(),

@@ -105,6 +105,18 @@ impl Fetcher {
         if guard.still_holds() { Ok(outcome) } else { Err(lacks_owner()) }
     }
 
+    /// Has the cache misses of those of `keys` that are on this node overlap.
+    pub fn prefetch(&self, keys: &[&str]) {
+        let mut keys =
+            Vec::from_iter(keys.iter().map(|key| (self.partition_of(key), key.as_bytes())));
+        keys.sort_unstable_by_key(|(partition, _)| *partition);
+        for group in keys.chunk_by(|one, other| one.0 == other.0) {
+            if let Some(guard) = &self.own[group[0].0 as usize] {
+                guard.replica.view.states[self.state].prefetch(group.iter().map(|(_, key)| *key));
+            }
+        }
+    }
+
     /// `None` if the key is on another node.
     #[inline]
     pub fn value_here(&self, key: &str) -> Option<Result<Found, ApiError>> {

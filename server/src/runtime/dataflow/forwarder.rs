@@ -72,14 +72,14 @@ impl Forwarder {
                     (ledger.sequence, ledger.moments())
                 };
                 self.outlet.applied(sequence).await?;
-                through.get_or_insert(sequence);
+                let through = *through.get_or_insert(sequence);
                 // A stage's entries come before its rows, so that new rows seldom need joining twice.
                 for (index, reader) in
                     readers.iter_mut().enumerate().rev().filter(|(_, it)| it.stage.depth == *depth)
                 {
                     self.forward(&plan, (index, reader), began).await?;
                     if reader.edge.number == 0 {
-                        self.tell_time(&plan, reader, &moments).await?;
+                        self.tell_time(&plan, reader, &moments, through).await?;
                     }
                 }
                 self.outlet.applied(self.outlet.last()).await?;
@@ -143,11 +143,13 @@ impl Forwarder {
     }
 
     /// Moves a stage's watermark up to that of its rows, and ends it once all that it comes from has ended.
+    /// It has been given all that follows from the frames up to `through`.
     async fn tell_time<'p>(
         &mut self,
         plan: &'p Plan,
         reader: &EdgeReader<'p>,
         moments: &[Moment],
+        through: u64,
     ) -> Result<(), Blocked> {
         let Stage { state, .. } = *reader.stage;
         let (own, from, shown) = (
@@ -157,7 +159,14 @@ impl Forwarder {
         );
         let watermark =
             from.windowing.as_ref().map_or(shown, |windowing| windowing.open_from(shown));
-        if own.windowing.is_some() && watermark > moments[state].watermark {
+        // A window must not become final while the entries of its rows are still being loaded.
+        let mut joined = own.upstream[1..].iter().flat_map(|it| plan.sources_of(*it));
+        let is_loaded = |source: usize| {
+            !plan.sources[source].loads
+                || self.outlet.router.loaded_at(source).is_some_and(|at| at <= through)
+        };
+        if own.windowing.is_some() && watermark > moments[state].watermark && joined.all(is_loaded)
+        {
             self.outlet
                 .append(reader.payload(self.batch(plan, reader), watermark, Bytes::new()))
                 .await?;

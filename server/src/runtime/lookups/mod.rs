@@ -61,6 +61,7 @@ impl Lookups for NodeLookups {
             is_local: fetcher.is_local(),
             fetcher,
             ignores_case,
+            is_table: replicas.plan.states[state].is_table(),
             waiter,
             title,
         }))
@@ -91,6 +92,7 @@ async fn wait_for(job: &Arc<Job>, state: &str, asker: Option<usize>) -> Result<(
 struct OpenState {
     fetcher: Fetcher,
     is_local: bool,
+    is_table: bool,
     ignores_case: bool,
     waiter: Waiter,
     title: String,
@@ -109,6 +111,14 @@ impl OpenState {
 impl Entries for OpenState {
     fn are_local(&self) -> bool {
         self.is_local
+    }
+
+    fn are_rows(&self) -> bool {
+        self.is_table
+    }
+
+    fn prefetch(&self, keys: &[&str]) {
+        self.fetcher.prefetch(keys);
     }
 
     fn get(&self, key: &str) -> Result<Found, Unavailable> {

@@ -1,6 +1,8 @@
 //! The reads that keep stages up to date: a state's rows as they are stored, whether or not they have expired,
 //! and the elements of the collections that no user sees.
 
+use std::sync::Arc;
+
 use qstate_proto::wire::Content;
 
 use super::budget::{ReadBudget, ReadFailure, ReadTier};
@@ -8,14 +10,14 @@ use super::collection::{CollectionCopy, CollectionRef};
 use super::keys::{KeyRange, ReadKey};
 use super::newest::{CellQuery, NewestWindows};
 use super::view::{ReadRequest, View};
-use crate::aggregate::{Accumulator, Element};
+use crate::aggregate::{Accumulator, Aggregates, Element};
 use crate::binary::Corrupt;
 use crate::expr::Datum;
 use crate::state::change::StateRow;
 use crate::state::collections::CollectionStore;
-use crate::state::entry::{Entry, Row};
+use crate::state::entry::{Body, Entry, Row};
 use crate::state::shared::{State, Tables};
-use crate::state::table::Cached;
+use crate::state::table::{Cached, Weigh};
 use crate::store::keys::Keyspace;
 use crate::store::{Reach, ReadError, Snapshot};
 use crate::time::Millis;
@@ -94,14 +96,19 @@ impl State {
                 .table_row(request.key.bytes, |time, json| (time, json.to_owned()))?
                 .map(row));
         }
-        if let Some(all) =
-            self.plan.aggregates().filter(|all| all.are_small() && all.collections() == 0)
-            && let Some(hot) =
-                self.tables.read().entries.table.get(request.key.bytes).and_then(Entry::row)
-        {
-            let mut json = Vec::new();
-            all.write_json(hot, 0, &mut json)?;
-            return Ok(Some(row((0, String::from_utf8(json).map_err(|_| Corrupt)?))));
+        let is_in_row = |all: &&Arc<Aggregates>| {
+            all.recipe().is_some() || (all.are_small() && all.collections() == 0)
+        };
+        if let Some(all) = self.plan.aggregates().filter(is_in_row) {
+            match self.tables.read().entries.table.get(request.key.bytes).map(|it| &it.body) {
+                Some(Body::Absent) => return Ok(None),
+                Some(Body::Row(hot)) if hot.heap_bytes() < PAGE_BYTES => {
+                    let mut json = Vec::with_capacity(128);
+                    all.write_json(hot, 0, &mut json)?;
+                    return Ok(Some(row((0, String::from_utf8(json).map_err(|_| Corrupt)?))));
+                }
+                _ => {}
+            }
         }
         Ok(View::take(self, request, |_| CellQuery::default())?
             .into_value()?

@@ -189,6 +189,12 @@ impl<V: Value> Table<V> {
         self.index.find(hash, |_| true).inspect(|id| self.prefetch_slot(*id));
     }
 
+    /// The value in that slot. It may be another key's, so it is good only for prefetching.
+    #[inline]
+    pub fn likely(&self, hash: u32) -> Option<&V> {
+        self.index.find(hash, |_| true).map(|id| &self.slot(id).value)
+    }
+
     #[inline]
     fn prefetch_slot(&self, id: SlotId) {
         prefetch_index(&self.chunks[id as usize / CHUNK_SLOTS], id as usize % CHUNK_SLOTS);

@@ -34,13 +34,22 @@ impl StreamLedger {
         new: Option<&SourceSchema>,
         states: &[Option<usize>],
     ) {
-        let slot_of = |field| old?.fields.iter().position(|known| known == field);
+        let slot_of = |field: &Option<_>| {
+            old?.fields.iter().position(|known| known == field && field.is_some())
+        };
         let (slots, decoded) = (
             Vec::from_iter(new.iter().flat_map(|it| &it.fields).map(slot_of)),
             self.tally().decoded,
         );
         self.decoded_before =
             slots.iter().map(|was| was.map_or(decoded, |was| self.decoded_before[was])).collect();
+        // A stage carries the same parts for as long as it lasts.
+        let same = |marks: &BTreeMap<_, Mark>| {
+            Vec::from_iter(
+                (0..marks.values().map(|it| it.tally.slots()).max().unwrap_or(0)).map(Some),
+            )
+        };
+        let slots = if new.is_some() { slots } else { same(&self.marks) };
         let tallies = self.marks.values_mut().map(|mark| &mut mark.tally);
         tallies.chain([&mut self.forgotten]).for_each(|tally| tally.renumber(states, &slots));
         let Some((old, new)) = old.zip(new) else { return };

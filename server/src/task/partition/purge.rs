@@ -50,18 +50,23 @@ impl Partition {
         // The home partition keeps the rejects of the router, and after a restore those of all partitions.
         let holds = |partition| [HOME, partition].contains(&self.wiring.index);
         match &frame.payload {
-            Payload::Erase(erasure)
-                if erasure.purges && holds(partition_of(&erasure.key, self.plan.partitions)) =>
-            {
-                let is_plain = self.plan.has_plain_key(erasure.state.into());
-                self.view
-                    .ledger
-                    .lock()
-                    .rejects
-                    .retain(|it| !it.may_be_about(&erasure.key, is_plain));
+            Payload::Erase(erasure) if erasure.purges => {
+                let state = usize::from(erasure.state);
+                let (downstream, is_plain) =
+                    (self.plan.downstream_of(state), self.plan.has_plain_key(state));
+                let holds_key = holds(partition_of(&erasure.key, self.plan.partitions));
+                // A stage's reject does not say which row it came from.
+                self.view.ledger.lock().rejects.retain(|it| {
+                    !(it.refused.state.is_some_and(|it| downstream.contains(&it.into()))
+                        || (holds_key && it.may_be_about(&erasure.key, is_plain)))
+                });
+                let sinks = self.plan.sinks().zip(self.view.outboxes());
+                sinks
+                    .filter(|(it, _)| downstream.contains(&it.state_index))
+                    .for_each(|(_, it)| it.note_purge());
             }
             Payload::Scrub { partition } => {
-                if holds(*partition) {
+                if partition.is_none_or(holds) {
                     (self.view.ledger.lock().must_scrub, self.scrub) = (true, None);
                 }
                 self.wiring.schedule.hurry();

@@ -24,6 +24,7 @@ fn a_graph_that_cannot_work_is_refused_with_its_line() {
             "give it a 'primary_key'",
         ),
         (changed("total > 1000", "totl > 1000"), 31, "did you mean 'total'?"),
+        (changed("on = \"customer_id\"", "on = 'customer_id = id'"), 24, "and not a condition"),
         (changed("on = \"customer_id\"", "on = ['a', 'b']"), 24, "is not a list"),
         (
             changed("into = \"customer\" } }]", "into = 'customer', last = '1h' } }]"),

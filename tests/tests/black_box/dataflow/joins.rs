@@ -197,3 +197,23 @@ fn a_stalled_sink_of_the_last_stage_holds_the_source_back_and_the_stage_is_named
     job.request("PUT", "?drop_output=copy").body(copying("")).send().expect(200);
     assert_eq!(job.wait_until(qstate_proto::report::JobStatus::Finished).states[1].applied, 40_000);
 }
+
+#[test]
+fn no_window_becomes_final_while_a_joined_table_is_loading() {
+    let orders = (1..=10).map(
+        |day| json!({ "id": day, "customer_id": 100_000 - day, "at": format!("2025-01-{day:02}") }),
+    );
+    let job_file = "name = 'j'
+        sources.orders = { type = 'file', path = 'orders.jsonl', primary_key = 'id', time.field = 'at' }
+        sources.customers = { type = 'file', path = 'customers.jsonl', primary_key = 'id' }
+        [[state]]\nname = 'daily'\nfrom = 'orders'\nkey = \"coalesce(c.country, 'none')\"\nvalue = 'count(*)'
+        join = { state = 'customers', on = 'customer_id', into = 'c' }
+        window = { type = 'tumbling', size = '1d', allowed_lateness = '1d' }";
+    let customers = json_lines((0..100_000).map(|id| customer(id, "DE")));
+    let launch = qstate_tests::Launch::run().job(job_file).file("orders.jsonl", json_lines(orders));
+    let server = launch.file("customers.jsonl", customers).start();
+    let job = server.job("j");
+    job.wait_until(qstate_proto::report::JobStatus::Finished);
+    let daily = all(&job, "daily");
+    assert_eq!((daily["DE"].as_object().unwrap().len(), daily.get("none")), (10, None));
+}

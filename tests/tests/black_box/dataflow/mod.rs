@@ -6,6 +6,7 @@ mod joins;
 mod lookups;
 mod nexmark;
 mod postgres;
+mod purges;
 mod random;
 mod stages;
 mod tables;

@@ -28,7 +28,8 @@ fn an_older_record_replaces_or_deletes_no_newer_row_and_brings_none_back() {
     server.start_again();
     let report =
         post(&job, "t", [record(2, 5, 200), json!({ "a": "k", "at": "2025-01-09", "x": 1 })]);
-    assert_eq!((report.rejected, &*report.errors[0].reason), (1, "the record has no primary key"));
+    assert_eq!((report.rejected, &*report.errors[1].reason), (1, "the record has no primary key"));
+    assert_eq!(report.states["t"].late, 1);
     assert_eq!(
         (all(&job, "t"), job.value("s", "1")),
         (json!({ r#"["k","1"]"#: record(1, 5, 10) }), Some(json!(10)))
@@ -113,4 +114,57 @@ fn a_tombstone_deletes_the_row_of_its_key() {
         job.wait_for("all are read", |it| (it.events.accepted, it.events.filtered) == (3, 1));
         eventually_eq(|| job.value("s", "1"), Some(json!(1)));
     }
+}
+
+#[test]
+fn a_table_of_csv_has_the_names_and_the_numbers_that_its_events_would() {
+    let job_file = |settings: &str| {
+        format!(
+            "name = 'j'\nsources.t = {{ primary_key = 'product_id'{settings} }}
+             sources.clicks.step = [{{ lookup = {{ state = 't', key = 'id', into = 'it' }} }}]
+             [[state]]\nname = 's'\nfrom = 't'\nkey = 'category'\nvalue = 'sum(unit_price)'
+             [[state]]\nname = 'seen'\nfrom = 'clicks'\nkey = 'it.category'\nvalue = 'sum(it.unit_price)'"
+        )
+    };
+    let (header, rows) = ("Product ID;Unit Price;Category\n", "8;1.250;x\n");
+    let csv =
+        |job: &Job, body: String| posting(job, "t", body).header("content-type", "text/csv").send();
+    let server = Server::with_job(&job_file(""));
+    let job = server.job("j");
+    assert_mentions!(csv(&job, [header, rows].concat()).error("bad_request"), "decimal comma");
+    csv(&job, [header, "1;12,50;tea\n", rows].concat()).expect(200);
+    post(&job, "clicks", [json!({ "id": 8 })]);
+    assert_eq!(
+        [all(&job, "s"), all(&job, "seen")],
+        [json!({ "tea": 12.5, "x": 1250 }), json!({ "x": 1250 })]
+    );
+    assert!(job.report().warnings.iter().all(|it| !it.contains("spelling")));
+
+    job.put(&job_file(", decimal = ','")).expect(200);
+    post(&job, "t", [json!({ "product_id": 8, "unit_price": "2.500", "category": "x" })]);
+    assert_eq!(job.value("s", "x"), Some(json!(2500)));
+}
+
+#[test]
+fn a_column_that_no_row_has_is_named_in_a_warning_that_outlasts_an_update() {
+    let misspelt =
+        SHOP.replace("sum(amount)", "sum(amont)").replace("customer.country", "customer.contry");
+    let server = Server::with_job(&misspelt);
+    let job = server.job("shop");
+    post(&job, "customers", [customer(1, "DE")]);
+    post(&job, "orders", [order(1, 1, 5)]);
+    post(&job, "clicks", [json!({ "customer_id": 1 })]);
+    let warnings =
+        || Vec::from_iter(job.report().warnings.into_iter().filter(|it| it.contains("a value in")));
+    let expected = [
+        "no row of 'orders' has a value in 'amont'; check its spelling",
+        "no row of 'customers' has a value in 'contry'; check its spelling",
+        "no entry that was looked up in 'customers' has a value in 'contry'; check its spelling",
+    ];
+    assert_eq!(warnings(), expected);
+    job.put(&format!(
+        "{misspelt}[[state]]\nname = 'n'\nfrom = 'clicks'\nkey = '1'\nvalue = 'count(*)'"
+    ))
+    .expect(200);
+    assert_eq!(warnings(), expected[..2]);
 }

@@ -112,3 +112,14 @@ fn only_data_of_the_right_form_can_be_kept() {
     clicks.post(r#"{"item": "a", "cost": 2}"#);
     assert_eq!(count(&clicks, "a"), 7);
 }
+
+#[test]
+fn a_key_with_another_number_of_parts_cannot_be_kept() {
+    let keyed = |key| format!("name = 'j'\n[[state]]\nname = 's'\nkey = {key}\nvalue = 'count(*)'");
+    let server = Launch::run().start();
+    let job = server.submit("j", &keyed("'u'"));
+    assert_mentions!(
+        put_with(&job, &keyed("['u', 'v']"), "keep=s").error("conflict"),
+        "cannot be kept"
+    );
+}

@@ -39,7 +39,7 @@ soak: ## Run the seeded fault tests for far longer, from new seeds
 	now=$$(date +%s); SIMULATION_SEEDS=$$now..$$((now + 1000)) cargo test --workspace --lib -- simulation::cluster::every
 	now=$$(date +%s); SIMULATION_SEEDS=$$now..$$((now + 200)) cargo test --workspace --lib -- simulation::write_modes
 	SOAK_SECONDS=1200 cargo test --workspace --test black_box -- soak:: --nocapture
-	now=$$(date +%s); JOIN_ROWS=1000000 DATAFLOW_SEEDS=$$now..$$((now + 200)) scripts/services duckdb -- \
+	now=$$(date +%s); JOIN_ROWS=1000000 DATAFLOW_SEEDS=$$now..$$((now + 200)) scripts/services duckdb kafka -- \
 		cargo test --workspace --test black_box -- dataflow::random dataflow::joins dataflow::lookups
 	KEY_MIB=800 cargo test --workspace --test black_box -- memory::aggregates --nocapture
 	CHAOS_SEED=$$(date +%s) CHAOS_ROUNDS=20 scripts/services kafka etcd s3 -- \

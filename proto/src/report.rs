@@ -197,7 +197,8 @@ pub struct StateReport {
     pub skipped: u64,
     /// Events dropped by `dedup`.
     pub duplicate: u64,
-    /// Events that came after their window was final, or after `dedup` had forgotten their time.
+    /// Events that came after their window was final, or after `dedup` had forgotten their time. For a table,
+    /// records that were older than their rows.
     pub late: u64,
     /// Events that the state could not take, such as one that would overflow a sum.
     pub rejected: u64,

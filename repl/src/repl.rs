@@ -79,7 +79,10 @@ impl<'a> Session<'a> {
         options: &'a Options,
     ) -> Result<Self, Failure> {
         let report = client.status(job).await?;
-        let Some(first) = queryable_states(&report).next() else {
+        let is_table = |name: &str| {
+            report.graph.iter().flat_map(|it| &it.sources).any(|it| it.table && it.name == name)
+        };
+        let Some(first) = queryable_states(&report).min_by_key(|it| is_table(&it.name)) else {
             return Err(Failure::new(format!("job '{}' has no state to query", report.name)));
         };
         announce(&report, &first.name);

@@ -14,7 +14,7 @@ use crate::text::{self, Invalid, Quoted};
 /// Each as a job names it, with the names that Kafka Connect's schemas have for it.
 const TYPES: [(&str, &[&str], Column); 8] = {
     const fn timestamp(unit: i64) -> Column {
-        Column(Meaning::Timestamp { unit, is_utc: false })
+        Column(Meaning::Timestamp { unit, is_utc: true })
     }
     const fn time(unit: i64) -> Column {
         Column(Meaning::TimeOfDay { unit })

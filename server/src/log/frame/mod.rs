@@ -62,8 +62,8 @@ pub enum Payload {
         stream: usize,
     },
     Erase(Box<Erasure>),
-    /// Ends a purge of a key of this partition, or of rows that have reached any. Every partition checkpoints, so that the log before this
-    /// frame can go, and those that held the key rewrite their files.
+    /// Ends a purge of a key of this partition, or of rows that have reached any. Every partition checkpoints,
+    /// so that the log before this frame can go, and those that held the key rewrite their files.
     Scrub {
         partition: Option<u32>,
     },

@@ -1,7 +1,8 @@
 //! Runs a batch's `lookup` steps.
 //!
 //! Records are held in runs. A state on this node is read as each event needs it, once the run's keys have been
-//! prefetched. For one on other nodes, the run is first taken through the steps only to learn its keys, which are then fetched together.
+//! prefetched. For one on other nodes, the run is first taken through the steps
+//! only to learn its keys, which are then fetched together.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

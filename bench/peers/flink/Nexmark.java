@@ -29,8 +29,16 @@ final class Nexmark {
     settings.set("table.exec.mini-batch.size", "50000");
     settings.set("table.local-time-zone", "UTC");
     table(sql, input, "person", "id BIGINT, name STRING, city STRING, state STRING");
-    table(sql, input, "auction", "id BIGINT, item_name STRING, expires BIGINT, seller BIGINT, category BIGINT");
-    table(sql, input, "bid", "auction BIGINT, bidder BIGINT, price BIGINT, channel STRING, url STRING");
+    table(
+        sql,
+        input,
+        "auction",
+        "id BIGINT, item_name STRING, expires BIGINT, seller BIGINT, category BIGINT");
+    table(
+        sql,
+        input,
+        "bid",
+        "auction BIGINT, bidder BIGINT, price BIGINT, channel STRING, url STRING");
     sql.toChangelogStream(sql.sqlQuery(query(name)))
         .transform("digest", Types.VOID, new Changes())
         .setParallelism(flink.getParallelism());
@@ -94,7 +102,12 @@ final class Nexmark {
               FROM TABLE(HOP(TABLE bid, DESCRIPTOR(t), INTERVAL '2' SECOND, INTERVAL '10' SECOND))
               GROUP BY auction, window_start, window_end)
               """);
-      case "q7" -> first(1, "'all', price, auction, bidder", byWindow + "price DESC, date_time", tumbling("bid"));
+      case "q7" ->
+          first(
+              1,
+              "'all', price, auction, bidder",
+              byWindow + "price DESC, date_time",
+              tumbling("bid"));
       case "q8" ->
           """
           SELECT id, name, UNIX_TIMESTAMP(CAST(p.window_start AS STRING)) * 1000
@@ -109,19 +122,27 @@ final class Nexmark {
               "id, price, bidder",
               "PARTITION BY id ORDER BY price DESC, date_time",
               "(SELECT a.id, price, bidder, b.date_time %s)".formatted(WINNING));
-      case "q11" -> "SELECT bidder, COUNT(*) FROM bid GROUP BY bidder, SESSION(t, INTERVAL '10' SECOND)";
+      case "q11" ->
+          "SELECT bidder, COUNT(*) FROM bid GROUP BY bidder, SESSION(t, INTERVAL '10' SECOND)";
       // A window of processing time would not close at the input's end.
       case "q12" -> "SELECT bidder, COUNT(*) FROM bid GROUP BY bidder, UNIX_TIMESTAMP() / 10";
       case "q15" -> "SELECT 'all', %s FROM bid GROUP BY %s".formatted(counts, DAY);
       case "q16" ->
-          "SELECT channel, MAX(DATE_FORMAT(t, 'HH:mm')), %s FROM bid GROUP BY channel, %s".formatted(counts, DAY);
+          "SELECT channel, MAX(DATE_FORMAT(t, 'HH:mm')), %s FROM bid GROUP BY channel, %s"
+              .formatted(counts, DAY);
       case "q17" ->
           "SELECT auction, %s, MIN(price), MAX(price), AVG(price), SUM(price) FROM bid GROUP BY auction, %s"
               .formatted(byRange("COUNT(*)"), DAY);
-      case "q18" -> first(1, "bidder, price, channel, url", "PARTITION BY bidder, auction ORDER BY t DESC", "bid");
+      case "q18" ->
+          first(
+              1,
+              "bidder, price, channel, url",
+              "PARTITION BY bidder, auction ORDER BY t DESC",
+              "bid");
       case "q19" -> first(10, "auction, price", "PARTITION BY auction ORDER BY price DESC", "bid");
       case "q20" ->
-          "SELECT auction, price, item_name, seller FROM bid JOIN auction a ON auction = a.id WHERE category = 10";
+          "SELECT auction, price, item_name, seller FROM bid JOIN auction a ON auction = a.id WHERE"
+              + " category = 10";
       default -> throw new IllegalArgumentException("there is no job " + name);
     };
   }

@@ -38,6 +38,8 @@ pub struct Plan {
 
 #[derive(Clone)]
 pub struct SourcePlan {
+    /// The name of its job.
+    pub job: String,
     pub stream: usize,
     /// It is empty in the short form, for a job with one source.
     pub name: String,

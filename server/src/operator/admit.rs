@@ -36,7 +36,7 @@ pub fn admit<'a>(
             id = Some(text);
             let refuse = |outcome| Ok(Admitted { verdict: Verdict::Refuse(outcome), input, id });
             if !it.is_version_1 && dedup.is_late(it.event.time, it.watermark) {
-                return refuse(Outcome::Late(Late::ForDedup));
+                return refuse(Outcome::Late(Late::Dedup));
             }
             let mut counted = tables.elements.times_of(it.event.key, text.as_bytes())?;
             if counted.any(|time| dedup.are_twins(it.event.time, time)) {
@@ -49,7 +49,7 @@ pub fn admit<'a>(
         _ if it.event.is_deletion => Verdict::Delete,
         None => Verdict::Fold(Assignment::Whole),
         Some(windowing) => Assignment::of(it, windowing, tables.entry(it.slot))?
-            .map_or(Verdict::Refuse(Outcome::Late(Late::ForWindow)), Verdict::Fold),
+            .map_or(Verdict::Refuse(Outcome::Late(Late::Window)), Verdict::Fold),
     };
     Ok(Admitted { verdict, input, id })
 }

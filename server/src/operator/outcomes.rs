@@ -18,9 +18,9 @@ pub enum Outcome {
 
 /// What an event has come too late for.
 pub enum Late {
-    ForWindow,
-    ForDedup,
-    ForRow,
+    Window,
+    Dedup,
+    Row,
 }
 
 /// What a partition did with the events of one state.
@@ -127,9 +127,9 @@ impl Late {
     fn reason(&self, time: Millis) -> String {
         let time = time::timestamp(time);
         match self {
-            Self::ForWindow => format!("the event is late: its window at {time} was already final"),
-            Self::ForRow => format!("the record is late: its row has changed since {time}"),
-            Self::ForDedup => format!(
+            Self::Window => format!("the event is late: its window at {time} was already final"),
+            Self::Row => format!("the record is late: its row has changed since {time}"),
+            Self::Dedup => format!(
                 "the event is late: it may be a duplicate, as dedup has forgotten the ids at {time}; \
                  to take such events, reset the state with a longer 'within', or none"
             ),

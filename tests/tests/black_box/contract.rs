@@ -33,12 +33,15 @@ fn a_job_or_state_name_is_a_letter_then_letters_digits_dashes_and_underscores() 
 }
 
 #[test]
-fn a_step_does_one_thing_and_no_state_joins_or_reads_another() {
+fn a_step_does_one_thing_and_a_state_reads_only_what_the_job_has() {
     let cases = [
-        ("[[step]]", "exactly one of filter, set and split"),
-        ("[[step]]\nfilter = 'n > 0'\nset = { m = 'n' }", "exactly one of filter, set and split"),
+        ("[[step]]", "exactly one of filter, set, split and lookup"),
+        (
+            "[[step]]\nfilter = 'n > 0'\nset = { m = 'n' }",
+            "exactly one of filter, set, split and lookup",
+        ),
         ("[[join]]\nwith = 'views'", "unknown setting 'join'"),
-        ("from = 'views'", "unknown setting 'from'"),
+        ("from = 'views'", "unknown source or state 'views'"),
     ];
     for (more, cause) in cases {
         assert_mentions!(

@@ -29,9 +29,10 @@ pub fn compile(
     let (mut states, depths) = graph::connect(&name, &sources, states, &mut problems);
     let mut job = Expressions::new(max_pattern_bytes, problems);
     let sources = sources.into_iter().enumerate();
-    let sources = Vec::from_iter(
-        sources.map(|(stream, it)| Arc::new(source::compile(stream, it, &mut states, &mut job))),
-    );
+    let sources =
+        Vec::from_iter(sources.map(|(stream, it)| {
+            Arc::new(source::compile(&name, stream, it, &mut states, &mut job))
+        }));
     // A stage is checked against the fields of the states that it reads.
     let mut stages = Vec::from_iter(
         depths

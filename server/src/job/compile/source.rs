@@ -10,6 +10,7 @@ use crate::job::spec::{InputSpec, SourceSpec, StepSpec, TimeSpec, Written};
 use crate::job::steps::Step;
 
 pub fn compile(
+    job_name: &str,
     stream: usize,
     spec: InputSpec,
     states: &mut [StatePlan],
@@ -72,6 +73,7 @@ pub fn compile(
         .collect();
     let routing = program.map_or(Routing::Sql { steps, extractors }, Routing::Rust);
     SourcePlan {
+        job: job_name.to_owned(),
         stream,
         name,
         source,

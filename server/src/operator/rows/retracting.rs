@@ -87,7 +87,7 @@ fn work_out<'a>(
         if pane
             .is_some_and(|(aligned, pane)| aligned.end(aligned.windows_of(pane).0) <= final_until)
         {
-            turn.outcomes.add(state.index, &event, Outcome::Late(Late::ForWindow));
+            turn.outcomes.add(state.index, &event, Outcome::Late(Late::Window));
             continue;
         }
         let pane = pane.map(|(_, pane)| pane);

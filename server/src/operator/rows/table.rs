@@ -81,7 +81,7 @@ impl TableOperator {
             None
         };
         if goes_by_time && held.map(|it| it.time).max(deleted_at) > Some(time) {
-            return Ok(Outcome::Late(Late::ForRow));
+            return Ok(Outcome::Late(Late::Row));
         }
         if it.event.is_deletion {
             locked.remove(it.slot, key, Removal::Deleted);

@@ -78,7 +78,7 @@ impl TopicSource {
         let Setup { plan, limits, marks, access, .. } = setup;
         let decoder = MessageDecoder::new(&topic.name, &plan.input, &plan.fields, *limits)
             .map_err(|it| it.0)?;
-        let group = topic.properties.group().map_or(format!("qstate-{}", plan.name), str::to_owned);
+        let group = topic.properties.group().map_or(format!("qstate-{}", plan.job), str::to_owned);
         let admin = Admin::new(topic, access.as_ref(), &group).map_err(|it| it.0)?;
         let watcher = Watcher::start(admin, group)
             .map_err(|error| format!("cannot start a thread: {error}"))?;

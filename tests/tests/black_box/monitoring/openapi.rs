@@ -281,8 +281,13 @@ fn the_document_is_valid_and_has_the_parameters_that_the_routes_take() {
     ];
     let taken = calls.into_iter().flat_map(|call| source.split(call).skip(1));
     let taken = taken.map(|rest| rest.split('"').next().unwrap());
-    // An update's overrides are taken in a loop over their names.
+    // An update's overrides are taken in a loop over their names, and so are those that choose windows.
     let overrides = source.split_once("from_lists([").unwrap().1.split(']').next().unwrap();
-    let taken = taken.chain(overrides.split('"').skip(1).step_by(2)).map(str::to_owned);
+    let windows = fs::read_to_string(repository().join("server/src/job/windows.rs")).unwrap();
+    let windows =
+        windows.split_once("const WINDOW_PARAMETERS").unwrap().1.split_once('=').unwrap().1;
+    let lists = [overrides, windows.split(']').next().unwrap()];
+    let listed = lists.into_iter().flat_map(|it| it.split('"').skip(1).step_by(2));
+    let taken = taken.chain(listed).map(str::to_owned);
     assert_eq!(documented, taken.collect());
 }

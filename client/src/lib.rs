@@ -22,8 +22,10 @@ mod client;
 mod connection;
 mod decimal;
 mod error;
+mod export;
 mod hedge;
 mod nodes;
+mod output;
 #[doc(hidden)]
 #[allow(missing_docs)]
 pub mod peers;
@@ -39,15 +41,17 @@ mod upload;
 pub use client::{Builder, QueryableStateClient, Stats};
 pub use decimal::Decimal;
 pub use error::{Error, ErrorKind};
+pub use export::Export;
+pub use output::OutputFile;
 pub use qstate_proto::report::{
-    BackPressure, Cause, CheckpointStats, DiskStats, EventCounts, FiguresUnknown, Graph, GraphEdge,
-    GraphSource, HotKey, IngestReport, JobReport, JobStats, JobStatus, Lag, Level, LineError,
-    LogStats, MemoryStats, NodeReport, NodeStats, PartitionStats, ReadStats, Reject, RejectedEvent,
-    SinkReport, SourceReport, Stage, StagePressure, StateOutcomes, StateReport, SubmitAction,
-    SubmitReport,
+    BackPressure, BackfillReport, Cause, CheckpointStats, DiskStats, EventCounts, FiguresUnknown,
+    Graph, GraphEdge, GraphSource, HotKey, IngestReport, JobReport, JobStats, JobStatus, Lag,
+    Level, LineError, LogStats, MemoryStats, NodeReport, NodeStats, PartitionStats, ReadStats,
+    Reject, RejectedEvent, SinkReport, SourceReport, Stage, StagePressure, StateOutcomes,
+    StateReport, SubmitAction, SubmitReport,
 };
 pub use qstate_proto::{
-    ErrorCode, InvalidId, JobId, Overrides, Position, Timestamp, Value, key_of_parts,
+    ErrorCode, ExportFormat, InvalidId, JobId, Overrides, Position, Timestamp, Value, key_of_parts,
     prefix_of_parts,
 };
 pub use state::content::Content;

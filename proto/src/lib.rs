@@ -6,6 +6,7 @@
 #[doc(hidden)]
 pub mod codec;
 mod error;
+mod export;
 mod id;
 mod key;
 mod overrides;
@@ -19,6 +20,7 @@ pub mod wire;
 #[doc(hidden)]
 pub use error::ApiError;
 pub use error::ErrorCode;
+pub use export::ExportFormat;
 pub use id::{InvalidId, JobId, Position};
 pub use jiff::Timestamp;
 #[doc(hidden)]

@@ -125,6 +125,24 @@ pub struct SourceReport {
     /// What the source is doing or waiting for, if it has something to say.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub condition: Option<String>,
+    /// About how much the input takes that the job's sources keep, if any has `keep`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept_bytes: Option<u64>,
+}
+
+/// How far a state's backfill has come.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default)]
+#[non_exhaustive]
+pub struct BackfillReport {
+    /// How many records of its sources it has read.
+    pub done: u64,
+    /// How many those have had. It grows while they go on, and they may no longer have them all.
+    pub total: u64,
+    /// What it is waiting for, if anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub condition: Option<String>,
 }
 
 /// What became of a job's records: `received = accepted + filtered + rejected`.
@@ -172,9 +190,12 @@ pub struct StateReport {
     /// How far its windows are moved, such as `3d`, if they are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offset: Option<String>,
-    /// When an update added it or reset it. Without that, it has all of the job's input.
+    /// When an update added it or reset it, or as far back as its backfill could read. Without that, it has all of the job's input.
     #[cfg_attr(feature = "schema", schemars(with = "Option<crate::schema::Time>"))]
     pub since: Option<Timestamp>,
+    /// While it is being worked out from history. Meanwhile the rest describes its old version, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backfill: Option<BackfillReport>,
     /// The `zone` of its windows, if they have one: a name such as `Asia/Tokyo`, or an offset.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,

@@ -122,6 +122,11 @@ pub enum Request {
     /// Since version 2. Posts one event, and reads the key that it has in each of some states.
     /// Answered by [`Response::Scored`].
     IngestAndRead { upload: Upload, event: Bytes, reads: Vec<StateRead> },
+    /// Since version 2. Starts an export, and is answered by its first [`Response::Exported`], which has no bytes. A
+    /// connection carries one export at a time, and an error or a new `Export` ends it.
+    Export { job: String, state: String, format: crate::ExportFormat },
+    /// Since version 2. Asks for the export's next piece, once the one before has come.
+    ExportMore,
 }
 
 impl Request {
@@ -132,7 +137,9 @@ impl Request {
             | Self::Select { .. }
             | Self::Abandon
             | Self::DeleteKey { .. }
-            | Self::IngestAndRead { .. } => 2,
+            | Self::IngestAndRead { .. }
+            | Self::Export { .. }
+            | Self::ExportMore => 2,
             _ => 1,
         }
     }
@@ -223,6 +230,21 @@ pub enum Response {
         report: String,
         results: Vec<Result<Option<KeyReading>, ApiError>>,
     },
+    /// Since version 2.
+    Exported(Exported),
+}
+
+/// A piece of an export.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exported {
+    pub bytes: Bytes,
+    /// How much of the work is done, and about how much there is.
+    pub done: u64,
+    pub total: u64,
+    /// Every row is from there.
+    pub position: Position,
+    /// It has no bytes, and says that the file is whole.
+    pub is_last: bool,
 }
 
 impl Response {

@@ -8,7 +8,7 @@ use clap::builder::FalseyValueParser;
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use jiff::{Span, SpanRelativeTo};
-use qstate_client::Position;
+use qstate_client::{ExportFormat, Position};
 use url::Url;
 
 use crate::elements::ElementFlags;
@@ -167,6 +167,19 @@ pub enum Command {
         #[command(flatten)]
         windows: WindowFlags,
     },
+    /// Write every key and window of a state to a file, all from one position
+    Export {
+        /// The job's name or id
+        job: String,
+        /// The state's name
+        state: String,
+        /// csv, jsonl or parquet [default: by the output's extension, or else jsonl]
+        #[arg(long, env = "QSTATE_FORMAT")]
+        format: Option<ExportFormat>,
+        /// The file to write; - is standard output
+        #[arg(long, short, env = "QSTATE_OUTPUT", value_name = "FILE", default_value = "-")]
+        output: PathBuf,
+    },
     /// Create a job from a job file, or update or resume it
     Submit {
         /// Paths inside it are relative to its directory
@@ -184,6 +197,9 @@ pub enum Command {
         /// Create it with the state in this savepoint
         #[arg(long, env = "QSTATE_FROM_SAVEPOINT", value_name = "URL", value_parser = savepoint_url)]
         from_savepoint: Option<String>,
+        /// Wait for the states that are being backfilled, and show how far they have come
+        #[arg(long, env = "QSTATE_WAIT", value_parser = FalseyValueParser::new())]
+        wait: bool,
     },
     /// Copy a job's state to a directory or to S3, while it runs
     Savepoint {

@@ -76,6 +76,12 @@ fn describe(job: &JobReport, submitted: &SubmitReport, stands: &str) -> String {
             format!("State '{}' is {what}, and counts from {since}", escape(&state.name))
         }));
     }
+    lines.extend(
+        submitted
+            .backfilling
+            .iter()
+            .map(|it| format!("State '{}' is being backfilled", escape(it))),
+    );
     lines.extend(submitted.removed.iter().map(|it| format!("State '{}' is removed", escape(it))));
     lines.join("\n")
 }

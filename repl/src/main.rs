@@ -7,6 +7,7 @@ mod elements;
 mod gather;
 mod get;
 mod graph;
+mod history;
 mod ingest;
 mod job_file;
 mod jobs;
@@ -111,10 +112,22 @@ async fn run(command: Command, options: &Options) -> Result<Exit, Failure> {
         Command::Jobs => jobs::print_list(&client.jobs().await?, json)?,
         Command::Nodes => nodes::print_list(&client.nodes().await?, json)?,
         Command::Status { job } => status::run(client, &job, json).await?,
-        Command::Submit { file, reset, keep, drop_output, from_savepoint } => {
+        Command::Submit { file, reset, keep, drop_output, from_savepoint, wait } => {
             let overrides = Overrides::from_lists([reset, keep, drop_output]);
             let job = job_file::submit(client, &file, overrides, from_savepoint.as_deref()).await?;
-            jobs::print_change(&job, json)?;
+            if !json || !wait {
+                jobs::print_change(&job, json)?;
+            }
+            if wait {
+                history::wait_for_backfill(client, job, json).await?;
+            }
+        }
+        Command::Export { job, state, format, output } => {
+            // Its draft is removed as it is dropped, which the signal's default action would not do.
+            tokio::select! {
+                Ok(()) = tokio::signal::ctrl_c() => return Err(Failure::new("the export was interrupted")),
+                outcome = history::export(client, (&job, &state), format, &output) => outcome?,
+            }
         }
         Command::Savepoint { job, url } => {
             client.savepoint(&job, &url).await?;

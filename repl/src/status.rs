@@ -76,6 +76,7 @@ fn summary(job: &JobReport) -> Table {
         Some(condition) => table.row([&"Source", &format!("{} ({condition})", job.source.kind)]),
         None => table.row([&"Source", &job.source.kind]),
     }
+    job.source.kept_bytes.inspect(|bytes| table.row([&"Kept input", &size(*bytes)]));
     table.row([&"Partitions", &job.partitions]);
     if let Some(unknown) = &job.figures_unknown {
         table.row([&"Records", unknown]);
@@ -111,7 +112,13 @@ fn state_counters(job: &JobReport) -> Table {
         let kind = if s.private { Some("private".to_owned()) } else { s.window.clone() };
         let offset = s.offset.as_ref().map(|offset| format!("offset {offset}"));
         let since = s.since.map(|since| format!("since {since:.0}"));
-        let name = match Vec::from_iter([kind, offset, since].into_iter().flatten()).join(", ") {
+        let backfill = s.backfill.as_ref().map(|it| {
+            let condition = it.condition.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+            format!("backfill at {} of {}{condition}", it.done, it.total)
+        });
+        let name = match Vec::from_iter([kind, offset, since, backfill].into_iter().flatten())
+            .join(", ")
+        {
             notes if notes.is_empty() => s.name.clone(),
             notes => format!("{} ({notes})", s.name),
         };

@@ -48,6 +48,7 @@ mod catalog;
 mod log;
 mod state;
 mod store;
+mod tabular;
 
 mod operator;
 mod sink;
@@ -61,6 +62,7 @@ mod savepoint;
 mod runtime;
 
 mod coordinator;
+mod replay;
 
 mod cluster;
 mod local;

@@ -48,6 +48,11 @@ impl Launch {
         Self { flags: BTreeMap::new(), ..Self::new("qstate-server", "check") }
     }
 
+    /// `qstate-server replay`, which takes none either.
+    pub fn replay() -> Self {
+        Self { flags: BTreeMap::new(), ..Self::new("qstate-server", "replay") }
+    }
+
     /// One of the programs in `server/examples`.
     pub fn example(name: &str) -> Self {
         Self::new(&format!("examples/{name}"), "run")

@@ -18,6 +18,9 @@ pub struct SubmitReport {
     pub reset: Vec<String>,
     /// The states that were erased.
     pub removed: Vec<String>,
+    /// The states that are being backfilled.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub backfilling: Vec<String>,
 }
 
 impl From<SubmitAction> for SubmitReport {

@@ -15,7 +15,7 @@ use super::call::Aggregate;
 use super::function::Function;
 use super::recipe::Recipe;
 use crate::binary::{Corrupt, Reader};
-use crate::expr::{Datum, Expr, Fault, Scope, json};
+use crate::expr::{Arithmetic, Datum, Expr, Fault, Scope, json};
 use crate::time::Millis;
 
 #[derive(Debug, Clone)]
@@ -61,6 +61,29 @@ pub struct Aggregates {
 }
 
 impl Aggregates {
+    /// For each field: whether its numbers are floats, whatever the events have.
+    pub fn float_fields(&self) -> impl Iterator<Item = bool> {
+        let is_float = |column: &usize| {
+            use Function::*;
+            matches!(
+                self.columns[*column].function,
+                Avg | Stddev
+                    | Variance
+                    | DecayedCount(_)
+                    | DecayedSum(_)
+                    | DecayedAvg(_)
+                    | ApproxPercentile(_)
+            )
+        };
+        self.fields.iter().map(move |field| match field {
+            Field::Column(column) => is_float(column),
+            Field::Formula(Expr::Arithmetic(operator, _), columns) => {
+                *operator == Arithmetic::Divide || columns.iter().any(is_float)
+            }
+            Field::Formula(..) => false,
+        })
+    }
+
     pub(super) fn new(
         columns: Vec<Aggregate>,
         fields: Vec<Field>,

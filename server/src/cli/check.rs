@@ -40,7 +40,10 @@ pub fn check(mut plan: Plan, samples: &[PathBuf], limits: &LimitFlags) -> Outcom
             .map(|state| state.name.as_str())
             .collect();
         tell(&format!("job '{}' is valid; its states are: {}", plan.name, states.join(", ")));
-        plan.warnings().iter().for_each(|warning| tell(&format!("warning: {warning}")));
+        plan.warnings()
+            .iter()
+            .chain(&plan.backfill_remarks())
+            .for_each(|warning| tell(&format!("warning: {warning}")));
         name_lacking_fields(&plan, limits);
         return Ok(());
     }
@@ -53,10 +56,12 @@ pub fn check(mut plan: Plan, samples: &[PathBuf], limits: &LimitFlags) -> Outcom
     let directory = tempfile::Builder::new().prefix("qstate-check-").tempdir();
     let directory =
         directory.map_err(|error| format!("cannot make a temporary directory: {error}"))?;
+    let remarks = plan.backfill_remarks();
     let posted = samples::put_in(&mut plan, samples, directory.path())?;
     // The result does not depend on the partitions, and one is the quickest to make.
     plan.partitions = 1;
     name_lacking_fields(&plan, limits);
+    remarks.iter().for_each(|remark| tell(&format!("warning: {remark}")));
 
     // A trial changes nothing outside, and its keys must last until they are printed.
     for state in &mut plan.states {
@@ -155,6 +160,6 @@ async fn summarize(node: &Node, job: &Job, report: &JobReport) -> Result<(), Api
     Ok(())
 }
 
-fn tell(line: &str) {
+pub fn tell(line: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(line));
 }

@@ -133,7 +133,7 @@ pub struct LimitFlags {
     max_nesting: u16,
 }
 
-fn size(least: u64, most: u64) -> impl Fn(&str) -> Result<Size, Invalid> + Clone {
+pub fn size(least: u64, most: u64) -> impl Fn(&str) -> Result<Size, Invalid> + Clone {
     move |text| match text.parse::<Size>()? {
         size if (least..=most).contains(&size.0) => Ok(size),
         _ => Err(format!("it must be from {} to {}", Size(least), Size(most)).into()),

@@ -5,6 +5,7 @@ mod cluster_flags;
 mod flags;
 mod gate_flags;
 mod logging;
+mod replay;
 mod samples;
 mod serve;
 
@@ -46,6 +47,8 @@ enum Command {
         #[command(flatten)]
         limits: LimitFlags,
     },
+    /// Make a training set: for each label, the values that its key had just before its time
+    Replay(replay::ReplayFlags),
     /// Print the script that completes this command in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -89,6 +92,7 @@ pub fn main() -> ExitCode {
         Command::Check { job, sample, limits } => {
             load(&job).and_then(|plan| check::check(plan, &sample, &limits))
         }
+        Command::Replay(flags) => load(&flags.job).and_then(|plan| replay::replay(plan, flags)),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Stock::command(), "qstate-server", &mut script);

@@ -17,44 +17,55 @@ use crate::query::{self, Body};
 use crate::runtime::{Job, Post, Wait};
 
 pub struct Sample {
-    stream: usize,
-    path: PathBuf,
+    pub stream: usize,
+    pub path: PathBuf,
 }
 
 /// One sample of a job's only source is read as its file. Others are returned, for [`post`] to send in their order.
 /// `scratch` is a directory.
 pub fn put_in(plan: &mut Plan, samples: &[PathBuf], scratch: &Path) -> Result<Vec<Sample>, String> {
-    let mut samples = samples.iter().map(|it| sample(plan, it)).collect::<Result<Vec<_>, _>>()?;
+    let samples = find(plan, samples, scratch)?;
     let is_alone = samples.len() == 1 && plan.sources.len() == 1;
-    for (index, Sample { path, .. }) in samples.iter_mut().enumerate() {
-        let is_stdin = path == Path::new("-");
-        // A pipe can be read only once, and a file source reads a file's start twice.
-        if is_stdin || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
-            let (input, copy) = (
-                File::open(if is_stdin { Path::new("/dev/stdin") } else { &*path }),
-                scratch.join(index.to_string()).join("sample"),
-            );
-            let copied = std::fs::create_dir(scratch.join(index.to_string()))
-                .and_then(|()| io::copy(&mut input?, &mut File::create(&copy)?));
-            copied.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-            *path = copy;
-        }
-    }
     for source in plan.sources.iter_mut().map(Arc::make_mut) {
-        let own = samples.iter().find(|it| it.stream == source.stream);
-        // Binary messages can be tried as lines of JSON too, which can have `_key` and `_kafka` as members.
-        if source.input.format.is_some_and(Format::is_binary) {
-            let hint = own
-                .and_then(|it| Format::of_file(&it.path.to_string_lossy()))
-                .filter(|it| *it != Format::Text);
-            source.input.format = hint.or(source.input.schema.as_ref().map(Schema::format));
-        }
-        let file = own
+        let file = samples
+            .first()
             .filter(|_| is_alone)
             .map(|it| SourceSpec::File(Files { path: it.path.clone(), follow: false }));
         (source.source, source.loads) = (file.unwrap_or_default(), false);
     }
     Ok(if is_alone { Vec::new() } else { samples })
+}
+
+/// Finds the source of each sample, and lets that take its format.
+pub fn find(plan: &mut Plan, given: &[PathBuf], scratch: &Path) -> Result<Vec<Sample>, String> {
+    let mut samples = given.iter().map(|it| sample(plan, it)).collect::<Result<Vec<_>, _>>()?;
+    for (index, Sample { path, .. }) in samples.iter_mut().enumerate() {
+        *path = rereadable(path, &scratch.join(index.to_string()))?;
+    }
+    for source in plan.sources.iter_mut().map(Arc::make_mut) {
+        // Binary messages can be tried as lines of JSON too, which can have `_key` and `_kafka` as members.
+        if let Some(own) = samples.iter().find(|it| it.stream == source.stream)
+            && source.input.format.is_some_and(Format::is_binary)
+        {
+            let hint =
+                Format::of_file(&own.path.to_string_lossy()).filter(|it| *it != Format::Text);
+            source.input.format = hint.or(source.input.schema.as_ref().map(Schema::format));
+        }
+    }
+    Ok(samples)
+}
+
+/// `path`, or for a pipe a copy in the new directory `room`, since a file source reads a file's start twice.
+pub fn rereadable(path: &Path, room: &Path) -> Result<PathBuf, String> {
+    let is_stdin = path == Path::new("-");
+    if !is_stdin && !path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
+        return Ok(path.to_owned());
+    }
+    let (input, copy) =
+        (File::open(if is_stdin { Path::new("/dev/stdin") } else { path }), room.join("sample"));
+    let copied =
+        std::fs::create_dir(room).and_then(|()| io::copy(&mut input?, &mut File::create(&copy)?));
+    copied.map(|_| copy).map_err(|error| format!("cannot read {}: {error}", path.display()))
 }
 
 /// A file's own name may have `=` in it, so only the name of a source counts before one.

@@ -92,6 +92,7 @@ pub fn serve(
             serving.push(tokio::spawn(api::native::serve(native, node.clone())));
             serving.push(tokio::spawn(local.revive_jobs()));
         }
+        serving.push(tokio::spawn(node.clone().finish_backfills()));
         serving.extend(resp.map(|it| tokio::spawn(api::resp::serve(it, node.clone()))));
         let sites = flags.gate.sites(&flags.http, !is_loopback(&http.address));
         let (stop_http, http_stopped) = oneshot::channel::<()>();

@@ -57,7 +57,7 @@ impl Admission {
     /// The entry that is to take the place of `old`. One that runs just as `old` does needs no checks.
     pub fn check_update(&self, old: &JobEntry, update: &Submission) -> Result<JobEntry, ApiError> {
         let (plan, next) = (&update.plan, update.applied_to(old)?);
-        if next.runs_as(old) {
+        if next.runs_as(old) || update.ends_backfill_of.is_some() {
             return Ok(next);
         }
         self.check_access(plan, &next)?;
@@ -77,6 +77,15 @@ impl Admission {
             if matches!(source.source, SourceSpec::Kafka(_)) || !(is_as_before || holds_port) {
                 self.probe_source(source, &next)?;
             }
+        }
+        let is_begun = |id| old.schema.sources.iter().any(|it| it.id == id);
+        for stream in
+            next.schema.sources.iter().filter(|it| !is_begun(it.id)).filter_map(|it| it.history_of)
+        {
+            let source = Some(&plan.sources[stream]).filter(|it| !it.source.is_pushed());
+            source.map(|it| self.probe_source(it, &next)).transpose().map_err(|why| {
+                bad_request(format!("there is no history to backfill from: {}. Only posts and sockets can 'keep' theirs", why.message))
+            })?;
         }
         probe_sinks(plan).map(|()| next)
     }

@@ -7,7 +7,7 @@ use qstate_proto::{ApiError, Overrides};
 
 use crate::catalog::{JobEntry, StartedWith};
 use crate::error::{conflict, not_ready};
-use crate::job::{Definition, Plan, Schema, Successor};
+use crate::job::{Definition, Plan, Revision, Schema, Successor};
 use crate::time;
 
 /// Who asks for a job.
@@ -21,16 +21,23 @@ pub enum Submitter {
 /// What becomes of each state as `old` becomes `next`.
 pub fn report_on_states(action: SubmitAction, old: &Schema, next: &Schema) -> SubmitReport {
     let mut report = SubmitReport::from(action);
-    for state in next.states.iter().filter(|it| it.owner() == it.name) {
+    report.backfilling.extend(next.shadows.0.iter().map(|it| it.state.clone()));
+    let (old, next) = (old.without_shadows(), next.without_shadows());
+    for state in next.states.iter().filter(|it| it.is_declared()) {
         match old.state(&state.name) {
             Some(was) if was.id == state.id => {}
             Some(_) => report.reset.push(state.name.clone()),
             None => report.added.push(state.name.clone()),
         }
     }
-    let removed =
-        old.states.iter().filter(|it| it.owner() == it.name && next.state(&it.name).is_none());
-    report.removed.extend(removed.map(|state| state.name.clone()));
+    let is_gone = |name: &String| next.state(name).is_none() && !report.backfilling.contains(name);
+    report.removed = old
+        .states
+        .iter()
+        .filter(|it| it.is_declared())
+        .map(|it| it.name.clone())
+        .filter(is_gone)
+        .collect();
     report
 }
 
@@ -45,12 +52,22 @@ pub struct Submission {
     pub forces_replay: bool,
     /// `plan` is the job's own, as it was when the request came.
     pub only_resets: bool,
+    /// It only puts the backfilled states in use, if the job's schema still has this revision.
+    pub ends_backfill_of: Option<Revision>,
 }
 
 impl Submission {
     pub fn new(plan: Arc<Plan>, submitter: Submitter) -> Self {
         let overrides = Overrides::new();
-        Self { plan, submitter, overrides, request: None, forces_replay: false, only_resets: false }
+        Self {
+            plan,
+            submitter,
+            overrides,
+            request: None,
+            forces_replay: false,
+            only_resets: false,
+            ends_backfill_of: None,
+        }
     }
 
     pub fn record_in(&self, entry: &mut JobEntry) {
@@ -66,6 +83,15 @@ impl Submission {
         let (plan, mut next, mut overrides) = (&self.plan, old.clone(), self.overrides.clone());
         let (successor, reset) = (Successor { plan, of: &old.definition }, &mut overrides.reset);
         if self.request.is_some_and(|request| old.has_served(request)) {
+            return Ok(next);
+        }
+        if let Some(revision) = self.ends_backfill_of {
+            if revision == old.schema.revision
+                && plan.definition == old.definition
+                && !old.cancelled
+            {
+                next.schema = old.schema.gone_live(plan, time::now())?;
+            }
             return Ok(next);
         }
         if self.only_resets && plan.definition != old.definition {

@@ -26,6 +26,7 @@ pub use fields::{Fields, Part, Parts, Path, Segment};
 pub use functions::regex;
 pub use json_strings::JsonStrings;
 pub use number::{Decimal, DecimalMark, Number};
+pub use operators::Arithmetic;
 pub use time_reader::{TimeFormat, TimeReader};
 
 /// Why a record or an event cannot be used. It becomes the reason of a reject.

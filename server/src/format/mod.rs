@@ -29,7 +29,7 @@ pub use encoding::decode_document;
 use encoding_rs::Encoding;
 pub use message::{Message, MessageDecoder, SchemaId, check_kafka_field, is_of_message};
 pub use parquet::is_parquet;
-pub use parser::{Bookmark, Parser};
+pub use parser::{Bookmark, KeptText, Parser};
 pub use protobuf::imports_of;
 use regex::Regex;
 pub use schema::{MAX_SCHEMA_BYTES, MAX_SCHEMA_FILES, Schema};
@@ -321,6 +321,11 @@ impl Original<'_> {
             }
         }
         String::from_utf8_lossy(&json).into_owned()
+    }
+
+    /// Whether `text` is in it, in any letter case.
+    pub fn spells(self, text: &str) -> bool {
+        self.shown(usize::MAX / 2).to_lowercase().contains(&text.to_lowercase())
     }
 
     /// About the most that one expression can take from it, given its `slots`.

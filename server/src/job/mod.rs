@@ -14,6 +14,7 @@ mod condition;
 mod definition;
 mod extractor;
 mod file;
+mod history;
 mod lookup;
 mod plan;
 mod problems;
@@ -28,6 +29,7 @@ mod windows;
 pub use checks::{MAX_WINDOWS, check_windows, starting, windows_in};
 pub use definition::{Definition, JobFile};
 pub use extractor::Extractor;
+pub use history::{LabelPlan, LabelRead, gives_a_list};
 pub use lookup::Lookup;
 pub use plan::{
     Edge, JobSink, Plan, Routing, SinkPlan, SourcePlan, StatePlan, TablePlan, Takes, TimePlan,

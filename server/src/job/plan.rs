@@ -10,7 +10,7 @@ use super::condition::Condition;
 use super::definition::Definition;
 use super::extractor::Extractor;
 use super::lookup::Lookup;
-use super::spec::{OperatorPlan, SinkSpec, Socket, SourceSpec, StateSpec, TimeSpec};
+use super::spec::{InputSpec, OperatorPlan, SinkSpec, Socket, SourceSpec, StateSpec, TimeSpec};
 use super::stage::Stage;
 use super::steps::Step;
 use super::user::Program;
@@ -54,6 +54,10 @@ pub struct SourcePlan {
     pub table: Option<TablePlan>,
     /// A lookup waits for it to read what it has at the start.
     pub loads: bool,
+    /// The state that has its kept input.
+    pub kept: Option<usize>,
+    /// In a backfill: the source whose past it reads. All such sources come last.
+    pub history_of: Option<usize>,
 }
 
 /// For a source whose only state is its table.
@@ -220,6 +224,11 @@ impl StatePlan {
         }
     }
 
+    /// Whether readers can have it by its name.
+    pub fn is_public(&self) -> bool {
+        !self.is_private && self.shadow_of.is_none()
+    }
+
     /// Whether its values depend on the time that they are read at.
     #[inline]
     pub fn decays(&self) -> bool {
@@ -267,10 +276,9 @@ impl SourcePlan {
 
     /// How a message speaks of it.
     pub fn title(&self) -> String {
-        if self.name.is_empty() {
-            "the source".to_owned()
-        } else {
-            format!("source '{}'", self.name)
+        match InputSpec::declared_name(&self.name) {
+            "" => "the source".to_owned(),
+            name => format!("source '{name}'"),
         }
     }
 
@@ -303,14 +311,15 @@ impl Plan {
 
     /// The source that a post is for.
     pub fn source_named(&self, name: Option<&str>) -> Result<&Arc<SourcePlan>, Invalid> {
-        let posted = Vec::from_iter(self.sources.iter().filter(|it| it.source.takes_posts()));
-        let names = Vec::from_iter(self.sources.iter().map(|it| it.name.as_str()));
+        let sources = self.declared_sources();
+        let posted = Vec::from_iter(sources.iter().filter(|it| it.source.takes_posts()));
+        let names = Vec::from_iter(sources.iter().map(|it| it.name.as_str()));
         match (name, &posted[..]) {
             (Some(_), _) if names == [""] => {
                 Err("the job's source has no name, so give none".into())
             }
             (Some(name), _) => {
-                let found = self.sources.iter().find(|it| it.name == name);
+                let found = sources.iter().find(|it| it.name == name);
                 found.ok_or_else(|| crate::text::unknown("source", name, &names).into())
             }
             (None, []) => Ok(&self.sources[0]),
@@ -340,6 +349,25 @@ impl Plan {
     pub fn sources_of(&self, state: usize) -> BTreeSet<usize> {
         let streams = StatePlan::streams_behind(&self.states, state);
         streams.into_iter().filter(|stream| *stream < self.sources.len()).collect()
+    }
+
+    /// `states`, and all that their values depend on: by an edge, or by a lookup of their sources.
+    pub fn states_behind(&self, states: impl IntoIterator<Item = usize>) -> BTreeSet<usize> {
+        let (mut found, mut left) = (BTreeSet::new(), Vec::from_iter(states));
+        while let Some(state) = left.pop() {
+            if found.insert(state) {
+                let StatePlan { upstream, streams, .. } = &self.states[state];
+                let lookups = streams
+                    .iter()
+                    .filter_map(|it| self.sources.get(*it))
+                    .flat_map(|it| &it.lookups);
+                left.extend(lookups.filter_map(|lookup| {
+                    self.states.iter().position(|it| it.name == lookup.state.text)
+                }));
+                left.extend(upstream);
+            }
+        }
+        found
     }
 
     /// The states that `state`'s rows reach, through any stages. Those that keep joins are left out.
@@ -399,7 +427,7 @@ impl Plan {
     /// Whether a state's key is fields of the record as they are, so that a record which does not spell
     /// a key is not about it.
     pub fn has_plain_key(&self, state: usize) -> bool {
-        self.sources.iter().all(|source| {
+        self.declared_sources().iter().all(|source| {
             let Routing::Sql { extractors, .. } = &source.routing else { return false };
             let is_field =
                 |it: &Expr| source.fields.named().any(|(slot, _)| *it == Expr::Slot(slot));
@@ -420,8 +448,12 @@ impl Plan {
     /// Signs, before any event, that the job may not do what was meant.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
-        for (index, StateSpec { name, windowing, ttl, sink_specs, .. }) in
-            self.states.iter().map(|it| &it.spec).enumerate()
+        for (index, StateSpec { name, windowing, ttl, sink_specs, .. }) in self
+            .states
+            .iter()
+            .map(|it| &it.spec)
+            .enumerate()
+            .filter(|(_, it)| it.shadow_of.is_none())
         {
             let Some(windowing) = windowing else { continue };
             if windowing.grows_quickly() && ttl.is_none() {

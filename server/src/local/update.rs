@@ -60,6 +60,11 @@ impl Updater<'_> {
         let removed = removed_sinks(&old.schema, &next.schema, overrides);
         let can_force = matches!(old.definition, Definition::Rust { .. }) && old.schema.fits(plan);
         let forced = || (submission.forces_replay && can_force).then(|| plan.clone());
+        let backfilled = submission.ends_backfill_of.map(|_| {
+            let sequencer = self.runtime.job_by_id(old.id)?.sequencer()?;
+            sequencer.hold_input();
+            sequencer.finish_backfill()
+        });
         let (mut handover, mut drained) = self.retire(old, &removed, can_force)?;
         if drained.is_err()
             && had_failed
@@ -76,6 +81,7 @@ impl Updater<'_> {
             Ok(parts.sum::<Result<SinkBacklog, ReadError>>()?)
         };
         let committed = drained
+            .and(backfilled.unwrap_or(Ok(())))
             .and_then(|()| check_delivered(&removed, backlog_of))
             .and_then(|()| commit(self.catalog, old, next));
         let starts = submission.submitter == Submitter::Network;

@@ -207,7 +207,12 @@ impl Tail {
 
     /// Blocks until the log may take another frame, and says whether it may.
     pub fn block_for_room(&self, timeout: Duration) -> Result<bool, Ended> {
-        self.block(timeout, |state| state.lag_bytes < self.max_lag_bytes)
+        self.block_for_lag(timeout, usize::MAX)
+    }
+
+    /// The same, and until less than `bytes` are yet to be applied.
+    pub fn block_for_lag(&self, timeout: Duration, bytes: usize) -> Result<bool, Ended> {
+        self.block(timeout, |state| state.lag_bytes < bytes.min(self.max_lag_bytes))
     }
 
     fn block(&self, timeout: Duration, is_met: impl Fn(&State) -> bool) -> Result<bool, Ended> {

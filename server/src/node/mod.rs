@@ -1,5 +1,6 @@
 //! A node: a runtime with its coordinator. It takes the requests that make and change jobs.
 
+mod backfills;
 mod begin;
 mod savepoints;
 

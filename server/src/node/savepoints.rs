@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-use qstate_proto::ApiError;
+use parking_lot::{RwLock, RwLockReadGuard};
 use qstate_proto::report::SubmitAction;
+use qstate_proto::{ApiError, ErrorCode};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Node, Submitted};
@@ -25,9 +25,13 @@ use crate::time;
 /// Each takes a thread, and memory for a piece.
 const MAX_TRANSFERS: usize = 2;
 
-/// The savepoints that are being taken or restored.
+/// Each takes a thread, and keeps files that its job has done with.
+const MAX_EXPORTS: usize = 4;
+
+/// The savepoints that are being taken or restored, and the exports.
 pub struct Transfers {
     turns: Arc<Semaphore>,
+    exports: Arc<Semaphore>,
     interrupt: Interrupt,
     /// Each holds it shared.
     under_way: RwLock<()>,
@@ -36,13 +40,37 @@ pub struct Transfers {
 impl Default for Transfers {
     fn default() -> Self {
         let (interrupt, under_way) = Default::default();
-        Self { turns: Arc::new(Semaphore::new(MAX_TRANSFERS)), interrupt, under_way }
+        Self {
+            turns: Arc::new(Semaphore::new(MAX_TRANSFERS)),
+            exports: Arc::new(Semaphore::new(MAX_EXPORTS)),
+            interrupt,
+            under_way,
+        }
     }
 }
 
 impl Transfers {
     pub async fn wait_for_turn(&self) -> OwnedSemaphorePermit {
         self.turns.clone().acquire_owned().await.expect("the semaphore is never closed")
+    }
+
+    pub fn try_export(&self) -> Result<OwnedSemaphorePermit, ApiError> {
+        let busy = |_| {
+            ApiError::new(
+                ErrorCode::Overloaded,
+                format!("the node is making {MAX_EXPORTS} exports already"),
+            )
+        };
+        self.exports.clone().try_acquire_owned().map_err(busy)
+    }
+
+    /// Keeps the process from ending. Its holder must heed [`Self::is_interrupted`].
+    pub fn hold(&self) -> RwLockReadGuard<'_, ()> {
+        self.under_way.read()
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupt.get().is_some()
     }
 
     /// Returns once none is using a store, so that the process can end.
@@ -61,7 +89,7 @@ impl Node {
         url: &str,
         request: Option<u128>,
     ) -> Result<(), ApiError> {
-        let _under_way = self.transfers.under_way.read();
+        let _under_way = self.transfers.hold();
         let id = self.job(job)?.id;
         let location = self.location_at(url, Submitter::Network)?;
         if savepoint::is_taken(&location, request)? {
@@ -82,7 +110,7 @@ impl Node {
     /// Creates a job with a savepoint's state. It blocks until the job is there.
     pub fn restore(&self, submission: &Submission, url: &str) -> Result<Submitted, ApiError> {
         let Submission { plan, submitter, overrides, request, .. } = submission;
-        let _under_way = self.transfers.under_way.read();
+        let _under_way = self.transfers.hold();
         if let Some(job) = self.restored_earlier(submission)? {
             return Ok(Submitted { job, is_new: false, report: SubmitAction::Restored.into() });
         }

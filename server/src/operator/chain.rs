@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::aggregate::AggregateOperator;
+use super::kept::KeptOperator;
 use super::outcomes::Outcomes;
 use super::rows::{JoinOperator, RetractingOperator, TableOperator};
 use super::turn::{Flow, FrameContext, Stalled, Turn};
@@ -43,6 +44,7 @@ pub struct Operators {
 fn operator_for(plan: &StatePlan) -> Box<dyn Operator> {
     match &plan.operator {
         OperatorPlan::Join => Box::new(JoinOperator),
+        OperatorPlan::Kept => Box::new(KeptOperator),
         OperatorPlan::Aggregates(all) if plan.takes == Takes::Edits => {
             Box::new(RetractingOperator::new(all.clone()))
         }
@@ -56,6 +58,10 @@ fn operator_for(plan: &StatePlan) -> Box<dyn Operator> {
         OperatorPlan::Process(factory) => Box::new(Process::new(factory.clone())),
         OperatorPlan::Managed { .. } => Box::new(Managed),
     }
+}
+
+fn is_kept_input(state: &StateWriter) -> bool {
+    matches!(state.plan().operator, OperatorPlan::Kept)
 }
 
 impl Operators {
@@ -190,7 +196,12 @@ impl Operators {
 
     /// The clock at which something will happen if no event comes.
     pub fn next_tick(&self) -> Option<Millis> {
-        self.states.iter().filter_map(timers::next_tick).min()
+        // A shadow may have a clock of its own, which no tick moves. It has no reader or sink to keep up with.
+        self.states
+            .iter()
+            .filter(|it| it.plan().shadow_of.is_none())
+            .filter_map(timers::next_tick)
+            .min()
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -204,7 +215,10 @@ impl Operators {
     }
 
     pub fn saved(&mut self, stored: &Snapshot) -> Result<(), ReadError> {
-        self.states.iter_mut().try_for_each(|state| state.saved(stored))
+        self.states.iter_mut().try_for_each(|state| state.saved(stored))?;
+        // It is seldom read, and would push out the keys that are.
+        self.states.iter_mut().filter(|it| is_kept_input(it)).for_each(StateWriter::evict_all);
+        Ok(())
     }
 
     pub fn evict(&mut self) {
@@ -213,7 +227,10 @@ impl Operators {
 
     pub fn begin_warming(&mut self, max_bytes: usize) {
         let share = max_bytes / self.states.len();
-        self.states.iter_mut().for_each(|state| state.begin_warming(share));
+        self.states
+            .iter_mut()
+            .filter(|it| !is_kept_input(it))
+            .for_each(|state| state.begin_warming(share));
     }
 
     pub fn is_warming(&self) -> bool {

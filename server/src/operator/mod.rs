@@ -10,6 +10,7 @@
 //! | [`rows::TableOperator`] | A table's records, each of which replaces or deletes a row |
 //! | [`rows::RetractingOperator`] | The built-in aggregates, over rows that can be taken back |
 //! | [`rows::JoinOperator`] | A stage, which keeps the two sides of a join here |
+//! | [`kept::KeptOperator`] | The router, which keeps a source's input here |
 //!
 //! The first two share the rest: [`admit`] drops duplicates, [`window`] assigns an event to its window,
 //! [`commit`] changes its row, and [`timers`] expires keys and feeds the sinks. [`changes`] tells the stages
@@ -21,6 +22,7 @@ mod alerts;
 mod chain;
 mod changes;
 mod commit;
+mod kept;
 mod outcomes;
 mod rearm;
 mod rows;

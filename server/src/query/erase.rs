@@ -11,10 +11,11 @@ use super::read::Target;
 use crate::error::{conflict, not_ready, too_large};
 use crate::exec;
 use crate::job::Takes;
-use crate::log::{Erasure, Payload};
+use crate::log::{Chunk, Erasure, Payload, SplitId};
 use crate::node::Node;
 use crate::router::Blocked;
-use crate::runtime::{Call, Erase, Sequencer, no_owner};
+use crate::runtime::{Call, Erase, KeptChunks, Sequencer, no_owner};
+use crate::source::Chunks;
 use crate::task::HOME;
 
 /// How long a frame may take to be applied, and sinks to take what they have.
@@ -52,12 +53,16 @@ pub(super) async fn erase_here(
                 "the state comes from rows, so a key goes when its last row does; delete those{more}"
             )));
         }
+        if plan.downstream_of(state).into_iter().chain([state]).any(|it| plan.shadow_of(&plan.states[it].name).is_some()) {
+            return Err(conflict("the state is being backfilled, which would bring the key back; wait for that"));
+        }
         if key.len() > node.settings().limits.max_key_bytes {
             return Err(too_large("no key is that long (--max-key)"));
         }
         let has_followers = plan.states[state].has_followers;
-        let partition = (!has_followers).then(|| partition_of(&key, job.entry.partitions));
-        let erasure = Payload::Erase(Box::new(Erasure { state: state as u16, key, purges }));
+        let kept = Vec::from_iter(plan.states[state].streams.iter().copied().filter(|it| plan.sources.get(*it).is_some_and(|it| it.kept.is_some())));
+        let partition = (!has_followers && kept.is_empty()).then(|| partition_of(&key, job.entry.partitions));
+        let erasure = Payload::Erase(Box::new(Erasure { state: state as u16, key: key.clone(), purges }));
         apply(&sequencer, erasure.clone()).await?;
         if !purges {
             return Ok(());
@@ -66,6 +71,8 @@ pub(super) async fn erase_here(
             // This one follows the output and the rejects that the first has led to in later states.
             apply(&sequencer, erasure).await?;
         }
+        let own = sequencer.clone();
+        exec::blocking(move || kept.into_iter().try_for_each(|stream| purge_kept(&own, stream, state, &key))).await?;
         let unfinished = |why: &str| {
             ApiError::new(
                 ErrorCode::Timeout,
@@ -93,6 +100,33 @@ async fn apply(sequencer: &Sequencer, payload: Payload) -> Result<u64, ApiError>
     let slow = |_| ApiError::new(ErrorCode::Timeout, "the job is slow; the key may yet be deleted");
     timeout(STEP_WAIT, sequencer.settled(sequence)).await.map_err(slow)?.map_err(Blocked::Ended)?;
     Ok(sequence)
+}
+
+/// Takes the records that have `key` in `state` out of a source's kept input. It blocks.
+fn purge_kept(
+    sequencer: &Sequencer,
+    stream: usize,
+    state: usize,
+    key: &str,
+) -> Result<(), ApiError> {
+    let (Some(router), Some(mut chunks)) =
+        (sequencer.router.get(), KeptChunks::of(&sequencer.replicas, stream))
+    else {
+        return Ok(());
+    };
+    let (mut numbers, end) = (
+        0..Chunk::next_after(&router.cursor(stream, SplitId::PUSH)),
+        sequencer.tail.progress(|log| log.appended),
+    );
+    exec::block_on(sequencer.applied(end)).map_err(Blocked::Ended)?;
+    while let found @ [.., (last, _)] = &chunks.fetch(numbers.clone()).map_err(not_ready)?[..] {
+        for (number, bytes) in found {
+            router.purge_chunk(stream, (*number, bytes), (state, key)).map_err(not_ready)?;
+        }
+        numbers.start = last + 1;
+        sequencer.tail.block_for_room(STEP_WAIT).map_err(Blocked::Ended)?;
+    }
+    Ok(())
 }
 
 /// Waits until no outbox of `state`, of its process function or of a state that comes from it has a message from before the purge.

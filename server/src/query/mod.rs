@@ -2,6 +2,7 @@
 
 mod admin;
 mod erase;
+mod export;
 mod gather;
 mod ingest;
 mod peers;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 pub use admin::{Submit, cancel, delete, submit, take_savepoint};
 pub use erase::erase;
+pub use export::Export;
 pub use gather::{Found, KeyRead, MAX_READS, get_all, ingest_and_read};
 pub use ingest::{Body, ingest, request_hash};
 pub use peers::{answer_peer, as_report};

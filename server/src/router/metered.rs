@@ -58,8 +58,8 @@ impl Intake for Metered<'_> {
         self.route(|batch| batch.drain_messages(messages, decoder));
     }
 
-    fn is_empty(&self) -> bool {
-        self.batch.is_empty()
+    fn records(&self) -> u64 {
+        self.batch.records()
     }
 
     fn room_to_fork(&self) -> Option<usize> {

@@ -1,10 +1,11 @@
 //! The router turns a job's records into frames, and appends them to its log.
 //!
-//! Decoding happens in a [`Batch`](batch::Batch), on whichever thread has the input. Only the append
+//! Decoding happens in a [`Batch`], on whichever thread has the input. Only the append
 //! is serial: it gives the frame its clock and its place in its split.
 
 mod answer;
 mod batch;
+mod history;
 mod keys;
 mod lookups;
 mod metered;
@@ -19,11 +20,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-#[cfg(any(test, fuzzing))]
-pub use batch::Batch;
-pub use batch::{Allowance, Decoders, RowChange, StageBatch};
+pub use batch::{Allowance, Batch, Decoders, RowChange, StageBatch};
 use batch::{JobDecoders, Strays};
 use bytes::Bytes;
+pub use history::{Unread, Until};
 pub use keys::keys_of_event;
 pub use lookups::{Entries, Found, Lookups, Unavailable};
 use parking_lot::{Condvar, Mutex};
@@ -35,7 +35,9 @@ pub use ticks::Ticker;
 use crate::disk::Reserve;
 use crate::format::Limits;
 use crate::job::{Plan, Revision};
-use crate::log::{Delivery, Ended, Frame, Head, Mark, Origin, Payload, SplitId, Tail, Ticket};
+use crate::log::{
+    Chunk, Delivery, Ended, Frame, Head, Mark, Origin, Payload, SplitId, Tail, Ticket,
+};
 use crate::meter::Rate;
 use crate::state::{Outbox, Receipts};
 use crate::time::{self, Millis};
@@ -195,17 +197,16 @@ impl Router {
         self
     }
 
-    /// `patience` is for its [lookups](batch::Batch::with_lookups).
+    /// `patience` is for its [lookups](Batch::with_lookups).
     fn batch<'r>(
         &'r self,
         stream: usize,
         turn: Option<&'r Mutex<()>>,
         patience: impl Fn(Duration) -> bool + 'r,
-    ) -> batch::Batch<'r> {
+    ) -> Batch<'r> {
         let (allowance, inlet) =
             (Allowance::new(self.bounds.max_expansion_bytes, turn), &self.inlets[stream]);
-        let batch =
-            batch::Batch::new(&self.plan, stream, self.limits, allowance, inlet.strays.clone());
+        let batch = Batch::new(&self.plan, stream, self.limits, allowance, inlet.strays.clone());
         batch.with_decoders(inlet.decoders.clone()).with_lookups(self.lookups.clone(), patience)
     }
 
@@ -309,14 +310,16 @@ impl Router {
         self.wait_for_room(patience).inspect_err(|_| self.note_activity())
     }
 
+    fn lack_of_disk(&self) -> Option<Blocked> {
+        let free = Size(self.bounds.reserve.shortfall()?);
+        self.log.stages.note_disk_full();
+        Some(Blocked::DiskFull { free, needed: Size(self.bounds.reserve.min_free_bytes) })
+    }
+
     fn wait_for_room(&self, patience: Duration) -> Result<(), Blocked> {
         let deadline = Instant::now() + patience;
         self.serial.lock().gate.check()?;
-        if let Some(free) = self.bounds.reserve.shortfall() {
-            self.log.stages.note_disk_full();
-            let needed = Size(self.bounds.reserve.min_free_bytes);
-            return Err(Blocked::DiskFull { free: Size(free), needed });
-        }
+        self.lack_of_disk().map_or(Ok(()), Err)?;
         let _waiting = self.log.stages.wait_for_room();
         if self.note_outboxes() && !self.log.block_until(patience, |_| !self.is_outbox_full())? {
             return Err(Blocked::SinkBehind);
@@ -340,7 +343,11 @@ impl Router {
             // What has been taken in goes on through the stages.
             Payload::Ended { stream } if stream >= self.inlets.len() => {}
             Payload::Records(ref records) if records.stream >= self.inlets.len() => {}
+            // A backfill's last round comes once the input is held.
+            Payload::Records(ref records) if records.recalled.is_some() => {}
             Payload::Erase(_) | Payload::Scrub { .. } if serial.gate == IngestGate::Cancelled => {}
+            Payload::Records(ref records)
+                if records.is_rewrite() && serial.gate == IngestGate::Cancelled => {}
             _ => serial.gate.check()?,
         }
         serial.clock = serial.clock.max(time::now());
@@ -354,6 +361,18 @@ impl Router {
                 let edge = if let Origin::Forwarded(it) = &records.origin { it.edge } else { 0 };
                 serial.rates.entry((stream, edge)).or_default().add(received, clock);
                 let mark = serial.marks[stream].entry(records.split()).or_default();
+                if self.plan.sources.get(stream).is_some_and(|it| it.kept.is_some()) {
+                    let number = Chunk::next_after(&mark.cursor);
+                    let text = std::mem::take(&mut records.kept);
+                    if received > 0 {
+                        records.add_chunk(
+                            &self.plan,
+                            number,
+                            &Chunk { arrival: clock, records: received }.with(&text),
+                        );
+                    }
+                    records.mark.cursor = Chunk::cursor(number + u64::from(received > 0));
+                }
                 records.first_record = mark.tally.received;
                 records.mark.tally.add(&mark.tally);
                 mark.clone_from(&records.mark);

@@ -1,7 +1,7 @@
 //! Drives a source that is pulled, on a router thread of its own.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
@@ -22,9 +22,15 @@ const LOOKUP_POLL: Duration = Duration::from_millis(20);
 pub struct Stop {
     is_set: Mutex<bool>,
     changed: Condvar,
+    deadline: Option<Instant>,
 }
 
 impl Stop {
+    /// One that is set by itself.
+    pub fn after(wait: Duration) -> Self {
+        Self { deadline: Some(Instant::now() + wait), ..Self::default() }
+    }
+
     pub fn set(&self) {
         *self.is_set.lock() = true;
         self.changed.notify_all();
@@ -36,7 +42,7 @@ impl Stop {
         if !*is_set && !duration.is_zero() {
             self.changed.wait_for(&mut is_set, duration);
         }
-        *is_set
+        *is_set || self.deadline.is_some_and(|it| it <= Instant::now())
     }
 }
 

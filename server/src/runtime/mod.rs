@@ -4,6 +4,7 @@
 //! it. When they start and stop is for the node's [coordinator](crate::coordinator) to decide.
 
 mod dataflow;
+mod history;
 mod job;
 mod lookups;
 mod peers;
@@ -19,7 +20,8 @@ mod workers;
 
 use std::sync::Arc;
 
-pub use dataflow::Fetcher;
+pub use dataflow::{Answer, Ask, EdgeReader, Fetcher, Outlet, Windows, forward, value_of};
+pub use history::KeptChunks;
 pub use job::Job;
 use lookups::NodeLookups;
 use parking_lot::RwLock;

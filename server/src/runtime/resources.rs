@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 
 use super::scan_pool::ScanPool;
 use super::settings::Settings;
@@ -30,6 +30,8 @@ pub struct Resources {
     pub key_searches: Arc<Semaphore>,
     pub expansion_turn: Mutex<()>,
     pub waiter: Waiter,
+    /// Some job's backfill has caught up.
+    pub backfilled: Notify,
     /// It reads the runtime's jobs, so it is set just after this is made.
     pub(super) lookups: OnceLock<Arc<dyn Lookups>>,
 }
@@ -51,6 +53,7 @@ impl Resources {
             key_searches: Arc::new(Semaphore::new(2 * threads)),
             expansion_turn: Mutex::default(),
             waiter: Waiter::current(),
+            backfilled: Notify::new(),
             lookups: OnceLock::new(),
             settings,
         })

@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, SetOnce};
 
 use super::dataflow::{Dataflow, Forwarder};
+use super::history::Backfill;
 use super::peers::no_owner;
 use super::replica::{Ownership, Replica};
 use super::replicas::Replicas;
@@ -56,6 +57,7 @@ pub struct Sequencer {
     /// By source.
     pub source_status: Mutex<Vec<SourceStatus>>,
     pub dataflow: Arc<Dataflow>,
+    pub backfill: Backfill,
     /// The last frame of the posts that were answered before it was applied.
     pub acknowledged: AtomicU64,
     /// Purges take turns to scrub, since each would make the one before start again.
@@ -119,8 +121,16 @@ impl Sequencer {
         carryover: Carryover,
     ) -> io::Result<Arc<Self>> {
         let attached = Vec::from_iter(replicas.all().filter(|it| Arc::ptr_eq(&it.tail, &tail)));
+        let dataflow = Arc::new(Dataflow::new(&replicas.plan, attached.clone()));
         let this = Arc::new(Self {
-            dataflow: Arc::new(Dataflow::new(&replicas.plan, attached.clone())),
+            backfill: Backfill {
+                replicas: replicas.clone(),
+                tail: tail.clone(),
+                home: home.view.clone(),
+                flow: dataflow.clone(),
+                progress: Default::default(),
+            },
+            dataflow,
             acknowledged: AtomicU64::new(0),
             source_status: Mutex::new(vec![SourceStatus::default(); replicas.plan.sources.len()]),
             appender: Appender::start(tail.clone(), replicas.log.clone(), writer)?,
@@ -279,6 +289,9 @@ impl Sequencer {
             .iter()
             .position(|it| it.name == state)
             .ok_or_else(|| not_ready("its job is being updated"))?;
+        if plan.states[index].shadow_of.is_some() {
+            return Err(not_ready("it is being backfilled"));
+        }
         let router = self.router.get().ok_or_else(|| not_ready("its job is replaying its log"))?;
         let mut sequence = self.acknowledged.load(SeqCst);
         for source in plan
@@ -342,17 +355,24 @@ impl Sequencer {
 
     pub fn start_ingest(self: &Arc<Self>) {
         self.set_gate(IngestGate::Open);
-        let (stop, sources) = (Arc::new(Stop::default()), &self.replicas.plan.sources);
+        let (stop, sources) = (Arc::new(Stop::default()), self.replicas.plan.declared_sources());
         // One that no source goes on with is closed first, since a new one may need its port.
         self.sources
             .lock()
             .retain(|place, _| sources.iter().any(|it| it.source.medium_and_extent() == *place));
-        let start = |stream| {
+        // The one with no stream is the backfill.
+        let start = |stream: Option<usize>| {
             let (this, stopped) = (self.clone(), stop.clone());
             self.spawn("router", move |patience: Duration| {
                 match this.tail.block_until(patience.min(STOP_POLL), Progress::all_are_serving) {
                     Ok(true) => {
-                        this.pull(stream, &stopped);
+                        match (stream, this.router.get()) {
+                            (Some(stream), _) => this.pull(stream, &stopped),
+                            (None, Some(router)) if this.has_access() => {
+                                this.backfill.run(router, &stopped)
+                            }
+                            _ => {}
+                        }
                         Break(())
                     }
                     Ok(false) if !stopped.sleep(Duration::ZERO) => Continue(()),
@@ -360,17 +380,36 @@ impl Sequencer {
                 }
             })
         };
-        let workers = (0..sources.len()).filter_map(start).collect();
+        let backfill = self.replicas.plan.is_backfilling().then_some(None);
+        let workers = (0..sources.len()).map(Some).chain(backfill).filter_map(start).collect();
         *self.ingest.lock() = Some((stop, workers));
+    }
+
+    /// The node may have been started again with fewer rights. That fails the job, and leaves its state readable.
+    fn has_access(&self) -> bool {
+        let Replicas { plan, access, .. } = &*self.replicas;
+        let checked = access.iter().try_for_each(|access| plan.check_access(access));
+        checked.map_err(|problem| workers::fail(&plan.name, &self.tail, problem)).is_ok()
+    }
+
+    /// Whether the job has shadows, and they have caught up.
+    pub fn is_backfilled(&self) -> bool {
+        self.backfill.progress.has_caught_up.load(SeqCst)
+    }
+
+    /// Gives the shadows all that the sources have given. It must follow [`Self::hold_input`], and blocks.
+    pub fn finish_backfill(&self) -> Result<(), ApiError> {
+        let router = self.router.get().ok_or_else(|| not_ready("the job is replaying its log"))?;
+        self.backfill.finish(router).map_err(not_ready)
     }
 
     fn pull(&self, stream: usize, stop: &Stop) {
         let Replicas { plan, access, created_at, .. } = &*self.replicas;
-        // The node may have been started again with fewer rights, which leaves the state readable.
-        if let Some(Err(problem)) = access.as_ref().map(|access| plan.check_access(access)) {
-            return workers::fail(&plan.name, &self.tail, problem);
-        }
-        let Some(router) = self.router.get().filter(|_| !self.has_ended(stream)) else { return };
+        let Some(router) =
+            self.router.get().filter(|_| self.has_access() && !self.has_ended(stream))
+        else {
+            return;
+        };
         let (source, report) =
             (&plan.sources[stream], |status| self.source_status.lock()[stream] = status);
         let place = source.source.medium_and_extent();

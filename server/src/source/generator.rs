@@ -11,7 +11,7 @@ use crate::format::{Bookmark, Format, Parser};
 use crate::job::Generator;
 use crate::log::SplitId;
 
-const SPLIT: SplitId = SplitId(1);
+pub const SPLIT: SplitId = SplitId(1);
 const USERS: u64 = 1_000_000;
 const DIGITS: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
 const MAX_EVENTS_AT_ONCE: u64 = 16_384;

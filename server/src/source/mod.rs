@@ -7,6 +7,7 @@ mod file;
 mod fork;
 mod generator;
 mod kafka;
+mod kept;
 mod objects;
 mod reader;
 mod socket;
@@ -16,14 +17,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use ahead::ReadAhead;
+use bumpalo::Bump;
 use bytes::Bytes;
 pub use file::LocalFile;
 pub use fork::{Decoded, Pending, Work};
 pub use kafka::split_of_topic;
+pub use kept::{Chunks, KeptSource, Recall};
 
 use crate::access::Access;
-use crate::format::{Bookmark, Format, Limits, Message, MessageDecoder, Parser, Unreadable};
-use crate::job::{Socket, SourcePlan, SourceSpec};
+use crate::format::{
+    Bookmark, Format, Limits, Message, MessageDecoder, Parser, Record, Unreadable,
+};
+use crate::job::{Generator, KafkaSource, Socket, SourcePlan, SourceSpec};
 use crate::log::{Mark, SplitId};
 use crate::meter::Activity;
 use crate::text::Invalid;
@@ -45,10 +50,18 @@ pub trait Intake {
     /// Takes `messages` until they end or it has a frame's worth. It asks for none that it does not take.
     fn drain_messages(&mut self, messages: Messages, decoder: &mut MessageDecoder);
 
-    /// Whether it has no record for its next frame yet.
-    fn is_empty(&self) -> bool {
+    /// How many records it has for its next frame so far.
+    fn records(&self) -> u64 {
+        0
+    }
+
+    /// It is asked before a split is read. A backfill takes only so many records of each, and none of some.
+    fn wants(&mut self, _split: SplitId) -> bool {
         true
     }
+
+    /// Says that the next records are kept input, which first arrived at this clock.
+    fn arrived_at(&mut self, _clock: Millis) {}
 
     /// If another thread could take a piece of input now: how many bytes of it make about a frame.
     fn room_to_fork(&self) -> Option<usize> {
@@ -119,6 +132,11 @@ pub trait Source: Send {
         0
     }
 
+    /// About how much it has left to read, in a unit of its own.
+    fn work_left(&self) -> u64 {
+        self.lag_records()
+    }
+
     /// Whether it has given all that it knows of. It is asked after a read that found no more.
     fn has_caught_up(&self) -> bool {
         !self.holds_back() && self.lag_records() == 0 && self.activity() != Activity::Unreachable
@@ -128,6 +146,11 @@ pub trait Source: Send {
     /// `Unreachable` while it retries.
     fn activity(&self) -> Activity {
         Activity::Working
+    }
+
+    /// For kept input: what it knows of the records that it has just given.
+    fn recall(&self) -> Option<Recall> {
+        None
     }
 
     /// What the source is doing or waiting for, for the job's status.
@@ -161,9 +184,74 @@ pub fn open(setup: Setup) -> Result<Option<Box<dyn Source>>, SourceError> {
         SourceSpec::File(spec) => Box::new(file::FileSource::open(setup, spec)?),
         SourceSpec::Objects(spec) => Box::new(objects::ObjectSource::open(setup, spec)?),
         SourceSpec::Socket(spec) => Box::new(socket::SocketSource::new(setup, spec)),
-        SourceSpec::Kafka(spec) => Box::new(kafka::Topics::open(setup, spec)?),
+        SourceSpec::Kafka(spec) => Box::new(kafka::Topics::open(setup, spec, None)?),
         SourceSpec::Generator(spec) => Box::new(generator::GeneratorSource::new(&setup, spec)),
     }))
+}
+
+/// The same source for a backfill, which goes on from its own marks up to `ends`: those of the source itself. It
+/// knows its splits by the same ids.
+pub fn open_history(
+    mut setup: Setup,
+    ends: &BTreeMap<SplitId, Mark>,
+) -> Result<Box<dyn Source>, SourceError> {
+    Ok(match setup.plan.source.clone() {
+        SourceSpec::File(spec) => {
+            for (split, end) in ends.iter().filter(|(split, _)| **split != SplitId::PUSH) {
+                let start = Mark { cursor: file::rewound(&end.cursor)?, ..Mark::default() };
+                setup.marks.entry(*split).or_insert(start);
+            }
+            Box::new(file::FileSource::open(setup, spec)?)
+        }
+        SourceSpec::Kafka(spec) => Box::new(kafka::Topics::open(
+            setup,
+            KafkaSource { skips_losses: true, ..spec },
+            Some(ends),
+        )?),
+        SourceSpec::Generator(spec) => {
+            let count = Some(ends.get(&generator::SPLIT).map_or(0, |it| it.tally.received));
+            Box::new(generator::GeneratorSource::new(
+                &setup,
+                Generator { events_per_second: None, count, ..spec },
+            ))
+        }
+        SourceSpec::Objects(spec) => Box::new(objects::ObjectSource::open(setup, spec)?),
+        SourceSpec::Http | SourceSpec::Socket(_) => {
+            return Err(SourceError("its source no longer keeps its input".to_owned()));
+        }
+    })
+}
+
+/// Shows each record to a function, with the arena that it is in.
+pub struct EachRecord<F>(F);
+
+impl<F: for<'a> FnMut(Record<'a>, &'a Bump)> EachRecord<F> {
+    /// How many it takes before its source's `read` returns.
+    const AT_ONCE: usize = 16 << 10;
+
+    pub fn new(visit: F) -> Self {
+        Self(visit)
+    }
+}
+
+impl<F: for<'a> FnMut(Record<'a>, &'a Bump)> Intake for EachRecord<F> {
+    fn drain(&mut self, parser: &mut Parser) -> Result<Drained, Unreadable> {
+        let mut arena = Bump::new();
+        for _ in 0..Self::AT_ONCE {
+            arena.reset();
+            let Some(record) = parser.next(&arena)? else { return Ok(Drained::Parser) };
+            self.0(record, &arena);
+        }
+        Ok(Drained::Full)
+    }
+
+    fn drain_messages(&mut self, messages: Messages, decoder: &mut MessageDecoder) {
+        let mut arena = Bump::new();
+        for message in messages.take(Self::AT_ONCE) {
+            arena.reset();
+            decoder.decode(&message, &arena).into_iter().for_each(|record| self.0(record, &arena));
+        }
+    }
 }
 
 /// Reads as far as the first record, and notes which of the job's fields its schema lacks.
@@ -174,8 +262,7 @@ struct FirstRecord {
 
 impl Intake for FirstRecord {
     fn drain(&mut self, parser: &mut Parser) -> Result<Drained, Unreadable> {
-        let drained =
-            parser.next(&bumpalo::Bump::new())?.map_or(Drained::Parser, |_| Drained::Full);
+        let drained = parser.next(&Bump::new())?.map_or(Drained::Parser, |_| Drained::Full);
         if self.lacking_fields.is_empty() {
             self.lacking_fields = parser.lacking_fields();
         }

@@ -5,8 +5,12 @@
 //! row       0 for none; or 1, its time and its value; or 2, its window's start and length, and its value
 //! ```
 
+use bumpalo::Bump;
+
 use crate::binary::{Corrupt, Put, Reader};
-use crate::time::Millis;
+use crate::expr::{Datum, json};
+use crate::job::StatePlan;
+use crate::time::{Millis, Time};
 
 /// What a state has for a key, or for one of its windows.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -24,6 +28,49 @@ pub struct Change<'a> {
     pub key: &'a str,
     /// What it was and what it is. `None` where there is no row.
     pub rows: [Option<StateRow<&'a str>>; 2],
+}
+
+impl<'a> StateRow<&'a str> {
+    /// As a JSON object: `key`, a window's `window_start` and `window_end`, and the value's fields, or else `value`. A
+    /// field with one of those names takes its place.
+    pub fn with_key(self, state: &StatePlan, key: &str, arena: &'a Bump) -> &'a str {
+        let columns = if state.is_table() { json::members(self.value) } else { Vec::new() };
+        let names = || {
+            state
+                .aggregates()
+                .into_iter()
+                .flat_map(|all| all.names())
+                .chain(columns.iter().map(|it| &*it.0))
+        };
+        // A Rust fold's value has fields if it is a struct or a map.
+        let has_fields = match state.aggregates() {
+            Some(_) if !state.is_table() => names().next().is_some(),
+            _ => self.value.starts_with("{\""),
+        };
+        let key = if state.key_parts.is_some() { Datum::Json(key) } else { Datum::Text(key) };
+        let edge = |name, edge| Some((name, Datum::Time(Time::instant(edge)?)));
+        let window = self
+            .window
+            .into_iter()
+            .flat_map(|(start, end)| [edge("window_start", start), edge("window_end", end)])
+            .flatten();
+        let own = [("key", key)]
+            .into_iter()
+            .chain(window)
+            .filter(|(name, _)| names().all(|it| it != *name));
+        let object = json::written(arena, |out| {
+            json::write_object(own, out, Datum::write_json);
+            out.pop();
+            out.extend((out.len() > 1).then_some(b','));
+            match has_fields {
+                true => out.extend(&self.value.as_bytes()[1..]),
+                false => [br#""value":"#, self.value.as_bytes(), b"}"]
+                    .iter()
+                    .for_each(|it| out.extend(*it)),
+            }
+        });
+        object.to_text(arena).unwrap_or(self.value)
+    }
 }
 
 impl StateRow<String> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{DB, ReadOptions};
 
-use super::{Engine, Store, to_io};
+use super::{Db, Engine, Snapshot, Store, to_io};
 use crate::disk::{Context, DiskError};
 
 /// Whoever chose its directory erases it.
@@ -29,13 +29,22 @@ impl Frozen {
         &self.directory
     }
 
+    fn open(&self) -> Result<DB, DiskError> {
+        DB::open_for_read_only(self.engine.options(), &self.directory, false)
+            .map_err(to_io)
+            .cannot("open", &self.directory)
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot, DiskError> {
+        Ok(Snapshot::of(Db { db: self.open()?, open: Default::default() }.into()))
+    }
+
     /// Shows `visit` every key with its value, in order.
     pub fn for_each<E: From<DiskError>>(
         &self,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let db = DB::open_for_read_only(self.engine.options(), &self.directory, false);
-        let db = db.map_err(to_io).cannot("open", &self.directory)?;
+        let db = self.open()?;
         let mut options = ReadOptions::default();
         // It would push out the blocks that readers need.
         options.fill_cache(false);

@@ -37,7 +37,9 @@ pub fn convert(
         // The end of the source fired timers that its further events will count on.
         let is_reopened =
             old.index_of(new.id).is_some_and(|was| before[was].has_ended) && !moment.has_ended;
-        let Some(old) = old.state(&new.name) else { continue };
+        // A shadow that goes live has data of its own, and takes over the sinks of the state with its name.
+        let data = old.index_of(new.id).map(|was| &old.states[was]);
+        let Some(old) = old.state(&new.name).or(data) else { continue };
         let is_kept = old.id == new.id;
         if is_kept {
             clear_removed_sinks(old, new, store)?;
@@ -54,7 +56,9 @@ pub fn convert(
             }
         }
         let waits_for_end = !state.sinks.is_empty() || state.windowing.is_some();
-        if is_kept && (old.timers_since != new.timers_since || (is_reopened && waits_for_end)) {
+        if let Some(old) =
+            data.filter(|it| it.timers_since != new.timers_since || (is_reopened && waits_for_end))
+        {
             operator::rearm([old, new], &state, moment, store)
                 .map_err(|error| store.blame(error))?;
         }

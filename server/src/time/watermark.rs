@@ -81,6 +81,8 @@ pub struct Report<'a> {
     pub is_behind: Option<bool>,
     /// A stream of changes is told its watermark, since a row of any age can change.
     pub watermark: Option<Millis>,
+    /// The watermark must not pass this.
+    pub ceiling: Option<Millis>,
 }
 
 impl Report<'_> {
@@ -172,6 +174,7 @@ impl Watermarks {
         let latest = self.moment.latest.max(report.high.unwrap_or(Millis::MIN));
         let before = Moment { clock, latest, ..self.moment };
         let ceiling = if is_held_back { Millis::MIN } else { others.unwrap_or(Millis::MAX) };
+        let ceiling = ceiling.min(report.ceiling.unwrap_or(Millis::MAX));
         let (latest_shown, max_delay) = (report.latest_shown(clock), rule.max_delay);
         let mut horizon = Horizon { before, after: before, ceiling, latest_shown, max_delay };
         horizon.before = match report.high {
@@ -279,6 +282,7 @@ mod tests {
             holds_back: None,
             is_behind: None,
             watermark: None,
+            ceiling: None,
         }
     }
 

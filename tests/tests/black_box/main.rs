@@ -36,6 +36,7 @@ mod formats;
 mod frozen;
 mod future;
 mod golden;
+mod history;
 mod ingest;
 mod jobs;
 mod kafka;

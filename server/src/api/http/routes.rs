@@ -10,7 +10,7 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 use qstate_proto::{ApiError, ErrorCode};
 use serde_json::Value;
 
-use super::handlers::{dashboard, events, get, jobs, keys, monitor, reads, watch};
+use super::handlers::{dashboard, events, export, get, jobs, keys, monitor, reads, watch};
 use super::openapi::{self, Operation, operations as doc};
 use super::reply::{self, Failure, Reply};
 use super::{Api, guard};
@@ -67,6 +67,7 @@ fn table() -> Vec<Route> {
         route(GET, "/v1/jobs/{job}/states/{state}/keys", Read, reads::scan, doc::scan),
         route(GET, "/v1/jobs/{job}/states/{state}/top", Read, reads::top, doc::top),
         route(GET, "/v1/jobs/{job}/states/{state}/watch", Read, watch::watch, doc::watch),
+        route(GET, "/v1/jobs/{job}/states/{state}/export", Read, export::export, doc::export),
     ]
 }
 

@@ -16,6 +16,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep_until;
 
 use super::Reply;
+use super::export::Exporter;
 use super::requests::{Admission, admission};
 use super::upload::{self, Uploader};
 use super::watch::Watcher;
@@ -47,6 +48,7 @@ struct Connection {
     long_reads: HashMap<u64, AbortHandle>,
     uploader: Uploader,
     watcher: Option<Watcher>,
+    exporter: Exporter,
 }
 
 #[derive(Default)]
@@ -55,7 +57,7 @@ struct Claim {
     /// What it is timed as, and since when.
     timing: Option<(Kind, Instant)>,
     is_read: bool,
-    is_watch: bool,
+    is_of_stream: bool,
     is_long_read: bool,
     in_flight: Option<InFlight>,
     _request_room: Room,
@@ -66,8 +68,8 @@ struct Answer {
     id: u64,
     frame: Vec<u8>,
     room: Room,
-    /// It had a watch's changes and was refused, so to go on would leave a gap.
-    ends_watch: bool,
+    /// It had a watch's changes or an export's bytes, and was refused, so to go on would leave a gap.
+    ends_stream: bool,
     _in_flight: Option<InFlight>,
 }
 
@@ -86,6 +88,7 @@ pub async fn serve(stream: Stream, node: Arc<Node>) -> io::Result<()> {
         long_reads: HashMap::new(),
         uploader: Uploader::default(),
         watcher: None,
+        exporter: Exporter::default(),
     };
     let outcome = connection.run().await;
     let tell = |refusal, output: &mut Vec<u8>| {
@@ -125,7 +128,7 @@ impl Connection {
                         self.link.output.extend_from_slice(&answer.frame);
                     }
                     self.link.hold(answer.room);
-                    self.watcher.take_if(|_| answer.ends_watch);
+                    if answer.ends_stream { (self.watcher, self.exporter) = Default::default(); }
                 }
                 has_more = self.link.receive(peer, request_bytes), if may_read => {
                     peer_has_more = has_more?;
@@ -211,7 +214,8 @@ impl Connection {
             claim.in_flight = Some(self.gate.admit(needed)?);
         }
         claim.is_read = needed == Role::Read;
-        claim.is_watch = matches!(request, Request::Watch { .. } | Request::WatchMore);
+        claim.is_of_stream =
+            matches!(request, Request::Watch { .. } | Request::WatchMore | Request::ExportMore);
         claim.is_long_read = request.is_long_read() || matches!(request, Request::Get { .. });
         Ok(())
     }
@@ -273,6 +277,12 @@ impl Connection {
                 Ok(Some(Response::Done))
             }
             Request::WatchMore => self.later(Watcher::more(self.watcher.as_ref())?),
+            Request::Export { job, state, format } => {
+                self.exporter =
+                    Exporter::of(query::Export::start(node, node.job(&job)?, &state, format)?);
+                self.later(self.exporter.more()?)
+            }
+            Request::ExportMore => self.later(self.exporter.more()?),
             Request::Locate { job, state } => {
                 Ok(Some(Response::Location(Target::new(&*node.job(&job)?, &state)?.location())))
             }
@@ -361,9 +371,9 @@ impl Connection {
                 frame.reserve(entries.map(|entry| query::weight_bytes("", entry)).sum());
             }
             let room = write_answer(&gate, &claim, answer, &mut frame);
-            let ends_watch = claim.is_watch && room.is_none();
+            let ends_stream = claim.is_of_stream && room.is_none();
             let room = room.unwrap_or_default();
-            Answer { id, frame, room, ends_watch, _in_flight: claim.in_flight }
+            Answer { id, frame, room, ends_stream, _in_flight: claim.in_flight }
         }));
         if is_long_read {
             self.long_reads.insert(id, task);

@@ -1,6 +1,7 @@
 //! The native protocol, whose framing is in [`qstate_proto::wire`].
 
 mod connection;
+mod export;
 mod requests;
 mod upload;
 mod watch;

@@ -23,7 +23,8 @@ pub fn admission(request: &Request) -> Admission {
         Request::Scan { .. } => (Read, Some(Kind::Scan), true),
         Request::Top { .. } => (Read, Some(Kind::Top), true),
         Request::Watch { .. } => (Read, Some(Kind::Watch), true),
-        Request::WatchMore | Request::Abandon => (Read, None, false),
+        Request::Export { .. } => (Read, None, true),
+        Request::WatchMore | Request::ExportMore | Request::Abandon => (Read, None, false),
         Request::Select { .. }
         | Request::Jobs
         | Request::Status { .. }

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::coordinator::Submitter;
-use crate::job::Definition;
+use crate::job::{Definition, Revision};
 use crate::log::Generation;
 use crate::runtime::{Call, Peers, ProgressReport};
 
@@ -51,6 +51,7 @@ pub struct Update {
     pub submitter: Submitter,
     pub overrides: Overrides,
     pub only_resets: bool,
+    pub ends_backfill_of: Option<Revision>,
     pub request: Option<u128>,
 }
 

@@ -82,13 +82,15 @@ impl Changer<'_> {
     }
 
     async fn update(&self, update: Update, admission: Admission) -> Result<i64, ApiError> {
-        let Update { definition, submitter, overrides, only_resets, request } = update;
+        let Update { definition, submitter, overrides, only_resets, ends_backfill_of, request } =
+            update;
         let (old, asked) = (self.stored.entry.clone(), overrides.clone());
         let checked = exec::blocking(move || {
             let plan = admission.runtime.plan_of(&JobEntry { definition, ..old.clone() });
             let invalid = |why| conflict(format!("job '{}' cannot be changed so: {why}", old.name));
             let new = Submission::new(plan.map_err(invalid)?, submitter);
-            let submission = Submission { overrides: asked, request, only_resets, ..new };
+            let submission =
+                Submission { overrides: asked, request, only_resets, ends_backfill_of, ..new };
             admission.check_update(&old, &submission)
         });
         let next = checked.await?;
@@ -97,7 +99,7 @@ impl Changer<'_> {
         }
         self.hosted.prepare_cut().await?;
         // Whatever comes of it, the next sequencer starts from the record.
-        let committed = self.end_generation(next, &overrides).await;
+        let committed = self.end_generation(next, &overrides, ends_backfill_of.is_some()).await;
         self.hosted.resign(&self.sequencing.lease);
         committed.inspect(|_| tracing::info!(job = self.hosted.job.name, "updated"))
     }
@@ -106,10 +108,15 @@ impl Changer<'_> {
         &self,
         entry: JobEntry,
         overrides: &Overrides,
+        ends_backfill: bool,
     ) -> Result<i64, ApiError> {
         let (sequencer, old) = (&self.sequencing.sequencer, &self.stored.value);
         let held = sequencer.clone();
-        let end = exec::unblock(move || held.hold_input()).await?;
+        let hold = move || {
+            let end = held.hold_input();
+            ends_backfill.then(|| held.finish_backfill()).transpose().map(|_| end)
+        };
+        let end = exec::blocking(hold).await?;
         sequencer.drain_stages().await;
         let removed = removed_sinks(&old.entry.schema, &entry.schema, overrides);
         if !removed.is_empty() {

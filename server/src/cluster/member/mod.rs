@@ -173,10 +173,12 @@ impl Coordinator for Member {
 
     /// The job's sequencer applies the submission to the job as that then is.
     async fn update(&self, old: &JobEntry, submission: &Submission) -> Result<bool, ApiError> {
-        let Submission { plan, submitter, overrides, only_resets, request, .. } =
-            submission.clone();
+        let Submission {
+            plan, submitter, overrides, only_resets, ends_backfill_of, request, ..
+        } = submission.clone();
         let definition = plan.definition.clone();
-        let update = Update { definition, submitter, overrides, only_resets, request };
+        let update =
+            Update { definition, submitter, overrides, only_resets, ends_backfill_of, request };
         self.change(old.id, Change::Update(Box::new(update))).await.map(|()| true)
     }
 

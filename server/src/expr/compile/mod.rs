@@ -113,6 +113,11 @@ impl Compiler {
         slot
     }
 
+    /// Later expressions read the record's own fields again.
+    pub fn forget_set_fields(&mut self) {
+        self.set.clear();
+    }
+
     /// The same for a field that holds another state's value. Each part of it that is read gets a slot
     /// of its own, so that the value is decoded once.
     pub fn define_entry(&mut self, name: &str) -> usize {

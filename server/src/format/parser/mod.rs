@@ -1,6 +1,7 @@
 //! Splits a stream of bytes into records, in bounded memory however long a record is.
 
 mod container;
+mod kept;
 mod lines;
 
 use std::io::BufRead;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use bumpalo::Bump;
 use bytes::{Buf, Bytes};
 use container::Container;
+pub use kept::KeptText;
 use serde::{Deserialize, Serialize};
 
 use super::binary::{Framing, Place, Unread};

@@ -13,7 +13,7 @@ use crate::job::spec::{
     Written,
 };
 use crate::text;
-use crate::time::{Dedup, Windowing};
+use crate::time::{Dedup, Millis, Windowing};
 
 /// The states, with no expression compiled. With them come the stages that can be compiled, each as its
 /// depth and its state, and after all that it reads.
@@ -39,6 +39,12 @@ pub fn connect(
         states.extend(spec.joins.iter().map(|join| plan_of(keeper(&join.into))));
         states.push(plan_of(spec));
     }
+    states.extend(
+        sources
+            .iter()
+            .enumerate()
+            .filter_map(|(stream, it)| Some(kept(stream, &it.name, it.keep?))),
+    );
     if let Some(extra) = states.get(MAX_STATES) {
         problems.add(
             extra.line,
@@ -47,7 +53,9 @@ pub fn connect(
         return (Vec::new(), Vec::new());
     }
     let mut graph = Graph { sources, states, problems };
-    let is_declared = |it: &StatePlan| !it.is_table() && !matches!(it.operator, OperatorPlan::Join);
+    let is_declared = |it: &StatePlan| {
+        !it.is_table() && !matches!(it.operator, OperatorPlan::Join | OperatorPlan::Kept)
+    };
     let declared =
         Vec::from_iter((0..graph.states.len()).filter(|it| is_declared(&graph.states[*it])));
     declared.iter().for_each(|index| _ = graph.find_upstream(*index));
@@ -115,6 +123,14 @@ fn table(
     }
 }
 
+fn kept(stream: usize, source: &str, keep: Millis) -> StatePlan {
+    let spec = StateSpec::new(format!("{source} (kept)"), OperatorPlan::Kept);
+    StatePlan {
+        streams: vec![stream],
+        ..plan_of(StateSpec { is_private: true, ttl: Some(keep), ..spec })
+    }
+}
+
 struct Graph<'g> {
     sources: &'g [InputSpec],
     states: Vec<StatePlan>,
@@ -171,18 +187,19 @@ impl Graph<'_> {
         if self.sources.iter().any(|it| it.name == name && !name.is_empty()) {
             return self.problem(line, format!("a source and a state are both named '{name}'"));
         }
-        let nodes = match (&from[..], self.sources) {
-            ([], [_]) => vec![self.node_of_source(0)],
-            ([], _) => {
-                return self.problem(
-                    line,
-                    format!("the job has several sources, so state '{name}' needs 'from'"),
-                );
-            }
-            _ => Vec::from_iter(from.iter().map(|it| self.node(it)))
-                .into_iter()
-                .collect::<Option<_>>()?,
-        };
+        let nodes =
+            match (&from[..], self.sources.iter().filter(|it| it.history_of.is_none()).count()) {
+                ([], 1) => vec![self.node_of_source(0)],
+                ([], _) => {
+                    return self.problem(
+                        line,
+                        format!("the job has several sources, so state '{name}' needs 'from'"),
+                    );
+                }
+                _ => Vec::from_iter(from.iter().map(|it| self.node(it)))
+                    .into_iter()
+                    .collect::<Option<_>>()?,
+            };
         let line = from.first().map_or(line, |it| it.line);
         if let [Node::State(from)] = nodes[..] {
             let joined = Vec::from_iter(joins.iter().map(|it| self.state_named(&it.state)));

@@ -6,7 +6,7 @@ use crate::format;
 use crate::job::lookup::Lookup;
 use crate::job::plan::{Routing, SourcePlan, StatePlan, TablePlan, TimePlan};
 use crate::job::problems::Problems;
-use crate::job::spec::{InputSpec, SourceSpec, StepSpec, TimeSpec, Written};
+use crate::job::spec::{InputSpec, OperatorPlan, SourceSpec, StepSpec, TimeSpec, Written};
 use crate::job::steps::Step;
 
 pub fn compile(
@@ -17,7 +17,7 @@ pub fn compile(
     job: &mut Expressions,
 ) -> SourcePlan {
     let loads = spec.loads();
-    let InputSpec { name, source, mut input, steps, program, time, table } = spec;
+    let InputSpec { name, source, mut input, steps, program, time, table, keep, history_of } = spec;
     let (envelope, reads_kafka) =
         (table.as_ref().and_then(|it| it.envelope.clone()), matches!(source, SourceSpec::Kafka(_)));
     // An envelope's schema is not that of its rows.
@@ -28,7 +28,7 @@ pub fn compile(
             schema.as_ref().filter(|_| !(reads_kafka && format::is_of_message(path)))?.lacks(path)
         })
     }));
-    if program.is_some() {
+    if program.is_some() || keep.is_some() {
         job.compiler.whole_event();
     }
     let own_key = table
@@ -49,6 +49,9 @@ pub fn compile(
     let steps = steps.iter().filter_map(|it| step(it, &mut lookups, job)).collect();
     let time = time.map(|it| compile_time(it, job));
 
+    let kept = states
+        .iter()
+        .position(|it| matches!(it.operator, OperatorPlan::Kept) && it.streams == [stream]);
     let mut own = Vec::from_iter(
         states.iter_mut().enumerate().filter(|(_, it)| it.streams.contains(&stream)),
     );
@@ -59,7 +62,8 @@ pub fn compile(
         if state.streams.len() > 1 {
             job.check_field = None;
         }
-        job.compiler.source_name = state.is_from_a_list.then(|| name.clone());
+        job.compiler.source_name =
+            state.is_from_a_list.then(|| InputSpec::declared_name(&name).to_owned());
         extractors.extend(job.extractor(index, state));
     }
     let table =
@@ -84,6 +88,8 @@ pub fn compile(
         lookups,
         table,
         loads,
+        kept,
+        history_of,
     }
 }
 

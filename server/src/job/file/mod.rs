@@ -102,7 +102,14 @@ impl JobFile {
 
     fn read_source(&self, name: &str, settings: &mut Section) -> InputSpec {
         let (source, input) = source::read(settings, self, name).unwrap_or_default();
-        InputSpec { source, input, table: dataflow::read_table(settings), ..InputSpec::default() }
+        let table = dataflow::read_table(settings);
+        let keep = settings.get("keep").and_then(|it| match (&table, source.is_pushed()) {
+            (Some(_), _) => it.problem("'keep' is for events; a table keeps its rows anyway"),
+            (_, false) => it
+                .problem("'keep' is for posts and sockets; this source can be read again as it is"),
+            _ => it.positive_duration(),
+        });
+        InputSpec { source, input, table, keep, ..InputSpec::default() }
     }
 
     fn read_state<'d>(
@@ -152,6 +159,8 @@ impl JobFile {
             dedup,
             sink_specs,
             is_private: false,
+            backfills: state.get("backfill").and_then(Setting::flag).unwrap_or(false),
+            shadow_of: None,
         }
     }
 }

@@ -163,7 +163,17 @@ impl Job {
                 Use::Table(table) => (None, Some(table.check()?)),
             };
             input.keeps_marks = program.is_some();
-            sources.push(InputSpec { name, source, input, steps, program, time, table });
+            sources.push(InputSpec {
+                name,
+                source,
+                input,
+                steps,
+                program,
+                time,
+                table,
+                keep: None,
+                history_of: None,
+            });
         }
         for (name, rows) in self.states_of_rows {
             rows.declare(name, &self.declared)?;

@@ -4,9 +4,10 @@ use itertools::Itertools;
 use qstate_proto::{ApiError, Overrides};
 
 use super::lineage::Lineage;
-use super::state::{Difference, Feed};
+use super::state::{Difference, Feed, Kind};
 use super::{Schema, SourceSchema, StateSchema};
 use crate::job::Definition;
+use crate::job::spec::InputSpec;
 use crate::text::{self, Quoted};
 use crate::{error, expr};
 
@@ -14,7 +15,7 @@ use crate::{error, expr};
 pub struct Loss<'s> {
     pub state: &'s str,
     why: String,
-    is_keepable: bool,
+    pub is_keepable: bool,
 }
 
 /// Two versions of a job, side by side.
@@ -72,9 +73,11 @@ fn predecessor<'s>(
         let mut feeds = own.filter_map(|it| new.state(&it.name)).map(|it| it.feed.clone());
         feeds.find(|it| matches!(it, Feed::Sources(names) if names.len() == 1))
     };
-    let is_only = old.sources.len() == 1 && new.sources.len() == 1;
+    let declared = |it: &Schema| it.sources.iter().filter(|it| it.history_of.is_none()).count();
+    let is_only = declared(old) == 1 && declared(new) == 1;
     let is_renamed = |it: &&SourceSchema| {
-        is_only || heir_of(it) == Some(Feed::Sources(vec![source.name.clone()]))
+        source.history_of.or(it.history_of).is_none()
+            && (is_only || heir_of(it) == Some(Feed::Sources(vec![source.name.clone()])))
     };
     old.sources
         .iter()
@@ -90,7 +93,13 @@ impl<'s> Comparison<'s> {
         });
         let steps = |version: usize, source: &SourceSchema| {
             let spec = specs.as_ref()?[version].as_ref()?;
-            Some(&spec.sources.iter().find(|it| it.name == source.name)?.steps[..])
+            Some(
+                &spec
+                    .sources
+                    .iter()
+                    .find(|it| it.name == InputSpec::declared_name(&source.name))?
+                    .steps[..],
+            )
         };
         let pair = |source: &'s SourceSchema| {
             let earlier = predecessor(source, old, new)?;
@@ -140,7 +149,7 @@ impl<'s> Comparison<'s> {
 
     /// A state that comes from one that loses its rows, or shows them anew, could not take the old ones back.
     pub fn losses(&self, overrides: &Overrides) -> Vec<Loss<'s>> {
-        let own = self.old.states.iter().filter(|it| it.owner() == it.name);
+        let own = self.old.states.iter().filter(|it| it.is_declared());
         let mut losses = Vec::from_iter(own.clone().filter_map(|old| {
             let Some(new) = self.new.state(&old.name) else {
                 return Some(Loss {
@@ -203,6 +212,12 @@ impl<'s> Comparison<'s> {
             reasons.join("; "),
             spell("reset", reset, losses.iter()),
         );
+        if losses
+            .iter()
+            .any(|loss| self.new.state(loss.state).is_some_and(|it| it.kind == Kind::Aggregates))
+        {
+            message += ". To work it out again from history, set backfill = true";
+        }
         if losses.iter().any(|loss| loss.is_keepable) {
             let flags = spell("keep", keep, losses.iter().filter(|loss| loss.is_keepable));
             message += &format!(". If it still means the same, give {flags}");
@@ -212,7 +227,7 @@ impl<'s> Comparison<'s> {
 
     fn check_names(&self, overrides: &Overrides) -> Result<(), ApiError> {
         let bad = |message| Err(error::bad_request(message));
-        let states = self.old.states.iter().chain(&self.new.states);
+        let states = self.old.states.iter().chain(&self.new.states).filter(|it| it.is_declared());
         let names: Vec<_> = states.map(StateSchema::owner).collect();
         let Overrides { reset, keep, drop_output, .. } = overrides;
         for (verb, given) in [("reset", reset), ("keep", keep), ("drop output", drop_output)] {

@@ -4,8 +4,10 @@
 //! A partition can miss a revision, if the node dies as it converts. So what calls for work on the
 //! store is recorded as the revision that last called for it, and is not found by comparing settings.
 
+mod backfill;
 mod conflict;
 mod lineage;
+mod shadows;
 mod source;
 mod state;
 #[cfg(test)]
@@ -19,6 +21,7 @@ use conflict::Comparison;
 use itertools::Itertools;
 use qstate_proto::{ApiError, Overrides};
 use serde::{Deserialize, Deserializer, Serialize};
+pub use shadows::Shadows;
 pub use source::SourceSchema;
 pub use state::StateSchema;
 use state::{Feed, Formula, Kind};
@@ -27,6 +30,7 @@ pub use timing::{SinkSchema, Timing};
 pub use version_1::Version1Schema;
 
 use super::plan::Routing;
+use super::spec::JobSpec;
 use super::{Definition, Extractor, OperatorPlan, Plan, SinkSpec};
 use crate::error;
 use crate::time::{Aligned, Millis, Shape};
@@ -46,6 +50,8 @@ pub struct Schema {
     next_id: StateId,
     /// By stream.
     pub sources: Vec<SourceSchema>,
+    #[serde(default)]
+    pub shadows: Shadows,
 }
 
 /// Tells a stream from all others that the job has had.
@@ -71,7 +77,13 @@ impl Schema {
                 .map(|index| StateSchema::new(plan, index, StateId(index as u32))),
         );
         let sources = plan.sources.iter().map(|it| SourceSchema::of(it)).collect();
-        Self { revision: 0, next_id: StateId(states.len() as u32), states, sources }
+        Self {
+            revision: 0,
+            next_id: StateId(states.len() as u32),
+            states,
+            sources,
+            shadows: Shadows::default(),
+        }
     }
 
     /// The JSON records of version 1, in a catalog, a savepoint or etcd, have a [`Version1Schema`].
@@ -91,14 +103,11 @@ impl Schema {
         })
     }
 
-    /// The schema once the job has become its `successor` at the time `now`. It is equal to this one if
-    /// nothing that is stored is affected.
-    ///
-    /// The error is a `conflict` that names all that would lose data, or a `bad_request` for
-    /// `overrides` that make no sense.
-    pub fn evolve(
+    /// [`Self::evolve`], for a plan that has any shadows that it is to have. `running` is the job as it is.
+    fn take_over(
         &self,
         successor: Successor,
+        running: Option<&JobSpec>,
         overrides: &Overrides,
         now: Millis,
     ) -> Result<Self, ApiError> {
@@ -117,12 +126,10 @@ impl Schema {
         }
         let destinations =
             |sinks: &[SinkSpec]| Vec::from_iter(sinks.iter().map(|it| it.destination.clone()));
-        let old_specs =
-            if let Definition::File(file) = successor.of { file.read().0 } else { None };
         for (state, planned) in next.states.iter_mut().zip(&plan.states) {
             if let Some(old) = self.state(&state.name) {
                 let old_spec =
-                    old_specs.iter().flat_map(|it| &it.states).find(|it| it.name == state.name);
+                    running.iter().flat_map(|it| &it.states).find(|it| it.name == state.name);
                 let (from, to) = (
                     destinations(old_spec.map_or(&[], |it| &it.sink_specs)),
                     destinations(&planned.sink_specs),
@@ -130,7 +137,18 @@ impl Schema {
                 let has_new_fields = !state.is_shown_like(old);
                 state.timing.take_over_sinks(&old.timing, [&from, &to], revision, has_new_fields);
             }
-            match self.state(&state.name).filter(|old| !reset.iter().any(|it| it == old.owner())) {
+            let old = match &state.feed {
+                // It goes with its source, even if that is renamed.
+                Feed::Kept(source) => {
+                    comparison.sources.iter().find(|it| it.new.name == *source).and_then(|pair| {
+                        self.states.iter().find(|it| it.feed == Feed::Kept(pair.old.name.clone()))
+                    })
+                }
+                _ => {
+                    self.state(&state.name).filter(|old| !reset.iter().any(|it| it == old.owner()))
+                }
+            };
+            match old {
                 Some(old) => state.take_over(old, revision),
                 None => {
                     // A stage is given all the rows that there are.
@@ -146,9 +164,10 @@ impl Schema {
 
     /// The names of the states that `successor` cannot take over unless it is told how.
     pub fn states_lost_to(&self, Successor { plan, of }: Successor) -> Vec<String> {
-        let new = Self::new(&self.fitted(plan));
-        let losses =
-            Comparison::new(self, &new, Some([of, &plan.definition])).losses(&Overrides::default());
+        let serving = self.without_shadows();
+        let new = Self::new(&serving.fitted(plan));
+        let losses = Comparison::new(&serving, &new, Some([of, &plan.definition]))
+            .losses(&Overrides::default());
         losses.iter().map(|loss| loss.state.to_owned()).collect()
     }
 
@@ -169,10 +188,11 @@ impl Schema {
             && comparison.losses(&Overrides::default()).is_empty()
     }
 
-    /// `plan`, with what only its stored states can tell: since when each has counted, what its rows
-    /// hold, and on which day its weeks start. A job runs by this plan.
+    /// `plan`, with what only its stored states can tell: which have shadows, since when each has counted,
+    /// what its rows hold, and on which day its weeks start. A job runs by this plan.
     pub fn fitted(&self, plan: &Plan) -> Plan {
-        self.fitted_apart_from(&[], plan)
+        let plan = self.shadows.plan(plan).expect("it compiled when this schema was made");
+        self.fitted_apart_from(&[], &plan)
     }
 
     fn fitted_apart_from(&self, reset: &[String], plan: &Plan) -> Plan {
@@ -238,6 +258,9 @@ impl Schema {
 
     /// The streams whose watermarks `state` follows.
     pub fn streams_of(&self, state: &StateSchema) -> Vec<usize> {
+        if let Feed::Kept(source) = &state.feed {
+            return self.sources.iter().positions(|it| it.name == *source).collect();
+        }
         let Feed::Sources(names) = &state.feed else {
             let owner = self.state(state.owner()).map(|it| StreamId::Stage(it.id));
             return self.streams().into_iter().positions(|it| Some(it) == owner).collect();

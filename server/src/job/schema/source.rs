@@ -25,6 +25,9 @@ pub struct SourceSchema {
     pub marks_since: Revision,
     /// If it ended before this revision, it may have more.
     pub place_since: Revision,
+    /// In a backfill: the stream whose past it reads.
+    pub history_of: Option<usize>,
+    pub has_own_clock: bool,
 }
 
 /// What a source reads.
@@ -55,6 +58,8 @@ impl SourceSchema {
             fields,
             time,
             place,
+            history_of: plan.history_of,
+            has_own_clock: plan.has_own_clock(),
             ..Self::default()
         }
     }

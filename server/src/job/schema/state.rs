@@ -58,6 +58,8 @@ pub enum Kind {
     Table,
     #[display("a join")]
     Join,
+    #[display("kept input")]
+    Kept,
 }
 
 /// What a state is made from.
@@ -75,11 +77,16 @@ pub enum Feed {
     },
     /// It keeps a join for the state of this name, and lasts as that does.
     JoinOf(String),
+    /// It has the kept input of the source of this name.
+    Kept(String),
 }
 
 impl Feed {
     fn of(plan: &Plan, index: usize) -> Self {
         let state = &plan.states[index];
+        if let OperatorPlan::Kept = state.operator {
+            return Self::Kept(plan.sources[state.streams[0]].name.clone());
+        }
         let Some(stage) = plan
             .stages
             .iter()
@@ -100,6 +107,16 @@ impl Feed {
             joins: state.joins.iter().map(|it| (it.on.text.clone(), it.into.clone())).collect(),
             filter: sql.filter.as_ref().map(|it| it.text.clone()),
         }
+    }
+
+    pub fn renamed(&self, rename: fn(&str) -> String) -> Self {
+        let mut feed = self.clone();
+        match &mut feed {
+            Self::Sources(names) => names.iter_mut().for_each(|it| *it = rename(it)),
+            Self::Stage { edges, .. } => edges.iter_mut().for_each(|(it, _)| *it = rename(it)),
+            Self::JoinOf(name) | Self::Kept(name) => *name = rename(name),
+        }
+        feed
     }
 
     /// The names of the states that it reads.
@@ -204,6 +221,7 @@ impl StateSchema {
         let (kind, follows_time) = match &plan.operator {
             _ if plan.is_table() => (Kind::Table, true),
             OperatorPlan::Join => (Kind::Join, false),
+            OperatorPlan::Kept => (Kind::Kept, false),
             OperatorPlan::Aggregates(all) => (Kind::Aggregates, all.follow_time()),
             OperatorPlan::Fold(_) => (Kind::Fold, false),
             OperatorPlan::Process(_) => (Kind::Process, true),
@@ -257,6 +275,11 @@ impl StateSchema {
     /// Its own name, or for one that keeps a join, that of the state with the join.
     pub fn owner(&self) -> &str {
         if let Feed::JoinOf(owner) = &self.feed { owner } else { &self.name }
+    }
+
+    /// Whether the job itself names it.
+    pub fn is_declared(&self) -> bool {
+        !matches!(self.feed, Feed::JoinOf(_) | Feed::Kept(_))
     }
 
     pub fn has_windows(&self) -> bool {

@@ -77,6 +77,12 @@ impl From<Version1Schema> for Schema {
             place_since,
             ..SourceSchema::default()
         };
-        Self { revision, states: states.collect(), next_id, sources: vec![source] }
+        Self {
+            revision,
+            states: states.collect(),
+            next_id,
+            sources: vec![source],
+            ..Self::default()
+        }
     }
 }

@@ -53,12 +53,31 @@ pub struct InputSpec {
     /// `None` times events by their arrival.
     pub time: Option<TimeSpec>,
     pub table: Option<TableSpec>,
+    /// How long its records are kept, so that they can be read again.
+    pub keep: Option<Millis>,
+    /// In a backfill: the source whose past it reads.
+    pub history_of: Option<usize>,
 }
 
 impl InputSpec {
+    const HISTORY: &str = " (history)";
+
+    /// The history source for this one, which is the stream `of`.
+    pub fn into_history(mut self, of: usize) -> Self {
+        self.time.iter_mut().for_each(|time| time.advances_when_idle = false);
+        Self { name: self.name + Self::HISTORY, keep: None, history_of: Some(of), ..self }
+    }
+
+    /// A source's own name, or for a history source that of the source.
+    pub fn declared_name(name: &str) -> &str {
+        name.strip_suffix(Self::HISTORY).unwrap_or(name)
+    }
+
     /// Whether a lookup waits for it to read what it has at the start.
     pub fn loads(&self) -> bool {
-        self.source != SourceSpec::Http && (self.table.is_some() || self.source.is_bounded())
+        self.source != SourceSpec::Http
+            && self.history_of.is_none()
+            && (self.table.is_some() || self.source.is_bounded())
     }
 }
 
@@ -130,6 +149,10 @@ pub struct StateSpec {
     pub sink_specs: Vec<SinkSpec>,
     /// It cannot be queried.
     pub is_private: bool,
+    /// When it is added or changed, it is worked out from its sources' history.
+    pub backfills: bool,
+    /// Meanwhile it is the shadow of the state with this name.
+    pub shadow_of: Option<String>,
 }
 
 impl StateSpec {
@@ -153,6 +176,8 @@ impl StateSpec {
             dedup,
             sink_specs,
             is_private: false,
+            backfills: false,
+            shadow_of: None,
         }
     }
 }
@@ -190,6 +215,8 @@ pub enum OperatorPlan {
     },
     /// It keeps one side of a join beside the other, for the state that has the join. No user reads it.
     Join,
+    /// It has a source's [kept input](crate::log::Chunk). No user reads it.
+    Kept,
 }
 
 /// Checks the name of a job or a state.

@@ -64,6 +64,18 @@ pub struct Generator {
 }
 
 impl SourceSpec {
+    /// The same place, from its start to where it ends now.
+    pub fn unfollowed(mut self) -> Self {
+        match &mut self {
+            Self::File(Files { follow, .. }) | Self::Objects(Objects { follow, .. }) => {
+                *follow = false
+            }
+            Self::Kafka(topics) => topics.starts_at_latest = false,
+            _ => {}
+        }
+        self
+    }
+
     /// `path` is a URL of S3, or else a path that starts from `directory`.
     pub fn at_path(path: &Path, directory: &Path, follow: bool) -> Result<Self, Invalid> {
         let Some(url) = path.to_str().and_then(|it| it.strip_prefix(Objects::SCHEME)) else {
@@ -130,6 +142,11 @@ impl SourceSpec {
                 ("generator".to_owned(), count.map(|count| count.to_string()).unwrap_or_default())
             }
         }
+    }
+
+    /// Whether its records are gone once they are read, unless the job keeps them.
+    pub fn is_pushed(&self) -> bool {
+        matches!(self, Self::Http | Self::Socket(_))
     }
 
     /// Whether both listen on one port, so that the other cannot until this one has stopped.

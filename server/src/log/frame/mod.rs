@@ -4,16 +4,20 @@
 //! frame    `Head` and `Payload`, in the protocol's codec. For records, their sections' events follow
 //! ```
 
+mod chunk;
 mod events;
 mod mark;
 mod records;
 mod version_1;
 
 use bytes::Bytes;
+pub use chunk::Chunk;
 pub use events::{Event, EventWriter, Events};
 pub use mark::{Mark, SplitId, StateTally, Tally};
 use qstate_proto::codec;
-pub use records::{Forwarded, Lines, Logged, Origin, Receipt, Records, Refused, Section, Times};
+pub use records::{
+    Forwarded, Lines, Logged, Origin, Recalled, Receipt, Records, Refused, Section, Times,
+};
 use serde::{Deserialize, Serialize};
 use version_1::Version1Frame;
 

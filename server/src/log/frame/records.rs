@@ -1,10 +1,13 @@
 //! The payload of most frames: a run of records from one split, as events for the job's states.
 
 use bytes::Bytes;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::events::Events;
+use super::chunk::Chunk;
+use super::events::{Event, EventWriter, Events};
 use super::mark::{Mark, SplitId};
+use crate::job::Plan;
 use crate::time::Millis;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -28,6 +31,22 @@ pub struct Records {
     /// The sections' events, end to end.
     #[serde(skip)]
     pub body: Bytes,
+    /// If they are from a history source.
+    pub recalled: Option<Recalled>,
+    /// The records as they came, if their source keeps them. The router makes that an event as it appends them.
+    #[serde(skip)]
+    pub kept: Bytes,
+}
+
+/// What a backfill knows of when some records first came.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Recalled {
+    /// For kept input: the clock then.
+    pub arrival: Option<Millis>,
+    /// The watermark of the source itself. No event must be late that was not.
+    pub ceiling: Millis,
+    /// If no records before these are to be had: their earliest time, unless none has one.
+    pub starts_at: Option<Option<Millis>>,
 }
 
 /// Where records came from.
@@ -89,6 +108,33 @@ impl Records {
             let events = Events::new(bytes, self.times != Times::None);
             (section.partition == partition).then_some((section.state.into(), events))
         })
+    }
+
+    /// Whether it has no record, and only replaces a chunk of kept input. It must not be in the log yet.
+    pub fn is_rewrite(&self) -> bool {
+        self.mark.tally.received == 0 && !self.sections.is_empty()
+    }
+
+    pub fn earliest_time(&self) -> Option<Millis> {
+        let times =
+            self.sections.iter().map(|it| it.partition).dedup().flat_map(|it| self.sections(it));
+        let times = times.flat_map(|(_, mut events)| {
+            std::iter::from_fn(move || Some(events.next().ok()??.time))
+        });
+        times.min().or(self.high).filter(|_| self.times != Times::None)
+    }
+
+    /// Adds the event that stores a chunk of the source's kept input.
+    pub fn add_chunk(&mut self, plan: &Plan, number: u64, chunk: &[u8]) {
+        let (key, mut event) = (Chunk::key(number), EventWriter::new(self.times != Times::None));
+        event.push(Event { key: key.as_bytes(), input: chunk, ..Event::default() });
+        let state = plan.sources[self.stream].kept.expect("the source keeps its input") as u16;
+        let partition = qstate_proto::partition_of(&key, plan.partitions);
+        let at = self.sections.partition_point(|it| (it.partition, it.state) < (partition, state));
+        let (before, after) =
+            self.body.split_at(self.sections[..at].iter().map(|it| it.bytes as usize).sum());
+        self.body = [before, event.bytes(), after].concat().into();
+        self.sections.insert(at, Section { partition, state, bytes: event.bytes().len() as u32 });
     }
 
     /// Drops what `partition` does not need. The router's rejects are kept by the first.

@@ -1,6 +1,5 @@
 //! A frame as 0.1.0 wrote it: one struct with the fields of every kind of payload.
 
-use bytes::Bytes;
 use serde::Deserialize;
 
 use super::mark::{Mark, SplitId};
@@ -52,7 +51,7 @@ impl From<Version1Frame> for (Head, Payload) {
             times: if old.has_event_time { Times::Version1 } else { Times::None },
             high: old.high,
             sections: old.sections,
-            body: Bytes::new(),
+            ..Records::default()
         };
         (head, records.into())
     }

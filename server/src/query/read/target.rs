@@ -33,18 +33,24 @@ impl Target {
         let states = &replicas.plan.states;
         let Some(state) = states.iter().position(|known| known.name == state && !known.is_private)
         else {
-            let names = states.iter().filter(|it| !it.is_private).map(|it| &it.name).join(", ");
+            let names = states.iter().filter(|it| it.is_public()).map(|it| &it.name).join(", ");
             let (job, state) = (&job.name, Quoted(state));
             let message = format!("job '{job}' has no state {state}; its states are: {names}");
             return Err(ApiError::new(ErrorCode::UnknownState, message));
         };
+        if let Some(name) = &states[state].shadow_of {
+            return Err(ApiError::new(
+                ErrorCode::NotReady,
+                format!("state '{name}' is being backfilled; the job's status shows how far it is"),
+            ));
+        }
         Ok(Self { replicas, state, job_status: job.stopped_as() })
     }
 
     /// The job's states that can be queried.
     pub fn all(job: &Job) -> Result<Vec<Self>, ApiError> {
         let replicas = job.replicas()?;
-        let public = replicas.plan.states.iter().enumerate().filter(|(_, state)| !state.is_private);
+        let public = replicas.plan.states.iter().enumerate().filter(|(_, state)| state.is_public());
         let job_status = job.stopped_as();
         let target = |(state, _)| Self { replicas: replicas.clone(), state, job_status };
         Ok(public.map(target).collect())

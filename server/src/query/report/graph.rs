@@ -80,12 +80,12 @@ pub fn counts_in(tally: &Tally) -> EventCounts {
 
 /// `None` for a job with one source of events and nothing more. `log_lag_ms` is how far the partitions are behind.
 pub fn graph(plan: &Plan, ledger: &Ledger, flows: &Flows, log_lag_ms: u64) -> Option<Graph> {
-    if matches!(&plan.sources[..], [only] if only.lookups.is_empty() && only.table.is_none() && plan.stages.is_empty())
+    if matches!(plan.declared_sources(), [only] if only.lookups.is_empty() && only.table.is_none() && plan.stages.is_empty())
     {
         return None;
     }
     let mut graph = Graph::default();
-    for (source, stream) in plan.sources.iter().zip(&ledger.streams) {
+    for (source, stream) in plan.declared_sources().iter().zip(&ledger.streams) {
         let (mut shown, flow) =
             (GraphSource::default(), flows.sources.get(source.stream).cloned().unwrap_or_default());
         shown.name = if source.name.is_empty() { "source".to_owned() } else { source.name.clone() };
@@ -117,7 +117,9 @@ pub fn graph(plan: &Plan, ledger: &Ledger, flows: &Flows, log_lag_ms: u64) -> Op
     }
     let (waited, busy_edge) =
         flows.working_on.map(|(since, edge)| (time::now() - since, edge)).unzip();
-    for (index, it) in plan.edges().enumerate() {
+    for (index, it) in
+        plan.edges().enumerate().filter(|(_, it)| plan.states[it.to].shadow_of.is_none())
+    {
         let ([from, to], (per_second, pending_bytes)) = (
             [it.from, it.to].map(|it| &plan.states[it]),
             flows.edges.get(index).copied().unwrap_or_default(),

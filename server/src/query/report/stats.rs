@@ -100,7 +100,7 @@ pub fn usage_here(job: &Job) -> Result<Usage, ApiError> {
             let since = state.usage.hot_keys.since(now).max(opened_from);
             usage.recent_ms = usage.recent_ms.max((now - since).max(0) as u64);
             partition.recent_events += state.usage.hot_keys.read(now, |_, _, _| {});
-            if !plan.is_private {
+            if plan.is_public() {
                 usage.sample(&plan.name, index, state, now);
             }
         }

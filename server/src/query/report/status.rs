@@ -5,14 +5,15 @@ use itertools::Itertools;
 use jiff::fmt::temporal::DateTimePrinter;
 use qstate_proto::ApiError;
 use qstate_proto::report::{
-    FiguresUnknown, JobReport, JobStatus, Reject, RejectedEvent, SinkReport, StateReport,
+    BackfillReport, FiguresUnknown, JobReport, JobStatus, Reject, RejectedEvent, SinkReport,
+    StateReport,
 };
 
 use super::graph::{counts_in, graph};
 use super::survey::{Intake, Survey};
 use crate::error::not_ready;
 use crate::expr::Part;
-use crate::job::{JobSink, OperatorPlan, Plan, SourceSpec};
+use crate::job::{JobSink, OperatorPlan, Plan, SourceSpec, StatePlan};
 use crate::log::{Refused, SplitId};
 use crate::node::Node;
 use crate::runtime::Job;
@@ -74,7 +75,7 @@ async fn waits(node: &Node, job: &Job, report: &JobReport) -> Vec<String> {
 
 /// Once a job that starts at a topic's end is running, no message that is produced can be missed.
 fn has_yet_to_fix_its_start(plan: &Plan, survey: &Survey) -> bool {
-    plan.sources.iter().any(|it| {
+    plan.declared_sources().iter().any(|it| {
         let is_marked = |split| {
             survey.ledgers.iter().any(|ledger| ledger.streams[it.stream].marks.contains_key(&split))
         };
@@ -87,8 +88,11 @@ fn has_yet_to_fix_its_start(plan: &Plan, survey: &Survey) -> bool {
 /// The job's time is that of the source whose watermark is the least.
 fn describe_time(plan: &Plan, ledger: &Ledger, report: &mut JobReport) {
     let has_times = plan.sources.iter().any(|it| it.time.is_some());
-    let sources =
-        plan.sources.iter().zip(&ledger.streams).filter(|(it, _)| it.time.is_some() == has_times);
+    let sources = plan
+        .declared_sources()
+        .iter()
+        .zip(&ledger.streams)
+        .filter(|(it, _)| it.time.is_some() == has_times);
     let moment = sources
         .clone()
         .map(|(_, it)| it.watermarks.moment)
@@ -103,7 +107,7 @@ fn describe_time(plan: &Plan, ledger: &Ledger, report: &mut JobReport) {
 }
 
 fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
-    let Survey { ledgers, figures_unknown, sinks, intake, warnings } = survey;
+    let Survey { ledgers, figures_unknown, sinks, kept_bytes, intake, warnings } = survey;
     let is_replaying = figures_unknown.is_some();
     (report.partitions, report.figures_unknown) = (plan.partitions, figures_unknown);
     report.source.kind = plan.sources[0].source.kind().to_owned();
@@ -130,7 +134,7 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
         state.window = plan.windowing.as_ref().map(|windowing| windowing.kind().to_owned());
         state.offset = plan.windowing.as_ref().and_then(|it| Some(it.offset()?.to_string()));
         state.key_parts = plan.key_parts.map(|parts| parts as u32);
-        state.since = plan.since.map(time::timestamp);
+        state.since = slowest.map_or(plan.since, |it| it.since(index)).map(time::timestamp);
         let zone = plan.windowing.as_ref().and_then(|windowing| windowing.shape.zone());
         state.zone = zone.and_then(|zone| DateTimePrinter::new().time_zone_to_string(zone).ok());
         if let OperatorPlan::Aggregates(aggregates) = &plan.operator {
@@ -140,8 +144,16 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
         state.skipped += routed.skipped;
         state.rejected += routed.rejected;
     }
-    let mut is_join = plan.states.iter().map(|it| matches!(it.operator, OperatorPlan::Join));
-    report.states.retain(|_| is_join.next() == Some(false));
+    describe_backfills(
+        plan,
+        slowest,
+        intake.as_ref().and_then(|it| it.backfill_condition.clone()),
+        report,
+    );
+    let mut states = plan.states.iter();
+    report.states.retain(|_| states.next().is_some_and(is_listed));
+    report.source.kept_bytes =
+        plan.sources.iter().any(|it| it.kept.is_some()).then(|| kept_bytes.iter().sum());
 
     report.sinks =
         plan.sinks().zip(sinks).map(|(sink, backlog)| sink_report(sink, backlog)).collect();
@@ -151,7 +163,7 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
     report.warnings.extend(warnings);
 
     let mut known = Default::default();
-    if let Some(Intake { failure, condition, lag_records, lag_since, flows }) = intake {
+    if let Some(Intake { failure, condition, lag_records, lag_since, flows, .. }) = intake {
         known = flows;
         (report.error, report.source.condition) = (failure, condition);
         report.lag.records = lag_records;
@@ -159,11 +171,34 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
             lag_since.map_or(0, |clock| u64::try_from(time::now() - clock).unwrap_or(0));
     }
     report.graph = slowest.and_then(|ledger| graph(plan, ledger, &known, report.lag.ms));
-    report.status = match (is_replaying, has_ended) {
+    report.status = match (is_replaying, has_ended && !plan.is_backfilling()) {
         (true, _) => JobStatus::Starting,
         (false, false) => JobStatus::Running,
         (false, true) => JobStatus::Finished,
     };
+}
+
+/// A shadow is listed only while no old version has its name.
+fn is_listed(state: &StatePlan) -> bool {
+    !matches!(state.operator, OperatorPlan::Join | OperatorPlan::Kept)
+        && state.shadow_of.as_ref().is_none_or(|it| *it == state.name)
+}
+
+fn describe_backfills(
+    plan: &Plan,
+    ledger: Option<&Ledger>,
+    condition: Option<String>,
+    report: &mut JobReport,
+) {
+    for state in &mut report.states {
+        state.backfill = plan.shadow_of(&state.name).map(|shadow| {
+            let mut backfill = BackfillReport::default();
+            (backfill.done, backfill.total) =
+                ledger.map_or((0, 0), |it| it.backfilled(plan, shadow));
+            backfill.condition.clone_from(&condition);
+            backfill
+        });
+    }
 }
 
 /// Signs that a job may not be doing what was meant.
@@ -196,7 +231,10 @@ fn diagnose(plan: &Plan, report: &JobReport, ledger: &Ledger) -> Vec<String> {
     }
     // A state of several sources may read a field that only one of them has.
     let sources = Vec::from_iter(
-        plan.sources.iter().zip(&ledger.streams).map(|(source, it)| (source, it, it.tally())),
+        plan.declared_sources()
+            .iter()
+            .zip(&ledger.streams)
+            .map(|(source, it)| (source, it, it.tally())),
     );
     let shares_a_state = |one: usize, other: usize| {
         one == other
@@ -252,19 +290,21 @@ fn valueless_columns<'p>(plan: &'p Plan, ledger: &'p Ledger) -> impl Iterator<It
                 warning(part, format!("row of '{}'", plan.states[edge.from].name))
             })
     });
-    let looked_up = plan.sources.iter().zip(&ledger.streams).flat_map(move |(source, stream)| {
-        let tally = stream.tally();
-        let parts =
-            source.lookups.iter().flat_map(|it| it.parts.iter().map(move |part| (it, part)));
-        let decoded_before = |slot: usize| stream.decoded_before.get(slot).copied().unwrap_or(0);
-        parts
-            .filter(move |(_, (_, slot))| {
-                tally.decoded > decoded_before(*slot) && !tally.has_seen(*slot)
-            })
-            .filter_map(move |(it, (part, _))| {
-                warning(part, format!("entry that was looked up in '{}'", it.state.text))
-            })
-    });
+    let looked_up =
+        plan.declared_sources().iter().zip(&ledger.streams).flat_map(move |(source, stream)| {
+            let tally = stream.tally();
+            let parts =
+                source.lookups.iter().flat_map(|it| it.parts.iter().map(move |part| (it, part)));
+            let decoded_before =
+                |slot: usize| stream.decoded_before.get(slot).copied().unwrap_or(0);
+            parts
+                .filter(move |(_, (_, slot))| {
+                    tally.decoded > decoded_before(*slot) && !tally.has_seen(*slot)
+                })
+                .filter_map(move |(it, (part, _))| {
+                    warning(part, format!("entry that was looked up in '{}'", it.state.text))
+                })
+        });
     carried.chain(looked_up)
 }
 

@@ -21,6 +21,8 @@ pub struct Survey {
     pub figures_unknown: Option<FiguresUnknown>,
     /// By sink index: the bytes that it has yet to take, and why it last failed.
     pub sinks: Vec<(u64, Option<String>)>,
+    /// By source: about how much kept input it has.
+    pub kept_bytes: Vec<u64>,
     /// From the node that takes the job's events.
     pub intake: Option<Intake>,
     /// Of trouble with the disk or with a cluster's services.
@@ -35,6 +37,8 @@ pub struct Intake {
     /// The clock of the oldest frame that is not yet applied.
     pub lag_since: Option<Millis>,
     pub flows: Flows,
+    /// What a backfill is waiting for.
+    pub backfill_condition: Option<String>,
 }
 
 impl Survey {
@@ -58,6 +62,10 @@ impl Survey {
                 *pending += outbox.pending_bytes();
             }
         }
+        let kept_in =
+            |state: usize| replicas.owned().map(|it| it.view.states[state].entry_bytes()).sum();
+        survey.kept_bytes =
+            replicas.plan.sources.iter().map(|it| it.kept.map_or(0, kept_in)).collect();
         survey.intake = sequencer.map(|sequencer| {
             let flows = Flows::of(&sequencer);
             let ((records, lag_since), refusal) = (sequencer.tail.lag(), sequencer.lack_of_disk());
@@ -70,6 +78,7 @@ impl Survey {
                 lag_records: flows.sources.iter().map(|it| it.lag_records).sum::<u64>() + records,
                 lag_since,
                 flows,
+                backfill_condition: sequencer.backfill.progress.condition.lock().clone(),
             }
         });
         Ok(survey)
@@ -79,12 +88,17 @@ impl Survey {
     pub async fn of_all(node: &Node, job: &Job, with_rejects: bool) -> Result<Self, ApiError> {
         let (own, entry) = (Self::here(node, job, with_rejects)?, &job.entry);
         let call = Call::Survey { job: job.id, with_rejects };
-        let mut whole = Self { sinks: vec![(0, None); own.sinks.len()], ..Self::default() };
+        let mut whole = Self {
+            sinks: vec![(0, None); own.sinks.len()],
+            kept_bytes: vec![0; own.kept_bytes.len()],
+            ..Self::default()
+        };
         for (_, part) in with_others(job.replicas()?, own, call).await {
             whole.warnings.extend(part.warnings);
             // In the middle of an update, an owner's lists may be by other states.
             let is_current = |it: &Ledger| it.schema.revision == entry.schema.revision;
             whole.ledgers.extend(part.ledgers.into_iter().filter(is_current));
+            whole.kept_bytes.iter_mut().zip(part.kept_bytes).for_each(|(sum, more)| *sum += more);
             whole.intake = whole.intake.or(part.intake);
             whole.figures_unknown = whole.figures_unknown.or(part.figures_unknown);
             for (all, (pending, problem)) in whole.sinks.iter_mut().zip(part.sinks) {

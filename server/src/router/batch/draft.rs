@@ -10,9 +10,9 @@ use super::expansion::Allowance;
 use super::looker::Looker;
 use super::sections::{Sections, check_key, empty_tally, stored_key};
 use super::table::{Action, TableRecords};
-use super::timing::{self, Strays};
+use super::timing::{self, Now, Strays};
 use crate::expr::{Datum, Expr, Fault, Scope};
-use crate::format::{Format, Limits, Original, Record};
+use crate::format::{Format, KeptText, Limits, Original, Record};
 use crate::job::steps::{self, Host};
 use crate::job::user::{Outlet, Program};
 use crate::job::{Extractor, Plan, Routing, SourcePlan, deletion};
@@ -24,14 +24,16 @@ use crate::time::{self, Millis};
 const EVENT_OVERHEAD_BYTES: usize = 8;
 
 pub struct Draft<'p> {
-    plan: &'p Plan,
+    pub plan: &'p Plan,
     pub source: &'p SourcePlan,
     limits: Limits,
+    whole: Option<usize>,
     pub allowance: Allowance<'p>,
     pub looker: Looker<'p>,
     pub table: Option<TableRecords<'p>>,
     pub sections: Sections,
     pub tally: Tally,
+    pub kept: KeptText,
     /// By state index: how many events the sections hold.
     pub events: Vec<u64>,
     lines: Lines,
@@ -43,7 +45,7 @@ pub struct Draft<'p> {
     /// The time of the event that is being offered, and the highest of those before it.
     time: Millis,
     high: Millis,
-    now: Millis,
+    pub now: Now,
     pub strays: Strays,
     /// If they are wanted: each key that an event has, with its state's index.
     pub keys: Option<Vec<(usize, String)>>,
@@ -62,6 +64,7 @@ impl<'p> Draft<'p> {
             plan,
             source,
             limits,
+            whole: source.fields.whole(),
             allowance,
             looker: Looker::new(plan, source),
             table: TableRecords::of(source),
@@ -74,7 +77,8 @@ impl<'p> Draft<'p> {
             input: Vec::new(),
             time: 0,
             high: Millis::MIN,
-            now: time::now(),
+            now: Now { at: time::now(), is_fixed: false },
+            kept: KeptText::default(),
             strays,
             keys: None,
         }
@@ -88,6 +92,7 @@ impl<'p> Draft<'p> {
             refused: self.refused.drain(..).collect(),
             high: (self.high != Millis::MIN).then_some(self.high),
             times: if self.source.time.is_some() { Times::Version2 } else { Times::None },
+            kept: self.source.kept.map(|_| self.kept.take()).unwrap_or_default(),
             ..self.sections.take()
         };
         records.mark.tally = std::mem::replace(&mut self.tally, empty_tally(self.plan));
@@ -103,6 +108,9 @@ impl<'p> Draft<'p> {
         'p: 'a,
     {
         self.lines.push(self.tally.received as u32, record.line);
+        if let (Some(_), Ok(Some(slots))) = (self.source.kept, &record.slots) {
+            self.kept.push(record.original, self.whole.map_or(Datum::Null, |slot| slots[slot]));
+        }
         let routed = record.slots.and_then(|slots| {
             slots.map_or(Ok(0), |slots| self.route(slots, record.format, record.original, arena))
         });
@@ -197,7 +205,8 @@ impl<'p> Draft<'p> {
             .map_or(Ok(0), |rule| timing::time_of(rule, Scope { slots, arena }, &mut self.now))?;
         self.time = time;
         if let Some(slot) = self.source.fields.event_time {
-            slots[slot] = time_datum(if self.source.time.is_some() { time } else { time::now() });
+            slots[slot] =
+                time_datum(if self.source.time.is_some() { time } else { self.now.refresh() });
         }
         let events = match &self.source.routing {
             Routing::Rust(program) => self.run(&**program, slots, format, record, arena)?,

@@ -12,6 +12,7 @@ mod stage;
 mod table;
 mod timing;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,19 +23,24 @@ use draft::Draft;
 pub use expansion::Allowance;
 use qstate_proto::report::LineError;
 pub use stage::{RowChange, StageBatch};
+use timing::Now;
 pub use timing::Strays;
 
 use super::lookups::{Lookups, Unavailable};
 use crate::expr::Datum;
-use crate::format::{Format, Limits, MessageDecoder, Original, Parser, Record, Unreadable};
+use crate::format::{
+    Format, KeptText, Limits, MessageDecoder, Original, Parser, Record, Unreadable,
+};
 use crate::job::{Plan, SourcePlan};
-use crate::log::{Records, Tally};
+use crate::log::{Records, SplitId, Tally};
 use crate::source::{Decoded, Drained, Intake, Messages, Pending, Work};
-use crate::time;
+use crate::time::{self, Millis};
 
 /// A frame is full at either bound. Larger ones save little, and delay reads of what they hold.
 const FRAME_BYTES: usize = 256 << 10;
 const FRAME_RECORDS: u64 = 32 << 10;
+/// Of kept input, before it is compressed. A piece for another thread is always less.
+const CHUNK_BYTES: usize = 2 << 20;
 /// How much is held back at a time, so that its lookups can go to other nodes together.
 const FETCHED_RECORDS: usize = 4096;
 const PREFETCHED_RECORDS: usize = 128;
@@ -45,6 +51,8 @@ pub struct Batch<'p> {
     draft: Draft<'p>,
     /// It is full at this many records.
     max_records: u64,
+    /// For a backfill: how many more records it is to take of each split.
+    pub wanted: Option<BTreeMap<SplitId, u64>>,
     decoders: Option<JobDecoders>,
     /// A frame that another thread has filled. It stands in for the draft, which is empty.
     joined: Option<Decoded>,
@@ -60,7 +68,37 @@ impl<'p> Batch<'p> {
         strays: Strays,
     ) -> Self {
         let draft = Draft::new(plan, stream, limits, allowance, strays);
-        Self { arena: Bump::new(), draft, max_records: FRAME_RECORDS, decoders: None, joined: None }
+        Self {
+            arena: Bump::new(),
+            draft,
+            max_records: FRAME_RECORDS,
+            wanted: None,
+            decoders: None,
+            joined: None,
+        }
+    }
+
+    /// For input that no router logs, and whose times are all trusted.
+    pub fn alone(plan: &'p Plan, stream: usize, limits: Limits) -> Self {
+        Self::new(plan, stream, limits, Allowance::modest(), Strays::default())
+    }
+
+    /// Routes a record that has been decoded, as a frame of its own.
+    pub fn route_one<'a>(
+        &mut self,
+        record: Record<'a>,
+        arena: &'a Bump,
+    ) -> Result<Records, Unavailable>
+    where
+        'p: 'a,
+    {
+        self.draft.looker.begin();
+        self.draft.add(record, arena);
+        self.draft.looker.end();
+        self.draft.allowance.release();
+        self.draft.kept = KeptText::default();
+        let records = self.take_records();
+        self.check_is_whole().map(|()| records)
     }
 
     /// Lets its source have other threads decode.
@@ -107,6 +145,27 @@ impl<'p> Batch<'p> {
         self.draft.keys = Some(Vec::new());
     }
 
+    /// The keys that `record` has in `state`, as that stores them. It leaves the batch empty.
+    pub fn keys_in<'a>(
+        &mut self,
+        state: usize,
+        record: Record<'a>,
+        arrival: Millis,
+        arena: &'a Bump,
+    ) -> Result<Vec<String>, Unavailable>
+    where
+        'p: 'a,
+    {
+        self.arrived_at(arrival);
+        self.note_keys();
+        self.route_one(record, arena)?;
+        let (plan, keys) = (self.draft.plan, self.draft.keys.take().into_iter().flatten());
+        let stored = keys
+            .filter(|it| it.0 == state)
+            .map(|it| sections::stored_key(&plan.states[state], &it.1).into_owned());
+        Ok(stored.collect())
+    }
+
     pub fn into_keys(self) -> Vec<(usize, String)> {
         self.draft.keys.unwrap_or_default()
     }
@@ -151,6 +210,7 @@ impl<'p> Batch<'p> {
         }
         self.arena.reset();
         if self.draft.sections.bytes >= FRAME_BYTES
+            || self.draft.kept.bytes() >= CHUNK_BYTES
             || self.has_lacked_memory()
             || self.draft.looker.failure.is_some()
         {
@@ -256,6 +316,7 @@ impl Intake for Batch<'_> {
             Ok(parser.next(arena)?.map(|record| visitor.visit(record, arena)).is_some())
         });
         parser.for_each_seen(|slot| self.draft.tally.see(slot));
+        self.draft.source.kept.inspect(|_| self.draft.kept.parsed_by(parser));
         drained
     }
 
@@ -274,8 +335,18 @@ impl Intake for Batch<'_> {
         decoder.for_each_seen(|slot| self.draft.tally.see(slot));
     }
 
-    fn is_empty(&self) -> bool {
-        self.tally().received == 0
+    fn records(&self) -> u64 {
+        self.tally().received
+    }
+
+    fn wants(&mut self, split: SplitId) -> bool {
+        let Some(wanted) = &self.wanted else { return true };
+        self.stop_after(wanted.get(&split).copied().unwrap_or(0));
+        self.max_records > 0
+    }
+
+    fn arrived_at(&mut self, at: Millis) {
+        self.draft.now = Now { at, is_fixed: true };
     }
 
     fn room_to_fork(&self) -> Option<usize> {

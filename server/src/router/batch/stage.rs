@@ -13,7 +13,7 @@ use crate::expr::{Datum, Fault, Part, Parts, Scope, json};
 use crate::format::{Limits, ValueDecoder};
 use crate::job::{Edge, Plan, RowEdit, Stage};
 use crate::log::{Event, Records, Refused, Tally};
-use crate::state::{Change, StateRow};
+use crate::state::Change;
 use crate::text::excerpt;
 use crate::time::{Millis, Time};
 
@@ -131,7 +131,11 @@ impl<'p> StageBatch<'p> {
             || self.stage.extractor.aggregates.follow_time();
         let rows = [0, 1].map(|side| {
             let (row, mut carried) = (rows[side]?, Vec::with_capacity(ROW_BYTES));
-            let json = row_json(self.plan, self.edge.from, key, row, &self.arena);
+            let json = if self.carrier.is_of_table {
+                row.value
+            } else {
+                row.with_key(&self.plan.states[self.edge.from], key, &self.arena)
+            };
             carried.put_signed(if needs_time { row.time } else { 0 });
             let outcome =
                 self.carrier.append(json, &self.arena, &mut self.edits.tally, &mut carried);
@@ -257,47 +261,6 @@ impl<'p> StageBatch<'p> {
         records.mark.tally = tally;
         records
     }
-}
-
-/// A table's row is its value. Another state's has its key and its window too, unless its fields have those names.
-fn row_json<'a>(
-    plan: &Plan,
-    state: usize,
-    key: &str,
-    row: StateRow<&'a str>,
-    arena: &'a Bump,
-) -> &'a str {
-    let state = &plan.states[state];
-    if state.is_table() {
-        return row.value;
-    }
-    let names = || state.aggregates().into_iter().flat_map(|all| all.names());
-    // A Rust fold's value has fields if it is a struct or a map.
-    let has_fields = match state.aggregates() {
-        Some(_) => names().next().is_some(),
-        None => row.value.starts_with("{\""),
-    };
-    let key = if state.key_parts.is_some() { Datum::Json(key) } else { Datum::Text(key) };
-    let edge = |name, edge| Some((name, Datum::Time(Time::instant(edge)?)));
-    let window = row
-        .window
-        .into_iter()
-        .flat_map(|(start, end)| [edge("window_start", start), edge("window_end", end)])
-        .flatten();
-    let own =
-        [("key", key)].into_iter().chain(window).filter(|(name, _)| names().all(|it| it != *name));
-    let object = json::written(arena, |out| {
-        json::write_object(own, out, Datum::write_json);
-        out.pop();
-        out.extend((out.len() > 1).then_some(b','));
-        match has_fields {
-            true => out.extend(&row.value.as_bytes()[1..]),
-            false => {
-                [br#""value":"#, row.value.as_bytes(), b"}"].iter().for_each(|it| out.extend(*it))
-            }
-        }
-    });
-    object.to_text(arena).unwrap_or(row.value)
 }
 
 /// The time and the slots of a row, as far as it has been joined.

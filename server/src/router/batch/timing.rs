@@ -13,6 +13,21 @@ const MAX_SKEW: Millis = MINUTE;
 /// For this long after a timely event, one from the future is taken for a stray.
 const TIMELY_FOR: Millis = MINUTE;
 
+/// The time at which a batch's records arrive. It may be a little old, unless it has just been refreshed.
+#[derive(Clone, Copy)]
+pub struct Now {
+    pub at: Millis,
+    /// They are kept input, which arrived then.
+    pub is_fixed: bool,
+}
+
+impl Now {
+    pub fn refresh(&mut self) -> Millis {
+        self.at = if self.is_fixed { self.at } else { time::now() };
+        self.at
+    }
+}
+
 /// Tells a stray event from the future from a sender whose clock is always ahead.
 ///
 /// A stray among timely events must not move the watermark at all: if those are a backlog, moving it
@@ -29,17 +44,16 @@ pub struct Strays {
 }
 
 impl Strays {
-    /// `now` may be a little old, as for [`time_of`].
     #[inline]
-    pub fn is_stray(&mut self, time: Millis, now: &mut Millis) -> bool {
-        if time > *now + MAX_SKEW {
-            *now = time::now();
+    pub fn is_stray(&mut self, time: Millis, now: &mut Now) -> bool {
+        if time > now.at + MAX_SKEW {
+            now.refresh();
         }
-        if time <= *now + MAX_SKEW {
+        if time <= now.at + MAX_SKEW {
             self.has_timely = true;
             return false;
         }
-        let is_stray = self.has_timely_events(*now);
+        let is_stray = self.has_timely_events(now.at);
         self.has_trusted_future |= !is_stray;
         is_stray
     }
@@ -60,23 +74,23 @@ impl Strays {
     }
 }
 
-/// `now` may be a little old, and is brought up to date before anything depends on it. The time goes
+/// `now` is brought up to date before anything depends on it. The time goes
 /// into the frame, whose clock is read later still, so a replay never works it out again.
 #[inline]
 pub fn time_of<'a>(
     rule: &'a TimePlan,
     event: Scope<'_, 'a>,
-    now: &mut Millis,
+    now: &mut Now,
 ) -> Result<Millis, Fault> {
     let datum = rule.field.eval(event)?;
     // A sender's clock that runs ahead must not put a time that has no year into last year.
     let time = rule.spec.reader.read_until(datum, || {
-        *now = time::now();
-        *now + rule.spec.max_future.min(DAY)
+        now.refresh();
+        now.at + rule.spec.max_future.min(DAY)
     })?;
-    if time > *now + rule.spec.max_future {
-        *now = time::now();
-        if time > *now + rule.spec.max_future {
+    if time > now.at + rule.spec.max_future {
+        now.refresh();
+        if time > now.at + rule.spec.max_future {
             let (time, limit) = (time::timestamp(time), time::show_duration(rule.spec.max_future));
             let is_number = datum.to_bare_number().is_some();
             let hint = if is_number { "; if that is misread, set 'format' in [time]" } else { "" };

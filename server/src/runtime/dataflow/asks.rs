@@ -33,6 +33,10 @@ pub enum Ask {
     Value {
         key: String,
     },
+    /// Of kept input.
+    Chunk {
+        key: String,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,6 +45,7 @@ pub enum Answer {
     Changes(bytes::Bytes, u64),
     Joined(Joined),
     Value(Found),
+    Chunk(Option<bytes::Bytes>),
 }
 
 impl Answer {
@@ -50,6 +55,7 @@ impl Answer {
             Self::Joined(it) => {
                 it.entry.iter().chain(it.rows.iter().map(|(row, _)| row)).map(|it| it.len()).sum()
             }
+            Self::Chunk(bytes) => bytes.as_ref().map_or(0, |it| it.len()),
             Self::Value(found) => found.iter().flatten().map(String::len).sum(),
         }
     }

@@ -1,112 +1,24 @@
-//! One edge's way to the partitions and to the log.
-
-use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+//! Reads one edge's queues, and makes frames of their changes.
 
 use bytes::Bytes;
-use qstate_proto::ApiError;
-use tokio::time::sleep;
 
 use super::asks::{Answer, Ask};
-use super::fetch::Fetcher;
+use super::outlet::Outlet;
 use crate::binary::{Corrupt, Reader};
-use crate::job::{Edge, Stage};
-use crate::log::{Ended, Failure, Forwarded, Origin, Payload, Tail};
-use crate::router::{Blocked, Router, StageBatch};
-use crate::runtime::replicas::Replicas;
+use crate::format::Limits;
+use crate::job::{Edge, Plan, Stage};
+use crate::log::{Forwarded, Origin, Payload};
+use crate::router::{Blocked, StageBatch};
 use crate::state::Change;
 use crate::time::Millis;
 
 /// How much of an edge's queues makes a frame.
 const BATCH_BYTES: u64 = 1 << 20;
 const MIN_SHARE_BYTES: u64 = 16 << 10;
-/// How many of the forwarder's frames may be waiting to be applied.
-const MAX_UNAPPLIED: usize = 4;
-const RETRY_PAUSE: Duration = Duration::from_millis(20);
-/// Longer than a failover.
-const QUIET_WAIT: Duration = Duration::from_secs(15);
-
-/// The job's log, as the forwarder appends to it. Each error says that it has ended.
-pub struct Outlet {
-    pub replicas: Arc<Replicas>,
-    pub router: Arc<Router>,
-    pub tail: Arc<Tail>,
-    /// The sequences of the last frames that it has appended.
-    pub appended: VecDeque<u64>,
-}
-
-impl Outlet {
-    fn check(&self) -> Result<(), Blocked> {
-        self.tail.progress(|log| log.ended.clone()).map_or(Ok(()), |ended| Err(ended.into()))
-    }
-
-    pub async fn applied(&self, sequence: u64) -> Result<(), Blocked> {
-        self.tail.wait_until(|log| log.applied_by_all() >= sequence || log.ended.is_some()).await?;
-        self.check()
-    }
-
-    pub fn last(&self) -> u64 {
-        self.appended.back().copied().unwrap_or(0)
-    }
-
-    pub async fn append(&mut self, payload: Payload) -> Result<(), Blocked> {
-        if self.appended.len() == MAX_UNAPPLIED
-            && let Some(oldest) = self.appended.pop_front()
-        {
-            self.applied(oldest).await?;
-        }
-        while !self.router.can_forward() {
-            self.pause().await?;
-        }
-        self.appended.push_back(self.router.forward(payload)?);
-        Ok(())
-    }
-
-    async fn pause(&self) -> Result<(), Blocked> {
-        sleep(RETRY_PAUSE).await;
-        self.check()
-    }
-
-    /// Asks until the owners answer, or the job fails because a store is damaged. They may leave out some,
-    /// unless it `needs_all`.
-    pub async fn fetch(
-        &self,
-        state: usize,
-        asks: &[(u32, Ask)],
-        needs_all: bool,
-    ) -> Result<Vec<Option<Answer>>, Blocked> {
-        let mut warns_at = Instant::now() + QUIET_WAIT;
-        loop {
-            let fetcher = Fetcher::new(&self.replicas, state, Default::default());
-            let answers: Result<_, ApiError> = match needs_all {
-                true => {
-                    fetcher.fetch_all(asks).await.map(|all| all.into_iter().map(Some).collect())
-                }
-                false => fetcher.fetch_some(asks).await,
-            };
-            match answers {
-                Ok(answers) => return Ok(answers),
-                Err(error) if Instant::now() >= warns_at => {
-                    tracing::warn!(job = self.replicas.plan.name, "a stage is waiting: {error}");
-                    warns_at = Instant::now() + QUIET_WAIT;
-                }
-                Err(_) => {}
-            }
-            drop(fetcher);
-            self.pause().await?;
-        }
-    }
-
-    /// Fails the job, since a queue or a cursor cannot be read.
-    pub fn damaged(&self, _: Corrupt) -> Blocked {
-        let failure = Failure::new("the changes between two of its states are damaged");
-        self.tail.fail(failure.clone());
-        Ended::Failed(failure).into()
-    }
-}
 
 pub struct EdgeReader<'p> {
+    plan: &'p Plan,
+    limits: Limits,
     pub stage: &'p Stage,
     pub edge: Edge,
     /// By partition: how far its queue has been taken.
@@ -114,11 +26,21 @@ pub struct EdgeReader<'p> {
 }
 
 impl<'p> EdgeReader<'p> {
+    pub fn new(plan: &'p Plan, edge: Edge, limits: Limits) -> Self {
+        let stage =
+            plan.stages.iter().find(|it| it.state == edge.to).expect("an edge leads to a stage");
+        Self { plan, limits, stage, edge, sent: vec![0; plan.partitions as usize] }
+    }
+
+    pub fn batch(&self) -> StageBatch<'p> {
+        StageBatch::new(self.plan, self.stage, self.edge, self.limits)
+    }
+
     /// The next changes of the partitions that have not come to their `ends`. `None` once all have.
     pub async fn take(
         &mut self,
         ends: &[u64],
-        outlet: &Outlet,
+        outlet: &impl Outlet,
     ) -> Result<Option<Vec<Bytes>>, Blocked> {
         let behind = Vec::from_iter((0..ends.len()).filter(|it| self.sent[*it] < ends[*it]));
         let Some(max_bytes) =

@@ -68,21 +68,7 @@ impl Fetcher {
     ) -> Result<Vec<Answer>, ApiError> {
         let (mut answers, mut bytes) = (Vec::new(), 0);
         for (partition, ask) in asks {
-            let answer = self.read(*partition, |state| match ask {
-                Ask::Changes { edge, sent, max_bytes } => {
-                    let (queue, mut changes) =
-                        (state.edges.get(*edge).ok_or(crate::binary::Corrupt)?, Vec::new());
-                    let end = queue.read_bytes(*sent, *max_bytes, |change| {
-                        changes.extend_from_slice(change);
-                        Ok(())
-                    })?;
-                    Ok(Answer::Changes(changes.into(), end))
-                }
-                Ask::Joined { key, rows } => state
-                    .joined(key.as_bytes(), rows.as_ref().map(|(from, limit)| (&from[..], *limit)))
-                    .map(Answer::Joined),
-                Ask::Value { key } => value_of(state, key, &self.windows).map(Answer::Value),
-            })?;
+            let answer = self.read(*partition, |state| ask.answer(state, &self.windows))?;
             bytes += answer.weight_bytes();
             answers.push(answer);
             if bytes >= MAX_ANSWER_BYTES {
@@ -123,7 +109,7 @@ impl Fetcher {
         let partition = self.partition_of(key);
         self.own[partition as usize]
             .as_ref()
-            .map(|_| self.read(partition, |state| value_of(state, key, &self.windows)))
+            .map(|_| self.read(partition, |state| value_of(state, key, &self.windows, time::now)))
     }
 
     /// One call to each node, which answers at least its first ask. The answers are in the order of `asks`.
@@ -175,9 +161,35 @@ impl Fetcher {
     }
 }
 
+impl Ask {
+    pub fn answer(&self, state: &State, windows: &Windows) -> Result<Answer, ReadError> {
+        match self {
+            Self::Changes { edge, sent, max_bytes } => {
+                let (queue, mut changes) =
+                    (state.edges.get(*edge).ok_or(crate::binary::Corrupt)?, Vec::new());
+                let end = queue.read_bytes(*sent, *max_bytes, |change| {
+                    changes.extend_from_slice(change);
+                    Ok(())
+                })?;
+                Ok(Answer::Changes(changes.into(), end))
+            }
+            Self::Joined { key, rows } => state
+                .joined(key.as_bytes(), rows.as_ref().map(|(from, limit)| (&from[..], *limit)))
+                .map(Answer::Joined),
+            Self::Value { key } => value_of(state, key, windows, time::now).map(Answer::Value),
+            Self::Chunk { key } => state.chunk(key.as_bytes()).map(Answer::Chunk),
+        }
+    }
+}
+
 /// What a lookup puts in its field: a value, an object of one for each span, or a list of windows.
 #[inline]
-fn value_of(state: &State, key: &str, (windows, spans): &Windows) -> Result<Found, ReadError> {
+pub fn value_of(
+    state: &State,
+    key: &str,
+    (windows, spans): &Windows,
+    now: impl Fn() -> time::Millis,
+) -> Result<Found, ReadError> {
     if state.plan.is_table() {
         return state.table_row(key.as_bytes(), |_, row| row.to_owned()).map(Ok);
     }
@@ -188,7 +200,7 @@ fn value_of(state: &State, key: &str, (windows, spans): &Windows) -> Result<Foun
         selection: Selection::WHOLE,
         budget: &budget,
     };
-    let content = match state.read(request, time::now) {
+    let content = match state.read(request, now) {
         Ok(reading) => reading.entry.map(|it| it.content),
         Err(ReadFailure::Store(error)) => return Err(error),
         Err(failure) => return Ok(Err(format!("cannot look up '{}': {failure}", state.plan.name))),

@@ -12,18 +12,19 @@ use std::sync::Arc;
 use bytes::Bytes;
 use itertools::Itertools;
 
-use super::edge::{EdgeReader, Outlet, for_each_change};
+use super::edge::{EdgeReader, for_each_change};
 use super::join::{self, FanOut};
+use super::outlet::{LogOutlet, Outlet};
 use super::{Dataflow, Settled};
-use crate::job::{Edge, Plan, Stage};
+use crate::job::{Plan, Stage};
 use crate::log::{Payload, SplitId, Tail};
-use crate::router::{Blocked, Router, StageBatch};
+use crate::router::{Blocked, Router};
 use crate::runtime::replicas::Replicas;
 use crate::task::View;
 use crate::time::{self, Millis, Moment};
 
 pub struct Forwarder {
-    outlet: Outlet,
+    outlet: LogOutlet,
     home: Arc<View>,
     flow: Arc<Dataflow>,
 }
@@ -36,7 +37,7 @@ impl Forwarder {
         home: Arc<View>,
         flow: Arc<Dataflow>,
     ) -> Self {
-        Self { outlet: Outlet { replicas, router, tail, appended: VecDeque::new() }, home, flow }
+        Self { outlet: LogOutlet { replicas, router, tail, appended: VecDeque::new() }, home, flow }
     }
 
     /// Runs until the log ends.
@@ -45,22 +46,16 @@ impl Forwarder {
         // By then each partition has reported its queues as the last forwarder left them.
         tail.wait_until(|log| log.all_are_serving() || log.ended.is_some()).await?;
         self.outlet.applied(tail.progress(|log| log.appended)).await?;
-        let reader = |edge: Edge| {
-            let stage = plan
-                .stages
-                .iter()
-                .find(|it| it.state == edge.to)
-                .expect("an edge leads to a stage");
-            EdgeReader { stage, edge, sent: vec![0; plan.partitions as usize] }
-        };
-        let mut readers = Vec::from_iter(plan.edges().map(reader));
+        let limits = self.outlet.replicas.resources.settings.limits;
+        let mut readers =
+            Vec::from_iter(plan.edges().map(|edge| EdgeReader::new(&plan, edge, limits)));
         for reader in readers.iter().filter(|it| it.edge.number > 0) {
             let cursor = self.outlet.router.cursor(
                 plan.states[reader.edge.to].streams[0],
                 SplitId::of_edge(reader.edge.number),
             );
             let left = FanOut::all_in(&cursor).map_err(|it| self.outlet.damaged(it))?;
-            self.finish_fan_out(&plan, reader, left).await?;
+            join::finish_fan_out(reader, left, &mut self.outlet).await?;
         }
         let depths = Vec::from_iter(plan.stages.iter().map(|it| it.depth).sorted().dedup());
         loop {
@@ -77,12 +72,12 @@ impl Forwarder {
                 for (index, reader) in
                     readers.iter_mut().enumerate().rev().filter(|(_, it)| it.stage.depth == *depth)
                 {
-                    self.forward(&plan, (index, reader), began).await?;
+                    self.forward(index, reader, began).await?;
                     if reader.edge.number == 0 {
                         self.tell_time(&plan, reader, &moments, through).await?;
                     }
                 }
-                self.outlet.applied(self.outlet.last()).await?;
+                self.outlet.all_applied().await?;
             }
             let through = through.unwrap_or_default();
             *self.flow.working_on.lock() = None;
@@ -93,53 +88,20 @@ impl Forwarder {
         }
     }
 
-    fn batch<'p>(&self, plan: &'p Plan, reader: &EdgeReader<'p>) -> StageBatch<'p> {
-        StageBatch::new(
-            plan,
-            reader.stage,
-            reader.edge,
-            self.outlet.replicas.resources.settings.limits,
-        )
-    }
-
     /// Forwards all that the edge with this index has now.
-    async fn forward<'p>(
+    async fn forward(
         &mut self,
-        plan: &'p Plan,
-        (index, reader): (usize, &mut EdgeReader<'p>),
+        index: usize,
+        reader: &mut EdgeReader<'_>,
         began: Millis,
     ) -> Result<(), Blocked> {
         let pending = self.flow.pending(index);
         reader.sent.iter_mut().zip(&pending).for_each(|(sent, it)| *sent = it.start.max(*sent));
         let ends = Vec::from_iter(pending.into_iter().map(|it| it.end));
-        while let Some(taken) = reader.take(&ends, &self.outlet).await? {
+        if reader.sent.iter().zip(&ends).any(|(sent, end)| sent < end) {
             *self.flow.working_on.lock() = Some((began, index));
-            let mut batch = self.batch(plan, reader);
-            if reader.edge.number > 0 {
-                let mut left = join::take_entries(reader, &taken, &mut batch, &self.outlet).await?;
-                join::fan_out(reader, &mut left, batch, &mut self.outlet).await?;
-                self.finish_fan_out(plan, reader, left).await?;
-                continue;
-            }
-            let mut changes = Vec::new();
-            for_each_change(&taken, |change| changes.extend(batch.take_row(change)))
-                .map_err(|it| self.outlet.damaged(it))?;
-            join::pass_on(reader.stage, 0, changes, &mut batch, &self.outlet).await?;
-            self.outlet.append(reader.payload(batch, Millis::MIN, Bytes::new())).await?;
         }
-        Ok(())
-    }
-
-    async fn finish_fan_out<'p>(
-        &mut self,
-        plan: &'p Plan,
-        reader: &EdgeReader<'p>,
-        mut left: Vec<FanOut>,
-    ) -> Result<(), Blocked> {
-        while !left.is_empty() {
-            join::fan_out(reader, &mut left, self.batch(plan, reader), &mut self.outlet).await?;
-        }
-        Ok(())
+        forward(reader, &ends, &mut self.outlet).await
     }
 
     /// Moves a stage's watermark up to that of its rows, and ends it once all that it comes from has ended.
@@ -167,13 +129,34 @@ impl Forwarder {
         };
         if own.windowing.is_some() && watermark > moments[state].watermark && joined.all(is_loaded)
         {
-            self.outlet
-                .append(reader.payload(self.batch(plan, reader), watermark, Bytes::new()))
-                .await?;
+            self.outlet.append(reader.payload(reader.batch(), watermark, Bytes::new())).await?;
         }
         if !moments[state].has_ended && own.upstream.iter().all(|it| moments[*it].has_ended) {
             self.outlet.append(Payload::Ended { stream: own.streams[0] }).await?;
         }
         Ok(())
     }
+}
+
+/// Takes an edge's changes to its stage, up to each partition's offset in `ends`.
+pub async fn forward(
+    reader: &mut EdgeReader<'_>,
+    ends: &[u64],
+    outlet: &mut impl Outlet,
+) -> Result<(), Blocked> {
+    while let Some(taken) = reader.take(ends, outlet).await? {
+        let mut batch = reader.batch();
+        if reader.edge.number > 0 {
+            let mut left = join::take_entries(reader, &taken, &mut batch, outlet).await?;
+            join::fan_out(reader, &mut left, batch, outlet).await?;
+            join::finish_fan_out(reader, left, outlet).await?;
+            continue;
+        }
+        let mut changes = Vec::new();
+        for_each_change(&taken, |change| changes.extend(batch.take_row(change)))
+            .map_err(|it| outlet.damaged(it))?;
+        join::pass_on(reader.stage, 0, changes, &mut batch, outlet).await?;
+        outlet.append(reader.payload(batch, Millis::MIN, Bytes::new())).await?;
+    }
+    Ok(())
 }

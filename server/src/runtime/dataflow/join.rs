@@ -11,7 +11,8 @@ use qstate_proto::{codec, partition_of};
 use serde::{Deserialize, Serialize};
 
 use super::asks::{Answer, Ask};
-use super::edge::{EdgeReader, Outlet, for_each_change};
+use super::edge::{EdgeReader, for_each_change};
+use super::outlet::Outlet;
 use crate::binary::Corrupt;
 use crate::job::Stage;
 use crate::router::{Blocked, RowChange, StageBatch};
@@ -46,13 +47,10 @@ impl FanOut {
 async fn entries<'k>(
     state: usize,
     keys: impl Iterator<Item = &'k str>,
-    outlet: &Outlet,
+    outlet: &impl Outlet,
 ) -> Result<Vec<Joined>, Blocked> {
     let ask = |key: &str| {
-        (
-            partition_of(key, outlet.replicas.plan.partitions),
-            Ask::Joined { key: key.to_owned(), rows: None },
-        )
+        (partition_of(key, outlet.partitions()), Ask::Joined { key: key.to_owned(), rows: None })
     };
     let asks = Vec::from_iter(keys.map(ask));
     let joined = |answer| {
@@ -71,7 +69,7 @@ pub async fn pass_on(
     first: usize,
     mut changes: Vec<RowChange>,
     batch: &mut StageBatch<'_>,
-    outlet: &Outlet,
+    outlet: &impl Outlet,
 ) -> Result<(), Blocked> {
     for (index, join) in stage.joins.iter().enumerate().skip(first) {
         let mut keys = IndexSet::<_, foldhash::fast::RandomState>::default();
@@ -98,7 +96,7 @@ pub async fn take_entries(
     reader: &EdgeReader<'_>,
     taken: &[Bytes],
     batch: &mut StageBatch<'_>,
-    outlet: &Outlet,
+    outlet: &impl Outlet,
 ) -> Result<Vec<FanOut>, Blocked> {
     let (join, mut newest) =
         (reader.edge.number - 1, IndexMap::<_, _, foldhash::fast::RandomState>::default());
@@ -125,10 +123,9 @@ pub async fn fan_out(
     reader: &EdgeReader<'_>,
     left: &mut Vec<FanOut>,
     mut batch: StageBatch<'_>,
-    outlet: &mut Outlet,
+    outlet: &mut impl Outlet,
 ) -> Result<(), Blocked> {
-    let (join, partitions, mut room) =
-        (reader.edge.number - 1, outlet.replicas.plan.partitions, PAGE_ROWS);
+    let (join, partitions, mut room) = (reader.edge.number - 1, outlet.partitions(), PAGE_ROWS);
     let asks = Vec::from_iter(left.iter().map_while(|it| {
         let limit = Some(it.count.min(room)).filter(|limit| *limit > 0)?;
         room -= limit;
@@ -161,5 +158,16 @@ pub async fn fan_out(
         codec::encode(&*left, &mut cursor);
     }
     outlet.append(reader.payload(batch, Millis::MIN, cursor.into())).await?;
-    outlet.applied(outlet.last()).await
+    outlet.all_applied().await
+}
+
+pub async fn finish_fan_out(
+    reader: &EdgeReader<'_>,
+    mut left: Vec<FanOut>,
+    outlet: &mut impl Outlet,
+) -> Result<(), Blocked> {
+    while !left.is_empty() {
+        fan_out(reader, &mut left, reader.batch(), outlet).await?;
+    }
+    Ok(())
 }

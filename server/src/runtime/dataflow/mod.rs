@@ -9,13 +9,16 @@ mod edge;
 mod fetch;
 mod forwarder;
 mod join;
+mod outlet;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use asks::{Answer, Ask};
-pub use fetch::Fetcher;
-pub use forwarder::Forwarder;
+pub use asks::{Answer, Ask, Windows};
+pub use edge::EdgeReader;
+pub use fetch::{Fetcher, value_of};
+pub use forwarder::{Forwarder, forward};
+pub use outlet::Outlet;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 

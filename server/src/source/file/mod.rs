@@ -255,10 +255,14 @@ impl FileSource {
     }
 
     /// Makes the next queued file the current one, and says whether there was one.
-    fn advance(&mut self) -> Result<bool, SourceError> {
+    fn advance(&mut self, intake: &mut dyn Intake) -> Result<bool, SourceError> {
+        self.current.take_if(|(split, ..)| !intake.wants(*split));
         while self.current.is_none()
             && let Some(file) = self.queue.pop_front()
         {
+            if !intake.wants(self.splits.bound[&file.id]) {
+                continue;
+            }
             match self.begin(&file) {
                 Ok(Some(begun)) => self.current = Some(begun),
                 Ok(None) if self.settings.follow => self.last_listing = None,
@@ -273,13 +277,13 @@ impl FileSource {
 impl Source for FileSource {
     fn read(&mut self, intake: &mut dyn Intake) -> Result<Read, SourceError> {
         self.failure.take().map_or(Ok(()), Err)?;
-        if !self.advance()? && self.settings.follow {
+        if !self.advance(intake)? && self.settings.follow {
             if let Some(split) = self.splits.forget_one() {
                 return Ok(Read::Forget(split));
             }
             self.splits.note_orphans();
             self.listing_problem = self.start_round().err().map(|error| error.0);
-            self.advance()?;
+            self.advance(intake)?;
         }
         let Some((split, file, mut reader)) = self.current.take() else {
             return Ok(if self.settings.follow { Read::Idle(POLL) } else { Read::Finished });
@@ -304,6 +308,14 @@ impl Source for FileSource {
         !self.queue.is_empty()
     }
 
+    fn work_left(&self) -> u64 {
+        let current = self
+            .current
+            .iter()
+            .map(|(_, file, reader)| file.stamp.length.saturating_sub(reader.bookmark().offset));
+        self.queue.iter().map(|it| it.stamp.length).chain(current).sum()
+    }
+
     fn has_ended(&self, split: SplitId) -> bool {
         !self.settings.follow
             && self.splits.cursors.get(&split).is_some_and(|cursor| cursor.read_to_end.is_some())
@@ -316,6 +328,11 @@ impl Source for FileSource {
             .or_else(|| self.last_listing.as_ref()?.is_empty().then(waiting))
             .or_else(|| self.unfinished())
     }
+}
+
+/// The cursor of the same file at its start.
+pub fn rewound(cursor: &[u8]) -> Result<bytes::Bytes, SourceError> {
+    Ok(Cursor::decode(cursor).map_err(|error| error.to_string())?.rewound().encode().into())
 }
 
 /// `None` if the name no longer leads to the file that was listed.

@@ -44,6 +44,10 @@ pub struct Cursor {
 }
 
 impl Cursor {
+    pub fn rewound(self) -> Self {
+        Self { bookmark: Bookmark::default(), tail: 0, read_to_end: None, ..self }
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut encoded = Vec::new();
         codec::encode(&(self, &self.head, &self.digest), &mut encoded);

@@ -88,26 +88,26 @@ impl ConsumerAhead {
         Self { consumer, runs: VecDeque::new() }
     }
 
-    /// Hands out the messages that are at hand, while there are many. `next_offset` tells where a
-    /// partition's taken messages end, or `None` if the consumer must not be read further.
+    /// Hands out the messages that are at hand, while there are many. `unread` tells which offsets of a
+    /// partition are yet to be taken, or `None` if the consumer must not be read further.
     pub fn fork(
         &mut self,
         intake: &mut dyn Intake,
         decoder: &MessageDecoder,
-        next_offset: impl Fn(&Consumer, usize) -> Option<i64>,
+        unread: impl Fn(&Consumer, usize) -> Option<Range<i64>>,
     ) {
         while let Some(piece_bytes) = intake.room_to_fork()
             && let Some((partition, Fetched::Messages)) = self.consumer.peek(Duration::ZERO)
             && self.consumer.at_hand() >= MIN_MESSAGES
-            && let Some(next) = next_offset(&self.consumer, partition)
+            && let Some(Range { start: next, end }) = unread(&self.consumer, partition)
         {
             let last =
                 self.runs.iter().rfind(|run| run.partition == partition).map(|it| &it.copies);
             let mut next = last.map_or(next, |it| it.offset_after(it.messages.len()));
             let (mut copies, needs) = (Copies::default(), decoder.needs());
-            let mut messages = self
-                .consumer
-                .take_messages(partition, &mut next, |it| needs.missing_for(it).is_none());
+            let mut messages = self.consumer.take_messages(partition, &mut next, |it| {
+                (it.offset as i64) < end && needs.missing_for(it).is_none()
+            });
             while copies.weight_bytes() < piece_bytes
                 && let Some(message) = messages.next()
             {

@@ -6,6 +6,7 @@ mod registry;
 mod topic;
 mod watcher;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cursor::Cursor;
@@ -15,7 +16,7 @@ use topic::TopicSource;
 
 use super::{Intake, Read, Setup, Source, SourceError};
 use crate::job::KafkaSource;
-use crate::log::SplitId;
+use crate::log::{Mark, SplitId};
 use crate::meter::Activity;
 
 /// How long one call waits for the messages of a lone topic.
@@ -31,12 +32,17 @@ pub struct Topics {
 }
 
 impl Topics {
-    pub fn open(setup: Setup, settings: KafkaSource) -> Result<Self, SourceError> {
+    /// With `ends`, it is for a backfill, and reads only up to those marks.
+    pub fn open(
+        setup: Setup,
+        settings: KafkaSource,
+        ends: Option<&BTreeMap<SplitId, Mark>>,
+    ) -> Result<Self, SourceError> {
         let wait = if settings.topics.len() == 1 { POLL } else { Duration::ZERO };
         let topics = settings
             .topics
             .iter()
-            .map(|topic| TopicSource::open(&setup, &settings, topic, wait))
+            .map(|topic| TopicSource::open(&setup, &settings, topic, wait, ends))
             .try_collect()?;
         let is_read = |split, cursor| {
             settings.topics.iter().any(|it| Cursor::decode(&it.name, split, cursor).is_some())

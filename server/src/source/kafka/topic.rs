@@ -3,6 +3,7 @@
 //! The consumer is never repaired. Whatever goes wrong with it, it is dropped with all that it has
 //! fetched; a new look at the topic tells what has happened; and another starts from the offsets.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,7 +16,7 @@ use crate::access::Access;
 use crate::format::{Message, MessageDecoder};
 use crate::job;
 use crate::kafka::{Admin, Consumer, Fetched, TopicId};
-use crate::log::SplitId;
+use crate::log::{Mark, SplitId};
 use crate::meter::Activity;
 use crate::source::{Intake, Read, Setup, Source, SourceError};
 
@@ -51,6 +52,8 @@ pub struct TopicSource {
     has_event_time: bool,
     decoder: MessageDecoder,
     origin: Option<TopicCursor>,
+    /// For a backfill: where the source itself is. A partition that is not among them has nothing to read.
+    ends: Option<Vec<PartitionCursor>>,
     /// The id of the topic that this one has replaced, and when it did.
     replaced: Option<(TopicId, Instant)>,
     partitions: Vec<Partition>,
@@ -68,12 +71,36 @@ pub struct TopicSource {
     watcher: Watcher,
 }
 
+/// Those of one topic.
+fn cursors_in(
+    topic: &str,
+    marks: &BTreeMap<SplitId, Mark>,
+) -> (Option<TopicCursor>, Vec<PartitionCursor>) {
+    let (mut origin, mut positions) = (None, Vec::new());
+    for (split, mark) in marks {
+        match Cursor::decode(topic, *split, &mark.cursor) {
+            Some(Cursor::Topic(found)) => origin = Some(found),
+            Some(Cursor::Partition(position)) => positions.push(position),
+            None => {}
+        }
+    }
+    (origin, positions)
+}
+
+/// The offset that a partition is read up to.
+fn end_of(ends: Option<&[PartitionCursor]>, at: &PartitionCursor) -> i64 {
+    let is_it =
+        |it: &&PartitionCursor| (it.generation, it.partition) == (at.generation, at.partition);
+    ends.map_or(i64::MAX, |all| all.iter().find(is_it).map_or(0, |it| it.next))
+}
+
 impl TopicSource {
     pub fn open(
         setup: &Setup,
         settings: &job::KafkaSource,
         topic: &job::Topic,
         wait: Duration,
+        ends: Option<&BTreeMap<SplitId, Mark>>,
     ) -> Result<Self, SourceError> {
         let Setup { plan, limits, marks, access, .. } = setup;
         let decoder = MessageDecoder::new(&topic.name, &plan.input, &plan.fields, *limits)
@@ -83,14 +110,12 @@ impl TopicSource {
         let watcher = Watcher::start(admin, group)
             .map_err(|error| format!("cannot start a thread: {error}"))?;
 
-        let (mut origin, mut positions) = (None, Vec::new());
-        for (split, mark) in marks {
-            match Cursor::decode(&topic.name, *split, &mark.cursor) {
-                Some(Cursor::Topic(found)) => origin = Some(found),
-                Some(Cursor::Partition(position)) => positions.push(position),
-                None => {}
-            }
-        }
+        let (mut origin, positions) = cursors_in(&topic.name, marks);
+        let ends = ends.map(|marks| {
+            let ends;
+            (origin, ends) = cursors_in(&topic.name, marks);
+            ends
+        });
         let generation = origin.as_ref().map(|origin| origin.generation);
         let (positions, obsolete): (Vec<_>, Vec<_>) =
             positions.into_iter().partition(|position| Some(position.generation) == generation);
@@ -107,6 +132,7 @@ impl TopicSource {
             has_event_time: plan.time.is_some(),
             decoder,
             origin,
+            ends,
             replaced: None,
             partitions: Vec::new(),
             obsolete,
@@ -227,11 +253,12 @@ impl TopicSource {
         let (Some(ahead), Some(origin)) = (&mut self.consumer, &self.origin) else {
             return Read::Idle(RECHECK);
         };
-        let next_offset = |consumer: &Consumer, index: usize| {
+        let unread = |consumer: &Consumer, index: usize| {
             let is_same_topic = !consumer.topic_id().is_some_and(|id| id.contradicts(&origin.id));
-            Some(self.partitions.get(index).filter(|_| is_same_topic)?.position.next)
+            let position = &self.partitions.get(index).filter(|_| is_same_topic)?.position;
+            Some(position.next..end_of(self.ends.as_deref(), position))
         };
-        ahead.fork(intake, &self.decoder, next_offset);
+        ahead.fork(intake, &self.decoder, unread);
         if let Some((index, next)) = ahead.join(intake, &mut self.decoder) {
             return self.move_to(index, next);
         }
@@ -243,13 +270,19 @@ impl TopicSource {
         let Some((index, fetched)) = consumer.peek(self.wait) else {
             return Read::Idle(Duration::ZERO);
         };
-        let Some(mut next) = next_offset(consumer, index) else { return self.drop_consumer(None) };
+        let Some(Range { start: mut next, end }) = unread(consumer, index) else {
+            return self.drop_consumer(None);
+        };
         match fetched {
             Fetched::Messages => {
                 let (needs, mut missing) = (self.decoder.needs(), None);
+                let is_past = |message: &Message| message.offset as i64 >= end;
+                if consumer.take_messages(index, &mut 0, is_past).count() > 0 {
+                    return self.move_to(index, next.max(end));
+                }
                 let may_take = |message: &Message| {
                     missing = needs.missing_for(message);
-                    missing.is_none()
+                    missing.is_none() && !is_past(message)
                 };
                 intake.drain_messages(
                     &mut consumer.take_messages(index, &mut next, may_take),
@@ -262,7 +295,7 @@ impl TopicSource {
             }
             Fetched::End(offset) => {
                 consumer.skip();
-                next = next.max(offset);
+                next = next.max(offset.min(end));
             }
             Fetched::OutOfRange => return self.drop_consumer(Some(index)),
             Fetched::Failed(problem) => {
@@ -287,6 +320,9 @@ impl TopicSource {
 
     /// Whether a partition has, or may have, more than was read. Only event time needs to know.
     fn is_behind_now(&self, position: &PartitionCursor) -> Option<bool> {
+        if self.ends.is_some() {
+            return Some(position.next < end_of(self.ends.as_deref(), position));
+        }
         let offsets = self.survey.as_ref().and_then(|survey| survey.offsets.as_ref());
         let kept = offsets.and_then(|offsets| offsets.get(position.partition));
         self.has_event_time.then(|| kept.is_none_or(|kept| position.next < kept.end))
@@ -363,6 +399,14 @@ impl Source for TopicSource {
 
     /// A topic's lag reads as none until its partitions' ends are known, as just after a restart.
     fn has_caught_up(&self) -> bool {
+        if let Some(ends) = &self.ends {
+            let is_known = |it: &PartitionCursor| {
+                it.partition < self.partitions.len()
+                    || self.origin.as_ref().is_none_or(|origin| origin.generation != it.generation)
+            };
+            return ends.iter().all(is_known)
+                && self.partitions.iter().all(|it| it.is_behind == Some(false));
+        }
         let survey = self.watcher.findings().survey;
         let ends = survey.iter().flat_map(|survey| survey.offsets.iter().flatten()).count();
         ends > 0

@@ -250,6 +250,10 @@ impl Source for ObjectSource {
             self.cursors.remove(&split);
             return Ok(Read::Forget(split));
         }
+        self.current.take_if(|(split, ..)| !intake.wants(*split));
+        while self.current.is_none()
+            && self.queue.pop_front_if(|(split, _)| !intake.wants(*split)).is_some()
+        {}
         let (split, object, mut reader) =
             match (self.current.take(), self.due.checked_duration_since(Instant::now())) {
                 (Some(current), _) => current,
@@ -293,6 +297,14 @@ impl Source for ObjectSource {
 
     fn has_caught_up(&self) -> bool {
         self.listing.is_none() && self.current.is_none() && !self.holds_back()
+    }
+
+    fn work_left(&self) -> u64 {
+        let current = self
+            .current
+            .iter()
+            .map(|(_, object, reader)| object.listed.size.saturating_sub(reader.bookmark().offset));
+        self.queue.iter().map(|(_, it)| it.size).chain(current).sum()
     }
 
     fn has_ended(&self, split: SplitId) -> bool {

@@ -158,6 +158,22 @@ impl State {
         })
     }
 
+    /// For a state of kept input.
+    pub fn chunk(&self, key: &[u8]) -> Result<Option<bytes::Bytes>, ReadError> {
+        self.with_row(key, |row, _, _, _| Ok(row.opaque().ok_or(Corrupt)?.to_vec().into()))
+    }
+
+    /// About how much its entries take in the store, or will once they are checkpointed.
+    pub fn entry_bytes(&self) -> u64 {
+        let tables = self.tables.read();
+        let (entries, stored) = (tables.entries.keyspace, tables.stored.clone());
+        let hot = tables.entries.table.memory_bytes() as u64;
+        drop(tables);
+        hot + stored.approximate_bytes(
+            entries.prefix()..&crate::store::keys::after_prefix(entries.prefix()),
+        )
+    }
+
     /// For a join's own state. With `rows`, it also gives up to so many of those from this one on.
     pub fn joined(&self, key: &[u8], rows: Option<(&[u8], usize)>) -> Result<Joined, ReadError> {
         let found = self.with_row(key, |row, table, stored, keyspace| {

@@ -121,7 +121,10 @@ impl<'v> Values<'v> {
             }
             (
                 Some(_),
-                OperatorPlan::Process(_) | OperatorPlan::Managed { .. } | OperatorPlan::Join,
+                OperatorPlan::Process(_)
+                | OperatorPlan::Managed { .. }
+                | OperatorPlan::Join
+                | OperatorPlan::Kept,
             ) => {
                 return Err(Corrupt.into());
             }

@@ -230,6 +230,11 @@ impl StateWriter {
         *self.shared.rankings.lock() = Default::default();
     }
 
+    /// Evicts all entries, which must be clean.
+    pub fn evict_all(&mut self) {
+        let _freed_unlocked = self.write(|Locked { tables, .. }| tables.entries.take());
+    }
+
     /// Evicts at least half of the hot tables, which must be clean.
     pub fn evict(&mut self) {
         self.warming = None;

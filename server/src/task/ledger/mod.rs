@@ -16,10 +16,10 @@ use version_1::Version1Ledger;
 
 use crate::disk::DiskError;
 use crate::job::{Plan, Schema, SourceSchema, StatePlan, StateSchema, Timing};
-use crate::log::{Frame, Refused, Tally};
+use crate::log::{Frame, Refused, SplitId, Tally};
 use crate::operator::{FrameProgress, KnownEvent, RefusedEvent, StateCounts};
 use crate::store::{Reach, Store, keys};
-use crate::time::{Horizon, Millis, Moment, Settled};
+use crate::time::{Horizon, Millis, Moment, Report, Settled};
 
 /// Covers every key and value in a partition's store.
 const VERSION: u32 = 2;
@@ -81,6 +81,8 @@ impl KeptReject {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 struct Past {
     settled: Settled,
+    /// If its backfill found only some of its sources' history: the time from which it has all.
+    since: Option<Millis>,
     /// The event time before which it may lack events.
     began: Option<Millis>,
     /// The `within` by which its `dedup` is forgetting ids.
@@ -133,13 +135,22 @@ impl Ledger {
     /// Carries over to `schema` all that still holds under it.
     pub fn adopt(&mut self, schema: &Schema) {
         let (before, clock) = (self.moments(), self.clock());
+        self.end_histories(schema);
         let old = std::mem::replace(&mut self.schema, schema.clone());
         let states: Vec<_> = schema.states.iter().map(|state| old.index_of(state.id)).collect();
         let (old_ids, mut old_streams) = (old.streams(), std::mem::take(&mut self.streams));
         for (stream, id) in schema.streams().into_iter().enumerate() {
             let was = old_ids.iter().position(|it| *it == id);
             let mut ledger = was.map_or_else(
-                || StreamLedger::at(clock),
+                || {
+                    StreamLedger::at(
+                        if schema.sources.get(stream).is_some_and(|it| it.has_own_clock) {
+                            Millis::MIN
+                        } else {
+                            clock
+                        },
+                    )
+                },
                 |was| std::mem::take(&mut old_streams[was]),
             );
             ledger.adopt(
@@ -189,6 +200,70 @@ impl Ledger {
         });
     }
 
+    /// Takes what lasts from each history source that `next` lacks: its states' counts, and how far back it reached.
+    fn end_histories(&mut self, next: &Schema) {
+        let ended = self
+            .schema
+            .sources
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| next.sources.iter().all(|new| new.id != it.id));
+        for (stream, live) in ended.filter_map(|(stream, it)| Some((stream, it.history_of?))) {
+            let (tally, clock) = (self.streams[stream].tally(), self.clock());
+            let lacks_records = tally.received < self.streams[live].tally().received;
+            let (has_own_clock, latest) = (
+                self.schema.sources[stream].has_own_clock,
+                self.streams[live].watermarks.moment.latest,
+            );
+            // Posts to a source that is pulled are not kept, so any of them may have come last.
+            let has_lost_posts =
+                !has_own_clock && self.streams[live].marks.contains_key(&SplitId::PUSH);
+            let (arrival, time) = self.streams[stream]
+                .start
+                .filter(|_| !has_lost_posts)
+                .unwrap_or((clock, Some(latest)));
+            let time = time.filter(|_| self.schema.sources[stream].time.is_some());
+            let since = time.filter(|_| !has_own_clock && !has_lost_posts).unwrap_or(arrival);
+            for (state, past) in self.schema.states.iter().zip(&mut self.pasts) {
+                if lacks_records && self.schema.streams_of(state).contains(&stream) {
+                    (past.since, past.began) =
+                        (past.since.max(Some(since)), past.began.max(time.or(Some(arrival))));
+                }
+            }
+            self.streams[live].forgotten.add(&Tally { states: tally.states, ..Tally::default() });
+        }
+    }
+
+    /// What `frame` says about the time of `stream`. Only its own frames move a history source's watermark.
+    fn report<'f>(schema: &Schema, stream: usize, frame: &'f Frame) -> Report<'f> {
+        let mut report = frame.report(stream);
+        if let Some(source) = schema.sources.get(stream).filter(|it| it.history_of.is_some()) {
+            let own = frame.records().filter(|it| it.stream == stream).and_then(|it| it.recalled);
+            report.ceiling = Some(own.map_or(Millis::MIN, |it| it.ceiling));
+            if source.has_own_clock {
+                report.clock = own.and_then(|it| it.arrival).unwrap_or(Millis::MIN);
+            }
+        }
+        report
+    }
+
+    /// How many records a state's backfill has read, and how many its sources have.
+    pub fn backfilled(&self, plan: &Plan, state: usize) -> (u64, u64) {
+        let histories = plan
+            .sources_of(state)
+            .into_iter()
+            .filter_map(|it| Some((it, plan.sources[it].history_of?)));
+        let received = |stream: usize| self.streams[stream].tally().received;
+        histories.fold((0, 0), |(done, total), (own, live)| {
+            (done + received(own), total + received(live))
+        })
+    }
+
+    /// When the state with this index began to count, unless it has all of the job's input.
+    pub fn since(&self, state: usize) -> Option<Millis> {
+        self.pasts[state].since.or(self.schema.states[state].since)
+    }
+
     pub fn clock(&self) -> Millis {
         self.streams.first().map_or(Millis::MIN, |it| it.watermarks.moment.clock)
     }
@@ -212,7 +287,8 @@ impl Ledger {
     /// By state index: how time moves through `frame`.
     pub fn horizons(&self, plan: &Plan, frame: &Frame) -> Vec<Horizon> {
         let of_stream = |(stream, it): (usize, &StreamLedger)| {
-            it.watermarks.horizon(plan.watermark_rule(stream), &frame.report(stream))
+            it.watermarks
+                .horizon(plan.watermark_rule(stream), &Self::report(&self.schema, stream, frame))
         };
         let streams = Vec::from_iter(self.streams.iter().enumerate().map(of_stream));
         let of_state = |state: &StatePlan| {
@@ -260,7 +336,10 @@ impl Ledger {
     /// Moves past a frame that is not ignored.
     pub fn advance(&mut self, plan: &Plan, frame: &Frame) {
         for (stream, ledger) in self.streams.iter_mut().enumerate() {
-            ledger.advance(stream, frame, plan.watermark_rule(stream));
+            ledger
+                .watermarks
+                .advance(plan.watermark_rule(stream), &Self::report(&self.schema, stream, frame));
+            ledger.advance(stream, frame);
         }
     }
 
@@ -275,7 +354,8 @@ impl Ledger {
     pub fn tally(&self) -> Tally {
         let mut total = Tally::default();
         for (stream, tally) in self.streams.iter().map(StreamLedger::tally).enumerate() {
-            let is_source = stream < self.schema.sources.len();
+            let is_source =
+                self.schema.sources.get(stream).is_some_and(|it| it.history_of.is_none());
             total.add(&if is_source {
                 tally
             } else {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::SourceSchema;
 use crate::log::{Frame, Mark, Payload, Records, SplitId, Tally};
-use crate::time::{Millis, WatermarkRule, Watermarks};
+use crate::time::{Millis, Watermarks};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct StreamLedger {
@@ -16,6 +16,8 @@ pub struct StreamLedger {
     pub(super) forgotten: Tally,
     /// By slot: how many records had been decoded when the job began to look for its field.
     pub decoded_before: Vec<u64>,
+    /// For a history source: the clock and the event time from which it has had every record.
+    pub(super) start: Option<(Millis, Option<Millis>)>,
 }
 
 impl StreamLedger {
@@ -77,12 +79,17 @@ impl StreamLedger {
         (seen == 0 || mark < records.mark.tally.received).then_some(seen as u32)
     }
 
-    /// Moves past a frame that is not ignored. This is the ledger of `stream`.
-    pub(super) fn advance(&mut self, stream: usize, frame: &Frame, rule: Option<WatermarkRule>) {
-        self.watermarks.advance(rule, &frame.report(stream));
+    /// Moves its marks past a frame that is not ignored. This is the ledger of `stream`.
+    pub(super) fn advance(&mut self, stream: usize, frame: &Frame) {
         match &frame.payload {
             _ if frame.stream() != Some(stream) => {}
             Payload::Records(records) => {
+                if let Some(time) = records.recalled.and_then(|it| it.starts_at) {
+                    self.start = Some((
+                        self.watermarks.moment.clock,
+                        time.max(self.start.and_then(|it| it.1)),
+                    ));
+                }
                 self.marks.entry(records.split()).or_default().clone_from(&records.mark)
             }
             Payload::SplitForgotten { split, .. } => {
@@ -113,7 +120,7 @@ mod tests {
     #[test]
     fn the_mark_lets_each_record_through_once() {
         let mut ledger = StreamLedger::default();
-        ledger.advance(0, &Frame { payload: frame_of(0..10).into(), ..Frame::default() }, None);
+        ledger.advance(0, &Frame { payload: frame_of(0..10).into(), ..Frame::default() });
         let first_new = |records| ledger.first_new_record(&frame_of(records));
         assert_eq!(first_new(10..20), Some(0), "the next frame");
         assert_eq!(first_new(10..10), Some(0), "one with only a new cursor");

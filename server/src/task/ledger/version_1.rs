@@ -56,6 +56,7 @@ impl From<Version1Ledger> for Ledger {
                 marks: old.marks,
                 forgotten: old.forgotten,
                 decoded_before: old.decoded_before,
+                start: None,
             }],
             states: old.states,
             pasts: pasts.collect(),

@@ -2,7 +2,7 @@
 
 mod damage;
 mod files;
-mod objects;
+pub mod objects;
 mod topics;
 
 use std::fs;

@@ -12,10 +12,10 @@ use super::*;
 use crate::fixtures::{clicks_on, wait_for_condition};
 
 /// A prefix that no other test or run uses.
-struct Folder(String);
+pub struct Folder(pub String);
 
 impl Folder {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self(format!("{}/events/{}", service("CHECKPOINTS_URL"), fastrand::u64(..)))
     }
 
@@ -29,7 +29,7 @@ impl Folder {
         Process::run(&mut upload).success();
     }
 
-    fn write(&self, key: &str, bytes: impl AsRef<[u8]>) {
+    pub fn write(&self, key: &str, bytes: impl AsRef<[u8]>) {
         let directory = TempDir::new().unwrap();
         fs::write(directory.path().join("object"), bytes).unwrap();
         self.put([(key, directory.path().join("object"))]);
@@ -41,14 +41,14 @@ impl Folder {
 }
 
 /// A node with the store's keys, which reaches it at `endpoint`.
-fn node_at(endpoint: &str) -> Launch {
+pub fn node_at(endpoint: &str) -> Launch {
     let launch = Launch::run().env("AWS_ENDPOINT_URL_S3", endpoint);
     ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
         .iter()
         .fold(launch, |launch, name| launch.env(name, service(name)))
 }
 
-fn node() -> Launch {
+pub fn node() -> Launch {
     node_at(&service("AWS_ENDPOINT_URL"))
 }
 

@@ -2,6 +2,7 @@
 
 pub mod dashboard;
 pub mod events;
+pub mod export;
 pub mod get;
 pub mod jobs;
 pub mod keys;

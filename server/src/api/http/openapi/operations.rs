@@ -1,5 +1,6 @@
 //! What each route takes and gives.
 
+use qstate_proto::ExportFormat;
 use qstate_proto::report::{BackPressure, JobReport, JobStats, NodeStats};
 use schemars::SchemaGenerator;
 use serde_json::{Map, Value};
@@ -271,4 +272,11 @@ fn of_windows() -> [Parameter; 8] {
         Parameter::text("spans", "Several such merges, as in `10m,1h,24h`"),
         Parameter::text("at", "The time that spans end at, or `latest` for the newest event time"),
     ]
+}
+
+pub fn export() -> Operation {
+    let formats = [ExportFormat::JsonLines, ExportFormat::Csv, ExportFormat::Parquet];
+    Operation::new("exportState", "Every key and window, from one position")
+        .takes([Parameter::text("format", "`jsonl`, which is the default, `csv` or `parquet`")])
+        .gives(200, "A file, whose position is in `Qstate-Position`. If the export fails, the body is broken off", formats.map(|it| Content::text(it.media_type())))
 }

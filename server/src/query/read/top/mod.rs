@@ -99,7 +99,10 @@ impl Target {
                 all.collections() > 0 || (all.follow_time() && all.width() > 1)
             }
             OperatorPlan::Managed { .. } => true,
-            OperatorPlan::Fold(_) | OperatorPlan::Process(_) | OperatorPlan::Join => false,
+            OperatorPlan::Fold(_)
+            | OperatorPlan::Process(_)
+            | OperatorPlan::Join
+            | OperatorPlan::Kept => false,
         }
     }
 

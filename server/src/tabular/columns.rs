@@ -1,0 +1,177 @@
+//! Finds the columns of some rows, and for each the narrowest type that holds all of its values exactly.
+
+use std::io;
+
+use bumpalo::Bump;
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use jiff::civil::Date;
+
+use crate::expr::{Datum, Number, json};
+use crate::job::StatePlan;
+
+/// The most digits of a decimal column.
+pub const PRECISION: u32 = 38;
+/// Each takes a buffer, so rows whose members are data must not make one for each.
+const MAX_COLUMNS: usize = 10_000;
+
+/// What is known of a column apart from its values.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Hint {
+    None,
+    /// It stays text, however it looks.
+    Text,
+    /// Its numbers are floats, though JSON may spell them as decimals.
+    Float,
+    /// Its values are the cells of a CSV file, so text that is a number in its usual spelling is that number.
+    Cells,
+}
+
+/// The fields of a state's value, or `value` if it is bare. A table's, or a Rust job's, are not known.
+pub fn hints_for(state: &StatePlan) -> Vec<(Option<String>, Hint)> {
+    let Some(all) = state.aggregates().filter(|_| !state.is_table()) else { return Vec::new() };
+    let names = all.names().map(|name| Some(name.to_owned())).chain([None]);
+    names
+        .zip(all.float_fields())
+        .map(|(name, is_float)| (name, if is_float { Hint::Float } else { Hint::None }))
+        .collect()
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Type {
+    /// It has only had NULLs.
+    Unknown,
+    Bool,
+    Integer,
+    Decimal {
+        /// Before the point.
+        digits: u32,
+        scale: u32,
+    },
+    Float,
+    Timestamp,
+    Date,
+    Text,
+    Json,
+}
+
+pub fn timestamp(text: &str) -> Option<Timestamp> {
+    text.parse()
+        .ok()
+        .filter(|it: &Timestamp| text.ends_with('Z') && it.subsec_nanosecond() % 1_000_000 == 0)
+}
+
+pub fn date(text: &str) -> Option<Date> {
+    text.parse().ok().filter(|_| text.len() == 10)
+}
+
+pub fn number(datum: Datum) -> Option<Number> {
+    let Datum::Text(text) = datum else { return datum.as_number() };
+    Number::parse_exact(text).filter(|it| Datum::from(*it).to_text(&Bump::new()) == Some(text))
+}
+
+impl Type {
+    fn of(datum: Datum, hint: Hint) -> Self {
+        let is_number = !matches!(datum, Datum::Text(_)) || hint == Hint::Cells;
+        match (datum, number(datum).filter(|_| is_number)) {
+            (Datum::Null, _) => Self::Unknown,
+            _ if hint == Hint::Text => Self::Text,
+            (_, Some(_)) if hint == Hint::Float => Self::Float,
+            (_, Some(Number::Int(_))) => Self::Integer,
+            (_, Some(Number::Decimal(it))) => {
+                let digits = it.units().unsigned_abs().checked_ilog10().map_or(0, |log| log + 1);
+                Self::Decimal { digits: digits.saturating_sub(it.scale()), scale: it.scale() }
+            }
+            (_, Some(Number::Float(_))) => Self::Float,
+            (Datum::Bool(_), _) => Self::Bool,
+            (Datum::Text(text), _) if timestamp(text).is_some() => Self::Timestamp,
+            (Datum::Text(text), _) if date(text).is_some() => Self::Date,
+            (Datum::Json(_), _) => Self::Json,
+            _ => Self::Text,
+        }
+    }
+
+    fn with(self, other: Self) -> Self {
+        let digits = |it| match it {
+            Self::Integer => Some((19, 0)),
+            Self::Decimal { digits, scale } => Some((digits, scale)),
+            _ => None,
+        };
+        match ((self, other), digits(self), digits(other)) {
+            ((Self::Unknown, it) | (it, Self::Unknown), ..) => it,
+            _ if self == other => self,
+            (_, Some(one), Some(other)) => match (one.0.max(other.0), one.1.max(other.1)) {
+                (digits, scale) if digits + scale <= PRECISION => Self::Decimal { digits, scale },
+                _ => Self::Float,
+            },
+            ((Self::Float, _), _, Some(_)) | ((_, Self::Float), Some(_), _) => Self::Float,
+            _ => Self::Text,
+        }
+    }
+}
+
+/// By name, in the order that they were first met.
+pub struct Columns(IndexMap<String, (Hint, Type), foldhash::fast::RandomState>);
+
+impl Columns {
+    pub fn new(known: Vec<(String, Hint)>) -> Self {
+        let start = |hint| if hint == Hint::Float { Type::Float } else { Type::Unknown };
+        Self(known.into_iter().map(|(name, hint)| (name, (hint, start(hint)))).collect())
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&str, Type)> {
+        self.0.iter().map(|(name, (_, kind))| (name.as_str(), *kind))
+    }
+
+    pub fn note(&mut self, row: &str, hint: Hint, arena: &Bump) -> io::Result<()> {
+        for (name, value) in json::members(row) {
+            let (hint, kind) = self.0.entry(name).or_insert((hint, Type::Unknown));
+            *kind = kind.with(Type::of(datum(value, arena), *hint));
+        }
+        match self.0.len() {
+            ..=MAX_COLUMNS => Ok(()),
+            _ => Err(io::Error::other(format!(
+                "the rows have over {MAX_COLUMNS} columns; use JSON Lines"
+            ))),
+        }
+    }
+
+    /// `row` must have been noted.
+    pub fn cells_of<'a>(&self, row: &'a str, arena: &'a Bump) -> &'a [Datum<'a>] {
+        let cells = arena.alloc_slice_fill_copy(self.0.len(), Datum::Null);
+        for (name, value) in json::members(row) {
+            self.0.get_index_of(&name).inspect(|at| cells[*at] = datum(value, arena));
+        }
+        cells
+    }
+}
+
+fn datum<'a>(json: &'a str, arena: &'a Bump) -> Datum<'a> {
+    json::datum(json, arena).unwrap_or(Datum::Json(json))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_column_has_the_narrowest_type_that_holds_all_of_its_values() {
+        let kind = |hint, values: &[&str]| {
+            values
+                .iter()
+                .map(|it| Type::of(datum(it, &Bump::new()), hint))
+                .fold(Type::Unknown, Type::with)
+        };
+        assert_eq!(
+            kind(Hint::None, &["1", "null", "12.50"]),
+            Type::Decimal { digits: 19, scale: 2 }
+        );
+        assert_eq!(kind(Hint::None, &["1.5", "1e300"]), Type::Float);
+        assert_eq!(kind(Hint::Float, &["1.5"]), Type::Float);
+        assert_eq!(kind(Hint::None, &["1", "true"]), Type::Text);
+        assert_eq!(kind(Hint::None, &[r#""2024-03-05T14:00:00Z""#]), Type::Timestamp);
+        assert_eq!(kind(Hint::Text, &[r#""2024-03-05""#]), Type::Text);
+        assert_eq!(kind(Hint::Cells, &[r#""7""#, r#""-8""#]), Type::Integer);
+        assert_eq!(kind(Hint::Cells, &[r#""7""#, r#""007""#]), Type::Text);
+    }
+}

@@ -1,0 +1,140 @@
+//! What readers and operators see of a backfill.
+
+use std::fs;
+
+use qstate_proto::report::JobStatus;
+use qstate_tests::{Background, Launch, Process, Relay, Server, assert_mentions, service};
+
+use super::*;
+use crate::binary::objects::{Folder, node_at};
+
+const KEPT: &str = "keep = '1d'";
+const TENFOLD: &str = "name = 'counts'\nkey = 'card'\nvalue = 'sum(10)'\nbackfill = true";
+const ADDED: &str = "name = 'added'\nkey = 'card'\nvalue = 'count(*)'\nbackfill = true";
+
+#[test]
+fn a_reader_of_a_changed_state_sees_the_old_answers_and_then_the_new() {
+    let server = Server::with_job(&job_of(KEPT, &[COUNTS]));
+    let (job, reader) = (server.job("pay"), server.job("pay"));
+    job.post(payments(0..194 * 500));
+    let reads = Background::repeat(Vec::new(), move |seen| {
+        let value = reader.value("counts", "c1");
+        seen.extend((seen.last() != Some(&value)).then_some(value));
+    });
+    job.put(&job_of(KEPT, &[TENFOLD])).expect(200);
+    wait_until_live(&job);
+    eventually("the new version answers", || job.value("counts", "c1") == Some(json!(10_000)));
+    std::iter::repeat_n((), 20).for_each(|()| _ = job.report());
+    assert_eq!(reads.finish(), [Some(json!(1000)), Some(json!(10_000))]);
+    job.post(payments(2..3));
+    assert_eq!(job.value("counts", "c1"), Some(json!(10_010)));
+}
+
+/// A job that has read one object, and whose store has then become unreachable.
+fn cut_off() -> (Server, Relay, String) {
+    let (folder, endpoint) = (Folder::new(), service("AWS_ENDPOINT_URL"));
+    folder.write("a.jsonl", payments(0..194));
+    let relay = Relay::to(endpoint.trim_start_matches("http://").parse().unwrap());
+    let source = format!("type = 'file'\npath = '{}/*.jsonl'\nfollow = true", folder.0);
+    let server = node_at(&format!("http://{}", relay.address())).job(&job_of(&source, &[COUNTS])).start();
+    server.job("pay").wait_for("it has read the object", |it| it.events.received == 194);
+    relay.cut();
+    (server, relay, source)
+}
+
+#[test]
+fn a_new_state_is_not_ready_while_its_history_cannot_be_read_and_the_status_says_why() {
+    let (server, relay, source) = cut_off();
+    let job = server.job("pay");
+    job.put(&job_of(&source, &[TENFOLD, ADDED])).expect(200);
+    let report = job.wait_for("it says why", |it| backfill_in(it).is_some_and(|it| it.condition.is_some()));
+    assert_eq!(backfill_in(&report).map(|it| (it.done, it.total)), Some((0, 194)));
+    assert_mentions!(job.lookup("added", "c1").send().error("not_ready"), "backfill");
+    assert_mentions!(job.request("GET", "/states/added/export").send().error("not_ready"), "backfill");
+    assert_mentions!(server.cli(&["status", "pay"]).success(), "backfill at 0 of 194");
+    assert_eq!(job.value("counts", "c1"), Some(json!(2)));
+    relay.mend();
+    wait_until_live(&job);
+    assert_eq!(["counts", "added"].map(|it| job.value(it, "c1")), [Some(json!(20)), Some(json!(2))]);
+}
+
+#[test]
+fn submitting_the_earlier_job_file_cancels_a_backfill_and_loses_nothing() {
+    let (server, _relay, source) = cut_off();
+    let job = server.job("pay");
+    job.put(&job_of(&source, &[TENFOLD, ADDED])).expect(200);
+    job.put(&job_of(&source, &[COUNTS])).expect(200);
+    let report = job.report();
+    assert_eq!((backfill_in(&report), report.states.len()), (None, 1));
+    assert_eq!(job.value("counts", "c1"), Some(json!(2)));
+}
+
+#[test]
+fn a_savepoint_in_the_middle_of_a_backfill_is_restored_and_goes_on() {
+    let (server, relay, source) = cut_off();
+    let (job, job_file) = (server.job("pay"), job_of(&source, &[TENFOLD, ADDED]));
+    job.put(&job_file).expect(200);
+    server.cli(&["savepoint", "pay", "saved"]).success();
+    server.cli(&["delete", "pay"]).success();
+    relay.mend();
+    fs::write(server.path("next.toml"), job_file.replace("partitions = 4", "partitions = 3")).unwrap();
+    server.cli(&["submit", "next.toml", "--from-savepoint", "saved", "--wait"]).success();
+    assert_eq!(["counts", "added"].map(|it| job.value(it, "c1")), [Some(json!(20)), Some(json!(2))]);
+}
+
+#[test]
+fn with_no_history_it_is_refused_and_names_keep() {
+    let server = Server::with_job(&job_of("", &[COUNTS]));
+    let job = server.job("pay");
+    job.post(payments(0..10));
+    for source in ["", KEPT] {
+        assert_mentions!(job.put(&job_of(source, &[COUNTS, ADDED])).error("bad_request"), "'added'", "keep");
+    }
+    assert_eq!(job.report().states.len(), 1);
+}
+
+#[test]
+fn a_finished_job_is_backfilled_and_submit_waits_for_it() {
+    let source = "type = 'file'\npath = 'a.jsonl'";
+    let server = Launch::run().file("a.jsonl", payments(0..1940)).job(&job_of(source, &[COUNTS])).start();
+    let job = server.job("pay");
+    job.wait_until(JobStatus::Finished);
+    fs::write(server.path("next.toml"), job_of(source, &[COUNTS, ADDED])).unwrap();
+    let told = server.cli(&["submit", "next.toml", "--wait"]).success();
+    assert_mentions!(told, "State 'added' is being backfilled", "State 'added' is live");
+    assert_eq!(rows(&job, "added"), rows(&job, "counts"));
+    job.wait_until(JobStatus::Finished);
+}
+
+#[test]
+fn since_says_when_history_does_not_reach_back_to_the_start() {
+    let source = "type = 'file'\npath = '*.jsonl'\nfollow = true";
+    let launch = Launch::run().file("a.jsonl", payments(0..194)).file("b.jsonl", payments(194..388));
+    let server = launch.job(&job_of(source, &[COUNTS])).start();
+    let job = server.job("pay");
+    job.wait_for("it has read both", |it| it.events.received == 388);
+    fs::remove_file(server.path("a.jsonl")).unwrap();
+    job.put(&job_of(source, &[COUNTS, ADDED])).expect(200);
+    let since = Vec::from_iter(wait_until_live(&job).states.iter().map(|it| it.since.is_some()));
+    assert_eq!((since, job.value("added", "c1")), (vec![false, true], Some(json!(2))));
+}
+
+#[test]
+fn a_derived_state_is_backfilled_from_the_state_before_it_with_no_kept_input() {
+    let server = Server::with_job(&job_of("", &[COUNTS]));
+    let job = server.job("pay");
+    job.post(payments(0..200));
+    let derived = "name = 'cards'\nfrom = 'counts'\nkey = 'value'\nvalue = 'count(*)'\nbackfill = true";
+    job.put(&job_of("", &[COUNTS, derived])).expect(200);
+    wait_until_live(&job);
+    assert_eq!(rows(&job, "cards"), [json!({ "key": "2", "value": 94 }), json!({ "key": "4", "value": 3 })]);
+}
+
+#[test]
+fn check_says_what_a_lookup_sees() {
+    let job_file = "name = 'shop'\n[sources.people]\nprimary_key = 'id'\n[sources.clicks]\nkeep = '1d'\n\
+        step = [{ lookup = { state = 'people', key = 'who', into = 'person' } }]\n\
+        [[state]]\nname = 'n'\nfrom = 'clicks'\nkey = 'person.country'\nvalue = 'count(*)'\nbackfill = true";
+    let output = Process::run(Launch::check().file("job.toml", job_file).command().arg("job.toml"));
+    assert_mentions!(output.stderr, "each lookup sees 'people' as it is then");
+}

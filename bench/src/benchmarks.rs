@@ -1,5 +1,6 @@
 //! The benchmarks, by name.
 
+mod backfill;
 mod collections;
 mod count;
 mod decimals;
@@ -10,6 +11,7 @@ mod generated;
 mod growth;
 mod memory;
 mod reads;
+mod replay;
 mod scans;
 mod scoring;
 mod stages;
@@ -36,6 +38,10 @@ pub enum Benchmark {
     Scoring,
     /// A job with a lookup beside one without, and a post to a third stage beside one to a first
     Stages,
+    /// A backfill beside plain ingest, and posts with `keep` beside those without
+    Backfill,
+    /// A training set beside DuckDB's as-of join, and its memory at ten times the input
+    Replay,
     /// Read latency and pipelined reads per second, idle and under ingest
     Reads,
     /// Read latency during a scan and a top-N of every key
@@ -67,6 +73,8 @@ impl Benchmark {
             Self::Formats => formats::run(settings),
             Self::Scoring => scoring::run(settings),
             Self::Stages => stages::run(settings),
+            Self::Backfill => backfill::run(settings),
+            Self::Replay => replay::run(settings),
             Self::Reads => reads::run(settings),
             Self::Scans => scans::run(settings),
             Self::Watchers => watchers::run(settings),

@@ -160,7 +160,10 @@ fn requests(name: &str, id: JobId, savepoint: &str) -> Vec<(Request, Role)> {
             Read,
         ),
         (Request::Abandon, Read),
-        (Request::Export { job: job(), state: state(), format: qstate_proto::ExportFormat::Csv }, Read),
+        (
+            Request::Export { job: job(), state: state(), format: qstate_proto::ExportFormat::Csv },
+            Read,
+        ),
         (Request::ExportMore, Read),
         (Request::Nodes, Read),
         (Request::Peer(survey.into()), Admin),

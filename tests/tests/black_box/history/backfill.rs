@@ -34,9 +34,10 @@ fn a_reader_of_a_changed_state_sees_the_old_answers_and_then_the_new() {
 fn cut_off() -> (Server, Relay, String) {
     let (folder, endpoint) = (Folder::new(), service("AWS_ENDPOINT_URL"));
     folder.write("a.jsonl", payments(0..194));
-    let relay = Relay::to(endpoint.trim_start_matches("http://").parse().unwrap());
+    let relay = Relay::to(&endpoint);
     let source = format!("type = 'file'\npath = '{}/*.jsonl'\nfollow = true", folder.0);
-    let server = node_at(&format!("http://{}", relay.address())).job(&job_of(&source, &[COUNTS])).start();
+    let server =
+        node_at(&relay.url()).flag("--allow-path", ".").job(&job_of(&source, &[COUNTS])).start();
     server.job("pay").wait_for("it has read the object", |it| it.events.received == 194);
     relay.cut();
     (server, relay, source)
@@ -47,15 +48,22 @@ fn a_new_state_is_not_ready_while_its_history_cannot_be_read_and_the_status_says
     let (server, relay, source) = cut_off();
     let job = server.job("pay");
     job.put(&job_of(&source, &[TENFOLD, ADDED])).expect(200);
-    let report = job.wait_for("it says why", |it| backfill_in(it).is_some_and(|it| it.condition.is_some()));
+    let report =
+        job.wait_for("it says why", |it| backfill_in(it).is_some_and(|it| it.condition.is_some()));
     assert_eq!(backfill_in(&report).map(|it| (it.done, it.total)), Some((0, 194)));
     assert_mentions!(job.lookup("added", "c1").send().error("not_ready"), "backfill");
-    assert_mentions!(job.request("GET", "/states/added/export").send().error("not_ready"), "backfill");
+    assert_mentions!(
+        job.request("GET", "/states/added/export").send().error("not_ready"),
+        "backfill"
+    );
     assert_mentions!(server.cli(&["status", "pay"]).success(), "backfill at 0 of 194");
     assert_eq!(job.value("counts", "c1"), Some(json!(2)));
     relay.mend();
     wait_until_live(&job);
-    assert_eq!(["counts", "added"].map(|it| job.value(it, "c1")), [Some(json!(20)), Some(json!(2))]);
+    assert_eq!(
+        ["counts", "added"].map(|it| job.value(it, "c1")),
+        [Some(json!(20)), Some(json!(2))]
+    );
 }
 
 #[test]
@@ -77,9 +85,13 @@ fn a_savepoint_in_the_middle_of_a_backfill_is_restored_and_goes_on() {
     server.cli(&["savepoint", "pay", "saved"]).success();
     server.cli(&["delete", "pay"]).success();
     relay.mend();
-    fs::write(server.path("next.toml"), job_file.replace("partitions = 4", "partitions = 3")).unwrap();
+    fs::write(server.path("next.toml"), job_file.replace("partitions = 4", "partitions = 3"))
+        .unwrap();
     server.cli(&["submit", "next.toml", "--from-savepoint", "saved", "--wait"]).success();
-    assert_eq!(["counts", "added"].map(|it| job.value(it, "c1")), [Some(json!(20)), Some(json!(2))]);
+    assert_eq!(
+        ["counts", "added"].map(|it| job.value(it, "c1")),
+        [Some(json!(20)), Some(json!(2))]
+    );
 }
 
 #[test]
@@ -88,7 +100,11 @@ fn with_no_history_it_is_refused_and_names_keep() {
     let job = server.job("pay");
     job.post(payments(0..10));
     for source in ["", KEPT] {
-        assert_mentions!(job.put(&job_of(source, &[COUNTS, ADDED])).error("bad_request"), "'added'", "keep");
+        assert_mentions!(
+            job.put(&job_of(source, &[COUNTS, ADDED])).error("bad_request"),
+            "'added'",
+            "keep"
+        );
     }
     assert_eq!(job.report().states.len(), 1);
 }
@@ -96,7 +112,11 @@ fn with_no_history_it_is_refused_and_names_keep() {
 #[test]
 fn a_finished_job_is_backfilled_and_submit_waits_for_it() {
     let source = "type = 'file'\npath = 'a.jsonl'";
-    let server = Launch::run().file("a.jsonl", payments(0..1940)).job(&job_of(source, &[COUNTS])).start();
+    let server = Launch::run()
+        .flag("--allow-path", ".")
+        .file("a.jsonl", payments(0..1940))
+        .job(&job_of(source, &[COUNTS]))
+        .start();
     let job = server.job("pay");
     job.wait_until(JobStatus::Finished);
     fs::write(server.path("next.toml"), job_of(source, &[COUNTS, ADDED])).unwrap();
@@ -109,7 +129,10 @@ fn a_finished_job_is_backfilled_and_submit_waits_for_it() {
 #[test]
 fn since_says_when_history_does_not_reach_back_to_the_start() {
     let source = "type = 'file'\npath = '*.jsonl'\nfollow = true";
-    let launch = Launch::run().file("a.jsonl", payments(0..194)).file("b.jsonl", payments(194..388));
+    let launch = Launch::run()
+        .flag("--allow-path", ".")
+        .file("a.jsonl", payments(0..194))
+        .file("b.jsonl", payments(194..388));
     let server = launch.job(&job_of(source, &[COUNTS])).start();
     let job = server.job("pay");
     job.wait_for("it has read both", |it| it.events.received == 388);
@@ -124,10 +147,14 @@ fn a_derived_state_is_backfilled_from_the_state_before_it_with_no_kept_input() {
     let server = Server::with_job(&job_of("", &[COUNTS]));
     let job = server.job("pay");
     job.post(payments(0..200));
-    let derived = "name = 'cards'\nfrom = 'counts'\nkey = 'value'\nvalue = 'count(*)'\nbackfill = true";
+    let derived =
+        "name = 'cards'\nfrom = 'counts'\nkey = 'value'\nvalue = 'count(*)'\nbackfill = true";
     job.put(&job_of("", &[COUNTS, derived])).expect(200);
     wait_until_live(&job);
-    assert_eq!(rows(&job, "cards"), [json!({ "key": "2", "value": 94 }), json!({ "key": "4", "value": 3 })]);
+    assert_eq!(
+        rows(&job, "cards"),
+        [json!({ "key": "2", "value": 94 }), json!({ "key": "4", "value": 3 })]
+    );
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use qstate_tests::{Server, assert_mentions, eventually_eq};
+use qstate_tests::{Server, assert_mentions};
 
 use super::*;
 use crate::fixtures::sender_to;
@@ -12,7 +12,9 @@ const AGAIN: &str = "name = 'again'\nkey = 'card'\nvalue = 'count(*)'\nbackfill 
 #[test]
 fn posts_of_every_text_format_and_a_sockets_lines_are_read_again_as_they_were() {
     let source = "type = 'socket'\nlisten = '127.0.0.1:0'\nkeep = '1d'";
-    let sums = |name: &str| format!("name = '{name}'\nkey = 'card'\nvalue = 'sum(amount)'\nbackfill = true");
+    let sums = |name: &str| {
+        format!("name = '{name}'\nkey = 'card'\nvalue = 'sum(amount)'\nbackfill = true")
+    };
     let server = Server::with_job(&job_of(source, &[&sums("old")]));
     let job = server.job("pay");
     let csv = "card;amount;at\r\n\"c\n1\";1,50;2024-03-05T14:00:00Z\r\nbroken\r\nc1;2,25;2024-03-05T14:00:00Z\r\n";
@@ -35,7 +37,7 @@ fn its_size_is_in_the_status_and_what_is_too_old_is_dropped() {
     let kept = job.wait_for("it has a size", |it| it.source.kept_bytes > Some(0)).source.kept_bytes;
     assert!(kept < Some(body.len() as u64 / 2), "{kept:?}");
     assert_mentions!(server.cli(&["status", "pay"]).success(), "Kept input");
-    eventually_eq(|| job.report().source.kept_bytes, Some(0));
+    job.wait_for("only overhead is left", |it| it.source.kept_bytes < kept.map(|all| all / 10));
     job.put(&job_of("keep = '3s'", &[COUNTS, AGAIN])).expect(200);
     assert!(wait_until_live(&job).states[1].since.is_some());
     assert!(rows(&job, "again").is_empty());

@@ -32,7 +32,9 @@ fn payments(numbers: Range<u64>) -> String {
 /// A job of [`payments`]. `source` and each of `states` are the settings in a table.
 fn job_of(source: &str, states: &[&str]) -> String {
     let states = String::from_iter(states.iter().map(|it| format!("[[state]]\n{it}\n")));
-    format!("name = 'pay'\npartitions = 4\n[source]\n{source}\n[time]\nfield = 'at'\nmax_delay = '1m'\n{states}")
+    format!(
+        "name = 'pay'\npartitions = 4\n[source]\n{source}\n[time]\nfield = 'at'\nmax_delay = '1m'\n{states}"
+    )
 }
 
 const COUNTS: &str = "name = 'counts'\nkey = 'card'\nvalue = 'count(*)'";
@@ -55,7 +57,9 @@ fn backfill_in(report: &JobReport) -> Option<&BackfillReport> {
 
 #[track_caller]
 fn wait_until_live(job: &Job) -> JobReport {
-    job.wait_for("its backfill has ended", |it| it.figures_unknown.is_none() && backfill_in(it).is_none())
+    job.wait_for("its backfill has ended", |it| {
+        it.figures_unknown.is_none() && backfill_in(it).is_none()
+    })
 }
 
 /// Sends it until it is acknowledged, through any outage.
@@ -68,7 +72,10 @@ fn post_once(job: &Job, numbers: Range<u64>) {
 /// Runs `command` where no file can grow past a few kilobytes, which to it is a full disk.
 fn with_little_room(command: &Command) -> Output {
     let mut shell = Command::new("sh");
-    shell.args(["-c", "trap '' XFSZ; ulimit -f 8; exec \"$@\"", "sh"]).arg(command.get_program()).args(command.get_args());
+    shell
+        .args(["-c", "trap '' XFSZ; ulimit -f 8; exec \"$@\"", "sh"])
+        .arg(command.get_program())
+        .args(command.get_args());
     shell.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     Process::run(shell.current_dir(command.get_current_dir().unwrap()))
 }

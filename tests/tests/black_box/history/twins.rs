@@ -9,22 +9,38 @@ use super::*;
 use crate::binary::objects::{Folder, node};
 
 const HISTORY: u64 = 60_000;
-const TOTALS: &str = "key = 'card'\nvalue = { n = 'count(*)', total = 'sum(amount)', most = 'max(amount)' }";
+const TOTALS: &str =
+    "key = 'card'\nvalue = { n = 'count(*)', total = 'sum(amount)', most = 'max(amount)' }";
 
 /// In a derived state `@` stands for the prefix of its family.
 const SHAPES: [(&str, &str); 6] = [
     ("Plain", TOTALS),
-    ("Tumbling", "key = 'card'\nvalue = 'sum(amount)'\nwindow = { type = 'tumbling', size = '1h' }"),
-    ("Sliding", "key = 'card'\nvalue = 'count(*)'\nwindow = { type = 'sliding', size = '2h', slide = '30m' }"),
+    (
+        "Tumbling",
+        "key = 'card'\nvalue = 'sum(amount)'\nwindow = { type = 'tumbling', size = '1h' }",
+    ),
+    (
+        "Sliding",
+        "key = 'card'\nvalue = 'count(*)'\nwindow = { type = 'sliding', size = '2h', slide = '30m' }",
+    ),
     ("Sessions", "key = 'card'\nvalue = 'count(*)'\nwindow = { type = 'session', gap = '200s' }"),
     ("Distinct", "key = 'card'\nvalue = 'count(DISTINCT id % 50)'"),
-    ("Derived", "from = '@Plain'\nkey = 'n % 5'\nvalue = { cards = 'count(*)', total = 'sum(total)' }"),
+    (
+        "Derived",
+        "from = '@Plain'\nkey = 'n % 5'\nvalue = { cards = 'count(*)', total = 'sum(total)' }",
+    ),
 ];
 
 /// These depend on the order of the records, which only a source of one split has.
 const ORDERED_SHAPES: [(&str, &str); 4] = [
-    ("Strict", "key = 'card'\nvalue = 'count(*)'\nwindow = { type = 'tumbling', size = '10m', allowed_lateness = '2m' }"),
-    ("Retained", "key = 'card'\nvalue = 'count(*)'\nwindow = { type = 'tumbling', size = '10m', retain = '3h' }"),
+    (
+        "Strict",
+        "key = 'card'\nvalue = 'count(*)'\nwindow = { type = 'tumbling', size = '10m', allowed_lateness = '2m' }",
+    ),
+    (
+        "Retained",
+        "key = 'card'\nvalue = 'count(*)'\nwindow = { type = 'tumbling', size = '10m', retain = '3h' }",
+    ),
     ("Once", "key = 'card'\nvalue = 'sum(amount)'\ndedup = { by = 'id', within = '1h' }"),
     ("Latest", "key = 'card'\nvalue = 'last_n(amount, 3)'"),
 ];
@@ -42,14 +58,25 @@ impl Twins {
 
     fn job(&self, families: &[&str]) -> String {
         let state = |family: &str, (name, settings): &(&str, &str)| {
-            format!("name = '{family}{name}'\nbackfill = {}\n{}", family == "new", settings.replace('@', family))
+            format!(
+                "name = '{family}{name}'\nbackfill = {}\n{}",
+                family == "new",
+                settings.replace('@', family)
+            )
         };
-        let states = Vec::from_iter(families.iter().flat_map(|family| self.shapes.iter().map(|it| state(family, it))));
+        let states = Vec::from_iter(
+            families.iter().flat_map(|family| self.shapes.iter().map(|it| state(family, it))),
+        );
         job_of(&self.source, &Vec::from_iter(states.iter().map(String::as_str)))
     }
 
     /// `send` gives the job some payments, and `crash` kills the node that it is given the number of, and starts it again.
-    fn prove(&self, job: &Job, mut send: impl FnMut(Range<u64>) + Send + 'static, mut crash: impl FnMut(usize)) {
+    fn prove(
+        &self,
+        job: &Job,
+        mut send: impl FnMut(Range<u64>) + Send + 'static,
+        mut crash: impl FnMut(usize),
+    ) {
         (0..HISTORY).step_by(20_000).for_each(|start| send(start..start + 20_000));
         job.wait_for("it has the history", |it| it.events.received == HISTORY);
         let load = Background::repeat(HISTORY, move |sent| {
@@ -58,15 +85,22 @@ impl Twins {
             std::thread::sleep(std::time::Duration::from_millis(10));
         });
         let answer = job.put(&self.job(&["old", "new"])).expect(200);
-        assert_eq!(answer["states"][self.shapes.len()]["backfill"]["done"].as_u64().map(|it| it < HISTORY), Some(true), "{answer}");
+        assert_eq!(
+            answer["states"][self.shapes.len()]["backfill"]["done"].as_u64().map(|it| it < HISTORY),
+            Some(true),
+            "{answer}"
+        );
         for (round, done) in [1, HISTORY / 2, HISTORY].into_iter().enumerate() {
-            job.wait_for("it has come further", |it| backfill_in(it).is_none_or(|it| it.done >= done));
+            job.wait_for("it has come further", |it| {
+                backfill_in(it).is_none_or(|it| it.done >= done)
+            });
             crash(round);
         }
         let live_at = wait_until_live(job).events.received;
         job.wait_for("it has more", |it| it.events.received > live_at + 100);
         let sent = load.finish();
-        let report = job.wait_for("it has all", |it| it.events.received == sent && it.lag.records == 0);
+        let report =
+            job.wait_for("it has all", |it| it.events.received == sent && it.lag.records == 0);
         for (name, _) in &self.shapes {
             let [old, new] = ["old", "new"].map(|family| format!("{family}{name}"));
             eventually(name, || rows(job, &old) == rows(job, &new));
@@ -83,7 +117,7 @@ impl Twins {
 
 #[test]
 fn from_a_followed_file() {
-    let launch = Launch::run();
+    let launch = Launch::run().flag("--allow-path", ".");
     let mut file = File::create(launch.path("payments.jsonl")).unwrap();
     let twins = Twins::new("type = 'file'\npath = 'payments.jsonl'\nfollow = true", true);
     twins.prove_on(launch, move |numbers| file.write_all(payments(numbers).as_bytes()).unwrap());
@@ -92,14 +126,17 @@ fn from_a_followed_file() {
 #[test]
 fn from_objects() {
     let folder = Folder::new();
-    let twins = Twins::new(format!("type = 'file'\npath = '{}/*.jsonl'\nfollow = true", folder.0), false);
-    twins.prove_on(node(), move |numbers| folder.write(&format!("{:09}.jsonl", numbers.start), payments(numbers)));
+    let twins =
+        Twins::new(format!("type = 'file'\npath = '{}/*.jsonl'\nfollow = true", folder.0), false);
+    twins.prove_on(node(), move |numbers| {
+        folder.write(&format!("{:09}.jsonl", numbers.start), payments(numbers))
+    });
 }
 
 #[test]
 fn from_a_topic() {
     let topic = Topic::new(3, &[]);
-    let twins = Twins::new(topic.settings().replace("', ", "'\n").replace("\", ", "\"\n"), false);
+    let twins = Twins::new(topic.settings().replace(", ", "\n"), false);
     let (producer, mut turn) = (topic.producer(&[]), 0);
     twins.prove_on(Launch::run(), move |numbers| {
         turn += 1;
@@ -113,7 +150,11 @@ fn from_kept_posts() {
     let twins = Twins::new("keep = '1d'", true);
     let mut server = Server::with_job(&twins.job(&["old"]));
     let poster = server.job("pay");
-    twins.prove(&server.job("pay"), move |numbers| post_once(&poster, numbers), |_| server.crash_and_recover());
+    twins.prove(
+        &server.job("pay"),
+        move |numbers| post_once(&poster, numbers),
+        |_| server.crash_and_recover(),
+    );
 }
 
 #[test]
@@ -122,16 +163,27 @@ fn from_kept_posts_in_a_cluster_whose_nodes_are_killed_in_turn() {
     cluster.submit("pay", &twins.job(&["old"]));
     cluster.wait_until_even();
     let (job, poster) = (cluster[0].job("pay"), cluster[1].job("pay"));
-    twins.prove(&job, move |numbers| post_once(&poster, numbers), |node| {
-        cluster[node].kill();
-        cluster[node].start_again();
-    });
+    twins.prove(
+        &job,
+        move |numbers| post_once(&poster, numbers),
+        |node| {
+            cluster[node].kill();
+            cluster[node].start_again();
+        },
+    );
 }
 
 #[test]
 fn from_a_generator() {
-    let state = |name: &str| format!("[[state]]\nname = '{name}'\nkey = 'itemId'\nvalue = 'sum(userId)'\nbackfill = true\n");
-    let first = format!("name = 'made'\nsource = {{ type = 'generator', rate = 50_000, keys = 100 }}\n{}", state("old"));
+    let state = |name: &str| {
+        format!(
+            "[[state]]\nname = '{name}'\nkey = 'itemId'\nvalue = 'sum(userId)'\nbackfill = true\n"
+        )
+    };
+    let first = format!(
+        "name = 'made'\nsource = {{ type = 'generator', rate = 50_000, keys = 100 }}\n{}",
+        state("old")
+    );
     let mut server = Server::with_job(&first);
     let job = server.job("made");
     job.wait_for("it has a history", |it| it.events.received > HISTORY);

@@ -48,6 +48,7 @@ mod catalog;
 mod log;
 mod state;
 mod store;
+
 mod tabular;
 
 mod operator;
@@ -61,8 +62,9 @@ mod savepoint;
 
 mod runtime;
 
-mod coordinator;
 mod replay;
+
+mod coordinator;
 
 mod cluster;
 mod local;

@@ -41,6 +41,9 @@ export function readJobs() {
       if (!job.figures_unknown) rememberLosses(job);
       recordRate(`${job.id} events`, job.events.received);
       record(`${job.id} lag`, job.lag.ms);
+      for (const { name, backfill } of job.states) {
+        if (backfill) recordRate(`${job.id} ${name} backfill`, backfill.done);
+      }
     }
     const rates = jobs.flatMap((job) => latest(`${job.id} events`) ?? []);
     record("events", rates.length > 0 ? sum(rates, Number) : null);

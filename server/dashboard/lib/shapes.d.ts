@@ -19,7 +19,7 @@ export interface Job {
   error?: string;
   figures_unknown?: Unknown;
   partitions: number;
-  source: { type: string; condition?: string };
+  source: { type: string; condition?: string; kept_bytes?: number };
   events: { received: Figure; accepted: Figure; filtered: Figure; rejected: Figure };
   watermark: string | null;
   watermark_held_by?: string;
@@ -55,6 +55,7 @@ export interface State {
   fields?: string[];
   functions?: string[];
   since?: string | null;
+  backfill?: { done: number; total: number; condition?: string };
   applied: Figure;
   skipped: Figure;
   duplicate: Figure;

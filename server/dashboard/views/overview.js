@@ -18,6 +18,7 @@ import {
 } from "../lib/format.js";
 import { visible } from "../lib/keys.js";
 import { readNode, readPressure, readStats } from "../lib/reads.js";
+import { backfillsCard } from "../parts/backfills.js";
 import { card, figures, loaded, note, table } from "../parts/basics.js";
 import { icon } from "../parts/icons.js";
 import { lineCharts } from "../parts/line-chart.js";
@@ -39,6 +40,7 @@ export function overviewTab(job) {
       loaded(pressure, (pressure) => pipeline(job, pressure, stats.data)),
       condition && note("quiet", `Source: ${condition}`),
     ),
+    backfillsCard(job),
     lineCharts([
       {
         title: "Throughput",
@@ -91,7 +93,9 @@ function recordsCard({ name, events, figures_unknown }) {
  * @param {Job} job
  * @param {JobStats} stats
  */
-function progress({ watermark, watermark_held_by: holder, figures_unknown }, { log, partitions }) {
+function progress(job, { log, partitions }) {
+  const { watermark, watermark_held_by: holder, figures_unknown, source } = job;
+  const kept = source.kept_bytes === undefined ? "" : `and ${bytes(source.kept_bytes)} kept input`;
   const none = figures_unknown ? UNKNOWN : "none yet";
   const ages = partitions.flatMap(({ checkpoint }) => checkpoint?.age_ms ?? []);
   const [day, time] = watermark === null ? [] : dateTime(watermark).split(" ");
@@ -99,7 +103,7 @@ function progress({ watermark, watermark_held_by: holder, figures_unknown }, { l
   return figures([
     ["Watermark", time ? `${time} UTC` : none, remark],
     ["Oldest checkpoint", ages.length > 0 ? ago(Math.max(...ages)) : none],
-    ["Log", log.trim_every_ms === null ? bytes(log.bytes) : "in Kafka"],
+    ["Log", log.trim_every_ms === null ? bytes(log.bytes) : "in Kafka", kept],
     ["Keys", compact(total(partitions, ({ keys }) => keys)), "an estimate"],
   ]);
 }

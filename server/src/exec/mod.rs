@@ -139,7 +139,10 @@ impl Worker {
         }
         let handle = thread::Builder::new().name(name.into()).spawn(move || {
             prepare();
-            while turn(PATIENCE).is_continue() {}
+            while turn(PATIENCE).is_continue() {
+                // Otherwise a read that wakes on this core would wait for the rest of a time slice.
+                thread::yield_now();
+            }
         })?;
         let thread = handle.thread().clone();
         Ok(Self { thread, join: Mutex::new(Some(Box::new(|| drop(handle.join())))) })

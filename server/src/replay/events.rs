@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bumpalo::Bump;
+use indicatif::ProgressBar;
 
 use super::sorter::Sorter;
 use super::{ReplayError, progress_bar};
@@ -157,7 +158,7 @@ impl<'p> Events<'p> {
             .as_ref()
             .and_then(|it| it.for_source(plan, source.stream, self.limits, None));
         let mut batch = Batch::alone(plan, source.stream, self.limits).with_decoders(decoders);
-        read_all(setup, &mut batch, |batch, name| {
+        read_all(setup, progress_bar("Reading", 0), &mut batch, |batch, name| {
             let records = Records { source: name, ..batch.take_records() };
             self.rejects.take_from(&records);
             seen.add(&records.mark.tally);
@@ -214,7 +215,7 @@ impl<'p> Events<'p> {
                 }
             }
         });
-        read_all(setup, &mut intake, |_, _| Ok(()))?;
+        read_all(setup, progress_bar("Reading", 0), &mut intake, |_, _| Ok(()))?;
         Ok(failure?)
     }
 
@@ -263,13 +264,14 @@ fn check(source: &SourcePlan, has_samples: bool) -> Result<(), Invalid> {
 /// Gives `intake` all that a source has now. `take` follows each run of records, with the name of their split.
 pub fn read_all<I: Intake>(
     setup: Setup,
+    bar: ProgressBar,
     intake: &mut I,
     mut take: impl FnMut(&mut I, String) -> Result<(), ReplayError>,
 ) -> Result<(), ReplayError> {
     // A topic has no end, so it is read until it has no lag.
     let is_endless = matches!(setup.plan.source, SourceSpec::Kafka(_));
     let Some(mut source) = source::open(setup)? else { return Ok(()) };
-    let (bar, mut most) = (progress_bar("Reading", 0), 0);
+    let mut most = 0;
     loop {
         match source.read(intake)? {
             Read::Records { name, .. } => take(intake, name)?,

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bumpalo::Bump;
+use indicatif::ProgressBar;
 
 use super::events::read_all;
 use super::sorter::{Sorted, Sorter};
@@ -58,7 +59,7 @@ impl Labels {
                 outcome = labels.add(label_plan, record, arena);
             }
         });
-        read_all(setup, &mut intake, |_, _| Ok(()))?;
+        read_all(setup, ProgressBar::hidden(), &mut intake, |_, _| Ok(()))?;
         outcome?;
         Ok(labels)
     }

@@ -84,10 +84,17 @@ impl Replay {
     ) -> Result<Vec<String>, ReplayError> {
         let needed = self.keep_only_what_is_read();
         let (plan, sorted_bytes) = (Arc::new(self.plan.clone()), self.memory_bytes / 16);
-        let mut labels = Labels::read(&self, Sorter::new(scratch, sorted_bytes), scratch)?;
         let mut events =
             Events::new(&plan, Sorter::new(scratch, sorted_bytes), self.limits, self.threads)?;
-        needed.into_iter().try_for_each(|stream| events.read(stream, &self.samples))?;
+        let mut labels = std::thread::scope(|threads| {
+            let labels =
+                threads.spawn(|| Labels::read(&self, Sorter::new(scratch, sorted_bytes), scratch));
+            let read = needed.into_iter().try_for_each(|stream| events.read(stream, &self.samples));
+            labels
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                .and_then(|it| read.map(|()| it))
+        })?;
 
         let mut engine =
             Engine::open(&plan, self.limits, self.memory_bytes, &scratch.join("store"))?;

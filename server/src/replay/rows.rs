@@ -69,7 +69,6 @@ pub fn write(
         .chain(columns.iter().map(|it| (it.name.clone(), it.hint)));
     let mut table = Table::new(replay.format, known.collect(), out, scratch)?;
     let (bar, mut row) = (progress_bar("Writing", count * if is_flat { 2 } else { 1 }), Vec::new());
-    let failed = if is_flat { ReplayError::Scratch } else { ReplayError::Output };
     for (index, label) in (0..).zip(rows) {
         let (label, mut found) =
             (label?, values.next_below(index + 1)?.map(|(_, entry)| Reader::new(entry)));
@@ -77,28 +76,33 @@ pub fn write(
             .iter()
             .map(|_| found.as_mut().map_or(Ok("null"), Reader::text))
             .collect::<Result<Vec<_>, _>>()?;
-        let verbatim = |value: &str, out: &mut Vec<u8>| out.extend_from_slice(value.as_bytes());
-        row.clear();
         if is_flat {
             let own = Vec::from_iter(
                 json::members(&label).into_iter().map(|(name, value)| (own_name(name), value)),
             );
+            let fields = Vec::from_iter(found.iter().map(|it| json::members(it)));
             let features = columns.iter().map(|it| {
-                (&*it.name, it.path.iter().try_fold(found[it.read], member).unwrap_or("null"))
+                let Some((first, rest)) = it.path.split_first() else {
+                    return (&*it.name, found[it.read]);
+                };
+                let value = member(&fields[it.read], first).and_then(|value| {
+                    rest.iter().try_fold(value, |value, name| member(&json::members(value), name))
+                });
+                (&*it.name, value.unwrap_or("null"))
             });
-            json::write_object(
+            table.push_cells(
                 own.iter().map(|(name, value)| (&**name, *value)).chain(features),
-                &mut row,
-                verbatim,
-            );
+                hint,
+            )?;
         } else {
-            json::write_object(
-                [("label", &*label)].into_iter().chain(reads.iter().map(|it| &*it.name).zip(found)),
-                &mut row,
-                verbatim,
-            );
+            row.clear();
+            let members =
+                [("label", &*label)].into_iter().chain(reads.iter().map(|it| &*it.name).zip(found));
+            json::write_object(members, &mut row, |value, out| {
+                out.extend_from_slice(value.as_bytes())
+            });
+            table.push(&String::from_utf8_lossy(&row), hint).map_err(ReplayError::Output)?;
         }
-        table.push(&String::from_utf8_lossy(&row), hint).map_err(failed)?;
         if index % 4096 == 0 {
             bar.set_position(index as u64);
         }
@@ -110,6 +114,6 @@ pub fn write(
     table.finish(show).map_err(ReplayError::Output)
 }
 
-fn member<'j>(object: &'j str, name: &String) -> Option<&'j str> {
-    json::members(object).into_iter().find(|(it, _)| it == name).map(|(_, value)| value)
+fn member<'j>(members: &[(String, &'j str)], name: &str) -> Option<&'j str> {
+    members.iter().find(|(it, _)| it == name).map(|(_, value)| *value)
 }

@@ -10,8 +10,12 @@ use std::collections::binary_heap::PeekMut;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::thread;
 
+const HEAD_BYTES: usize = 12;
 const BUFFER_BYTES: usize = 64 << 10;
+const BLOCKS_AHEAD: usize = 8;
 /// Past this many runs, they are merged into one, so that their buffers and open files stay few.
 const MAX_RUNS: usize = 200;
 
@@ -69,9 +73,9 @@ impl Sorter {
         self.bytes.clear();
         self.runs.push(run.into_inner()?);
         if self.runs.len() == MAX_RUNS {
-            let (mut all, mut run) = (Sorted::of(std::mem::take(&mut self.runs))?, self.new_run()?);
-            while let Some((number, entry)) = all.next()? {
-                write_entry(&mut run, number, entry)?;
+            let (mut all, mut run) = (Merge::of(std::mem::take(&mut self.runs))?, self.new_run()?);
+            while let block @ [_, ..] = &all.next_block()?[..] {
+                run.write_all(block)?;
             }
             self.runs.push(run.into_inner()?);
         }
@@ -82,8 +86,19 @@ impl Sorter {
         Ok(BufWriter::with_capacity(BUFFER_BYTES, tempfile::tempfile_in(&self.directory)?))
     }
 
+    /// Another thread does the merging, and stays a few blocks ahead.
     pub fn into_sorted(mut self) -> io::Result<Sorted> {
-        self.spill().and_then(|()| Sorted::of(self.runs))
+        let (sender, blocks) = mpsc::sync_channel(BLOCKS_AHEAD);
+        thread::Builder::new().name("merger".into()).spawn(move || {
+            let merge = self.spill().and_then(|()| Merge::of(std::mem::take(&mut self.runs)));
+            drop(self);
+            let sent = merge.and_then(|mut merge| {
+                while sender.send(Ok(merge.next_block()?)).is_ok() {}
+                Ok(())
+            });
+            let _ = sent.map_err(|error| sender.send(Err(error)));
+        })?;
+        Ok(Sorted { blocks, block: Vec::new(), at: 0 })
     }
 }
 
@@ -94,35 +109,64 @@ fn write_entry(run: &mut impl Write, number: i64, entry: &[u8]) -> io::Result<()
     run.write_all(entry)
 }
 
-pub struct Sorted {
-    runs: Vec<BufReader<File>>,
-    /// The number, the run and the length of each run's next entry.
-    heads: BinaryHeap<Reverse<(i64, usize, u32)>>,
-    entry: Vec<u8>,
+/// The number and the length at the start of an entry.
+#[inline]
+fn split_head(head: &[u8; HEAD_BYTES]) -> (i64, usize) {
+    let [number @ .., a, b, c, d] = *head;
+    (i64::from_le_bytes(number), u32::from_le_bytes([a, b, c, d]) as usize)
 }
 
+struct Merge {
+    /// Each with the head of its next entry.
+    runs: Vec<(BufReader<File>, [u8; HEAD_BYTES])>,
+    /// The number of each of those, and its run.
+    next: BinaryHeap<Reverse<(i64, usize)>>,
+}
+
+/// The number of the run's next entry, unless it has ended.
 #[inline]
-fn head(run: &mut BufReader<File>, index: usize) -> io::Result<Option<Reverse<(i64, usize, u32)>>> {
-    let (mut number, mut length) = ([0; 8], [0; 4]);
-    match run.read_exact(&mut number) {
+fn advance((run, head): &mut (BufReader<File>, [u8; HEAD_BYTES])) -> io::Result<Option<i64>> {
+    match run.read_exact(head) {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
-        read => read.and_then(|()| run.read_exact(&mut length)).map(|()| {
-            Some(Reverse((i64::from_le_bytes(number), index, u32::from_le_bytes(length))))
-        }),
+        read => read.map(|()| Some(split_head(head).0)),
     }
+}
+
+impl Merge {
+    fn of(files: Vec<File>) -> io::Result<Self> {
+        let (mut runs, mut next) = (Vec::new(), BinaryHeap::new());
+        for (index, mut file) in files.into_iter().enumerate() {
+            file.rewind()?;
+            runs.push((BufReader::with_capacity(BUFFER_BYTES, file), [0; HEAD_BYTES]));
+            next.extend(advance(&mut runs[index])?.map(|number| Reverse((number, index))));
+        }
+        Ok(Self { runs, next })
+    }
+
+    /// Whole entries, as a run has them. It is empty at the end.
+    fn next_block(&mut self) -> io::Result<Vec<u8>> {
+        let mut block = Vec::with_capacity(2 * BUFFER_BYTES);
+        while let Some(mut least) = self.next.peek_mut().filter(|_| block.len() < BUFFER_BYTES) {
+            let (run, start) = (&mut self.runs[least.0.1], block.len() + HEAD_BYTES);
+            block.extend_from_slice(&run.1);
+            block.resize(start + split_head(&run.1).1, 0);
+            run.0.read_exact(&mut block[start..])?;
+            match advance(run)? {
+                Some(number) => least.0.0 = number,
+                None => _ = PeekMut::pop(least),
+            }
+        }
+        Ok(block)
+    }
+}
+
+pub struct Sorted {
+    blocks: mpsc::Receiver<io::Result<Vec<u8>>>,
+    block: Vec<u8>,
+    at: usize,
 }
 
 impl Sorted {
-    fn of(files: Vec<File>) -> io::Result<Self> {
-        let (mut runs, mut heads) = (Vec::new(), BinaryHeap::new());
-        for (index, mut file) in files.into_iter().enumerate() {
-            file.rewind()?;
-            runs.push(BufReader::with_capacity(BUFFER_BYTES, file));
-            heads.extend(head(&mut runs[index], index)?);
-        }
-        Ok(Self { runs, heads, entry: Vec::new() })
-    }
-
     pub fn next(&mut self) -> io::Result<Option<(i64, &[u8])>> {
         self.next_below(i64::MAX)
     }
@@ -130,17 +174,15 @@ impl Sorted {
     /// The next entry, if its number is below `end`.
     #[inline]
     pub fn next_below(&mut self, end: i64) -> io::Result<Option<(i64, &[u8])>> {
-        let Some(mut least) = self.heads.peek_mut().filter(|it| it.0.0 < end) else {
-            return Ok(None);
-        };
-        let Reverse((number, run, length)) = *least;
-        self.entry.resize(length as usize, 0);
-        self.runs[run].read_exact(&mut self.entry)?;
-        match head(&mut self.runs[run], run)? {
-            Some(next) => *least = next,
-            None => _ = PeekMut::pop(least),
+        if self.at == self.block.len() {
+            (self.block, self.at) = (self.blocks.recv().map_err(io::Error::other)??, 0);
         }
-        Ok(Some((number, &self.entry)))
+        let Some((head, rest)) = self.block[self.at..].split_first_chunk() else { return Ok(None) };
+        let (number, length) = split_head(head);
+        Ok((number < end).then(|| {
+            self.at += HEAD_BYTES + length;
+            (number, &rest[..length])
+        }))
     }
 }
 

@@ -76,6 +76,8 @@ impl Router {
             if stop.sleep(std::mem::take(&mut pause)) {
                 return Err(Blocked::Ended(Ended::Closed).into());
             }
+            // Reads go first, as they do between a worker's turns.
+            std::thread::yield_now();
             if !self.has_room_for_history()? {
                 continue;
             }

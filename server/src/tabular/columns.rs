@@ -123,30 +123,36 @@ impl Columns {
         self.0.iter().map(|(name, (_, kind))| (name.as_str(), *kind))
     }
 
-    pub fn note(&mut self, row: &str, hint: Hint, arena: &Bump) -> io::Result<()> {
-        for (name, value) in json::members(row) {
-            let (hint, kind) = self.0.entry(name).or_insert((hint, Type::Unknown));
-            *kind = kind.with(Type::of(datum(value, arena), *hint));
-        }
-        match self.0.len() {
-            ..=MAX_COLUMNS => Ok(()),
-            _ => Err(io::Error::other(format!(
-                "the rows have over {MAX_COLUMNS} columns; use JSON Lines"
-            ))),
-        }
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
-    /// `row` must have been noted.
-    pub fn cells_of<'a>(&self, row: &'a str, arena: &'a Bump) -> &'a [Datum<'a>] {
-        let cells = arena.alloc_slice_fill_copy(self.0.len(), Datum::Null);
-        for (name, value) in json::members(row) {
-            self.0.get_index_of(&name).inspect(|at| cells[*at] = datum(value, arena));
-        }
-        cells
+    /// Widens a column's type to hold `datum`, and returns its index. Most often that is the cell's `place` in its row.
+    pub fn note(
+        &mut self,
+        (name, place): (&str, usize),
+        datum: Datum,
+        hint: Hint,
+    ) -> io::Result<usize> {
+        let is_in_place = self.0.get_index(place).is_some_and(|(it, _)| it == name);
+        let index = match is_in_place.then_some(place).or_else(|| self.0.get_index_of(name)) {
+            Some(index) => index,
+            None if self.len() < MAX_COLUMNS => {
+                self.0.insert_full(name.to_owned(), (hint, Type::Unknown)).0
+            }
+            None => {
+                return Err(io::Error::other(format!(
+                    "the rows have over {MAX_COLUMNS} columns; use JSON Lines"
+                )));
+            }
+        };
+        let (hint, kind) = &mut self.0[index];
+        *kind = kind.with(Type::of(datum, *hint));
+        Ok(index)
     }
 }
 
-fn datum<'a>(json: &'a str, arena: &'a Bump) -> Datum<'a> {
+pub fn datum<'a>(json: &'a str, arena: &'a Bump) -> Datum<'a> {
     json::datum(json, arena).unwrap_or(Datum::Json(json))
 }
 

@@ -2,13 +2,17 @@
 //!
 //! The last two need all their columns and types before the first row. So for them the rows are spooled to a file
 //! while those are noted, and written from there at the end.
+//!
+//! ```text
+//! spool    for each row its length in 8 bytes, and for each cell its column and its datum
+//! ```
 
 mod columns;
 mod csv;
 mod parquet;
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
 use bumpalo::Bump;
@@ -16,7 +20,8 @@ use columns::Columns;
 pub use columns::{Hint, hints_for};
 pub use qstate_proto::ExportFormat;
 
-use crate::expr::Datum;
+use crate::binary::{Corrupt, Put, Reader};
+use crate::expr::{Datum, json};
 
 const BUFFER_BYTES: usize = 128 << 10;
 
@@ -32,6 +37,7 @@ pub struct Table<W: Write> {
     spool: Option<BufWriter<zstd::Encoder<'static, File>>>,
     columns: Columns,
     arena: Bump,
+    row: Vec<u8>,
     pub rows: u64,
 }
 
@@ -59,6 +65,7 @@ impl<W: Write + Send> Table<W> {
             spool,
             columns: Columns::new(known),
             arena: Bump::new(),
+            row: Vec::new(),
             rows: 0,
         })
     }
@@ -70,16 +77,39 @@ impl<W: Write + Send> Table<W> {
 
     /// `row` is a JSON object on one line. A column that it is the first to have is given `hint`.
     pub fn push(&mut self, row: &str, hint: Hint) -> io::Result<()> {
+        if self.spools() {
+            return self.push_cells(
+                json::members(row).iter().map(|(name, value)| (&**name, *value)),
+                hint,
+            );
+        }
         self.rows += 1;
-        let Some(spool) = &mut self.spool else { return writeln!(self.out, "{row}") };
-        self.arena.reset();
-        self.columns.note(row, hint, &self.arena)?;
-        writeln!(spool, "{row}")
+        writeln!(self.out, "{row}")
+    }
+
+    /// The same for a table that [spools](Self::spools), with each cell's name and JSON.
+    pub fn push_cells<'c>(
+        &mut self,
+        cells: impl Iterator<Item = (&'c str, &'c str)>,
+        hint: Hint,
+    ) -> io::Result<()> {
+        let Self { spool, columns, arena, row, .. } = self;
+        arena.reset();
+        row.clear();
+        for (place, (name, value)) in cells.enumerate() {
+            let datum = columns::datum(value, arena);
+            row.put_unsigned(columns.note((name, place), datum, hint)? as u64);
+            Datum::encode(Some(datum), row);
+        }
+        self.rows += 1;
+        spool.iter_mut().try_for_each(|it| {
+            it.write_all(&(row.len() as u64).to_le_bytes()).and_then(|()| it.write_all(row))
+        })
     }
 
     /// `progress` is told now and then how many rows it has written.
     pub fn finish(self, mut progress: impl FnMut(u64) -> io::Result<()>) -> io::Result<()> {
-        let Self { format, mut out, spool, columns, mut arena, .. } = self;
+        let Self { format, mut out, spool, columns, mut arena, mut row, rows } = self;
         let Some(spool) = spool else { return out.flush() };
         let mut spool = spool.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?;
         spool.rewind()?;
@@ -87,11 +117,16 @@ impl<W: Write + Send> Table<W> {
             ExportFormat::Parquet => Box::new(parquet::Writer::new(&columns, &mut out)?),
             _ => Box::new(csv::Writer::new(&columns, &mut out)?),
         };
-        for (done, row) in
-            (0..).zip(BufReader::with_capacity(BUFFER_BYTES, zstd::Decoder::new(spool)?).lines())
-        {
+        let (mut spool, mut length) =
+            (BufReader::with_capacity(BUFFER_BYTES, zstd::Decoder::new(spool)?), [0; 8]);
+        for done in 0..rows {
+            spool.read_exact(&mut length)?;
+            row.resize(u64::from_le_bytes(length) as usize, 0);
+            spool.read_exact(&mut row)?;
             arena.reset();
-            writer.write(columns.cells_of(&row?, &arena))?;
+            let cells = arena.alloc_slice_fill_copy(columns.len(), Datum::Null);
+            decode(&row, cells).map_err(io::Error::other)?;
+            writer.write(cells)?;
             if done % 4096 == 0 {
                 progress(done)?;
             }
@@ -99,4 +134,13 @@ impl<W: Write + Send> Table<W> {
         writer.finish()?;
         out.flush()
     }
+}
+
+fn decode<'r>(row: &'r [u8], cells: &mut [Datum<'r>]) -> Result<(), Corrupt> {
+    let mut reader = Reader::new(row);
+    while !reader.is_empty() {
+        let cell = cells.get_mut(reader.unsigned()? as usize).ok_or(Corrupt)?;
+        *cell = Datum::decode(&mut reader)?.ok_or(Corrupt)?;
+    }
+    Ok(())
 }

@@ -132,6 +132,7 @@ fn the_walk_throughs_work_as_written() {
     for (page, until) in [
         ("README.md", "## Manual"),
         ("docs/tutorial.md", "## Next"),
+        ("docs/training.md", "## Next"),
         ("docs/migrating.md", "To move in two steps"),
         ("examples/access-log/README.md", "## Credit"),
         ("examples/clicks/README.md", "## Credit"),

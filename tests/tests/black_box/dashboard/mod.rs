@@ -19,7 +19,7 @@ use crate::fixtures::files_in;
 /// It would make an element, and run a script, if it were ever taken for markup.
 const MARKUP: &str = "<img src=x onerror=alert(1)><b>bold</b>";
 
-fn browse(server: &Server, fragment: &str) -> Browser {
+pub fn browse(server: &Server, fragment: &str) -> Browser {
     Browser::open(&format!("http://{}/{fragment}", server.http.address()))
 }
 

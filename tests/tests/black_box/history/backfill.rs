@@ -7,6 +7,7 @@ use qstate_tests::{Background, Launch, Process, Relay, Server, assert_mentions, 
 
 use super::*;
 use crate::binary::objects::{Folder, node_at};
+use crate::dashboard::browse;
 
 const KEPT: &str = "keep = '1d'";
 const TENFOLD: &str = "name = 'counts'\nkey = 'card'\nvalue = 'sum(10)'\nbackfill = true";
@@ -58,6 +59,9 @@ fn a_new_state_is_not_ready_while_its_history_cannot_be_read_and_the_status_says
     );
     assert_mentions!(server.cli(&["status", "pay"]).success(), "backfill at 0 of 194");
     assert_eq!(job.value("counts", "c1"), Some(json!(2)));
+    let browser = browse(&server, "#/jobs/pay");
+    browser.sees_mention("main", "0 of 194");
+    browser.sees_mention("main", "waiting: ");
     relay.mend();
     wait_until_live(&job);
     assert_eq!(

@@ -45,6 +45,7 @@ const FILES: &[(&str, &str)] = files![
     "lib/theme.js",
     "lib/watch.js",
     "main.js",
+    "parts/backfills.js",
     "parts/basics.js",
     "parts/choosers.js",
     "parts/field-chooser.js",

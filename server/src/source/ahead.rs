@@ -120,7 +120,7 @@ impl ReadAhead {
     /// Gives `intake` the next records.
     pub fn drain(&mut self, intake: &mut dyn Intake) -> Result<Drained, Unreadable> {
         while self.lead.drain(intake)? == Drained::Parser {
-            if !self.pieces.is_empty() && !intake.records() == 0 {
+            if !self.pieces.is_empty() && intake.records() > 0 {
                 break;
             }
             if let Some(piece) = self.pieces.pop_front() {

@@ -96,6 +96,14 @@ fn operations(document: &Value) -> impl Iterator<Item = (String, &str, &Value)> 
 }
 
 fn gather_reads(examples: &mut Examples) {
+    for (format, status) in [("jsonl", 200), ("csv", 200), ("xml", 400)] {
+        examples.call(
+            &format!("GET {STATE}/export?format={format}"),
+            &["timed", "counts"],
+            "",
+            status,
+        );
+    }
     for query in [
         "",
         "windows=1",

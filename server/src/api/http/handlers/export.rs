@@ -11,10 +11,9 @@ use crate::api::http::request::{Parameters, StatePath};
 use crate::query::Export;
 
 pub async fn export(api: Shared, path: StatePath, mut parameters: Parameters) -> Reply {
-    let format = parameters
-        .text("format")
-        .map_or(Ok(ExportFormat::JsonLines), |it| it.parse())
-        .map_err(bad_request)?;
+    let format = parameters.text("format");
+    let format =
+        format.map_or(Ok(ExportFormat::JsonLines), |it| it.parse()).map_err(bad_request)?;
     parameters.finish()?;
     let (job, state) = &*path;
     let mut export = Export::start(&api.node, api.node.job(job)?, state, format)?;

@@ -20,8 +20,10 @@ impl OutputFile {
         if path == Path::new("-") {
             return Ok(Self { file: standard_output()?, names: None });
         }
-        if path.metadata().is_ok_and(|it| !it.is_file()) {
-            return Ok(Self { file: File::options().write(true).open(path)?, names: None });
+        // `/dev/stdout` may lead to a file that the shell has opened, which must not be replaced.
+        let is_open = path == Path::new("/dev/stdout") || path.starts_with("/dev/fd");
+        if is_open || path.metadata().is_ok_and(|it| !it.is_file()) {
+            return Ok(Self { file: File::options().append(true).open(path)?, names: None });
         }
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let create = |draft: &Path| File::create_new(draft);

@@ -40,6 +40,11 @@ pub trait Host {
     /// It is told how much the arena has as that grows, and may refuse the record.
     fn take_memory(&mut self, arena_bytes: usize) -> Result<(), Fault>;
 
+    /// A purge must find a record's keys even if it is filtered out, since a later job may not do that.
+    fn ignores_filters(&self) -> bool {
+        false
+    }
+
     /// Fills the slots of the lookup `index` from the entry of `key`, and says whether there is one.
     /// `None` ends the event, since that is not known yet.
     fn look_up<'a>(
@@ -77,7 +82,9 @@ fn run_within<'a>(
         return Ok(());
     };
     match step {
-        Step::Filter(condition) if condition.holds(Scope { slots, arena })? => {
+        Step::Filter(condition)
+            if host.ignores_filters() || condition.holds(Scope { slots, arena })? =>
+        {
             run_within(later, slots, arena, events, allowance, host)
         }
         Step::Filter(_) => Ok(()),

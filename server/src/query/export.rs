@@ -110,11 +110,16 @@ impl Sender<'_> {
                 .flat_map(|_| ["window_start", "window_end"])
                 .map(|it| (it.to_owned(), Hint::None)),
         );
-        columns.extend(
+        let fields = Vec::from_iter(
             hints_for(state)
                 .into_iter()
                 .map(|(name, hint)| (name.unwrap_or_else(|| "value".to_owned()), hint)),
         );
+        for (name, _) in &mut columns {
+            *name =
+                StateRow::own_name(name, |name| fields.iter().any(|it| it.0 == name)).into_owned();
+        }
+        columns.extend(fields);
         let mut table = Table::new(format, columns, self, scratch.path()).map_err(failure)?;
         let position = Position::new(incarnation, Point::after(slices[0].ledger.sequence).0);
         self.begin(position, keys * if table.spools() { 2 } else { 1 })?;
@@ -212,7 +217,9 @@ fn write_rows(
     };
     for (window, value) in rows {
         let (row, arena) = (StateRow { window, time: 0, value: &*value }, Bump::new());
-        table.push(row.with_key(&state.plan, &key.key, &arena), Hint::None).map_err(failure)?;
+        table
+            .push(row.with_key(&state.plan, &key.key, true, &arena), Hint::None)
+            .map_err(failure)?;
     }
     Ok(())
 }

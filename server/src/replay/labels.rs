@@ -17,9 +17,10 @@ use super::sorter::{Sorted, Sorter};
 use super::{Replay, ReplayError};
 use crate::binary::Put;
 use crate::expr::Datum;
-use crate::format::{Format, Record};
+use crate::format::{Format, Options, Record};
 use crate::job::{Files, LabelPlan, SourcePlan, SourceSpec};
 use crate::source::{EachRecord, Setup};
+use crate::text::Invalid;
 
 pub struct Labels {
     rows: BufWriter<File>,
@@ -42,7 +43,7 @@ impl Labels {
         let plan = Arc::new(SourcePlan {
             source,
             fields,
-            input: Default::default(),
+            input: options_for(replay),
             ..(*replay.plan.sources[0]).clone()
         });
         let setup = Setup {
@@ -61,6 +62,13 @@ impl Labels {
         });
         read_all(setup, ProgressBar::hidden(), &mut intake, |_, _| Ok(()))?;
         outcome?;
+        if labels.count > 0 && labels.by_time.len() == 0 {
+            let (kind, _, first) = &labels.faults[0];
+            return Err(Invalid::from(format!(
+                "none of the labels can be used: they {kind}; {first}"
+            ))
+            .into());
+        }
         Ok(labels)
     }
 
@@ -77,7 +85,9 @@ impl Labels {
                 self.note(
                     "cannot be read".to_owned(),
                     line,
-                    other.err().map_or("it is no row".to_owned(), |it| it.to_string()),
+                    other.err().map_or("it is no row".to_owned(), |it| {
+                        it.to_string().split("; if the input is").take(1).collect()
+                    }),
                 );
                 return self.rows.write_all(b"null\n");
             }
@@ -131,4 +141,19 @@ impl Labels {
         let mut file = self.rows.into_inner()?;
         file.rewind().map(|()| BufReader::new(file).lines())
     }
+}
+
+/// A source's file is read as the source reads it. Another is taken to spell NULL as the first source does.
+fn options_for(Replay { plan, samples, labels, .. }: &Replay) -> Options {
+    let is_labels = |path: &Path| {
+        path.canonicalize().is_ok_and(|path| labels.canonicalize().is_ok_and(|it| it == path))
+    };
+    let of_sample = samples.iter().find(|it| is_labels(&it.1)).map(|it| &plan.sources[it.0]);
+    let of_source = || {
+        plan.sources
+            .iter()
+            .find(|it| matches!(&it.source, SourceSpec::File(it) if is_labels(&it.path)))
+    };
+    let other = || Options { nulls: plan.sources[0].input.nulls.clone(), ..Options::default() };
+    of_sample.or_else(of_source).map_or_else(other, |it| it.input.clone())
 }

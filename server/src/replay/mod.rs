@@ -82,6 +82,7 @@ impl Replay {
         scratch: &Path,
         out: impl Write + Send,
     ) -> Result<Vec<String>, ReplayError> {
+        rows::check_names(&self)?;
         let needed = self.keep_only_what_is_read();
         let (plan, sorted_bytes) = (Arc::new(self.plan.clone()), self.memory_bytes / 16);
         let mut events =

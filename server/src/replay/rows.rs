@@ -3,8 +3,11 @@
 //! In JSON Lines a row has the label, and each read under its name. In a table the label's columns come first, and then
 //! one for each read, span and field, whose names are joined by `_`.
 
+use std::collections::HashSet;
 use std::io::Write;
 use std::path::Path;
+
+use itertools::Itertools;
 
 use super::labels::Labels;
 use super::sorter::Sorted;
@@ -13,6 +16,7 @@ use crate::binary::Reader;
 use crate::expr::json;
 use crate::job::LabelRead;
 use crate::tabular::{ExportFormat, Hint, Table, hints_for};
+use crate::text::{Invalid, Quoted};
 
 /// A column of a table: its name, its read, and the way into that read's value.
 struct Column {
@@ -46,6 +50,41 @@ fn columns(replay: &Replay) -> Vec<Column> {
     columns
 }
 
+/// A label's column gives way to any other of the same name, by taking `label_` before its own.
+struct LabelNames<'c> {
+    taken: &'c [Column],
+    /// Those of the last label, and of its columns.
+    given: Vec<String>,
+    own: Vec<String>,
+}
+
+impl LabelNames<'_> {
+    fn of(&mut self, cells: &[(String, &str)]) -> &[String] {
+        if !cells.iter().map(|it| &it.0).eq(&self.given) {
+            let mut taken = HashSet::<_>::from_iter(self.taken.iter().map(|it| it.name.clone()));
+            self.given = cells.iter().map(|it| it.0.clone()).collect();
+            self.own.clone_from(&self.given);
+            for name in &mut self.own {
+                while !taken.insert(name.clone()) {
+                    name.insert_str(0, "label_");
+                }
+            }
+        }
+        &self.own
+    }
+}
+
+pub fn check_names(replay: &Replay) -> Result<(), Invalid> {
+    match columns(replay).into_iter().map(|it| it.name).duplicates().next() {
+        Some(name) if replay.format != ExportFormat::JsonLines => Err(format!(
+            "two of the values would have the column {}; rename a field, or use JSON Lines",
+            Quoted(&name)
+        )
+        .into()),
+        _ => Ok(()),
+    }
+}
+
 pub fn write(
     replay: &Replay,
     labels: Labels,
@@ -57,16 +96,10 @@ pub fn write(
         (columns(replay), &replay.label_plan.reads, replay.format != ExportFormat::JsonLines);
     let (hint, count) = (if labels.are_cells { Hint::Cells } else { Hint::None }, labels.count);
     let mut rows = labels.into_rows()?.peekable();
-    // A label's column gives way to a value's of the same name.
-    let own_name = |name: String| {
-        if columns.iter().any(|it| it.name == name) { format!("label_{name}") } else { name }
-    };
-    let first =
-        rows.peek().and_then(|it| it.as_ref().ok()).map(|it| json::members(it)).unwrap_or_default();
-    let known = first
-        .into_iter()
-        .map(|(name, _)| (own_name(name), hint))
-        .chain(columns.iter().map(|it| (it.name.clone(), it.hint)));
+    let first = rows.peek().and_then(|it| it.as_ref().ok()).map(|it| json::members(it));
+    let mut names = LabelNames { taken: &columns, given: Vec::new(), own: Vec::new() };
+    let known = names.of(&first.unwrap_or_default()).iter().map(|name| (name.clone(), hint));
+    let known = known.chain(columns.iter().map(|it| (it.name.clone(), it.hint)));
     let mut table = Table::new(replay.format, known.collect(), out, scratch)?;
     let (bar, mut row) = (progress_bar("Writing", count * if is_flat { 2 } else { 1 }), Vec::new());
     for (index, label) in (0..).zip(rows) {
@@ -77,9 +110,8 @@ pub fn write(
             .map(|_| found.as_mut().map_or(Ok("null"), Reader::text))
             .collect::<Result<Vec<_>, _>>()?;
         if is_flat {
-            let own = Vec::from_iter(
-                json::members(&label).into_iter().map(|(name, value)| (own_name(name), value)),
-            );
+            let cells = json::members(&label);
+            let own = names.of(&cells).iter().map(String::as_str).zip(cells.iter().map(|it| it.1));
             let fields = Vec::from_iter(found.iter().map(|it| json::members(it)));
             let features = columns.iter().map(|it| {
                 let Some((first, rest)) = it.path.split_first() else {
@@ -90,10 +122,7 @@ pub fn write(
                 });
                 (&*it.name, value.unwrap_or("null"))
             });
-            table.push_cells(
-                own.iter().map(|(name, value)| (&**name, *value)).chain(features),
-                hint,
-            )?;
+            table.push_cells(own.chain(features), hint)?;
         } else {
             row.clear();
             let members =

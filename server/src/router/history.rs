@@ -140,6 +140,7 @@ impl Router {
                 marks.get(&split).is_none_or(is_first)
             } else {
                 marks.values().all(is_first)
+                    || (source.follows_gap(split) && marks.get(&split).is_none_or(is_first))
             };
         let starts_at = (opens && records.mark.tally.received > 0).then(|| records.earliest_time());
         records.recalled =
@@ -148,7 +149,7 @@ impl Router {
     }
 
     /// Logs the chunk `number` of the source `stream` again, without the records that have `key` in `state`, or that
-    /// spell it and have no key there. It does nothing if there are none.
+    /// are rejects and spell it. It does nothing if there are none.
     pub fn purge_chunk(
         &self,
         stream: usize,
@@ -168,7 +169,7 @@ impl Router {
         {
             let keys =
                 batch.keys_in(state, record, chunk.arrival, &arena).map_err(Blocked::Lookup)?;
-            if keys.iter().any(|it| it == key) || (keys.is_empty() && original.spells(key)) {
+            if keys.map_or_else(|| original.spells(key), |keys| keys.iter().any(|it| it == key)) {
                 has_changed = true;
             } else {
                 rest.push(original, crate::expr::Datum::Null);

@@ -112,6 +112,11 @@ pub trait Source: Send {
         false
     }
 
+    /// Whether the split that it found just before `split` is gone.
+    fn follows_gap(&self, _split: SplitId) -> bool {
+        false
+    }
+
     /// Goes on for an updated job, and says whether it can. A source that can be opened again from
     /// its marks has no need to.
     fn take_over(&mut self, _setup: &Setup) -> bool {

@@ -5,6 +5,8 @@
 //! row       0 for none; or 1, its time and its value; or 2, its window's start and length, and its value
 //! ```
 
+use std::borrow::Cow;
+
 use bumpalo::Bump;
 
 use crate::binary::{Corrupt, Put, Reader};
@@ -31,9 +33,24 @@ pub struct Change<'a> {
 }
 
 impl<'a> StateRow<&'a str> {
+    /// `name`, with as many `_` before it as it takes to be free.
+    pub fn own_name(name: &str, is_taken: impl Fn(&str) -> bool) -> Cow<'_, str> {
+        let mut name = Cow::Borrowed(name);
+        while is_taken(&name) {
+            name.to_mut().insert(0, '_');
+        }
+        name
+    }
+
     /// As a JSON object: `key`, a window's `window_start` and `window_end`, and the value's fields, or else `value`. A
-    /// field with one of those names takes its place.
-    pub fn with_key(self, state: &StatePlan, key: &str, arena: &'a Bump) -> &'a str {
+    /// field with one of those names takes its place, unless it `keeps_both`. Then `_` goes before the name.
+    pub fn with_key(
+        self,
+        state: &StatePlan,
+        key: &str,
+        keeps_both: bool,
+        arena: &'a Bump,
+    ) -> &'a str {
         let columns = if state.is_table() { json::members(self.value) } else { Vec::new() };
         let names = || {
             state
@@ -54,10 +71,18 @@ impl<'a> StateRow<&'a str> {
             .into_iter()
             .flat_map(|(start, end)| [edge("window_start", start), edge("window_end", end)])
             .flatten();
-        let own = [("key", key)]
-            .into_iter()
-            .chain(window)
-            .filter(|(name, _)| names().all(|it| it != *name));
+        let own = [("key", key)].into_iter().chain(window).filter_map(|(name, datum)| {
+            let name = Self::own_name(name, |name| names().any(|it| it == name));
+            (keeps_both || matches!(name, Cow::Borrowed(_))).then(|| {
+                (
+                    match name {
+                        Cow::Borrowed(name) => name,
+                        Cow::Owned(name) => &*arena.alloc_str(&name),
+                    },
+                    datum,
+                )
+            })
+        });
         let object = json::written(arena, |out| {
             json::write_object(own, out, Datum::write_json);
             out.pop();

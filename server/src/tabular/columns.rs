@@ -65,9 +65,15 @@ pub fn date(text: &str) -> Option<Date> {
     text.parse().ok().filter(|_| text.len() == 10)
 }
 
+/// Text is one if it has only digits and perhaps a sign and a point, and no leading zero that would be lost.
 pub fn number(datum: Datum) -> Option<Number> {
     let Datum::Text(text) = datum else { return datum.as_number() };
-    Number::parse_exact(text).filter(|it| Datum::from(*it).to_text(&Bump::new()) == Some(text))
+    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit());
+    let unsigned = text.strip_prefix('-').unwrap_or(text);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
+    let is_plain =
+        is_digits(whole) && is_digits(fraction) && (whole == "0" || !whole.starts_with('0'));
+    Number::parse_exact(text).filter(|it| is_plain && (it.exact().is_some() || text.contains('.')))
 }
 
 impl Type {
@@ -178,6 +184,7 @@ mod tests {
         assert_eq!(kind(Hint::None, &[r#""2024-03-05T14:00:00Z""#]), Type::Timestamp);
         assert_eq!(kind(Hint::Text, &[r#""2024-03-05""#]), Type::Text);
         assert_eq!(kind(Hint::Cells, &[r#""7""#, r#""-8""#]), Type::Integer);
+        assert_eq!(kind(Hint::Cells, &[r#""-3.10""#]), Type::Decimal { digits: 1, scale: 2 });
         assert_eq!(kind(Hint::Cells, &[r#""7""#, r#""007""#]), Type::Text);
     }
 }

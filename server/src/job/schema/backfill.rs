@@ -3,6 +3,7 @@
 use qstate_proto::{ApiError, Overrides};
 
 use super::conflict::Comparison;
+use super::lineage::Lineage;
 use super::shadows::{OldVersion, Shadow, Shadows, live_name};
 use super::state::Feed;
 use super::{Schema, StateSchema, Successor};
@@ -266,39 +267,65 @@ impl Schema {
 }
 
 /// Whether a state would have come to hold something else, by settings that an update can otherwise change freely.
+/// One that is only to forget sooner has all that it needs.
 fn takes_other_events(jobs: [&JobSpec; 2], names: [&String; 2]) -> bool {
-    let [Some((old, old_times)), Some((new, new_times))] = [0, 1].map(|it| {
-        let state = jobs[it].states.iter().find(|state| state.name == *names[it])?;
+    let [Some(old), Some(new)] = [0, 1].map(|it| Selection::of(jobs[it], names[it])) else {
+        return true;
+    };
+    let lineages = Vec::from_iter(
+        old.steps.iter().zip(&new.steps).map(|(old, new)| Lineage::between(old, new)),
+    );
+    let is_alike = |pair: (&Option<&Written>, &Option<&Written>)| match pair {
+        (Some(old), Some(new)) => {
+            let fields = expr::Fields::read_by(&new.text);
+            expr::means_the_same(&old.text, &new.text)
+                && lineages.iter().all(|it| it.changed_among(&fields).is_none())
+        }
+        (old, new) => old.is_none() && new.is_none(),
+    };
+    let is_longer = |(old, new): (Option<Millis>, Option<Millis>)| {
+        new.unwrap_or(Millis::MAX) > old.unwrap_or(Millis::MAX)
+    };
+    old.dedup_within != new.dedup_within
+        || old.lifetimes.into_iter().zip(new.lifetimes).any(is_longer)
+        || old.conditions.len() != new.conditions.len()
+        || !old.conditions.iter().zip(&new.conditions).all(is_alike)
+}
+
+/// What decides which events a state has.
+struct Selection<'j> {
+    /// By source.
+    steps: Vec<&'j [StepSpec]>,
+    conditions: Vec<Option<&'j Written>>,
+    dedup_within: Option<Option<Millis>>,
+    /// `None` is for ever.
+    lifetimes: [Option<Millis>; 3],
+}
+
+impl<'j> Selection<'j> {
+    fn of(job: &'j JobSpec, name: &str) -> Option<Self> {
+        let state = job.states.iter().find(|it| it.name == name)?;
         let ValueSpec::Sql(sql) = &state.value else { return None };
         let is_read = |source: &&InputSpec| match &state.from[..] {
             [] => source.history_of.is_none(),
             from => from.iter().any(|it| it.text == source.name),
         };
-        let steps = jobs[it]
-            .sources
-            .iter()
-            .filter(is_read)
-            .filter(|it| it.table.is_none())
-            .flat_map(|it| &it.steps);
-        let filters = steps.filter_map(|it| {
+        let sources = job.sources.iter().filter(is_read).filter(|it| it.table.is_none());
+        let steps = Vec::from_iter(sources.map(|it| &it.steps[..]));
+        let filters = steps.iter().copied().flatten().filter_map(|it| {
             if let StepSpec::Filter(filter) = it { Some(Some(filter)) } else { None }
         });
-        let conditions = [&sql.filter, &sql.delete_when, &sql.dedup_by]
-            .map(Option::as_ref)
-            .into_iter()
-            .chain(filters);
-        let times = (
-            state.ttl,
-            state.dedup.map(|it| it.within),
-            state.windowing.as_ref().map(|it| (it.retain, it.lateness)),
-        );
-        Some((Vec::from_iter(conditions), times))
-    }) else {
-        return true;
-    };
-    let is_alike = |pair: (&Option<&Written>, &Option<&Written>)| match pair {
-        (Some(old), Some(new)) => expr::means_the_same(&old.text, &new.text),
-        (old, new) => old.is_none() && new.is_none(),
-    };
-    old_times != new_times || old.len() != new.len() || !old.iter().zip(&new).all(is_alike)
+        let own = [&sql.filter, &sql.delete_when, &sql.dedup_by].map(Option::as_ref);
+        let windowing = state.windowing.as_ref();
+        Some(Self {
+            conditions: own.into_iter().chain(filters).collect(),
+            steps,
+            dedup_within: state.dedup.map(|it| it.within),
+            lifetimes: [
+                state.ttl,
+                windowing.and_then(|it| it.retain),
+                windowing.and_then(|it| it.lateness),
+            ],
+        })
+    }
 }

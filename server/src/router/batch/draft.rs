@@ -34,6 +34,7 @@ pub struct Draft<'p> {
     pub sections: Sections,
     pub tally: Tally,
     pub kept: KeptText,
+    pub ignores_filters: bool,
     /// By state index: how many events the sections hold.
     pub events: Vec<u64>,
     lines: Lines,
@@ -79,6 +80,7 @@ impl<'p> Draft<'p> {
             high: Millis::MIN,
             now: Now { at: time::now(), is_fixed: false },
             kept: KeptText::default(),
+            ignores_filters: false,
             strays,
             keys: None,
         }
@@ -133,6 +135,7 @@ impl<'p> Draft<'p> {
         if self.table.as_mut().is_none_or(|it| it.open(record, slots, arena) == Ok(Action::Upsert))
         {
             let mut host = StepHost {
+                ignores_filters: self.ignores_filters,
                 allowance: &mut Allowance::modest(),
                 looker: &mut self.looker,
                 frame_bytes: 0,
@@ -222,6 +225,7 @@ impl<'p> Draft<'p> {
                     self.allowance.before_splitting(record_bytes);
                 }
                 let mut host = StepHost {
+                    ignores_filters: self.ignores_filters,
                     allowance: &mut self.allowance,
                     looker: &mut self.looker,
                     frame_bytes: self.sections.bytes,
@@ -310,6 +314,7 @@ impl<'p> Draft<'p> {
         let mut outlet = Emitted {
             events: ArenaVec::new_in(arena),
             host: StepHost {
+                ignores_filters: false,
                 allowance: &mut self.allowance,
                 looker: &mut self.looker,
                 frame_bytes: self.sections.bytes,
@@ -414,12 +419,17 @@ impl<'p> Draft<'p> {
 }
 
 struct StepHost<'h, 'p, 'a> {
+    ignores_filters: bool,
     allowance: &'h mut Allowance<'a>,
     looker: &'h mut Looker<'p>,
     frame_bytes: usize,
 }
 
 impl Host for StepHost<'_, '_, '_> {
+    fn ignores_filters(&self) -> bool {
+        self.ignores_filters
+    }
+
     #[inline]
     fn take_memory(&mut self, arena_bytes: usize) -> Result<(), Fault> {
         self.allowance.take(arena_bytes, self.frame_bytes)

@@ -145,25 +145,26 @@ impl<'p> Batch<'p> {
         self.draft.keys = Some(Vec::new());
     }
 
-    /// The keys that `record` has in `state`, as that stores them. It leaves the batch empty.
+    /// The keys that `record` would have in `state` with no filter, as that stores them. `None` if it is a reject.
     pub fn keys_in<'a>(
         &mut self,
         state: usize,
         record: Record<'a>,
         arrival: Millis,
         arena: &'a Bump,
-    ) -> Result<Vec<String>, Unavailable>
+    ) -> Result<Option<Vec<String>>, Unavailable>
     where
         'p: 'a,
     {
         self.arrived_at(arrival);
         self.note_keys();
-        self.route_one(record, arena)?;
+        self.draft.ignores_filters = true;
+        let is_reject = self.route_one(record, arena)?.mark.tally.rejected > 0;
         let (plan, keys) = (self.draft.plan, self.draft.keys.take().into_iter().flatten());
         let stored = keys
             .filter(|it| it.0 == state)
             .map(|it| sections::stored_key(&plan.states[state], &it.1).into_owned());
-        Ok(stored.collect())
+        Ok((!is_reject).then(|| stored.collect()))
     }
 
     pub fn into_keys(self) -> Vec<(usize, String)> {

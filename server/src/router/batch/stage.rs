@@ -134,7 +134,7 @@ impl<'p> StageBatch<'p> {
             let json = if self.carrier.is_of_table {
                 row.value
             } else {
-                row.with_key(&self.plan.states[self.edge.from], key, &self.arena)
+                row.with_key(&self.plan.states[self.edge.from], key, false, &self.arena)
             };
             carried.put_signed(if needs_time { row.time } else { 0 });
             let outcome =

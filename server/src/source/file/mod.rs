@@ -308,6 +308,11 @@ impl Source for FileSource {
         !self.queue.is_empty()
     }
 
+    fn follows_gap(&self, split: SplitId) -> bool {
+        let before = SplitId(split.0 - 1);
+        before != SplitId::PUSH && self.splits.bound.values().all(|it| *it != before)
+    }
+
     fn work_left(&self) -> u64 {
         let current = self
             .current

@@ -131,19 +131,24 @@ fn a_finished_job_is_backfilled_and_submit_waits_for_it() {
 }
 
 #[test]
-fn since_says_when_history_does_not_reach_back_to_the_start() {
+fn since_says_from_when_the_history_is_whole() {
     let source = "type = 'file'\npath = '*.jsonl'\nfollow = true";
-    let launch = Launch::run()
-        .flag("--allow-path", ".")
-        .file("a.jsonl", payments(0..194))
-        .file("b.jsonl", payments(194..388));
-    let server = launch.job(&job_of(source, &[COUNTS])).start();
-    let job = server.job("pay");
-    job.wait_for("it has read both", |it| it.events.received == 388);
-    fs::remove_file(server.path("a.jsonl")).unwrap();
-    job.put(&job_of(source, &[COUNTS, ADDED])).expect(200);
-    let since = Vec::from_iter(wait_until_live(&job).states.iter().map(|it| it.since.is_some()));
-    assert_eq!((since, job.value("added", "c1")), (vec![false, true], Some(json!(2))));
+    let payment_on =
+        |day: usize| json!({ "card": "c1", "at": format!("2025-01-0{day}T00:00:00Z") });
+    for gone in [1, 2] {
+        let add = |launch: Launch, day| {
+            launch.file(&format!("{day}.jsonl"), json_lines([payment_on(day)]))
+        };
+        let launch = (1..=3).fold(Launch::run().flag("--allow-path", "."), add);
+        let server = launch.job(&job_of(source, &[COUNTS])).start();
+        let job = server.job("pay");
+        job.wait_for("it has read all", |it| it.events.received == 3);
+        fs::remove_file(server.path(format!("{gone}.jsonl"))).unwrap();
+        job.put(&job_of(source, &[COUNTS, ADDED])).expect(200);
+        let since = Vec::from_iter(wait_until_live(&job).states.iter().map(|it| it.since));
+        assert_eq!(json!(since), json!([null, payment_on(gone + 1)["at"]]));
+        assert_eq!(job.value("added", "c1"), Some(json!(2)));
+    }
 }
 
 #[test]
@@ -168,4 +173,20 @@ fn check_says_what_a_lookup_sees() {
         [[state]]\nname = 'n'\nfrom = 'clicks'\nkey = 'person.country'\nvalue = 'count(*)'\nbackfill = true";
     let output = Process::run(Launch::check().file("job.toml", job_file).command().arg("job.toml"));
     assert_mentions!(output.stderr, "each lookup sees 'people' as it is then");
+}
+
+#[test]
+fn a_step_that_feeds_a_condition_is_a_change_and_a_new_ttl_is_none() {
+    let job_file = |least: u32, more: &str| {
+        let state = format!("{ADDED}\nwhere = 'is_late'\n{more}");
+        format!("step = [{{ set = {{ is_late = 'id >= {least}' }} }}]\n{}", job_of(KEPT, &[&state]))
+    };
+    let server = Server::with_job(&job_file(900, ""));
+    let job = server.job("pay");
+    job.post(payments(0..1940));
+    job.put(&job_file(100, "")).expect(200);
+    wait_until_live(&job);
+    assert_eq!(job.value("added", "c1"), Some(json!(16)));
+    let answer = job.put(&job_file(100, "ttl = '365d'")).expect(200);
+    assert_eq!(answer["states"][0].get("backfill"), None, "{answer}");
 }

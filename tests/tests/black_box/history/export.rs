@@ -145,3 +145,16 @@ fn a_file_that_cannot_be_written_whole_leaves_the_older_one_and_no_draft() {
     assert_eq!(fs::read_dir(server.path("out")).unwrap().count(), 1);
     assert_eq!(fs::read_to_string(server.path("out/counts.csv")).unwrap(), "older");
 }
+
+#[test]
+fn a_field_called_key_does_not_hide_the_key() {
+    let server = Server::with_job(&job_of(
+        "",
+        &["name = 'odd'\nkey = 'card'\nvalue = { key = 'count(*)' }"],
+    ));
+    server.job("pay").post(payments(0..2));
+    assert_eq!(
+        server.cli(&["export", "pay", "odd", "--format", "csv"]).success(),
+        "_key,key\nc0,2\n"
+    );
+}

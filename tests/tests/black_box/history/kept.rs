@@ -64,3 +64,31 @@ fn taking_keep_away_erases_it_and_a_source_that_can_be_read_again_has_none() {
     assert_eq!(job.report().source.kept_bytes, None);
     assert_mentions!(job.put(&job_of("type = 'generator'\nkeep = '1d'", &[COUNTS])).text, "keep");
 }
+
+#[test]
+fn a_purge_takes_the_keys_filtered_records_and_no_others() {
+    let states = [
+        "name = 'users'\nkey = ['user', 'shop']\nvalue = 'count(*)'\nbackfill = true",
+        "name = 'shops'\nkey = 'shop'\nvalue = 'count(*)'\nbackfill = true",
+        "name = 'alone'\nkey = 'user'\nvalue = 'count(*)'",
+    ];
+    let unfiltered = job_of("keep = '1d'", &states);
+    let server = Server::with_job(&format!("step = [{{ filter = 'ok' }}]\n{unfiltered}"));
+    let (job, at) = (server.job("pay"), "2025-01-01T00:00:00Z");
+    let records = [
+        (json!(7), true),
+        (json!(7), false),
+        (json!(25), true),
+        (json!(null), true),
+        (json!(8), false),
+    ];
+    job.post(json_lines(
+        records.map(|(user, ok)| json!({ "user": user, "shop": "x", "ok": ok, "at": at })),
+    ));
+    server.cli(&["delete-key", "pay", "users", r#"["7","x"]"#, "--purge"]).success();
+    server.cli(&["delete-key", "pay", "alone", "25", "--purge"]).success();
+    job.put(&unfiltered).expect(200);
+    wait_until_live(&job);
+    assert_eq!(rows(&job, "users"), [json!({ "key": ["8", "x"], "value": 1 })]);
+    assert_eq!(job.value("shops", "x"), Some(json!(2)));
+}

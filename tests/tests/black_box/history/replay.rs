@@ -223,3 +223,27 @@ fn a_full_disk_leaves_no_half_file() {
     assert_mentions!(with_little_room(&launch.command()).failure(2), "File too large");
     assert_eq!(fs::read_dir(launch.path("out")).unwrap().count(), 0);
 }
+
+#[test]
+fn csv_labels_keep_their_numbers_nulls_and_every_column() {
+    let labels =
+        "card,t,amount,counts,label_counts\r\na,1700000005,-3.10,x,y\r\na,1700000000,NA,=1,007\r\n";
+    let launch = replay(
+        &job_of("nulls = ['NA']", &[COUNTS]),
+        labels,
+        &["--read", "counts", "--sample", "events", "--format", "csv"],
+    );
+    let launch = launch
+        .file("labels.csv", labels)
+        .flag("--labels", "labels.csv")
+        .file("events", events_at([1]));
+    assert_eq!(
+        Process::run(&mut launch.command()).success(),
+        "card,t,amount,label_counts,label_label_counts,counts\na,1700000005,-3.10,x,y,1\na,1700000000,,'=1,007,\n"
+    );
+    assert_mentions!(
+        Process::run(&mut launch.flag("--label-time", "when").command()).failure(2),
+        "none of the labels",
+        "no time"
+    );
+}

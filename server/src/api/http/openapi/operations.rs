@@ -278,5 +278,5 @@ pub fn export() -> Operation {
     let formats = [ExportFormat::JsonLines, ExportFormat::Csv, ExportFormat::Parquet];
     Operation::new("exportState", "Every key and window, from one position")
         .takes([Parameter::text("format", "`jsonl`, which is the default, `csv` or `parquet`")])
-        .gives(200, "A file, whose position is in `Qstate-Position`. If the export fails, the body is broken off", formats.map(|it| Content::text(it.media_type())))
+        .gives(200, "A file, whose position is in `Qstate-Position`. If the export fails, the body is broken off", formats.map(|it| Content::text(it.media_type().trim_end_matches("; charset=utf-8"))))
 }

@@ -16,8 +16,10 @@ use std::thread;
 const HEAD_BYTES: usize = 12;
 const BUFFER_BYTES: usize = 64 << 10;
 const BLOCKS_AHEAD: usize = 8;
-/// Past this many runs, they are merged into one, so that their buffers and open files stay few.
-const MAX_RUNS: usize = 200;
+/// So many runs of one size are merged into one, so that their buffers and open files stay few.
+const FAN_IN: usize = 100;
+/// More is no quicker, since it sorts outside the processor's caches.
+const MAX_BYTES: usize = 16 << 20;
 
 pub struct Sorter {
     directory: PathBuf,
@@ -25,7 +27,8 @@ pub struct Sorter {
     bytes: Vec<u8>,
     /// Each entry's number, and its start and length in `bytes`.
     index: Vec<(i64, u32, u32)>,
-    runs: Vec<File>,
+    /// Oldest first, each with how many merges it has been through.
+    runs: Vec<(u32, File)>,
     len: u64,
 }
 
@@ -34,7 +37,7 @@ impl Sorter {
         let (bytes, index, runs, len) = Default::default();
         Self {
             directory: directory.into(),
-            max_bytes: max_bytes.min(1 << 30),
+            max_bytes: max_bytes.min(MAX_BYTES),
             bytes,
             index,
             runs,
@@ -71,13 +74,16 @@ impl Sorter {
             write_entry(&mut run, number, &self.bytes[start as usize..][..length as usize])?;
         }
         self.bytes.clear();
-        self.runs.push(run.into_inner()?);
-        if self.runs.len() == MAX_RUNS {
-            let (mut all, mut run) = (Merge::of(std::mem::take(&mut self.runs))?, self.new_run()?);
+        self.runs.push((0, run.into_inner()?));
+        while let Some(&[(level, _), .., (last, _)]) = self.runs.last_chunk::<FAN_IN>()
+            && level == last
+        {
+            let mut run = self.new_run()?;
+            let mut all = Merge::of(self.runs.split_off(self.runs.len() - FAN_IN))?;
             while let block @ [_, ..] = &all.next_block()?[..] {
                 run.write_all(block)?;
             }
-            self.runs.push(run.into_inner()?);
+            self.runs.push((level + 1, run.into_inner()?));
         }
         Ok(())
     }
@@ -133,9 +139,9 @@ fn advance((run, head): &mut (BufReader<File>, [u8; HEAD_BYTES])) -> io::Result<
 }
 
 impl Merge {
-    fn of(files: Vec<File>) -> io::Result<Self> {
+    fn of(files: Vec<(u32, File)>) -> io::Result<Self> {
         let (mut runs, mut next) = (Vec::new(), BinaryHeap::new());
-        for (index, mut file) in files.into_iter().enumerate() {
+        for (index, (_, mut file)) in files.into_iter().enumerate() {
             file.rewind()?;
             runs.push((BufReader::with_capacity(BUFFER_BYTES, file), [0; HEAD_BYTES]));
             next.extend(advance(&mut runs[index])?.map(|number| Reverse((number, index))));

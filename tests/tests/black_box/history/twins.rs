@@ -159,7 +159,9 @@ fn from_kept_posts() {
 
 #[test]
 fn from_kept_posts_in_a_cluster_whose_nodes_are_killed_in_turn() {
-    let (twins, mut cluster) = (Twins::new("keep = '1d'", true), Cluster::start(3));
+    // Each kill costs a lease, and one post may have to wait out all three.
+    let mut cluster = Cluster::start_with(3, |launch| launch.flag("--lease", "8s"));
+    let twins = Twins::new("keep = '1d'", true);
     cluster.submit("pay", &twins.job(&["old"]));
     cluster.wait_until_even();
     let (job, poster) = (cluster[0].job("pay"), cluster[1].job("pay"));

@@ -3,7 +3,7 @@ RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 FLIGHTS_CSV ?= $(CACHE)/flights.csv
 FUZZ_SECONDS ?= 180
 
-.PHONY: help build demo cluster shop package check-release test soak fuzz bench bench-peers lint
+.PHONY: help build demo cluster shop package bundle wheel check-release test soak fuzz bench bench-peers lint
 
 help: ## List these targets; each installs what it needs
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -24,6 +24,13 @@ shop: build ## Follow a PostgreSQL through Debezium, and query its joined totals
 package: build ## Write a .tar.gz that runs anywhere to target/dist
 	@scripts/package "$(RELEASE)"
 
+wheel: build ## Write the Python package's wheel to target/dist
+	@scripts/wheel "$(RELEASE)"
+
+# For the Python package's build backend.
+bundle: build
+	@scripts/bundle "$(RELEASE)"
+
 check-release: build ## Try the archive, cargo install and the crates as their users would
 	@scripts/check-release "$$(scripts/package "$(RELEASE)")"
 
@@ -32,6 +39,7 @@ test: ## Run every test
 	@examples/flights/fetch "$(FLIGHTS_CSV)"
 	FLIGHTS_CSV="$(FLIGHTS_CSV)" scripts/services duckdb writers debezium postgres redis kafka etcd s3 -- \
 		cargo test --workspace
+	scripts/services kafka etcd s3 -- scripts/test-python "$(dir $(RELEASE))debug"
 
 soak: ## Run the seeded fault tests for far longer, from new seeds
 	@scripts/setup test

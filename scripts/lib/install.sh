@@ -103,6 +103,8 @@ redis_py=$cache/redis-py-8.2.1
 duckdb_py=$cache/duckdb-2.0.1
 writers_py=$cache/writers-2.16.2-1.15.0-27.0.0
 beava=$cache/beava-0.0.6
+maturin=$cache/maturin-1.16
+python_testers=$cache/pytest-pandas-polars-1
 python_linters=$cache/ruff-0.17.8-mypy-2.5.0
 
 install_redis_py() {
@@ -133,11 +135,22 @@ install_debezium() {
         die "cannot install Debezium, which needs Java 17 or later"
 }
 
+install_maturin() {
+    pip_install "$maturin" bin/maturin 'maturin>=1.16,<1.17'
+}
+
+# What the Python package's tests and notebook use.
+install_python_testers() {
+    pip_install "$python_testers" pytest/__init__.py pytest pandas polars pyarrow==27.0.0 matplotlib tomli-w
+}
+
 # With the packages whose types the Python source uses.
 install_python_linters() {
     pip_install "$python_linters" bin/ruff ruff==0.17.8 mypy==2.5.0
     install_redis_py
     install_duckdb
+    install_maturin
+    install_python_testers
 }
 
 # The dashboard's type checker and linter. Building the server needs neither, nor Node.

@@ -63,6 +63,10 @@ pub struct NodeFlags {
     #[arg(long, env = "QSTATE_AVERAGING_SPAN", value_name = "DURATION", default_value = "5s", value_parser = span)]
     averaging_span: Duration,
 
+    /// Stop, as for SIGTERM, once standard input is closed. So a node ends with the program that started it
+    #[arg(long, env = "QSTATE_STOP_WITH_STDIN", value_parser = clap::builder::FalseyValueParser::new())]
+    pub stop_with_stdin: bool,
+
     /// How the node writes to standard error; RUST_LOG says how much
     #[arg(long, env = "QSTATE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,

@@ -48,6 +48,15 @@ pub fn serve(
     let outcome = threads.block_on(async {
         let mut signals =
             Signals::listen().map_err(|error| format!("cannot listen for signals: {error}"))?;
+        if flags.stop_with_stdin {
+            std::thread::spawn(|| {
+                let _ = io::copy(&mut io::stdin(), &mut io::sink());
+                let _ = rustix::process::kill_process(
+                    rustix::process::getpid(),
+                    rustix::process::Signal::TERM,
+                );
+            });
+        }
         disk::create_private_directory(&settings.data_directory).map_err(|it| it.with_advice())?;
         let own_files = [&settings.data_directory].into_iter().chain(&flags.gate.tls_key);
         let own_files = own_files.chain(flags.cluster.secret_files());

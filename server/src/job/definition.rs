@@ -61,7 +61,10 @@ impl JobFile {
         std::fs::File::open(path)
             .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
             .map_err(|error| Problems::one(format!("cannot read it: {error}")))?;
-        let file = Self::new(&bytes, Path::new(".").join(path).parent().unwrap_or(Path::new("/")))?;
+        // A descriptor is in no directory of the user's.
+        let path =
+            Path::new(".").join(if path.starts_with("/dev/fd") { Path::new("job") } else { path });
+        let file = Self::new(&bytes, path.parent().unwrap_or(Path::new("/")))?;
         Ok(file.with_schema(&|_| Ok(())))
     }
 

@@ -1,0 +1,26 @@
+"""Live per-key state from event streams.
+
+`start` runs the server that comes with this package, and `Client` reads from any node.
+"""
+
+from . import errors
+from ._async_client import AsyncClient
+from ._client import Client
+from ._node import Node, start
+from ._replay import replay
+from ._values import Entry, Posted, Removal, Window
+from .errors import Error
+
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "Entry",
+    "Error",
+    "Node",
+    "Posted",
+    "Removal",
+    "Window",
+    "errors",
+    "replay",
+    "start",
+]

@@ -1,0 +1,57 @@
+"""What both clients have: settings, and a connection for each process."""
+
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from . import _native
+
+
+class Connected:
+    _has_thread = False
+
+    def __init__(
+        self,
+        addresses: str = "127.0.0.1:9069",
+        *,
+        token: str | None = None,
+        tls: bool = False,
+        tls_ca: str | os.PathLike[str] | None = None,
+        timeout: float = 10.0,
+    ) -> None:
+        """It connects at its first call.
+
+        `addresses` are those of one or more nodes, with commas between. `tls` trusts the system's
+        authorities, and `tls_ca` only those in a PEM file. A call is retried for `timeout` seconds.
+        """
+        authorities = None if tls_ca is None else Path(tls_ca).read_text(encoding="utf-8")
+        self._settings = {
+            "addresses": addresses,
+            "token": token,
+            "tls": tls,
+            "tls_ca": authorities,
+            "timeout": timeout,
+        }
+        self._open: tuple[int, _native.Connection] | None = None
+
+    def _connection(self) -> _native.Connection:
+        opened, process = self._open, os.getpid()
+        if opened is None or opened[0] != process:
+            opened = self._open = process, _native.Connection(self._settings, self._has_thread)
+        return opened[1]
+
+    def close(self) -> None:
+        """Drops its connections. A later call makes new ones."""
+        self._open = None
+
+
+def describe_as(method: Callable[..., object], operation: Callable[..., object]) -> None:
+    """Gives `help` the name, text and parameters of the operation that a method runs."""
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    signature = inspect.signature(operation)
+    answer = signature.return_annotation.__args__[0]
+    method.__name__, method.__doc__ = operation.__name__, operation.__doc__
+    vars(method)["__signature__"] = signature.replace(
+        parameters=[own, *signature.parameters.values()], return_annotation=answer
+    )

@@ -1,0 +1,72 @@
+"""Data frames, and the examples that use them."""
+
+import json
+import re
+import runpy
+from pathlib import Path
+
+import matplotlib
+import pandas
+import polars
+import pyarrow
+import pytest
+
+import qstate
+
+REPOSITORY = Path(__file__).parents[2]
+MAKERS = {
+    "pandas": pandas.DataFrame,
+    "polars": polars.DataFrame,
+    "arrow": pyarrow.Table.from_pylist,
+}
+
+
+def column(frame: object, name: str) -> list[object]:
+    return pyarrow.table(frame)[name].to_pylist()
+
+
+@pytest.mark.parametrize("library", MAKERS)
+def test_a_frame_is_posted_read_back_and_replayed(
+    library: str, job: str, payments: list[dict[str, object]]
+) -> None:
+    frame = MAKERS[library](payments)
+    with qstate.start(job) as node:
+        assert node.post("pay", frame).accepted == 3
+        for found in [node.frame("pay", "card", library), node.scan_frame("pay", "card", library)]:
+            assert type(found) is type(frame)
+            assert sorted(zip(column(found, "key"), column(found, "n"), strict=True)) == [
+                ("c1", 2),
+                ("c2", 1),
+            ]
+    rows = qstate.replay(job, frame, "at", "card", events=frame)
+    assert type(rows) is type(frame)
+    assert column(rows, "card_n") == [None, 1, None]
+
+
+def test_labels_that_get_nulls_are_warned_of(job: str, payments: list[dict[str, object]]) -> None:
+    with pytest.warns(UserWarning, match="1 labels have no time"):
+        assert len(qstate.replay(job, [*payments, {}], "at", "card", events=payments)) == 4
+
+
+def run(code: str, scratch: Path) -> dict[str, object]:
+    (scratch / "code.py").write_text(code)
+    return runpy.run_path(str(scratch / "code.py"))
+
+
+@pytest.mark.parametrize("page", ["README.md", "python/README.md"])
+def test_the_readmes_lines_run(
+    page: str, capsys: pytest.CaptureFixture[str], tmp_path: Path
+) -> None:
+    run(re.findall(r"```python\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)[0], tmp_path)
+    assert capsys.readouterr().out == "12.6\n"
+
+
+def test_the_notebook_runs(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
+    matplotlib.use("Agg")
+    monkeypatch.chdir(REPOSITORY / "examples/flights")
+    cells = json.loads(Path("features.ipynb").read_text())["cells"]
+    names = run(
+        "\n".join("".join(it["source"]) for it in cells if it["cell_type"] == "code"), tmp_path
+    )
+    assert names["live"]["30d"]["flights"] == 38
+    assert (len(names["train"]), len(names["chart"].patches)) == (len(names["labels"]), 5)

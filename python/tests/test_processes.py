@@ -1,0 +1,108 @@
+"""The server's life, forks, signals and a failover."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+import qstate
+from qstate import Node, errors
+
+Rows = list[dict[str, object]]
+
+
+def is_listening(address: str) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", int(address.split(":")[1]))) == 0
+
+
+def test_a_jobs_errors_are_raised_with_their_lines(job: str) -> None:
+    with pytest.raises(errors.BadRequest, match=r"line 4.*summ"):
+        qstate.start(job.replace("sum(", "summ("))
+
+
+def test_state_lasts_in_a_data_dir_and_paths_start_at_the_working_directory(
+    job: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.chdir(tmp_path)
+    Path("in.csv").write_text("card,at\nc1,2025-01-01\n")
+    with qstate.start("source = { type = 'file', path = 'in.csv' }\n" + job, data_dir="d") as node:
+        assert next(node.watch("pay", "card", "c1")).value["n"] == 1
+    assert not is_listening(node.address)
+    with qstate.start(data_dir="d") as node:
+        assert node.get("pay", "card", "c1").value["n"] == 1
+
+
+def test_the_server_ends_when_python_is_killed(tmp_path: Path) -> None:
+    program = "import qstate; node = qstate.start(); print(node.address, flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [sys.executable, "-c", program],
+        env={"TMPDIR": tmp_path} | {"PYTHONPATH": os.environ["PYTHONPATH"]},
+        **pipes,
+    ) as python:
+        address = python.stdout.readline().strip()
+        assert is_listening(address)
+        python.kill()
+    deadline = time.monotonic() + 60
+    while is_listening(address):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_a_client_works_on_both_sides_of_a_fork(node: Node, payments: Rows) -> None:
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(node.post("pay", payments).accepted)
+        finally:
+            os._exit(99)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
+    assert node.get("pay", "card", "c1").value["n"] == 4
+
+
+def test_other_threads_run_during_a_wait_and_ctrl_c_ends_it(node: Node) -> None:
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        next(node.watch("pay", "card", "nobody"))
+    assert node.get("pay", "card", "c2").value["n"] == 1
+
+
+def test_the_programs_are_installed_and_need_no_library_from_outside(node: Node) -> None:
+    command = [Path(sys.executable).with_name("qstate"), "--server", node.address, "jobs"]
+    assert "pay" in subprocess.check_output(command, text=True)
+    package = Path(qstate.__file__).parent
+    for line in subprocess.check_output(
+        ["ldd", package / "_bundle/bin/qstate-server"], text=True
+    ).splitlines():
+        assert (
+            "=>" not in line
+            or str(package) in line
+            or line.split(".so")[0].strip() in {"libc", "libm", "libdl", "librt", "libpthread"}
+        )
+
+
+def test_reads_and_posts_go_on_through_a_failover(job: str, payments: Rows) -> None:
+    name = f"python-{uuid.uuid4().hex}"
+    flags = [
+        f"--cluster-name={name}",
+        f"--etcd={os.environ['ETCD_URLS']}",
+        f"--kafka={os.environ['KAFKA_BROKERS']}",
+        f"--checkpoints={os.environ['CHECKPOINTS_URL']}/{name}",
+    ]
+    with ExitStack() as nodes:
+        first = nodes.enter_context(qstate.start(job, flags=flags))
+        second = nodes.enter_context(qstate.start(flags=flags))
+        client = qstate.Client(f"{first.address},{second.address}", timeout=60)
+        client.post("pay", payments)
+        os.kill(first.pid, signal.SIGKILL)
+        assert client.get("pay", "card", "c1").value["n"] == 2
+        client.post("pay", payments)
+        assert [it.value["n"] for it in client.scan("pay", "card")] == [4, 2]

@@ -29,6 +29,7 @@ mod endpoint;
 mod error;
 mod exec;
 mod locality;
+mod memory;
 mod meter;
 mod s3;
 mod text;

@@ -6,8 +6,12 @@
 use regex::Regex;
 use regex_automata::meta;
 
+use crate::memory;
 use crate::text::{Invalid, Quoted};
 use crate::units::Size;
+
+/// Compiling takes several times what the result does.
+const LARGE_BYTES: usize = 1 << 20;
 
 /// Compiles the regular expressions of one job, until they take more than it may have.
 #[derive(Default)]
@@ -23,7 +27,9 @@ impl Patterns {
             self.count(pattern);
         }
         if self.bytes <= max_bytes {
-            return crate::expr::regex(pattern);
+            let compiled = crate::expr::regex(pattern);
+            self.tidy();
+            return compiled;
         }
         Err(Invalid(format!(
             "with {}, the job's patterns take more than the {} that the node has for jobs \
@@ -38,5 +44,12 @@ impl Patterns {
         // `Regex` is a wrapper of this, and does not tell its size.
         self.bytes += meta::Regex::new(pattern)
             .map_or(0, |engine| engine.memory_usage() + engine.create_cache().memory_usage());
+        self.tidy();
+    }
+
+    fn tidy(&self) {
+        if self.bytes > LARGE_BYTES {
+            memory::give_back();
+        }
     }
 }

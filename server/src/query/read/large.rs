@@ -12,6 +12,8 @@ use qstate_proto::{ApiError, ErrorCode};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
+use crate::memory;
+
 const PERMIT_WAIT: Duration = Duration::from_secs(5);
 
 /// The right to have a large answer in memory, until every clone is dropped.
@@ -40,6 +42,7 @@ pub(super) async fn take_permit(permits: &Arc<Semaphore>) -> Result<LargePermit,
     let busy = "the node's memory for large answers is in use (--memory)";
     let permit = permit.ok().and_then(Result::ok);
     let permit = Arc::new(permit.ok_or_else(|| ApiError::new(ErrorCode::Overloaded, busy))?);
+    memory::give_back();
     // A stream of changes has no end to keep it until.
     let _ = PERMIT.try_with(|kept| kept.replace(Some(permit.clone())));
     Ok(permit)

@@ -4,6 +4,7 @@
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::expr::{self, Fault};
+use crate::memory;
 use crate::units::Size;
 
 /// A frame's bytes are copied twice on their way to the log.
@@ -84,7 +85,7 @@ impl<'r> Allowance<'r> {
 
     fn wait_for_turn(&mut self) {
         if self.held.is_none() {
-            self.held = self.turn.map(Mutex::lock);
+            self.held = self.turn.map(Mutex::lock).inspect(|_| memory::give_back());
         }
     }
 

@@ -67,8 +67,9 @@ bench: build ## Run the benchmarks, or some: make bench ONLY=count ARGS='--scale
 bench-peers: ## Measure beside Flink, Valkey and others: ONLY=reads,payments for some
 	@scripts/setup
 	@cargo build --release -p qstate-server -p qstate-repl -p qstate-bench
+	@scripts/wheel "$(RELEASE)"
 	@examples/flights/fetch "$(FLIGHTS_CSV)"
-	@FLIGHTS_CSV="$(FLIGHTS_CSV)" KAFKA_JAVA_TUNING=-Xmx1g scripts/peers scripts/services redis kafka duckdb beava -- \
+	@FLIGHTS_CSV="$(FLIGHTS_CSV)" KAFKA_JAVA_TUNING=-Xmx1g scripts/peers scripts/services redis kafka duckdb beava wheel -- \
 		"$(RELEASE)/qstate-bench" $(ARGS) --peers $(ONLY)
 
 lint: ## Check formatting, lints and dependencies

@@ -36,6 +36,8 @@ pub enum Work {
     Fraud,
     /// Features of posted events, beside Beava
     Features,
+    /// A start, reads and a post from Python, beside redis-py and Beava
+    Python,
     /// The time from a kill to a right answer about payments in windows, beside Flink
     PaymentsRecovery,
     /// One file with two threads, beside one
@@ -75,6 +77,7 @@ pub fn run(chosen: &[Work], settings: &Settings, chart: Option<&Path>) -> Result
             Work::ManyCards => payments::many_cards,
             Work::Fraud => payments::fraud::run,
             Work::Features => payments::features::run,
+            Work::Python => payments::python::run,
             Work::PaymentsRecovery => recovery::of_payments,
             Work::Cores => payments::cores,
             Work::Top => payments::reads::top,

@@ -197,6 +197,17 @@ impl QueryableStateClient {
         upload(&self.core, job, None, input, |_| {}).await
     }
 
+    /// Like [`ingest`](Self::ingest), for records in `format` whatever the job's own is.
+    pub async fn ingest_as(
+        &self,
+        job: &str,
+        records: impl AsRef<[u8]>,
+        format: InputFormat,
+    ) -> Result<IngestReport, Error> {
+        let input = Seekable::new(Cursor::new(records.as_ref()), "the input".to_owned());
+        upload(&self.core, job, Some(format.added_to("client")), input, |_| {}).await
+    }
+
     /// Like [`ingest`](Self::ingest), streaming a file whose extension may tell its format.
     ///
     /// `progress` is given the number of bytes sent so far, which never falls. A path that is not

@@ -8,7 +8,7 @@ from ._async_client import AsyncClient
 from ._client import Client
 from ._node import Node, start
 from ._replay import replay
-from ._values import Entry, Posted, Removal, Window
+from ._values import Entry, Location, Posted, Removal, WatchStatus, Window
 from .errors import Error
 
 __all__ = [
@@ -16,9 +16,11 @@ __all__ = [
     "Client",
     "Entry",
     "Error",
+    "Location",
     "Node",
     "Posted",
     "Removal",
+    "WatchStatus",
     "Window",
     "errors",
     "replay",

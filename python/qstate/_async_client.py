@@ -8,7 +8,7 @@ from . import _frames, _operations
 from ._connection import Connected, describe_as
 from ._operations import Operation
 from ._reads import Key, ReadOptions, View
-from ._values import Entry, Removal
+from ._values import Entry, Removal, WatchStatus
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -58,6 +58,8 @@ class AsyncClient(Connected):
     get_all = _awaitable(_operations.get_all)
     top = _awaitable(_operations.top)
     elements = _awaitable(_operations.elements)
+    element_count = _awaitable(_operations.element_count)
+    locate = _awaitable(_operations.locate)
     post = _awaitable(_operations.post)
     post_and_get = _awaitable(_operations.post_and_get)
     delete_key = _awaitable(_operations.delete_key)
@@ -116,6 +118,7 @@ class AsyncClient(Connected):
         key: Key | None = None,
         *,
         prefix: Key = "",
+        on_status: Callable[[WatchStatus], object] | None = None,
         **options: "Unpack[ReadOptions]",
     ) -> AsyncGenerator[Entry | Removal, None]:
         """The current entries of a key or a prefix, and then each change, through any failover."""
@@ -125,6 +128,9 @@ class AsyncClient(Connected):
             while connection is self._connection() and (
                 change := await self._run(_operations.next_change(view, watch))
             ):
-                yield change
+                if not isinstance(change, WatchStatus):
+                    yield change
+                elif on_status:
+                    on_status(change)
         finally:
             connection.forget(watch)

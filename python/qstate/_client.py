@@ -7,7 +7,7 @@ from . import _frames, _operations
 from ._connection import Connected, describe_as
 from ._operations import Operation
 from ._reads import Key, ReadOptions, View
-from ._values import Entry, Removal
+from ._values import Entry, Removal, WatchStatus
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -43,6 +43,8 @@ class Client(Connected):
     get_all = _blocking(_operations.get_all)
     top = _blocking(_operations.top)
     elements = _blocking(_operations.elements)
+    element_count = _blocking(_operations.element_count)
+    locate = _blocking(_operations.locate)
     post = _blocking(_operations.post)
     post_and_get = _blocking(_operations.post_and_get)
     delete_key = _blocking(_operations.delete_key)
@@ -100,6 +102,7 @@ class Client(Connected):
         key: Key | None = None,
         *,
         prefix: Key = "",
+        on_status: Callable[[WatchStatus], object] | None = None,
         **options: "Unpack[ReadOptions]",
     ) -> Generator[Entry | Removal, None, None]:
         """The current entries of a key or a prefix, and then each change, through any failover."""
@@ -109,6 +112,9 @@ class Client(Connected):
             while connection is self._connection() and (
                 change := self._run(_operations.next_change(view, watch))
             ):
-                yield change
+                if not isinstance(change, WatchStatus):
+                    yield change
+                elif on_status:
+                    on_status(change)
         finally:
             connection.forget(watch)

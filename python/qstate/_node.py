@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import tempfile
 import time
@@ -39,27 +38,38 @@ class Node(Client):
         places: list[str | os.PathLike[str]] = ["--data-dir", data_dir or scratch / "data"]
         free_ports = ["--listen=127.0.0.1:0", "--http=127.0.0.1:0"]
         self.log = scratch / "log"
-        with self.log.open("wb") as log, _jobs.as_files(jobs) as (paths, descriptors):
+        with (
+            self.log.open("wb") as log,
+            self.log.open(encoding="utf-8") as printed,
+            _jobs.as_files(jobs) as (paths, descriptors),
+        ):
             # In a session of its own, Ctrl-C in a notebook or a prompt does not reach it.
             server = subprocess.Popen(
                 [SERVER, "run", "--stop-with-stdin", *free_ports, *places, *flags, "--", *paths],
                 stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
                 stderr=log,
                 env=plain_environment(),
                 start_new_session=True,
                 pass_fds=descriptors,
             )
-        self.pid = server.pid
-        self._stop = weakref.finalize(self, _stop, server, scratch, os.getpid())
-        try:
-            while not (found := LISTENING.search(self.log.read_text(encoding="utf-8"))):
-                if server.poll() is not None:
-                    told = self.log.read_text(encoding="utf-8")
-                    raise errors.BadRequest(_jobs.without_descriptors(told))
-                time.sleep(0.002)
-        except BaseException:
-            self._stop()
-            raise
+            # It waits for the server's end, which may come after this process has been killed.
+            cleaner = subprocess.Popen(
+                ["/bin/sh", "-c", 'cat >/dev/null; rm -rf -- "$0"', scratch],
+                stdin=server.stdout,
+                env={"PATH": os.defpath},
+                start_new_session=True,
+            )
+            self.pid, told = server.pid, ""
+            self._stop = weakref.finalize(self, _stop, server, cleaner, os.getpid())
+            try:
+                while not (found := LISTENING.search(told := told + printed.read())):
+                    if server.poll() is not None:
+                        raise errors.BadRequest(_jobs.without_descriptors(told + printed.read()))
+                    time.sleep(0.002)
+            except BaseException:
+                self._stop()
+                raise
         self.address, self.http_url = found.groups()
         super().__init__(self.address)
 
@@ -69,11 +79,11 @@ class Node(Client):
         self._stop()
 
 
-def _stop(server: "subprocess.Popen[bytes]", scratch: Path, owner: int) -> None:
+def _stop(server: "subprocess.Popen[bytes]", cleaner: "subprocess.Popen[bytes]", owner: int) -> None:
     if os.getpid() == owner:
         server.terminate()
         server.communicate()
-        shutil.rmtree(scratch)
+        cleaner.wait()
 
 
 def start(

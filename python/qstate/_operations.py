@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from . import _frames, _jobs, _native, errors
 from ._reads import Key, ReadOptions, View, key_text, prefix_text
-from ._values import Entry, Posted, Removal, loads, to_entry, to_posted
+from ._values import Entry, Location, Posted, Removal, WatchStatus, loads, to_entry, to_posted
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -123,6 +123,20 @@ def elements(
     return Operation({"elements": asked}, lambda page: page and (page[0], page[1]))
 
 
+def element_count(
+    job: str, state: str, key: Key, *, of: str | None = None, **options: "Unpack[ReadOptions]"
+) -> Operation[int | None]:
+    """How many elements a value has, or its field `of`."""
+    view = View(job, state, options)
+    return Operation({"element_count": (view.described, key_text(key), of)}, _same)
+
+
+def locate(job: str, state: str, key: Key) -> Operation[Location]:
+    """The key's partition and its nodes, whether or not the key exists."""
+    view = View(job, state, {})
+    return Operation({"locate": (view.described, key_text(key))}, lambda it: Location(*it))
+
+
 def scan_page(
     view: View, prefix: Key, from_key: Key, to_key: Key | None, cursor: str | None
 ) -> Operation[tuple[list[Entry], str | None]]:
@@ -146,11 +160,13 @@ def start_watch(view: View, key: Key | None, prefix: Key) -> Operation[int]:
     return Operation({"watch": asked}, int)
 
 
-def next_change(view: View, watch: int) -> Operation[Entry | Removal | None]:
-    return Operation(
-        {"next_change": watch},
-        lambda it: Removal(it["key"], it["removed"]) if it and "removed" in it else view.entry(it),
-    )
+def next_change(view: View, watch: int) -> Operation[Entry | Removal | WatchStatus | None]:
+    def convert(it: dict[str, Any] | None) -> Entry | Removal | WatchStatus | None:
+        if it and "status" in it:
+            return WatchStatus(**it)
+        return Removal(it["key"], it["removed"]) if it and "removed" in it else view.entry(it)
+
+    return Operation({"next_change": watch}, convert)
 
 
 def post(job: str, records: object, *, source: str | None = None) -> Operation[Posted]:

@@ -68,6 +68,30 @@ class Removal:
 
 
 @dataclass(frozen=True, slots=True)
+class WatchStatus:
+    """How a watch stands.
+
+    It is `live` once all the current entries have been given, and `interrupted`, with a reason,
+    until it is live again. `failed`, `cancelled` and `running` tell of its job.
+    """
+
+    status: str
+    reason: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """Where a read of a key goes."""
+
+    key: str
+    """As the state stores it."""
+    partition: int
+    partitions: int
+    owner: str
+    standbys: list[str]
+
+
+@dataclass(frozen=True, slots=True)
 class Posted:
     """What became of a post's records. Those that are accepted are durable."""
 

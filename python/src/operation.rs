@@ -45,6 +45,8 @@ pub enum Operation {
         prefix: String,
         cursor: Option<String>,
     },
+    ElementCount(View, String, Option<String>),
+    Locate(View, String),
     Watch {
         view: View,
         key: Option<String>,
@@ -183,6 +185,13 @@ impl Session {
                     view.of(client).elements(cursor.into_iter().fold(elements, Elements::cursor));
                 answer(state.get(key).await?.map(|it: ElementPage<Json>| (it.value, it.next)))
             }
+            Op::ElementCount(view, key, of) => {
+                answer(view.of(client).element_count(of.as_deref()).get(key).await?)
+            }
+            Op::Locate(view, key) => {
+                let it = view.of(client).locate(key).await?;
+                answer((it.key, it.partition, it.partitions, it.owner, it.standbys))
+            }
             Op::Watch { view, key, prefix } => {
                 let watch = match (view.of(client), key) {
                     (state, Some(key)) => state.watch(key).await?,
@@ -197,9 +206,7 @@ impl Session {
                 answer(view.of(client).delete(key).await?)
             }
             Op::DeleteKey { view, key, purges: true } => answer(view.of(client).purge(key).await?),
-            Op::Post(job) => {
-                answer(client.ingest_reader_as(&job, body, InputFormat::Json, |_| {}).await?)
-            }
+            Op::Post(job) => answer(client.ingest_as(&job, body, InputFormat::Json).await?),
             Op::PostFile { job, path, is_parquet: false } => {
                 answer(client.ingest_file(&job, path, |_| {}).await?)
             }
@@ -253,15 +260,24 @@ impl Session {
         }
     }
 
-    /// An entry, or a key that is removed with the reason. `null` once the watch has ended.
+    /// An entry, or a key that is removed with the reason, or the watch's status. `null` once the watch has ended.
     async fn next_change(&self, number: u64) -> Answer {
         let Some(watch) = self.watches.lock().get(&number).cloned() else { return answer(()) };
         let mut watch = watch.lock().await;
+        let status =
+            |status: &str, why: Option<String>| answer(json!({ "status": status, "reason": why }));
         loop {
             match watch.next().await.transpose()? {
                 Some(Change::Entry(entry)) => return answer(Shown(entry)),
                 Some(Change::Removed { key, reason, .. }) => {
                     return answer(json!({ "key": key, "removed": reason.to_string() }));
+                }
+                Some(Change::Live) => return status("live", None),
+                Some(Change::Interrupted(why)) => {
+                    return status("interrupted", Some(why.to_string()));
+                }
+                Some(Change::JobStatus(it)) => {
+                    return status(it.map_or("running".into(), |it| it.to_string()).as_str(), None);
                 }
                 Some(_) => {}
                 None => return answer(()),

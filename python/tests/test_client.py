@@ -48,6 +48,8 @@ def test_many_keys(node: Node) -> None:
     assert [it and it.key for it in node.get_many("pay", "card", ["c2", "x"])] == ["c2", None]
     assert node.top("pay", "card", 1, by="total")[0].key == "c2"
     assert node.elements("pay", "card", "c1", of="shops") == ({"a": 1, "b": 1}, None)
+    assert node.element_count("pay", "card", "c1", of="shops") == 2
+    assert node.locate("pay", "card", "c1").owner == node.address
     assert len(list(node.scan("pay", "pairs", prefix=("c1",)))) == 2
     found = node.get_all("pay", {"card": "c1", "hourly": "c1"}, {"hourly": {"merge": True}})
     assert (found["card"].value["n"], found["hourly"].value) == (2, 2)
@@ -65,12 +67,14 @@ def test_an_event_is_scored_and_a_bad_one_is_told_of(node: Node, payments: Rows)
 
 
 def test_a_watch_gives_the_entry_and_then_each_change(node: Node, payments: Rows) -> None:
-    changes = node.watch("pay", "card", "c2")
+    statuses = []
+    changes = node.watch("pay", "card", "c2", on_status=statuses.append)
     assert next(changes).value["n"] == 1
     node.post("pay", payments)
     assert next(changes).value["n"] == 2
     node.delete_key("pay", "card", "c2")
     assert next(changes) == qstate.Removal("c2", "deleted")
+    assert statuses == [qstate.WatchStatus("live", None)]
 
 
 def test_jobs_savepoints_and_tokens(job: str, payments: Rows, tmp_path: Path) -> None:

@@ -1,8 +1,10 @@
 """The server's life, forks, signals and a failover."""
 
 import os
+import select
 import signal
 import socket
+import socketserver
 import subprocess
 import sys
 import threading
@@ -41,7 +43,7 @@ def test_state_lasts_in_a_data_dir_and_paths_start_at_the_working_directory(
         assert node.get("pay", "card", "c1").value["n"] == 1
 
 
-def test_the_server_ends_when_python_is_killed(tmp_path: Path) -> None:
+def test_the_server_and_its_files_go_when_python_is_killed(tmp_path: Path) -> None:
     program = "import qstate; node = qstate.start(); print(node.address, flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(
@@ -50,10 +52,10 @@ def test_the_server_ends_when_python_is_killed(tmp_path: Path) -> None:
         **pipes,
     ) as python:
         address = python.stdout.readline().strip()
-        assert is_listening(address)
+        assert is_listening(address) and any(tmp_path.iterdir())
         python.kill()
     deadline = time.monotonic() + 60
-    while is_listening(address):
+    while is_listening(address) or any(tmp_path.iterdir()):
         assert time.monotonic() < deadline
         time.sleep(0.02)
 
@@ -106,3 +108,38 @@ def test_reads_and_posts_go_on_through_a_failover(job: str, payments: Rows) -> N
         assert client.get("pay", "card", "c1").value["n"] == 2
         client.post("pay", payments)
         assert [it.value["n"] for it in client.scan("pay", "card")] == [4, 2]
+
+
+def test_a_long_post_counts_once_though_its_connection_breaks(node: Node) -> None:
+    broken = threading.Event()
+
+    class Relay(socketserver.BaseRequestHandler):
+        """It drops the first connection that has carried 2 MB."""
+
+        def handle(self) -> None:
+            with socket.create_connection(("127.0.0.1", int(node.address.split(":")[1]))) as own:
+                other, carried = {own: self.request, self.request: own}, 0
+                while data := (ready := select.select(other, [], [])[0][0]).recv(1 << 16):
+                    other[ready].sendall(data)
+                    if (carried := carried + len(data)) > 2_000_000 and not broken.is_set():
+                        return broken.set()
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
+        relay.daemon_threads = True
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        with qstate.Client(f"127.0.0.1:{relay.server_address[1]}", timeout=60) as client:
+            client.post("pay", [{"card": "c3", "at": "2025-01-02", "note": "x" * 200}] * 20_000)
+        relay.shutdown()
+    assert broken.is_set() and node.get("pay", "card", "c3").value["n"] == 20_000
+
+
+def test_tls(job: str, tmp_path: Path) -> None:
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=node"
+    extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    files = ["-keyout", key, "-out", certificate]
+    subprocess.run([*f"{request} {extensions}".split(), *files], check=True, capture_output=True)
+    with qstate.start(job, flags=[f"--tls-key={key}", f"--tls-cert={certificate}"]) as node:
+        assert qstate.Client(node.address, tls_ca=certificate).jobs()[0]["name"] == "pay"
+        with pytest.raises(errors.Error, match="certificate"):
+            qstate.Client(node.address, tls=True).jobs()

@@ -104,7 +104,7 @@ duckdb_py=$cache/duckdb-2.0.1
 writers_py=$cache/writers-2.16.2-1.15.0-27.0.0
 beava=$cache/beava-0.0.6
 maturin=$cache/maturin-1.16
-python_testers=$cache/pytest-pandas-polars-1
+python_testers=$cache/pytest-9.2.0-pandas-polars-2.2.0
 python_linters=$cache/ruff-0.17.8-mypy-2.5.0
 
 install_redis_py() {
@@ -141,7 +141,8 @@ install_maturin() {
 
 # What the Python package's tests and notebook use.
 install_python_testers() {
-    pip_install "$python_testers" pytest/__init__.py pytest pandas polars pyarrow==27.0.0 matplotlib tomli-w
+    pip_install "$python_testers" pytest/__init__.py pytest==9.2.0 'pandas<3.2' polars==2.2.0 pyarrow==27.0.0 \
+        'matplotlib<3.12' tomli-w==1.2.0
 }
 
 # With the packages whose types the Python source uses.

@@ -52,7 +52,8 @@ impl Node {
     /// at a time. It blocks.
     pub fn check_job_file(&self, file: &JobFile) -> Result<Plan, Problems> {
         let _turn = self.checking.lock();
-        file.check_within(self.settings().max_jobs_bytes)
+        // An update has the patterns of both versions in memory, and compiling takes more still.
+        file.check_within(self.settings().max_jobs_bytes / 2)
     }
 
     /// Creates a job or updates it, and leaves one that is the same as it is.

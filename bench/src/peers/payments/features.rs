@@ -25,7 +25,7 @@ const EVENTS: usize = 3_000_000;
 const BATCH_EVENTS: usize = 1000;
 const CONNECTIONS: usize = 4;
 
-const JOB: &str = r#"
+pub const JOB: &str = r#"
 name = "pay"
 [[state]]
 name = "card"
@@ -39,7 +39,7 @@ most = "max(amount)"
 merchants = "count(distinct merchant)"
 "#;
 
-fn pipeline() -> Value {
+pub fn pipeline() -> Value {
     let schema = |fields| json!({"fields": fields, "optional_fields": []});
     let of = |op, field| json!({"op": op, "params": {"field": field, "window": "1h"}});
     let features = json!({
@@ -69,51 +69,82 @@ struct Features {
     merchants: u64,
 }
 
-/// By card: its payments, cents, declines, most cents, and merchants.
-fn check(found: impl Iterator<Item = Features>, truth: &[[u64; 5]]) -> Result<()> {
-    let cents = |amount: f64| (amount * 100.0).round() as u64;
-    let found = Vec::from_iter(
-        found.map(|it| [it.payments, cents(it.spent), it.declines, cents(it.most), it.merchants]),
-    );
-    ensure!(found.len() == truth.len(), "{} cards were read", found.len());
-    let wrong = found.iter().zip(truth).find(|(found, truth)| found != truth);
-    ensure!(wrong.is_none(), "a card has the first of these, and not the second: {wrong:?}");
-    Ok(())
+/// What each card's features must come to.
+pub struct Truth {
+    cards: Vec<String>,
+    /// By card: its payments, cents, declines, most cents, and merchants.
+    features: Vec<[u64; 5]>,
+}
+
+/// The events as JSON.
+pub fn draw(events: usize) -> (Vec<String>, Truth) {
+    let payments = Payments::unwritten(events, FEW_CARDS);
+    let (mut features, mut merchants) = (vec![[0; 5]; FEW_CARDS], BTreeSet::new());
+    let events = Vec::from_iter((0..events).map(|index| {
+        let it = Purchase::draw(&payments, index);
+        let (card, cents) = (it.payment.card, it.payment.cents);
+        let [count, spent, declines, most, distinct] = features[card];
+        let is_new = merchants.insert((card, it.merchant));
+        features[card] = [
+            count + 1,
+            spent + cents,
+            declines + u64::from(it.is_declined),
+            most.max(cents),
+            distinct + u64::from(is_new),
+        ];
+        format!("{{{}}}", it.members())
+    }));
+    (events, Truth { cards: (0..FEW_CARDS).map(payments.cards.name).collect(), features })
+}
+
+impl Truth {
+    pub fn check_qstate(&self, server: &Server) -> Result<()> {
+        let hour =
+            server.client.state("pay", "card").last(Duration::from_secs(3600), Default::default());
+        let found = server.block_on(hour.get_many(&self.cards))?;
+        self.check(found.into_iter().map(|it| it.map(|it| it.value).unwrap_or_default()))
+    }
+
+    pub fn check_beava(&self, beava: &Beava) -> Result<()> {
+        let mut found = Vec::new();
+        for cards in self.cards.chunks(500) {
+            let requests =
+                Vec::from_iter(cards.iter().map(|card| json!({"table": "Card", "key": card})));
+            let mut answer = beava.post("/batch_get", &json!({"requests": requests}))?;
+            found.extend(serde_json::from_value::<Vec<Features>>(answer["results"].take())?);
+        }
+        self.check(found.into_iter())
+    }
+
+    fn check(&self, found: impl Iterator<Item = Features>) -> Result<()> {
+        let cents = |amount: f64| (amount * 100.0).round() as u64;
+        let found =
+            Vec::from_iter(found.map(|it| {
+                [it.payments, cents(it.spent), it.declines, cents(it.most), it.merchants]
+            }));
+        ensure!(found.len() == self.features.len(), "{} cards were read", found.len());
+        let wrong = found.iter().zip(&self.features).find(|(found, truth)| found != truth);
+        ensure!(wrong.is_none(), "a card has the first of these, and not the second: {wrong:?}");
+        Ok(())
+    }
 }
 
 pub fn run(settings: &Settings, board: &mut Board) -> Result<()> {
-    let payments = Payments::unwritten(settings.scaled(EVENTS), FEW_CARDS);
-    let (mut truth, mut merchants) = (vec![[0; 5]; FEW_CARDS], BTreeSet::new());
+    let (events, truth) = draw(settings.scaled(EVENTS));
     let (mut posts, mut pushes) = (Vec::new(), Vec::new());
-    for first in (0..payments.events).step_by(BATCH_EVENTS) {
-        let (batch, mut lines, mut frames) =
-            (first..payments.events.min(first + BATCH_EVENTS), String::new(), Vec::new());
-        for it in batch.clone().map(|index| Purchase::draw(&payments, index)) {
-            let (card, cents, event) =
-                (it.payment.card, it.payment.cents, format!("{{{}}}", it.members()));
-            let [count, spent, declines, most, distinct] = truth[card];
-            let is_new = merchants.insert((card, it.merchant));
-            truth[card] = [
-                count + 1,
-                spent + cents,
-                declines + u64::from(it.is_declined),
-                most.max(cents),
-                distinct + u64::from(is_new),
-            ];
-            Beava::write_push("Payment", &event, &mut frames);
-            lines.extend([&event, "\n"]);
-        }
-        posts.push(Connection::post("/v1/jobs/pay/events", lines.as_bytes()));
+    for batch in events.chunks(BATCH_EVENTS) {
+        let mut frames = Vec::new();
+        batch.iter().for_each(|event| Beava::write_push("Payment", event, &mut frames));
+        posts.push(Connection::post("/v1/jobs/pay/events", (batch.join("\n") + "\n").as_bytes()));
         pushes.push((frames, batch.len()));
     }
-    let cards = Vec::from_iter((0..FEW_CARDS).map(payments.cards.name));
 
     let scores = take_turns(settings.runs, 2, |turn| {
         if turn == 0 {
             let server = Server::start(&settings.server()?, &[])?;
             server.block_on(server.client.submit(JOB))?;
             let address = &server.process.http;
-            let figure = send(payments.events, |first| {
+            let figure = send(events.len(), |first| {
                 let mut http = Connection::open(address)?;
                 posts
                     .iter()
@@ -121,30 +152,15 @@ pub fn run(settings: &Settings, board: &mut Board) -> Result<()> {
                     .step_by(CONNECTIONS)
                     .try_for_each(|post| http.ask(post).map(drop))
             })?;
-            let (usage, hour) = (
-                server.usage()?,
-                server
-                    .client
-                    .state("pay", "card")
-                    .last(Duration::from_secs(3600), Default::default()),
-            );
-            let found = server.block_on(hour.get_many(&cards))?;
-            check(found.into_iter().map(|it| it.map(|it| it.value).unwrap_or_default()), &truth)?;
-            return Ok(Score { figure, usage });
+            let usage = server.usage()?;
+            return truth.check_qstate(&server).map(|()| Score { figure, usage });
         }
         let beava = Beava::start()?;
         beava.post("/register", &pipeline())?;
-        let figure = send(payments.events, |first| {
-            beava.push(pushes.iter().skip(first).step_by(CONNECTIONS))
-        })?;
-        let (usage, mut found) = (beava.usage()?, Vec::new());
-        for cards in cards.chunks(500) {
-            let requests =
-                Vec::from_iter(cards.iter().map(|card| json!({"table": "Card", "key": card})));
-            let mut answer = beava.post("/batch_get", &json!({"requests": requests}))?;
-            found.extend(serde_json::from_value::<Vec<Features>>(answer["results"].take())?);
-        }
-        check(found.into_iter(), &truth).map(|()| Score { figure, usage })
+        let figure =
+            send(events.len(), |first| beava.push(pushes.iter().skip(first).step_by(CONNECTIONS)))?;
+        let usage = beava.usage()?;
+        truth.check_beava(&beava).map(|()| Score { figure, usage })
     })?;
     board.add(
         "Five features, posted",

@@ -2,6 +2,7 @@
 
 pub mod features;
 pub mod fraud;
+pub mod python;
 pub mod reads;
 
 use std::collections::HashMap;

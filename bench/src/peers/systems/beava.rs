@@ -19,7 +19,7 @@ const PUSH: [u8; 3] = [0x00, 0x10, 0x01];
 /// Dropping it kills the process.
 pub struct Beava {
     http: String,
-    tcp: String,
+    pub tcp: String,
     child: Child,
     _directory: TempDir,
 }

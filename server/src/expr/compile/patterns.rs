@@ -32,8 +32,8 @@ impl Patterns {
             return compiled;
         }
         Err(Invalid(format!(
-            "with {}, the job's patterns take more than the {} that the node has for jobs \
-             (--memory); [a-zA-Z0-9_] takes far less than \\w, and + far less than {{100}}",
+            "with {}, the job's patterns take more than the {} that the node has for them \
+             (a quarter of --memory); [a-zA-Z0-9_] takes far less than \\w, and + far less than {{100}}",
             Quoted(pattern),
             Size::of(max_bytes)
         )))

@@ -6,6 +6,7 @@ import struct
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import redis
@@ -61,27 +62,26 @@ def post(address: str, file: str) -> float:
 
 
 def post_beava(address: str, file: str) -> float:
-    """Its own client waits for each event's answer. This sends the same frames, many at a time."""
+    """Its own client waits for each event's answer. This sends the same frames with no wait."""
     rows, (host, port) = json.loads(Path(file).read_bytes()), address.split(":")
     connection = socket.create_connection((host, int(port)))
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     answers, encode = connection.makefile("rb"), json.JSONEncoder(separators=(",", ":")).encode
 
-    def await_answers(count: int) -> None:
-        for _ in range(count):
+    def await_answers() -> None:
+        for _ in rows:
             assert answers.read(int.from_bytes(answers.read(4), "big")).startswith(BEAVA_PUSH)
 
     def push() -> None:
-        unanswered = 0
-        for first in range(0, len(rows), PIPELINED):
-            batch = rows[first : first + PIPELINED]
-            bodies = [encode({"event": "Payment", "body": it}).encode() for it in batch]
-            await_answers(unanswered)
-            connection.sendall(
-                b"".join(struct.pack(">I", len(it) + 3) + BEAVA_PUSH + it for it in bodies)
-            )
-            unanswered = len(batch)
-        await_answers(unanswered)
+        with ThreadPoolExecutor() as threads:
+            answered = threads.submit(await_answers)
+            for first in range(0, len(rows), PIPELINED):
+                batch = rows[first : first + PIPELINED]
+                bodies = [encode({"event": "Payment", "body": it}).encode() for it in batch]
+                connection.sendall(
+                    b"".join(struct.pack(">I", len(it) + 3) + BEAVA_PUSH + it for it in bodies)
+                )
+            answered.result()
 
     return rate(len(rows), push)
 

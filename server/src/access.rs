@@ -3,6 +3,9 @@
 
 use std::net::IpAddr;
 use std::path::{Component, Path, PathBuf};
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use crate::text::{Invalid, Quoted};
 
@@ -19,6 +22,8 @@ pub struct Access {
     pub hosts: Vec<String>,
     /// Only programs on this machine can reach the node, and they can reach loopback themselves.
     pub allows_loopback: bool,
+    /// Some callers have only some jobs, and must not get at the others' savepoints and checkpoints as files.
+    pub hides_stored_state: bool,
 }
 
 impl Access {
@@ -31,9 +36,24 @@ impl Access {
         let advice = match (innermost(&self.directories), innermost(&self.private)) {
             (None, _) => "start the node with --allow-path for its directory",
             (allowed, private) if private > allowed => "the node keeps its own keys or data there",
-            _ => return Ok(()),
+            _ => return self.check_name(&real.file_name().unwrap_or_default().to_string_lossy()),
         };
         Err(refusal(path.display(), advice))
+    }
+
+    /// For the last part of a file's path, or of an object's key.
+    pub fn check_name(&self, name: &str) -> Result<(), Invalid> {
+        static STORED_STATE: LazyLock<Regex> = LazyLock::new(|| {
+            let names =
+                r"^(manifest\.json$|[0-9a-f]{16}-[0-9]+-[0-9]+\.zst|[0-9]+-[0-9a-f]{16}-[0-9]+-)";
+            Regex::new(names).expect("it is valid")
+        });
+        if self.hides_stored_state && STORED_STATE.is_match(name) {
+            let advice =
+                "it is named like a part of a savepoint or a checkpoint, and the node has --tokens";
+            return Err(refusal(Quoted(name), advice));
+        }
+        Ok(())
     }
 
     /// `address` is a `host:port`. Names are compared as they are written, and never looked up.

@@ -4,14 +4,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use qstate_proto::report::NodeStats;
 use qstate_proto::{ApiError, ErrorCode};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use super::rights::{Reloader, Role, Tokens};
 use super::timings::Timings;
-use super::tokens::{Role, Tokens};
 use crate::node::Node;
 use crate::query::{self, LargePermit};
 use crate::time::{self, Millis};
@@ -67,8 +68,10 @@ fn overloaded(message: impl Into<String>) -> ApiError {
 }
 
 pub struct Gate {
-    pub tokens: Tokens,
-    pub tls: Option<TlsAcceptor>,
+    pub tokens: Arc<Tokens>,
+    pub tls: Option<Arc<RwLock<TlsAcceptor>>>,
+    /// It keeps those two up to date.
+    pub reloader: Arc<Reloader>,
     pub bounds: Bounds,
     pub(super) timings: Timings,
     connections: Arc<Semaphore>,
@@ -126,11 +129,18 @@ fn kibibytes(bytes: usize) -> u32 {
 
 impl Gate {
     /// Read latencies are averaged over `span`.
-    pub fn new(tokens: Tokens, tls: Option<TlsAcceptor>, bounds: Bounds, span: Duration) -> Self {
+    pub fn new(
+        tokens: Arc<Tokens>,
+        tls: Option<Arc<RwLock<TlsAcceptor>>>,
+        reloader: Reloader,
+        bounds: Bounds,
+        span: Duration,
+    ) -> Self {
         let permits = |count| Arc::new(Semaphore::new(count));
         Self {
             tokens,
             tls,
+            reloader: Arc::new(reloader),
             bounds,
             timings: Timings::new(span),
             connections: permits(bounds.max_connections),

@@ -14,6 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::time::Instant;
 
 use super::gate::{Room, SMALL_BYTES};
+use super::rights::Login;
 use super::stream::{Alarm, Stream};
 
 /// Answers are sent once this many bytes wait, so a peer that does not read cannot pile them up.
@@ -64,6 +65,10 @@ impl Link {
             received_bytes: 0,
             partial_since: None,
         }
+    }
+
+    pub fn login(&self) -> &Login {
+        &self.stream.login
     }
 
     /// `input` and `output`, and the stream to listen to while the one is answered into the other.

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{AbortHandle, Abortable, FutureExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
 
@@ -73,6 +74,10 @@ async fn serve_connection<F: Future<Output = io::Result<()>>>(
     serve: impl FnOnce(Stream) -> F,
 ) -> io::Result<()> {
     let is_spare = permit.is_spare;
-    let served = async { serve(Stream::open(socket, permit, gate).await?).await };
+    let (end, ended) = AbortHandle::new_pair();
+    let login = gate.tokens.login(end);
+    let served = async { serve(Stream::open(socket, permit, login, gate).await?).await };
+    let served = Abortable::new(served, ended)
+        .map(|served| served.unwrap_or_else(|_| Err(io::Error::other("its token was withdrawn"))));
     if is_spare { timeout(SPARE_WAIT, served).await? } else { served.await }
 }

@@ -44,6 +44,10 @@ pub async fn scrape(node: &Node, gate: &Gate) -> String {
     let mut page = Page::default();
     add_node(&mut page, &gate.node_stats(node));
     add_requests(&mut page, gate);
+    for (what, is_broken) in gate.reloader.conditions() {
+        let help = "1 while its files are broken, and the old ones are in force";
+        page.labelled(&[("what", &what)]).gauge("reload_failing", help, u8::from(is_broken));
+    }
     for (plan, (report, stages, stats)) in jobs {
         add_job(&mut page, &report);
         plan.iter().for_each(|plan| add_sink_failures(&mut page, plan, &report));

@@ -9,11 +9,10 @@ mod metrics;
 pub mod native;
 mod parameters;
 pub mod resp;
+mod rights;
 mod stream;
 mod timings;
-pub mod tls;
-mod tokens;
 
 pub use gate::{Bounds, Gate};
 pub use listener::Listener;
-pub use tokens::{Role, Tokens};
+pub use rights::{Reloader, Role, Tokens};

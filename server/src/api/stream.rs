@@ -16,6 +16,7 @@ use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout, timeout_at};
 use tokio_rustls::server::TlsStream;
 
 use super::gate::{ConnectionPermit, Gate};
+use super::rights::Login;
 
 /// How long a peer that is still sending gets to finish, and to see why it was refused.
 const LINGER: Duration = Duration::from_secs(5);
@@ -28,6 +29,7 @@ pub struct Stream {
     transport: Transport,
     pub gate: Arc<Gate>,
     pub permit: ConnectionPermit,
+    pub login: Arc<Login>,
     /// When the peer must have done its handshake and made a request that it may make.
     pub introduce_by: Instant,
     pub traffic: Arc<Traffic>,
@@ -51,6 +53,7 @@ impl Stream {
     pub async fn open(
         socket: TcpStream,
         permit: ConnectionPermit,
+        login: Arc<Login>,
         gate: Arc<Gate>,
     ) -> io::Result<Self> {
         let introduce_by = Instant::now() + gate.bounds.peer_timeout;
@@ -61,12 +64,20 @@ impl Stream {
         let transport = match &gate.tls {
             // Boxed, or every plain connection's task would have room for a handshake.
             Some(tls) => {
-                let handshake = Box::pin(timeout_at(introduce_by, tls.accept(socket)));
+                let handshake = Box::pin(timeout_at(introduce_by, tls.read().accept(socket)));
                 Transport::Tls(Box::new(handshake.await??))
             }
             None => Transport::Plain(socket),
         };
-        Ok(Self { transport, gate, permit, introduce_by, traffic: Arc::default(), stall: None })
+        Ok(Self {
+            transport,
+            gate,
+            permit,
+            login,
+            introduce_by,
+            traffic: Arc::default(),
+            stall: None,
+        })
     }
 
     /// Ends the connection so that the last answer arrives. Closing a socket with unread input would

@@ -203,6 +203,7 @@ impl NodeFlags {
             access: Access {
                 directories: self.allow_path.clone(),
                 hosts: self.allow_host.clone(),
+                hides_stored_state: self.gate.tokens_file.is_some(),
                 ..Access::default()
             },
         }

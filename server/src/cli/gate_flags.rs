@@ -1,6 +1,7 @@
 //! The flags that say who may use a node, and how much of it.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
@@ -9,7 +10,7 @@ use qstate_client::{QueryableStateClient, Tls};
 use qstate_proto::wire::Token;
 
 use crate::api::http::{self, Sites};
-use crate::api::{Bounds, Gate, Role, Tokens, tls};
+use crate::api::{Bounds, Gate, Reloader, Role, Tokens};
 use crate::runtime::Settings;
 use crate::text::Invalid;
 use crate::time;
@@ -31,6 +32,10 @@ pub struct GateFlags {
     /// The token that may only read
     #[arg(long, env = "QSTATE_READ_TOKEN", value_name = "TOKEN", hide_env_values = true, allow_hyphen_values = true, value_parser = token)]
     read_token: Option<Token>,
+
+    /// A TOML file of more tokens, each for some jobs; it is read again when it changes
+    #[arg(long = "tokens", env = "QSTATE_TOKENS", value_name = "FILE")]
+    pub tokens_file: Option<PathBuf>,
 
     /// Listen beyond loopback with no token
     #[arg(long, env = "QSTATE_ALLOW_ANONYMOUS", value_parser = clap::builder::BoolishValueParser::new())]
@@ -82,7 +87,13 @@ impl GateFlags {
     /// `open_files` is the process's limit on them.
     pub fn gate(&self, settings: &Settings, open_files: u64) -> Result<Gate, Invalid> {
         let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
-        let tls = files.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
+        let (tokens, mut reloader) = (Arc::new(self.tokens()?), Reloader::default());
+        let tls = files
+            .map(|(certificate, key)| reloader.follow_certificate(certificate, key))
+            .transpose()?;
+        self.tokens_file
+            .iter()
+            .try_for_each(|path| reloader.follow_tokens(path, tokens.clone()))?;
         let bounds = Bounds {
             max_connections: max_connections(self.max_connections, open_files)?,
             max_in_flight: self.max_in_flight as usize,
@@ -91,11 +102,11 @@ impl GateFlags {
             requests_bytes: settings.requests_bytes(),
             answers_bytes: settings.answers_bytes(),
         };
-        Ok(Gate::new(self.tokens()?, tls, bounds, settings.averaging_span))
+        Ok(Gate::new(tokens, tls, reloader, bounds, settings.averaging_span))
     }
 
     fn tokens(&self) -> Result<Tokens, Invalid> {
-        let mut tokens = Tokens::default();
+        let mut tokens = Tokens::new(self.tokens_file.is_some());
         for (role, token) in [
             (Role::Admin, &self.admin_token),
             (Role::Write, &self.write_token),
@@ -123,7 +134,10 @@ impl GateFlags {
         let mut builder = QueryableStateClient::builder(address).timeout(timeout);
         if let Some(Token(token)) = &self.admin_token {
             builder = builder.token(token.trim());
-        } else if self.write_token.is_some() || self.read_token.is_some() {
+        } else if self.write_token.is_some()
+            || self.read_token.is_some()
+            || self.tokens_file.is_some()
+        {
             return Err("the nodes of a cluster call each other with --admin-token".into());
         }
         if self.tls_cert.is_some() {

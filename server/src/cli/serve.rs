@@ -58,7 +58,10 @@ pub fn serve(
             });
         }
         disk::create_private_directory(&settings.data_directory).map_err(|it| it.with_advice())?;
-        let own_files = [&settings.data_directory].into_iter().chain(&flags.gate.tls_key);
+        let own_files = [&settings.data_directory]
+            .into_iter()
+            .chain(&flags.gate.tls_key)
+            .chain(&flags.gate.tokens_file);
         let own_files = own_files.chain(flags.cluster.secret_files());
         settings.access.private = own_files.filter_map(|it| it.canonicalize().ok()).collect();
         let catalog = Catalog::open(&settings.data_directory).map_err(|it| it.with_advice())?;
@@ -86,7 +89,7 @@ pub fn serve(
         let runtime = Runtime::start(settings, built_in).map_err(|error| error.to_string())?;
 
         let (node, jobs, _lock);
-        let mut serving = Vec::new();
+        let mut serving = vec![tokio::spawn(gate.reloader.clone().run())];
         if let Some(cluster) = cluster {
             let member = join(runtime.clone(), cluster, flags, &catalog);
             let member = signals.unless_stopped("it joined the cluster", member).await??;

@@ -68,7 +68,8 @@ pub trait Coordinator: Send + Sync {
     async fn stop(&self);
 
     /// The nodes, oldest first. The `id` of each is left empty.
-    fn nodes(&self) -> Vec<NodeReport>;
+    /// They count the partitions of the jobs whose names `is_counted` takes.
+    fn nodes(&self, is_counted: &dyn Fn(&str) -> bool) -> Vec<NodeReport>;
 
     fn is_job_manager(&self) -> bool;
 

@@ -102,7 +102,7 @@ async fn makes_and_changes_a_job(node: &Node) {
     let id = node.job("shop").unwrap().id;
     assert_eq!((id, post(node, id, 1).await.unwrap()), (entry.id, 1));
     coordinator.check_ready().unwrap();
-    let nodes = coordinator.nodes();
+    let nodes = coordinator.nodes(&|_| true);
     assert!(coordinator.is_job_manager() && nodes.iter().map(|it| it.owned).eq([2]));
 
     // A cancelled job takes nothing, and can be read.

@@ -265,10 +265,14 @@ impl Coordinator for Local {
         let _ = stopped.await;
     }
 
-    fn nodes(&self) -> Vec<NodeReport> {
+    fn nodes(&self, is_counted: &dyn Fn(&str) -> bool) -> Vec<NodeReport> {
         let (mut node, settings) = (NodeReport::default(), self.runtime.settings());
         (node.address, node.http) = (settings.address.clone(), settings.http.clone());
-        let opened = self.runtime.jobs().into_iter().filter(|job| job.replicas().is_ok());
+        let opened = self
+            .runtime
+            .jobs()
+            .into_iter()
+            .filter(|job| job.replicas().is_ok() && is_counted(&job.name));
         (node.owned, node.job_manager) = (opened.map(|job| job.entry.partitions).sum(), true);
         vec![node]
     }

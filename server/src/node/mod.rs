@@ -2,11 +2,13 @@
 
 mod backfills;
 mod begin;
+mod caller;
 mod savepoints;
 
 use std::sync::Arc;
 
 pub use begin::Consent;
+pub use caller::Caller;
 use parking_lot::Mutex;
 use qstate_proto::ApiError;
 use qstate_proto::report::{SubmitAction, SubmitReport};
@@ -19,8 +21,16 @@ use crate::job::{JobFile, Plan, Problems};
 use crate::runtime::{Job, Runtime};
 use crate::time::{self, Millis};
 
+/// A node, as one caller sees it.
 #[derive(derive_more::Deref)]
 pub struct Node {
+    #[deref(forward)]
+    shared: Arc<Shared>,
+    pub caller: Arc<Caller>,
+}
+
+#[derive(derive_more::Deref)]
+pub struct Shared {
     pub started_at: Millis,
     /// Most requests only look a job up.
     #[deref(forward)]
@@ -45,7 +55,8 @@ impl Node {
     pub fn new(runtime: Arc<Runtime>, coordinator: Arc<dyn Coordinator>) -> Arc<Self> {
         let (transfers, checking, creating) = Default::default();
         let started_at = time::now();
-        Arc::new(Self { started_at, runtime, coordinator, transfers, checking, creating })
+        let shared = Shared { started_at, runtime, coordinator, transfers, checking, creating };
+        Arc::new(Self { shared: Arc::new(shared), caller: Arc::default() })
     }
 
     /// Checks a job file from the network. Its patterns are compiled only while they fit, and one file

@@ -11,6 +11,7 @@ use qstate_proto::{ApiError, ErrorCode};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Node, Submitted};
+use crate::access::Access;
 use crate::catalog::{JobDirectory, JobEntry};
 use crate::coordinator::{Draft, Submission, Submitter, probe_sinks, report_on_states};
 use crate::error::conflict;
@@ -103,6 +104,7 @@ impl Node {
         drop(job);
         let origin = Origin { id, name: name.clone(), created_at, definition };
         savepoint::write(&location, origin, request, &slices)?;
+        self.audit(&name, "savepoint");
         tracing::info!(job = name, url = %location, "took a savepoint");
         Ok(())
     }
@@ -121,6 +123,12 @@ impl Node {
         admission.check_memory(plan)?;
         let location = self.location_at(url, *submitter)?;
         let savepoint = Savepoint::open(&location)?;
+        if !self.caller.has_job(&savepoint.job().name) {
+            return Err(ApiError::new(
+                ErrorCode::Forbidden,
+                "the token is not for the savepoint's job",
+            ));
+        }
         let (saved, of) = (&savepoint.ledger.schema, &savepoint.job().definition);
         entry.schema = saved.evolve(Successor { plan, of }, overrides, time::now())?;
         let report = report_on_states(SubmitAction::Restored, saved, &entry.schema);
@@ -173,6 +181,7 @@ impl Node {
 
     fn location_at(&self, url: &str, submitter: Submitter) -> Result<Location, ApiError> {
         let access = self.settings().access_for(submitter == Submitter::Network);
+        let access = access.map(|it| Access { hides_stored_state: false, ..it });
         let location = Location::new(url, access, self.transfers.interrupt.clone())?;
         location.check_interrupt().map(|()| location)
     }

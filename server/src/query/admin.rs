@@ -48,6 +48,7 @@ impl Submit {
         let guard = |path: &Path| node.settings().access.check_path(path);
         let file = JobFile::from_bytes(&self.job_file).map(|file| file.with_schema(&guard));
         let plan = file.and_then(|file| node.check_job_file(&file)).map_err(bad_request)?;
+        node.caller.check_plan(&plan)?;
         let name_of =
             |job: &String| node.job(job).map_or_else(|_| job.clone(), |job| job.name.clone());
         if let Some(name) = self.job.as_ref().map(name_of).filter(|name| *name != plan.name) {
@@ -60,10 +61,18 @@ impl Submit {
 
 /// Also says whether this attempt made the job.
 pub async fn submit(node: &Arc<Node>, mut submit: Submit) -> Result<(JobReport, bool), ApiError> {
-    let Submitted { job, is_new, report: submitted } = match submit.from_savepoint.take() {
-        Some(url) => restore(node, submit, url).await?,
-        None => exec::spawn(submit_or_resume(node.clone(), submit)).await?,
-    };
+    let own = node.clone();
+    let change = exec::spawn(async move {
+        let submitted = match submit.from_savepoint.take() {
+            Some(url) => restore(&own, submit, url).await?,
+            None => submit_or_resume(own.clone(), submit).await?,
+        };
+        if submitted.report.action != SubmitAction::Unchanged {
+            own.audit(&submitted.job.name, &submitted.report.action.to_string());
+        }
+        Ok(submitted)
+    });
+    let Submitted { job, is_new, report: submitted } = change.await?;
     let mut report = settled_report(node, &job, Progress::all_are_serving).await;
     report.submitted = Some(submitted);
     Ok((report, is_new))
@@ -100,16 +109,22 @@ async fn resume(node: &Node, submitted: Submitted) -> Result<Submitted, ApiError
     Ok(Submitted { job: node.job_by_id(id)?, is_new, report })
 }
 
-pub async fn cancel(node: &Node, job: &str) -> Result<JobReport, ApiError> {
-    let (coordinator, id) = (node.coordinator.clone(), node.job(job)?.id);
-    exec::spawn(async move { coordinator.cancel(id).await }).await?;
+pub async fn cancel(node: &Arc<Node>, job: &str) -> Result<JobReport, ApiError> {
+    let (own, (id, name)) = (node.clone(), node.job(job).map(|it| (it.id, it.name.clone()))?);
+    exec::spawn(
+        async move { own.coordinator.cancel(id).await.map(|()| own.audit(&name, "cancelled")) },
+    )
+    .await?;
     Ok(settled_report(node, &*node.job_by_id(id)?, |log| log.applied_by_all() >= log.appended)
         .await)
 }
 
-pub async fn delete(node: &Node, job: &str) -> Result<(), ApiError> {
-    let (coordinator, id) = (node.coordinator.clone(), node.job(job)?.id);
-    exec::spawn(async move { coordinator.delete(id).await }).await
+pub async fn delete(node: &Arc<Node>, job: &str) -> Result<(), ApiError> {
+    let (own, (id, name)) = (node.clone(), node.job(job).map(|it| (it.id, it.name.clone()))?);
+    exec::spawn(
+        async move { own.coordinator.delete(id).await.map(|()| own.audit(&name, "deleted")) },
+    )
+    .await
 }
 
 /// A report that has had a moment to show the effect of the change.

@@ -27,6 +27,10 @@ const POLL: Duration = Duration::from_millis(10);
 /// It is no error if there is no such key. It goes on to its end if its caller hangs up.
 pub async fn erase(node: &Arc<Node>, erase: Erase) -> Result<(), ApiError> {
     let peers = node.job_by_id(erase.job)?.replicas()?.peers.clone();
+    if erase.purges {
+        // It is logged first, since one that fails may have deleted the key. The key itself must not outlast it here.
+        node.audit(&node.job_by_id(erase.job)?.name, "purge");
+    }
     let attempt = |_| async {
         let owner = peers.holders(erase.job, HOME).and_then(|holders| holders.owner);
         match owner.filter(|owner| Some(&**owner) != peers.address()) {

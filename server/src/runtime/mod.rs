@@ -83,13 +83,7 @@ impl Runtime {
     }
 
     pub fn unknown_job(&self, name: &str) -> ApiError {
-        let names: Vec<_> = self.jobs.read().iter().map(|job| job.name.clone()).collect();
-        let known = if names.is_empty() {
-            "there are no jobs".to_owned()
-        } else {
-            format!("the jobs are: {}", names.join(", "))
-        };
-        ApiError::new(ErrorCode::UnknownJob, format!("no job is called {}; {known}", Quoted(name)))
+        ApiError::new(ErrorCode::UnknownJob, format!("no job is called {}", Quoted(name)))
     }
 
     /// Changes the list of jobs. Only the coordinator does.

@@ -62,6 +62,7 @@ mod sources;
 mod startup;
 mod steps;
 mod storage;
+mod teams;
 mod threads;
 mod tls;
 mod tokens;

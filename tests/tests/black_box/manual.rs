@@ -179,6 +179,8 @@ fn every_job_file_and_every_piece_of_one_passes_its_check() {
     let jobs = Vec::from_iter(blocks.flat_map(|Block { text, .. }| {
         match text.split([' ', '\n']).next().unwrap() {
             "name" => vec![text],
+            // The tests of teams use it.
+            "[[token]]" => vec![],
             "[source.properties]" => vec![format!("name = 'j'\n{TOPIC}{text}{STATE}")],
             table if table.starts_with('[') => vec![format!("name = 'j'\n{text}{STATE}")],
             // Each line is a state's setting.

@@ -14,7 +14,7 @@ use crate::fixtures::{CLICKS, clicks_at, clicks_named, clicks_on, count, windowe
 use crate::native::get;
 
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
-enum Role {
+pub enum Role {
     Anyone,
     Read,
     Write,
@@ -45,7 +45,7 @@ fn node() -> Server {
 
 /// The method and path as the server's table has them, the role, a query and a body, and the status
 /// of an allowed call. The job is erased last.
-const ROUTES: &[(&str, &str, Role, &str, &str, u16)] = &[
+pub const ROUTES: &[(&str, &str, Role, &str, &str, u16)] = &[
     ("GET", "/", Anyone, "", "", 200),
     ("GET", "/dashboard/{*file}", Anyone, "", "", 200),
     ("GET", "/healthz", Anyone, "", "", 200),
@@ -126,7 +126,7 @@ fn a_stranger_cannot_tell_which_routes_exist() {
 }
 
 /// What each caller sends, in this order on one connection.
-fn requests(name: &str, id: JobId, savepoint: &str) -> Vec<(Request, Role)> {
+pub fn requests(name: &str, id: JobId, savepoint: &str) -> Vec<(Request, Role)> {
     let (job, state) = (|| name.to_owned(), || "counts".to_owned());
     let url = || savepoint.to_owned();
     let upload = Upload { job: job(), file_name: None, idempotency_key: None };
@@ -257,7 +257,7 @@ fn every_native_request_needs_its_role_and_a_refusal_tells_nothing() {
 }
 
 /// Each command with its arguments, where `K` is a key whose value is an object.
-const COMMANDS: &[(&str, Role)] = &[
+pub const COMMANDS: &[(&str, Role)] = &[
     ("auth admin-5e1f0c9a7b", Anyone),
     ("quit", Anyone),
     ("reset", Anyone),
@@ -309,7 +309,7 @@ const COMMANDS: &[(&str, Role)] = &[
 ];
 
 /// All that a new connection hears after `line`, having shown `token`.
-fn redis_answer(server: &Server, token: Option<&str>, line: &str) -> String {
+pub fn redis_answer(server: &Server, token: Option<&str>, line: &str) -> String {
     let mut connection = server.open(server.resp());
     let multi = ["exec", "discard"].contains(&line).then(|| "multi".to_owned());
     for before in token.map(|token| format!("auth {token}")).into_iter().chain(multi) {

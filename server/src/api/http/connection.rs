@@ -40,7 +40,9 @@ pub async fn serve(
     let mut clock = Clock::new(&stream);
     let exchange = Arc::new(Exchange::default());
     let (router, is_spare) = (TowerToHyperService::new(router), stream.permit.is_spare);
+    let login = stream.login.clone();
     let service = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(login.clone());
         if is_spare {
             request.extensions_mut().insert(PastConnectionLimit);
         }

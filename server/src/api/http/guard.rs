@@ -19,6 +19,7 @@ use super::reply::{self, Failure, Reply};
 use super::{Api, Shared, sites};
 use crate::api::Role;
 use crate::api::gate::{Room, SMALL_BYTES};
+use crate::api::rights::{Grant, Login};
 use crate::api::timings::{Kind, Protocol};
 use crate::error::internal;
 use crate::query;
@@ -64,11 +65,18 @@ async fn admit<T>(
     if request.extensions().get::<PastConnectionLimit>().is_some() {
         return Err(api.gate.bounds.too_many_connections().into());
     }
-    if let Err(refusal) = check(api, request.headers(), needed) {
-        return Ok(and_close(Failure(refusal)));
-    }
+    let grant = match check(api, request.headers(), needed) {
+        Ok(grant) => grant,
+        Err(refusal) => return Ok(and_close(Failure(refusal))),
+    };
+    request.extensions().get::<Arc<Login>>().expect("its connection has added it").set(&grant);
+    let own = Api {
+        node: api.node.seen_by(&grant.caller),
+        gate: api.gate.clone(),
+        sites: api.sites.clone(),
+    };
     let _in_flight = api.gate.admit(needed)?;
-    let response = handler.call(request, api.clone()).await;
+    let response = handler.call(request, Arc::new(own)).await;
     if needed == Role::Read { with_room(api, response).await } else { Ok(response) }
 }
 
@@ -78,18 +86,18 @@ fn and_close(response: impl IntoResponse) -> Response {
 }
 
 /// Whether a request with these headers may do what needs the role `needed`.
-pub fn check(api: &Api, headers: &HeaderMap, needed: Role) -> Result<(), ApiError> {
+pub fn check(api: &Api, headers: &HeaderMap, needed: Role) -> Result<Arc<Grant>, ApiError> {
     let tokens = &api.gate.tokens;
     api.sites.check_origin(headers)?;
     if tokens.is_empty() {
         // With tokens the name does not matter: a page that rebinds its own has no token to send.
-        return api.sites.check_host(headers);
+        return api.sites.check_host(headers).map(|()| tokens.anonymous());
     }
-    let role = match headers.get(header::AUTHORIZATION) {
-        Some(credentials) => tokens.role_of(bearer_token(credentials)?)?,
+    let grant = match headers.get(header::AUTHORIZATION) {
+        Some(credentials) => tokens.grant_of(bearer_token(credentials)?)?,
         None => tokens.anonymous(),
     };
-    role.require(needed)
+    grant.role.require(needed).map(|()| grant)
 }
 
 fn bearer_token(credentials: &HeaderValue) -> Result<&[u8], ApiError> {

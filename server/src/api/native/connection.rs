@@ -11,7 +11,7 @@ use std::{io, mem};
 
 use bytes::Buf;
 use qstate_proto::wire::{self, Chunk, Part, ProtocolError, Read, Request, Response};
-use qstate_proto::{ApiError, Overrides, SubmitOptions};
+use qstate_proto::{ApiError, ErrorCode, Overrides, SubmitOptions};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep_until;
 
@@ -22,9 +22,9 @@ use super::upload::{self, Uploader};
 use super::watch::Watcher;
 use crate::api::gate::{Gate, InFlight, Room, SMALL_BYTES};
 use crate::api::link::{End, Link, Peer};
+use crate::api::rights::{self, Role};
 use crate::api::stream::{HALF_CLOSED_GRACE, Stream};
 use crate::api::timings::{Kind, Protocol};
-use crate::api::tokens::{self, Role};
 use crate::error::{bad_request, too_large};
 use crate::node::Node;
 use crate::query::{self, ReadOptions, Target, as_report};
@@ -80,7 +80,7 @@ pub async fn serve(stream: Stream, node: Arc<Node>) -> io::Result<()> {
     let mut connection = Connection {
         node,
         gate: stream.gate.clone(),
-        role: stream.gate.tokens.anonymous(),
+        role: stream.gate.tokens.anonymous().role,
         link: Link::new(stream),
         has_asked: false,
         claim: Claim::default(),
@@ -186,7 +186,7 @@ impl Connection {
         let max_bytes =
             if needs_token { SMALL_BYTES / 2 } else { MAX_REQUEST_BYTES + max_key_bytes };
         wire::read_frame(&mut self.link.input, max_bytes).map_err(|error| match error {
-            ProtocolError::TooLarge { .. } if needs_token => tokens::no_token(),
+            ProtocolError::TooLarge { .. } if needs_token => rights::no_token(),
             ProtocolError::TooLarge { .. } => too_large(error),
             _ => bad_request(error),
         })
@@ -240,9 +240,13 @@ impl Connection {
             }
             Request::Authenticate(token) => {
                 // A wrong token does not leave the role of an earlier one.
-                self.role = Role::Anyone;
-                self.role = self.gate.tokens.role_of(token.0.as_bytes())?;
-                Ok(Some(Response::Done))
+                let shown = self.gate.tokens.grant_of(token.0.as_bytes());
+                let grant = shown.clone().unwrap_or_else(|_| self.gate.tokens.anonymous());
+                // Or they would outlast the withdrawal of the token that they were begun with.
+                (self.watcher, self.exporter, self.uploader) = Default::default();
+                self.link.login().set(&grant);
+                (self.role, self.node) = (grant.role, node.seen_by(&grant.caller));
+                shown.map(|_| Some(Response::Done))
             }
             Request::GetMany { read, keys } => {
                 let (target, options) = resolve(node, *read, part)?;
@@ -299,6 +303,9 @@ impl Connection {
                 self.later(async move { as_report(&query::rejects(&node, &job).await?) })
             }
             Request::Nodes => as_report(&query::nodes(node)).map(Some),
+            Request::Peer(_) if !node.caller.has_all_jobs() => {
+                Err(ApiError::new(ErrorCode::Forbidden, "this needs a token for every job"))
+            }
             Request::Peer(call) => match Call::decode(&call)? {
                 Call::Post(post, first) if !first.last => {
                     let sent = self.uploader.begin(node.clone(), post, first)?;

@@ -22,9 +22,9 @@ use super::session::Session;
 use super::transaction::Transaction;
 use crate::api::gate::{Room, SMALL_BYTES};
 use crate::api::link::{End, Link, Peer};
+use crate::api::rights::{self, Role};
 use crate::api::stream::Stream;
 use crate::api::timings::{Kind, Protocol};
-use crate::api::tokens::{self, Role};
 use crate::query::keeping_permit;
 
 /// A multi-get may be this far past its limit, and still be refused without ending the connection.
@@ -126,7 +126,7 @@ impl Connection {
         let limits = if needs_token { STRANGER_LIMITS } else { self.limits };
         let (input, output, stream) = self.link.parts();
         let frame = self.parser.parse(input, limits).map_err(|error| match error.code {
-            ErrorCode::TooLarge if needs_token => tokens::no_token(),
+            ErrorCode::TooLarge if needs_token => rights::no_token(),
             _ => error,
         });
         let Some(frame) = frame? else { return Ok(None) };
@@ -142,7 +142,8 @@ impl Connection {
 
     /// Answers the `GET`s at the front of the input together, or else changes nothing that a peer sees.
     fn answer_gets(&mut self) -> Option<()> {
-        let Caller { session, keyspace, transaction: None } = &self.caller else { return None };
+        let Caller { session, keyspace, transaction: None } = &mut self.caller else { return None };
+        keyspace.use_node(&session.node);
         let (mut keys, mut rest) = (Vec::new(), &self.link.input[..]);
         while keys.len() < *GETS_TOGETHER.end()
             && let Some((key, after)) = self.parser.peek_get(rest)
@@ -243,6 +244,7 @@ impl Caller {
         let Some(name) = arguments.next() else { return Ok(Next::Nothing) };
         let command = commands::admit(name, arguments.len(), session.role)
             .inspect_err(|_| transaction.iter_mut().for_each(Transaction::abort))?;
+        keyspace.use_node(&session.node);
         if transaction.is_none() {
             *kind = command.action.kind();
         }

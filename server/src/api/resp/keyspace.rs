@@ -101,6 +101,13 @@ impl Keyspace {
         Self { node, gate, recent: None, recent_prefix: String::new(), unready: Vec::new() }
     }
 
+    /// Forgets all that it has found, if the connection has shown another token since.
+    pub fn use_node(&mut self, node: &Arc<Node>) {
+        if !Arc::ptr_eq(&self.node, node) {
+            *self = Self::new(node.clone(), self.gate.clone());
+        }
+    }
+
     /// Call it before any wait for the peer, during which jobs come and go.
     pub fn forget_recent(&mut self) {
         self.recent = None;

@@ -9,15 +9,20 @@ use super::fault::{Fault, Outcome};
 use super::frame::{Arguments, is, number};
 use super::reply::{Protocol, Reply};
 use super::{REDIS_VERSION, Shared};
+use crate::api::rights::{Grant, Login};
 use crate::api::stream::Stream;
 use crate::api::{Gate, Role};
+use crate::node::Node;
 
 const MAX_NAME_BYTES: usize = 1024;
 
 pub struct Session {
     pub shared: Arc<Shared>,
     pub gate: Arc<Gate>,
+    /// As its token sees it.
+    pub node: Arc<Node>,
     pub role: Role,
+    login: Arc<Login>,
     pub protocol: Protocol,
     pub local_address: SocketAddr,
     peer_address: SocketAddr,
@@ -34,9 +39,11 @@ impl Session {
             local_address: stream.tcp().local_addr()?,
             peer_address: stream.tcp().peer_addr()?,
             id: shared.connections_opened.fetch_add(1, Relaxed) + 1,
+            node: shared.node.clone(),
+            login: stream.login.clone(),
             shared,
             gate: stream.gate.clone(),
-            role: stream.gate.tokens.anonymous(),
+            role: stream.gate.tokens.anonymous().role,
             protocol: Protocol::default(),
             opened_at: Instant::now(),
             name: None,
@@ -45,15 +52,20 @@ impl Session {
     }
 
     pub fn reset(&mut self) {
-        self.role = self.gate.tokens.anonymous();
+        self.act_as(&self.gate.tokens.anonymous());
         (self.protocol, self.name) = Default::default();
     }
 
     fn authenticate(&mut self, token: &[u8]) -> Outcome {
-        let role = self.gate.tokens.role_of(token);
+        let shown = self.gate.tokens.grant_of(token);
         // A wrong token does not leave the role of an earlier one.
-        self.role = *role.as_ref().unwrap_or(&Role::Anyone);
-        role.map(drop).map_err(|error| Fault::new("WRONGPASS", &error))
+        self.act_as(&shown.clone().unwrap_or_else(|_| self.gate.tokens.anonymous()));
+        shown.map(drop).map_err(|error| Fault::new("WRONGPASS", &error))
+    }
+
+    fn act_as(&mut self, grant: &Arc<Grant>) {
+        self.login.set(grant);
+        (self.role, self.node) = (grant.role, self.node.seen_by(&grant.caller));
     }
 
     /// A line of `CLIENT LIST`. Some clients need every field of Redis's, so those that mean nothing

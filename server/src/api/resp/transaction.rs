@@ -30,7 +30,7 @@ impl Transaction {
         if bytes <= self.room.bytes().max(SMALL_BYTES) {
             return Ok(());
         }
-        let max_bytes = session.shared.node.settings().max_request_bytes;
+        let max_bytes = session.node.settings().max_request_bytes;
         if bytes > max_bytes {
             let limit = Size::of(max_bytes.max(SMALL_BYTES));
             return Err(Fault::too_large(format!("MULTI queues at most {limit} (--max-request)")));

@@ -243,11 +243,15 @@ impl Coordinator for Member {
         cluster.leave().await;
     }
 
-    fn nodes(&self) -> Vec<NodeReport> {
+    fn nodes(&self, is_counted: &dyn Fn(&str) -> bool) -> Vec<NodeReport> {
         let registry = self.host.cluster.registry();
         let members = registry.nodes.iter().sorted_by_key(|(_, member)| member.created);
-        let partitions =
-            || registry.entries().flat_map(|job| (0..job.partitions).map(|it| (job.id, it)));
+        let partitions = || {
+            registry
+                .entries()
+                .filter(|job| is_counted(&job.name))
+                .flat_map(|job| (0..job.partitions).map(|it| (job.id, it)))
+        };
         let reports = members.enumerate().map(|(rank, (address, member))| {
             let mut node = NodeReport::default();
             (node.address, node.http) = (address.clone(), member.http.clone());

@@ -190,7 +190,7 @@ impl Usage {
 
 /// The nodes of the cluster, oldest first, or this one alone.
 pub fn nodes(node: &Node) -> Vec<NodeReport> {
-    let mut nodes = node.coordinator.nodes();
+    let mut nodes = node.coordinator.nodes(&|job| node.caller.has_job(job));
     for it in &mut nodes {
         it.id = format!("{:08x}", xxh3_64(it.address.as_bytes()) as u32);
     }

@@ -216,6 +216,12 @@ impl ObjectSource {
     }
 
     fn begin(&self, split: SplitId, object: &Arc<Object>) -> io::Result<Reader<Stream>> {
+        let name = object.listed.location.filename().unwrap_or_default();
+        self.setup
+            .access
+            .iter()
+            .try_for_each(|it| it.check_name(name))
+            .map_err(|it| io::Error::other(it.0))?;
         let (plan, first_bytes) = (&self.setup.plan, Ranges::first_bytes(object)?);
         let hint = Format::of_file(object.listed.location.as_ref())
             .or_else(|| Format::of_file(&self.settings.pattern));

@@ -31,8 +31,8 @@ pub async fn alive() -> Reply {
 pub async fn ready(api: Shared, headers: HeaderMap) -> Reply {
     api.node.coordinator.check_ready().map_err(|detail| {
         match guard::check(&api, &headers, Role::Read) {
-            Ok(()) => detail,
-            Err(_) => ApiError::new(detail.code, "not every job is ready"),
+            Ok(grant) if grant.caller.has_all_jobs() => detail,
+            _ => ApiError::new(detail.code, "not every job is ready"),
         }
     })?;
     reply::json(&Health { status: "ready" })

@@ -49,7 +49,7 @@ pub fn config(session: &mut Session, mut arguments: Arguments, reply: &mut Reply
     }
     let idle_seconds = session.gate.bounds.idle_timeout.as_secs().max(1).to_string();
     let max_clients = session.gate.bounds.max_connections.to_string();
-    let max_memory = session.shared.node.settings().memory_bytes.to_string();
+    let max_memory = session.node.settings().memory_bytes.to_string();
     // `valkey-benchmark` warns unless it is told of Redis's two kinds of files.
     let settings = [
         ("databases", "1"),

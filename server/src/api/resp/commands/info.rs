@@ -9,7 +9,7 @@ use crate::api::resp::frame::is;
 use crate::time::{self, DAY, SECOND};
 
 pub async fn info(Context { session, arguments, reply, .. }: Context<'_, '_>) -> Outcome {
-    let (node, stats) = (&session.shared.node, session.gate.node_stats(&session.shared.node));
+    let (node, stats) = (&session.node, session.gate.node_stats(&session.node));
     let uptime = time::now() - stats.started_at.as_millisecond();
     let server = vec![
         format!("redis_version:{REDIS_VERSION}"),

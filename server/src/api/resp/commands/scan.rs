@@ -72,12 +72,12 @@ pub struct KeyCount {
 /// How many keys a whole `SCAN` would give. Past [`MAX_COUNTED_KEYS`] it is an estimate.
 pub async fn count_keys(session: &Session) -> Outcome<KeyCount> {
     let _in_flight = session.gate.admit(Role::Read)?;
-    let estimate = estimate_keys(&session.shared.node).await;
+    let estimate = estimate_keys(&session.node).await;
     if let Some(estimate) = estimate.filter(|estimate| estimate.all > MAX_COUNTED_KEYS) {
         return Ok(estimate);
     }
     let mut count = KeyCount::default();
-    for (_, target) in states(&session.shared.node, "", "")? {
+    for (_, target) in states(&session.node, "", "")? {
         let mut scan = Scan { limit: Some(MAX_ENTRIES), ..Scan::default() };
         loop {
             let page = target.scan(&scan, &keyspace::outline(&target)).await?;
@@ -120,7 +120,7 @@ async fn walk(
     let _in_flight = session.gate.admit(Role::Read)?;
     let glob = Glob::new(pattern)?;
     let (mut keys, mut bytes) = (Vec::new(), 0);
-    for (state, target) in states(&session.shared.node, glob.prefix(), &from.state)? {
+    for (state, target) in states(&session.node, glob.prefix(), &from.state)? {
         let glob = match str::from_utf8(pattern).ok().and_then(keyspace::split) {
             Some((prefix, key)) if prefix == state => {
                 Glob::new([prefix, &target.stored_form(key)].concat().as_bytes())?

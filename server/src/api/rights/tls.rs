@@ -12,16 +12,20 @@ use tokio_rustls::rustls::{Error, ServerConfig};
 
 use crate::text::Invalid;
 
-pub fn acceptor(certificate_file: &Path, key_file: &Path) -> Result<TlsAcceptor, Invalid> {
+/// Each file comes with its contents.
+pub fn acceptor(
+    (certificate_file, chain): (&Path, &[u8]),
+    (key_file, key): (&Path, &[u8]),
+) -> Result<TlsAcceptor, Invalid> {
     let in_certificate =
         |problem: &dyn Display| format!("--tls-cert {}: {problem}", certificate_file.display());
     let in_key = |problem: &dyn Display| format!("--tls-key {}: {problem}", key_file.display());
 
-    let chain = CertificateDer::pem_file_iter(certificate_file)
-        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+    let chain = CertificateDer::pem_slice_iter(chain)
+        .collect::<Result<Vec<_>, _>>()
         .and_then(|chain| if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) })
         .map_err(|error| in_certificate(&explain(error, "certificate")))?;
-    let key = PrivateKeyDer::from_pem_file(key_file)
+    let key = PrivateKeyDer::from_pem_slice(key)
         .map_err(|error| in_key(&explain(error, "unencrypted private key")))?;
 
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, and is small to build")]
@@ -42,7 +46,6 @@ pub fn acceptor(certificate_file: &Path, key_file: &Path) -> Result<TlsAcceptor,
 /// The library's own messages can quote the file, which may be a key.
 fn explain(error: pem::Error, expected: &str) -> String {
     match error {
-        pem::Error::Io(error) => error.to_string(),
         pem::Error::NoItemsFound => format!("it holds no {expected} in PEM form"),
         _ => "it is not well-formed PEM".to_owned(),
     }

@@ -61,7 +61,7 @@ fuzz: ## Fuzz every parser, or some: make fuzz ONLY=times FUZZ_SECONDS=30
 	@scripts/fuzz $(FUZZ_SECONDS) $(ONLY)
 
 bench: build ## Run the benchmarks, or some: make bench ONLY=count ARGS='--scale 0.1'
-	@scripts/services duckdb $(if $(findstring failover,$(or $(ONLY),failover)),kafka etcd s3) -- \
+	@scripts/services duckdb $(if $(findstring failover,$(or $(ONLY),failover))$(findstring scaling,$(ONLY)),kafka etcd s3) -- \
 		cargo run --release -p qstate-bench -- $(ONLY) $(ARGS)
 
 bench-peers: ## Measure beside Flink, Valkey and others: ONLY=reads,payments for some

@@ -12,6 +12,7 @@ mod growth;
 mod memory;
 mod reads;
 mod replay;
+mod scaling;
 mod scans;
 mod scoring;
 mod stages;
@@ -62,6 +63,8 @@ pub enum Benchmark {
     Growth,
     /// How long callers of a cluster wait after a kill, and in a rolling restart
     Failover,
+    /// A cluster's CPU time on four nodes beside one, and 128 partitions beside 8
+    Scaling,
 }
 
 impl Benchmark {
@@ -84,6 +87,7 @@ impl Benchmark {
             Self::Timers => timers::run(settings),
             Self::Expiry => expiry::run(settings),
             Self::Growth => growth::run(settings),
+            Self::Scaling => scaling::run(settings),
             Self::Failover => failover::run(settings),
         }
     }

@@ -5,6 +5,7 @@
 
 mod baseline;
 mod benchmarks;
+mod cluster;
 mod data;
 mod http;
 mod payments;
@@ -14,6 +15,7 @@ mod samples;
 mod server;
 mod settings;
 mod table;
+mod topic;
 mod usage;
 
 use std::io::{self, Write};

@@ -121,7 +121,7 @@ impl Process {
         bail!("the server did not start")
     }
 
-    fn log(&self) -> String {
+    pub fn log(&self) -> String {
         fs::read_to_string(self.directory.path().join("log")).unwrap_or_default()
     }
 }

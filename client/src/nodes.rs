@@ -11,7 +11,7 @@ use qstate_proto::wire::{Request, Response};
 use tokio::time::{Instant, timeout};
 
 use crate::connection::{Connection, unreachable};
-use crate::hedge::first_answer;
+use crate::hedge::{HEAD_START, first_answer};
 use crate::retry::timed_out;
 use crate::transport::Access;
 use crate::{Error, ErrorKind};
@@ -131,6 +131,21 @@ impl Nodes {
         let (response, index) = first_answer(&contacts, request).await?;
         self.prefer(&contacts[index], 0);
         Ok((response, contacts.swap_remove(index)))
+    }
+
+    /// Ends if the node that [`Self::ask_any`] asks falls silent and another answers, which is then asked first.
+    pub async fn until_another_is_quicker(&self) -> Error {
+        let first = || self.contacts.lock().first().map(|it| it.address.clone());
+        let asked = first();
+        loop {
+            tokio::time::sleep(HEAD_START).await;
+            if self.is_cluster.load(Relaxed)
+                && self.ask_quickest(&Request::Nodes).await.is_ok()
+                && first() != asked
+            {
+                return Error::new(ErrorKind::Unreachable, "the node has fallen silent");
+            }
+        }
     }
 
     /// Sends the next attempt to the contact after this one, if another node might do better.

@@ -21,7 +21,7 @@ pub const READ_TOKEN: &str = "read-b97e41f2d8";
 ///
 /// Unless told otherwise it listens on free loopback ports and keeps its data in `./data`.
 pub struct Launch {
-    program: String,
+    pub(crate) program: String,
     arguments: Vec<String>,
     pub(crate) flags: BTreeMap<String, String>,
     pub(crate) variables: BTreeMap<String, String>,
@@ -76,6 +76,11 @@ impl Launch {
         };
         let any_port = "127.0.0.1:0";
         launch.flag("--listen", any_port).flag("--http", any_port).flag("--data-dir", "data")
+    }
+
+    /// Runs another build of the server.
+    pub fn program(self, path: &str) -> Self {
+        Self { program: path.to_owned(), ..self }
     }
 
     /// Adds a job, as the file `job-1.toml`, `job-2.toml` and so on.

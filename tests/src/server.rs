@@ -181,6 +181,11 @@ impl Server {
         self.launch.variables.insert(name.to_owned(), value.to_string());
     }
 
+    /// Makes the next run that of the server under test.
+    pub fn upgrade(&mut self) {
+        self.launch.program = "qstate-server".to_owned();
+    }
+
     /// Runs the same command again, and waits only until it listens.
     #[track_caller]
     pub fn respawn(&mut self) {

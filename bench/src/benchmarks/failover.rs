@@ -1,33 +1,36 @@
-//! How long a cluster's callers wait after a node is killed, and what they notice of a rolling restart.
+//! How long a cluster's callers wait after a node is killed, what they notice of a rolling restart, and whether
+//! full load is ever taken for a failure.
 
 use std::cell::Cell;
-
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::join4;
-use qstate_client::{QueryableStateClient, State};
+use qstate_client::State;
 use tokio::time::sleep;
 
-use crate::process::Process;
-use crate::settings::{Settings, provided};
+use super::generated;
+use crate::cluster::Cluster;
+use crate::settings::Settings;
 use crate::table::{Table, Target, grouped};
 
 const KEYS: [usize; 2] = [1_000, 5_000_000];
+/// For each number of keys.
+const KILLS: usize = 10;
 const NODES: usize = 3;
 const PARTITIONS: u32 = 8;
-/// The default.
-const LEASE: Duration = Duration::from_secs(5);
+/// A second job's events a second, while nodes are killed.
+const LOAD: &str = "rate = 100_000, count = 1_000_000_000";
+const FULL_LOAD_FOR: Duration = Duration::from_secs(600);
 const PACE: Duration = Duration::from_millis(5);
-const PATIENCE: Duration = Duration::from_secs(300);
 
 pub fn run(settings: &Settings) -> Result<Table> {
     let title = format!(
-        "{NODES} nodes with a lease of {LEASE:?}. The owner of partition 0, which also takes the events, is killed"
+        "{NODES} nodes under load. The owner of partition 0, which also takes the events, is killed"
     );
     let heading = [
         "Keys",
-        "Loaded, events/s",
+        "Kills",
         "Median post, ms",
         "Longest stale read, ms",
         "Longest fresh read, ms",
@@ -36,21 +39,26 @@ pub fn run(settings: &Settings) -> Result<Table> {
         "Calls",
         "Failed",
     ];
-    let mut table = Table::new(title, &heading);
+    let (mut table, kills) = (Table::new(title, &heading), settings.scaled(KILLS));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     for keys in KEYS.map(|keys| settings.scaled(keys).max(100)) {
-        let mut cluster = runtime.block_on(Cluster::start(settings))?;
-        let rate = runtime.block_on(cluster.load(keys))?;
-        let [stale, fresh, posts] = runtime.block_on(cluster.during(Cluster::kill_an_owner))?;
-        let restart = runtime.block_on(cluster.during(Cluster::restart_each))?;
-        runtime.block_on(cluster.check(keys))?;
+        let mut trial = runtime.block_on(Trial::start(settings, keys))?;
+        let killing = async |it: &mut Trial| {
+            for _ in 0..kills {
+                it.kill_an_owner().await?;
+            }
+            Ok(())
+        };
+        let [stale, fresh, posts] = runtime.block_on(trial.during(killing))?;
+        let restart = runtime.block_on(trial.during(Trial::restart_each))?;
+        runtime.block_on(trial.check(keys))?;
 
         let longest = restart.iter().map(Calls::longest_ms).fold(0.0, f64::max);
         let calls: usize = restart.iter().map(|it| it.times.len()).sum();
         let failed: usize = restart.iter().map(|it| it.failed).sum();
         let figures = [
             keys as f64,
-            rate,
+            kills as f64,
             posts.median_ms(),
             stale.longest_ms(),
             fresh.longest_ms(),
@@ -60,25 +68,41 @@ pub fn run(settings: &Settings) -> Result<Table> {
             failed as f64,
         ];
         table.row(&figures.map(grouped).each_ref().map(|it| it as _));
-        ensure!(
-            stale.failed + fresh.failed + posts.failed == 0,
-            "a call failed during the failover"
-        );
+        ensure!(stale.failed + fresh.failed + posts.failed == 0, "a call failed during a failover");
         let keys = grouped(keys as f64);
-        table.check(
-            format!("{keys} keys: longest stale read, s"),
-            stale.longest_ms() / 1e3,
-            Target::Under(0.25),
-        );
-        let limit = Target::Under(LEASE.as_secs_f64() + 1.0);
-        table.check(format!("{keys} keys: longest fresh read, s"), fresh.longest_ms() / 1e3, limit);
+        for (call, seen, seconds) in
+            [("stale read", stale, 0.25), ("fresh read", fresh, 3.0), ("post", posts, 3.0)]
+        {
+            table.check(
+                format!("{keys} keys: longest {call}, s"),
+                seen.longest_ms() / 1e3,
+                Target::Under(seconds),
+            );
+        }
         table.check(
             format!("{keys} keys: calls failed by the restart"),
             failed as f64,
             Target::Under(1.0),
         );
     }
+    let length = settings.scaled_time(FULL_LOAD_FOR);
+    let lost = runtime.block_on(leases_lost_at_full_load(settings, length))?;
+    table.check(format!("leases lost in {length:?} of full load"), lost as f64, Target::Under(1.0));
     Ok(table)
+}
+
+async fn leases_lost_at_full_load(settings: &Settings, length: Duration) -> Result<usize> {
+    let cluster = Cluster::start(settings, NODES).await?;
+    // Trimming frees Kafka's disk only after minutes, so the job is made anew after each.
+    for _ in 0..length.as_secs().div_ceil(60) {
+        cluster.client.submit(&generated::job_file(generated::UNTHROTTLED)).await?;
+        sleep(length.min(Duration::from_secs(60))).await;
+        let events = generated::applied(&cluster.client.status(generated::JOB).await?);
+        ensure!(events > 0, "there was no load");
+        eprintln!("full load: {} events", grouped(events as f64));
+        cluster.client.delete(generated::JOB).await?;
+    }
+    Ok(cluster.nodes.iter().map(|node| node.log().matches("lease has ended").count()).sum())
 }
 
 /// What one caller has seen.
@@ -112,81 +136,47 @@ impl Calls {
     }
 }
 
-struct Cluster {
-    nodes: Vec<Process>,
-    client: QueryableStateClient,
+struct Trial {
+    cluster: Cluster,
     /// A key of partition 0, which the callers read and add to.
     key: String,
     posts: u64,
 }
 
-impl Cluster {
-    async fn start(settings: &Settings) -> Result<Self> {
-        let name = format!("bench{}", fastrand::u64(..));
-        let (etcd, kafka) = (provided("ETCD_URLS")?, provided("KAFKA_BROKERS")?);
-        let checkpoints = format!("{}/{name}", provided("CHECKPOINTS_URL")?);
-        let flags = [
-            "--cluster-name",
-            &name,
-            "--etcd",
-            &etcd,
-            "--kafka",
-            &kafka,
-            "--checkpoints",
-            &checkpoints,
-        ];
-        let nodes = (0..NODES).map(|_| Process::start(&settings.server()?, &flags));
-        let nodes = nodes.collect::<Result<Vec<_>>>()?;
-        let addresses = Vec::from_iter(nodes.iter().map(|node| node.address.as_str())).join(",");
-        let client = QueryableStateClient::connect(addresses).await?;
+impl Trial {
+    /// Its job has counted each of so many keys once.
+    async fn start(settings: &Settings, keys: usize) -> Result<Self> {
+        let cluster = Cluster::start(settings, NODES).await?;
         let states = "state = [{ name = 'counts', key = 'item', value = 'count(*)' }]";
-        client.submit(&format!("name = 'clicks'\npartitions = {PARTITIONS}\n{states}")).await?;
-        let mut cluster = Self { nodes, client, key: String::new(), posts: 0 };
-        cluster.settle().await?;
+        cluster
+            .client
+            .submit(&format!("name = 'clicks'\npartitions = {PARTITIONS}\n{states}"))
+            .await?;
+        let events: String = (0..keys).map(|key| format!("{{\"item\":\"k{key}\"}}\n")).collect();
+        cluster.client.ingest("clicks", events).await?;
+        cluster.client.submit(&generated::job_file(LOAD)).await?;
+        let mut trial = Self { cluster, key: String::new(), posts: 0 };
+        trial.settle().await?;
         for key in (0..).map(|number| format!("hot{number}")) {
-            cluster.key = key;
-            if cluster.counts().locate(&cluster.key).await?.partition == 0 {
+            trial.key = key;
+            if trial.counts().locate(&trial.key).await?.partition == 0 {
                 break;
             }
         }
-        Ok(cluster)
+        Ok(trial)
     }
 
     fn counts(&self) -> State<u64> {
-        self.client.state("clicks", "counts")
+        self.cluster.client.state("clicks", "counts")
     }
 
-    /// Waits until every node has its share, and every partition a warm standby.
     async fn settle(&self) -> Result<()> {
-        let began = Instant::now();
-        loop {
-            let nodes = self.client.nodes().await?;
-            let (owned, standby) =
-                nodes.iter().fold((0, 0), |sum, it| (sum.0 + it.owned, sum.1 + it.standby));
-            let has_share = |it: &&qstate_client::NodeReport| it.owned >= PARTITIONS / NODES as u32;
-            if (owned, standby) == (PARTITIONS, PARTITIONS)
-                && nodes.iter().filter(has_share).count() == NODES
-            {
-                return Ok(());
-            }
-            ensure!(began.elapsed() < PATIENCE, "the cluster does not settle: {nodes:?}");
-            sleep(Duration::from_millis(50)).await;
-        }
-    }
-
-    /// Counts each of so many keys once, and returns the events per second.
-    async fn load(&self, keys: usize) -> Result<f64> {
-        let events: String = (0..keys).map(|key| format!("{{\"item\":\"k{key}\"}}\n")).collect();
-        let began = Instant::now();
-        self.client.ingest("clicks", events).await?;
-        Ok(keys as f64 / began.elapsed().as_secs_f64())
+        self.cluster.settle(2 * PARTITIONS).await
     }
 
     /// What a stale reader, a fresh reader and a poster see of `upset`. Each is a client of its own.
     async fn during(&mut self, upset: impl AsyncFn(&mut Self) -> Result<()>) -> Result<[Calls; 3]> {
-        let addresses =
-            Vec::from_iter(self.nodes.iter().map(|node| node.address.as_str())).join(",");
-        let connect = || QueryableStateClient::connect(&addresses);
+        let connect = || self.cluster.another_client();
         let (stale, fresh, poster) = (connect().await?, connect().await?, connect().await?);
         let (stale, fresh) = (
             stale.state::<u64>("clicks", "counts").stale(),
@@ -218,22 +208,25 @@ impl Cluster {
     }
 
     async fn kill_an_owner(&mut self) -> Result<()> {
-        let stats = self.client.job_stats("clicks").await?;
-        let owner = self.nodes.iter().position(|node| node.address == stats.partitions[0].owner);
+        let stats = self.cluster.client.job_stats("clicks").await?;
+        let owner =
+            self.cluster.nodes.iter().position(|node| node.address == stats.partitions[0].owner);
         let owner = owner.context("partition 0 is on no node of ours")?;
-        self.nodes[owner].kill();
-        sleep(2 * LEASE).await;
-        self.nodes[owner].start_again()?;
-        self.settle().await
+        self.cluster.nodes[owner].kill();
+        sleep(Duration::from_secs(4)).await;
+        self.cluster.nodes[owner].start_again()?;
+        self.settle().await?;
+        sleep(Duration::from_secs(1)).await;
+        Ok(())
     }
 
     async fn restart_each(&mut self) -> Result<()> {
         for node in 0..NODES {
-            self.nodes[node].ask_to_stop()?;
-            while !self.nodes[node].has_stopped()? {
+            self.cluster.nodes[node].ask_to_stop()?;
+            while !self.cluster.nodes[node].has_stopped()? {
                 sleep(PACE).await;
             }
-            self.nodes[node].start_again()?;
+            self.cluster.nodes[node].start_again()?;
             self.settle().await?;
         }
         Ok(())
@@ -250,6 +243,7 @@ impl Cluster {
                 "a count is wrong"
             );
         }
-        Ok(self.client.delete("clicks").await?)
+        self.cluster.client.delete(generated::JOB).await?;
+        Ok(self.cluster.client.delete("clicks").await?)
     }
 }

@@ -175,7 +175,13 @@ impl View {
     async fn page(&self, target: ReadTarget) -> Result<(Stamp, wire::Page), Error> {
         let target = &target;
         let attempt = |route: Arc<Route>| async move {
-            match self.reader.core.nodes.ask_any(&self.request(&route, target.clone())?).await?.0 {
+            let (nodes, request) = (&self.reader.core.nodes, self.request(&route, target.clone())?);
+            let answer = tokio::select! {
+                biased;
+                answer = nodes.ask_any(&request) => answer,
+                silent = nodes.until_another_is_quicker(), if self.accepts_stale => Err(silent),
+            };
+            match answer?.0 {
                 Response::Page(page) => {
                     Ok((Stamp::note(&page.freshness, &route, &self.reader), page))
                 }

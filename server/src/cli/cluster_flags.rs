@@ -42,7 +42,7 @@ pub struct ClusterFlags {
     cluster_name: String,
 
     /// How long after its last word a node is taken for dead, in whole seconds
-    #[arg(long, env = "QSTATE_LEASE", value_name = "DURATION", default_value = "5s", value_parser = lease)]
+    #[arg(long, env = "QSTATE_LEASE", value_name = "DURATION", default_value = "2s", value_parser = lease)]
     lease: Duration,
 
     /// How often each partition that has changed uploads a checkpoint

@@ -109,6 +109,7 @@ pub async fn post(node: &Node, job: &Job, samples: Vec<Sample>) -> Result<(), Ap
             format,
             request: None,
             wait: Wait::Applied,
+            decoded_by: None,
             may_forward: false,
         };
         let body = Body::Stream { bytes, waiting_chunks: Arc::new(AtomicUsize::new(1)) };

@@ -50,7 +50,7 @@ fn next_placement(cluster: &Cluster, registry: &Registry, job: &Stamped<JobRecor
     open.rotate_left(first);
     let others = registry.placements.iter().filter(|(id, _)| **id != entry.id);
     let situation = Situation {
-        partitions: entry.partitions,
+        shards: job.shards(),
         standbys: cluster.settings.standbys,
         open,
         is_alive: &|node| registry.nodes.contains_key(node),
@@ -80,7 +80,7 @@ pub async fn erase_abandoned(cluster: &Cluster) {
 
 /// Removes the log and the checkpoints of a job that is marked as incomplete.
 pub async fn erase(cluster: &Cluster, job: JobId) -> Result<(), ApiError> {
-    let (log, interrupt) = ((cluster.logs)(job, 0, 0), cluster.interrupt.clone());
+    let (log, interrupt) = ((cluster.logs)(job, Default::default(), 0), cluster.interrupt.clone());
     let root = cluster.settings.checkpoints.clone();
     exec::blocking(move || {
         log.delete()?;

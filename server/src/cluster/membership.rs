@@ -18,7 +18,7 @@ use super::registry::{Key, NodeRecord, Registry, Stamped};
 use super::session::Session;
 use crate::backoff::Backoff;
 use crate::error::not_ready;
-use crate::log::{Generation, JobLog};
+use crate::log::{Generation, JobLog, Shards};
 use crate::runtime::{Address, Holders, Line, Peers};
 use crate::savepoint::Interrupt;
 
@@ -36,8 +36,8 @@ pub struct Settings {
     pub record: NodeRecord,
 }
 
-/// The log of a job with so many partitions, for one of its generations.
-pub type Logs = Box<dyn Fn(JobId, u32, Generation) -> Arc<dyn JobLog> + Send + Sync>;
+/// The log of a job with these shards, for one of its generations.
+pub type Logs = Box<dyn Fn(JobId, Shards, Generation) -> Arc<dyn JobLog> + Send + Sync>;
 
 /// Any thread may use it.
 pub struct Cluster {
@@ -286,7 +286,7 @@ impl Peers for OtherNodes {
     }
 
     fn failover_time(&self) -> Duration {
-        self.0.settings.lease + Duration::from_secs(2)
+        self.0.settings.lease + Duration::from_secs(3)
     }
 
     async fn connect(&self, address: &str, is_shared: bool) -> Result<Box<dyn Line>, ApiError> {

@@ -52,8 +52,8 @@ pub async fn connect(
     let brokers = Brokers::new(&brokers, &kafka_properties);
     let brokers = Arc::new(brokers.map_err(|problem| format!("--kafka-properties: {problem}"))?);
     let prefix = format!("{name}-log-");
-    let logs: Logs = Box::new(move |job, partitions, generation| {
-        Arc::new(TopicLog::new(brokers.clone(), format!("{prefix}{job}"), partitions, generation))
+    let logs: Logs = Box::new(move |job, shards, generation| {
+        Arc::new(TopicLog::new(brokers.clone(), format!("{prefix}{job}"), shards, generation))
     });
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 use super::placement::{Placement, Slot};
 use crate::catalog::JobEntry;
 use crate::job::Definition;
-use crate::log::Generation;
+use crate::log::{Generation, Shards};
 use crate::runtime::Address;
 
 pub type Epoch = i64;
@@ -70,6 +70,15 @@ pub struct JobRecord {
     /// The last frame before this generation. Unless it is 0, every partition has a checkpoint
     /// at or after it.
     pub cut: u64,
+    /// How many shards its log has. Without it, each partition has one.
+    pub shards: Option<u32>,
+}
+
+impl JobRecord {
+    pub fn shards(&self) -> Shards {
+        let partitions = self.entry.partitions;
+        Shards { partitions, count: self.shards.unwrap_or(partitions) }
+    }
 }
 
 /// What one node has of one job.

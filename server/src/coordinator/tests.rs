@@ -51,6 +51,7 @@ async fn post(node: &Node, job: JobId, number: u128) -> Result<u64, ApiError> {
         format: None,
         request,
         wait: Wait::Applied,
+        decoded_by: None,
         may_forward: true,
     };
     let body = || Body::Whole { bytes: r#"{"item": "pen"}"#.into(), max_bytes: None };

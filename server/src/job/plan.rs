@@ -399,6 +399,20 @@ impl Plan {
         self.states.iter().any(|it| it.has_followers && it.streams.contains(&stream))
     }
 
+    /// Whether any result could depend on the order in which the source `stream` gives its records.
+    pub fn heeds_order(&self, stream: usize) -> bool {
+        let mut reached = (0..self.states.len())
+            .filter(|it| StatePlan::streams_behind(&self.states, *it).contains(&stream));
+        self.sources[stream].table.is_some()
+            || reached.any(|index| {
+                let state = &self.states[index];
+                state.aggregates().is_none_or(|it| it.follow_time())
+                    || state.dedup.is_some()
+                    || state.has_deletions
+                    || !state.sinks.is_empty()
+            })
+    }
+
     /// Checks the files and hosts that the job names.
     pub fn check_access(&self, access: &Access) -> Result<(), Invalid> {
         self.sources.iter().try_for_each(|source| source.check_access(access))?;

@@ -1,4 +1,4 @@
-//! Reads every partition of a topic from given offsets. It joins no group, so nothing rebalances.
+//! Reads partitions of a topic from given offsets. It joins no group, so nothing rebalances.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
@@ -31,7 +31,7 @@ pub struct Consumer {
     /// All are live, and freed together.
     batch: Vec<*mut sys::rd_kafka_message_t>,
     taken: Cell<usize>,
-    started_partitions: i32,
+    started_partitions: Vec<i32>,
     reads_headers: bool,
     queue: Owned<sys::rd_kafka_queue_t>,
     topic: Owned<sys::rd_kafka_topic_t>,
@@ -42,11 +42,11 @@ pub struct Consumer {
 unsafe impl Send for Consumer {}
 
 impl Consumer {
-    /// `offsets` has one for each partition.
+    /// `offsets` has each partition that is to be read.
     pub fn start(
         topic: &Topic,
         access: Option<&Access>,
-        offsets: impl Iterator<Item = i64>,
+        offsets: impl Iterator<Item = (i32, i64)>,
         reads_headers: bool,
     ) -> Result<Self, KafkaError> {
         // For `adopted_id`.
@@ -59,14 +59,21 @@ impl Consumer {
             let queue =
                 Owned::new(sys::rd_kafka_queue_new(client.ptr()), sys::rd_kafka_queue_destroy)?;
             let (batch, taken) = (Vec::with_capacity(BATCH), Cell::new(0));
-            let mut consumer =
-                Self { batch, taken, started_partitions: 0, reads_headers, queue, topic, client };
-            for (partition, offset) in (0..).zip(offsets) {
+            let mut consumer = Self {
+                batch,
+                taken,
+                started_partitions: Vec::new(),
+                reads_headers,
+                queue,
+                topic,
+                client,
+            };
+            for (partition, offset) in offsets {
                 let (topic, queue) = (consumer.topic.ptr(), consumer.queue.ptr());
                 if sys::rd_kafka_consume_start_queue(topic, partition, offset, queue) != 0 {
                     return Err(KafkaError(describe(sys::rd_kafka_last_error())));
                 }
-                consumer.started_partitions += 1;
+                consumer.started_partitions.push(partition);
             }
             Ok(consumer)
         }
@@ -197,7 +204,7 @@ unsafe fn view(message: &sys::rd_kafka_message_t, with_headers: bool) -> Message
 impl Drop for Consumer {
     fn drop(&mut self) {
         self.free_batch();
-        for partition in 0..self.started_partitions {
+        for partition in self.started_partitions.drain(..) {
             // SAFETY: the topic is live, and this partition was started.
             unsafe { sys::rd_kafka_consume_stop(self.topic.ptr(), partition) };
         }

@@ -48,7 +48,7 @@ async fn a_consumer_tells_the_id_that_it_fetches_by() {
     let (id, _) = eventually(|| admin.describe().ok());
     assert!(id.contradicts(&TopicId("other".into())), "{id:?} is not a real id");
 
-    let mut consumer = Consumer::start(&topic, None, [0].into_iter(), false).unwrap();
+    let mut consumer = Consumer::start(&topic, None, [(0, 0)].into_iter(), false).unwrap();
     assert!(matches!(eventually(|| consumer.peek(PATIENCE)), (0, Fetched::End(0))));
     assert_eq!(consumer.topic_id(), Some(id));
 }

@@ -1,21 +1,35 @@
-//! Carries frames from a job's log into the tail that its partitions apply.
+//! Carries frames from a job's log into the tails that its partitions apply.
+//!
+//! The tails of one shard share a reader and its thread. A tail that starts behind every reader gets one of its
+//! own, so that it holds nobody up, and two readers become one once they are at the same frame.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::ops::ControlFlow::{Break, Continue};
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::{SetOnce, watch};
 
-use super::job_log::{JobLog, Next, ReadEnd, ResumePoint};
-use super::tail::Tail;
+use super::job_log::{JobLog, LogReader, Next, ReadEnd, ResumePoint};
+use super::tail::{Failure, Tail};
 use crate::backoff::Backoff;
 use crate::exec::{self, Worker};
 use crate::meter::Activity;
 
-/// How often a feed with nothing to read looks whether its tail has ended.
+/// How often a reader with nothing to read looks whether its tails have ended.
 const PATIENCE: Duration = Duration::from_millis(200);
 
+/// A node's readers of one log.
+pub struct Feeds {
+    job: String,
+    log: Arc<dyn JobLog>,
+    /// By their first partitions.
+    shards: Mutex<BTreeMap<u32, Arc<Shard>>>,
+}
+
+/// One tail's part in them.
 pub struct Feed {
     log: Arc<dyn JobLog>,
     partition: u32,
@@ -23,55 +37,166 @@ pub struct Feed {
     /// The offset before which every frame is in the tail.
     read_until: watch::Receiver<i64>,
     end: Arc<SetOnce<ReadEnd>>,
-    worker: Worker,
+    /// That of the reader which it has started, if any.
+    worker: Option<Worker>,
+}
+
+struct Shard {
+    job: String,
+    log: Arc<dyn JobLog>,
+    first: u32,
+    /// By a number that is never used twice, with the next one.
+    groups: Mutex<(BTreeMap<u64, Group>, u64)>,
+}
+
+/// The tails that one reader fills. None is behind it.
+struct Group {
+    at: ResumePoint,
+    members: Vec<Member>,
+}
+
+struct Member {
+    tail: Arc<Tail>,
+    /// It has no need of the frames up to here.
+    after: ResumePoint,
+    read_until: watch::Sender<i64>,
+    end: Arc<SetOnce<ReadEnd>>,
+}
+
+impl Feeds {
+    pub fn new(job: String, log: Arc<dyn JobLog>) -> Self {
+        Self { job, log, shards: Mutex::default() }
+    }
+
+    /// Reads the log of `partition` from `after`, until that or `tail` ends.
+    pub fn start(&self, partition: u32, after: ResumePoint, tail: Arc<Tail>) -> io::Result<Feed> {
+        let (first, log) = (self.log.shard(partition).start, self.log.clone());
+        let new = || {
+            Arc::new(Shard {
+                job: self.job.clone(),
+                log: log.clone(),
+                first,
+                groups: Mutex::default(),
+            })
+        };
+        let shard = self.shards.lock().entry(first).or_insert_with(new).clone();
+        let ((advance, read_until), end) =
+            (watch::channel(after.next_offset), Arc::new(SetOnce::new()));
+        let worker = shard.add(Member {
+            tail: tail.clone(),
+            after,
+            read_until: advance,
+            end: end.clone(),
+        })?;
+        Ok(Feed { log, partition, tail, read_until, end, worker })
+    }
+}
+
+impl Shard {
+    fn add(self: &Arc<Self>, member: Member) -> io::Result<Option<Worker>> {
+        let (groups, next) = &mut *self.groups.lock();
+        let behind = groups.values_mut().filter(|it| it.at.sequence <= member.after.sequence);
+        if let Some(nearest) = behind.max_by_key(|it| it.at.sequence) {
+            nearest.members.push(member);
+            nearest.tell_offset();
+            return Ok(None);
+        }
+        let (this, number, mut reader) =
+            (self.clone(), *next, self.log.read(self.first, member.after));
+        let worker =
+            Worker::spawn("feed", move |patience| this.turn(number, &mut *reader, patience))?;
+        groups.insert(number, Group { at: member.after, members: vec![member] });
+        *next += 1;
+        Ok(Some(worker))
+    }
+
+    fn turn(
+        self: &Arc<Self>,
+        number: u64,
+        reader: &mut dyn LogReader,
+        patience: Duration,
+    ) -> ControlFlow<()> {
+        let tails = self.tails_of(number)?;
+        let mut timer = tails[0].stages.log.begin(Activity::Blocked);
+        if !tails.iter().all(|tail| tail.block_for_room(patience) == Ok(true)) {
+            return Continue(());
+        }
+        timer.switch(Activity::Working);
+        let next = reader.next(patience.min(PATIENCE));
+        let mut all = self.groups.lock();
+        let group = all.0.get_mut(&number).expect("only its own reader removes a group");
+        match next {
+            Ok(Next::Idle(offset)) => group.at.next_offset = offset.max(group.at.next_offset),
+            Ok(Next::Frame(frame)) => {
+                group.at =
+                    ResumePoint { sequence: group.at.sequence + 1, next_offset: frame.next_offset };
+                let (frame, sequence) = (Arc::new(frame), group.at.sequence);
+                let lacking = group.members.iter().filter(|it| it.after.sequence < sequence);
+                lacking.for_each(|it| it.tail.replay(frame.clone()));
+            }
+            Ok(Next::End) => {
+                let members = all.0.remove(&number).into_iter().flat_map(|it| it.members);
+                members.for_each(|it| it.tail.recovered(it.tail.progress(|log| log.durable)));
+                return Break(());
+            }
+            Err(end) => {
+                let group = all.0.remove(&number).expect("it was just found");
+                drop(all);
+                self.end(group, &end);
+                return Break(());
+            }
+        }
+        group.tell_offset();
+        Continue(())
+    }
+
+    /// Breaks once its tails have ended, or have gone to another reader.
+    fn tails_of(&self, number: u64) -> ControlFlow<(), Vec<Arc<Tail>>> {
+        let (groups, _) = &mut *self.groups.lock();
+        let mut own = groups.remove(&number).expect("only its own reader removes a group");
+        own.members.retain(|it| it.tail.progress(|log| log.ended.is_none()));
+        if let Some(other) = groups.values_mut().find(|it| it.at.sequence == own.at.sequence) {
+            other.members.append(&mut own.members);
+            other.tell_offset();
+        }
+        if own.members.is_empty() {
+            return Break(());
+        }
+        Continue(
+            groups.entry(number).or_insert(own).members.iter().map(|it| it.tail.clone()).collect(),
+        )
+    }
+
+    fn end(self: &Arc<Self>, group: Group, end: &ReadEnd) {
+        if let ReadEnd::Failed(failure) = end {
+            tracing::error!(job = self.job, "{failure}");
+        }
+        for member in group.members {
+            let tail = member.tail.clone();
+            // What the reader lacks may be before all that this one needs.
+            if member.after.sequence > group.at.sequence {
+                let _ = self.add(member).inspect_err(|error| tail.fail(Failure::new(error)));
+                continue;
+            }
+            let _ = member.end.set(end.clone());
+            if let ReadEnd::Failed(failure) = end {
+                tail.fail(failure.clone());
+            }
+        }
+    }
+}
+
+impl Group {
+    fn tell_offset(&self) {
+        let offset = self.at.next_offset;
+        for Member { read_until, .. } in &self.members {
+            read_until
+                .send_if_modified(|until| offset > std::mem::replace(until, offset.max(*until)));
+        }
+    }
 }
 
 impl Feed {
-    /// Reads the log of `partition` from `after`, until that or `tail` ends.
-    pub fn start(
-        job: String,
-        log: Arc<dyn JobLog>,
-        partition: u32,
-        after: ResumePoint,
-        tail: Arc<Tail>,
-    ) -> io::Result<Self> {
-        let (advance, read_until) = watch::channel(after.next_offset);
-        let (mut reader, end) = (log.read(partition, after), Arc::new(SetOnce::new()));
-        let (fed, ended) = (tail.clone(), end.clone());
-        let mut timer = tail.stages.log.begin(Activity::Working);
-        let worker = Worker::spawn("feed", move |patience| {
-            timer.switch(Activity::Blocked);
-            match fed.block_for_room(patience) {
-                Ok(true) => timer.switch(Activity::Working),
-                Ok(false) => return Continue(()),
-                Err(_) => return Break(()),
-            }
-            let offset = match reader.next(patience.min(PATIENCE)) {
-                Ok(Next::Idle(offset)) => offset,
-                Ok(Next::Frame(frame)) => {
-                    let offset = frame.next_offset;
-                    fed.replay(frame);
-                    offset
-                }
-                Ok(Next::End) => {
-                    fed.recovered(fed.progress(|log| log.durable));
-                    return Break(());
-                }
-                Err(end) => {
-                    let _ = ended.set(end.clone());
-                    if let ReadEnd::Failed(failure) = end {
-                        tracing::error!(job, "{failure}");
-                        fed.fail(failure);
-                    }
-                    return Break(());
-                }
-            };
-            advance.send_if_modified(|until| offset > std::mem::replace(until, offset.max(*until)));
-            Continue(())
-        })?;
-        Ok(Self { log, partition, tail, read_until, end, worker })
-    }
-
     /// Waits until the partitions have applied all that any reader of the log can have been given by
     /// now, and returns the last frame of that. It outlasts an outage, and never returns if the feed
     /// [stops](Self::stopped).
@@ -101,12 +226,12 @@ impl Feed {
         tokio::select! {
             biased;
             end = self.end.wait() => end.clone(),
-            Err(ended) = self.tail.wait_until(|_| false) => ReadEnd::Failed(super::Failure::new(ended)),
+            Err(ended) = self.tail.wait_until(|_| false) => ReadEnd::Failed(Failure::new(ended)),
         }
     }
 
-    /// Blocks until it has let go of the log. Its tail must have ended.
+    /// Blocks until it has let go of the log. Its tail must have ended, and must be the only one.
     pub fn join(&self) {
-        self.worker.join();
+        self.worker.iter().for_each(Worker::join);
     }
 }

@@ -3,6 +3,7 @@
 //! Every implementation passes the contract tests in `log/tests.rs`.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use qstate_proto::ApiError;
@@ -25,7 +26,12 @@ pub trait JobLog: Send + Sync {
     /// It is no error if the log is gone already.
     fn delete(&self) -> Result<(), LogError>;
 
-    /// Reads the frames that follow `after`. Each has at least the sections of `partition`.
+    /// The partitions that have the same frames as `partition` at the same offsets, and so can share a reader.
+    fn shard(&self, partition: u32) -> Range<u32> {
+        partition..partition + 1
+    }
+
+    /// Reads the frames that follow `after`. Each has at least the sections of the shard of `partition`.
     fn read(&self, partition: u32, after: ResumePoint) -> Box<dyn LogReader>;
 
     /// The offset past all that any reader of `partition` can have been given so far. It is `None`
@@ -38,7 +44,7 @@ pub trait JobLog: Send + Sync {
     /// This call and the writer wait out an outage for as long as `is_wanted`.
     fn take_over(&self, is_wanted: IsWanted) -> Result<Box<dyn LogWriter>, LogError>;
 
-    /// Says that `partition` will never again read the frames up to `checkpoint`.
+    /// Says that the shard of `partition` will never again read the frames up to `checkpoint`.
     fn trim(&self, partition: u32, checkpoint: ResumePoint) -> Result<(), LogError>;
 
     fn condition(&self) -> Condition;

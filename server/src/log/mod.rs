@@ -14,18 +14,20 @@ mod feedback;
 pub mod files;
 mod frame;
 mod job_log;
+mod shards;
 mod tail;
 #[cfg(test)]
 mod tests;
 mod topic;
 
 pub use appender::Appender;
-pub use feed::Feed;
+pub use feed::{Feed, Feeds};
 pub use feedback::{MAX_LINE_ERRORS, Refusals, RefusedLine, Ticket, Uncounted, UnsentRefusals};
 pub use files::FileLog;
 pub use frame::*;
 pub use job_log::*;
 use serde::{Deserialize, Serialize};
+pub use shards::Shards;
 pub use tail::{Ended, Failure, Paused, Progress, Tail};
 pub use topic::{Brokers, TopicLog};
 

@@ -285,13 +285,16 @@ impl Tail {
         }
     }
 
-    /// The same for a partition on another node, which has applied every frame up to `sequence`.
-    pub fn reached(&self, partition: u32, sequence: u64, next_tick: Option<Millis>) {
+    /// The same for partitions on other nodes, each with the frame up to which it has applied all.
+    pub fn reached(&self, reports: impl Iterator<Item = (u32, u64, Option<Millis>)>) {
         let mut state = self.state.lock();
-        let (index, partitions) = (partition as usize, state.progress.applied.len());
+        let partitions = state.progress.applied.len();
         state.reported.resize(partitions, 0);
-        if sequence >= state.reported[index] {
-            (state.reported[index], state.progress.ticks[index]) = (sequence, next_tick);
+        for (partition, sequence, next_tick) in reports {
+            let index = partition as usize;
+            if sequence >= state.reported[index] {
+                (state.reported[index], state.progress.ticks[index]) = (sequence, next_tick);
+            }
         }
         state.take_reports();
         self.release_applied(&mut state);
@@ -372,9 +375,9 @@ impl Tail {
     }
 
     /// Hands on a frame that was read from the log.
-    pub(super) fn replay(&self, frame: Frame) {
+    pub(super) fn replay(&self, frame: Arc<Frame>) {
         self.state.lock().admit(&frame);
-        self.publish(vec![frame]);
+        self.publish([frame]);
     }
 
     /// Says that the frames which were replayed are all that the log has.
@@ -410,12 +413,14 @@ impl Tail {
     }
 
     /// Releases frames that have become durable.
-    pub(super) fn publish(&self, frames: Vec<Frame>) {
+    pub(super) fn publish(&self, frames: impl IntoIterator<Item: Into<Arc<Frame>>>) {
         let mut state = self.state.lock();
         (state.writing_since, state.writing_records_since) = (None, None);
-        state.progress.durable += frames.len() as u64;
         let now = Instant::now();
-        state.unapplied.extend(frames.into_iter().map(|frame| (now, Arc::new(frame))));
+        for frame in frames {
+            state.progress.durable += 1;
+            state.unapplied.push_back((now, frame.into()));
+        }
         self.note_backlog(&state);
         for task in self.stages.tasks.iter().filter(|_| state.progress.ended.is_none()) {
             let is_due = state.progress.has_frames_for(&task.partitions);
@@ -534,7 +539,7 @@ mod tests {
     #[test]
     fn replay_skips_what_a_partition_has_checkpointed() {
         let tail = tail(vec![4, 5], usize::MAX);
-        tail.replay(Frame::default());
+        tail.replay(Arc::default());
         assert!(tail.next_for(0).is_some() && tail.next_for(1).is_none());
         assert!(!tail.progress(|progress| progress.has_replayed(1)), "the end is not known yet");
 

@@ -37,7 +37,7 @@ fn read(log: &dyn JobLog, partition: u32, after: ResumePoint) -> Vec<Frame> {
 
 /// Readers may get a frame only a moment after its append has returned.
 fn assert_has(log: &dyn JobLog, partition: u32, after: ResumePoint, expected: &[Frame]) {
-    let own = |frame: &Frame| (frame.head, frame.part_for(partition).payload);
+    let own = |frame: &Frame| (frame.head, frame.part_for(partition..partition + 1).payload);
     let deadline = Instant::now() + PATIENCE;
     let mut readings = std::iter::repeat_with(|| read(log, partition, after));
     let found =
@@ -118,13 +118,19 @@ fn a_topic_keeps_the_contract() {
     let addresses = [std::env::var("KAFKA_BROKERS").expect("use `scripts/services kafka`")];
     let (brokers, name) = (Arc::new(Brokers::new(&addresses, &[]).unwrap()), fastrand::u64(..));
     keeps_the_contract(|| {
-        Arc::new(TopicLog::new(brokers.clone(), format!("log-{name}"), PARTITIONS, 0))
+        Arc::new(TopicLog::new(
+            brokers.clone(),
+            format!("log-{name}"),
+            Shards::for_partitions(PARTITIONS),
+            0,
+        ))
     });
 }
 
 #[test]
 fn the_simulated_log_keeps_the_contract() {
     let (server, link, job, generation) = Default::default();
-    let log = SimulatedLog { server, link, job, generation };
+    let log =
+        SimulatedLog { server, link, job, generation, shards: Shards::for_partitions(PARTITIONS) };
     keeps_the_contract(|| Arc::new(log.clone()));
 }

@@ -38,6 +38,24 @@ pub async fn answer_peer(node: Arc<Node>, call: Call) -> Result<Response, ApiErr
             let sequencer = node.job_by_id(job)?.sequencer()?;
             Ok(Call::answer(&sequencer.wait_for_lookups(&state, asker).await?))
         }
+        Call::Share { job, plan, of, share } => {
+            let replicas = node.job_by_id(job)?.replicas()?.clone();
+            replicas.decoding.check(plan)?;
+            let rights = (replicas.created_at, replicas.access.clone());
+            Ok(Call::answer(&replicas.decoding.steps(of, share, rights).await?))
+        }
+        Call::EndShare { job, of } => {
+            Ok(Call::answer(&node.job_by_id(job)?.replicas()?.decoding.end(of)))
+        }
+        Call::Earlier { job, plan, stream, request } => {
+            let sequencer = node.job_by_id(job)?.sequencer()?;
+            sequencer.replicas.decoding.check(plan)?;
+            exec::unblock(move || {
+                Call::answer(&sequencer.router.get().and_then(|it| it.earlier(stream, request)))
+            })
+            .await
+        }
+        Call::Ping => Ok(Call::answer(&())),
         Call::Coordinator(call) => node.coordinator.answer(&call).await,
     }
 }

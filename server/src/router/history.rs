@@ -54,7 +54,7 @@ impl Router {
                     .map(|(split, end)| (*split, end.tally.received.saturating_sub(given(split)))),
             )
         };
-        let mut batch = self.batch(stream, None, |_| !stop.sleep(Duration::ZERO));
+        let mut batch = self.inlets.batch(stream, false, |_| !stop.sleep(Duration::ZERO));
         batch.wanted = Some(left(&marks));
         if left(&marks).values().all(|it| *it == 0) {
             return Ok(0);
@@ -162,7 +162,8 @@ impl Router {
         let (chunk, text) = Chunk::split(bytes).map_err(damaged)?;
         let mut parser: Parser =
             KeptText::parser(text, &plan.input, &plan.fields, self.limits).map_err(damaged)?;
-        let mut batch = self.batch(stream, None, |waited| waited < super::push::LOOKUP_WAIT);
+        let mut batch =
+            self.inlets.batch(stream, false, |waited| waited < super::push::LOOKUP_WAIT);
         let (mut rest, mut arena, mut has_changed) = (KeptText::default(), Bump::new(), false);
         while let Some(record @ Record { original, .. }) =
             parser.next(&arena).map_err(|it| SourceError(it.0))?

@@ -3,12 +3,11 @@
 //! Decoding happens in a [`Batch`], on whichever thread has the input. Only the append
 //! is serial: it gives the frame its clock and its place in its split.
 
-mod answer;
 mod batch;
 mod history;
+mod inlets;
 mod keys;
 mod lookups;
-mod metered;
 mod pull;
 mod push;
 mod requests;
@@ -21,14 +20,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use batch::{Allowance, Batch, Decoders, RowChange, StageBatch};
-use batch::{JobDecoders, Strays};
 use bytes::Bytes;
 pub use history::{Unread, Until};
+pub use inlets::Inlets;
 pub use keys::keys_of_event;
 pub use lookups::{Entries, Found, Lookups, Unavailable};
 use parking_lot::{Condvar, Mutex};
-pub use pull::{SourceStatus, Stop};
-pub use push::{Push, Pushed, Taken, Upload};
+pub use pull::{Division, Readers, Share, SourceStatus, Step, Stop};
+pub use push::{Earlier, Push, Pushed, Taken, Upload};
 use requests::Requests;
 pub use ticks::Ticker;
 
@@ -110,15 +109,6 @@ struct Serial {
     active_at: Vec<Millis>,
 }
 
-/// What a router has for each source.
-#[derive(Default)]
-struct Inlet {
-    strays: Strays,
-    decoders: Option<JobDecoders>,
-    /// Once it has read all that it had at the start: the last frame of that.
-    loaded_at: OnceLock<u64>,
-}
-
 /// Stands for a pushed frame that is begun.
 struct Drafting<'r>(&'r Router);
 
@@ -136,8 +126,6 @@ pub struct Router {
     limits: Limits,
     log: Arc<Tail>,
     bounds: Bounds,
-    /// Held by the one post that may take much memory to expand a record.
-    expansion_turn: Mutex<()>,
     outboxes: Vec<Arc<Outbox>>,
     edges: Vec<Arc<Outbox>>,
     /// The bytes in the outboxes, and in the edges' queues, that are on other nodes.
@@ -146,9 +134,9 @@ pub struct Router {
     serial: Mutex<Serial>,
     draft_ended: Condvar,
     requests: Requests,
-    /// By source.
-    inlets: Vec<Inlet>,
-    lookups: Option<Arc<dyn Lookups>>,
+    inlets: Inlets,
+    /// By source, once that has read all that it had at the start: the last frame of that.
+    loaded_at: Vec<OnceLock<u64>>,
 }
 
 impl Router {
@@ -168,14 +156,13 @@ impl Router {
             ..Serial::default()
         };
         Self {
-            inlets: plan.sources.iter().map(|_| Inlet::default()).collect(),
+            inlets: Inlets::new(plan.clone(), limits, bounds.max_expansion_bytes),
+            loaded_at: vec![OnceLock::new(); plan.sources.len()],
             plan,
             revision,
             limits,
             requests: Requests::new(receipts),
-            lookups: None,
             log,
-            expansion_turn: Mutex::new(()),
             bounds,
             outboxes,
             edges,
@@ -186,37 +173,17 @@ impl Router {
         }
     }
 
-    /// Lets a backlog be decoded on several threads, and steps look states up.
-    pub fn with_services(mut self, decoders: Option<&Decoders>, lookups: Arc<dyn Lookups>) -> Self {
-        self.lookups = Some(lookups);
-        for (stream, inlet) in self.inlets.iter_mut().enumerate() {
-            inlet.decoders = decoders.and_then(|it| {
-                it.for_source(&self.plan, stream, self.limits, self.lookups.clone())
-            });
-        }
-        self
-    }
-
-    /// `patience` is for its [lookups](Batch::with_lookups).
-    fn batch<'r>(
-        &'r self,
-        stream: usize,
-        turn: Option<&'r Mutex<()>>,
-        patience: impl Fn(Duration) -> bool + 'r,
-    ) -> Batch<'r> {
-        let (allowance, inlet) =
-            (Allowance::new(self.bounds.max_expansion_bytes, turn), &self.inlets[stream]);
-        let batch = Batch::new(&self.plan, stream, self.limits, allowance, inlet.strays.clone());
-        batch.with_decoders(inlet.decoders.clone()).with_lookups(self.lookups.clone(), patience)
+    pub fn with_services(self, decoders: Option<&Decoders>, lookups: Arc<dyn Lookups>) -> Self {
+        Self { inlets: self.inlets.with_services(decoders, lookups), ..self }
     }
 
     /// Once a source has read all that it had at the start: a frame at or after the last of that.
     pub fn loaded_at(&self, stream: usize) -> Option<u64> {
-        self.inlets[stream].loaded_at.get().copied()
+        self.loaded_at[stream].get().copied()
     }
 
     pub fn note_loaded(&self, stream: usize) {
-        self.inlets[stream].loaded_at.get_or_init(|| self.log.progress(|log| log.appended));
+        self.loaded_at[stream].get_or_init(|| self.log.progress(|log| log.appended));
     }
 
     /// The records a second of a source, whose `edge` is 0, or of a stage's edge.
@@ -341,8 +308,8 @@ impl Router {
         match payload {
             Payload::Tick | Payload::Delivered(_) | Payload::Idle { .. } => {}
             // What has been taken in goes on through the stages.
-            Payload::Ended { stream } if stream >= self.inlets.len() => {}
-            Payload::Records(ref records) if records.stream >= self.inlets.len() => {}
+            Payload::Ended { stream } if stream >= self.plan.sources.len() => {}
+            Payload::Records(ref records) if records.stream >= self.plan.sources.len() => {}
             // A backfill's last round comes once the input is held.
             Payload::Records(ref records) if records.recalled.is_some() => {}
             Payload::Erase(_) | Payload::Scrub { .. } if serial.gate == IngestGate::Cancelled => {}

@@ -4,6 +4,7 @@
 //! it. When they start and stop is for the node's [coordinator](crate::coordinator) to decide.
 
 mod dataflow;
+mod decoding;
 mod history;
 mod job;
 mod lookups;

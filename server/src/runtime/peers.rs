@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::error::{bad_request, internal, not_ready};
 use crate::format::Format;
+use crate::router::{Division, Share};
 
 /// How often a request that found no owner looks again.
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
@@ -59,20 +60,57 @@ pub enum Call {
     /// Starts an upload at the sequencer, which then goes on like any other.
     Post(Post, Chunk),
     /// Asks what the node knows of a job's progress.
-    Survey { job: JobId, with_rejects: bool },
+    Survey {
+        job: JobId,
+        with_rejects: bool,
+    },
     /// Asks for the job's stages that run on the node.
-    Stages { job: JobId },
+    Stages {
+        job: JobId,
+    },
     /// Asks what the partitions that the node owns hold.
-    Usage { job: JobId },
+    Usage {
+        job: JobId,
+    },
     /// From one node's coordinator to another's, in their own terms.
     Coordinator(Bytes),
     /// Asks the sequencer to delete or purge a key.
     Erase(Erase),
     /// Asks for what a stage or a lookup needs, in the terms of a [`Fetcher`](super::Fetcher).
-    Fetch { job: JobId, asks: Bytes },
+    Fetch {
+        job: JobId,
+        asks: Bytes,
+    },
     /// Asks the sequencer to answer once a state can be looked up, perhaps by one of the job's own sources.
-    Lookups { job: JobId, state: String, asker: Option<usize> },
+    Lookups {
+        job: JobId,
+        state: String,
+        asker: Option<usize>,
+    },
+    /// Asks for the next steps of the node's share of a source. The first call has the share.
+    Share {
+        job: JobId,
+        plan: PlanHash,
+        of: (usize, Division),
+        share: Option<Share>,
+    },
+    EndShare {
+        job: JobId,
+        of: (usize, Division),
+    },
+    /// Asks the sequencer what decoding a post depends on.
+    Earlier {
+        job: JobId,
+        plan: PlanHash,
+        stream: usize,
+        request: Option<u128>,
+    },
+    /// Asks for a sign of life.
+    Ping,
 }
+
+/// Nodes that have the same one make the same frames of a job's records.
+pub type PlanHash = u128;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Erase {
@@ -95,9 +133,20 @@ pub struct Post {
     /// The hash that tells a retry from any other request.
     pub request: Option<u128>,
     pub wait: Wait,
+    /// If its body is frames that another node has made: by which plan.
+    pub decoded_by: Option<PlanHash>,
     /// It is from a client. This is not sent, so no post is passed on twice.
     #[serde(skip)]
     pub may_forward: bool,
+}
+
+impl Post {
+    /// The same key and body for another source are another request.
+    pub fn request_to_source(&self) -> Option<u128> {
+        let source =
+            self.source.as_ref().map_or(0, |name| xxhash_rust::xxh3::xxh3_128(name.as_bytes()));
+        self.request.map(|it| it ^ source)
+    }
 }
 
 /// What the answer to a post waits for.

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use parking_lot::{Mutex, RwLock};
 use qstate_proto::JobId;
 
+use super::decoding::Decoding;
 use super::peers::Peers;
 use super::replica::Replica;
 use super::resources::Resources;
@@ -14,7 +15,7 @@ use crate::access::Access;
 use crate::catalog::JobEntry;
 use crate::disk::{Context, DiskError};
 use crate::job::{Plan, Schema};
-use crate::log::{Feed, JobLog, ResumePoint, Tail};
+use crate::log::{Feeds, JobLog, ResumePoint, Tail};
 use crate::meter::Stages;
 use crate::router::Router;
 use crate::state::Watchers;
@@ -31,6 +32,9 @@ pub struct Replicas {
     /// What the job may use, if it is confined.
     pub access: Option<Access>,
     pub log: Arc<dyn JobLog>,
+    feeds: Feeds,
+    /// What this node decodes for the sequencer, if that is on another.
+    pub decoding: Decoding,
     pub peers: Arc<dyn Peers>,
     pub resources: Arc<Resources>,
     /// By state index.
@@ -52,11 +56,14 @@ impl Replicas {
         peers: Arc<dyn Peers>,
     ) -> Arc<Self> {
         let states = entry.schema.states.iter();
+        let plan = Arc::new(entry.schema.fitted(plan));
         Arc::new(Self {
+            feeds: Feeds::new(plan.name.clone(), log.clone()),
+            decoding: Decoding::new(resources, &plan, entry.schema.revision),
             job: entry.id,
             incarnation: entry.incarnation,
             created_at: entry.created_at,
-            plan: Arc::new(entry.schema.fitted(plan)),
+            plan,
             schema: entry.schema.clone(),
             access: resources.settings.access_for(entry.confined),
             log,
@@ -88,12 +95,14 @@ impl Replicas {
         let readers = assigned.iter().map(|(task, _)| task).unique_by(|task| task.number);
         let tail = Arc::new(Tail::new(
             checkpoints.iter().map(|checkpoint| checkpoint.sequence).collect(),
-            settings.max_lag_bytes() * restored.len() / plan.partitions as usize,
+            // The tails of one shard share their frames.
+            settings.max_lag_bytes() * restored.len().max(self.log.shard(first).len())
+                / plan.partitions as usize,
             readers.map(|task| task.thread.clone()).collect(),
             Stages::new(settings.averaging_span, &numbers, plan.sinks().count()),
         ));
         let oldest = checkpoints.into_iter().min_by_key(|it| it.sequence).unwrap_or_default();
-        let feed = Feed::start(plan.name.clone(), self.log.clone(), first, oldest, tail.clone());
+        let feed = self.feeds.start(first, oldest, tail.clone());
         let feed = Arc::new(feed.cannot("start a thread for", &settings.data_directory)?);
 
         let adopt = |(lane, (partition, (task, memory))): (u32, (Restored, (Mailbox, _)))| {
@@ -162,6 +171,7 @@ impl Replicas {
     /// Says that they will change no more. If the job goes on, that is in another set.
     pub fn stop(&self) {
         self.has_stopped.store(true, Ordering::Release);
+        self.decoding.stop();
         self.wake_watchers();
     }
 

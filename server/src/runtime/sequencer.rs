@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, SetOnce};
 
 use super::dataflow::{Dataflow, Forwarder};
+use super::decoding::OtherReaders;
 use super::history::Backfill;
 use super::peers::no_owner;
 use super::replica::{Ownership, Replica};
@@ -231,27 +232,32 @@ impl Sequencer {
         }
     }
 
-    /// Takes the report of a partition that is not attached.
-    pub fn take_report(&self, report: &ProgressReport) -> Result<(), ApiError> {
-        let (ProgressReport { partition, applied, .. }, plan) = (report, &self.replicas.plan);
+    /// Takes the reports of partitions that are not attached.
+    pub fn take_reports(&self, reports: &[ProgressReport]) -> Result<(), ApiError> {
+        let plan = &self.replicas.plan;
         let router = self.router.get().ok_or_else(|| no_owner("the sequencer is starting"))?;
-        if *partition >= plan.partitions {
+        if reports.iter().any(|it| it.partition >= plan.partitions) {
             return Err(bad_request("the job has no such partition"));
         }
-        let mut reported = self.reported.lock();
-        let own = reported.entry(*partition).or_default();
-        own.backlogs.clone_from(&report.backlogs);
-        for (sink, &offset) in report.delivered.iter().enumerate().take(plan.sinks().count()) {
-            if offset > 0 && own.marked.insert(sink, offset) != Some(offset) {
-                let mut offsets = vec![0; plan.partitions as usize];
-                offsets[*partition as usize] = offset;
-                router.mark_delivered(sink, offsets).map_err(|it| no_owner(it.to_string()))?;
+        let (mut reported, mut deliveries) = (self.reported.lock(), BTreeMap::new());
+        for report @ ProgressReport { partition, .. } in reports {
+            let own = reported.entry(*partition).or_default();
+            own.backlogs.clone_from(&report.backlogs);
+            for (sink, &offset) in report.delivered.iter().enumerate().take(plan.sinks().count()) {
+                if offset > 0 && own.marked.insert(sink, offset) != Some(offset) {
+                    let none = || vec![0; plan.partitions as usize];
+                    deliveries.entry(sink).or_insert_with(none)[*partition as usize] = offset;
+                }
             }
+            self.tail.feedback.hear(*partition, report.applied, &report.refusals);
+        }
+        for (sink, offsets) in deliveries {
+            router.mark_delivered(sink, offsets).map_err(|it| no_owner(it.to_string()))?;
         }
         let total: SinkBacklog = reported.values().flat_map(|it| &it.backlogs).copied().sum();
-        router.set_pending_elsewhere(total.bytes, self.dataflow.hear(*partition, &report.changes));
-        self.tail.feedback.hear(*partition, *applied, &report.refusals);
-        self.tail.reached(*partition, *applied, report.next_tick);
+        let changes = self.dataflow.hear(reports.iter().map(|it| (it.partition, &*it.changes)));
+        router.set_pending_elsewhere(total.bytes, changes);
+        self.tail.reached(reports.iter().map(|it| (it.partition, it.applied, it.next_tick)));
         Ok(())
     }
 
@@ -404,7 +410,7 @@ impl Sequencer {
     }
 
     fn pull(&self, stream: usize, stop: &Stop) {
-        let Replicas { plan, access, created_at, .. } = &*self.replicas;
+        let Replicas { job, plan, access, created_at, peers, decoding, .. } = &*self.replicas;
         let Some(router) =
             self.router.get().filter(|_| self.has_access() && !self.has_ended(stream))
         else {
@@ -414,7 +420,10 @@ impl Sequencer {
             (&plan.sources[stream], |status| self.source_status.lock()[stream] = status);
         let place = source.source.medium_and_extent();
         let mut kept = self.sources.lock().remove(&place);
-        match router.pull(stream, *created_at, access.clone(), &mut kept, stop, report) {
+        let others =
+            OtherReaders { job: *job, partitions: plan.partitions, peers: &**peers, decoding };
+        let others = self.attached.is_empty().then_some(&others as _);
+        match router.pull(stream, (*created_at, access.clone()), &mut kept, others, stop, &report) {
             Ok(()) => self.sources.lock().extend(kept.map(|it| (place, it))),
             Err(error) if source.name.is_empty() => workers::fail(&plan.name, &self.tail, error),
             Err(error) => {

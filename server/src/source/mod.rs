@@ -23,6 +23,7 @@ pub use file::LocalFile;
 pub use fork::{Decoded, Pending, Work};
 pub use kafka::split_of_topic;
 pub use kept::{Chunks, KeptSource, Recall};
+use serde::{Deserialize, Serialize};
 
 use crate::access::Access;
 use crate::format::{
@@ -98,9 +99,43 @@ pub enum Read {
     Finished,
 }
 
+/// A split that any node could read.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Split {
+    pub id: SplitId,
+    pub name: String,
+    /// Its first cursor, if its id must be in the log before another node can know it.
+    pub start: Bytes,
+}
+
+/// Dividing files or objects takes a moment, which less than this would not pay for.
+const MIN_DIVIDED_BYTES: u64 = 4 << 20;
+/// A share must fit in a call. The rest are divided next.
+const MAX_DIVIDED_SPLITS: usize = 512;
+
+/// Those of a source's unread files or objects, each with its size, that are worth dividing. The last is left, to
+/// be read after all the others. Since those hold the watermark back, it then moves just as with one reader.
+fn all_but_last<T>(unread: impl Iterator<Item = (T, u64)>) -> impl Iterator<Item = T> {
+    let mut some = Vec::from_iter(unread.take(MAX_DIVIDED_SPLITS + 1));
+    some.pop();
+    let is_worthwhile = some.iter().map(|it| it.1).sum::<u64>() >= MIN_DIVIDED_BYTES;
+    some.into_iter().map(|it| it.0).filter(move |_| is_worthwhile)
+}
+
 pub trait Source: Send {
     /// It must return soon, since the job is not stopped in the middle of it.
     fn read(&mut self, intake: &mut dyn Intake) -> Result<Read, SourceError>;
+
+    /// The splits that several nodes could read side by side, from the marks.
+    fn divisible(&self) -> Vec<Split> {
+        Vec::new()
+    }
+
+    /// From here on it reads only these, which some source of the same job has found [divisible](Self::divisible),
+    /// and is finished when they are. It fails on meeting anything that concerns the other splits too.
+    fn keep_to(&mut self, _splits: &[Split]) -> Result<(), SourceError> {
+        Err(SourceError("the source cannot be divided".to_owned()))
+    }
 
     /// Whether there are splits that have not been read up to now, and may have older events.
     fn holds_back(&self) -> bool {

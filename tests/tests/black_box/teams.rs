@@ -181,7 +181,7 @@ fn a_withdrawn_tokens_connections_and_watches_end_and_the_others_go_on() {
     http.read_through("tea");
 
     fs::write(server.path("tokens.toml"), &other).unwrap();
-    [native, redis, http].map(|it| it.wait_until_closed());
+    [native, redis, http].into_iter().for_each(|it| drop(it.wait_until_closed()));
     assert_eq!(status_with(&server, SHOP, "GET", "/v1/jobs", ""), 401);
     server.job("shop-1").post(clicks_on(["tea"]));
     assert_eq!(kept.change()["value"], 2);

@@ -108,7 +108,16 @@ fn post_of(node: &Node, upload: Upload, start: &[u8]) -> Result<Post, ApiError> 
     let name = excerpt(upload.file_name.as_deref().unwrap_or("client"), 256);
     let request =
         upload.idempotency_key.map(|key| query::request_hash(key.as_bytes(), format, start));
-    Ok(Post { job, source, name, format, request, wait: Wait::Applied, may_forward: true })
+    Ok(Post {
+        job,
+        source,
+        name,
+        format,
+        request,
+        wait: Wait::Applied,
+        decoded_by: None,
+        may_forward: true,
+    })
 }
 
 pub async fn ingest_and_read(

@@ -18,8 +18,8 @@ pub const CUT_WAIT: Duration = Duration::from_secs(600);
 /// [`NodeRecord::PROTOCOL`](crate::cluster::registry::NodeRecord::PROTOCOL).
 #[derive(Debug, Serialize, Deserialize)]
 pub enum JobCall {
-    /// From a partition's owner to the sequencer.
-    Report(Generation, ProgressReport),
+    /// From the owner of some partitions to the sequencer.
+    Report(Generation, Vec<ProgressReport>),
     /// Asks the sequencer to change its job. Answered by the revision of the job's record.
     Change(Change),
     /// Asks the sequencer for a checkpoint of every partition at one frame. Answered by those.

@@ -129,7 +129,13 @@ impl Changer<'_> {
         let (paused, _) = self.hosted.pause_at_cut(sequencer).await?;
         // No frame of this generation may follow the cut.
         sequencer.tail.end(Ended::Lost);
-        self.commit(JobRecord { entry, generation: old.generation + 1, cut: paused.end }).await
+        self.commit(JobRecord {
+            entry,
+            generation: old.generation + 1,
+            cut: paused.end,
+            shards: old.shards,
+        })
+        .await
     }
 
     async fn commit_entry(&self, entry: JobEntry) -> Result<i64, ApiError> {

@@ -8,11 +8,11 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use qstate_proto::{ApiError, JobId};
 
-use super::uploader::Uploader;
+use super::duties::{Reporter, Reports, Term, Uploader};
 use crate::cluster::membership::Cluster;
 use crate::cluster::registry::JobRecord;
 use crate::cluster::session::PartitionLease;
-use crate::runtime::{Job, Replicas, Runtime, Sequencer, no_owner};
+use crate::runtime::{Job, Replica, Replicas, Runtime, Sequencer, no_owner};
 use crate::{catalog, disk, exec};
 
 /// What all parts of a member share.
@@ -52,6 +52,7 @@ pub struct HostedJob {
     sequencing: Mutex<Option<Arc<Sequencing>>>,
     /// By partition, for those that it owns.
     pub uploaders: Mutex<BTreeMap<u32, Arc<Uploader>>>,
+    pub reports: Arc<Reports>,
     /// By partition: why its replica here could not be opened.
     pub unopened: Mutex<BTreeMap<u32, String>>,
     /// By partition: why its last replica here was given up, until another has caught up.
@@ -72,8 +73,8 @@ pub struct Sequencing {
 impl HostedJob {
     pub fn new(record: JobRecord, replicas: Arc<Replicas>, cluster: Arc<Cluster>) -> Self {
         let job = Arc::new(Job::new(&record.entry, Ok(replicas.clone())));
-        let (sequencing, uploaders, unopened, abandoned) = Default::default();
-        Self { record, job, replicas, cluster, sequencing, uploaders, unopened, abandoned }
+        let (sequencing, uploaders, reports, unopened, abandoned) = Default::default();
+        Self { record, job, replicas, cluster, sequencing, uploaders, reports, unopened, abandoned }
     }
 
     pub fn sequencing(&self) -> Result<Arc<Sequencing>, ApiError> {
@@ -91,6 +92,13 @@ impl HostedJob {
     pub fn set_sequencing(&self, sequencing: Option<Sequencing>) {
         self.job.set_sequencer(sequencing.as_ref().map(|it| it.sequencer.clone()));
         *self.sequencing.lock() = sequencing.map(Arc::new);
+    }
+
+    /// For a partition that it has come to own.
+    pub fn begin_reports(&self, replica: &Arc<Replica>, lease: &Arc<PartitionLease>) -> Arc<Term> {
+        let (cluster, job, generation) =
+            (self.cluster.clone(), self.job.clone(), self.record.generation);
+        self.reports.begin(replica, lease, Reporter { cluster, job, generation })
     }
 
     /// Ends a term as an owner. The next sequencer then starts from what the log really has.

@@ -108,7 +108,7 @@ fn open(host: &Host, record: JobRecord) -> (Arc<Job>, Option<Arc<HostedJob>>) {
     let (Host { runtime, cluster, .. }, entry) = (host, &record.entry);
     match runtime.plan_of(entry) {
         Ok(plan) => {
-            let log = (cluster.logs)(entry.id, entry.partitions, record.generation);
+            let log = (cluster.logs)(entry.id, record.shards(), record.generation);
             let replicas = Replicas::new(&runtime.resources, entry, &plan, log, cluster.peers());
             let hosted = Arc::new(HostedJob::new(record, replicas, cluster.clone()));
             (hosted.job.clone(), Some(hosted))

@@ -7,13 +7,13 @@ mod calls;
 mod change;
 mod condition;
 mod cut;
+mod duties;
 mod hosted;
 mod listing;
 mod owner;
 mod restore;
 mod scrub;
 mod supervisor;
-mod uploader;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -41,7 +41,7 @@ use crate::catalog::JobEntry;
 use crate::coordinator::{Admission, Coordinator, Draft, Footprint, Submission};
 use crate::error::not_ready;
 use crate::exec;
-use crate::log::ResumePoint;
+use crate::log::{ResumePoint, Shards};
 use crate::runtime::{Call, Job, Runtime, no_owner};
 use crate::task::{HOME, Slice};
 use crate::text::Invalid;
@@ -154,10 +154,11 @@ impl Coordinator for Member {
         let mark = session.transaction().put(&marker, &session.epoch, None);
         let marked = etcd.commit(mark).await?.ok_or_else(lost_lease)?;
         let cut = draft.map_or(0, |draft| draft.sequence);
-        let record = JobRecord { entry: entry.clone(), generation: 0, cut };
+        let shards = Some(Shards::for_partitions(entry.partitions).count);
+        let record = JobRecord { entry: entry.clone(), generation: 0, cut, shards };
         let create = session.transaction().if_modified(&marker, marked).if_created(&key, 0);
         let create = create.put(&key, &record, None).delete(&marker);
-        let created = match prepare(&self.host.cluster, entry, draft).await {
+        let created = match prepare(&self.host.cluster, &record, draft).await {
             Ok(()) => etcd.commit(create).await.map(|it| it.is_some()).map_err(ApiError::from),
             Err(error) => Err(error),
         };
@@ -308,8 +309,8 @@ impl Coordinator for Member {
             JobCall::Report(generation, _) if generation != hosted.record.generation => {
                 return Err(no_owner("the job is being updated"));
             }
-            JobCall::Report(_, report) => {
-                Call::answer(&hosted.job.sequencer()?.take_report(&report)?)
+            JobCall::Report(_, reports) => {
+                Call::answer(&hosted.job.sequencer()?.take_reports(&reports)?)
             }
             JobCall::Change(asked) => {
                 let (runtime, footprint) = (self.host.runtime.clone(), self.footprint());
@@ -334,10 +335,10 @@ impl Coordinator for Member {
 /// Makes a job's log, and its first checkpoints if it starts from some.
 async fn prepare(
     cluster: &Arc<Cluster>,
-    entry: &JobEntry,
+    record @ JobRecord { entry, .. }: &JobRecord,
     draft: Option<&Draft>,
 ) -> Result<(), ApiError> {
-    let (job, log) = (entry.id, (cluster.logs)(entry.id, entry.partitions, 0));
+    let (job, log) = (entry.id, (cluster.logs)(entry.id, record.shards(), 0));
     exec::blocking(move || Ok(log.create()?)).await?;
     let Some(Draft { directory, sequence }) = draft else { return Ok(()) };
     let at = ResumePoint { sequence: *sequence, next_offset: 0 };

@@ -7,49 +7,28 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use qstate_proto::ApiError;
-use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::calls::JobCall;
+use super::duties::Uploader;
 use super::hosted::{HostedJob, Sequencing};
-use super::uploader::Uploader;
-use crate::cluster::registry::Registry;
 use crate::cluster::session::PartitionLease;
 use crate::error::internal;
 use crate::exec;
 use crate::log::{Ended, Tail};
 use crate::meter::Stages;
-use crate::router::{Blocked, IngestGate};
+use crate::router::IngestGate;
 use crate::runtime::{
-    Carryover, Deliveries, Lease, Ownership, ProgressReport, Replica, Sequencer, SinkLocks,
-    no_owner, start_sinks,
+    Carryover, Lease, Ownership, Replica, Sequencer, SinkLocks, no_owner, start_sinks,
 };
 use crate::task::HOME;
 
-/// How often a partition that has nothing new tells the sequencer so, in case a report was lost.
-const REPORT_PERIOD: Duration = Duration::from_secs(1);
-const REPORT_RETRY: Duration = Duration::from_millis(20);
 /// How long a sequencer that is giving way waits for the posts that it has taken to be answered.
 const WIND_DOWN_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Owner<'o> {
-    pub hosted: &'o HostedJob,
+    pub hosted: &'o Arc<HostedJob>,
     pub replica: &'o Arc<Replica>,
     pub lease: &'o Arc<PartitionLease>,
-}
-
-/// By sink index: how far it has been given this partition's outbox. Reports carry that.
-struct Delivered {
-    offsets: Mutex<Vec<u64>>,
-    changed: Notify,
-}
-
-impl Deliveries for Delivered {
-    fn mark(&self, sink: usize, offsets: &[u64]) -> Result<(), Blocked> {
-        self.offsets.lock()[sink] = offsets[0];
-        self.changed.notify_one();
-        Ok(())
-    }
 }
 
 impl Owner<'_> {
@@ -67,6 +46,7 @@ impl Owner<'_> {
         }
         lease.release();
         replica.set_ownership(None);
+        hosted.reports.end(replica.partition);
         hosted.uploaders.lock().remove(&replica.partition);
         hosted.replicas.wake_watchers();
     }
@@ -91,55 +71,9 @@ impl Owner<'_> {
 
         // Each partition has sinks of its own, which end with its lease. So one whose message is refused
         // holds up no other, and what it has queued goes with it.
-        let offsets = Mutex::new(vec![0; replica.view.outboxes().count()]);
-        let delivered = Arc::new(Delivered { offsets, changed: Notify::new() });
-        let owned = std::slice::from_ref(replica);
-        start_sinks(&hosted.replicas, owned, &ownership, delivered.clone(), &SinkLocks::default());
-        tokio::join!(self.report(&delivered), uploader.run());
-    }
-
-    /// Keeps the sequencer told how far the partition has come. That is what acknowledges posts, bounds
-    /// the log's lead, asks for ticks and marks deliveries.
-    async fn report(&self, delivered: &Delivered) {
-        let Self { hosted: HostedJob { cluster, job, replicas, record, .. }, replica, .. } = *self;
-        let epoch_of_home = |it: &Registry| it.owners.get(&(job.id, HOME)).map(|it| it.created);
-        let mut reported_until = 0;
-        loop {
-            let (applied, next_tick) =
-                replica.tail.progress(|log| (log.applied_by_all(), log.next_tick()));
-            let backlogs = replica.view.outboxes().map(|outbox| outbox.backlog());
-            let report = ProgressReport {
-                partition: replica.partition,
-                applied,
-                next_tick,
-                backlogs: backlogs.collect(),
-                changes: replica.view.edges().map(|queue| queue.pending()).collect(),
-                delivered: delivered.offsets.lock().clone(),
-                refusals: replica.tail.feedback.backlog_after(reported_until),
-            };
-            let home = epoch_of_home(&cluster.registry());
-            let is_taken = match (job.sequencer(), replicas.peers.owner_of(job.id, HOME)) {
-                // A successor catches up only with what the log has as it takes over. If this replica
-                // reported anything later, a post could be acknowledged that the successor does not show.
-                _ if !self.lease.holds() => false,
-                (Ok(sequencer), _) => sequencer.take_report(&report).is_ok(),
-                (_, Ok(address)) => {
-                    let call = JobCall::Report(record.generation, report).about(job.id);
-                    replicas.peers.call::<()>(&address, &call, cluster.settings.lease).await.is_ok()
-                }
-                _ => false,
-            };
-            if is_taken {
-                reported_until = applied;
-            }
-            tokio::select! {
-                biased;
-                Ok(()) = replica.tail.wait_until(|log| log.applied_by_all() > applied) => {}
-                () = delivered.changed.notified() => {}
-                () = cluster.until_true(|registry| epoch_of_home(registry) != home) => {}
-                () = sleep(if is_taken || home.is_none() { REPORT_PERIOD } else { REPORT_RETRY }) => {}
-            }
-        }
+        let (term, owned) = (hosted.begin_reports(replica, lease), std::slice::from_ref(replica));
+        start_sinks(&hosted.replicas, owned, &ownership, term, &SinkLocks::default());
+        uploader.run().await;
     }
 
     /// Runs the job's sequencer until `is_over`.
@@ -185,7 +119,8 @@ impl Owner<'_> {
     }
 
     async fn start_sequencer(&self) -> Result<Arc<Sequencer>, ApiError> {
-        let (HostedJob { cluster, job, replicas, record, .. }, lease) = (self.hosted, self.lease);
+        let (HostedJob { cluster, job, replicas, record, .. }, lease) =
+            (&**self.hosted, self.lease);
         // Only a sequencer changes its job's record, so from here on the registry has the last word.
         cluster.sync_to(lease.epoch).await;
         let stored = cluster.registry().job(job.id).map(|it| it.value.clone());

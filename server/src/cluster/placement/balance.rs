@@ -1,13 +1,15 @@
 //! Spreads a job's replicas and owners evenly over nodes, starting from where they are.
 //!
 //! Copying a replica is dear, and changing which holder owns is cheap. So the replicas are evened
-//! first, with as few moves as that takes, and then the owners among the holders alone.
+//! first, with as few moves as that takes, and then the owners among the holders alone. A node reads all of
+//! each shard that it has a replica of, so its replicas are kept in few.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
 use itertools::Itertools;
 
+use crate::log::Shards;
 use crate::runtime::Address;
 
 /// How many replicas each node holds, and how many partitions it owns.
@@ -46,14 +48,20 @@ impl Load {
 }
 
 /// Gives each partition `replicas` of `nodes`, its owner first.
-pub fn spread(partitions: &mut [Vec<Address>], nodes: &[Address], replicas: usize, others: &Loads) {
+pub fn spread(
+    partitions: &mut [Vec<Address>],
+    shards: Shards,
+    nodes: &[Address],
+    replicas: usize,
+    others: &Loads,
+) {
     let number = |node: &Address| nodes.iter().position(|known| known == node);
     let kept = |holders: &Vec<Address>| holders.iter().filter_map(number).take(replicas).collect();
     let mut sets: Vec<Vec<usize>> = partitions.iter().map(kept).collect();
     let start = |counts: &BTreeMap<Address, usize>| -> Vec<_> {
         nodes.iter().map(|node| Load(0, counts.get(node).copied().unwrap_or(0))).collect()
     };
-    even_replicas(&mut sets, replicas, start(&others.held));
+    even_replicas(&mut sets, shards, replicas, start(&others.held));
     if replicas > 0 {
         even_owners(&mut sets, start(&others.owned));
     }
@@ -62,24 +70,30 @@ pub fn spread(partitions: &mut [Vec<Address>], nodes: &[Address], replicas: usiz
     }
 }
 
-fn even_replicas(sets: &mut [Vec<usize>], replicas: usize, mut loads: Vec<Load>) {
+fn even_replicas(sets: &mut [Vec<usize>], shards: Shards, replicas: usize, mut loads: Vec<Load>) {
     sets.iter().flatten().for_each(|node| loads[*node].add(1));
     let (kept, mut pairs) = (sets.to_vec(), vec![vec![0; loads.len()]; loads.len()]);
-    for set in sets.iter_mut() {
-        while set.len() < replicas {
+    let reads = |sets: &[Vec<usize>], node: usize, partition: usize| {
+        shards.around(partition as u32).any(|it| sets[it as usize].contains(&node))
+    };
+    let share = (sets.len() * replicas).checked_div(loads.len()).unwrap_or(0);
+    for partition in 0..sets.len() {
+        while sets[partition].len() < replicas {
+            let set = &sets[partition];
+            let is_near = |node: &usize| loads[*node].0 < share && reads(sets, *node, partition);
             // Ties go to the node that shares least with these, so that a death spreads its work.
             let shared =
                 |node: &usize| set.iter().map(|holder| pairs[*holder][*node]).sum::<usize>();
             let candidates = (0..loads.len()).filter(|node| !set.contains(node));
             let node = candidates
-                .min_by_key(|node| (loads[*node], shared(node)))
+                .min_by_key(|node| (!is_near(node), loads[*node], shared(node)))
                 .expect("there are enough nodes");
             for holder in set.iter() {
                 pairs[*holder][node] += 1;
                 pairs[node][*holder] += 1;
             }
             loads[node].add(1);
-            set.push(node);
+            sets[partition].push(node);
         }
     }
     loop {
@@ -88,12 +102,13 @@ fn even_replicas(sets: &mut [Vec<usize>], replicas: usize, mut loads: Vec<Load>)
         let best = useful.max_by_key(|&(from, to)| (loads[from], Reverse(loads[to])));
         let Some((from, to)) = best else { return };
         // A replica that is not yet made moves for free, and a standby moves unnoticed.
-        let movable =
-            sets.iter_mut().zip(&kept).filter(|(set, _)| set.contains(&from) && !set.contains(&to));
-        let (set, _) = movable
-            .min_by_key(|(set, kept)| (kept.contains(&from), set[0] == from))
+        let partition = (0..sets.len())
+            .filter(|it| sets[*it].contains(&from) && !sets[*it].contains(&to))
+            .min_by_key(|it| {
+                (kept[*it].contains(&from), !reads(sets, to, *it), sets[*it][0] == from)
+            })
             .expect("a node that holds more has a partition that the other lacks");
-        set.iter_mut().filter(|node| **node == from).for_each(|node| *node = to);
+        sets[partition].iter_mut().filter(|node| **node == from).for_each(|node| *node = to);
         loads[from].add(-1);
         loads[to].add(1);
     }
@@ -138,12 +153,31 @@ mod tests {
     use super::*;
 
     #[test]
+    fn each_of_a_hundred_nodes_reads_few_shards() {
+        let (nodes, shards) =
+            (Vec::from_iter((0..100).map(|it| it.to_string())), Shards::for_partitions(256));
+        let mut placed = vec![Vec::new(); 256];
+        spread(&mut placed, shards, &nodes, 2, &Loads::default());
+        let read = (0..)
+            .zip(&placed)
+            .flat_map(|(at, holders)| holders.iter().map(move |it| (it, shards.of(at))));
+        let readers = read.unique().count();
+        assert!(readers <= 130, "{readers}");
+    }
+
+    #[test]
     fn jobs_of_one_partition_go_to_different_nodes() {
         let nodes = ["a", "b", "c"].map(String::from);
         let mut placed: Vec<Vec<Address>> = Vec::new();
         for _ in 0..3 {
             let mut job = [Vec::new()];
-            spread(&mut job, &nodes, 2, &Loads::of(placed.iter().map(Vec::as_slice)));
+            spread(
+                &mut job,
+                Shards::for_partitions(1),
+                &nodes,
+                2,
+                &Loads::of(placed.iter().map(Vec::as_slice)),
+            );
             placed.extend(job);
         }
         let loads = Loads::of(placed.iter().map(Vec::as_slice));

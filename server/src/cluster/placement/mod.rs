@@ -8,6 +8,7 @@ mod balance;
 pub use balance::Loads;
 use serde::{Deserialize, Serialize};
 
+use crate::log::Shards;
 use crate::runtime::Address;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -28,7 +29,7 @@ pub struct Slot {
 
 /// All that a step depends on.
 pub struct Situation<'s> {
-    pub partitions: u32,
+    pub shards: Shards,
     pub standbys: usize,
     /// The nodes that may be given replicas, in order.
     pub open: Vec<Address>,
@@ -46,7 +47,7 @@ impl Placement {
     /// The next placement, which is equal to this one if there is nothing to do yet.
     pub fn step(&self, situation: &Situation) -> Self {
         let mut next = self.clone();
-        next.slots.resize(situation.partitions as usize, Slot::default());
+        next.slots.resize(situation.shards.partitions as usize, Slot::default());
         for (partition, slot) in (0..).zip(&mut next.slots) {
             slot.holders.retain(|node| (situation.is_alive)(node));
             // The first warm holder owns, since any other would keep readers waiting.
@@ -55,7 +56,13 @@ impl Placement {
         let made_for = (situation.open.clone(), situation.open.len().min(1 + situation.standbys));
         if next.made_for != made_for {
             let mut goals: Vec<_> = next.slots.iter().map(|slot| slot.holders.clone()).collect();
-            balance::spread(&mut goals, &made_for.0, made_for.1, &(situation.others)());
+            balance::spread(
+                &mut goals,
+                situation.shards,
+                &made_for.0,
+                made_for.1,
+                &(situation.others)(),
+            );
             next.slots.iter_mut().zip(goals).for_each(|(slot, goal)| slot.goal = goal);
             next.made_for = made_for;
         }
@@ -119,7 +126,7 @@ mod tests {
             for made in 0.. {
                 let had_warm: BTreeSet<_> = self.warm.iter().map(|it| it.0).collect();
                 self.placement = self.placement.step(&Situation {
-                    partitions,
+                    shards: Shards::for_partitions(partitions),
                     standbys,
                     open: self.alive.difference(&self.draining).cloned().collect(),
                     is_alive: &|node| self.alive.contains(node),

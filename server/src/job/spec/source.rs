@@ -64,6 +64,11 @@ pub struct Generator {
 }
 
 impl SourceSpec {
+    /// Whether its splits are promised to be read one after another.
+    pub fn is_in_order(&self) -> bool {
+        !matches!(self, Self::Kafka(_))
+    }
+
     /// The same place, from its start to where it ends now.
     pub fn unfollowed(mut self) -> Self {
         match &mut self {

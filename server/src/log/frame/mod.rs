@@ -10,6 +10,8 @@ mod mark;
 mod records;
 mod version_1;
 
+use std::ops::Range;
+
 use bytes::Bytes;
 pub use chunk::Chunk;
 pub use events::{Event, EventWriter, Events};
@@ -172,11 +174,11 @@ impl Frame {
         report
     }
 
-    /// The frame with only what `partition` needs.
-    pub fn part_for(&self, partition: u32) -> Self {
+    /// The frame with only what `partitions` need.
+    pub fn part_for(&self, partitions: Range<u32>) -> Self {
         let mut part = self.clone();
         if let Payload::Records(records) = &mut part.payload {
-            records.narrow_to(partition);
+            records.narrow_to(partitions);
         }
         part
     }

@@ -1,5 +1,7 @@
 //! The payload of most frames: a run of records from one split, as events for the job's states.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -137,14 +139,14 @@ impl Records {
         self.sections.insert(at, Section { partition, state, bytes: event.bytes().len() as u32 });
     }
 
-    /// Drops what `partition` does not need. The router's rejects are kept by the first.
-    pub(super) fn narrow_to(&mut self, partition: u32) {
+    /// Drops what `partitions` do not need. The router's rejects are kept by the first.
+    pub(super) fn narrow_to(&mut self, partitions: Range<u32>) {
         let length = |section: &Section| section.bytes as usize;
-        let before = self.sections.iter().take_while(|it| it.partition < partition);
+        let before = self.sections.iter().take_while(|it| it.partition < partitions.start);
         let start: usize = before.map(length).sum();
-        self.sections.retain(|it| it.partition == partition);
+        self.sections.retain(|it| partitions.contains(&it.partition));
         self.body = self.body.slice(start..start + self.sections.iter().map(length).sum::<usize>());
-        self.refused.retain(|_| partition == 0);
+        self.refused.retain(|_| partitions.start == 0);
     }
 }
 

@@ -33,7 +33,7 @@ impl TopicLog {
         loop {
             let factor = TopicReplication::Fixed(replicas as i32);
             let in_sync = if replicas == SAFE_REPLICAS { SAFE_IN_SYNC } else { 1 }.to_string();
-            let mut topic = NewTopic::new(&self.name, self.partitions as i32, factor);
+            let mut topic = NewTopic::new(&self.name, self.shards.count as i32, factor);
             topic.config = [&RETENTION[..], sizes, &[("min.insync.replicas", &*in_sync)]].concat();
             let created = block_on(self.brokers.admin.create_topics([&topic], &options()));
             let created = created.map_err(|it| self.cannot("create", self.brokers.no_answer(&it)));

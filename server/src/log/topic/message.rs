@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! whole    version 3; the job's generation; the frame's sequence. Then the frame, with only that
-//!          partition's sections
+//!          shard's sections
 //! chunk    version 2; its index; how many chunks there are. Then that part of a whole message
 //! ```
 //!

@@ -1,4 +1,4 @@
-//! A cluster's log: a Kafka topic for each job, with a Kafka partition for each of its partitions.
+//! A cluster's log: a Kafka topic for each job, with a Kafka partition for each of its [shards](Shards).
 //!
 //! A group of frames is one Kafka transaction. So, as in the files of one machine, every partition
 //! has every frame or none has, and all count the same sequences. The transactional id is the
@@ -10,6 +10,7 @@ mod message;
 mod reader;
 mod writer;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,6 +27,7 @@ use writer::Writer;
 use super::job_log::{
     Condition, Generation, IsWanted, JobLog, LogError, LogReader, LogWriter, ResumePoint,
 };
+use super::shards::Shards;
 use crate::exec::block_on;
 
 const REQUEST_WAIT: Duration = Duration::from_secs(10);
@@ -40,7 +42,7 @@ const RETRY_WAIT: Duration = Duration::from_secs(4);
 pub struct TopicLog {
     brokers: Arc<Brokers>,
     name: String,
-    partitions: u32,
+    shards: Shards,
     generation: Generation,
     /// Clones share it.
     condition: Arc<Mutex<Condition>>,
@@ -59,6 +61,10 @@ impl JobLog for TopicLog {
         }
     }
 
+    fn shard(&self, partition: u32) -> Range<u32> {
+        self.shards.around(partition)
+    }
+
     fn read(&self, partition: u32, after: ResumePoint) -> Box<dyn LogReader> {
         Box::new(TopicReader::new(self.clone(), partition, after))
     }
@@ -66,11 +72,12 @@ impl JobLog for TopicLog {
     fn end(&self, partition: u32) -> Result<Option<i64>, LogError> {
         let has_failed = self.condition.lock().read_problems.contains_key(&partition);
         let wait = if has_failed { RETRY_WAIT } else { SHORT_WAIT };
-        let end = self.brokers.end_of(&self.name, partition, wait).map_err(|error| {
-            // If a broker went down while librdkafka was asking it for the topic's leaders, it would
-            // wait a minute for that answer. Looking for an obstacle also makes it ask again.
-            self.cannot("find the end of", self.obstacle().unwrap_or_else(|| error.to_string()))
-        });
+        let end =
+            self.brokers.end_of(&self.name, self.shards.of(partition), wait).map_err(|error| {
+                // If a broker went down while librdkafka was asking it for the topic's leaders, it would
+                // wait a minute for that answer. Looking for an obstacle also makes it ask again.
+                self.cannot("find the end of", self.obstacle().unwrap_or_else(|| error.to_string()))
+            });
         self.set_read_problem(partition, end.as_ref().err().map(LogError::to_string));
         end.map(Some)
     }
@@ -99,18 +106,19 @@ impl TopicLog {
     pub fn new(
         brokers: Arc<Brokers>,
         name: String,
-        partitions: u32,
+        shards: Shards,
         generation: Generation,
     ) -> Self {
-        Self { brokers, name, partitions, generation, condition: Arc::default() }
+        Self { brokers, name, shards, generation, condition: Arc::default() }
     }
 
     fn set_read_problem(&self, partition: u32, problem: Option<String>) {
         let problems = &mut self.condition.lock().read_problems;
+        let shard = self.shard(partition);
         match problem {
-            Some(problem) => problems.insert(partition, problem),
-            None => problems.remove(&partition),
-        };
+            Some(problem) => problems.extend(shard.map(|it| (it, problem.clone()))),
+            None => problems.retain(|it, _| !shard.contains(it)),
+        }
     }
 
     /// Why it cannot be used now, if Kafka's metadata shows that. librdkafka retries through all of
@@ -140,7 +148,11 @@ impl TopicLog {
 
     fn at(&self, partition: u32, offset: i64) -> TopicPartitionList {
         let mut list = TopicPartitionList::new();
-        let added = list.add_partition_offset(&self.name, partition as i32, Offset::Offset(offset));
+        let added = list.add_partition_offset(
+            &self.name,
+            self.shards.of(partition) as i32,
+            Offset::Offset(offset),
+        );
         added.expect("an offset is never negative");
         list
     }

@@ -93,14 +93,19 @@ impl Writer {
 
     /// Begins a transaction, and queues `frames` in it.
     fn send(&self, first: u64, frames: &[Frame]) -> KafkaResult<()> {
-        let TopicLog { name, partitions, generation, .. } = &self.topic;
+        let TopicLog { name, shards, generation, .. } = &self.topic;
         self.producer.begin_transaction()?;
         for (sequence, frame) in (first..).zip(frames) {
-            for partition in 0..*partitions {
-                message::encode(*generation, sequence, &frame.part_for(partition), |bytes| {
-                    let record = BaseRecord::<(), [u8]>::to(name).payload(bytes);
-                    self.producer.send(record.partition(partition as i32)).map_err(|it| it.0)
-                })?;
+            for shard in 0..shards.count {
+                message::encode(
+                    *generation,
+                    sequence,
+                    &frame.part_for(shards.partitions_of(shard)),
+                    |bytes| {
+                        let record = BaseRecord::<(), [u8]>::to(name).payload(bytes);
+                        self.producer.send(record.partition(shard as i32)).map_err(|it| it.0)
+                    },
+                )?;
             }
         }
         Ok(())

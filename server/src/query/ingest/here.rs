@@ -31,11 +31,8 @@ const UPDATE_WAIT: Duration = Duration::from_secs(120);
 type Start = Box<dyn FnOnce() -> Result<Upload, ApiError> + Send>;
 
 pub async fn ingest(node: &Node, post: Post, body: Body) -> Result<IngestReport, ApiError> {
-    let Post { job, source, name, format, request, wait, .. } = post;
-    // The same key and body for another source are another request.
-    let request = request.map(|it| {
-        it ^ source.as_ref().map_or(0, |name| xxhash_rust::xxh3::xxh3_128(name.as_bytes()))
-    });
+    let request = post.request_to_source();
+    let Post { job, source, name, format, wait, decoded_by, .. } = post;
     let push = Push {
         source: source.clone(),
         name,
@@ -43,6 +40,7 @@ pub async fn ingest(node: &Node, post: Post, body: Body) -> Result<IngestReport,
         live: body.readiness(),
         request,
         spool: node.settings().reserve(),
+        is_decoded: decoded_by.is_some(),
     };
     let is_live = push.live.is_some();
     let mut start: Start = Box::new(move || Upload::new(push, body.into_stream()?));
@@ -52,6 +50,7 @@ pub async fn ingest(node: &Node, post: Post, body: Body) -> Result<IngestReport,
         let (sequencer, turn, deadline) = take_turn(&job, source.as_deref(), is_live)
             .await
             .map_err(|error| taken.explain(error))?;
+        decoded_by.iter().try_for_each(|plan| sequencer.replicas.decoding.check(*plan))?;
         let replaced = job.replaced.clone();
         drop(job);
         let routing = sequencer.clone();

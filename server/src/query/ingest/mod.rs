@@ -1,6 +1,7 @@
 //! Posting events. They go to the job's sequencer, on this node or on another.
 
 mod body;
+mod decode;
 mod here;
 
 use std::io::{BufRead, Read};
@@ -43,7 +44,8 @@ async fn attempt(node: &Node, post: &Post, body: Body) -> Result<IngestReport, A
     let Some(address) = owner.filter(|owner| Some(&**owner) != peers.address()) else {
         return here::ingest(node, post.clone(), body).await;
     };
-    let sent = forward(&*peers, &address, post.clone(), body).await;
+    let (forwarded, body) = decode::if_worthwhile(node, &address, post.clone(), body).await?;
+    let sent = forward(&*peers, &address, forwarded, body).await;
     sent.map_err(|error| match error.code {
         // With its key, whatever did arrive is not counted again.
         ErrorCode::Timeout if post.request.is_some() => no_owner(error.message),

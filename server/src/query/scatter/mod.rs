@@ -11,16 +11,18 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use parking_lot::Mutex;
 use qstate_proto::wire::{Freshness, ReadTarget, Response};
 use qstate_proto::{ApiError, ErrorCode};
+use tokio::time::sleep;
 pub use watch::Watch;
 
 use crate::query::read::{ReadOptions, Target};
-use crate::runtime::{Address, Holders, Replicas, no_owner};
+use crate::runtime::{Address, Call, Holders, Replicas, no_owner};
 
 /// A top-N reads a whole state. A node that is dead is given up on far sooner, with its lease.
 const READ_WAIT: Duration = Duration::from_secs(600);
-/// A read of keys that any replica can answer does not wait long for one of them.
+/// A read that any replica can answer does not wait long for one that is silent.
 const STALE_WAIT: Duration = Duration::from_millis(500);
 
 /// Partitions by the node that is to read them, where `None` is this one.
@@ -32,16 +34,18 @@ fn is_elsewhere(error: &ApiError, options: &ReadOptions) -> bool {
 }
 
 impl Target {
-    /// `attempt` chooses among the replicas of a read that accepts any.
+    /// `attempt` chooses among the replicas of a read that accepts any, and passes over `silent` nodes.
     fn shares(
         &self,
         partitions: &[u32],
         options: &ReadOptions,
         attempt: usize,
+        silent: &[Address],
     ) -> Result<Shares, ApiError> {
         let (Replicas { job, peers, plan, .. }, mut shares) = (&*self.replicas, Shares::new());
         // A standby here is passed over once, since it may never reach the position that is asked for.
-        let accepts_own_standby = options.accepts_stale && attempt.is_multiple_of(2);
+        let accepts_own_standby =
+            options.accepts_stale && (attempt.is_multiple_of(2) || !silent.is_empty());
         // After an update this node answers from other replicas, so it is asked like any other.
         let is_other =
             |node: &Address| Some(&**node) != peers.address() || self.replicas.has_stopped();
@@ -54,6 +58,9 @@ impl Target {
                     peers.holders(*job, partition).unwrap_or_default();
                 let standbys = standbys.into_iter().filter(|_| options.accepts_stale);
                 let mut others = Vec::from_iter(owner.into_iter().chain(standbys).filter(is_other));
+                if others.iter().any(|it| !silent.contains(it)) {
+                    others.retain(|it| !silent.contains(it));
+                }
                 let name = &plan.name;
                 let chosen = attempt.checked_rem(others.len()).ok_or_else(|| {
                     no_owner(format!("partition {partition} of job '{name}' has no owner now"))
@@ -72,15 +79,39 @@ impl Target {
         options: &ReadOptions,
         read_share: impl Fn(Option<Address>, ReadOptions) -> F,
     ) -> Result<Vec<T>, ApiError> {
-        let read_share = &read_share;
-        let attempt = |attempt| async move {
-            let mut reads = Vec::new();
-            for (node, share) in self.shares(partitions, options, attempt)? {
-                reads.push(read_share(node, options.only(share)));
+        let (read_share, silent) = (&read_share, &Mutex::new(Vec::new()));
+        let read_unless_silent = move |node: Option<Address>, share| async move {
+            let read = read_share(node.clone(), options.only(share));
+            let Some(node) = node.filter(|_| options.accepts_stale) else { return read.await };
+            tokio::select! {
+                biased;
+                outcome = read => outcome,
+                error = self.until_silent(&node) => {
+                    silent.lock().push(node);
+                    Err(error)
+                }
             }
-            try_join_all(reads).await
+        };
+        let attempt = |attempt| async move {
+            let shares = self.shares(partitions, options, attempt, &silent.lock())?;
+            try_join_all(Vec::from_iter(
+                shares.into_iter().map(|(node, share)| read_unless_silent(node, share)),
+            ))
+            .await
         };
         self.replicas.peers.retry(attempt).await
+    }
+
+    /// A read may take long on a node that is well, so the node is asked for signs of life meanwhile.
+    async fn until_silent(&self, node: &str) -> ApiError {
+        loop {
+            sleep(STALE_WAIT / 5).await;
+            if let Err(error) =
+                self.replicas.peers.call::<()>(node, &Call::Ping, STALE_WAIT * 3 / 5).await
+            {
+                return no_owner(error.message);
+            }
+        }
     }
 
     async fn ask(

@@ -100,7 +100,7 @@ impl MergedWatch {
         attempt: usize,
     ) -> Result<(Self, Changes), ApiError> {
         let mut watch = Self::default();
-        for (owner, share) in target.shares(partitions, options, attempt)? {
+        for (owner, share) in target.shares(partitions, options, attempt, &[])? {
             let (options, watched, replicas) =
                 (options.only(share), watched.clone(), &target.replicas);
             let batches = match owner {

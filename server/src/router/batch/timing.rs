@@ -62,6 +62,13 @@ impl Strays {
         self.has_timely || now < self.timely_at.load(Relaxed) + TIMELY_FOR
     }
 
+    /// For the time of an event that was judged on another node.
+    pub fn note_time(&self, time: Millis) {
+        if time <= time::now() + MAX_SKEW {
+            self.timely_at.store(time::now(), Relaxed);
+        }
+    }
+
     /// For another batch of the same job.
     pub fn fork(&self) -> Self {
         Self { timely_at: self.timely_at.clone(), ..Self::default() }

@@ -52,14 +52,16 @@ impl Dataflow {
         Self { settled: watch::Sender::default(), attached, reported, working_on: Mutex::default() }
     }
 
-    /// Takes a partition's report, by edge index, and returns how many bytes all have reported as pending.
+    /// Takes partitions' reports, each by edge index, and returns how many bytes all have reported as pending.
     /// Offsets only rise, so a report that comes late does no harm.
-    pub fn hear(&self, partition: u32, pending: &[Range<u64>]) -> u64 {
+    pub fn hear<'r>(&self, reports: impl Iterator<Item = (u32, &'r [Range<u64>])>) -> u64 {
         let mut reported = self.reported.lock();
-        for (known, Range { start, end }) in
-            reported.iter_mut().map(|it| &mut it[partition as usize]).zip(pending)
-        {
-            *known = known.start.max(*start)..known.end.max(*end);
+        for (partition, pending) in reports {
+            for (known, Range { start, end }) in
+                reported.iter_mut().map(|it| &mut it[partition as usize]).zip(pending)
+            {
+                *known = known.start.max(*start)..known.end.max(*end);
+            }
         }
         reported.iter().flatten().map(|it| it.end.saturating_sub(it.start)).sum()
     }

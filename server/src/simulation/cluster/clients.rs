@@ -82,6 +82,7 @@ impl Clients {
             format: None,
             request: key,
             wait: Wait::Applied,
+            decoded_by: None,
             may_forward: true,
         };
         let report = query::ingest(&node, post, body).await?;

@@ -12,7 +12,7 @@ use crate::disk::Reserve;
 use crate::exec::simulated::{self, Turns, Work};
 use crate::format::Limits;
 use crate::job::{Plan, Schema};
-use crate::log::{Appender, Ended, Failure, Feed, FileLog, JobLog, Progress, ResumePoint, Tail};
+use crate::log::{Appender, Ended, Failure, Feeds, FileLog, JobLog, Progress, ResumePoint, Tail};
 use crate::meter::Stages;
 use crate::router::{Bounds, Push, Pushed, Router, Start, Upload};
 use crate::state::apply_additions;
@@ -80,7 +80,7 @@ impl Machine {
         Appender::start(tail.clone(), log.clone(), log.take_over(Box::new(|| true)).unwrap())
             .unwrap();
         let appender = last_worker();
-        Feed::start(plan.name.clone(), log, HOME, after, tail.clone()).unwrap().join();
+        Feeds::new(plan.name.clone(), log).start(HOME, after, tail.clone()).unwrap().join();
         check(&tail)?;
 
         let pool = Pool::start(0, site.hot_bytes).unwrap();
@@ -122,6 +122,7 @@ impl Machine {
     /// The body arrives `piece_bytes` at a time, so that it can take several frames.
     pub fn post(&self, request: u128, body: String, piece_bytes: usize) -> Pushed {
         let push = Push {
+            is_decoded: false,
             source: None,
             name: "post".into(),
             format: None,

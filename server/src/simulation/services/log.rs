@@ -1,6 +1,7 @@
 //! A job's log in memory, which like a Kafka topic can have readers and would-be writers on many nodes.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +13,7 @@ use qstate_proto::JobId;
 use super::Link;
 use crate::log::{
     Condition, Expected, Frame, Generation, IsWanted, JobLog, LogError, LogReader, LogWriter, Next,
-    ReadEnd, ResumePoint,
+    ReadEnd, ResumePoint, Shards,
 };
 use crate::meter::Meter;
 
@@ -28,7 +29,7 @@ pub struct LogServer {
 struct Topic {
     /// By offset, each after its generation and its sequence.
     frames: Vec<(Generation, u64, Frame)>,
-    /// By partition: the offset before which it has nothing.
+    /// By shard: the offset before which it has nothing.
     trimmed: BTreeMap<u32, i64>,
     writers: u64,
 }
@@ -39,6 +40,7 @@ pub struct SimulatedLog {
     pub link: Link,
     pub job: JobId,
     pub generation: Generation,
+    pub shards: Shards,
 }
 
 impl SimulatedLog {
@@ -64,6 +66,10 @@ impl JobLog for SimulatedLog {
         Ok(())
     }
 
+    fn shard(&self, partition: u32) -> Range<u32> {
+        self.shards.around(partition)
+    }
+
     fn read(&self, partition: u32, after: ResumePoint) -> Box<dyn LogReader> {
         let expected = Expected { generation: self.generation, sequence: after.sequence + 1 };
         Box::new(MemoryReader { log: self.clone(), partition, expected, offset: after.next_offset })
@@ -82,7 +88,7 @@ impl JobLog for SimulatedLog {
 
     fn trim(&self, partition: u32, checkpoint: ResumePoint) -> Result<(), LogError> {
         self.with_topic(|topic| {
-            let trimmed = topic.trimmed.entry(partition).or_default();
+            let trimmed = topic.trimmed.entry(self.shards.of(partition)).or_default();
             *trimmed = checkpoint.next_offset.max(*trimmed);
         })
     }
@@ -102,7 +108,11 @@ struct MemoryReader {
 impl LogReader for MemoryReader {
     fn next(&mut self, patience: Duration) -> Result<Next, ReadEnd> {
         let found = self.log.with_topic(|topic| {
-            if topic.trimmed.get(&self.partition).is_some_and(|trimmed| self.offset < *trimmed) {
+            if topic
+                .trimmed
+                .get(&self.log.shards.of(self.partition))
+                .is_some_and(|trimmed| self.offset < *trimmed)
+            {
                 self.log.server.reads_of_what_is_trimmed.fetch_add(1, Relaxed);
                 return Err(ReadEnd::Trimmed);
             }
@@ -113,7 +123,8 @@ impl LogReader for MemoryReader {
             return Ok(Next::Idle(self.offset));
         };
         self.offset += 1;
-        let frame = Frame { next_offset: self.offset, ..frame.part_for(self.partition) };
+        let frame =
+            Frame { next_offset: self.offset, ..frame.part_for(self.log.shard(self.partition)) };
         let is_expected = self.expected.accept(generation, sequence)?;
         Ok(if is_expected { Next::Frame(frame) } else { Next::Idle(self.offset) })
     }

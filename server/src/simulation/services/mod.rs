@@ -18,6 +18,7 @@ use crate::cluster::registry::NodeRecord;
 use crate::cluster::{self, Cluster, Logs, Member};
 use crate::exec;
 use crate::format::Limits;
+use crate::log::Shards;
 use crate::node::Node;
 use crate::runtime::{Runtime, Settings};
 
@@ -46,8 +47,21 @@ impl Services {
     pub fn connect(&self, root: &Path, address: &str, link: &Link) -> Arc<Cluster> {
         let etcd = Box::new(SimulatedEtcd { server: self.etcd.clone(), link: link.clone() });
         let (server, link) = (self.logs.clone(), link.clone());
-        let logs: Logs = Box::new(move |job, _, generation| {
-            Arc::new(SimulatedLog { server: server.clone(), link: link.clone(), job, generation })
+        let logs: Logs = Box::new(move |job, shards: Shards, generation| {
+            // Simulated jobs have few partitions, and those of half of them share their shards.
+            let count = if job.to_string().as_bytes()[31].is_multiple_of(2) {
+                shards.count
+            } else {
+                shards.count.div_ceil(3)
+            };
+            let shards = Shards { count, ..shards };
+            Arc::new(SimulatedLog {
+                server: server.clone(),
+                link: link.clone(),
+                job,
+                generation,
+                shards,
+            })
         });
         let cluster = Cluster::new(
             cluster_settings(root, address),

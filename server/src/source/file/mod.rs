@@ -24,7 +24,7 @@ use reader::{Cursor, FileStream, Likeness};
 use splits::{Round, Splits};
 
 use super::reader::{CHANGED, Reader, Stopped};
-use super::{Intake, Read, Setup, Source, SourceError};
+use super::{Intake, Read, Setup, Source, SourceError, Split, all_but_last};
 use crate::format::Format;
 use crate::job::Files;
 use crate::log::SplitId;
@@ -75,6 +75,8 @@ pub struct FileSource {
     problems: BTreeMap<FileId, Problem>,
     /// What ends the job, once the records before it are logged.
     failure: Option<SourceError>,
+    /// It reads only some of the files.
+    is_share: bool,
 }
 
 impl FileSource {
@@ -96,6 +98,7 @@ impl FileSource {
             held,
             problems,
             failure: None,
+            is_share: false,
         };
         source.start_round()?;
         Ok(source)
@@ -304,8 +307,38 @@ impl Source for FileSource {
         Ok(Read::Records { split, name, cursor: encoded.into() })
     }
 
+    /// Followed files can rotate, and must then be judged together.
+    fn divisible(&self) -> Vec<Split> {
+        let unread = self.current.iter().map(|(_, file, _)| file).chain(&self.queue);
+        let unread = unread.filter(|_| !self.settings.follow && self.failure.is_none());
+        let split = |file: &Listed| {
+            let id = self.splits.bound[&file.id];
+            Split {
+                id,
+                name: file.path.to_string_lossy().into_owned(),
+                start: self.splits.cursors[&id].encode().into(),
+            }
+        };
+        all_but_last(unread.map(|file| (file, file.stamp.length))).map(split).collect()
+    }
+
+    fn keep_to(&mut self, splits: &[Split]) -> Result<(), SourceError> {
+        let is_own = |file: &Listed| {
+            splits.iter().any(|it| {
+                it.id == self.splits.bound[&file.id] && it.name == file.path.to_string_lossy()
+            })
+        };
+        self.current.take_if(|(_, file, _)| !is_own(file));
+        self.queue.retain(is_own);
+        self.is_share = true;
+        if self.queue.len() + self.current.iter().len() < splits.len() {
+            return Err(cannot_read(&self.settings.path, "this node has other files there"));
+        }
+        Ok(())
+    }
+
     fn holds_back(&self) -> bool {
-        !self.queue.is_empty()
+        self.is_share || !self.queue.is_empty()
     }
 
     fn follows_gap(&self, split: SplitId) -> bool {

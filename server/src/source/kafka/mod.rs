@@ -14,7 +14,7 @@ pub use cursor::split_of_topic;
 use itertools::Itertools;
 use topic::TopicSource;
 
-use super::{Intake, Read, Setup, Source, SourceError};
+use super::{Intake, Read, Setup, Source, SourceError, Split};
 use crate::job::KafkaSource;
 use crate::log::{Mark, SplitId};
 use crate::meter::Activity;
@@ -75,6 +75,17 @@ impl Source for Topics {
             }
         }
         Ok(Read::Idle(SHARED_POLL))
+    }
+
+    fn divisible(&self) -> Vec<Split> {
+        let is_settled =
+            self.obsolete.is_empty() && self.topics.iter().all(TopicSource::is_settled);
+        self.topics.iter().filter(|_| is_settled).flat_map(Source::divisible).collect()
+    }
+
+    fn keep_to(&mut self, splits: &[Split]) -> Result<(), SourceError> {
+        self.obsolete.clear();
+        self.topics.iter_mut().try_for_each(|topic| topic.keep_to(splits))
     }
 
     fn holds_back(&self) -> bool {

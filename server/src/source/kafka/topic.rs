@@ -8,6 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+
 use super::ahead::ConsumerAhead;
 use super::cursor::{Cursor, PartitionCursor, TopicCursor};
 use super::registry::Registry;
@@ -18,7 +20,7 @@ use crate::job;
 use crate::kafka::{Admin, Consumer, Fetched, TopicId};
 use crate::log::{Mark, SplitId};
 use crate::meter::Activity;
-use crate::source::{Intake, Read, Setup, Source, SourceError};
+use crate::source::{Intake, Read, Setup, Source, SourceError, Split};
 
 /// How soon the watcher's findings are looked at again while there is no consumer.
 const RECHECK: Duration = Duration::from_millis(10);
@@ -32,6 +34,8 @@ struct Partition {
     position: PartitionCursor,
     /// What the log was last told, in this run.
     is_behind: Option<bool>,
+    /// Another node reads it.
+    is_elsewhere: bool,
 }
 
 /// Why the consumer was dropped.
@@ -57,6 +61,10 @@ pub struct TopicSource {
     /// The id of the topic that this one has replaced, and when it did.
     replaced: Option<(TopicId, Instant)>,
     partitions: Vec<Partition>,
+    /// If it reads only some of them: those.
+    share: Option<Vec<SplitId>>,
+    /// How many there were when it was divided, if this is the source that was.
+    divided: Option<usize>,
     /// The partitions of earlier generations that the log still knows of. One that the new topic
     /// lacks would hold the watermark for ever.
     obsolete: Vec<PartitionCursor>,
@@ -135,6 +143,8 @@ impl TopicSource {
             ends,
             replaced: None,
             partitions: Vec::new(),
+            share: None,
+            divided: None,
             obsolete,
             last_read: None,
             survey: None,
@@ -155,7 +165,10 @@ impl TopicSource {
     fn grow_to(&mut self, count: usize) {
         let Some(origin) = &self.origin else { return };
         for index in self.partitions.len()..count.max(origin.starts.len()) {
-            self.partitions.push(Partition { position: origin.start_of(index), is_behind: None });
+            let position = origin.start_of(index);
+            let split = Cursor::Partition(position).split(&self.topic.name);
+            let is_elsewhere = self.share.as_ref().is_some_and(|it| !it.contains(&split));
+            self.partitions.push(Partition { position, is_behind: None, is_elsewhere });
             self.consumer = None;
         }
     }
@@ -164,9 +177,14 @@ impl TopicSource {
     fn apply_survey(&mut self, survey: &Survey) -> Result<Option<Read>, SourceError> {
         let is_stale =
             |(id, at): &(TopicId, Instant)| *id == survey.id && at.elapsed() < STALE_METADATA;
+        let has_changed = self.origin.as_ref().is_none_or(|it| it.id.contradicts(&survey.id))
+            || self.divided.is_some_and(|count| survey.partitions > count);
         match &self.origin {
-            None => return Ok(self.begin(survey)),
             Some(_) if self.replaced.as_ref().is_some_and(is_stale) => return Ok(None),
+            _ if self.share.is_some() && has_changed => {
+                return Err(SourceError(format!("the topic '{}' has changed", self.topic.name)));
+            }
+            None => return Ok(self.begin(survey)),
             Some(origin) if origin.id.contradicts(&survey.id) => {
                 self.consumer = None;
                 if survey.offsets.is_some() {
@@ -186,7 +204,7 @@ impl TopicSource {
             _ => self.halt = None,
         }
         if self.consumer.is_none() {
-            let offsets = self.partitions.iter().map(|partition| partition.position.next);
+            let offsets = self.own().map(|it| (it.position.partition as i32, it.position.next));
             let consumer = Consumer::start(
                 &self.topic,
                 self.access.as_ref(),
@@ -330,7 +348,18 @@ impl TopicSource {
 
     /// A partition of which the log has yet to be told that it is behind, or no longer is.
     fn unreported(&self) -> Option<usize> {
-        self.partitions.iter().position(|it| it.is_behind != self.is_behind_now(&it.position))
+        self.own()
+            .find(|it| it.is_behind != self.is_behind_now(&it.position))
+            .map(|it| it.position.partition)
+    }
+
+    fn own(&self) -> impl Iterator<Item = &Partition> {
+        self.partitions.iter().filter(|it| !it.is_elsewhere)
+    }
+
+    /// Whether it is reading, and the log has been told all that concerns the whole topic.
+    pub fn is_settled(&self) -> bool {
+        self.consumer.is_some() && self.obsolete.is_empty() && self.problem().is_none()
     }
 
     /// Whether the log knows where its partitions start.
@@ -375,6 +404,23 @@ impl Source for TopicSource {
         })
     }
 
+    fn divisible(&self) -> Vec<Split> {
+        let ids =
+            self.partitions.iter().map(|it| Cursor::Partition(it.position).split(&self.topic.name));
+        ids.map(|id| Split { id, name: String::new(), start: Bytes::new() }).collect()
+    }
+
+    fn keep_to(&mut self, splits: &[Split]) -> Result<(), SourceError> {
+        let share = self.share.insert(splits.iter().map(|it| it.id).collect());
+        for partition in &mut self.partitions {
+            partition.is_elsewhere =
+                !share.contains(&Cursor::Partition(partition.position).split(&self.topic.name));
+        }
+        self.divided = self.consumer.take().map(|_| self.partitions.len());
+        self.obsolete.clear();
+        Ok(())
+    }
+
     /// A frame is about one split, so the watermark stands still until the log knows of them all.
     fn holds_back(&self) -> bool {
         self.unreported().is_some()
@@ -393,7 +439,10 @@ impl Source for TopicSource {
     fn lag_records(&self) -> u64 {
         let survey = self.watcher.findings().survey;
         let offsets = survey.iter().flat_map(|survey| survey.offsets.iter().flatten());
-        let waiting = offsets.zip(&self.partitions).map(|(kept, it)| kept.end - it.position.next);
+        let waiting = offsets
+            .zip(&self.partitions)
+            .filter(|(_, it)| !it.is_elsewhere)
+            .map(|(kept, it)| kept.end - it.position.next);
         waiting.map(|count| count.max(0) as u64).sum()
     }
 
@@ -435,7 +484,7 @@ impl Source for TopicSource {
             (None, Some(_), count) => format!("reading {count} partitions of '{topic}'"),
         }];
         parts.extend(findings.commit_problem);
-        let lost: u64 = self.partitions.iter().map(|partition| partition.position.lost).sum();
+        let lost: u64 = self.own().map(|partition| partition.position.lost).sum();
         parts.extend((lost > 0).then(|| format!("{lost} offsets were lost")));
         let is_remade = self.origin.as_ref().is_some_and(|origin| origin.generation > 0);
         parts.extend(is_remade.then(|| "the topic has been made anew".to_owned()));

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bucket::{Bucket, Failure, Object, Ranges, Stream};
+use bytes::Bytes;
 use glob::{MatchOptions, Pattern};
 use object_store::ObjectMeta;
 use qstate_proto::codec;
@@ -19,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bookkeeping::is_bookkeeping;
 use super::reader::{CHANGED, Reader, Stopped};
-use super::{Intake, Read, Setup, Source, SourceError, compression};
+use super::{Intake, Read, Setup, Source, SourceError, Split, all_but_last, compression};
 use crate::backoff::Backoff;
 use crate::format::{Bookmark, Format};
 use crate::job::Objects;
@@ -75,6 +76,8 @@ pub struct ObjectSource {
     due: Instant,
     /// What ends the job, once the records before it are logged.
     failure: Option<SourceError>,
+    /// If it reads only some of the objects: those.
+    share: Option<BTreeSet<SplitId>>,
     /// It comes last, since what is above has requests on its thread.
     bucket: Bucket,
 }
@@ -91,6 +94,7 @@ impl ObjectSource {
             pattern: Pattern::new(&settings.pattern).map_err(|error| error.to_string())?,
             listing: Some(Listing::default()),
             due: Instant::now(),
+            share: None,
             setup,
             settings,
             queue,
@@ -160,6 +164,10 @@ impl ObjectSource {
         &mut self,
         Listing { mut found, present, pages, .. }: Listing,
     ) -> Result<(), SourceError> {
+        if let Some(share) = &self.share {
+            self.queue = found.into_iter().filter(|(split, _)| share.contains(split)).collect();
+            return Ok(());
+        }
         let gone =
             Vec::from_iter(self.cursors.iter().filter(|(split, _)| !present.contains(split)));
         if self.settings.follow {
@@ -273,7 +281,9 @@ impl Source for ObjectSource {
                         }
                     }
                 }
-                _ if self.listing.is_none() && !self.settings.follow => return Ok(Read::Finished),
+                _ if self.listing.is_none() && (!self.settings.follow || self.share.is_some()) => {
+                    return Ok(Read::Finished);
+                }
                 (_, Some(wait)) => return Ok(Read::Idle(wait.min(POLL))),
                 _ => {
                     let listing = self.listing.take().unwrap_or_default();
@@ -297,8 +307,24 @@ impl Source for ObjectSource {
         Ok(Read::Records { split, name: url, cursor: encoded.into() })
     }
 
+    fn divisible(&self) -> Vec<Split> {
+        let current = self.current.iter().map(|(split, object, _)| (*split, &object.listed));
+        let unread = current.chain(self.queue.iter().map(|(split, object)| (*split, object)));
+        let unread = unread.filter(|_| self.to_forget.is_empty() && self.failure.is_none());
+        all_but_last(unread.map(|(id, object)| (id, object.size)))
+            .map(|id| Split { id, name: String::new(), start: Bytes::new() })
+            .collect()
+    }
+
+    fn keep_to(&mut self, splits: &[Split]) -> Result<(), SourceError> {
+        let share = self.share.insert(splits.iter().map(|it| it.id).collect());
+        self.current.take_if(|(split, ..)| !share.contains(split));
+        self.queue.retain(|(split, _)| share.contains(split));
+        Ok(())
+    }
+
     fn holds_back(&self) -> bool {
-        !self.queue.is_empty() || self.outage.is_some()
+        self.share.is_some() || !self.queue.is_empty() || self.outage.is_some()
     }
 
     fn has_caught_up(&self) -> bool {

@@ -35,7 +35,7 @@ impl Folder {
         self.put([(key, directory.path().join("object"))]);
     }
 
-    fn read_by(&self, pattern: &str, more: &str, job: &str) -> String {
+    pub fn read_by(&self, pattern: &str, more: &str, job: &str) -> String {
         with_source(&format!("type = 'file', path = '{}/{pattern}'{more}", self.0), job)
     }
 }

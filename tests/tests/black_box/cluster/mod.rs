@@ -11,7 +11,10 @@ mod monitoring;
 mod outages;
 mod reads;
 mod security;
+mod shards;
+mod shares;
 mod sinks;
+mod upgrade;
 mod waits;
 
 use qstate_proto::report::IngestReport;

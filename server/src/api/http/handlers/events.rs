@@ -45,7 +45,16 @@ pub async fn post(api: Shared, job: JobPath, mut parameters: Parameters, input: 
     let wait = wait.unwrap_or(Wait::Applied);
     check_encoding(&headers, &body)?;
     let job = api.node.job(&job)?;
-    let post = Post { job: job.id, source, name, format, request, wait, may_forward: true };
+    let post = Post {
+        job: job.id,
+        source,
+        name,
+        format,
+        request,
+        wait,
+        decoded_by: None,
+        may_forward: true,
+    };
     let (mut reads, mut spans) = (Vec::new(), Vec::new());
     for state in &states {
         let target = Target::new(&job, state)?;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
+use futures_util::future::try_join_all;
 use qstate_proto::ApiError;
 
 use crate::cluster::checkpoints::{Checkpoint, Checksums};
@@ -33,6 +34,10 @@ pub struct History {
     /// The revision of the newest checkpoint at the end of the last round, and whether what it
     /// replaces is gone.
     seen: Option<(i64, bool)>,
+    /// In the first partition of a shard: the shard's oldest checkpoint at the end of the last round, and how far
+    /// the log is trimmed.
+    oldest: ResumePoint,
+    trimmed: ResumePoint,
 }
 
 impl Uploader {
@@ -76,6 +81,8 @@ impl Uploader {
             let this = self.clone();
             exec::blocking(move || this.remove_replaced(&value)).await?;
             history.seen = Some((modified, true));
+            // The last of the shard's owners to come here sees the checkpoints of all.
+            self.trim(self.oldest_of_shard().await?).await?;
             Ok(true)
         })
         .await
@@ -102,13 +109,43 @@ impl Uploader {
             exec::blocking(move || this.remove_replaced(&value)).await?;
             history.seen = Some((modified, true));
         }
+        if may_remove && history.oldest != history.trimmed {
+            self.trim(history.oldest).await?;
+            history.trimmed = history.oldest;
+        }
         if applied > 0 {
             newest = Some(self.bring_up_to_date(history, newest).await?);
         }
         if history.seen.map(|it| it.0) != newest.as_ref().map(|it| it.modified) {
             history.seen = newest.map(|it| (it.modified, false));
         }
+        if self.replicas.log.shard(self.replica.partition).start == self.replica.partition {
+            history.oldest = self.oldest_of_shard().await?;
+        }
         Ok(())
+    }
+
+    /// A partition's newest checkpoint only moves on, so none will ever need what is before this.
+    async fn oldest_of_shard(&self) -> Result<ResumePoint, ApiError> {
+        let newest = self.replicas.log.shard(self.replica.partition).map(|partition| async move {
+            let found = self
+                .cluster
+                .get::<Checkpoint>(&Key::Checkpoint(self.replicas.job, partition))
+                .await?;
+            let at =
+                found.map(|it| ResumePoint { sequence: it.sequence, next_offset: it.next_offset });
+            Ok::<_, ApiError>(at.unwrap_or_default())
+        });
+        Ok(try_join_all(newest)
+            .await?
+            .into_iter()
+            .min_by_key(|it| it.next_offset)
+            .unwrap_or_default())
+    }
+
+    async fn trim(&self, before: ResumePoint) -> Result<(), ApiError> {
+        let (log, partition) = (self.replicas.log.clone(), self.replica.partition);
+        exec::blocking(move || Ok(log.trim(partition, before)?)).await
     }
 
     fn key(&self) -> Key {
@@ -123,8 +160,6 @@ impl Uploader {
     /// It blocks.
     fn remove_replaced(&self, newest: &Checkpoint) -> Result<(), ApiError> {
         let (job, partition) = (self.replicas.job, self.replica.partition);
-        let Checkpoint { sequence, next_offset, .. } = *newest;
-        self.replicas.log.trim(partition, ResumePoint { sequence, next_offset })?;
         self.cluster.checkpoints(job, partition)?.collect(newest, self.lease.epoch)
     }
 

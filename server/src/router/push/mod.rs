@@ -1,13 +1,17 @@
 //! Routes the records of one request, on a thread that may block.
 
+mod answer;
+mod decoded;
+
 use std::io::{BufRead, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use answer::Answer;
 use bytes::Bytes;
+pub use decoded::Earlier;
 use qstate_proto::{ApiError, ErrorCode};
 
-use super::answer::Answer;
 use super::batch::Batch;
 use super::requests::Claim;
 use super::{Blocked, PATIENCE, Router};
@@ -15,7 +19,7 @@ use crate::disk::Reserve;
 use crate::error::bad_request;
 use crate::format::{self, Bookmark, Format, Limits, Parser, RandomAccess};
 use crate::job::SourcePlan;
-use crate::log::{Ended, Logged, Origin, Receipt, Ticket};
+use crate::log::{Ended, Logged, Origin, Receipt, Records, Ticket};
 use crate::meter::Activity;
 use crate::source::compression::{self, BLOCK_BYTES};
 use crate::source::{Drained, LocalFile, ReadAhead};
@@ -38,6 +42,8 @@ pub struct Push {
     pub request: Option<u128>,
     /// Where a Parquet body is kept while it is read, since that starts from its end.
     pub spool: Reserve,
+    /// The body is what [another node](super::Inlets::decode) has made of the real one.
+    pub is_decoded: bool,
 }
 
 /// What became of a request's records, in this attempt or an earlier one.
@@ -86,6 +92,9 @@ pub struct Upload {
 impl Upload {
     /// It blocks for the first bytes of `body`.
     pub fn new(mut push: Push, mut body: impl BufRead + Send + 'static) -> Result<Self, ApiError> {
+        if push.is_decoded {
+            return Ok(Self::of(push, Box::new(body), None));
+        }
         // What is at hand of a compressed body may be too little to decompress.
         if let Some(has_more) = &mut push.live
             && compression::is_compressed(body.fill_buf().map_err(unreadable)?)
@@ -96,7 +105,15 @@ impl Upload {
         if format::is_parquet(body.fill_buf().map_err(unreadable)?) {
             (push.live, spooled) = (None, Some(spool(&mut body, &push.spool)?));
         }
-        Ok(Self {
+        Ok(Self::of(push, body, spooled))
+    }
+
+    fn of(
+        push: Push,
+        body: Box<dyn BufRead + Send>,
+        spooled: Option<Arc<dyn RandomAccess>>,
+    ) -> Self {
+        Self {
             push,
             body,
             at_end: spooled.is_some(),
@@ -107,7 +124,7 @@ impl Upload {
             routed: 0,
             has_written: false,
             answer: Answer::default(),
-        })
+        }
     }
 
     /// How far it has come, for [`Taken::explain`].
@@ -127,6 +144,24 @@ impl Upload {
 
     fn is_live(&self) -> bool {
         self.push.live.is_some()
+    }
+
+    /// Routes records into `batch`, up to a frame's worth.
+    fn fill(&mut self, parser: &mut ReadAhead, batch: &mut Batch) -> Result<Drained, ApiError> {
+        if self.routed < self.logged.records {
+            batch.stop_after(self.logged.records - self.routed);
+        }
+        // An update waits for a frame that is begun, so a live body is never waited for within one.
+        let drained = loop {
+            self.read_ahead(parser, batch);
+            let drained = parser.drain(batch).map_err(unreadable)?;
+            if drained == Drained::Full || self.at_end || self.is_live() {
+                break drained;
+            }
+            self.feed(parser)?;
+        };
+        batch.check_is_whole().map_err(Blocked::Lookup)?;
+        Ok(drained)
     }
 
     /// Feeds `parser` for as long as other threads can take more, and that needs no wait.
@@ -237,11 +272,13 @@ impl Router {
             (upload.logged, ticket) = claim.earlier()?;
         }
         let mut parser = upload.parser_for(source, self.limits);
-        let mut batch =
-            self.batch(source.stream, Some(&self.expansion_turn), |waited| waited < LOOKUP_WAIT);
+        let mut batch = self.inlets.batch(source.stream, true, |waited| waited < LOOKUP_WAIT);
         upload.answer.begin_part(&self.plan, source.stream, &ticket);
         let mut attempt = Attempt { router: self, upload, claim, ticket, deadline, sequence: None };
-        let is_done = attempt.route(&mut parser, &mut batch);
+        let is_done = match attempt.upload.push.is_decoded {
+            true => attempt.take_decoded(source.stream),
+            false => attempt.route(&mut parser, &mut batch),
+        };
         let Attempt { upload, sequence, .. } = attempt;
         let is_done = is_done.map_err(|error| upload.taken().explain(error))?;
         upload.answer.add_errors(batch.into_line_errors());
@@ -267,21 +304,9 @@ impl Attempt<'_> {
                 self.admit()?;
             }
             let working = self.router.log.stages.router.begin(Activity::Working);
-            if self.upload.routed < self.upload.logged.records {
-                batch.stop_after(self.upload.logged.records - self.upload.routed);
-            }
-            // An update waits for a frame that is begun, so a live body is never waited for within one.
-            let drained = loop {
-                self.upload.read_ahead(parser, batch);
-                let drained = parser.drain(batch).map_err(unreadable)?;
-                if drained == Drained::Full || self.upload.at_end || self.upload.is_live() {
-                    break drained;
-                }
-                self.upload.feed(parser)?;
-            };
-            batch.check_is_whole().map_err(Blocked::Lookup)?;
+            let drained = self.upload.fill(parser, batch)?;
             if batch.tally().received > 0 {
-                self.write(batch)?;
+                self.write(batch.events().to_vec(), batch.take_records())?;
             }
             drop((drafting, working));
             match drained {
@@ -292,8 +317,7 @@ impl Attempt<'_> {
         }
     }
 
-    fn write(&mut self, batch: &mut Batch) -> Result<(), Blocked> {
-        let (events, mut records) = (batch.events().to_vec(), batch.take_records());
+    fn write(&mut self, events: Vec<u64>, mut records: Records) -> Result<(), Blocked> {
         let (tally, before) = (&records.mark.tally, self.upload.logged);
         self.upload.answer.add_frame(tally, &events);
         self.upload.routed += tally.received;

@@ -1,8 +1,8 @@
 //! Splits the time of a pulling thread between the source and the router, which take turns on it.
 
-use super::batch::Batch;
 use crate::format::{MessageDecoder, Parser, Unreadable};
 use crate::meter::{Activity, ActivityTimer, Stages};
+use crate::router::Batch;
 use crate::source::{Drained, Intake, Messages, Pending, Read, Source, SourceError, Work};
 
 pub struct Metered<'r> {

@@ -16,10 +16,14 @@ def library_of(value: object) -> Library | None:
     return next((libraries[it] for it in modules if it in libraries), None)
 
 
+def _has_named_index(frame: Any) -> bool:  # noqa: ANN401
+    return any(name is not None for name in frame.index.names)
+
+
 def write(frame: Any, path: Path) -> None:  # noqa: ANN401
     match library_of(frame):
         case "pandas":
-            frame.to_parquet(path, index=any(name is not None for name in frame.index.names))
+            frame.to_parquet(path, index=_has_named_index(frame))
         case "polars":
             frame.write_parquet(path)
         case _:
@@ -30,6 +34,26 @@ def read(path: Path, library: Library) -> Any:  # noqa: ANN401
     if library == "arrow":
         return import_module("pyarrow.parquet").read_table(path)
     return import_module(library).read_parquet(path)
+
+
+def with_labels(rows: Any, labels: Any) -> Any:  # noqa: ANN401
+    """A replay's rows, with the labels themselves in place of its copy, whose types are guessed."""
+    library, copied = library_of(labels), labels.shape[1]
+    if library == "pandas" and _has_named_index(labels):
+        copied += labels.index.nlevels
+    names = rows.column_names if library == "arrow" else list(rows.columns)
+    features = names[copied:] if len(rows) else names
+    own = labels.column_names if library == "arrow" else labels.columns
+    own = [f"label_{it}" if it in features else it for it in own]
+    match library:
+        case "pandas":
+            return labels.set_axis(own, axis=1).assign(**{it: rows[it].array for it in features})
+        case "polars":
+            renamed = labels.rename(dict(zip(labels.columns, own, strict=True)))
+            return renamed.hstack(rows.select(features))
+        case _:
+            columns = [*labels.columns, *rows.select(features).columns]
+            return import_module("pyarrow").table(columns, names=own + features)
 
 
 def of_entries(entries: Iterable[Entry], library: Library) -> Any:  # noqa: ANN401

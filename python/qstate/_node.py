@@ -79,7 +79,9 @@ class Node(Client):
         self._stop()
 
 
-def _stop(server: "subprocess.Popen[bytes]", cleaner: "subprocess.Popen[bytes]", owner: int) -> None:
+def _stop(
+    server: "subprocess.Popen[bytes]", cleaner: "subprocess.Popen[bytes]", owner: int
+) -> None:
     if os.getpid() == owner:
         server.terminate()
         server.communicate()

@@ -73,6 +73,6 @@ def replay(
             it for it in done.stderr.splitlines() if it.startswith(("warning: ", "reject: "))
         ]:
             warnings.warn("\n".join(told), stacklevel=2)
-        return _frames.read(
-            scratch / "rows.parquet", library or _frames.library_of(labels) or "pandas"
-        )
+        own = _frames.library_of(labels)
+        rows = _frames.read(scratch / "rows.parquet", library or own or "pandas")
+        return _frames.with_labels(rows, labels) if _frames.library_of(rows) == own else rows

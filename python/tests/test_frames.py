@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+from datetime import datetime
 from pathlib import Path
 
 import matplotlib
@@ -41,6 +42,31 @@ def test_a_frame_is_posted_read_back_and_replayed(
     rows = qstate.replay(job, frame, "at", "card", events=frame)
     assert type(rows) is type(frame)
     assert column(rows, "card_n") == [None, 1, None]
+
+
+@pytest.mark.parametrize("library", MAKERS)
+def test_a_replay_leaves_the_labels_as_they_are(
+    library: str, job: str, payments: list[dict[str, object]]
+) -> None:
+    label = {"card": "c1", "at": datetime(2025, 1, 2, microsecond=1), "score": 0.1, "none": None}
+    labels = MAKERS[library]([label | {"card_n": 7}])
+    rows = qstate.replay(job, labels, "at", "card", events=payments)
+    [row] = pyarrow.table(rows).to_pylist()
+    assert row.items() >= (label | {"label_card_n": 7, "card_n": 2}).items()
+    assert (
+        "score"
+        in pyarrow.table(qstate.replay(job, labels[:0], "at", "card", events=payments)).column_names
+    )
+
+
+@pytest.mark.parametrize("name", [None, "id"])
+def test_a_replay_keeps_the_labels_index(
+    name: str | None, job: str, payments: list[dict[str, object]]
+) -> None:
+    labels = pandas.DataFrame(payments, index=pandas.Index([9, 4, 4], name=name))
+    rows = qstate.replay(job, labels, "at", "card", events=payments)
+    pandas.testing.assert_frame_equal(rows.iloc[:, :4], labels)
+    assert list(rows.iloc[:, 4].fillna(0)) == [0, 1, 0]
 
 
 def test_labels_that_get_nulls_are_warned_of(job: str, payments: list[dict[str, object]]) -> None:

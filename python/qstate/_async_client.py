@@ -107,9 +107,9 @@ class AsyncClient(Connected):
         prefix: Key = "",
         **options: "Unpack[ReadOptions]",
     ) -> Any:  # noqa: ANN401
-        """A scan, as a data frame."""
+        """A scan, as a data frame. It has up to 100 windows of each key, or up to `windows`."""
         entries = self.scan(job, state, prefix=prefix, **options)
-        return _frames.of_entries([it async for it in entries], library)
+        return _frames.of_entries([it async for it in entries], library, "windows" not in options)
 
     async def watch(
         self,

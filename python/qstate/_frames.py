@@ -1,6 +1,8 @@
 """pandas, Polars and Arrow tables, which go to and from a node as Parquet. None is imported unasked."""
 
+import warnings
 from collections.abc import Iterable
+from decimal import Decimal
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
@@ -56,10 +58,18 @@ def with_labels(rows: Any, labels: Any) -> Any:  # noqa: ANN401
             return import_module("pyarrow").table(columns, names=own + features)
 
 
-def of_entries(entries: Iterable[Entry], library: Library) -> Any:  # noqa: ANN401
+def _column(values: list[Any]) -> list[Any]:
+    """The node spells only some floats with an exponent, and the others are read as decimals."""
+    if any(isinstance(it, float) for it in values):
+        return [float(it) if isinstance(it, Decimal) else it for it in values]
+    return values
+
+
+def of_entries(entries: Iterable[Entry], library: Library, wants_all: bool) -> Any:  # noqa: ANN401
     """With a row for each key, or for each of its windows."""
-    rows = []
+    rows, cut = [], 0
     for entry in entries:
+        cut += entry.more
         parts = [
             ({"window_start": it.start, "window_end": it.end}, it.value) for it in entry.windows
         ]
@@ -69,8 +79,13 @@ def of_entries(entries: Iterable[Entry], library: Library) -> Any:  # noqa: ANN4
             rows.append(
                 {("_" + name if name in fields else name): it for name, it in own.items()} | fields
             )
+    if cut and wants_all:
+        warnings.warn(
+            f"the older windows of {cut} keys are left out; give windows=, or use frame()",
+            stacklevel=3,
+        )
     columns = {
-        name: [row.get(name) for row in rows]
+        name: _column([row.get(name) for row in rows])
         for name in dict.fromkeys(it for row in rows for it in row)
     }
     if library == "arrow":

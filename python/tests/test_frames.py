@@ -74,6 +74,21 @@ def test_labels_that_get_nulls_are_warned_of(job: str, payments: list[dict[str, 
         assert len(qstate.replay(job, [*payments, {}], "at", "card", events=payments)) == 4
 
 
+def test_a_scans_frame_warns_of_windows_that_it_leaves_out(node: qstate.Node) -> None:
+    node.post("pay", [{"card": "x", "at": 1_700_000_000 + 3600 * it} for it in range(101)])
+    with pytest.warns(UserWarning, match="older windows of 1 keys"):
+        assert len(node.scan_frame("pay", "hourly", prefix="x")) == 100
+    assert len(node.scan_frame("pay", "hourly", prefix="x", windows=200)) == 101
+
+
+@pytest.mark.parametrize("library", MAKERS)
+def test_a_scans_frame_has_floats_of_any_size(library: str) -> None:
+    job = {"name": "j", "state": [{"name": "s", "key": "k", "value": "last(x)"}]}
+    with qstate.start(job) as node:
+        node.post("j", [{"k": "a", "x": 0.1}, {"k": "b", "x": 1e-7}])
+        assert column(node.scan_frame("j", "s", library), "value") == [0.1, 1e-7]
+
+
 def run(code: str, scratch: Path) -> dict[str, object]:
     (scratch / "code.py").write_text(code)
     return runpy.run_path(str(scratch / "code.py"))

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from . import _frames, _jobs, _native, errors
-from ._reads import Key, ReadOptions, View, key_text, prefix_text
+from ._reads import Key, ReadOptions, View, check_several, key_text, prefix_text
 from ._values import Entry, Location, Posted, Removal, WatchStatus, loads, to_entry, to_posted
 
 if TYPE_CHECKING:
@@ -54,6 +54,7 @@ def get_many(
     job: str, state: str, keys: Iterable[Key], **options: "Unpack[ReadOptions]"
 ) -> Operation[list[Entry | None]]:
     """The entry of each key, in their order."""
+    check_several("keys", keys)
     view = View(job, state, options)
     return Operation(
         {"get_many": (view.described, [key_text(it) for it in keys])},
@@ -64,7 +65,12 @@ def get_many(
 def _views(
     job: str, states: Iterable[str], options: Mapping[str, ReadOptions] | None
 ) -> dict[str, View]:
-    return {state: View(job, state, (options or {}).get(state, {})) for state in states}
+    check_several("states", states)
+    options = options or {}
+    views = {state: View(job, state, options.get(state, {})) for state in states}
+    if unread := options.keys() - views.keys():
+        raise ValueError(f"options are by state, and these are not read: {sorted(unread)}")
+    return views
 
 
 def _by_state(views: dict[str, View], found: list[Any]) -> dict[str, Entry | None]:

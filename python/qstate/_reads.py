@@ -1,17 +1,18 @@
 """Keys, and the options of a read."""
 
 import json
+import operator
 import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypedDict
 
 from ._values import Entry, to_entry
 
 if TYPE_CHECKING:
     from typing import TypeAlias
 
-Key: "TypeAlias" = str | int | tuple[str | int, ...]
+Key: "TypeAlias" = str | SupportsIndex | tuple[str | SupportsIndex, ...]
 """A tuple is a key of several parts."""
 Span: "TypeAlias" = str | timedelta
 
@@ -46,7 +47,7 @@ class ReadOptions(TypedDict, total=False):
 def _milliseconds(span: Span) -> int:
     if isinstance(span, timedelta):
         return span // timedelta(milliseconds=1)
-    if not re.fullmatch(r"(\d+(ms|[smhdw]))+", span):
+    if not isinstance(span, str) or not re.fullmatch(r"(\d+(ms|[smhdw]))+", span):
         raise ValueError(f"{span!r} is no duration, such as '250ms', '15m' or '7d'")
     return sum(int(count) * MILLISECONDS[unit] for count, unit in re.findall(r"(\d+)(\D+)", span))
 
@@ -54,14 +55,24 @@ def _milliseconds(span: Span) -> int:
 def key_text(key: Key) -> str:
     if isinstance(key, tuple):
         return json.dumps([key_text(it) for it in key], ensure_ascii=False, separators=(",", ":"))
-    if not isinstance(key, str | int):
+    if isinstance(key, str):
+        return key
+    if not hasattr(key, "__index__"):
         raise TypeError(f"a key is text, a whole number or a tuple of those, and not {key!r}")
-    return str(key).lower() if isinstance(key, bool) else str(key)
+    return str(key).lower() if isinstance(key, bool) else str(operator.index(key))
 
 
 def prefix_text(prefix: Key) -> str:
     """For a tuple, what the keys with those first parts start with."""
-    return key_text(prefix)[:-1] + "," if isinstance(prefix, tuple) else key_text(prefix)
+    if isinstance(prefix, tuple):
+        return key_text(prefix)[:-1] + ("," if prefix else "")
+    return key_text(prefix)
+
+
+def check_several(name: str, values: object) -> None:
+    """Text would be taken a letter at a time."""
+    if isinstance(values, str):
+        raise TypeError(f"{name} must be a list, such as [{values!r}]")
 
 
 class View:
@@ -71,11 +82,12 @@ class View:
 
     def __init__(self, job: str, state: str, options: ReadOptions) -> None:
         self.described: dict[str, object] = {"job": job, "state": state, **options}
-        self.spans: list[object] = list(options.get("spans", ()))
+        self.spans: list[Span] = list(options.get("spans", ()))
         if not options:
             return
         _check(options)
-        spans = [options["last"]] if "last" in options else options.get("spans", ())
+        spans = [options["last"]] if "last" in options else self.spans
+        self.described.pop("last", None)
         self.described["spans"] = [_milliseconds(it) for it in spans]
         if "step" in options:
             self.described["step"] = _milliseconds(options["step"])
@@ -88,6 +100,8 @@ def _check(options: ReadOptions) -> None:
     for name, value in options.items():
         if name not in ReadOptions.__annotations__:
             raise TypeError(f"a read has no option {name!r}")
+        if name in ("fields", "spans"):
+            check_several(name, value)
         if isinstance(value, datetime) and value.utcoffset() is None:
             raise ValueError(f"{name} needs a time zone")
     given = options.keys() - {"after", "stale", "fields"}

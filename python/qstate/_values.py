@@ -1,6 +1,7 @@
 """What reads and posts give."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
@@ -111,7 +112,7 @@ def to_posted(it: dict[str, Any]) -> Posted:
     return Posted(*counts, it["position"], it.get("errors", []), it.get("states", {}))
 
 
-def to_entry(it: dict[str, Any], spans: list[object]) -> Entry:
+def to_entry(it: dict[str, Any], spans: Sequence[object]) -> Entry:
     listed = it.get("listed", {})
     windows = [
         Window(_time(w.pop("start")), _time(w.pop("end")), **w)

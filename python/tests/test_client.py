@@ -1,10 +1,12 @@
 """Reads, posts and jobs."""
 
 import asyncio
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from decimal import Decimal
+from enum import Enum
 from pathlib import Path
 
+import numpy
 import pytest
 
 import qstate
@@ -37,6 +39,7 @@ def test_windows(node: Node) -> None:
     assert get(spans=["1h", "1d"], at="latest").value == {"1h": 1, "1d": 2}
     assert get(merge=True, start=hour(2)).value == get(at=hour(1)).value == 1
     assert get(last="1d", at=hour(5)).value == 2
+    assert get(last=timedelta(days=1), at=hour(5)).value == 2
     assert get(windows=1).more
     assert [it.value for it in get(start=hour(0), end=hour(4), step="2h").windows] == [1, 1]
     for wrong in [{"at": datetime(2025, 1, 1)}, {"last": "soon"}, {"last": "1h", "merge": True}]:
@@ -55,6 +58,25 @@ def test_many_keys(node: Node) -> None:
     assert (found["card"].value["n"], found["hourly"].value) == (2, 2)
     node.post("pay", ({"card": f"k{it}", "at": hour(3)} for it in range(2500)))
     assert len(list(node.scan("pay", "card", prefix="k"))) == 2500
+
+
+def test_a_key_is_read_as_it_was_posted(node: Node) -> None:
+    for key in [numpy.int64(7), Enum("Card", {"GOLD": "g"}, type=str).GOLD, True]:
+        node.post("pay", {"card": key, "shop": key, "at": hour(3)})
+        assert node.get("pay", "card", key).value["n"] == 1
+        assert node.get("pay", "pairs", (key, key)).value == 1
+    assert len(list(node.scan("pay", "pairs", prefix=()))) == 6
+
+
+def test_arguments_that_would_be_misread_are_refused(node: Node, payments: Rows) -> None:
+    with pytest.raises(TypeError, match="keys must be a list"):
+        node.get_many("pay", "card", "c1")
+    with pytest.raises(TypeError, match="spans must be a list"):
+        node.get("pay", "hourly", "c1", spans="1h")
+    with pytest.raises(TypeError, match="states must be a list"):
+        node.post_and_get("pay", payments[0], "card")
+    with pytest.raises(ValueError, match="by state"):
+        node.get_all("pay", {"hourly": "c1"}, {"last": "1h"})
 
 
 def test_an_event_is_scored_and_a_bad_one_is_told_of(node: Node, payments: Rows) -> None:

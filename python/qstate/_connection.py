@@ -33,17 +33,20 @@ class Connected:
             "tls_ca": authorities,
             "timeout": timeout,
         }
-        self._open: tuple[int, _native.Connection] | None = None
+        self._by_process: dict[int, _native.Connection] = {}
 
     def _connection(self) -> _native.Connection:
-        opened, process = self._open, os.getpid()
-        if opened is None or opened[0] != process:
-            opened = self._open = process, _native.Connection(self._settings, self._has_thread)
-        return opened[1]
+        """Threads that race here must get the same one, since a watch ends when it is replaced."""
+        return self._by_process.get(process := os.getpid()) or self._by_process.setdefault(
+            process, _native.Connection(self._settings, self._has_thread)
+        )
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_by_process": {}}
 
     def close(self) -> None:
         """Drops its connections. A later call makes new ones."""
-        self._open = None
+        self._by_process.clear()
 
 
 def describe_as(method: Callable[..., object], operation: Callable[..., object]) -> None:

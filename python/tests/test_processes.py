@@ -1,6 +1,7 @@
 """The server's life, forks, signals and a failover."""
 
 import os
+import pickle
 import select
 import signal
 import socket
@@ -68,6 +69,28 @@ def test_a_client_works_on_both_sides_of_a_fork(node: Node, payments: Rows) -> N
             os._exit(99)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
     assert node.get("pay", "card", "c1").value["n"] == 4
+
+
+def test_a_pickled_node_is_only_a_client(node: Node) -> None:
+    with pickle.loads(pickle.dumps(node)) as copy:
+        assert copy.get("pay", "card", "c1").value["n"] == 2
+    assert is_listening(node.address)
+
+
+def test_a_watch_outlasts_a_race_to_connect(
+    node: Node, payments: Rows, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    client, connect = qstate.Client(node.address), qstate._native.Connection
+    changes = client.watch("pay", "card", "c2")
+
+    def connect_after_the_watch(*settings: object) -> object:
+        monkeypatch.undo()
+        next(changes)
+        return connect(*settings)
+
+    monkeypatch.setattr(qstate._native, "Connection", connect_after_the_watch)
+    client.post("pay", payments)
+    assert next(changes).value["n"] == 2
 
 
 def test_other_threads_run_during_a_wait_and_ctrl_c_ends_it(node: Node) -> None:

@@ -34,6 +34,8 @@ class Node(Client):
         data_dir: str | os.PathLike[str] | None,
         flags: Sequence[str],
     ) -> None:
+        # A job that cannot be written must fail before there is anything to clean up.
+        jobs = [_jobs.path_of(it) or _jobs.text_of(it) for it in jobs]
         scratch = Path(tempfile.mkdtemp(prefix="qstate-"))
         places: list[str | os.PathLike[str]] = ["--data-dir", data_dir or scratch / "data"]
         free_ports = ["--listen=127.0.0.1:0", "--http=127.0.0.1:0"]

@@ -8,6 +8,7 @@ import socket
 import socketserver
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import uuid
@@ -30,6 +31,15 @@ def is_listening(address: str) -> bool:
 def test_a_jobs_errors_are_raised_with_their_lines(job: str) -> None:
     with pytest.raises(errors.BadRequest, match=r"line 4.*summ"):
         qstate.start(job.replace("sum(", "summ("))
+
+
+def test_a_job_that_is_no_toml_leaves_no_files(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with pytest.raises(TypeError):
+        qstate.start({"name": None})
+    assert not any(tmp_path.iterdir())
 
 
 def test_state_lasts_in_a_data_dir_and_paths_start_at_the_working_directory(

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from . import _native
@@ -13,7 +13,7 @@ class Connected:
 
     def __init__(
         self,
-        addresses: str = "127.0.0.1:9069",
+        addresses: str | Sequence[str] = "127.0.0.1:9069",
         *,
         token: str | None = None,
         tls: bool = False,
@@ -22,12 +22,12 @@ class Connected:
     ) -> None:
         """It connects at its first call.
 
-        `addresses` are those of one or more nodes, with commas between. `tls` trusts the system's
+        `addresses` are those of one or more nodes, as a list or with commas. `tls` trusts the system's
         authorities, and `tls_ca` only those in a PEM file. A call is retried for `timeout` seconds.
         """
         authorities = None if tls_ca is None else Path(tls_ca).read_text(encoding="utf-8")
         self._settings = {
-            "addresses": addresses,
+            "addresses": addresses if isinstance(addresses, str) else ",".join(addresses),
             "token": token,
             "tls": tls,
             "tls_ca": authorities,
@@ -45,7 +45,9 @@ class Connected:
         return vars(self) | {"_by_process": {}}
 
     def close(self) -> None:
-        """Drops its connections. A later call makes new ones."""
+        """Drops its connections, and ends its watches. A later call makes new ones."""
+        if connection := self._by_process.get(os.getpid()):
+            connection.end_watches()
         self._by_process.clear()
 
 

@@ -102,6 +102,9 @@ def _check(options: ReadOptions) -> None:
             raise TypeError(f"a read has no option {name!r}")
         if name in ("fields", "spans"):
             check_several(name, value)
+        is_word = name == "at" and value in ("now", "latest")
+        if name in ("at", "start", "end") and not (is_word or isinstance(value, datetime)):
+            raise TypeError(f"{name} takes a datetime, and not {value!r}")
         if isinstance(value, datetime) and value.utcoffset() is None:
             raise ValueError(f"{name} needs a time zone")
     given = options.keys() - {"after", "stale", "fields"}

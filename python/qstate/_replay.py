@@ -3,7 +3,8 @@
 import os
 import subprocess
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,6 +21,21 @@ def _as_file(rows: Any, stem: Path) -> str:  # noqa: ANN401
     else:
         (path := stem.with_suffix(".jsonl")).write_bytes(_native.json_lines(rows))
     return str(path)
+
+
+@contextmanager
+def _unless_finished(pid: int, scratch: Path) -> Iterator[None]:
+    """Ends that process and removes `scratch` if the block does not end, even if Python is killed."""
+    script = 'read -r _ || { kill -9 "$0"; rm -rf -- "$1"; }'
+    with subprocess.Popen(
+        ["/bin/sh", "-c", script, str(pid), scratch],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={"PATH": os.defpath},
+        start_new_session=True,
+    ) as guard:
+        yield
+        guard.communicate(b"\n")
 
 
 def replay(
@@ -59,19 +75,20 @@ def replay(
                 if it is not None
             ),
         ]
-        done = subprocess.run(
+        server = subprocess.Popen(
             [SERVER, "replay", *arguments, "--", *paths],
-            capture_output=True,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
             encoding="utf-8",
             env=plain_environment(),
-            check=False,
             pass_fds=descriptors,
         )
-        if done.returncode != 0:
-            raise errors.BadRequest(_jobs.without_descriptors(done.stderr))
-        if told := [
-            it for it in done.stderr.splitlines() if it.startswith(("warning: ", "reject: "))
-        ]:
+        with server, _unless_finished(server.pid, scratch):
+            printed = server.communicate()[1]
+        if server.returncode != 0:
+            told_of = _jobs.without_descriptors(printed)
+            raise errors.BadRequest(told_of.replace("--sample FILE", "events="))
+        if told := [it for it in printed.splitlines() if it.startswith(("warning: ", "reject: "))]:
             warnings.warn("\n".join(told), stacklevel=2)
         own = _frames.library_of(labels)
         rows = _frames.read(scratch / "rows.parquet", library or own or "pandas")

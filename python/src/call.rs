@@ -91,7 +91,11 @@ impl Connection {
         Ok(Call { owned: self.0.clone(), work: Mutex::new(Some(work)) })
     }
 
-    /// Ends a watch or an export.
+    fn end_watches(&self) {
+        let _ = self.0.parts().0.closed.set(());
+    }
+
+    /// Ends one.
     fn forget(&self, stream: u64) {
         if self.0.process == std::process::id() {
             self.0.parts().0.forget(stream);

@@ -60,7 +60,7 @@ pub fn write(value: &Bound<PyAny>, depth: usize, out: &mut Vec<u8>) -> PyResult<
     Ok(())
 }
 
-/// A `Decimal`, a time, a `UUID`, or NumPy's like of a plain value.
+/// A `Decimal`, a time, a `UUID`, another kind of mapping, or what NumPy and pandas have for a plain value.
 fn write_other(value: &Bound<PyAny>, depth: usize, out: &mut Vec<u8>) -> PyResult<()> {
     let py = value.py();
     if let Ok(is_finite) = value.call_method0(intern!(py, "is_finite")) {
@@ -72,15 +72,22 @@ fn write_other(value: &Bound<PyAny>, depth: usize, out: &mut Vec<u8>) -> PyResul
         out.extend(digits.into_bytes());
         return Ok(());
     }
-    let converter =
-        ["isoformat", "tolist"].into_iter().find(|it| value.hasattr(*it).unwrap_or(false));
-    match (converter, value.get_type().name()?) {
-        (Some(method), _) => write(&value.call_method0(method)?, depth + 1, out),
-        (None, name) if name == "UUID" => write(value.str()?.as_any(), depth + 1, out),
-        (None, name) => {
-            Err(PyTypeError::new_err(format!("a record cannot have a value of type {name}")))
+    let plain = match value.get_type().name()?.to_str()? {
+        "NaTType" | "NAType" => py.None().into_bound(py),
+        "datetime64" if value.str()? == "NaT" => py.None().into_bound(py),
+        "UUID" | "datetime64" => value.str()?.into_any(),
+        // Widened as it is, 0.1 would gain digits.
+        "float16" | "float32" => py.get_type::<PyFloat>().call1((value.str()?,))?,
+        _ if value.hasattr("keys")? => py.get_type::<PyDict>().call1((value,))?,
+        _ if value.hasattr("isoformat")? => value.call_method0("isoformat")?,
+        _ if value.hasattr("tolist")? => value.call_method0("tolist")?,
+        name => {
+            return Err(PyTypeError::new_err(format!(
+                "a record cannot have a value of type {name}"
+            )));
         }
-    }
+    };
+    write(&plain, depth + 1, out)
 }
 
 fn put(value: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {

@@ -14,7 +14,7 @@ use qstate_client::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, SetOnce};
 
 use crate::view::{Json, Shown, View};
 
@@ -136,12 +136,14 @@ pub struct Session {
     client: OnceCell<QueryableStateClient>,
     watches: Mutex<HashMap<u64, SharedWatch>>,
     next_watch: AtomicU64,
+    /// Its watches end with that, even those that are being waited for.
+    pub closed: SetOnce<()>,
 }
 
 impl Session {
     pub fn new(builder: Builder) -> Self {
-        let (client, watches, next_watch) = Default::default();
-        Self { builder, client, watches, next_watch }
+        let (client, watches, next_watch, closed) = Default::default();
+        Self { builder, client, watches, next_watch, closed }
     }
 
     pub fn forget(&self, watch: u64) {
@@ -201,7 +203,10 @@ impl Session {
                 self.watches.lock().insert(number, Arc::new(watch.into()));
                 answer(number)
             }
-            Op::NextChange(number) => self.next_change(number).await,
+            Op::NextChange(number) => tokio::select! {
+                change = self.next_change(number) => change,
+                _ = self.closed.wait() => answer(()),
+            },
             Op::DeleteKey { view, key, purges: false } => {
                 answer(view.of(client).delete(key).await?)
             }

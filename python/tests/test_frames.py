@@ -4,9 +4,12 @@ import json
 import re
 import runpy
 from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
+from types import MappingProxyType
 
 import matplotlib
+import numpy
 import pandas
 import polars
 import pyarrow
@@ -111,3 +114,17 @@ def test_the_notebook_runs(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> N
     )
     assert names["live"]["30d"]["flights"] == 38
     assert (len(names["train"]), len(names["chart"].patches)) == (len(names["labels"]), 5)
+
+
+def test_numpys_and_pandass_own_values_in_a_dict_are_as_in_a_frame() -> None:
+    job = {"name": "j", "state": [{"name": "s", "key": "k", "value": "last(*)"}]}
+    row = {"k": 1, "nat": pandas.NaT, "na": pandas.NA, "small": numpy.float32(0.1)}
+    row |= {
+        "day": numpy.datetime64("2025-01-02T03:04:05", "ns"),
+        "none": numpy.datetime64("NaT", "s"),
+    }
+    with qstate.start(job) as node:
+        node.post("j", [MappingProxyType(row)])
+        found = node.get("j", "s", 1).value
+    assert (found["small"], found["day"]) == (Decimal("0.1"), "2025-01-02T03:04:05.000000000")
+    assert [found[it] for it in ("nat", "na", "none")] == [None] * 3

@@ -176,3 +176,32 @@ def test_tls(job: str, tmp_path: Path) -> None:
         assert qstate.Client(node.address, tls_ca=certificate).jobs()[0]["name"] == "pay"
         with pytest.raises(errors.Error, match="certificate"):
             qstate.Client(node.address, tls=True).jobs()
+
+
+def test_closing_a_client_ends_a_watch_that_another_thread_waits_for(node: Node) -> None:
+    client, is_live = qstate.Client([node.address]), threading.Event()
+    changes = client.watch("pay", "card", "nobody", on_status=lambda _: is_live.set())
+    (watcher := threading.Thread(target=list, args=[changes], daemon=True)).start()
+    assert is_live.wait(60)
+    client.close()
+    watcher.join(60)
+    assert not watcher.is_alive()
+
+
+def test_a_replay_and_its_files_go_when_python_is_killed(job: str, tmp_path: Path) -> None:
+    os.mkfifo(labels := tmp_path / "labels.csv")
+    (scratch := tmp_path / "scratch").mkdir()
+    program = f"import qstate; qstate.replay({job!r}, {str(labels)!r}, 'at', 'card', events=[])"
+    environment = {"TMPDIR": scratch, "PYTHONPATH": os.environ["PYTHONPATH"]}
+
+    def wait_for(children: int) -> None:
+        deadline, listing = time.monotonic() + 60, ["pgrep", "-f", f"{scratch}/qstate-"]
+        while len(subprocess.run(listing, capture_output=True).stdout.split()) != children:
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+
+    with subprocess.Popen([sys.executable, "-c", program], env=environment) as python:
+        wait_for(children=2)
+        python.kill()
+    wait_for(children=0)
+    assert not any(scratch.iterdir())

@@ -175,7 +175,7 @@ fn a_withdrawn_tokens_connections_and_watches_end_and_the_others_go_on() {
     redis.read_through("+OK");
     let mut http = server.open(server.http.address());
     let head = format!(
-        "GET /v1/jobs/shop-1/states/counts/watch HTTP/1.1\r\nhost: a\r\nauthorization: Bearer {SHOP}\r\n\r\n"
+        "GET /v1/jobs/shop-1/states/counts/watch?key=tea HTTP/1.1\r\nhost: a\r\nauthorization: Bearer {SHOP}\r\n\r\n"
     );
     http.write(head.as_bytes());
     http.read_through("tea");

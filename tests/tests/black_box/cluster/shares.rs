@@ -74,6 +74,7 @@ fn the_watermark_waits_for_the_partitions_on_every_node() {
     let (topic, cluster) = (Topic::new(3, &[]), Cluster::start(3));
     let file =
         windowed_clicks(MINUTES).replace("[time]", "[time]\nidle_after = '1h'\nmax_delay = '0s'");
+    let file = file.replace("partitions = 2", "partitions = 3");
     let job = cluster.submit("clicks", &format!("source = {{ {} }}\n{file}", topic.settings()));
     wait_for_condition(&job, "shared by 3 nodes");
     // Each partition in turn runs ahead of the others.

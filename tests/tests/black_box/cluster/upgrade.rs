@@ -35,7 +35,7 @@ fn nothing_is_lost_whether_nodes_are_stopped_or_killed_and_keep_their_disks_or_n
         post_as(&posted, "sent twice", &clicks_on(0..ITEMS));
 
         for node in 0..3 {
-            cluster[node].stop(signal);
+            drop(cluster[node].stop(signal));
             if node == 1 {
                 fs::remove_dir_all(cluster[node].path("data")).unwrap();
             }

@@ -80,7 +80,7 @@ def replay(
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             encoding="utf-8",
-            env=plain_environment(),
+            env=plain_environment() | {"TMPDIR": directory},
             pass_fds=descriptors,
         )
         with server, _unless_finished(server.pid, scratch):

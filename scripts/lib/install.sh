@@ -105,6 +105,7 @@ writers_py=$cache/writers-2.16.2-1.15.0-27.0.0
 beava=$cache/beava-0.0.6
 maturin=$cache/maturin-1.16
 python_testers=$cache/pytest-9.2.0-pandas-polars-2.2.0
+kubernetes_validate=$cache/kubernetes-validate
 python_linters=$cache/ruff-0.17.8-mypy-2.5.0
 
 install_redis_py() {
@@ -152,6 +153,7 @@ install_python_linters() {
     install_duckdb
     install_maturin
     install_python_testers
+    pip_install "$kubernetes_validate" bin/kubernetes-validate kubernetes-validate==1.37.0
 }
 
 # The dashboard's type checker and linter. Building the server needs neither, nor Node.

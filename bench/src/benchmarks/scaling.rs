@@ -1,6 +1,7 @@
 //! What a cluster's job costs with more nodes, and with more partitions. A small machine cannot show that more
 //! nodes are faster, so this measures their CPU time.
 
+use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -50,8 +51,8 @@ pub fn run(settings: &Settings) -> Result<Table> {
         "CPU ns an event",
         "Busiest node, %",
         "One post, ms",
-        "Idle threads",
-        "Idle MiB",
+        "Threads",
+        "Peak MiB before ingest",
     ];
     let mut table = Table::new("a count and a sum of payments from one topic", &heading);
     let of = |case: usize, figure: fn(&Outcome) -> f64| Samples::of(runs[case].iter().map(figure));
@@ -113,11 +114,14 @@ async fn measure(
         client.ingest("pay", format!(r#"{{"card": "posted{number}", "amount": 1}}"#)).await?;
         posts.push(began.elapsed().as_secs_f64() * 1e3);
     }
-    let threads = cluster
-        .nodes
-        .iter()
-        .map(|it| Ok(std::fs::read_dir(format!("/proc/{}/task", it.id()))?.count()));
-    let (threads, idle) = (threads.sum::<Result<usize>>()?, usage()?);
+    let (mut threads, idle) = (0, usage()?);
+    for node in &cluster.nodes {
+        // The threads that serve requests come and go with those.
+        let names = fs::read_dir(format!("/proc/{}/task", node.id()))?
+            .flatten()
+            .flat_map(|it| fs::read(it.path().join("comm")));
+        threads += names.filter(|name| name != b"api\n").count();
+    }
     client.delete("pay").await?;
 
     // The time that it takes to open the partitions is left out.

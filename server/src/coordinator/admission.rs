@@ -12,6 +12,7 @@ use super::submission::{Submission, Submitter};
 use crate::catalog::JobEntry;
 use crate::error::{bad_request, too_large};
 use crate::job::{Plan, SourcePlan, SourceSpec, Successor};
+use crate::log::Shards;
 use crate::runtime::Runtime;
 use crate::source::{self, Setup};
 use crate::units::Size;
@@ -33,6 +34,8 @@ pub struct Footprint {
     pub replicas_per_partition: usize,
     /// What one takes with no state.
     pub replica_bytes: usize,
+    /// What a reader of one shard of the log takes.
+    pub reader_bytes: usize,
 }
 
 pub struct Admission {
@@ -130,13 +133,15 @@ impl Admission {
 
     /// About what a job takes of this node with no state.
     fn idle_bytes(&self, plan: &Plan) -> usize {
-        let Footprint { nodes, replicas_per_partition, replica_bytes } = self.footprint;
+        let Footprint { nodes, replicas_per_partition, replica_bytes, reader_bytes } =
+            self.footprint;
         let partitions = plan.partitions as usize;
         let here = (partitions * replicas_per_partition).div_ceil(nodes).min(partitions);
         let sinks = plan.sinks().count();
         JOB_BYTES
             + plan.pattern_bytes
             + sinks * SINK_BYTES
+            + here.min(Shards::for_partitions(plan.partitions).count as usize) * reader_bytes
             + here * (replica_bytes + plan.states.len() * STATE_BYTES)
     }
 }

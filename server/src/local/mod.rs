@@ -29,7 +29,7 @@ use crate::{disk, exec};
 
 /// What an open store takes with no state, as measured.
 const FOOTPRINT: Footprint =
-    Footprint { nodes: 1, replicas_per_partition: 1, replica_bytes: 320 << 10 };
+    Footprint { nodes: 1, replicas_per_partition: 1, replica_bytes: 320 << 10, reader_bytes: 0 };
 /// How often to look whether a job that has failed for lack of room on the disk could start again.
 const DISK_POLL: Duration = Duration::from_millis(500);
 const SCRUB_POLL: Duration = Duration::from_millis(10);

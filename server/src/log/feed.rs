@@ -226,7 +226,7 @@ impl Feed {
         tokio::select! {
             biased;
             end = self.end.wait() => end.clone(),
-            Err(ended) = self.tail.wait_until(|_| false) => ReadEnd::Failed(Failure::new(ended)),
+            ended = self.tail.broken() => ReadEnd::Failed(Failure::new(ended)),
         }
     }
 

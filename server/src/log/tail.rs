@@ -137,6 +137,8 @@ pub struct Tail {
     /// These two tell threads and futures of the same changes.
     changed: Condvar,
     changed_async: Notify,
+    /// Apart from those, so that waiting for the end costs a frame nothing.
+    has_ended: Notify,
     /// The task threads that own the partitions.
     readers: Vec<Thread>,
     /// The job's meters. They are here since every stage has the tail.
@@ -166,6 +168,7 @@ impl Tail {
             has_work: Condvar::new(),
             changed: Condvar::new(),
             changed_async: Notify::new(),
+            has_ended: Notify::new(),
             readers,
             stages,
             feedback: Feedback::new(start),
@@ -239,6 +242,17 @@ impl Tail {
                 (true, _) => return Ok(()),
                 (_, Some(ended @ (Ended::Failed(_) | Ended::Lost))) => return Err(ended),
                 _ => changed.await,
+            }
+        }
+    }
+
+    /// Waits until the log fails or is lost.
+    pub async fn broken(&self) -> Ended {
+        loop {
+            let has_ended = self.has_ended.notified();
+            match self.progress(|log| log.ended.clone()) {
+                Some(ended @ (Ended::Failed(_) | Ended::Lost)) => return ended,
+                _ => has_ended.await,
             }
         }
     }
@@ -348,6 +362,7 @@ impl Tail {
         self.note_backlog(&state);
         drop(state);
         self.stages.note_end();
+        self.has_ended.notify_waiters();
         self.has_work.notify_one();
         self.announce();
     }

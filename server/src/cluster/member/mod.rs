@@ -49,8 +49,9 @@ use crate::text::Invalid;
 /// How long a node that is to stop waits for others to take its partitions.
 const DRAIN_WAIT: Duration = Duration::from_secs(120);
 const CLOSE_WAIT: Duration = Duration::from_secs(60);
-/// What an open store takes with no state, with its own threads and Kafka consumer, as measured.
-const REPLICA_BYTES: usize = 3 << 20;
+/// What an open store takes with no state, and a Kafka consumer with its threads, as measured.
+const REPLICA_BYTES: usize = 768 << 10;
+const READER_BYTES: usize = 2304 << 10;
 
 pub struct Member {
     host: Arc<Host>,
@@ -286,6 +287,7 @@ impl Coordinator for Member {
             nodes: self.host.cluster.registry().nodes.len().max(1),
             replicas_per_partition: 1 + self.host.cluster.settings.standbys,
             replica_bytes: REPLICA_BYTES,
+            reader_bytes: READER_BYTES,
         }
     }
 

@@ -94,8 +94,8 @@ impl Owner<'_> {
         tokio::select! {
             biased;
             () = &mut is_over => {}
-            ended = sequencer.tail.wait_until(|_| false) => {
-                if ended == Err(Ended::Lost) {
+            ended = sequencer.tail.broken() => {
+                if ended == Ended::Lost {
                     lease.release();
                 }
                 // The node publishes a failure with what it holds, so that reads on every node tell of it.

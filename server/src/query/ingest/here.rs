@@ -71,7 +71,7 @@ pub async fn ingest(node: &Node, post: Post, body: Body) -> Result<IngestReport,
         let successor = async {
             tokio::select! {
                 biased;
-                Err(Ended::Lost) = tail.wait_until(|_| false) => Err(Blocked::Ended(Ended::Lost).into()),
+                Ended::Lost = tail.broken() => Err(Blocked::Ended(Ended::Lost).into()),
                 _ = replaced.wait() => Ok(()),
             }
         };

@@ -19,7 +19,10 @@ use crate::source::{Decoded, Pending, Work};
 const MAX_PIECES: usize = 32;
 const MIN_PIECE_BYTES: usize = 16 << 10;
 const FIRST_PIECE_BYTES: usize = 256 << 10;
-const MAX_PIECE_BYTES: usize = 1 << 20;
+/// A piece of up to this size stays in the processor's cache, and is less than a chunk of kept input.
+const CACHED_PIECE_BYTES: usize = 1 << 20;
+/// Every frame costs each partition a little, so a job with many does better with fuller frames.
+const PIECE_BYTES_FOR_EACH_PARTITION: usize = 32 << 10;
 /// How much of a frame a piece should fill. What is too much for the frame is left to one thread.
 const FULLNESS: f64 = 0.75;
 
@@ -36,7 +39,7 @@ impl Decoders {
     /// `None` for one thread, which is the router's own. A job's pieces take about `max_bytes` together.
     pub fn start(threads: usize, max_bytes: usize) -> io::Result<Option<Self>> {
         let pieces = (2 * threads).min(MAX_PIECES);
-        let max_piece_bytes = (max_bytes / pieces).clamp(MIN_PIECE_BYTES, MAX_PIECE_BYTES);
+        let max_piece_bytes = (max_bytes / pieces).max(MIN_PIECE_BYTES);
         let threads = (threads > 1).then(|| Pool::start("decoder", threads, false)).transpose()?;
         Ok(threads.map(|threads| Self { threads, pieces, max_piece_bytes }))
     }
@@ -49,8 +52,14 @@ impl Decoders {
         limits: Limits,
         lookups: Option<Arc<dyn Lookups>>,
     ) -> Option<JobDecoders> {
+        let wanted_bytes = match plan.sources[stream].kept {
+            Some(_) => CACHED_PIECE_BYTES,
+            None => {
+                CACHED_PIECE_BYTES.max(plan.partitions as usize * PIECE_BYTES_FOR_EACH_PARTITION)
+            }
+        };
         matches!(plan.sources[stream].routing, Routing::Sql { .. }).then(|| JobDecoders {
-            node: self.clone(),
+            node: Self { max_piece_bytes: self.max_piece_bytes.min(wanted_bytes), ..self.clone() },
             plan: plan.clone(),
             stream,
             lookups,

@@ -2,6 +2,7 @@
 
 mod brokers;
 mod chaos;
+mod containers;
 mod failures;
 mod features;
 mod history;

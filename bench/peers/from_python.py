@@ -9,9 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import redis
-
 import qstate
+import redis
 
 JOB = {"name": "pay", "state": [{"name": "n", "key": "card", "value": "sum(n)"}]}
 PIPELINED = 1000
@@ -51,7 +50,7 @@ def get_valkey(address: str, keys: str) -> float:
 
     def read() -> None:
         for card, n in cards.items():
-            assert int(client.get(card)) == n
+            assert int(client.get(card) or -1) == n
 
     return rate(len(cards), read)
 

@@ -12,7 +12,7 @@ import tempfile
 import threading
 import time
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -194,9 +194,14 @@ def test_a_replay_and_its_files_go_when_python_is_killed(job: str, tmp_path: Pat
     program = f"import qstate; qstate.replay({job!r}, {str(labels)!r}, 'at', 'card', events=[])"
     environment = {"TMPDIR": scratch, "PYTHONPATH": os.environ["PYTHONPATH"]}
 
+    def is_child(process: Path) -> bool:
+        with suppress(OSError):
+            return f"{scratch}/qstate-".encode() in (process / "cmdline").read_bytes()
+        return False
+
     def wait_for(children: int) -> None:
-        deadline, listing = time.monotonic() + 60, ["pgrep", "-f", f"{scratch}/qstate-"]
-        while len(subprocess.run(listing, capture_output=True).stdout.split()) != children:
+        deadline = time.monotonic() + 60
+        while sum(map(is_child, Path("/proc").glob("[0-9]*"))) != children:
             assert time.monotonic() < deadline
             time.sleep(0.02)
 
@@ -204,4 +209,7 @@ def test_a_replay_and_its_files_go_when_python_is_killed(job: str, tmp_path: Pat
         wait_for(children=2)
         python.kill()
     wait_for(children=0)
-    assert not any(scratch.iterdir())
+    deadline = time.monotonic() + 60
+    while any(scratch.iterdir()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

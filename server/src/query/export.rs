@@ -19,7 +19,8 @@ use crate::log::Point;
 use crate::node::Node;
 use crate::runtime::Job;
 use crate::state::{
-    KeyRange, ReadBudget, ReadRequest, ReadTier, Selection, State, StateRow, StateWriter,
+    KeyRange, ReadBudget, ReadFailure, ReadRequest, ReadTier, Selection, State, StateRow,
+    StateWriter,
 };
 use crate::tabular::{ExportFormat, Hint, Table, hints_for};
 use crate::task::Slice;
@@ -202,13 +203,18 @@ fn write_rows(
         selection: Selection::WHOLE,
         budget: &budget,
     };
-    let too_large = |why| {
-        crate::error::too_large(format!(
-            "the key {} cannot be exported: {why}",
-            crate::text::Quoted(&key.key)
-        ))
+    let unreadable = |why: ReadFailure| {
+        let code = if matches!(why, ReadFailure::Store(_)) {
+            ErrorCode::Internal
+        } else {
+            ErrorCode::TooLarge
+        };
+        ApiError::new(
+            code,
+            format!("the key {} cannot be exported: {why}", crate::text::Quoted(&key.key)),
+        )
     };
-    let rows = match state.read(request, || clock).map_err(too_large)?.entry.map(|it| it.content) {
+    let rows = match state.read(request, || clock).map_err(unreadable)?.entry.map(|it| it.content) {
         Some(Content::Value(value)) => vec![(None, value)],
         Some(Content::Windows { windows, .. }) => {
             windows.into_iter().map(|it| (Some((it.start, it.end)), it.value)).collect()

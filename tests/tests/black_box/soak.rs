@@ -1,5 +1,6 @@
 //! Posts, reads and a watch go on while the server is killed again and again, and then for as long
-//! with no kill, in which a leak would show. `SOAK_SECONDS` says for how long in all.
+//! with no kill, in which a leak would show. `SOAK_SECONDS` says for how long in all, and
+//! `SOAK_KILLS` how many kills there are at least.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -77,12 +78,15 @@ fn counts_stay_exact_and_memory_files_and_disk_stay_level() {
         let goal = acknowledged.load(SeqCst) + random.u64(1..=most);
         eventually("ingest goes on", || acknowledged.load(SeqCst) >= goal);
     };
-    while began.elapsed() < length / 2 {
-        let_ingest_go_on((length.as_secs() / 2).max(1));
+    let least_kills = env::var("SOAK_KILLS").map_or(1, |it| it.parse().unwrap());
+    while began.elapsed() < length / 2 || kills < least_kills {
+        // A few runs are long enough for checkpoints, which most must come between.
+        let_ingest_go_on(if kills % 20 == 19 { (length.as_secs() / 2).max(1) } else { 6 });
         server.crash_and_recover();
         kills += 1;
     }
-    let peaks = [3, 4].map(|quarter| {
+    let began = Instant::now();
+    let peaks = [1, 2].map(|quarter| {
         let mut peak = usage(&mut server);
         while began.elapsed() < length * quarter / 4 {
             let_ingest_go_on(20);

@@ -16,7 +16,8 @@ pub const SHARED_VARIABLES: &str = "QSTATE_SECRET_";
 pub struct Access {
     /// With no symbolic links in them.
     pub directories: Vec<PathBuf>,
-    /// The node's own keys and data, likewise. Allowing a directory above one does not allow it.
+    /// The node's own keys and data. Allowing a directory above one does not allow it. They are resolved at each
+    /// check, since a key is often renewed by changing a link.
     pub private: Vec<PathBuf>,
     /// Each a `host:port`.
     pub hosts: Vec<String>,
@@ -33,7 +34,8 @@ impl Access {
         let innermost = |list: &[PathBuf]| {
             list.iter().filter(|it| real.starts_with(it)).map(|it| it.as_os_str().len()).max()
         };
-        let advice = match (innermost(&self.directories), innermost(&self.private)) {
+        let private = Vec::from_iter(self.private.iter().flat_map(|it| it.canonicalize()));
+        let advice = match (innermost(&self.directories), innermost(&private)) {
             (None, _) => "start the node with --allow-path for its directory",
             (allowed, private) if private > allowed => "the node keeps its own keys or data there",
             _ => return self.check_name(&real.file_name().unwrap_or_default().to_string_lossy()),
@@ -41,16 +43,15 @@ impl Access {
         Err(refusal(path.display(), advice))
     }
 
-    /// For the last part of a file's path, or of an object's key.
+    /// For a topic, or the last part of a file's path or of an object's key.
     pub fn check_name(&self, name: &str) -> Result<(), Invalid> {
         static STORED_STATE: LazyLock<Regex> = LazyLock::new(|| {
-            let names =
-                r"^(manifest\.json$|[0-9a-f]{16}-[0-9]+-[0-9]+\.zst|[0-9]+-[0-9a-f]{16}-[0-9]+-)";
+            let names = r"^(manifest\.json$|[0-9a-f]{16}-[0-9]+-[0-9]+\.zst|[0-9]+-[0-9a-f]{16}-[0-9]+-|.*-log-[0-9a-f]{32}$)";
             Regex::new(names).expect("it is valid")
         });
         if self.hides_stored_state && STORED_STATE.is_match(name) {
             let advice =
-                "it is named like a part of a savepoint or a checkpoint, and the node has --tokens";
+                "it is named like a job's log, savepoint or checkpoint, and the node has --tokens";
             return Err(refusal(Quoted(name), advice));
         }
         Ok(())

@@ -63,7 +63,7 @@ pub fn serve(
             .chain(&flags.gate.tls_key)
             .chain(&flags.gate.tokens_file);
         let own_files = own_files.chain(flags.cluster.secret_files());
-        settings.access.private = own_files.filter_map(|it| it.canonicalize().ok()).collect();
+        settings.access.private = own_files.cloned().collect();
         let catalog = Catalog::open(&settings.data_directory).map_err(|it| it.with_advice())?;
         let native = bind("--listen", &flags.listen, flags, &gate).await?;
         let http = bind("--http", &flags.http, flags, &gate).await?;

@@ -111,7 +111,7 @@ pub struct Split {
 /// Dividing files or objects takes a moment, which less than this would not pay for.
 const MIN_DIVIDED_BYTES: u64 = 4 << 20;
 /// A share must fit in a call. The rest are divided next.
-const MAX_DIVIDED_SPLITS: usize = 512;
+pub const MAX_DIVIDED_SPLITS: usize = 512;
 
 /// Those of a source's unread files or objects, each with its size, that are worth dividing. The last is left, to
 /// be read after all the others. Since those hold the watermark back, it then moves just as with one reader.

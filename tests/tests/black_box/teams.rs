@@ -145,6 +145,15 @@ fn a_job_cannot_look_up_restore_or_read_the_files_of_another_teams() {
         [403, 403]
     );
     assert_eq!(put("", &reading("payroll/*.zst")), 400);
+    let log = format!(
+        "type = 'kafka', brokers = '{}', topic = 'qstate-log-{}'",
+        server.native,
+        server.job("payroll").report().id
+    );
+    assert_eq!(put("", &format!("source = {{ {log} }}\n{plain}")), 403);
+    fs::rename(server.path("tokens.toml"), server.path("renewed.toml")).unwrap();
+    std::os::unix::fs::symlink("renewed.toml", server.path("tokens.toml")).unwrap();
+    assert_eq!(put("", &reading("renewed.toml")), 403);
     assert_eq!([put(&restore("shop-1"), &plain), put("", &looking_up("shop-1"))], [201, 200]);
 }
 

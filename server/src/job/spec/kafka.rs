@@ -40,6 +40,7 @@ impl KafkaSource {
 impl Topic {
     pub fn check_access(&self, access: &Access) -> Result<(), Invalid> {
         self.brokers.iter().try_for_each(|broker| access.check_host(broker))?;
+        access.check_name(&self.name)?;
         self.properties.check_access(access)
     }
 }

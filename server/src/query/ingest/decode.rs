@@ -68,9 +68,9 @@ pub async fn if_worthwhile(
         inlets.decode(stream, upload, earlier, |piece| sender.send(piece).is_ok());
     }));
     let mut decoded = Pieces { pieces, rest: Bytes::new() };
-    // One chunk needs no connection of its own.
+    // One chunk needs no connection of its own. A stream gets one only once there is something to send on it.
     let body = exec::blocking(move || {
-        let (mut start, most) = (Vec::new(), if is_whole { Chunk::MAX_BYTES + 1 } else { 0 });
+        let (mut start, most) = (Vec::new(), if is_whole { Chunk::MAX_BYTES + 1 } else { 1 });
         (&mut decoded).take(most as u64).read_to_end(&mut start).map_err(internal)?;
         Ok(match start.len() < most {
             true => Body::Whole { bytes: start.into(), max_bytes: None },

@@ -80,9 +80,13 @@ impl Target {
         read_share: impl Fn(Option<Address>, ReadOptions) -> F,
     ) -> Result<Vec<T>, ApiError> {
         let (read_share, silent) = (&read_share, &Mutex::new(Vec::new()));
-        let read_unless_silent = move |node: Option<Address>, share| async move {
-            let read = read_share(node.clone(), options.only(share));
-            let Some(node) = node.filter(|_| options.accepts_stale) else { return read.await };
+        let read_unless_silent = move |node: Option<Address>, share: Vec<u32>| async move {
+            let has_choice = |node: &Address| {
+                share.iter().all(|it| self.has_another_holder(*it, node, &silent.lock()))
+            };
+            let watched = node.clone().filter(|it| options.accepts_stale && has_choice(it));
+            let read = read_share(node, options.only(share));
+            let Some(node) = watched else { return read.await };
             tokio::select! {
                 biased;
                 outcome = read => outcome,
@@ -92,14 +96,26 @@ impl Target {
                 }
             }
         };
+        // Each node that falls silent earns another try, however long the read has taken by then.
         let attempt = |attempt| async move {
-            let shares = self.shares(partitions, options, attempt, &silent.lock())?;
-            try_join_all(Vec::from_iter(
-                shares.into_iter().map(|(node, share)| read_unless_silent(node, share)),
-            ))
-            .await
+            loop {
+                let known = silent.lock().clone();
+                let shares = self.shares(partitions, options, attempt, &known)?.into_iter();
+                let reads =
+                    Vec::from_iter(shares.map(|(node, share)| read_unless_silent(node, share)));
+                match try_join_all(reads).await {
+                    Err(_) if silent.lock().iter().any(|it| !known.contains(it)) => {}
+                    outcome => return outcome,
+                }
+            }
         };
         self.replicas.peers.retry(attempt).await
+    }
+
+    fn has_another_holder(&self, partition: u32, node: &Address, silent: &[Address]) -> bool {
+        let Holders { owner, standbys } =
+            self.replicas.peers.holders(self.replicas.job, partition).unwrap_or_default();
+        owner.iter().chain(&standbys).any(|it| it != node && !silent.contains(it))
     }
 
     /// A read may take long on a node that is well, so the node is asked for signs of life meanwhile.

@@ -5,77 +5,28 @@
 //! read here alone for a while, so that what is wrong shows as it would on one machine.
 
 mod appending;
+mod division;
 mod metered;
 mod reading;
 mod share;
 mod stop;
 
-use std::collections::BTreeMap;
-use std::thread;
 use std::time::{Duration, Instant};
 
-use appending::Appending;
-use parking_lot::Mutex;
+use division::Pull;
 pub use reading::SourceStatus;
-use reading::{Outlet, read};
 pub use share::{Division, Readers, Share, Step};
 pub use stop::Stop;
 
-use super::{Blocked, PATIENCE, Router};
+use super::Router;
 use crate::access::Access;
-use crate::job::Routing;
-use crate::log::{Mark, Origin, Payload, Records};
-use crate::source::{self, Setup, Source, SourceError, Split};
-use crate::time::{self, Millis};
+use crate::job::{Routing, SourceSpec};
+use crate::source::{self, MAX_DIVIDED_SPLITS, Setup, Source, SourceError};
+use crate::time::Millis;
 
-/// How often it looks whether the source is to be divided, or divided anew.
-const REVIEW: Duration = Duration::from_millis(100);
 /// How long the source is read here alone after trouble. That doubles while the trouble comes back.
 const MIN_ALONE: Duration = Duration::from_secs(2);
 const MAX_ALONE: Duration = Duration::from_secs(300);
-
-/// This node's reader: of the whole source, or of its own share.
-struct Here<'a, F> {
-    appending: &'a Appending<'a>,
-    is_share: bool,
-    reviewed_at: Option<Instant>,
-    /// Says whether to go on.
-    review: F,
-}
-
-impl<F: FnMut(&dyn Source) -> bool> Outlet for Here<'_, F> {
-    fn admit(&mut self) -> Result<(), Blocked> {
-        self.appending.router.admit(PATIENCE)
-    }
-
-    fn tell(&mut self, source: &dyn Source, status: SourceStatus) -> bool {
-        self.appending.confirm(source);
-        self.appending.tell(0, status);
-        if self.reviewed_at.is_some_and(|it| it.elapsed() < REVIEW) {
-            return true;
-        }
-        self.reviewed_at = Some(Instant::now());
-        (self.review)(source)
-    }
-
-    fn put(&mut self, payload: Option<Payload>, has_loaded: bool) -> bool {
-        match payload {
-            Some(Payload::Ended { .. }) => {
-                self.appending.put(0, payload.filter(|_| !self.is_share), has_loaded);
-                false
-            }
-            _ => self.appending.put(0, payload, has_loaded),
-        }
-    }
-}
-
-/// One source of one router.
-struct Pull<'p> {
-    router: &'p Router,
-    stream: usize,
-    stop: &'p Stop,
-    report: &'p (dyn Fn(SourceStatus) + Sync),
-}
 
 impl Router {
     /// Routes the source `stream` from its marks until it ends, fails or is stopped. `report` is told how
@@ -97,7 +48,9 @@ impl Router {
         let others =
             others.filter(|_| !plan.source.is_in_order() || !self.plan.heeds_order(stream));
         let (mut alone_until, mut alone_for) = (Instant::now(), MIN_ALONE);
-        while !stop.sleep(Duration::ZERO) {
+        let is_followed = matches!(&plan.source, SourceSpec::Objects(it) if it.follow);
+        let mut must_release = false;
+        while !stop.sleep(Duration::ZERO) && self.log.progress(|log| log.ended.is_none()) {
             let marks = self.serial.lock().marks[stream].clone();
             let setup = Setup {
                 plan: plan.clone(),
@@ -113,8 +66,9 @@ impl Router {
             };
             let Some(mut source) = source else { break };
             let mut division = None;
-            let may_go_on = pull.alone(&mut *source, |source| {
-                let others = others.filter(|_| Instant::now() >= alone_until);
+            let may_go_on = pull.alone(&mut *source, |source, has_released| {
+                let others = others
+                    .filter(|_| Instant::now() >= alone_until && (has_released || !must_release));
                 let nodes = others.map(|it| (it, it.nodes())).filter(|it| !it.1.is_empty());
                 division = nodes.map(|it| (it, source.divisible())).filter(|it| it.1.len() > 1);
                 division.is_none()
@@ -131,6 +85,8 @@ impl Router {
                 "dividing {}",
                 plan.title()
             );
+            // Shares hold the watermark back, and under a steady flow of objects there would always be shares.
+            must_release = is_followed && splits.len() < MAX_DIVIDED_SPLITS;
             if let Err(problem) = pull.divided(source, others, &nodes, &splits) {
                 tracing::warn!(job, "reading {} on one node for now: {problem}", plan.title());
                 alone_for = if began.elapsed() < MAX_ALONE / 10 {
@@ -143,161 +99,4 @@ impl Router {
         }
         Ok(())
     }
-}
-
-impl Pull<'_> {
-    fn alone(
-        &self,
-        source: &mut dyn Source,
-        review: impl FnMut(&dyn Source) -> bool,
-    ) -> Result<bool, SourceError> {
-        let Self { router, stream, stop, report } = *self;
-        let appending = &Appending::new(router, stream, 1, report);
-        let mut here = Here { appending, is_share: false, reviewed_at: None, review };
-        let outcome = read(source, (&router.inlets, stream), &router.log.stages, stop, &mut here);
-        outcome.inspect(|_| appending.confirm_last(source))
-    }
-
-    /// Has `nodes` and this one read `splits`, until all are finished or anything changes.
-    fn divided(
-        &self,
-        mut source: Box<dyn Source>,
-        others: &dyn Readers,
-        nodes: &[String],
-        splits: &[Split],
-    ) -> Result<(), String> {
-        let Self { router, stream, stop, report } = *self;
-        let count = splits.len().min(nodes.len()) + 1;
-        // This node also writes the log, so its share is the smallest.
-        let share = |index: usize| {
-            Vec::from_iter(splits.iter().skip((index + count - 1) % count).step_by(count).cloned())
-        };
-        let appending = &Appending::new(router, stream, count, report);
-        self.announce(appending, splits);
-        let (before, division) = (router.serial.lock().marks[stream].clone(), fastrand::u64(..));
-        source.keep_to(&share(0)).map_err(|it| it.0)?;
-
-        let (over, trouble) = (&Stop::default(), &Mutex::new(None));
-        let note = |outcome: Result<(), String>| {
-            if let Err(problem) = outcome {
-                trouble.lock().get_or_insert(problem);
-                over.set();
-            }
-        };
-        thread::scope(|scope| {
-            let mut threads = Vec::new();
-            for (index, node) in (1..count).zip(nodes) {
-                let (splits, note) = (share(index), &note);
-                // A mark with no records may say something of all splits, such as where a topic starts.
-                let marks = before.iter().filter(|(id, mark)| {
-                    mark.tally.received == 0 || splits.iter().any(|it| it.id == **id)
-                });
-                let marks = BTreeMap::from_iter(marks.map(|(id, mark)| {
-                    (*id, Mark { cursor: mark.cursor.clone(), ..Mark::default() })
-                }));
-                let has_timely_events = router.inlets.strays[stream].has_timely_events(time::now());
-                let share = Share { splits, marks, has_timely_events };
-                let thread =
-                    thread::Builder::new().name("router".into()).spawn_scoped(scope, move || {
-                        let taken = take_share(appending, index, over, share, |share| {
-                            others.steps(node, (stream, division), share, over)
-                        });
-                        note(taken.map_err(|problem| format!("{node}: {problem}")));
-                        others.end(node, (stream, division));
-                    });
-                note(thread.map(|it| threads.push(it)).map_err(|it| it.to_string()));
-            }
-            let goes_on = || {
-                !over.sleep(Duration::ZERO)
-                    && router.log.progress(|log| log.ended.is_none())
-                    && others.nodes() == nodes
-            };
-            let mut here = Here {
-                appending,
-                is_share: true,
-                reviewed_at: None,
-                review: |_: &dyn Source| goes_on(),
-            };
-            let outcome =
-                read(&mut *source, (&router.inlets, stream), &router.log.stages, stop, &mut here);
-            // If its own share is finished, the others' may not be.
-            while matches!(outcome, Ok(false))
-                && !threads.iter().all(|it| it.is_finished())
-                && goes_on()
-                && !stop.sleep(REVIEW / 10)
-            {}
-            if matches!(outcome, Ok(false))
-                && goes_on()
-                && !stop.sleep(Duration::ZERO)
-                && router.serial.lock().marks[stream] == before
-            {
-                note(Err("nothing could be read".to_owned()));
-            }
-            note(outcome.map(drop).map_err(|it| it.0));
-            over.set();
-        });
-        appending.confirm_last(&*source);
-        trouble.lock().take().map_or(Ok(()), Err)
-    }
-
-    /// Logs the splits whose ids only the log can keep, so that every node knows them by the same.
-    fn announce(&self, appending: &Appending, splits: &[Split]) {
-        let is_known =
-            |it: &Split| self.router.serial.lock().marks[self.stream].contains_key(&it.id);
-        for Split { id, name, start } in
-            splits.iter().filter(|it| !it.start.is_empty() && !is_known(it))
-        {
-            let origin =
-                Origin::Pulled { split: *id, ends_split: false, holds_back: true, is_behind: None };
-            let mark = Mark { cursor: start.clone(), ..Mark::default() };
-            let records = Records {
-                stream: self.stream,
-                origin,
-                source: name.clone(),
-                mark,
-                ..Records::default()
-            };
-            appending.put(0, Some(records.into()), false);
-        }
-    }
-}
-
-/// Appends what another node reads, until that is finished or the division is `over`.
-fn take_share(
-    appending: &Appending,
-    index: usize,
-    over: &Stop,
-    share: Share,
-    next: impl Fn(Option<Share>) -> Result<Vec<Step>, String>,
-) -> Result<(), String> {
-    let (Appending { router, stream, .. }, mut share) = (appending, Some(share));
-    while !over.sleep(Duration::ZERO) {
-        for step in next(share.take())? {
-            match step {
-                Step::Status(status) => appending.tell(index, status),
-                Step::Read { frame, has_loaded } => {
-                    let records = frame
-                        .map(|it| router.inlets.accept(*stream, it))
-                        .transpose()
-                        .map_err(|it| it.to_string())?;
-                    while let Err(blocked) = router.admit(PATIENCE) {
-                        let pause = if matches!(blocked, Blocked::Behind | Blocked::SinkBehind) {
-                            Duration::ZERO
-                        } else {
-                            PATIENCE
-                        };
-                        if over.sleep(pause) {
-                            return Ok(());
-                        }
-                    }
-                    if !appending.put(index, records.map(Payload::from), has_loaded) {
-                        return Ok(());
-                    }
-                }
-                Step::Finished => return Ok(()),
-                Step::Failed(problem) => return Err(problem),
-            }
-        }
-    }
-    Ok(())
 }

@@ -23,6 +23,7 @@ pub struct SourceStatus {
     /// It may have input that it cannot give now, and so is not idle.
     pub(super) is_held_up: bool,
     pub(super) holds_back: bool,
+    pub(super) is_unreachable: bool,
 }
 
 /// Where the frames go.
@@ -58,12 +59,14 @@ pub(super) fn read(
             _ => source.condition(),
         };
         let lag_records = source.lag_records();
-        let is_held_up = source.activity() == Activity::Unreachable
-            || lag_records > 0
-            || matches!(room, Err(Blocked::Lookup(_)));
+        let is_unreachable = source.activity() == Activity::Unreachable;
+        // While it waits for a lookup, it does not find out which of its splits are behind.
+        let is_waiting = matches!(room, Err(Blocked::Lookup(_)));
+        let (is_held_up, holds_back) =
+            (is_unreachable || lag_records > 0 || is_waiting, is_waiting || source.holds_back());
         if !outlet.tell(
             source,
-            SourceStatus { condition, lag_records, is_held_up, holds_back: source.holds_back() },
+            SourceStatus { condition, lag_records, is_held_up, holds_back, is_unreachable },
         ) {
             break;
         }

@@ -137,8 +137,11 @@ impl ObjectSource {
         (objects, listing.page_token) = self.bucket.list(prefix, listing.page_token.clone())?;
         listing.pages += 1;
         let is_named = |key: &str| {
-            key == pattern
-                || self.pattern.matches_with(key, MATCHING) && !is_bookkeeping(key, pattern)
+            // To refuse another team's checkpoint would be to name it.
+            let name = key.rsplit('/').next().unwrap_or_default();
+            self.setup.access.iter().all(|it| it.check_name(name).is_ok())
+                && (key == pattern
+                    || self.pattern.matches_with(key, MATCHING) && !is_bookkeeping(key, pattern))
         };
         // Folders are empty objects.
         for object in objects.into_iter().filter(|it| it.size > 0 && is_named(it.location.as_ref()))
@@ -224,12 +227,6 @@ impl ObjectSource {
     }
 
     fn begin(&self, split: SplitId, object: &Arc<Object>) -> io::Result<Reader<Stream>> {
-        let name = object.listed.location.filename().unwrap_or_default();
-        self.setup
-            .access
-            .iter()
-            .try_for_each(|it| it.check_name(name))
-            .map_err(|it| io::Error::other(it.0))?;
         let (plan, first_bytes) = (&self.setup.plan, Ranges::first_bytes(object)?);
         let hint = Format::of_file(object.listed.location.as_ref())
             .or_else(|| Format::of_file(&self.settings.pattern));

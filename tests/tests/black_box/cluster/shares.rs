@@ -6,12 +6,12 @@ use std::io::Write;
 use flate2::write::GzEncoder;
 use qstate_proto::report::JobStatus;
 use qstate_tests::{
-    Background, Cluster, Job, Launch, Server, Topic, block_on, eventually, eventually_eq,
-    json_lines,
+    Background, ClosedPort, Cluster, Job, Launch, Server, Signal, Topic, block_on, eventually,
+    eventually_eq, json_lines,
 };
 use serde_json::{Value, json};
 
-use super::{ITEMS, count, hasty, post, post_as};
+use super::{ITEMS, count, hasty, post, post_as, shelved_in};
 use crate::binary::objects::Folder;
 use crate::fixtures::{
     assert_comes_to, clicks_at, clicks_in, clicks_on, minute, outcomes, wait_for_condition,
@@ -90,6 +90,52 @@ fn the_watermark_waits_for_the_partitions_on_every_node() {
         );
     }
     assert_eq!(job.report().states[0].late, 0);
+}
+
+#[test]
+fn the_partitions_of_a_silent_node_do_not_go_idle() {
+    let (topic, mut cluster) = (Topic::new(2, &[]), Cluster::start(2));
+    let file =
+        windowed_clicks(MINUTES).replace("[time]", "[time]\nidle_after = '3s'\nmax_delay = '0s'");
+    let job = cluster.submit("clicks", &format!("source = {{ {} }}\n{file}", topic.settings()));
+    cluster.wait_until_even();
+    wait_for_condition(&job, "shared by 2 nodes");
+    let sequencer = sequencer_of(&cluster, "clicks");
+    cluster[1 - sequencer].process().freeze();
+    // The other node has partition 0.
+    topic.send_lines(0, &clicks_at("a", [0]));
+    let mut minutes = 0;
+    eventually("the sequencer reads alone", || {
+        minutes += 1;
+        topic.send_lines(1, &clicks_at("a", [minutes]));
+        cluster[sequencer].process().stderr().contains("on one node for now")
+    });
+    cluster[1 - sequencer].process().signal(Signal::CONT);
+    assert_comes_to(&job, (minutes as u64 + 1, 0));
+    assert_eq!(job.report().states[0].late, 0);
+}
+
+#[test]
+fn a_node_that_cannot_reach_the_source_leaves_its_share_to_the_sequencer() {
+    let folder = Folder::new();
+    files().for_each(|(name, text)| folder.write(&name, text));
+    let file = folder.read_by("*.jsonl", "", &windowed_clicks(MINUTES));
+    let (shelf, nowhere) = (tempfile::tempdir().unwrap(), ClosedPort::any());
+    let mut cluster = Cluster::start_with(1, shelved_in(&shelf));
+    let cut_off = cluster
+        .member(Launch::run())
+        .env("AWS_ENDPOINT_URL_S3", format!("http://{}", nowhere.address()));
+    cluster.nodes.push(Server::spawn(cut_off));
+    // Each job's sequencer is on another node than the last's.
+    let mut names = (0..).map(|number| format!("job{number}"));
+    eventually("the other node has been given a share", || {
+        let name = names.next().unwrap();
+        let job = cluster[0].submit(&name, &file.replace("clicks", &name));
+        if sequencer_of(&cluster, &name) == 0 {
+            assert_eq!(result_of(&job).1[..2], [41_979, 7]);
+        }
+        cluster[0].process().stderr().contains("on one node for now")
+    });
 }
 
 /// Each goes back in time twice, which makes events late only in the last.

@@ -39,7 +39,7 @@ pub fn started() -> Vec<Work> {
     STARTED.replace(Some(Vec::new())).unwrap_or_default()
 }
 
-pub(super) fn is_running() -> bool {
+pub fn is_running() -> bool {
     STARTED.with_borrow(Option::is_some)
 }
 

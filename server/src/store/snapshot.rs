@@ -95,6 +95,9 @@ impl Snapshot {
         let mut options = ReadOptions::default();
         options.set_snapshot(self.0.borrow_dependent());
         match reach {
+            // What is in the cache depends on RocksDB's own threads, and a simulation must not.
+            #[cfg(test)]
+            Reach::Memory if crate::exec::simulated::is_running() => {}
             Reach::Memory => options.set_read_tier(ReadTier::BlockCache),
             Reach::Disk => {}
             Reach::Sweep => options.fill_cache(false),
@@ -116,6 +119,10 @@ impl Snapshot {
         reach: Reach,
         decode: impl FnOnce(&[u8]) -> Result<T, Corrupt>,
     ) -> Result<Option<T>, ReadError> {
+        #[cfg(test)]
+        if reach == Reach::Memory && crate::exec::simulated::is_running() && fastrand::bool() {
+            return Err(ReadError::WouldBlock);
+        }
         let value = self.db().get_pinned_opt(key, &self.options(reach));
         Ok(value.map_err(|error| self.failed(error))?.as_deref().map(decode).transpose()?)
     }

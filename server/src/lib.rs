@@ -28,7 +28,6 @@ mod disk;
 mod endpoint;
 mod error;
 mod exec;
-mod locality;
 mod memory;
 mod meter;
 mod s3;

@@ -16,7 +16,7 @@ use super::table::ALLOCATION_BYTES;
 use crate::binary::Corrupt;
 use crate::disk::DiskError;
 use crate::job::StateId;
-use crate::locality::sort;
+use crate::memory::sort;
 use crate::store::keys::{self, Keyspace};
 use crate::store::{Order, Reach, ReadError, Snapshot, Writer};
 use crate::time::{Millis, Moment};

@@ -12,7 +12,7 @@ use std::slice;
 
 use crate::binary::{Corrupt, Put, Reader, tagged};
 use crate::expr::{Datum, Decimal};
-use crate::locality::prefetch;
+use crate::memory::prefetch;
 use crate::time::Time;
 use decayed::Decayed;
 use exact::ExactSums;

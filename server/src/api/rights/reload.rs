@@ -14,6 +14,8 @@ use crate::text::Invalid;
 use crate::units::Size;
 
 const POLL: Duration = Duration::from_millis(500);
+const TOKENS: &str = "tokens";
+const CERTIFICATE: &str = "certificate";
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// What some files have, or why one cannot be read.
@@ -65,7 +67,7 @@ impl Reloader {
             replaced.map_err(|problem| in_file("--tokens", &path, problem))
         });
         let contents = read(&files)?;
-        apply(&contents).map(|()| self.follow("tokens", files, contents, apply))
+        apply(&contents).map(|()| self.follow(TOKENS, files, contents, apply))
     }
 
     pub fn follow_certificate(
@@ -80,7 +82,7 @@ impl Reloader {
         let acceptor = Arc::new(RwLock::new(make(&contents)?));
         let current = acceptor.clone();
         self.follow(
-            "certificate",
+            CERTIFICATE,
             files,
             contents,
             Box::new(move |pem| make(pem).map(|it| *current.write() = it)),
@@ -103,9 +105,11 @@ impl Reloader {
         self.watched.push(Watched { what, files, apply, state });
     }
 
-    /// What it follows, each with whether its files are broken.
-    pub fn conditions(&self) -> impl Iterator<Item = (&'static str, bool)> {
-        self.watched.iter().map(|it| (it.what, it.state.lock().is_broken))
+    /// What it can follow, each with whether its files are broken.
+    pub fn conditions(&self) -> [(&'static str, bool); 2] {
+        let is_broken =
+            |what| self.watched.iter().any(|it| it.what == what && it.state.lock().is_broken);
+        [TOKENS, CERTIFICATE].map(|what| (what, is_broken(what)))
     }
 
     pub async fn run(self: Arc<Self>) {

@@ -19,7 +19,7 @@ use super::table::{ALLOCATION_BYTES, Cached, Value, Weigh};
 use crate::binary::{Corrupt, Put, Reader};
 use crate::disk::DiskError;
 use crate::job::StatePlan;
-use crate::locality::prefetch;
+use crate::memory::prefetch;
 use crate::store::Writer;
 use crate::time::Millis;
 

@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use crate::aggregate::Accumulator;
 use crate::binary::{Corrupt, Put, Reader};
-use crate::locality::prefetch;
+use crate::memory::prefetch;
 use crate::state::table::{ALLOCATION_BYTES, Weigh};
 
 /// An accumulator for each of a state's aggregates. One alone needs no allocation.

@@ -16,7 +16,7 @@ use prefetch_index::prefetch_index;
 pub use cache::{Cache, Cached};
 use new_keys::NewKeys;
 
-use crate::locality::sort;
+use crate::memory::sort;
 
 const CHUNK_SLOTS: usize = 1024;
 const INLINE_KEY_BYTES: usize = 22;

@@ -1,6 +1,0 @@
-//! Helpers that spare the processor from waiting for memory.
-
-mod prefetch;
-pub mod sort;
-
-pub use prefetch::prefetch;

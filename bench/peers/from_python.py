@@ -14,6 +14,7 @@ import redis
 
 JOB = {"name": "pay", "state": [{"name": "n", "key": "card", "value": "sum(n)"}]}
 PIPELINED = 1000
+CONNECTIONS = 4
 BEAVA_PUSH = b"\x00\x10\x01"
 
 
@@ -61,28 +62,25 @@ def post(address: str, file: str) -> float:
 
 
 def post_beava(address: str, file: str) -> float:
-    """Its own client waits for each event's answer. This sends the same frames with no wait."""
+    """Its own client waits for each event's answer. This sends the same frames, many at a time."""
     rows, (host, port) = json.loads(Path(file).read_bytes()), address.split(":")
-    connection = socket.create_connection((host, int(port)))
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    answers, encode = connection.makefile("rb"), json.JSONEncoder(separators=(",", ":")).encode
+    encode = json.JSONEncoder(separators=(",", ":")).encode
 
-    def await_answers() -> None:
-        for _ in rows:
-            assert answers.read(int.from_bytes(answers.read(4), "big")).startswith(BEAVA_PUSH)
+    def push(number: int) -> None:
+        connection = socket.create_connection((host, int(port)), timeout=60)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        answers = connection.makefile("rb")
+        for first in range(number * PIPELINED, len(rows), CONNECTIONS * PIPELINED):
+            batch = rows[first : first + PIPELINED]
+            bodies = [encode({"event": "Payment", "body": it}).encode() for it in batch]
+            connection.sendall(
+                b"".join(struct.pack(">I", len(it) + 3) + BEAVA_PUSH + it for it in bodies)
+            )
+            for _ in batch:
+                assert answers.read(int.from_bytes(answers.read(4), "big")).startswith(BEAVA_PUSH)
 
-    def push() -> None:
-        with ThreadPoolExecutor() as threads:
-            answered = threads.submit(await_answers)
-            for first in range(0, len(rows), PIPELINED):
-                batch = rows[first : first + PIPELINED]
-                bodies = [encode({"event": "Payment", "body": it}).encode() for it in batch]
-                connection.sendall(
-                    b"".join(struct.pack(">I", len(it) + 3) + BEAVA_PUSH + it for it in bodies)
-                )
-            answered.result()
-
-    return rate(len(rows), push)
+    with ThreadPoolExecutor(CONNECTIONS) as threads:
+        return rate(len(rows), lambda: list(threads.map(push, range(CONNECTIONS))))
 
 
 WORK: dict[str, Callable[..., float]] = {

@@ -50,8 +50,8 @@ use crate::text::Invalid;
 const DRAIN_WAIT: Duration = Duration::from_secs(120);
 const CLOSE_WAIT: Duration = Duration::from_secs(60);
 /// What an open store takes with no state, and a Kafka consumer with its threads, as measured.
-const REPLICA_BYTES: usize = 768 << 10;
-const READER_BYTES: usize = 2304 << 10;
+const REPLICA_BYTES: usize = 1 << 20;
+const READER_BYTES: usize = 2 << 20;
 
 pub struct Member {
     host: Arc<Host>,

@@ -274,6 +274,12 @@ impl SourcePlan {
         self.time.as_ref().map(|time| time.spec.rule)
     }
 
+    /// Whether any thread of any node may decode it. A Rust job's steps may have effects, and so must see each
+    /// record once and in order.
+    pub fn decodes_anywhere(&self) -> bool {
+        matches!(self.routing, Routing::Sql { .. })
+    }
+
     /// How a message speaks of it.
     pub fn title(&self) -> String {
         match InputSpec::declared_name(&self.name) {

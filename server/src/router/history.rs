@@ -59,7 +59,8 @@ impl Router {
         if left(&marks).values().all(|it| *it == 0) {
             return Ok(0);
         }
-        let setup = Setup { plan: plan.clone(), limits: self.limits, marks, created_at, access };
+        let setup =
+            Setup { plan: plan.clone(), limits: self.inlets.limits, marks, created_at, access };
         let mut source: Box<dyn Source> = match chunks {
             Some(chunks) => {
                 let own = self.plan.states.iter().filter(|it| it.streams.contains(&stream));
@@ -161,7 +162,8 @@ impl Router {
         });
         let (chunk, text) = Chunk::split(bytes).map_err(damaged)?;
         let mut parser: Parser =
-            KeptText::parser(text, &plan.input, &plan.fields, self.limits).map_err(damaged)?;
+            KeptText::parser(text, &plan.input, &plan.fields, self.inlets.limits)
+                .map_err(damaged)?;
         let mut batch =
             self.inlets.batch(stream, false, |waited| waited < super::push::LOOKUP_WAIT);
         let (mut rest, mut arena, mut has_changed) = (KeptText::default(), Bump::new(), false);

@@ -32,7 +32,6 @@ use requests::Requests;
 pub use ticks::Ticker;
 
 use crate::disk::Reserve;
-use crate::format::Limits;
 use crate::job::{Plan, Revision};
 use crate::log::{
     Chunk, Delivery, Ended, Frame, Head, Mark, Origin, Payload, SplitId, Tail, Ticket,
@@ -76,8 +75,6 @@ pub struct Bounds {
     pub reserve: Reserve,
     /// For all of the job's outboxes together, and again for the queues of all its edges.
     pub max_outbox_bytes: u64,
-    /// For all that is made of one record.
-    pub max_expansion_bytes: usize,
 }
 
 /// Where the log stood when the router took over.
@@ -123,7 +120,6 @@ impl Drop for Drafting<'_> {
 pub struct Router {
     plan: Arc<Plan>,
     revision: Revision,
-    limits: Limits,
     log: Arc<Tail>,
     bounds: Bounds,
     outboxes: Vec<Arc<Outbox>>,
@@ -134,19 +130,14 @@ pub struct Router {
     serial: Mutex<Serial>,
     draft_ended: Condvar,
     requests: Requests,
-    inlets: Inlets,
+    inlets: Arc<Inlets>,
     /// By source, once that has read all that it had at the start: the last frame of that.
     loaded_at: Vec<OnceLock<u64>>,
 }
 
 impl Router {
-    pub fn new(
-        plan: Arc<Plan>,
-        limits: Limits,
-        log: Arc<Tail>,
-        bounds: Bounds,
-        start: Start,
-    ) -> Self {
+    pub fn new(inlets: Arc<Inlets>, log: Arc<Tail>, bounds: Bounds, start: Start) -> Self {
+        let plan = inlets.plan.clone();
         let Start { revision, marks, clock, receipts, outboxes, edges } = start;
         let serial = Serial {
             marks,
@@ -156,11 +147,10 @@ impl Router {
             ..Serial::default()
         };
         Self {
-            inlets: Inlets::new(plan.clone(), limits, bounds.max_expansion_bytes),
+            inlets,
             loaded_at: vec![OnceLock::new(); plan.sources.len()],
             plan,
             revision,
-            limits,
             requests: Requests::new(receipts),
             log,
             bounds,
@@ -171,10 +161,6 @@ impl Router {
             serial: Mutex::new(serial),
             draft_ended: Condvar::new(),
         }
-    }
-
-    pub fn with_services(self, decoders: Option<&Decoders>, lookups: Arc<dyn Lookups>) -> Self {
-        Self { inlets: self.inlets.with_services(decoders, lookups), ..self }
     }
 
     /// Once a source has read all that it had at the start: a frame at or after the last of that.

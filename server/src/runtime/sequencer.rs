@@ -171,8 +171,7 @@ impl Sequencer {
     }
 
     fn open_router(&self) -> Result<(), Blocked> {
-        let Replicas { plan, resources, .. } = &*self.replicas;
-        let settings = &resources.settings;
+        let Replicas { plan, resources, decoding, .. } = &*self.replicas;
         let ledger = self.home.ledger.lock().clone();
         let start = router::Start {
             revision: ledger.schema.revision,
@@ -182,10 +181,8 @@ impl Sequencer {
             receipts: self.home.receipts.clone(),
             outboxes: self.attached_outboxes().cloned().collect(),
         };
-        let (tail, bounds) = (self.tail.clone(), settings.bounds());
-        let router = Router::new(plan.clone(), settings.limits, tail, bounds, start);
-        let router =
-            Arc::new(router.with_services(resources.decoders.as_ref(), resources.lookups()));
+        let (inlets, bounds) = (decoding.inlets.clone(), resources.settings.bounds());
+        let router = Arc::new(Router::new(inlets, self.tail.clone(), bounds, start));
         (0..plan.sources.len())
             .filter(|it| self.has_ended(*it))
             .for_each(|stream| router.note_loaded(stream));

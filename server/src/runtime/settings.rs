@@ -144,7 +144,6 @@ impl Settings {
         Bounds {
             reserve: self.reserve(),
             max_outbox_bytes: (self.memory_bytes as u64 / 64).min(8 << 20),
-            max_expansion_bytes: self.max_expansion_bytes(),
         }
     }
 }

@@ -88,6 +88,11 @@ impl Default for Origin {
 }
 
 impl Records {
+    /// None at all, for what their `origin` and `cursor` say of a split.
+    pub fn none(stream: usize, origin: Origin, source: String, cursor: Bytes) -> Self {
+        Self { stream, origin, source, mark: Mark { cursor, ..Mark::default() }, ..Self::default() }
+    }
+
     pub fn split(&self) -> SplitId {
         match self.origin {
             Origin::Posted(_) => SplitId::PUSH,

@@ -9,11 +9,11 @@ use qstate_proto::ApiError;
 use qstate_proto::wire::Chunk;
 
 use super::body::Body;
+use super::push_of;
 use crate::error::internal;
 use crate::exec;
-use crate::job::Routing;
 use crate::node::Node;
-use crate::router::{Earlier, Push, Upload};
+use crate::router::{Earlier, Upload};
 use crate::runtime::{Call, Post};
 
 /// A shorter body costs the sequencer less than the call that would come first.
@@ -30,11 +30,10 @@ pub async fn if_worthwhile(
 ) -> Result<(Post, Body), ApiError> {
     let (job, is_whole) = (post.job, matches!(body, Body::Whole { .. }));
     let replicas = node.job_by_id(job)?.replicas()?.clone();
-    // Kept input needs the records as they came, and a Rust job's steps may have effects.
+    // Kept input needs the records as they came.
     let source = replicas.plan.source_named(post.source.as_deref()).ok();
-    let source = source.filter(|it| {
-        it.source.takes_posts() && it.kept.is_none() && matches!(it.routing, Routing::Sql { .. })
-    });
+    let source =
+        source.filter(|it| it.source.takes_posts() && it.kept.is_none() && it.decodes_anywhere());
     let is_short = matches!(&body, Body::Whole { bytes, .. } if bytes.len() < MIN_BYTES);
     let Some((stream, turn)) = source
         .filter(|_| !is_short)
@@ -53,15 +52,7 @@ pub async fn if_worthwhile(
         .await;
     let Ok(Some(earlier)) = earlier else { return Ok((post, body)) };
 
-    let push = Push {
-        source: None,
-        name: String::new(),
-        format: post.format,
-        live: body.readiness(),
-        request,
-        spool: node.settings().reserve(),
-        is_decoded: false,
-    };
+    let push = push_of(node, &post, &body);
     let ((sender, pieces), inlets) = (mpsc::sync_channel(1), replicas.decoding.inlets.clone());
     drop(exec::unblock(move || {
         let (_turn, upload) = (turn, body.into_stream().and_then(|it| Upload::new(push, it)));

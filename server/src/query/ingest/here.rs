@@ -11,13 +11,14 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::body::Body;
+use super::push_of;
 use crate::error::{bad_request, conflict, not_ready};
 use crate::exec;
 use crate::log::{Ended, Point};
 use crate::meter::{Activity, Stages};
 use crate::node::Node;
 use crate::query::READY_WAIT;
-use crate::router::{Blocked, Push, Pushed, Taken, Upload};
+use crate::router::{Blocked, Pushed, Taken, Upload};
 use crate::runtime::{Job, Post, Sequencer, Wait};
 
 /// How long a sender waits for a job that is behind, before it is told `overloaded`.
@@ -31,18 +32,9 @@ const UPDATE_WAIT: Duration = Duration::from_secs(120);
 type Start = Box<dyn FnOnce() -> Result<Upload, ApiError> + Send>;
 
 pub async fn ingest(node: &Node, post: Post, body: Body) -> Result<IngestReport, ApiError> {
-    let request = post.request_to_source();
-    let Post { job, source, name, format, wait, decoded_by, .. } = post;
-    let push = Push {
-        source: source.clone(),
-        name,
-        format,
-        live: body.readiness(),
-        request,
-        spool: node.settings().reserve(),
-        is_decoded: decoded_by.is_some(),
-    };
-    let is_live = push.live.is_some();
+    let push = push_of(node, &post, &body);
+    let (is_live, has_key) = (push.live.is_some(), push.request.is_some());
+    let Post { job, source, wait, decoded_by, .. } = post;
     let mut start: Start = Box::new(move || Upload::new(push, body.into_stream()?));
     let mut taken = Taken::default();
     loop {
@@ -61,7 +53,7 @@ pub async fn ingest(node: &Node, post: Post, body: Body) -> Result<IngestReport,
             Ok(pushed.ok_or_else(|| Box::new(upload)))
         });
         match routed.await? {
-            Ok(pushed) => return answer(&sequencer, pushed, wait, request.is_some()).await,
+            Ok(pushed) => return answer(&sequencer, pushed, wait, has_key).await,
             // The job is being updated.
             Err(held) => (taken, start) = (held.taken(), Box::new(|| Ok(*held))),
         }

@@ -16,6 +16,7 @@ use qstate_proto::{ApiError, ErrorCode};
 use crate::error::{bad_request, not_ready};
 use crate::exec::blocking;
 use crate::node::Node;
+use crate::router::Push;
 use crate::runtime::{Call, Line, Peers, Post, no_owner, senseless};
 use crate::task::HOME;
 
@@ -103,5 +104,17 @@ async fn send_chunks(
             Response::Done => {}
             answer => return Ok(answer),
         }
+    }
+}
+
+fn push_of(node: &Node, post: &Post, body: &Body) -> Push {
+    Push {
+        source: post.source.clone(),
+        name: post.name.clone(),
+        format: post.format,
+        live: body.readiness(),
+        request: post.request_to_source(),
+        spool: node.settings().reserve(),
+        is_decoded: post.decoded_by.is_some(),
     }
 }

@@ -11,7 +11,7 @@ use super::expansion::Allowance;
 use super::timing::Strays;
 use crate::exec::Pool;
 use crate::format::Limits;
-use crate::job::{Plan, Routing};
+use crate::job::Plan;
 use crate::router::lookups::Lookups;
 use crate::source::{Decoded, Pending, Work};
 
@@ -44,7 +44,7 @@ impl Decoders {
         Ok(threads.map(|threads| Self { threads, pieces, max_piece_bytes }))
     }
 
-    /// `None` for a Rust job, whose steps may have effects, and so must see each record once and in order.
+    /// `None` if the source must be decoded on one thread.
     pub fn for_source(
         &self,
         plan: &Arc<Plan>,
@@ -58,7 +58,7 @@ impl Decoders {
                 CACHED_PIECE_BYTES.max(plan.partitions as usize * PIECE_BYTES_FOR_EACH_PARTITION)
             }
         };
-        matches!(plan.sources[stream].routing, Routing::Sql { .. }).then(|| JobDecoders {
+        plan.sources[stream].decodes_anywhere().then(|| JobDecoders {
             node: Self { max_piece_bytes: self.max_piece_bytes.min(wanted_bytes), ..self.clone() },
             plan: plan.clone(),
             stream,

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::reading::SourceStatus;
-use crate::log::{Mark, Origin, Payload, Records, SplitId};
+use crate::log::{Origin, Payload, Records, SplitId};
 use crate::router::{PATIENCE, Router};
 use crate::source::Source;
 use crate::time;
@@ -117,13 +117,9 @@ impl<'r> Appending<'r> {
                 shares[share].status.holds_back = *holds_back;
                 *holds_back = shares.iter().any(Known::holds_back);
                 *has_released |= !*holds_back;
-                *release = (*holds_back && shares.len() > 1).then(|| Records {
-                    stream: self.stream,
-                    origin: Origin::Pulled { holds_back: false, split, ends_split, is_behind },
-                    source: records.source.clone(),
-                    mark: Mark { cursor, ..Mark::default() },
-                    ..Records::default()
-                });
+                let origin = Origin::Pulled { holds_back: false, split, ends_split, is_behind };
+                *release = (*holds_back && shares.len() > 1)
+                    .then(|| Records::none(self.stream, origin, records.source.clone(), cursor));
             }
         }
         let Ok(sequence) = payload.map(|it| self.router.append(it, None)).transpose() else {

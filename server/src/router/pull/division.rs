@@ -169,14 +169,7 @@ impl Pull<'_> {
         {
             let origin =
                 Origin::Pulled { split: *id, ends_split: false, holds_back: true, is_behind: None };
-            let mark = Mark { cursor: start.clone(), ..Mark::default() };
-            let records = Records {
-                stream: self.stream,
-                origin,
-                source: name.clone(),
-                mark,
-                ..Records::default()
-            };
+            let records = Records::none(self.stream, origin, name.clone(), start.clone());
             appending.put(0, Some(records.into()), false);
         }
     }

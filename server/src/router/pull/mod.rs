@@ -20,7 +20,7 @@ pub use stop::Stop;
 
 use super::Router;
 use crate::access::Access;
-use crate::job::{Routing, SourceSpec};
+use crate::job::SourceSpec;
 use crate::source::{self, MAX_DIVIDED_SPLITS, Setup, Source, SourceError};
 use crate::time::Millis;
 
@@ -43,8 +43,7 @@ impl Router {
     ) -> Result<(), SourceError> {
         let (pull, plan) =
             (Pull { router: self, stream, stop, report }, &self.plan.sources[stream]);
-        // A Rust job's steps may have effects, and so stay on one thread.
-        let others = others.filter(|_| matches!(plan.routing, Routing::Sql { .. }));
+        let others = others.filter(|_| plan.decodes_anywhere());
         let others =
             others.filter(|_| !plan.source.is_in_order() || !self.plan.heeds_order(stream));
         let (mut alone_until, mut alone_for) = (Instant::now(), MIN_ALONE);
@@ -54,7 +53,7 @@ impl Router {
             let marks = self.serial.lock().marks[stream].clone();
             let setup = Setup {
                 plan: plan.clone(),
-                limits: self.limits,
+                limits: self.inlets.limits,
                 marks,
                 created_at,
                 access: access.clone(),

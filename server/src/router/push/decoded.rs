@@ -13,7 +13,6 @@ use super::{Attempt, LOOKUP_WAIT, Upload, unreadable};
 use crate::error::bad_request;
 use crate::router::inlets::encode;
 use crate::router::{Inlets, Router};
-use crate::source::Drained;
 use crate::time;
 
 /// Far more than any frame has.
@@ -81,19 +80,13 @@ impl Inlets {
             let mut batch = self.batch(stream, true, |waited| waited < LOOKUP_WAIT);
             loop {
                 let drained = upload.fill(&mut parser, &mut batch)?;
-                upload.routed += batch.tally().received;
-                if batch.tally().received > 0
-                    && !send(
-                        Piece::Frame(batch.events().to_vec(), encode(batch.take_records()))
-                            .to_bytes(),
-                    )
-                {
+                let received = batch.tally().received;
+                upload.routed += received;
+                let frame = (received > 0)
+                    .then(|| Piece::Frame(batch.events().to_vec(), encode(batch.take_records())));
+                let is_wanted = frame.is_none_or(|it| send(it.to_bytes()));
+                if !is_wanted || !upload.go_on(&mut parser, drained)? {
                     break;
-                }
-                match drained {
-                    Drained::Full => {}
-                    Drained::Parser if upload.at_end => break,
-                    Drained::Parser => upload.feed(&mut parser)?,
                 }
             }
             Ok(Piece::End(

@@ -164,6 +164,15 @@ impl Upload {
         Ok(drained)
     }
 
+    /// Makes ready for the next [`Self::fill`], and says whether there is to be one.
+    fn go_on(&mut self, parser: &mut ReadAhead, last: Drained) -> Result<bool, ApiError> {
+        match last {
+            Drained::Full => Ok(true),
+            Drained::Parser if self.at_end => Ok(false),
+            Drained::Parser => self.feed(parser).map(|()| true),
+        }
+    }
+
     /// Feeds `parser` for as long as other threads can take more, and that needs no wait.
     fn read_ahead(&mut self, parser: &mut ReadAhead, batch: &mut Batch) {
         while parser.wants_more(batch)
@@ -271,7 +280,7 @@ impl Router {
         if let Some(claim) = &claim {
             (upload.logged, ticket) = claim.earlier()?;
         }
-        let mut parser = upload.parser_for(source, self.limits);
+        let mut parser = upload.parser_for(source, self.inlets.limits);
         let mut batch = self.inlets.batch(source.stream, true, |waited| waited < LOOKUP_WAIT);
         upload.answer.begin_part(&self.plan, source.stream, &ticket);
         let mut attempt = Attempt { router: self, upload, claim, ticket, deadline, sequence: None };
@@ -309,10 +318,8 @@ impl Attempt<'_> {
                 self.write(batch.events().to_vec(), batch.take_records())?;
             }
             drop((drafting, working));
-            match drained {
-                Drained::Full => {}
-                Drained::Parser if self.upload.at_end => return Ok(true),
-                Drained::Parser => self.upload.feed(parser)?,
+            if !self.upload.go_on(parser, drained)? {
+                return Ok(true);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What a node decodes of a job's input for a sequencer on another: shares of its sources, and the posts that it takes.
+//! A node's decoding of a job's input: for its own sequencer or, as shares and posts, for one on another node.
 
 mod readers;
 
@@ -56,8 +56,7 @@ impl Drop for Reading {
 impl Decoding {
     pub fn new(resources: &Resources, plan: &Arc<Plan>, revision: Revision) -> Self {
         let Resources { settings, decoders, waiter, .. } = resources;
-        let inlets =
-            Inlets::new(plan.clone(), settings.limits, settings.bounds().max_expansion_bytes);
+        let inlets = Inlets::new(plan.clone(), settings.limits, settings.max_expansion_bytes());
         Self {
             plan: xxhash_rust::xxh3::xxh3_128(&Call::encode(&(revision, &plan.definition))),
             inlets: Arc::new(inlets.with_services(decoders.as_ref(), resources.lookups())),

@@ -14,7 +14,7 @@ use crate::format::Limits;
 use crate::job::{Plan, Schema};
 use crate::log::{Appender, Ended, Failure, Feeds, FileLog, JobLog, Progress, ResumePoint, Tail};
 use crate::meter::Stages;
-use crate::router::{Bounds, Push, Pushed, Router, Start, Upload};
+use crate::router::{Bounds, Inlets, Push, Pushed, Router, Start, Upload};
 use crate::state::apply_additions;
 use crate::store::{Engine, Store};
 use crate::task::{HOME, Ledger, Partition, Pool, Restored, Schedule, View, Wiring};
@@ -111,9 +111,9 @@ impl Machine {
         let start =
             Start { revision, marks, clock, receipts, outboxes: Vec::new(), edges: Vec::new() };
         let reserve = Reserve { directory: self.site.directory.0.clone(), min_free_bytes: 0 };
-        let bounds =
-            Bounds { reserve, max_outbox_bytes: u64::MAX, max_expansion_bytes: usize::MAX };
-        let router = Router::new(self.site.plan.clone(), LIMITS, self.tail.clone(), bounds, start);
+        let bounds = Bounds { reserve, max_outbox_bytes: u64::MAX };
+        let inlets = Inlets::new(self.site.plan.clone(), LIMITS, usize::MAX);
+        let router = Router::new(inlets.into(), self.tail.clone(), bounds, start);
         self.tail.serve_from(0);
         self.router = Some(router);
         true

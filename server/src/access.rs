@@ -1,6 +1,7 @@
 //! The files and hosts that a job may use if it arrived over the network. A job from the node's own
 //! command line or binary has the operator's rights, and is not confined.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
@@ -31,22 +32,31 @@ impl Access {
     /// Checks where `path` leads now. Links can change, so it is checked again at each use.
     pub fn check_path(&self, path: &Path) -> Result<(), Invalid> {
         let real = resolve(path).unwrap_or_default();
-        let innermost = |list: &[PathBuf]| {
-            list.iter().filter(|it| real.starts_with(it)).map(|it| it.as_os_str().len()).max()
-        };
-        let private = Vec::from_iter(self.private.iter().flat_map(|it| it.canonicalize()));
-        let advice = match (innermost(&self.directories), innermost(&private)) {
-            (None, _) => "start the node with --allow-path for its directory",
-            (allowed, private) if private > allowed => "the node keeps its own keys or data there",
-            _ => return self.check_name(&real.file_name().unwrap_or_default().to_string_lossy()),
+        let advice = match innermost(&real, &self.directories) {
+            None => "start the node with --allow-path for its directory",
+            Some(_) if self.is_private(&real) => "the node keeps its own keys or data there",
+            Some(_) => return self.check_name(&name_of(&real)),
         };
         Err(refusal(path.display(), advice))
+    }
+
+    /// Whether a pattern must pass over `path`, since to refuse it would be to name another team's file.
+    pub fn hides(&self, path: &Path) -> bool {
+        let is_others =
+            |real: PathBuf| self.is_private(&real) || self.check_name(&name_of(&real)).is_err();
+        self.hides_stored_state && resolve(path).is_some_and(is_others)
+    }
+
+    fn is_private(&self, real: &Path) -> bool {
+        let private = Vec::from_iter(self.private.iter().flat_map(|it| it.canonicalize()));
+        innermost(real, &private) > innermost(real, &self.directories)
     }
 
     /// For a topic, or the last part of a file's path or of an object's key.
     pub fn check_name(&self, name: &str) -> Result<(), Invalid> {
         static STORED_STATE: LazyLock<Regex> = LazyLock::new(|| {
-            let names = r"^(manifest\.json$|[0-9a-f]{16}-[0-9]+-[0-9]+\.zst|[0-9]+-[0-9a-f]{16}-[0-9]+-|.*-log-[0-9a-f]{32}$)";
+            // A savepoint's manifest, also while it is written, and its pieces; a checkpoint's files; a log's topic.
+            let names = r"^(manifest\.json(#|$)|[0-9a-f]{16}-[0-9]+-[0-9]+\.zst|[0-9]+-[0-9a-f]{16}-[0-9]+-|.*-log-[0-9a-f]{32}$)";
             Regex::new(names).expect("it is valid")
         });
         if self.hides_stored_state && STORED_STATE.is_match(name) {
@@ -81,6 +91,15 @@ impl Access {
 fn refusal(what: impl std::fmt::Display, advice: &str) -> Invalid {
     let who = "a job or savepoint that is asked for over the network";
     Invalid(format!("{who} may not use {what}; {advice}"))
+}
+
+/// The length of the longest of `directories` that `real` is in.
+fn innermost(real: &Path, directories: &[PathBuf]) -> Option<usize> {
+    directories.iter().filter(|it| real.starts_with(it)).map(|it| it.as_os_str().len()).max()
+}
+
+fn name_of(path: &Path) -> Cow<'_, str> {
+    path.file_name().unwrap_or_default().to_string_lossy()
 }
 
 fn is_loopback(address: &str) -> bool {

@@ -13,6 +13,7 @@ mod reader;
 mod socket;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -135,6 +136,16 @@ pub trait Source: Send {
     /// and is finished when they are. It fails on meeting anything that concerns the other splits too.
     fn keep_to(&mut self, _splits: &[Split]) -> Result<(), SourceError> {
         Err(SourceError("the source cannot be divided".to_owned()))
+    }
+
+    /// The files that it has listed, and would fail without.
+    fn owed(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Fails as the source before it would have, if a file that that [owed](Self::owed) is gone unread.
+    fn take_on(&self, _owed: &[PathBuf]) -> Result<(), SourceError> {
+        Ok(())
     }
 
     /// Whether there are splits that have not been read up to now, and may have older events.

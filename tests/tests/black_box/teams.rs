@@ -144,7 +144,17 @@ fn a_job_cannot_look_up_restore_or_read_the_files_of_another_teams() {
         [put("", &reading("payroll/manifest.json")), put("", &reading("tokens.toml"))],
         [403, 403]
     );
-    assert_eq!(put("", &reading("payroll/*.zst")), 400);
+    fs::copy(server.path("payroll/manifest.json"), server.path("payroll/manifest.json#1")).unwrap();
+    assert_eq!(put("", &reading("payroll/manifest.json#1")), 403);
+    for pattern in ["payroll/*.zst", "p*/*", "d*/*", "nothing*/*"] {
+        let reply = server
+            .http
+            .with_token(Some(SHOP))
+            .request("PUT", "/v1/jobs/shop-2")
+            .body(reading(pattern))
+            .send();
+        assert_mentions!(reply.error("bad_request"), "no such file");
+    }
     let log = format!(
         "type = 'kafka', brokers = '{}', topic = 'qstate-log-{}'",
         server.native,

@@ -48,7 +48,7 @@ impl Router {
             others.filter(|_| !plan.source.is_in_order() || !self.plan.heeds_order(stream));
         let (mut alone_until, mut alone_for) = (Instant::now(), MIN_ALONE);
         let is_followed = matches!(&plan.source, SourceSpec::Objects(it) if it.follow);
-        let mut must_release = false;
+        let (mut must_release, mut owed) = (false, Vec::new());
         while !stop.sleep(Duration::ZERO) && self.log.progress(|log| log.ended.is_none()) {
             let marks = self.serial.lock().marks[stream].clone();
             let setup = Setup {
@@ -64,6 +64,7 @@ impl Router {
                 inherited => inherited,
             };
             let Some(mut source) = source else { break };
+            source.take_on(&owed)?;
             let mut division = None;
             let may_go_on = pull.alone(&mut *source, |source, has_released| {
                 let others = others
@@ -86,6 +87,7 @@ impl Router {
             );
             // Shares hold the watermark back, and under a steady flow of objects there would always be shares.
             must_release = is_followed && splits.len() < MAX_DIVIDED_SPLITS;
+            owed = source.owed();
             if let Err(problem) = pull.divided(source, others, &nodes, &splits) {
                 tracing::warn!(job, "reading {} on one node for now: {problem}", plan.title());
                 alone_for = if began.elapsed() < MAX_ALONE / 10 {

@@ -14,7 +14,7 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -106,7 +106,12 @@ impl FileSource {
 
     fn start_round(&mut self) -> Result<(), SourceError> {
         let path = &self.settings.path;
-        let named = listing::matching(path).map_err(|problem| cannot_read(path, problem))?;
+        let mut named = listing::matching(path).map_err(|problem| cannot_read(path, problem))?;
+        if let Some(access) = &self.setup.access {
+            named.retain(|file| {
+                self.splits.bound.contains_key(&file.id) || !access.hides(&file.path)
+            });
+        }
         if named.is_empty() && !self.settings.follow {
             return Err(cannot_read(path, "there is no such file"));
         }
@@ -257,6 +262,10 @@ impl FileSource {
         })
     }
 
+    fn unread(&self) -> impl Iterator<Item = &Listed> {
+        self.current.iter().map(|(_, file, _)| file).chain(&self.queue)
+    }
+
     /// Makes the next queued file the current one, and says whether there was one.
     fn advance(&mut self, intake: &mut dyn Intake) -> Result<bool, SourceError> {
         self.current.take_if(|(split, ..)| !intake.wants(*split));
@@ -309,8 +318,7 @@ impl Source for FileSource {
 
     /// Followed files can rotate, and must then be judged together.
     fn divisible(&self) -> Vec<Split> {
-        let unread = self.current.iter().map(|(_, file, _)| file).chain(&self.queue);
-        let unread = unread.filter(|_| !self.settings.follow && self.failure.is_none());
+        let unread = self.unread().filter(|_| !self.settings.follow && self.failure.is_none());
         let split = |file: &Listed| {
             let id = self.splits.bound[&file.id];
             Split {
@@ -335,6 +343,18 @@ impl Source for FileSource {
             return Err(cannot_read(&self.settings.path, "this node has other files there"));
         }
         Ok(())
+    }
+
+    fn owed(&self) -> Vec<PathBuf> {
+        self.unread().filter(|_| !self.settings.follow).map(|file| file.path.clone()).collect()
+    }
+
+    fn take_on(&self, owed: &[PathBuf]) -> Result<(), SourceError> {
+        let finished = self.splits.cursors.values().filter(|it| it.read_to_end.is_some());
+        let listed = self.last_listing.iter().flatten().map(|file| &*file.path);
+        let had = BTreeSet::from_iter(listed.chain(finished.map(|it| Path::new(&it.path))));
+        let lost = owed.iter().find(|path| !had.contains(path.as_path()));
+        lost.map_or(Ok(()), |path| Err(cannot_read(path, CHANGED)))
     }
 
     fn holds_back(&self) -> bool {

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::listing::{FileId, Listed};
@@ -82,6 +82,15 @@ impl Splits {
         if round.is_followed {
             // Of files that fit an orphan alike, the one that was rotated last continues it.
             unbound.sort_by_key(|file| Reverse((file.is_rotated(), file.stamp)));
+        } else {
+            // Another machine may have other inodes for the same files.
+            let named = |split| (PathBuf::from(&self.cursors[&split].path), split);
+            let by_path = BTreeMap::from_iter(self.orphans().into_iter().rev().map(named));
+            stage(&mut unbound, &mut |file| {
+                by_path
+                    .get(&file.path)
+                    .map_or(Ok(false), |split| self.rejoin(file, *split, round.open))
+            });
         }
         let mut vacant = self.orphans();
         let deleted = round.files.iter().filter(|file| file.is_deleted);
@@ -132,6 +141,18 @@ impl Splits {
         Ok(matches!(likeness, Some(Likeness::Same) | None))
     }
 
+    /// Gives an orphan the file that has its path if that fits, and says whether it does.
+    fn rejoin(&mut self, file: &Listed, split: SplitId, open: Open) -> io::Result<bool> {
+        let cursor = &self.cursors[&split];
+        if compare_contents(file, cursor, open)? != Some(Likeness::Same) {
+            return Ok(false);
+        }
+        let is_read = cursor.read_to_end.is_some_and(|it| it.length == file.stamp.length);
+        self.bind(file, split);
+        self.cursors.entry(split).or_default().read_to_end = is_read.then_some(file.stamp);
+        Ok(true)
+    }
+
     /// Binds `file` to the one of the `vacant` splits that it continues, and says whether there is one.
     fn adopt(&mut self, file: &Listed, vacant: &mut Vec<SplitId>, open: Open) -> io::Result<bool> {
         let path = |split: &SplitId| Path::new(&self.cursors[split].path);
@@ -141,7 +162,16 @@ impl Splits {
                 && self.cursors.range(split..).skip(1).any(|(later, _)| path(later) == file.path)
         };
         let mut candidates: Vec<_> = vacant.iter().copied().filter(|it| !is_outdated(it)).collect();
-        candidates.sort_by_key(|it| (path(it).file_name() != file.path.file_name(), Reverse(*it)));
+        candidates.sort_by_key(|it| {
+            // A split that is yet to be read fits every file with its header, and so says least.
+            let is_unread = self.cursors[it].bookmark.offset == 0;
+            (
+                path(it) != file.path,
+                is_unread,
+                path(it).file_name() != file.path.file_name(),
+                Reverse(*it),
+            )
+        });
         for split in candidates {
             if compare_contents(file, &self.cursors[&split], open)? == Some(Likeness::Same) {
                 vacant.retain(|other| *other != split);

@@ -316,3 +316,60 @@ fn a_file_that_was_written_after_its_copy_and_is_no_longer_is_a_new_generation()
     assert_eq!(logs.read(), ["same"]);
     logs.assert_nothing_new_also_after_a_restart();
 }
+
+/// A directory of tables by day, which are read once. Their headers are longer than a file's fingerprint.
+fn days() -> Logs {
+    let logs = Logs::new();
+    logs.write("job.toml", JOB.replace(r#""app.log", follow = true"#, r#""*/*/part.csv""#));
+    for day in 0..5 {
+        fs::create_dir_all(logs.path(&format!("here/{day}"))).unwrap();
+        logs.write(
+            &format!("here/{day}/part.csv"),
+            format!("line,{}\n{day},\n", "wide".repeat(99)),
+        );
+    }
+    logs
+}
+
+/// Reads the first two days, with the next two in the log as a division leaves them.
+fn begin_divided(logs: &mut Logs) -> FileSource {
+    let mut source = logs.open();
+    for (split, cursor) in source.splits.cursors.iter().take(4) {
+        logs.marks.entry(*split).or_default().cursor = cursor.encode().into();
+    }
+    while source.owed().len() > 3 {
+        if let Read::Records { split, cursor, .. } = source.read(&mut Lines::default()).unwrap() {
+            logs.marks.entry(split).or_default().cursor = cursor;
+        }
+    }
+    source
+}
+
+#[test]
+fn files_that_begin_alike_are_read_once_though_their_inodes_or_directory_change() {
+    for directory in ["here", "there"] {
+        let mut logs = days();
+        begin_divided(&mut logs);
+        for name in (0..5).map(|day| format!("here/{day}/part.csv")) {
+            fs::copy(logs.path(&name), logs.path("copy")).unwrap();
+            logs.rename("copy", &name);
+        }
+        logs.rename("here", directory);
+
+        let (mut source, mut lines) = (logs.open(), Lines::default());
+        assert!(directory == "there" || source.owed().len() == 3, "finished files are not queued");
+        while !matches!(source.read(&mut lines).unwrap(), Read::Finished) {}
+        assert_eq!(lines.0, ["2,", "3,", "4,"], "{directory}");
+    }
+}
+
+#[test]
+fn a_file_that_goes_unread_during_a_division_is_a_failure() {
+    for (day, is_failure) in [(0, false), (2, true), (4, true)] {
+        let mut logs = days();
+        let owed = logs.open().owed();
+        begin_divided(&mut logs);
+        logs.remove(&format!("here/{day}/part.csv"));
+        assert_eq!(logs.open().take_on(&owed).is_err(), is_failure, "{day}");
+    }
+}

@@ -439,10 +439,14 @@ impl Source for TopicSource {
     fn lag_records(&self) -> u64 {
         let survey = self.watcher.findings().survey;
         let offsets = survey.iter().flat_map(|survey| survey.offsets.iter().flatten());
-        let waiting = offsets
-            .zip(&self.partitions)
-            .filter(|(_, it)| !it.is_elsewhere)
-            .map(|(kept, it)| kept.end - it.position.next);
+        let waiting = offsets.enumerate().map(|(index, kept)| match self.partitions.get(index) {
+            Some(partition) if !partition.is_elsewhere => kept.end - partition.position.next,
+            // A source that waits for a lookup has yet to take its partitions on.
+            None if self.share.is_none() && (self.has_begun() || !self.starts_at_latest) => {
+                kept.end - kept.start
+            }
+            _ => 0,
+        });
         waiting.map(|count| count.max(0) as u64).sum()
     }
 

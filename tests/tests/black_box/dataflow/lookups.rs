@@ -39,6 +39,19 @@ fn a_backlog_waits_for_its_table_to_load_and_again_after_a_kill() {
 }
 
 #[test]
+fn a_topic_has_its_lag_while_it_waits_for_a_lookup() {
+    let topic = Topic::new(2, &[]);
+    topic.send_lines(1, &json_lines((0..7).map(|id| json!({ "id": id }))));
+    let server = Server::with_job(&format!(
+        "name = 'j'\nsource = {{ {} }}
+        step = [{{ lookup = {{ job = 'absent', state = 's', key = 'id', into = 'found' }} }}]
+        state = [{{ name = 's', key = 'id', value = 'count(found)' }}]",
+        topic.settings()
+    ));
+    server.job("j").wait_for("it has a lag", |it| it.lag.records == 7);
+}
+
+#[test]
 fn a_missing_entry_is_null_or_drops_or_rejects_its_event() {
     let server = Launch::run().start();
     for (missing, expected) in [("null", (2, 0, 0)), ("drop", (1, 1, 0)), ("reject", (1, 0, 1))] {

@@ -87,7 +87,8 @@ pub enum Call {
         state: String,
         asker: Option<usize>,
     },
-    /// Asks for the next steps of the node's share of a source. The first call has the share.
+    /// Asks for the next steps of the node's share of a source. The first call has the share. It takes those
+    /// steps away, so it is never sent again: a failure ends the division.
     Share {
         job: JobId,
         plan: PlanHash,

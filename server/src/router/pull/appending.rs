@@ -8,6 +8,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::reading::SourceStatus;
+use super::share::Step;
 use crate::log::{Origin, Payload, Records, SplitId};
 use crate::router::{PATIENCE, Router};
 use crate::source::Source;
@@ -25,8 +26,8 @@ pub(super) struct Appending<'r> {
 
 struct State {
     shares: Vec<Known>,
-    /// If the last frame holds the watermark back for the sake of another share: an empty one that does not.
-    release: Option<Records>,
+    /// What the last frame has said of the watermark.
+    is_held: bool,
     /// Some frame has let the watermark move, or there was nothing to read.
     has_released: bool,
     /// The cursors that are in the log and may not be durable yet, each with its frame's sequence. The log's lag
@@ -69,16 +70,20 @@ impl<'r> Appending<'r> {
             .collect();
         let status = SourceStatus { holds_back: true, ..SourceStatus::default() };
         let shares = vec![Known { status, ..Known::default() }; shares];
-        let state = State { shares, release: None, has_released: false, unconfirmed };
+        let state = State { shares, is_held: false, has_released: false, unconfirmed };
         Self { router, stream, report, state: Mutex::new(state) }
     }
 
-    /// Runs a call to the node that has `share`.
-    pub fn ask<T>(&self, share: usize, call: impl FnOnce() -> T) -> T {
-        self.state.lock().shares[share].asked_at = Some(Instant::now());
-        let answer = call();
-        self.state.lock().shares[share].asked_at = None;
-        answer
+    /// Runs a call to the node that has `share`. That stays silent unless it tells something, even if the call is given up.
+    pub fn ask(
+        &self,
+        share: usize,
+        call: impl FnOnce() -> Result<Vec<Step>, String>,
+    ) -> Result<Vec<Step>, String> {
+        self.state.lock().shares[share].asked_at.get_or_insert_with(Instant::now);
+        let steps = call()?;
+        self.state.lock().shares[share].asked_at.take_if(|_| !steps.is_empty());
+        Ok(steps)
     }
 
     pub fn has_released(&self) -> bool {
@@ -86,14 +91,16 @@ impl<'r> Appending<'r> {
     }
 
     pub fn tell(&self, share: usize, status: SourceStatus) {
-        let State { shares, release, .. } = &mut *self.state.lock();
+        let State { shares, is_held, .. } = &mut *self.state.lock();
         if status.is_held_up || shares.iter().any(Known::is_silent) {
             self.router.serial.lock().active_at[self.stream] = time::now();
         }
         shares[share].status = status;
-        if let Some(records) = release.take_if(|_| !shares.iter().any(Known::holds_back)) {
-            // If the log takes no more, the next read finds that out.
-            let _ = self.router.append(records.into(), None);
+        // The shares that would say so in a frame may have none to give.
+        let must_hold =
+            shares.iter().any(if *is_held { Known::holds_back } else { Known::is_silent });
+        if shares.len() > 1 && must_hold != *is_held && self.set_hold(must_hold) {
+            *is_held = must_hold;
         }
         let sharing = (shares.len() > 1).then(|| format!("shared by {} nodes", shares.len()));
         let conditions = shares.iter().filter_map(|it| it.status.condition.as_deref());
@@ -104,22 +111,31 @@ impl<'r> Appending<'r> {
         (self.report)(SourceStatus { condition, lag_records, ..SourceStatus::default() });
     }
 
+    /// Appends a frame that only holds the watermark back or lets it go, and says whether the log has taken it.
+    fn set_hold(&self, holds_back: bool) -> bool {
+        let serial = self.router.serial.lock();
+        let Some((&split, mark)) =
+            serial.marks[self.stream].iter().find(|it| *it.0 != SplitId::PUSH)
+        else {
+            return false;
+        };
+        let origin = Origin::Pulled { split, holds_back, ends_split: false, is_behind: None };
+        let records = Records::none(self.stream, origin, String::new(), mark.cursor.clone());
+        drop(serial);
+        self.router.append(records.into(), None).is_ok()
+    }
+
     /// Says whether the log has taken it.
     pub fn put(&self, share: usize, mut payload: Option<Payload>, has_loaded: bool) -> bool {
-        let State { shares, release, has_released, unconfirmed } = &mut *self.state.lock();
+        let State { shares, is_held, has_released, unconfirmed } = &mut *self.state.lock();
         let (mut reached, has_ended) = (None, matches!(payload, Some(Payload::Ended { .. })));
         if let Some(Payload::Records(records)) = &mut payload {
-            let cursor = records.mark.cursor.clone();
-            reached = Some((records.split(), cursor.clone()));
-            if let Origin::Pulled { ref mut holds_back, split, ends_split, is_behind } =
-                records.origin
-            {
+            reached = Some((records.split(), records.mark.cursor.clone()));
+            if let Origin::Pulled { holds_back, .. } = &mut records.origin {
                 shares[share].status.holds_back = *holds_back;
-                *holds_back = shares.iter().any(Known::holds_back);
-                *has_released |= !*holds_back;
-                let origin = Origin::Pulled { holds_back: false, split, ends_split, is_behind };
-                *release = (*holds_back && shares.len() > 1)
-                    .then(|| Records::none(self.stream, origin, records.source.clone(), cursor));
+                *is_held = shares.iter().any(Known::holds_back);
+                *holds_back = *is_held;
+                *has_released |= !*is_held;
             }
         }
         let Ok(sequence) = payload.map(|it| self.router.append(it, None)).transpose() else {

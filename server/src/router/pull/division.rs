@@ -185,15 +185,8 @@ fn take_share(
 ) -> Result<(), String> {
     let (Appending { router, stream, .. }, mut share) = (appending, Some(share));
     let mut reached_at = Instant::now();
-    // An answer with no steps tells nothing of the share.
-    let until_some = |share: &mut Option<Share>| loop {
-        match next(share.take()) {
-            Ok(steps) if steps.is_empty() && !over.sleep(Duration::ZERO) => {}
-            outcome => break outcome,
-        }
-    };
     while !over.sleep(Duration::ZERO) {
-        for step in appending.ask(index, || until_some(&mut share))? {
+        for step in appending.ask(index, || next(share.take()))? {
             match step {
                 Step::Status(status)
                     if status.is_unreachable && reached_at.elapsed() > OUTAGE_WAIT =>

@@ -116,6 +116,34 @@ fn the_partitions_of_a_silent_node_do_not_go_idle() {
 }
 
 #[test]
+fn nor_do_they_while_the_other_partitions_are_quiet() {
+    let topic = Topic::new(2, &[]);
+    let mut cluster = Cluster::start_with(2, |it| it.flag("--lease", "1h"));
+    let file =
+        windowed_clicks(MINUTES).replace("[time]", "[time]\nidle_after = '7s'\nmax_delay = '0s'");
+    cluster.submit("clicks", &format!("source = {{ {} }}\n{file}", topic.settings()));
+    cluster.wait_until_even();
+    let sequencer = sequencer_of(&cluster, "clicks");
+    let job = cluster[sequencer].job("clicks");
+    wait_for_condition(&job, "shared by 2 nodes");
+    for (partition, at) in [(0, 0), (1, 9)] {
+        topic.send_lines(partition, &clicks_at("a", [at]));
+        assert_comes_to(&job, (partition as u64 + 1, 0));
+    }
+    cluster[1 - sequencer].process().freeze();
+    topic.send_lines(0, &clicks_at("a", [1]));
+    eventually("the sequencer reads alone", || {
+        cluster[sequencer].process().stderr().contains("on one node for now")
+    });
+    cluster[1 - sequencer].process().signal(Signal::CONT);
+    assert_comes_to(&job, (3, 0));
+    assert_eq!(job.report().states[0].late, 0);
+    eventually("the watermark is let go", || {
+        job.report().watermark.is_some_and(|it| it.to_string() >= minute(1))
+    });
+}
+
+#[test]
 fn a_node_that_cannot_reach_the_source_leaves_its_share_to_the_sequencer() {
     let folder = Folder::new();
     files().for_each(|(name, text)| folder.write(&name, text));

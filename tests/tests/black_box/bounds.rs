@@ -305,6 +305,28 @@ fn stalled_frames_share_a_bound_that_spares_small_requests() {
 }
 
 #[test]
+fn an_upload_that_has_begun_is_not_told_that_nothing_was_written() {
+    let launch = Launch::run().job(CLICKS).flag("--memory", "32MiB").flag("--max-request", "1MiB");
+    let server = launch.flag("--peer-timeout", "1h").start();
+    let chunk = |clicks| Chunk { bytes: clicks_on(vec!["a"; clicks]).into(), last: false };
+    // Between them these hold all the room for large requests, once the server has read them.
+    let _stalled = [(); 4].map(|()| {
+        let mut peer = server.connect();
+        peer.write(&[&(MIB as u32 - 4).to_le_bytes()[..], &vec![1; 32 << 10]].concat());
+        peer
+    });
+    let mut sender = server.connect();
+    let upload = Upload { job: "clicks".to_owned(), file_name: None, idempotency_key: None };
+    assert!(matches!(sender.ask(&Request::Ingest { upload, first: chunk(1) }), Response::Done));
+    let refusal = eventually("a chunk finds no room", || {
+        sender.send(1, &Request::IngestMore(chunk(2000)));
+        Some(sender.receive().1).filter(|it| !matches!(it, Response::Done))
+    });
+    assert_eq!(code_of(refusal), ErrorCode::Timeout);
+    assert!(count(&server.job("clicks"), "a") > 0);
+}
+
+#[test]
 fn the_room_of_a_large_request_is_given_back() {
     let launch = Launch::run().job(CLICKS).flag("--memory", "32MiB").flag("--max-request", "1MiB");
     let server = launch.start();

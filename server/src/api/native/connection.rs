@@ -90,7 +90,7 @@ pub async fn serve(stream: Stream, node: Arc<Node>) -> io::Result<()> {
         watcher: None,
         exporter: Exporter::default(),
     };
-    let outcome = connection.run().await;
+    let outcome = connection.run().await.map_err(|end| connection.farewell(end));
     let tell = |refusal, output: &mut Vec<u8>| {
         wire::write_frame(wire::NO_REQUEST, &Response::Error(refusal), output)
     };
@@ -148,6 +148,19 @@ impl Connection {
         for (id, read) in self.long_reads.drain() {
             read.abort();
             wire::write_frame(id, &Response::Error(Stream::abandoned()), &mut self.link.output);
+        }
+    }
+
+    /// It stands for the answer to all that is under way, and `overloaded` would promise that none of that was written.
+    fn farewell(&self, end: End) -> End {
+        let is_at_work = !self.slow.is_empty() || self.uploader.is_under_way();
+        match end {
+            End::Refused(ApiError { code: ErrorCode::Overloaded, message, .. }) if is_at_work => {
+                let advice =
+                    "events that were sent may count, so retry only with the same idempotency key";
+                End::Refused(ApiError::new(ErrorCode::Timeout, format!("{message}; {advice}")))
+            }
+            end => end,
         }
     }
 

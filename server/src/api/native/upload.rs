@@ -57,6 +57,10 @@ impl Uploader {
         Ok(Either::Right(async move { as_report(&query::ingest(&node, post, body).await?) }))
     }
 
+    pub fn is_under_way(&self) -> bool {
+        self.0.as_ref().is_some_and(|it| it.try_lock().map_or(true, |it| it.is_some()))
+    }
+
     /// For an upload of several chunks.
     pub fn begin(
         &mut self,

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use qstate_proto::report::IngestReport;
 use qstate_proto::wire::{Chunk, Request, Response};
 use qstate_proto::{ApiError, ErrorCode};
+use tokio::time::timeout;
 
 use crate::error::{bad_request, not_ready};
 use crate::exec::blocking;
@@ -22,6 +23,10 @@ use crate::task::HOME;
 
 /// Longer than the sequencer itself waits for anything.
 const CHUNK_WAIT: Duration = Duration::from_secs(60);
+/// How often the sequencer is sent an empty chunk while the sender is quiet, so that it goes on waiting.
+const KEEP_ALIVE: Duration = Duration::from_secs(20);
+
+type Stream = Box<dyn BufRead + Send>;
 
 /// A whole body is sent again for as long as that is safe. A stream can be read only once.
 pub async fn ingest(node: &Node, post: Post, body: Body) -> Result<IngestReport, ApiError> {
@@ -79,23 +84,18 @@ async fn forward(
     serde_json::from_str(&json).map_err(|_| senseless(address))
 }
 
-async fn send_chunks(
-    line: &dyn Line,
-    post: Post,
-    mut stream: Box<dyn BufRead + Send>,
-) -> Result<Response, ApiError> {
+async fn send_chunks(line: &dyn Line, post: Post, stream: Stream) -> Result<Response, ApiError> {
     let mut post = Some(post);
+    let mut reading = Box::pin(next_chunk(stream));
     loop {
-        let bytes: Bytes;
-        (bytes, stream) = blocking(move || {
-            let mut bytes = vec![0; Chunk::MAX_BYTES];
-            let unreadable = |error| bad_request(format!("cannot read the events: {error}"));
-            let length = stream.read(&mut bytes).map_err(unreadable)?;
-            bytes.truncate(length);
-            Ok((bytes.into(), stream))
-        })
-        .await?;
-        let chunk = Chunk { last: bytes.is_empty(), bytes };
+        let chunk = match timeout(KEEP_ALIVE, &mut reading).await {
+            Ok(read) => {
+                let (chunk, stream) = read?;
+                reading.set(next_chunk(stream));
+                chunk
+            }
+            Err(_) => Chunk { bytes: Bytes::new(), last: false },
+        };
         let request = match post.take() {
             Some(post) => Call::Post(post, chunk).to_request(),
             None => Request::IngestMore(chunk),
@@ -107,6 +107,17 @@ async fn send_chunks(
     }
 }
 
+async fn next_chunk(mut stream: Stream) -> Result<(Chunk, Stream), ApiError> {
+    blocking(move || {
+        let mut bytes = vec![0; Chunk::MAX_BYTES];
+        let unreadable = |error| bad_request(format!("cannot read the events: {error}"));
+        let length = stream.read(&mut bytes).map_err(unreadable)?;
+        bytes.truncate(length);
+        Ok((Chunk { bytes: bytes.into(), last: length == 0 }, stream))
+    })
+    .await
+}
+
 fn push_of(node: &Node, post: &Post, body: &Body) -> Push {
     Push {
         source: post.source.clone(),
@@ -116,5 +127,59 @@ fn push_of(node: &Node, post: &Post, body: &Body) -> Push {
         request: post.request_to_source(),
         spool: node.settings().reserve(),
         is_decoded: post.decoded_by.is_some(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufReader, Write};
+
+    use parking_lot::Mutex;
+    use qstate_proto::JobId;
+
+    use super::*;
+    use crate::runtime::Wait;
+
+    /// It keeps the chunks that follow the first.
+    #[derive(Default)]
+    struct Sequencer(Mutex<Vec<Chunk>>);
+
+    #[async_trait::async_trait]
+    impl Line for Sequencer {
+        async fn ask(&self, request: &Request, _: Duration) -> Result<Response, ApiError> {
+            let Request::IngestMore(chunk) = request else { return Ok(Response::Done) };
+            self.0.lock().push(chunk.clone());
+            Ok(if chunk.last { Response::Report(String::new()) } else { Response::Done })
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_sequencer_goes_on_hearing_of_a_quiet_upload() {
+        let ((body, mut sender), sequencer) = (std::io::pipe().unwrap(), Sequencer::default());
+        let post = Post {
+            job: JobId::default(),
+            source: None,
+            name: String::new(),
+            format: None,
+            request: None,
+            wait: Wait::Applied,
+            decoded_by: None,
+            may_forward: false,
+        };
+        let sending = async {
+            for _ in 0..100 {
+                tokio::time::advance(Duration::from_secs(1)).await;
+            }
+            assert!(sequencer.0.lock().len() >= 2);
+            sender.write_all(b"{}").unwrap();
+            drop(sender);
+        };
+        let (answer, ()) =
+            tokio::join!(send_chunks(&sequencer, post, Box::new(BufReader::new(body))), sending);
+        assert!(answer.is_ok());
+        assert_eq!(
+            Vec::from_iter(sequencer.0.lock().iter().flat_map(|it| it.bytes.to_vec())),
+            b"{}"
+        );
     }
 }

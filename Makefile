@@ -41,21 +41,9 @@ test: ## Run every test
 		cargo test --workspace
 	scripts/services kafka etcd s3 -- scripts/test-python "$(dir $(RELEASE))debug"
 
-soak: ## Run the seeded fault tests for far longer, from new seeds
+soak: ## Run the seeded fault tests for far longer, or some: make soak ONLY=kills
 	@scripts/setup test
-	now=$$(date +%s); SIMULATION_SEEDS=$$now..$$((now + 48000)) cargo test --workspace --lib -- simulation::one_machine::every
-	now=$$(date +%s); SIMULATION_SEEDS=$$now..$$((now + 2000)) cargo test --workspace --lib -- simulation::cluster::every
-	now=$$(date +%s); SIMULATION_SEEDS=$$now..$$((now + 200)) cargo test --workspace --lib -- simulation::write_modes
-	SOAK_SECONDS=1200 SOAK_KILLS=960 cargo test --workspace --test black_box -- soak:: --nocapture
-	now=$$(date +%s); JOIN_ROWS=1000000 DATAFLOW_SEEDS=$$now..$$((now + 200)) scripts/services duckdb kafka -- \
-		cargo test --workspace --test black_box -- dataflow::random dataflow::joins dataflow::lookups
-	KEY_MIB=800 cargo test --workspace --test black_box -- memory::aggregates --nocapture
-	CHAOS_SEED=$$(date +%s) CHAOS_ROUNDS=20 scripts/services kafka etcd s3 -- \
-		cargo test --workspace --test black_box -- cluster::chaos --nocapture
-	scripts/services redis kafka-scram etcd-login s3 -- \
-		cargo test --workspace --test black_box -- cluster:: --test-threads=2
-	scripts/test-upgrade
-	S3_TRY_MS=20000 scripts/services s3 -- cargo test --workspace --test black_box -- savepoints::outages
+	@scripts/soak $(ONLY)
 
 fuzz: ## Fuzz every parser, or some: make fuzz ONLY=times FUZZ_SECONDS=30
 	@scripts/setup

@@ -8,7 +8,7 @@ use super::{ITEMS, assert_each_has, count, fill, hasty, log_of, post_as};
 use crate::fixtures::{assert_comes_to, clicks_in, clicks_on};
 
 #[test]
-#[ignore = "scripts/test-upgrade builds the release, which takes minutes, and runs this"]
+#[ignore = "scripts/soak builds the release, which takes minutes, and runs this"]
 fn nothing_is_lost_whether_nodes_are_stopped_or_killed_and_keep_their_disks_or_not() {
     for signal in [Signal::TERM, Signal::KILL] {
         let released =

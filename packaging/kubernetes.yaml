@@ -7,6 +7,8 @@ data:
   QSTATE_ETCD: http://etcd:2379
   QSTATE_KAFKA: kafka:9092
   QSTATE_CHECKPOINTS: s3://state/qstate
+  # The hosts that submitted jobs and savepoints may use. Name each Kafka broker.
+  QSTATE_ALLOW_HOST: kafka:9092,s3.us-east-1.amazonaws.com:443
   QSTATE_MEMORY: 4GiB
   QSTATE_LOG_FORMAT: json
   QSTATE_TOKENS: /etc/qstate/tokens.toml

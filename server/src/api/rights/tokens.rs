@@ -37,7 +37,7 @@ impl Role {
             Self::Anyone => Err(no_token()),
             _ => Err(ApiError::new(
                 ErrorCode::Forbidden,
-                format!("this needs the {needed} token, and the {self} token was given"),
+                format!("this needs a token with the {needed} role, and the one given has {self}"),
             )),
         }
     }
@@ -129,7 +129,10 @@ impl Tokens {
                 .filter(|it| (it.role, &it.caller) == (old.role, &old.caller))
             {
                 Some(same) => *same = old,
-                None => old.is_withdrawn.store(true, Relaxed),
+                None => {
+                    tracing::info!(token = old.caller.name, "withdrew a token");
+                    old.is_withdrawn.store(true, Relaxed);
+                }
             }
         }
         *current = next;

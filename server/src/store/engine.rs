@@ -15,8 +15,17 @@ pub(super) const MAX_MANIFEST_BYTES: usize = 4 << 20;
 /// have yet to meet their value are joined end to end, so each must show where it ends.
 pub type Sum = fn(Option<&[u8]>, &mut dyn Iterator<Item = &[u8]>) -> Result<Vec<u8>, Corrupt>;
 
+/// How many files call for a compaction, and the fewest that one merges. Fewer and wider merges rewrite each key
+/// less often, and filters spare a read most of the files.
+pub(super) const COMPACTION_TRIGGER: usize = 12;
+pub(super) const MIN_MERGE_WIDTH: usize = 6;
+
 #[derive(Clone)]
-pub struct Engine(Arc<Options>, Cache);
+pub struct Engine {
+    options: Arc<Options>,
+    cache: Cache,
+    cache_capacity_bytes: usize,
+}
 
 impl Engine {
     pub fn new(cache_bytes: usize, compaction_threads: usize, sum: Sum) -> Self {
@@ -50,11 +59,10 @@ impl Engine {
         // Each checkpoint spans all keys, so leveled compaction would rewrite the whole store after
         // every few of them.
         options.set_compaction_style(DBCompactionStyle::Universal);
-        // Fewer and wider merges rewrite each key less often, and filters spare a read most of the files.
-        options.set_level_zero_file_num_compaction_trigger(12);
+        options.set_level_zero_file_num_compaction_trigger(COMPACTION_TRIGGER as i32);
         let mut tiers = UniversalCompactOptions::default();
         tiers.set_size_ratio(25);
-        tiers.set_min_merge_width(6);
+        tiers.set_min_merge_width(MIN_MERGE_WIDTH as i32);
         tiers.set_max_size_amplification_percent(100);
         options.set_universal_compaction_options(&tiers);
         // The default takes 2 MiB for each file that is being compacted.
@@ -72,7 +80,7 @@ impl Engine {
         options.set_max_log_file_size(1 << 20);
         options.set_stats_dump_period_sec(0);
         options.set_stats_persist_period_sec(0);
-        Self(Arc::new(options), cache)
+        Self { options: Arc::new(options), cache, cache_capacity_bytes: cache_bytes }
     }
 
     /// Its stores take no additions.
@@ -83,10 +91,16 @@ impl Engine {
 
     /// What the block cache holds.
     pub fn cache_bytes(&self) -> usize {
-        self.1.get_usage()
+        self.cache.get_usage()
     }
 
     pub(super) fn options(&self) -> &Options {
-        &self.0
+        &self.options
+    }
+
+    /// A compaction holds a value of each file that it merges, and up to twice its trigger can gather. With this
+    /// trigger, values of `value_bytes` then take no more than the cache does.
+    pub(super) fn trigger_for(&self, value_bytes: usize) -> usize {
+        (self.cache_capacity_bytes / 2 / value_bytes.max(1)).max(2)
     }
 }

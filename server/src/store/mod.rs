@@ -28,8 +28,6 @@ pub use snapshot::{Order, Reach, ReadError, Snapshot};
 use crate::disk::{self, Context, DiskError};
 use crate::job::StateId;
 
-/// Past this many files that overlap, reads are slow enough that checkpoints wait for compaction.
-const MAX_OVERLAPPING_FILES: u64 = 24;
 /// Fewer deleted keys than this are not worth a compaction.
 const MIN_RECLAIMED_KEYS: u64 = 1000;
 const MIN_RECLAIMED_BYTES: u64 = 64 << 10;
@@ -57,6 +55,8 @@ pub struct Store {
     /// How many keys have been deleted since the last full compaction, roughly.
     deleted: Cell<u64>,
     last_checkpoint_bytes: Cell<u64>,
+    /// How many files call for a compaction.
+    trigger: Cell<usize>,
     /// RocksDB has refused the last checkpoint because of a disk quota.
     has_met_quota: Cell<bool>,
     compaction: Option<JoinHandle<()>>,
@@ -86,6 +86,7 @@ impl Store {
             engine: engine.clone(),
             deleted: Cell::new(0),
             last_checkpoint_bytes: Cell::new(0),
+            trigger: Cell::new(engine::COMPACTION_TRIGGER),
             has_met_quota: Cell::new(false),
             compaction: None,
             garbage_at: None,
@@ -158,7 +159,7 @@ impl Store {
         #[cfg(test)]
         disk::faults::before_creating().cannot("create", &path)?;
         file.open(&path).map_err(to_io).cannot("create", &path)?;
-        Ok(Writer { file, path, deleted: &self.deleted })
+        Ok(Writer { file, path, deleted: &self.deleted, largest_bytes: 0 })
     }
 
     /// Stores a checkpoint that is not empty.
@@ -171,7 +172,24 @@ impl Store {
         let ingested = ingested.map_err(to_io);
         self.has_met_quota
             .set(ingested.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::QuotaExceeded));
-        ingested.cannot("checkpoint", self.directory())
+        ingested.cannot("checkpoint", self.directory())?;
+        self.compact_at(self.engine.trigger_for(writer.largest_bytes));
+        Ok(())
+    }
+
+    /// Has compaction start at no more than so many `files`. If RocksDB refuses, the next checkpoint asks again.
+    fn compact_at(&self, files: usize) {
+        if files >= self.trigger.get() {
+            return;
+        }
+        let [trigger, width] = [files, files.min(engine::MIN_MERGE_WIDTH)].map(|it| it.to_string());
+        let options = [
+            ("level0_file_num_compaction_trigger", &*trigger),
+            ("compaction_options_universal.min_merge_width", &*width),
+        ];
+        if self.db.set_options(&options).is_ok() {
+            self.trigger.set(files);
+        }
     }
 
     /// Whether it will take no checkpoint until it is opened again, and there is room for that.
@@ -182,9 +200,17 @@ impl Store {
         self.has_met_quota.get() && disk::has_room(self.directory())
     }
 
-    /// Whether compaction has fallen so far behind that another checkpoint should wait.
+    /// Whether compaction has fallen so far behind that another checkpoint should wait. Reads would be slow, and
+    /// the next merge wide.
     pub fn is_congested(&self) -> bool {
-        self.property(c"rocksdb.num-files-at-level0") >= MAX_OVERLAPPING_FILES
+        let is_congested =
+            || self.property(c"rocksdb.num-files-at-level0") >= 2 * self.trigger.get() as u64;
+        // How far RocksDB's own threads have come must not decide what a simulation does.
+        #[cfg(test)]
+        while crate::exec::simulated::is_running() && is_congested() {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        is_congested()
     }
 
     /// Calls for a full compaction if much has been deleted. RocksDB would wait for more to be written,
@@ -259,15 +285,19 @@ pub struct Writer<'a> {
     file: SstFileWriter<'a>,
     path: PathBuf,
     deleted: &'a Cell<u64>,
+    /// Of its values.
+    largest_bytes: usize,
 }
 
 impl Writer<'_> {
     pub fn put(&mut self, key: &[u8], value: &[u8]) -> Result<(), DiskError> {
+        self.largest_bytes = self.largest_bytes.max(value.len());
         self.file.put(key, value).map_err(to_io).cannot("write", &self.path)
     }
 
     /// The key's value becomes what the engine's [`Sum`](engine::Sum) makes of it and `addition`.
     pub fn add(&mut self, key: &[u8], addition: &[u8]) -> Result<(), DiskError> {
+        self.largest_bytes = self.largest_bytes.max(addition.len());
         self.file.merge(key, addition).map_err(to_io).cannot("write", &self.path)
     }
 
@@ -311,6 +341,20 @@ fn io_error(message: String) -> io::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn large_values_are_merged_a_few_files_at_a_time() {
+        let (directory, engine) = (tempfile::tempdir().unwrap(), Engine::for_tests());
+        let store = Store::create(&engine, &directory.path().join("p")).unwrap();
+        let deadline = std::time::Instant::now() + std::time::Duration::from_secs(60);
+        for _ in 0..10 {
+            store.checkpoint(|writer| writer.put(b"key", &[0; 300 << 10])).unwrap();
+            while store.property(c"rocksdb.num-files-at-level0") >= 4 {
+                assert!(std::time::Instant::now() < deadline, "no compaction has come");
+                std::thread::yield_now();
+            }
+        }
+    }
 
     #[test]
     fn a_store_can_be_erased_while_its_last_reader_closes_it() {

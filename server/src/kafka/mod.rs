@@ -19,6 +19,7 @@ mod tests;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 pub use admin::{Admin, TopicId};
 pub use consumer::{Consumer, Fetched};
@@ -195,6 +196,18 @@ pub fn prepare_openssl() {
     unsafe { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, ptr::null()) };
 }
 
+/// Logs a line of librdkafka's. Every client tells of each attempt to connect, so an outage would flood the log.
+pub fn warn(line: &str) {
+    const GAP: Duration = Duration::from_secs(5);
+    static LAST: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut last = LAST.lock();
+    if last.is_some_and(|it| it.elapsed() < GAP) {
+        return tracing::debug!("Kafka: {line}");
+    }
+    *last = Some(Instant::now());
+    tracing::warn!("Kafka: {line}");
+}
+
 /// Runs on librdkafka's threads, as soon as the logged event happens.
 unsafe extern "C" fn on_log(
     client: *const sys::rd_kafka_t,
@@ -214,7 +227,7 @@ unsafe extern "C" fn on_log(
         context.notes.lock().topic_id = Some(id);
     } else if level <= WARNING && facility != "ERROR" {
         let line = context.shown(line);
-        tracing::warn!("Kafka: {line}");
+        warn(&line);
         if facility == "FAIL" {
             context.notes.lock().failure = Some(line);
         }

@@ -1,7 +1,7 @@
 //! The brokers that hold a cluster's logs: how they are reached, and why they do not answer.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::admin::AdminClient;
@@ -16,8 +16,6 @@ use rdkafka::{ClientConfig, ClientContext};
 use crate::job::Properties;
 use crate::log::LogError;
 use crate::text::{Invalid, excerpt, printable};
-
-const WARNING_GAP: Duration = Duration::from_secs(5);
 
 /// The prefixes of the properties that say how to reach a broker. The rest say how to write and
 /// read, and the log's guarantees depend on its own values for those.
@@ -53,15 +51,8 @@ impl Context {
 }
 
 impl ClientContext for Context {
-    /// Every client tells of each attempt to connect, so an outage would flood the log.
     fn log(&self, _: RDKafkaLogLevel, _: &str, line: &str) {
-        static LAST_WARNING: Mutex<Option<Instant>> = Mutex::new(None);
-        let (line, mut last) = (self.shown(line), LAST_WARNING.lock());
-        if last.is_some_and(|it| it.elapsed() < WARNING_GAP) {
-            return tracing::debug!("Kafka: {line}");
-        }
-        *last = Some(Instant::now());
-        tracing::warn!("Kafka: {line}");
+        crate::kafka::warn(&self.shown(line));
     }
 
     /// One that matters is also logged, or fails a call. Most only tell of a partition's end.

@@ -122,10 +122,26 @@ impl Traffic {
                     .count(|it, step| it.0 == CONSUMED && matches!(step, Step::Answered(..))),
             ]
         };
-        let before = progress();
+        let (before, _witness) = (progress(), Witness(self));
         eventually("the traffic flows", || {
             progress().iter().zip(before).all(|(now, it)| *now > it + 20)
         });
+    }
+}
+
+/// If the test fails, it prints what each node says of the jobs.
+struct Witness<'t>(&'t Traffic);
+
+impl Drop for Witness<'_> {
+    fn drop(&mut self) {
+        for jobs in [&self.0.posted, &self.0.consumed].into_iter().filter(|_| thread::panicking()) {
+            for (job, path) in jobs.lock().iter().flat_map(|job| [(job, ""), (job, "/stats")]) {
+                job.request("GET", path)
+                    .try_send()
+                    .into_iter()
+                    .for_each(|reply| eprintln!("{}", reply.text));
+            }
+        }
     }
 }
 

@@ -94,8 +94,14 @@ impl<'j> JobFiles<'j> {
         let all = replicas.open(HOME, handover.stores)?;
         all.iter().for_each(|replica| replica.set_ownership(Some(Ownership::Permanent)));
         let home = &all[HOME as usize];
-        let started =
-            Sequencer::start(replicas, home, home.tail.clone(), writer, handover.carryover);
+        let started = Sequencer::start(
+            replicas,
+            home,
+            home.tail.clone(),
+            writer,
+            Ownership::Permanent,
+            handover.carryover,
+        );
         if started.is_err() {
             home.tail.end(Ended::Closed);
             block_on(self.resources.tasks.release(self.entry.id, None, Release::Abandon));

@@ -64,6 +64,7 @@ pub struct Sequencer {
     /// Purges take turns to scrub, since each would make the one before start again.
     pub scrubbing: tokio::sync::Mutex<()>,
     home: Arc<View>,
+    ownership: Ownership,
     pub attached: Vec<Arc<Replica>>,
     appender: Worker,
     /// What the router's gate is, or is to be once there is a router.
@@ -119,6 +120,7 @@ impl Sequencer {
         home: &Replica,
         tail: Arc<Tail>,
         writer: Box<dyn LogWriter>,
+        ownership: Ownership,
         carryover: Carryover,
     ) -> io::Result<Arc<Self>> {
         let attached = Vec::from_iter(replicas.all().filter(|it| Arc::ptr_eq(&it.tail, &tail)));
@@ -137,6 +139,7 @@ impl Sequencer {
             appender: Appender::start(tail.clone(), replicas.log.clone(), writer)?,
             attached,
             home: home.view.clone(),
+            ownership,
             replicas,
             tail,
             router: SetOnce::new(),
@@ -258,6 +261,16 @@ impl Sequencer {
         Ok(())
     }
 
+    /// For an answer that rests on no write of its own. One that has been replaced finds that out by writing, and
+    /// until then its tail says nothing of what its successor has logged.
+    pub fn check_is_current(&self) -> Result<(), ApiError> {
+        if self.ownership.holds() {
+            Ok(())
+        } else {
+            Err(no_owner("the sequencer's lease has lapsed"))
+        }
+    }
+
     /// Waits until every partition has applied the frame `sequence`.
     pub async fn applied(&self, sequence: u64) -> Result<(), Ended> {
         self.tail.wait_until(|log| log.applied_by_all() >= sequence).await
@@ -297,6 +310,7 @@ impl Sequencer {
         }
         let router = self.router.get().ok_or_else(|| not_ready("its job is replaying its log"))?;
         let mut sequence = self.acknowledged.load(SeqCst);
+        self.check_is_current()?;
         for source in plan
             .sources_of(index)
             .into_iter()

@@ -143,7 +143,9 @@ impl Owner<'_> {
         let tail = Tail::new(vec![end; partitions], settings.max_lag_bytes(), Vec::new(), stages);
         tail.caught_up(end);
         let (tail, carried) = (Arc::new(tail), Carryover::default());
-        let started = Sequencer::start(replicas.clone(), self.replica, tail, writer, carried);
+        let ownership = Ownership::Leased(lease.clone());
+        let started =
+            Sequencer::start(replicas.clone(), self.replica, tail, writer, ownership, carried);
         let no_thread = |error| internal(format!("cannot start a thread for the log: {error}"));
         let sequencer = started.map_err(no_thread)?;
         if !stored.entry.cancelled {

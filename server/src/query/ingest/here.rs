@@ -116,7 +116,11 @@ async fn answer(
     wait: Wait,
     has_key: bool,
 ) -> Result<IngestReport, ApiError> {
-    let Pushed { stream, logged, answer, sequence } = pushed;
+    let Pushed { stream, logged, answer, sequence, is_repeat } = pushed;
+    if is_repeat && has_key {
+        // Its receipt is from this node's replica, which also applies what a successor writes.
+        sequencer.check_is_current()?;
+    }
     // Only the frame that brings its changes to the last stage is a position that covers them.
     let reaches_a_stage = sequencer.replicas.plan.reaches_a_stage(stream);
     let reached = async {

@@ -53,6 +53,8 @@ pub struct Pushed {
     pub answer: Answer,
     /// A frame at or after the last of them.
     pub sequence: u64,
+    /// All of them were in the log already.
+    pub is_repeat: bool,
 }
 
 impl From<Blocked> for ApiError {
@@ -296,9 +298,16 @@ impl Router {
             upload.parser = (upload.at_end || !parser.is_unused()).then_some(parser);
             return Ok(None);
         }
+        let is_repeat = sequence.is_none() && upload.logged.records > 0;
         let sequence = sequence.unwrap_or_else(|| self.log.progress(|log| log.appended));
         let answer = std::mem::take(&mut upload.answer);
-        Ok(Some(Pushed { stream: source.stream, logged: upload.logged, answer, sequence }))
+        Ok(Some(Pushed {
+            stream: source.stream,
+            logged: upload.logged,
+            answer,
+            sequence,
+            is_repeat,
+        }))
     }
 }
 

@@ -12,7 +12,7 @@ use qstate_tests::{
 };
 use tempfile::TempDir;
 
-use super::{ITEMS, assert_each_has, count, fill, filled, hasty, post, shelved_in};
+use super::{ITEMS, assert_each_has, count, fill, filled, hasty, post, post_as, shelved_in};
 use crate::fixtures::{clicks_in, clicks_on, files_under};
 
 #[test]
@@ -60,6 +60,24 @@ fn a_post_leaves_a_node_that_has_fallen_silent_since_the_last() {
     cluster[0].process().freeze();
     block_on(client.ingest("clicks", clicks_on(["new"]))).unwrap();
     assert_eq!(block_on(client.state("clicks", "counts").get("new")).unwrap(), Some(2));
+}
+
+#[test]
+fn a_replaced_sequencer_does_not_answer_a_retry_from_its_successors_receipt() {
+    let mut cluster = Cluster::start_with(0, hasty);
+    let etcd = Relay::to(&std::env::var("ETCD_URLS").unwrap());
+    let old = cluster.member(Launch::run()).flag("--etcd", etcd.url()).start();
+    post(&old.submit("clicks", &clicks_in(1)), &clicks_on(["a"]));
+    etcd.cut();
+    cluster.nodes.push(cluster.member(Launch::run()).flag("--checkpoint-every", "1d").start());
+    eventually("the other node takes over", || cluster[0].process().stderr().contains("owning"));
+    post_as(&cluster[0].job("clicks"), "k", &clicks_on(["a"]));
+
+    let job = old.job("clicks");
+    let stale = || job.request("GET", "/states/counts/keys/a?stale=true").send().expect(200);
+    eventually_eq(|| stale()["value"].as_u64(), Some(2));
+    let retry = job.events(clicks_on(["a"])).header("Idempotency-Key", "k").send();
+    assert_ne!(retry.status, 200, "its position would be from before the post: {}", retry.text);
 }
 
 #[test]

@@ -10,3 +10,16 @@ pub use prefetch::prefetch;
 pub fn give_back() {
     mimalloc::collect(true);
 }
+
+/// The same for what RocksDB has freed. It uses the C library's allocator, and glibc keeps each thread's peak for good.
+pub fn give_back_of_stores() {
+    #[cfg(target_env = "gnu")]
+    {
+        // SAFETY: any thread may call it at any time, with any argument.
+        #[allow(unsafe_code)]
+        unsafe extern "C" {
+            safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
+    }
+}

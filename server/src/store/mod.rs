@@ -27,6 +27,7 @@ pub use snapshot::{Order, Reach, ReadError, Snapshot};
 
 use crate::disk::{self, Context, DiskError};
 use crate::job::StateId;
+use crate::memory;
 
 /// Fewer deleted keys than this are not worth a compaction.
 const MIN_RECLAIMED_KEYS: u64 = 1000;
@@ -173,7 +174,11 @@ impl Store {
         self.has_met_quota
             .set(ingested.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::QuotaExceeded));
         ingested.cannot("checkpoint", self.directory())?;
-        self.compact_at(self.engine.trigger_for(writer.largest_bytes));
+        let trigger = self.engine.trigger_for(writer.largest_bytes);
+        if trigger < engine::COMPACTION_TRIGGER {
+            memory::give_back_of_stores();
+            self.compact_at(trigger);
+        }
         Ok(())
     }
 

@@ -67,7 +67,7 @@ impl Appender {
             let first = self.tail.progress(|log| log.durable) + 1;
             self.writer.append(first, &self.group, &self.tail.stages.log)?;
             self.tail.publish(std::mem::take(&mut self.group));
-            self.writer.after_append();
+            self.writer.after_append(&self.tail.stages.log)?;
         }
         Ok(())
     }

@@ -117,7 +117,10 @@ pub trait LogWriter: Send {
     fn append(&mut self, first: u64, frames: &[Frame], meter: &Meter) -> Result<(), LogError>;
 
     /// Does what can wait until the partitions have been given the frames of the last append.
-    fn after_append(&mut self) {}
+    /// It must precede the next one.
+    fn after_append(&mut self, _meter: &Meter) -> Result<(), LogError> {
+        Ok(())
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -54,9 +54,8 @@ fn take_over(
     let mut writer = log.take_over(Box::new(|| true)).unwrap();
     assert_eq!(after.sequence + read(log, 0, after).len() as u64, last);
     move |first, frames| {
-        let appended = writer.append(first, frames, &Meter::new(PATIENCE));
-        writer.after_append();
-        appended.is_ok()
+        let meter = Meter::new(PATIENCE);
+        writer.append(first, frames, &meter).and_then(|()| writer.after_append(&meter)).is_ok()
     }
 }
 

@@ -166,7 +166,8 @@ impl LogWriter for FileWriter {
         }
     }
 
-    fn after_append(&mut self) {
+    fn after_append(&mut self, _: &Meter) -> Result<(), LogError> {
         self.log.state.lock().segments.iter().for_each(Segments::record_synced);
+        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! The brokers that hold a cluster's logs: how they are reached, and why they do not answer.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::metadata::Metadata;
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::types::RDKafkaErrorCode as Code;
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 
 use crate::job::Properties;
 use crate::log::LogError;
@@ -66,11 +67,32 @@ impl ClientContext for Context {
 
 impl ConsumerContext for Context {}
 
-/// A message that is not delivered fails its transaction.
-impl ProducerContext for Context {
+/// A writer's own context.
+pub(super) struct Deliveries {
+    pub shared: Context,
+    /// By shard: the offset of the last message that Kafka has taken, or -1.
+    pub newest: Mutex<BTreeMap<i32, i64>>,
+}
+
+impl ClientContext for Deliveries {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
+        self.shared.log(level, facility, line);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.shared.error(error, reason);
+    }
+}
+
+impl ProducerContext for Deliveries {
     type DeliveryOpaque = ();
 
-    fn delivery(&self, _: &DeliveryResult, (): ()) {}
+    /// A message that is not delivered fails its transaction.
+    fn delivery(&self, result: &DeliveryResult, (): ()) {
+        if let Ok(message) = result {
+            self.newest.lock().insert(message.partition(), message.offset());
+        }
+    }
 }
 
 pub struct Brokers {
@@ -115,6 +137,21 @@ impl Brokers {
     /// The offset past a partition's committed messages. It blocks.
     pub(super) fn end_of(&self, topic: &str, partition: u32, wait: Duration) -> KafkaResult<i64> {
         Ok(self.ask(|| self.lookups.fetch_watermarks(topic, partition as i32, wait))?.1)
+    }
+
+    /// Whether readers can get past each of these offsets, by Kafka partition. It blocks.
+    pub(super) fn shows(
+        &self,
+        topic: &str,
+        offsets: &BTreeMap<i32, i64>,
+        wait: Duration,
+    ) -> KafkaResult<bool> {
+        let mut ends = TopicPartitionList::new();
+        offsets.keys().try_for_each(|it| ends.add_partition_offset(topic, *it, Offset::End))?;
+        let ends = self.ask(|| self.lookups.offsets_for_times(ends, wait))?;
+        ends.elements().iter().try_fold(true, |all, end| {
+            end.error().map(|()| all && end.offset().to_raw() > Some(offsets[&end.partition()]))
+        })
     }
 
     fn ask<T>(&self, question: impl FnOnce() -> KafkaResult<T>) -> KafkaResult<T> {

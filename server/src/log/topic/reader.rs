@@ -15,10 +15,6 @@ use crate::log::{Expected, Failure, Frame, LogReader, Next, ReadEnd, ResumePoint
 
 /// A consumer that has met an error, and then shown no sign of life for this long, is replaced.
 const RECOVERY_WAIT: Duration = Duration::from_secs(3);
-/// So is a new one that gives no message, end or error for this long, as librdkafka may after a question of its own
-/// was lost. The wait doubles while that goes on, since a login or a first fetch may just be slow.
-const FIRST_WAIT: Duration = Duration::from_secs(5);
-const MAX_FIRST_WAIT: Duration = Duration::from_secs(60);
 
 pub struct TopicReader {
     topic: TopicLog,
@@ -28,15 +24,12 @@ pub struct TopicReader {
     /// never between two chunks of a frame.
     read_until: i64,
     connection: Option<Connection>,
-    first_wait: Duration,
 }
 
 struct Connection {
     consumer: BaseConsumer<Context>,
     decoder: Decoder,
     next_offset: i64,
-    /// Until its first sign of life or error.
-    silent_since: Option<Instant>,
     error_since: Option<Instant>,
 }
 
@@ -47,15 +40,7 @@ impl LogReader for TopicReader {
             None => self.connect().map_err(|error| self.failed(error))?,
         };
         let next = self.poll(&mut connection, patience)?;
-        let is_mute = connection.silent_since.is_some_and(|it| it.elapsed() > self.first_wait);
-        if is_mute {
-            crate::kafka::warn(&format!(
-                "a reader of {} is silent, and is replaced",
-                self.topic.name
-            ));
-            self.first_wait = MAX_FIRST_WAIT.min(self.first_wait * 2);
-        }
-        if is_mute || connection.error_since.is_some_and(|it| it.elapsed() > RECOVERY_WAIT) {
+        if connection.error_since.is_some_and(|it| it.elapsed() > RECOVERY_WAIT) {
             // Closing waits for the consumer's threads, which may be what is stuck.
             let _ = thread::Builder::new().name("kafka-close".into()).spawn(|| drop(connection));
         } else {
@@ -68,22 +53,14 @@ impl LogReader for TopicReader {
 impl TopicReader {
     pub fn new(topic: TopicLog, partition: u32, after: ResumePoint) -> Self {
         let expected = Expected { generation: topic.generation, sequence: after.sequence + 1 };
-        Self {
-            topic,
-            partition,
-            expected,
-            read_until: after.next_offset,
-            connection: None,
-            first_wait: FIRST_WAIT,
-        }
+        Self { topic, partition, expected, read_until: after.next_offset, connection: None }
     }
 
     fn poll(&mut self, connection: &mut Connection, patience: Duration) -> Result<Next, ReadEnd> {
-        let Connection { consumer, decoder, next_offset, silent_since, error_since } = connection;
+        let Connection { consumer, decoder, next_offset, error_since } = connection;
         let polled = consumer.poll(patience);
-        silent_since.take_if(|_| polled.is_some());
         if let Some(Ok(_) | Err(KafkaError::PartitionEOF(_))) = polled {
-            (*error_since, self.first_wait) = (None, FIRST_WAIT);
+            *error_since = None;
             self.topic.set_read_problem(self.partition, None);
         }
         match polled {
@@ -134,13 +111,7 @@ impl TopicReader {
         let consumer: BaseConsumer<_> =
             config.create_with_context(self.topic.brokers.context.clone())?;
         consumer.assign(&self.topic.at(self.partition, self.read_until))?;
-        Ok(Connection {
-            consumer,
-            decoder: Decoder::default(),
-            next_offset: 0,
-            silent_since: Some(Instant::now()),
-            error_since: None,
-        })
+        Ok(Connection { consumer, decoder: Decoder::default(), next_offset: 0, error_since: None })
     }
 
     fn failed(&self, error: impl std::fmt::Display) -> ReadEnd {

@@ -1,13 +1,19 @@
 //! Writes a job's frames to its topic. Its calls block.
+//!
+//! Kafka confirms a commit before it writes the markers that show it to readers, and Kafka 4.4 drops the marker
+//! for a partition that has no leader just then. Those frames hang until the next marker, and share its fate, even
+//! if that is an abort. So a writer sees each commit arrive before it begins another, and replaces a lost marker
+//! by committing a blank.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use super::brokers::Context;
-use super::{TopicLog, message};
+use super::brokers::Deliveries;
+use super::{SHORT_WAIT, TopicLog, message};
 use crate::backoff::Backoff;
 use crate::log::{Frame, IsWanted, JobLog, LogError, LogWriter};
 use crate::meter::{Activity, Meter};
@@ -21,28 +27,67 @@ const STUCK_WAIT: Duration = Duration::from_secs(15);
 /// A wait for Kafka that has lasted this long is a problem that the job's status shows.
 const NOTICE_WAIT: Duration = Duration::from_secs(3);
 
+/// A marker that has not arrived in this long, though Kafka answers, is taken to be lost.
+const MARKER_WAIT: Duration = Duration::from_secs(1);
+
 const NO_COORDINATOR: &str = "Kafka does not answer for its transactions; that takes as many \
     brokers as transaction.state.log.min.isr and, the first time, transaction.state.log.replication.factor";
 
 pub struct Writer {
     topic: TopicLog,
-    producer: BaseProducer<Context>,
+    producer: BaseProducer<Deliveries>,
     is_wanted: IsWanted,
 }
 
 impl LogWriter for Writer {
     fn append(&mut self, first: u64, frames: &[Frame], meter: &Meter) -> Result<(), LogError> {
+        self.write(first, frames, &Wait::begin(self, Some(meter)))
+    }
+
+    fn after_append(&mut self, meter: &Meter) -> Result<(), LogError> {
+        self.settle(&Wait::begin(self, Some(meter)))
+    }
+}
+
+impl Writer {
+    /// Once this returns, whatever the last writer had begun is aborted, or committed and readable.
+    pub fn take_over(topic: &TopicLog, is_wanted: IsWanted) -> Result<Self, LogError> {
+        let mut config = topic.brokers.config.clone();
+        config.set("transactional.id", &topic.name).set("transaction.timeout.ms", "30000");
+        config.set("acks", "all").set("linger.ms", "1").set("retry.backoff.ms", "10");
+        // librdkafka then derives it from the transaction's timeout, which it must not exceed.
+        config.remove("socket.timeout.ms").set("compression.type", "lz4");
+        // The tail is the bound.
+        config.set("queue.buffering.max.messages", "0");
+        config.set("queue.buffering.max.kbytes", i32::MAX.to_string());
+        let shared = topic.brokers.context.clone();
+        let newest = Mutex::new((0..topic.shards.count as i32).map(|shard| (shard, -1)).collect());
+        let producer: BaseProducer<_> = config
+            .create_with_context(Deliveries { shared, newest })
+            .map_err(|error| topic.cannot_write("write to", error))?;
+        // Asking now saves the first transaction the wait for the topic's leaders.
+        let _ = producer.client().fetch_metadata(Some(&topic.name), PATIENCE);
         let began = Instant::now();
-        let answering_since = Cell::new(began);
         let keeps_waiting = || {
-            let _waiting = meter.begin(Activity::Unreachable);
-            if self.topic.end(0).is_err() {
-                answering_since.set(Instant::now());
-            }
-            self.topic.note_wait(began, "write to", "Kafka has not confirmed a write");
-            meter.hold_for(Activity::Unreachable, 2 * PATIENCE);
-            (self.is_wanted)() && answering_since.get().elapsed() < STUCK_WAIT
+            topic.note_wait(began, "take over", NO_COORDINATOR);
+            is_wanted()
         };
+        let taken = retry(&keeps_waiting, || producer.init_transactions(PATIENCE));
+        taken.map_err(|error| topic.cannot_write("take over", error))?;
+        topic.condition.lock().write_problem = None;
+
+        let writer = Self { topic: topic.clone(), producer, is_wanted };
+        let wait = Wait::begin(&writer, None);
+        // A blank that began before every shard answered might time out, and its abort would take what hangs.
+        writer.settle(&wait)?;
+        writer.write_blank(&wait)?;
+        writer.settle(&wait)?;
+        Ok(writer)
+    }
+
+    /// Commits `frames` as one transaction.
+    fn write(&self, first: u64, frames: &[Frame], wait: &Wait) -> Result<(), LogError> {
+        let keeps_waiting = || wait.goes_on();
         let failed = |error: KafkaError| self.topic.cannot_write("write to", error);
         let mut backoff = Backoff::default();
         loop {
@@ -62,33 +107,39 @@ impl LogWriter for Writer {
         self.topic.condition.lock().write_problem = None;
         Ok(())
     }
-}
 
-impl Writer {
-    /// Once this returns, whatever the last writer had begun is committed or aborted.
-    pub fn take_over(topic: &TopicLog, is_wanted: IsWanted) -> Result<Self, LogError> {
-        let mut config = topic.brokers.config.clone();
-        config.set("transactional.id", &topic.name).set("transaction.timeout.ms", "30000");
-        config.set("acks", "all").set("linger.ms", "1").set("retry.backoff.ms", "10");
-        // librdkafka then derives it from the transaction's timeout, which it must not exceed.
-        config.remove("socket.timeout.ms").set("compression.type", "lz4");
-        // The tail is the bound.
-        config.set("queue.buffering.max.messages", "0");
-        config.set("queue.buffering.max.kbytes", i32::MAX.to_string());
-        let producer: BaseProducer<_> = config
-            .create_with_context(topic.brokers.context.clone())
-            .map_err(|error| topic.cannot_write("write to", error))?;
-        // Asking now saves the first transaction the wait for the topic's leaders.
-        let _ = producer.client().fetch_metadata(Some(&topic.name), PATIENCE);
-        let began = Instant::now();
-        let keeps_waiting = || {
-            topic.note_wait(began, "take over", NO_COORDINATOR);
-            is_wanted()
-        };
-        let taken = retry(&keeps_waiting, || producer.init_transactions(PATIENCE));
-        taken.map_err(|error| topic.cannot_write("take over", error))?;
-        topic.condition.lock().write_problem = None;
-        Ok(Self { topic: topic.clone(), producer, is_wanted })
+    /// Frames are numbered from 1, so every reader skips this one.
+    fn write_blank(&self, wait: &Wait) -> Result<(), LogError> {
+        self.write(0, &[Frame::default()], wait)
+    }
+
+    /// Waits until the readers of every shard can get all that this writer has committed.
+    fn settle(&self, wait: &Wait) -> Result<(), LogError> {
+        let TopicLog { brokers, name, .. } = &self.topic;
+        let mut due_since = Instant::now();
+        loop {
+            // Most markers take a few milliseconds.
+            std::thread::sleep(Duration::from_millis(1) + due_since.elapsed() / 4);
+            let written = self.producer.context().newest.lock().clone();
+            match brokers.shows(name, &written, SHORT_WAIT) {
+                Ok(true) => break,
+                Ok(false) if due_since.elapsed() < MARKER_WAIT => continue,
+                _ if !wait.goes_on() => {
+                    let cause = self.topic.obstacle().unwrap_or("Kafka shows no commit".into());
+                    return Err(self.topic.cannot_write("write to", cause));
+                }
+                Ok(false) => {
+                    tracing::warn!(
+                        "Kafka has not shown a commit to {name}, so it is given another"
+                    );
+                    self.write_blank(wait)?;
+                }
+                Err(_) => std::thread::sleep(PATIENCE),
+            }
+            due_since = Instant::now();
+        }
+        self.topic.condition.lock().write_problem = None;
+        Ok(())
     }
 
     /// Begins a transaction, and queues `frames` in it.
@@ -126,6 +177,33 @@ impl Writer {
     fn abort(&self) -> KafkaResult<()> {
         self.producer.poll(Duration::from_millis(10));
         self.producer.abort_transaction(PATIENCE)
+    }
+}
+
+/// One wait of a writer for Kafka, which lasts through an outage.
+struct Wait<'w> {
+    writer: &'w Writer,
+    meter: Option<&'w Meter>,
+    began: Instant,
+    answering_since: Cell<Instant>,
+}
+
+impl<'w> Wait<'w> {
+    fn begin(writer: &'w Writer, meter: Option<&'w Meter>) -> Self {
+        let began = Instant::now();
+        Self { writer, meter, began, answering_since: Cell::new(began) }
+    }
+
+    /// Shows why the writer is held up, and says whether it should try again.
+    fn goes_on(&self) -> bool {
+        let Writer { topic, is_wanted, .. } = self.writer;
+        let _waiting = self.meter.map(|it| it.begin(Activity::Unreachable));
+        if topic.end(0).is_err() {
+            self.answering_since.set(Instant::now());
+        }
+        topic.note_wait(self.began, "write to", "Kafka has not confirmed a write");
+        self.meter.inspect(|it| it.hold_for(Activity::Unreachable, 2 * PATIENCE));
+        is_wanted() && self.answering_since.get().elapsed() < STUCK_WAIT
     }
 }
 

@@ -1,6 +1,8 @@
 //! The Kafka that holds the logs: several brokers, logins, limits and properties.
 
-use qstate_tests::{Broker, Cluster, Job, Launch, Process, Server, Signal, Topic};
+use std::fs::File;
+
+use qstate_tests::{Background, Broker, Cluster, Job, Launch, Process, Server, Signal, Topic};
 use qstate_tests::{assert_mentions, eventually, eventually_eq, json_lines};
 use serde_json::json;
 
@@ -127,4 +129,52 @@ fn properties_that_are_meant_for_other_clients_do_not_stop_the_log() {
     assert_each_has(&job, 1);
     eventually_eq(|| super::count(&job, "many"), 10_000);
     assert_mentions!(cluster[0].process().stderr(), "'message.max.bytes' is not used");
+}
+
+/// Kafka 4.4 drops a transaction's marker if its partition has no leader just then, as when the last replica stops.
+#[test]
+fn what_was_committed_as_the_broker_stopped_is_applied_with_no_further_post() {
+    let mut broker = Broker::start(|_| Vec::new());
+    let address = broker.address();
+    let cluster = Cluster::start_with(1, move |launch| launch.flag("--kafka", address));
+    let names = (0..8).map(|number| format!("clicks{number}"));
+    let jobs = Vec::from_iter(names.map(|name| cluster.submit(&name, &clicks_named(&name))));
+    for _ in 0..3 {
+        let post = |job: &mut Job| drop(job.events(clicks_on(0..ITEMS)).send());
+        let posters = Vec::from_iter(jobs.iter().map(|job| Background::repeat(job.clone(), post)));
+        for job in &jobs {
+            let before = job.report().events.accepted;
+            job.wait_for("posts flow", |it| it.events.accepted > before + ITEMS);
+        }
+        broker.stop();
+        drop(posters);
+        broker.start_again();
+        jobs.iter().for_each(|job| _ = job.wait_for("all is applied", |it| it.lag.records == 0));
+    }
+}
+
+#[test]
+fn a_new_sequencer_goes_on_after_a_frame_whose_marker_one_shard_has_lost() {
+    /// What a batch of one control record takes.
+    const MARKER_BYTES: u64 = 78;
+    let mut broker = Broker::start(|_| vec!["broker.session.timeout.ms=3000".into()]);
+    let address = broker.address();
+    let mut cluster = filled(Cluster::start_with(1, move |launch| {
+        hasty(launch).flag("--kafka", address).flag("--checkpoint-every", "300d")
+    }));
+    let log = log_on(&broker, &cluster, &cluster[0].job("clicks"));
+    cluster[0].kill();
+    let ends = log.offsets();
+    broker.stop();
+    let directory = broker.directory_of(&log);
+    let segment = File::options().write(true).open(directory.join(format!("{:020}.log", 0)));
+    let segment = segment.unwrap();
+    segment.set_len(segment.metadata().unwrap().len() - MARKER_BYTES).unwrap();
+    broker.start_again();
+    eventually("the transaction hangs", || log.offsets()[0].1 == ends[0].1 - 2);
+
+    cluster.add();
+    let job = cluster[1].job("clicks");
+    post(&job, &clicks_on((0..ITEMS).chain(0..ITEMS)));
+    assert_each_has(&job, 3);
 }

@@ -70,7 +70,7 @@ impl ConsumerContext for Context {}
 /// A writer's own context.
 pub(super) struct Deliveries {
     pub shared: Context,
-    /// By shard: the offset of the last message that Kafka has taken, or -1.
+    /// By shard: the offset of the last message that Kafka has taken.
     pub newest: Mutex<BTreeMap<i32, i64>>,
 }
 

@@ -20,6 +20,10 @@ const VERSION_1_WHOLE: u32 = 1;
 const CHUNK: u32 = 2;
 const WHOLE: u32 = 3;
 
+/// The sequence of a message that only gives a transaction something to commit. Frames are numbered from 1, so
+/// every reader skips it.
+pub const BLANK: u64 = 0;
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum BadMessage {
     #[error("a message is not a frame")]

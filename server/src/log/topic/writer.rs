@@ -3,17 +3,16 @@
 //! Kafka confirms a commit before it writes the markers that show it to readers, and Kafka 4.4 drops the marker
 //! for a partition that has no leader just then. Those frames hang until the next marker, and share its fate, even
 //! if that is an abort. So a writer sees each commit arrive before it begins another, and replaces a lost marker
-//! by committing a blank.
+//! by committing a [blank](message::BLANK).
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::brokers::Deliveries;
-use super::{SHORT_WAIT, TopicLog, message};
+use super::{RETRY_WAIT, SHORT_WAIT, TopicLog, message};
 use crate::backoff::Backoff;
 use crate::log::{Frame, IsWanted, JobLog, LogError, LogWriter};
 use crate::meter::{Activity, Meter};
@@ -24,12 +23,16 @@ const PATIENCE: Duration = Duration::from_millis(250);
 /// A write that Kafka has not taken after answering for this long is left to a new writer.
 const STUCK_WAIT: Duration = Duration::from_secs(15);
 
+/// Kafka aborts a transaction that is open for longer.
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// A wait for Kafka that has lasted this long is a problem that the job's status shows.
 const NOTICE_WAIT: Duration = Duration::from_secs(3);
 
 /// A marker that has not arrived in this long, though Kafka answers, is taken to be lost.
 const MARKER_WAIT: Duration = Duration::from_secs(1);
 
+const UNCONFIRMED: &str = "Kafka has not confirmed a write";
 const NO_COORDINATOR: &str = "Kafka does not answer for its transactions; that takes as many \
     brokers as transaction.state.log.min.isr and, the first time, transaction.state.log.replication.factor";
 
@@ -53,7 +56,8 @@ impl Writer {
     /// Once this returns, whatever the last writer had begun is aborted, or committed and readable.
     pub fn take_over(topic: &TopicLog, is_wanted: IsWanted) -> Result<Self, LogError> {
         let mut config = topic.brokers.config.clone();
-        config.set("transactional.id", &topic.name).set("transaction.timeout.ms", "30000");
+        config.set("transactional.id", &topic.name);
+        config.set("transaction.timeout.ms", TRANSACTION_TIMEOUT.as_millis().to_string());
         config.set("acks", "all").set("linger.ms", "1").set("retry.backoff.ms", "10");
         // librdkafka then derives it from the transaction's timeout, which it must not exceed.
         config.remove("socket.timeout.ms").set("compression.type", "lz4");
@@ -61,9 +65,8 @@ impl Writer {
         config.set("queue.buffering.max.messages", "0");
         config.set("queue.buffering.max.kbytes", i32::MAX.to_string());
         let shared = topic.brokers.context.clone();
-        let newest = Mutex::new((0..topic.shards.count as i32).map(|shard| (shard, -1)).collect());
         let producer: BaseProducer<_> = config
-            .create_with_context(Deliveries { shared, newest })
+            .create_with_context(Deliveries { shared, newest: Default::default() })
             .map_err(|error| topic.cannot_write("write to", error))?;
         // Asking now saves the first transaction the wait for the topic's leaders.
         let _ = producer.client().fetch_metadata(Some(&topic.name), PATIENCE);
@@ -78,8 +81,6 @@ impl Writer {
 
         let writer = Self { topic: topic.clone(), producer, is_wanted };
         let wait = Wait::begin(&writer, None);
-        // A blank that began before every shard answered might time out, and its abort would take what hangs.
-        writer.settle(&wait)?;
         writer.write_blank(&wait)?;
         writer.settle(&wait)?;
         Ok(writer)
@@ -87,7 +88,7 @@ impl Writer {
 
     /// Commits `frames` as one transaction.
     fn write(&self, first: u64, frames: &[Frame], wait: &Wait) -> Result<(), LogError> {
-        let keeps_waiting = || wait.goes_on();
+        let keeps_waiting = || wait.goes_on(UNCONFIRMED);
         let failed = |error: KafkaError| self.topic.cannot_write("write to", error);
         let mut backoff = Backoff::default();
         loop {
@@ -108,33 +109,39 @@ impl Writer {
         Ok(())
     }
 
-    /// Frames are numbered from 1, so every reader skips this one.
+    /// Its abort would take the frames that hang. So it begins only when every shard takes writes, and then has all
+    /// the time that Kafka allows.
     fn write_blank(&self, wait: &Wait) -> Result<(), LogError> {
-        self.write(0, &[Frame::default()], wait)
+        while let Some(obstacle) = self.topic.obstacle() {
+            wait.pause(&obstacle)?;
+        }
+        // After an outage, the producer may not know the leaders.
+        let _ = self.producer.client().fetch_metadata(Some(&self.topic.name), PATIENCE);
+        let wait = Wait { limit: TRANSACTION_TIMEOUT, ..Wait::begin(self, wait.meter) };
+        self.write(message::BLANK, &[Frame::default()], &wait)
     }
 
     /// Waits until the readers of every shard can get all that this writer has committed.
     fn settle(&self, wait: &Wait) -> Result<(), LogError> {
         let TopicLog { brokers, name, .. } = &self.topic;
-        let mut due_since = Instant::now();
+        let (mut due_since, mut answer_wait) = (Instant::now(), SHORT_WAIT);
         loop {
             // Most markers take a few milliseconds.
             std::thread::sleep(Duration::from_millis(1) + due_since.elapsed() / 4);
             let written = self.producer.context().newest.lock().clone();
-            match brokers.shows(name, &written, SHORT_WAIT) {
+            match brokers.shows(name, &written, answer_wait) {
                 Ok(true) => break,
                 Ok(false) if due_since.elapsed() < MARKER_WAIT => continue,
-                _ if !wait.goes_on() => {
-                    let cause = self.topic.obstacle().unwrap_or("Kafka shows no commit".into());
-                    return Err(self.topic.cannot_write("write to", cause));
-                }
                 Ok(false) => {
-                    tracing::warn!(
-                        "Kafka has not shown a commit to {name}, so it is given another"
-                    );
+                    wait.pause("Kafka does not show a commit to its readers")?;
+                    tracing::warn!("a commit to {name} has not arrived, so another is made");
                     self.write_blank(wait)?;
                 }
-                Err(_) => std::thread::sleep(PATIENCE),
+                Err(error) => {
+                    // Looking for an obstacle also makes librdkafka ask for the leaders again.
+                    wait.pause(&self.topic.obstacle().unwrap_or_else(|| error.to_string()))?;
+                    answer_wait = RETRY_WAIT;
+                }
             }
             due_since = Instant::now();
         }
@@ -186,24 +193,35 @@ struct Wait<'w> {
     meter: Option<&'w Meter>,
     began: Instant,
     answering_since: Cell<Instant>,
+    /// How long it lasts while Kafka answers.
+    limit: Duration,
 }
 
 impl<'w> Wait<'w> {
     fn begin(writer: &'w Writer, meter: Option<&'w Meter>) -> Self {
         let began = Instant::now();
-        Self { writer, meter, began, answering_since: Cell::new(began) }
+        Self { writer, meter, began, answering_since: Cell::new(began), limit: STUCK_WAIT }
     }
 
     /// Shows why the writer is held up, and says whether it should try again.
-    fn goes_on(&self) -> bool {
+    fn goes_on(&self, guess: &str) -> bool {
         let Writer { topic, is_wanted, .. } = self.writer;
         let _waiting = self.meter.map(|it| it.begin(Activity::Unreachable));
         if topic.end(0).is_err() {
             self.answering_since.set(Instant::now());
         }
-        topic.note_wait(self.began, "write to", "Kafka has not confirmed a write");
+        topic.note_wait(self.began, "write to", guess);
         self.meter.inspect(|it| it.hold_for(Activity::Unreachable, 2 * PATIENCE));
-        is_wanted() && self.answering_since.get().elapsed() < STUCK_WAIT
+        is_wanted() && self.answering_since.get().elapsed() < self.limit
+    }
+
+    /// Sleeps before the next try, or gives up because of `cause`.
+    fn pause(&self, cause: &str) -> Result<(), LogError> {
+        if !self.goes_on(cause) {
+            return Err(self.writer.topic.cannot_write("write to", cause));
+        }
+        std::thread::sleep(PATIENCE / 5);
+        Ok(())
     }
 }
 

@@ -104,6 +104,8 @@ def test_a_watch_outlasts_a_race_to_connect(
 
 
 def test_other_threads_run_during_a_wait_and_ctrl_c_ends_it(node: Node) -> None:
+    # Python sets no handler in a shell's background job.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
         next(node.watch("pay", "card", "nobody"))

@@ -13,6 +13,7 @@ use super::reads::{KEYS, LENGTH, Pair, SHORT_RUNS, events, increment};
 use super::systems::valkey::Resp;
 use crate::samples::take_turns;
 use crate::settings::Settings;
+use crate::table::Target;
 
 const POSTS_PER_SECOND: u32 = 500;
 /// Together 200,000 events a second.
@@ -72,6 +73,7 @@ impl<'p> Writer<'p> {
 pub fn run(settings: &Settings, board: &mut Board) -> Result<()> {
     let (pair, length) = (Pair::start(settings)?, settings.scaled_time(LENGTH));
     let mut added = [(); 2].map(|()| vec![0; KEYS.len]);
+    let mut slowest_batch = [0.0; 2];
     let scores = take_turns(SHORT_RUNS * settings.runs, 2, |turn| {
         let (writer, added) = (Writer::to(&pair, turn == 1), &mut added[turn]);
         thread::scope(|scope| {
@@ -80,11 +82,7 @@ pub fn run(settings: &Settings, board: &mut Board) -> Result<()> {
                 pair.single_reads(turn == 1, length, |key, count| count >= Pair::count_of(key))?;
             let [median_micros, _] =
                 writing.join().map_err(|_| anyhow!("the writer panicked"))??;
-            // A call is timed from when it was due, so a server that falls behind shows here.
-            ensure!(
-                median_micros < 1e6 / f64::from(BATCHES_PER_SECOND),
-                "it cannot take 200,000 events a second"
-            );
+            slowest_batch[turn] = median_micros.max(slowest_batch[turn]);
             Ok(p99)
         })
     })?;
@@ -94,6 +92,11 @@ pub fn run(settings: &Settings, board: &mut Board) -> Result<()> {
         &scores[0],
         &[("Valkey", &scores[1], 1.0)],
     );
+    // A call is timed from when it was due, so a server that falls behind shows here.
+    for (by, micros) in ["qstate", "Valkey"].into_iter().zip(slowest_batch) {
+        let name = format!("{by} keeps up with 200,000 events a second, a batch's p50 µs");
+        board.table.check(name, micros, Target::Under(1e6 / f64::from(BATCHES_PER_SECOND)));
+    }
 
     let scores = take_turns(SHORT_RUNS * settings.runs, 2, |turn| {
         let post =

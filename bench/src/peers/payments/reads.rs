@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use qstate_client::{At, JobStatus, Top};
+use serde::Deserialize;
 
 use super::{EVENTS, EVENTS_PER_SECOND, Job};
 use crate::payments::{MINUTE_MS, Payments, Totals, cents_of};
@@ -98,6 +99,12 @@ pub fn top(settings: &Settings, board: &mut Board) -> Result<()> {
     Ok(())
 }
 
+/// Not [`Totals`], since the sum of a span with no payments is NULL.
+#[derive(Deserialize)]
+struct Counted {
+    count: u64,
+}
+
 pub fn spans(settings: &Settings, board: &mut Board) -> Result<()> {
     let payments = Payments::generate(settings.scaled(BUSY_EVENTS), BUSY_CARDS)?;
     let mut server = Server::start(&settings.server()?, &[])?;
@@ -118,8 +125,8 @@ pub fn spans(settings: &Settings, board: &mut Board) -> Result<()> {
     }
     let lengths = lengths.map(|minutes| Duration::from_millis(minutes * MINUTE_MS));
     let (spans, plain) = (
-        server.client.state::<Totals>("pay", "byCard").spans(&lengths, At::Latest),
-        server.client.state::<Totals>("pay", "plain"),
+        server.client.state::<Counted>("pay", "byCard").spans(&lengths, At::Latest),
+        server.client.state::<Counted>("pay", "plain"),
     );
     let scores = take_turns(settings.runs, 2, |turn| {
         let (before, mut rng, mut times) = (server.usage()?, Rng::with_seed(1), Vec::new());

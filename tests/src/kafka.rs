@@ -81,9 +81,9 @@ impl Broker {
         Topic::on(self.address().to_string(), partitions, &[])
     }
 
-    /// The directory in which it keeps the first partition of `topic`.
-    pub fn directory_of(&self, topic: &Topic) -> PathBuf {
-        self.directory.path().join(format!("data/{}-0", topic.name))
+    /// The directory in which it keeps a partition of `topic`.
+    pub fn directory_of(&self, topic: &Topic, partition: i32) -> PathBuf {
+        self.directory.path().join(format!("data/{}-{partition}", topic.name))
     }
 
     /// Its process.

@@ -67,11 +67,14 @@ impl ClientContext for Context {
 
 impl ConsumerContext for Context {}
 
+/// One for each shard, by its Kafka partition.
+pub(super) type Offsets = BTreeMap<i32, i64>;
+
 /// A writer's own context.
 pub(super) struct Deliveries {
     pub shared: Context,
-    /// By shard: the offset of the last message that Kafka has taken.
-    pub newest: Mutex<BTreeMap<i32, i64>>,
+    /// Those of the last messages that Kafka has taken.
+    pub newest: Mutex<Offsets>,
 }
 
 impl ClientContext for Deliveries {
@@ -139,19 +142,21 @@ impl Brokers {
         Ok(self.ask(|| self.lookups.fetch_watermarks(topic, partition as i32, wait))?.1)
     }
 
-    /// Whether readers can get past each of these offsets, by Kafka partition. It blocks.
-    pub(super) fn shows(
+    /// Where some Kafka partitions begin, or where their committed messages end. It blocks.
+    pub(super) fn offsets(
         &self,
         topic: &str,
-        offsets: &BTreeMap<i32, i64>,
+        partitions: impl IntoIterator<Item = i32>,
+        which: Offset,
         wait: Duration,
-    ) -> KafkaResult<bool> {
-        let mut ends = TopicPartitionList::new();
-        offsets.keys().try_for_each(|it| ends.add_partition_offset(topic, *it, Offset::End))?;
-        let ends = self.ask(|| self.lookups.offsets_for_times(ends, wait))?;
-        ends.elements().iter().try_fold(true, |all, end| {
-            end.error().map(|()| all && end.offset().to_raw() > Some(offsets[&end.partition()]))
-        })
+    ) -> KafkaResult<Offsets> {
+        let mut asked = TopicPartitionList::new();
+        partitions.into_iter().try_for_each(|it| asked.add_partition_offset(topic, it, which))?;
+        let found = self.ask(|| self.lookups.offsets_for_times(asked, wait))?;
+        let found = found.elements().into_iter().map(|it| {
+            it.error().map(|()| (it.partition(), it.offset().to_raw().unwrap_or(0).max(0)))
+        });
+        found.collect()
     }
 
     fn ask<T>(&self, question: impl FnOnce() -> KafkaResult<T>) -> KafkaResult<T> {

@@ -4,12 +4,14 @@
 //! whole    version 3; the job's generation; the frame's sequence. Then the frame, with only that
 //!          shard's sections
 //! chunk    version 2; its index; how many chunks there are. Then that part of a whole message
+//! seal     version 4; the id of the group that it ends; how many messages of that it follows
+//! blank    version 5. It only gives a transaction something to abort
 //! ```
 //!
 //! A whole message of version 1 has a frame of 0.1.0.
 //!
-//! A message that is too large for Kafka's default limit is sent as chunks. They are in one
-//! transaction, so a reader gets all of them, one after the other, or none.
+//! A message that is too large for Kafka's default limit is sent as chunks. A reader may get the first
+//! few from a transaction that was given up, and then all of them from its next try.
 
 use bytes::Bytes;
 use qstate_proto::codec;
@@ -19,10 +21,42 @@ use crate::log::{Frame, Generation, Layout};
 const VERSION_1_WHOLE: u32 = 1;
 const CHUNK: u32 = 2;
 const WHOLE: u32 = 3;
+const SEAL: u32 = 4;
+const BLANK: u32 = 5;
 
-/// The sequence of a message that only gives a transaction something to commit. Frames are numbered from 1, so
-/// every reader skips it.
-pub const BLANK: u64 = 0;
+/// The last message of a group in each shard. A shard takes messages in order, so one that has the seal has the rest.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Seal {
+    /// It is random, and stays the same if the group is written again.
+    pub group: u64,
+    pub messages: u32,
+}
+
+impl Seal {
+    pub fn encode(self) -> Vec<u8> {
+        let mut message = Vec::new();
+        codec::encode(&(SEAL, self.group, self.messages), &mut message);
+        message
+    }
+
+    /// 0.1.0 sealed nothing. Each of its messages counts as an empty group, where a search can stop.
+    pub fn decode(message: &[u8]) -> Option<Self> {
+        match codec::decode::<u32>(message).ok()? {
+            (SEAL, rest) => {
+                let ((group, messages), _) = codec::decode(rest).ok()?;
+                Some(Self { group, messages })
+            }
+            (VERSION_1_WHOLE, _) => Some(Self::default()),
+            _ => None,
+        }
+    }
+}
+
+pub fn blank() -> Vec<u8> {
+    let mut message = Vec::new();
+    codec::encode(&BLANK, &mut message);
+    message
+}
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum BadMessage {
@@ -76,13 +110,16 @@ impl Decoder {
     /// The frame that `message` completes, if any, after its generation and its sequence.
     pub fn push(&mut self, message: &[u8]) -> Result<Option<(Generation, u64, Frame)>, BadMessage> {
         let whole = match codec::decode::<u32>(message).map_err(damaged)? {
-            (WHOLE | VERSION_1_WHOLE, _) if self.is_between_frames() => {
+            (SEAL | BLANK, _) => return Ok(None),
+            (WHOLE | VERSION_1_WHOLE, _) => {
+                *self = Self::default();
                 Bytes::copy_from_slice(message)
             }
-            (WHOLE | VERSION_1_WHOLE, _) => return Err(BadMessage::MissingChunk),
             (CHUNK, rest) => {
                 let ((index, count), part) = codec::decode::<(u32, u32)>(rest).map_err(damaged)?;
-                if index != self.chunks {
+                if index == 0 {
+                    *self = Self::default();
+                } else if index != self.chunks {
                     return Err(BadMessage::MissingChunk);
                 }
                 self.joined.extend_from_slice(part);
@@ -142,11 +179,20 @@ mod tests {
 
     #[test]
     fn a_missing_chunk_is_noticed() {
-        let (chunks, whole) = (messages_of(&frame_of(2 << 20)), messages_of(&frame_of(1)));
-        for next in [&chunks[0], &chunks[2], &whole[0]] {
+        let (chunks, mut decoder) = (messages_of(&frame_of(2 << 20)), Decoder::default());
+        assert_eq!(decoder.push(&chunks[1]), Err(BadMessage::MissingChunk));
+        assert_eq!(decoder.push(&chunks[0]), Ok(None));
+        assert_eq!(decoder.push(&chunks[2]), Err(BadMessage::MissingChunk));
+    }
+
+    #[test]
+    fn the_chunks_of_a_try_that_was_given_up_are_dropped() {
+        let given_up = messages_of(&frame_of(2 << 20));
+        for frame in [frame_of(2 << 20), frame_of(1)] {
             let mut decoder = Decoder::default();
-            assert_eq!(decoder.push(&chunks[0]), Ok(None));
-            assert_eq!(decoder.push(next), Err(BadMessage::MissingChunk));
+            let messages = [&given_up[..2], &messages_of(&frame)].concat();
+            let decoded = messages.iter().filter_map(|it| decoder.push(it).unwrap());
+            assert!(Vec::from_iter(decoded) == [(3, 7, frame)] && decoder.is_between_frames());
         }
     }
 }

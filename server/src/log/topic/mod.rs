@@ -6,8 +6,11 @@
 
 mod brokers;
 mod create;
+mod last_group;
 mod message;
 mod reader;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::ops::Range;
@@ -15,9 +18,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use brokers::Brokers;
+use brokers::Context;
 use create::{SAFE_IN_SYNC, SAFE_REPLICAS};
 use parking_lot::Mutex;
 use rdkafka::admin::AdminOptions;
+use rdkafka::consumer::BaseConsumer;
+use rdkafka::error::KafkaResult;
 use rdkafka::metadata::MetadataPartition;
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
@@ -144,6 +150,17 @@ impl TopicLog {
             Some(code) => Some(code.to_string()),
             None => topic.partitions().iter().find_map(of_partition),
         }
+    }
+
+    fn consumer(&self, settings: &[(&str, &str)]) -> KafkaResult<BaseConsumer<Context>> {
+        let mut config = self.brokers.config.clone();
+        // A consumer must name a group, though it never joins it or commits.
+        config.set("group.id", &self.name).set("enable.auto.commit", "false");
+        config.set("queued.max.messages.kbytes", "1024").set("fetch.max.bytes", "1048576");
+        config.set("receive.message.max.bytes", "1000000000").set("check.crcs", "true");
+        config.set("fetch.queue.backoff.ms", "5").set("fetch.error.backoff.ms", "100");
+        settings.iter().for_each(|(name, value)| _ = config.set(*name, *value));
+        config.create_with_context(self.brokers.context.clone())
     }
 
     fn at(&self, partition: u32, offset: i64) -> TopicPartitionList {

@@ -100,16 +100,11 @@ impl TopicReader {
     }
 
     fn connect(&self) -> Result<Connection, KafkaError> {
-        let mut config = self.topic.brokers.config.clone();
-        // A consumer must name a group, though it never joins it or commits.
-        config.set("group.id", &self.topic.name).set("enable.auto.commit", "false");
-        config.set("isolation.level", "read_committed").set("auto.offset.reset", "error");
-        config.set("enable.partition.eof", "true").set("check.crcs", "true");
-        config.set("queued.max.messages.kbytes", "1024").set("fetch.max.bytes", "1048576");
-        config.set("receive.message.max.bytes", "1000000000");
-        config.set("fetch.queue.backoff.ms", "5").set("fetch.error.backoff.ms", "100");
-        let consumer: BaseConsumer<_> =
-            config.create_with_context(self.topic.brokers.context.clone())?;
+        let consumer = self.topic.consumer(&[
+            ("isolation.level", "read_committed"),
+            ("auto.offset.reset", "error"),
+            ("enable.partition.eof", "true"),
+        ])?;
         consumer.assign(&self.topic.at(self.partition, self.read_until))?;
         Ok(Connection { consumer, decoder: Decoder::default(), next_offset: 0, error_since: None })
     }

@@ -1,18 +1,20 @@
 //! Writes a job's frames to its topic. Its calls block.
 //!
-//! Kafka confirms a commit before it writes the markers that show it to readers, and Kafka 4.4 drops the marker
-//! for a partition that has no leader just then. Those frames hang until the next marker, and share its fate, even
-//! if that is an abort. So a writer sees each commit arrive before it begins another, and replaces a lost marker
-//! by committing a [blank](message::BLANK).
+//! Kafka confirms a commit or an abort before it writes the markers that tell readers of it, and Kafka 4.4 drops the
+//! marker for a partition that has no leader just then. Those messages hang until the next marker, and share its
+//! fate. So a writer sees each commit arrive before it begins another group. If one does not, and whenever it takes
+//! over, it [recovers](Writer::recover).
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use rdkafka::Offset;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::brokers::Deliveries;
-use super::{RETRY_WAIT, SHORT_WAIT, TopicLog, message};
+use super::message::{self, Seal};
+use super::{RETRY_WAIT, SHORT_WAIT, TopicLog, last_group};
 use crate::backoff::Backoff;
 use crate::log::{Frame, IsWanted, JobLog, LogError, LogWriter};
 use crate::meter::{Activity, Meter};
@@ -36,6 +38,9 @@ const UNCONFIRMED: &str = "Kafka has not confirmed a write";
 const NO_COORDINATOR: &str = "Kafka does not answer for its transactions; that takes as many \
     brokers as transaction.state.log.min.isr and, the first time, transaction.state.log.replication.factor";
 
+/// Queues a message for a shard.
+type Queue<'s> = &'s mut dyn FnMut(i32, &[u8]) -> KafkaResult<()>;
+
 pub struct Writer {
     topic: TopicLog,
     producer: BaseProducer<Deliveries>,
@@ -44,16 +49,26 @@ pub struct Writer {
 
 impl LogWriter for Writer {
     fn append(&mut self, first: u64, frames: &[Frame], meter: &Meter) -> Result<(), LogError> {
-        self.write(first, frames, &Wait::begin(self, Some(meter)))
+        let TopicLog { shards, generation, .. } = &self.topic;
+        self.write(fastrand::u64(..), &Wait::begin(self, Some(meter)), |send| {
+            for (sequence, frame) in (first..).zip(frames) {
+                for shard in 0..shards.count {
+                    let part = frame.part_for(shards.partitions_of(shard));
+                    message::encode(*generation, sequence, &part, |it| send(shard as i32, it))?;
+                }
+            }
+            Ok(())
+        })
     }
 
     fn after_append(&mut self, meter: &Meter) -> Result<(), LogError> {
-        self.settle(&Wait::begin(self, Some(meter)))
+        let wait = Wait::begin(self, Some(meter));
+        if self.markers_arrive(&wait)? { Ok(()) } else { self.recover(&wait) }
     }
 }
 
 impl Writer {
-    /// Once this returns, whatever the last writer had begun is aborted, or committed and readable.
+    /// Once this returns, whatever the last writer had begun is readable in every shard, or never will be in any.
     pub fn take_over(topic: &TopicLog, is_wanted: IsWanted) -> Result<Self, LogError> {
         let mut config = topic.brokers.config.clone();
         config.set("transactional.id", &topic.name);
@@ -80,20 +95,58 @@ impl Writer {
         topic.condition.lock().write_problem = None;
 
         let writer = Self { topic: topic.clone(), producer, is_wanted };
-        let wait = Wait::begin(&writer, None);
-        writer.write_blank(&wait)?;
-        writer.settle(&wait)?;
+        writer.recover(&Wait::begin(&writer, None))?;
         Ok(writer)
     }
 
-    /// Commits `frames` as one transaction.
-    fn write(&self, first: u64, frames: &[Frame], wait: &Wait) -> Result<(), LogError> {
+    /// Makes the shards agree, whichever markers they have lost. It aborts all that hangs, and then commits the
+    /// last group again if every shard has all of it, as each does of any group that was committed. Readers skip
+    /// the frames that they have had. If this is cut short, the next try finds the same group.
+    fn recover(&self, wait: &Wait) -> Result<(), LogError> {
+        let failed = |error: KafkaError| self.topic.cannot_write("recover", error);
+        loop {
+            if !(self.abort_blanks(wait).map_err(failed)? && self.markers_arrive(wait)?) {
+                wait.pause(UNCONFIRMED)?;
+                continue;
+            }
+            let blanks = self.producer.context().newest.lock().clone();
+            let last = last_group::find(&self.topic, &blanks, &|| wait.goes_on(UNCONFIRMED));
+            let Some(group) = last.map_err(failed)? else { return Ok(()) };
+            self.write(group.id, wait, |send| {
+                group.messages.iter().try_for_each(|(shard, message)| send(*shard, message))
+            })?;
+            if self.markers_arrive(wait)? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Says whether every shard has taken one, and so is due a marker.
+    fn abort_blanks(&self, wait: &Wait) -> KafkaResult<bool> {
+        let (keeps_waiting, newest) =
+            (|| wait.goes_on(UNCONFIRMED), &self.producer.context().newest);
+        newest.lock().clear();
+        self.producer.begin_transaction()?;
+        (0..self.topic.shards.count).try_for_each(|it| self.send(it as i32, &message::blank()))?;
+        while !self.flush() && keeps_waiting() {}
+        retry(&keeps_waiting, || self.abort())?;
+        Ok(newest.lock().len() == self.topic.shards.count as usize)
+    }
+
+    /// Commits a group's `messages` and its seals as one transaction.
+    fn write(
+        &self,
+        group: u64,
+        wait: &Wait,
+        messages: impl Fn(Queue) -> KafkaResult<()>,
+    ) -> Result<(), LogError> {
         let keeps_waiting = || wait.goes_on(UNCONFIRMED);
         let failed = |error: KafkaError| self.topic.cannot_write("write to", error);
         let mut backoff = Backoff::default();
         loop {
-            match self.send(first, frames).and_then(|()| retry(&keeps_waiting, || self.commit())) {
-                // No reader sees an aborted transaction, so it can simply be made again.
+            let queued = self.queue(group, &messages);
+            match queued.and_then(|()| retry(&keeps_waiting, || self.commit())) {
+                // If a shard loses the abort, its readers only get some of the same frames twice.
                 Err(KafkaError::Transaction(error))
                     if error.txn_requires_abort() && keeps_waiting() =>
                 {
@@ -109,75 +162,65 @@ impl Writer {
         Ok(())
     }
 
-    /// Its abort would take the frames that hang. So it begins only when every shard takes writes, and then has all
-    /// the time that Kafka allows.
-    fn write_blank(&self, wait: &Wait) -> Result<(), LogError> {
-        while let Some(obstacle) = self.topic.obstacle() {
-            wait.pause(&obstacle)?;
-        }
-        // After an outage, the producer may not know the leaders.
-        let _ = self.producer.client().fetch_metadata(Some(&self.topic.name), PATIENCE);
-        let wait = Wait { limit: TRANSACTION_TIMEOUT, ..Wait::begin(self, wait.meter) };
-        self.write(message::BLANK, &[Frame::default()], &wait)
-    }
-
-    /// Waits until the readers of every shard can get all that this writer has committed.
-    fn settle(&self, wait: &Wait) -> Result<(), LogError> {
+    /// Waits until every shard's readers can get past all that this writer has written, or a marker is overdue.
+    fn markers_arrive(&self, wait: &Wait) -> Result<bool, LogError> {
         let TopicLog { brokers, name, .. } = &self.topic;
+        let written = self.producer.context().newest.lock().clone();
         let (mut due_since, mut answer_wait) = (Instant::now(), SHORT_WAIT);
         loop {
             // Most markers take a few milliseconds.
             std::thread::sleep(Duration::from_millis(1) + due_since.elapsed() / 4);
-            let written = self.producer.context().newest.lock().clone();
-            match brokers.shows(name, &written, answer_wait) {
-                Ok(true) => break,
-                Ok(false) if due_since.elapsed() < MARKER_WAIT => continue,
-                Ok(false) => {
-                    wait.pause("Kafka does not show a commit to its readers")?;
-                    tracing::warn!("a commit to {name} has not arrived, so another is made");
-                    self.write_blank(wait)?;
+            match brokers.offsets(name, written.keys().copied(), Offset::End, answer_wait) {
+                Ok(ends) if written.iter().all(|(shard, it)| ends.get(shard) > Some(it)) => break,
+                Ok(_) if due_since.elapsed() < MARKER_WAIT => {}
+                Ok(_) => {
+                    wait.pause("Kafka does not show its readers the end of a transaction")?;
+                    tracing::warn!(
+                        "the end of a transaction in {name} has not arrived; recovering"
+                    );
+                    return Ok(false);
                 }
                 Err(error) => {
                     // Looking for an obstacle also makes librdkafka ask for the leaders again.
                     wait.pause(&self.topic.obstacle().unwrap_or_else(|| error.to_string()))?;
-                    answer_wait = RETRY_WAIT;
+                    (due_since, answer_wait) = (Instant::now(), RETRY_WAIT);
                 }
             }
-            due_since = Instant::now();
         }
         self.topic.condition.lock().write_problem = None;
-        Ok(())
+        Ok(true)
     }
 
-    /// Begins a transaction, and queues `frames` in it.
-    fn send(&self, first: u64, frames: &[Frame]) -> KafkaResult<()> {
-        let TopicLog { name, shards, generation, .. } = &self.topic;
+    /// Begins a transaction, and queues a group in it.
+    fn queue(&self, group: u64, messages: impl Fn(Queue) -> KafkaResult<()>) -> KafkaResult<()> {
         self.producer.begin_transaction()?;
-        for (sequence, frame) in (first..).zip(frames) {
-            for shard in 0..shards.count {
-                message::encode(
-                    *generation,
-                    sequence,
-                    &frame.part_for(shards.partitions_of(shard)),
-                    |bytes| {
-                        let record = BaseRecord::<(), [u8]>::to(name).payload(bytes);
-                        self.producer.send(record.partition(shard as i32)).map_err(|it| it.0)
-                    },
-                )?;
+        let mut seals = vec![Seal { group, messages: 0 }; self.topic.shards.count as usize];
+        messages(&mut |shard, message| {
+            seals[shard as usize].messages += 1;
+            self.send(shard, message)
+        })?;
+        (0..).zip(seals).try_for_each(|(shard, seal)| self.send(shard, &seal.encode()))
+    }
+
+    fn send(&self, shard: i32, message: &[u8]) -> KafkaResult<()> {
+        let record = BaseRecord::<(), [u8]>::to(&self.topic.name).payload(message);
+        self.producer.send(record.partition(shard)).map_err(|it| it.0)
+    }
+
+    /// Says whether every message has had its answer. The producer's own flush sleeps for 100 ms at a time.
+    fn flush(&self) -> bool {
+        (0..PATIENCE.as_millis()).any(|_| {
+            let is_done = self.producer.in_flight_count() == 0;
+            if !is_done {
+                self.producer.poll(Duration::from_millis(1));
             }
-        }
-        Ok(())
+            is_done
+        })
     }
 
     /// After an error it is not known whether the frames are in the log.
     fn commit(&self) -> KafkaResult<()> {
-        // The producer's own flush sleeps for 100 ms at a time.
-        for _ in 0..PATIENCE.as_millis() {
-            if self.producer.in_flight_count() == 0 {
-                break;
-            }
-            self.producer.poll(Duration::from_millis(1));
-        }
+        self.flush();
         self.producer.commit_transaction(PATIENCE)
     }
 
@@ -193,14 +236,12 @@ struct Wait<'w> {
     meter: Option<&'w Meter>,
     began: Instant,
     answering_since: Cell<Instant>,
-    /// How long it lasts while Kafka answers.
-    limit: Duration,
 }
 
 impl<'w> Wait<'w> {
     fn begin(writer: &'w Writer, meter: Option<&'w Meter>) -> Self {
         let began = Instant::now();
-        Self { writer, meter, began, answering_since: Cell::new(began), limit: STUCK_WAIT }
+        Self { writer, meter, began, answering_since: Cell::new(began) }
     }
 
     /// Shows why the writer is held up, and says whether it should try again.
@@ -212,7 +253,7 @@ impl<'w> Wait<'w> {
         }
         topic.note_wait(self.began, "write to", guess);
         self.meter.inspect(|it| it.hold_for(Activity::Unreachable, 2 * PATIENCE));
-        is_wanted() && self.answering_since.get().elapsed() < self.limit
+        is_wanted() && self.answering_since.get().elapsed() < STUCK_WAIT
     }
 
     /// Sleeps before the next try, or gives up because of `cause`.

@@ -153,28 +153,60 @@ fn what_was_committed_as_the_broker_stopped_is_applied_with_no_further_post() {
     }
 }
 
-#[test]
-fn a_new_sequencer_goes_on_after_a_frame_whose_marker_one_shard_has_lost() {
-    /// What a batch of one control record takes.
-    const MARKER_BYTES: u64 = 78;
-    let mut broker = Broker::start(|_| vec!["broker.session.timeout.ms=3000".into()]);
+/// A node that has a job with one click on each item, and that never trims its log.
+fn on_own_broker() -> (Broker, Cluster, Topic) {
+    let broker = Broker::start(|_| vec!["broker.session.timeout.ms=3000".into()]);
     let address = broker.address();
-    let mut cluster = filled(Cluster::start_with(1, move |launch| {
+    let cluster = filled(Cluster::start_with(1, move |launch| {
         hasty(launch).flag("--kafka", address).flag("--checkpoint-every", "300d")
     }));
     let log = log_on(&broker, &cluster, &cluster[0].job("clicks"));
+    (broker, cluster, log)
+}
+
+fn segment_of(broker: &Broker, log: &Topic, shard: i32) -> File {
+    let path = broker.directory_of(log, shard).join(format!("{:020}.log", 0));
+    File::options().write(true).open(path).unwrap()
+}
+
+/// Kills the node, and starts another once the last transaction hangs in shard 0. `meanwhile` runs with Kafka down.
+fn lose_last_marker(
+    (broker, cluster, log): (&mut Broker, &mut Cluster, &Topic),
+    meanwhile: impl FnOnce(),
+) -> Job {
+    /// What a batch of one control record takes.
+    const MARKER_BYTES: u64 = 78;
     cluster[0].kill();
     let ends = log.offsets();
     broker.stop();
-    let directory = broker.directory_of(&log);
-    let segment = File::options().write(true).open(directory.join(format!("{:020}.log", 0)));
-    let segment = segment.unwrap();
+    let segment = segment_of(broker, log, 0);
     segment.set_len(segment.metadata().unwrap().len() - MARKER_BYTES).unwrap();
+    meanwhile();
     broker.start_again();
-    eventually("the transaction hangs", || log.offsets()[0].1 == ends[0].1 - 2);
-
+    // Readers stop before its frame, its seal, and where its marker was.
+    eventually("the transaction hangs", || log.offsets()[0].1 == ends[0].1 - 3);
     cluster.add();
-    let job = cluster[1].job("clicks");
+    cluster[1].job("clicks")
+}
+
+#[test]
+fn a_new_sequencer_keeps_a_frame_whose_commit_one_shard_has_lost() {
+    let (mut broker, mut cluster, log) = on_own_broker();
+    let job = lose_last_marker((&mut broker, &mut cluster, &log), || {});
+    post(&job, &clicks_on((0..ITEMS).chain(0..ITEMS)));
+    assert_each_has(&job, 3);
+}
+
+/// Shard 0 has a frame that hangs, and the others never got it. So it is as if Kafka had aborted it.
+#[test]
+fn a_new_sequencer_drops_a_frame_whose_abort_one_shard_has_lost() {
+    let (mut broker, mut cluster, log) = on_own_broker();
+    let others = Vec::from_iter((1..log.partitions()).map(|it| segment_of(&broker, &log, it)));
+    let lengths = Vec::from_iter(others.iter().map(|it| it.metadata().unwrap().len()));
+    fill(&cluster[0].job("clicks"));
+    let job = lose_last_marker((&mut broker, &mut cluster, &log), || {
+        others.iter().zip(lengths).for_each(|(segment, length)| segment.set_len(length).unwrap());
+    });
     post(&job, &clicks_on((0..ITEMS).chain(0..ITEMS)));
     assert_each_has(&job, 3);
 }

@@ -132,7 +132,7 @@ fn a_damaged_batch_is_waited_for_and_a_partition_that_is_cut_back_fails_the_job(
     let mut broker = Broker::start(|_| Vec::new());
     let topic = broker.topic(1);
     ["a", "damaged", "b"].into_iter().for_each(|item| topic.send_lines(0, &clicks_on([item])));
-    let segment = broker.directory_of(&topic).join("00000000000000000000.log");
+    let segment = broker.directory_of(&topic, 0).join("00000000000000000000.log");
     let at = fs::read(&segment).unwrap().windows(7).position(|it| it == b"damaged").unwrap();
     let file = File::options().write(true).open(&segment).unwrap();
     file.write_all_at(b"D", at as u64).unwrap();
@@ -145,7 +145,7 @@ fn a_damaged_batch_is_waited_for_and_a_partition_that_is_cut_back_fails_the_job(
 
     // As if a replica that had nothing became the leader.
     broker.stop();
-    fs::remove_dir_all(broker.directory_of(&topic)).unwrap();
+    fs::remove_dir_all(broker.directory_of(&topic, 0)).unwrap();
     broker.start_again();
     assert_mentions!(failure(&clicks), "cut back to before offset 3");
     clicks.put(&reading(CLICKS, &topic, SKIP)).expect(200);

@@ -12,6 +12,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{SetOnce, watch};
 
+use super::frame::Frame;
 use super::job_log::{JobLog, LogReader, Next, ReadEnd, ResumePoint};
 use super::tail::{Failure, Tail};
 use crate::backoff::Backoff;
@@ -20,6 +21,9 @@ use crate::meter::Activity;
 
 /// How often a reader with nothing to read looks whether its tails have ended.
 const PATIENCE: Duration = Duration::from_millis(200);
+
+/// Waking a tail costs about as much as applying its part of a frame, so frames that are at hand go together.
+const BATCH_BYTES: usize = 256 << 10;
 
 /// A node's readers of one log.
 pub struct Feeds {
@@ -122,19 +126,14 @@ impl Shard {
             return Continue(());
         }
         timer.switch(Activity::Working);
-        let next = reader.next(patience.min(PATIENCE));
+        let room_bytes = tails.iter().map(|it| it.room_bytes()).fold(BATCH_BYTES, usize::min);
+        let (frames, read_until) = read_batch(reader, patience.min(PATIENCE), room_bytes);
         let mut all = self.groups.lock();
         let group = all.0.get_mut(&number).expect("only its own reader removes a group");
-        match next {
-            Ok(Next::Idle(offset)) => group.at.next_offset = offset.max(group.at.next_offset),
-            Ok(Next::Frame(frame)) => {
-                group.at =
-                    ResumePoint { sequence: group.at.sequence + 1, next_offset: frame.next_offset };
-                let (frame, sequence) = (Arc::new(frame), group.at.sequence);
-                let lacking = group.members.iter().filter(|it| it.after.sequence < sequence);
-                lacking.for_each(|it| it.tail.replay(frame.clone()));
-            }
-            Ok(Next::End) => {
+        group.hand_on(&frames);
+        match read_until {
+            Ok(Some(offset)) => group.at.next_offset = offset.max(group.at.next_offset),
+            Ok(None) => {
                 let members = all.0.remove(&number).into_iter().flat_map(|it| it.members);
                 members.for_each(|it| it.tail.recovered(it.tail.progress(|log| log.durable)));
                 return Break(());
@@ -186,7 +185,44 @@ impl Shard {
     }
 }
 
+/// The next frames, up to the one that fills `room_bytes`. It waits only for the first. With them comes the offset
+/// before which none is left, or `None` if the log has no more.
+fn read_batch(
+    reader: &mut dyn LogReader,
+    mut patience: Duration,
+    room_bytes: usize,
+) -> (Vec<Arc<Frame>>, Result<Option<i64>, ReadEnd>) {
+    let (mut frames, mut bytes) = (Vec::new(), 0);
+    loop {
+        let frame = match reader.next(std::mem::take(&mut patience)) {
+            Ok(Next::Frame(frame)) => frame,
+            Ok(Next::Idle(offset)) => return (frames, Ok(Some(offset))),
+            Ok(Next::End) => return (frames, Ok(None)),
+            Err(end) => return (frames, Err(end)),
+        };
+        let offset = frame.next_offset;
+        bytes += frame.weight_bytes();
+        frames.push(Arc::new(frame));
+        if bytes >= room_bytes {
+            return (frames, Ok(Some(offset)));
+        }
+    }
+}
+
 impl Group {
+    /// Gives each tail those that it lacks.
+    fn hand_on(&mut self, frames: &[Arc<Frame>]) {
+        let Some(last) = frames.last() else { return };
+        for Member { tail, after, .. } in &self.members {
+            let known = after.sequence.saturating_sub(self.at.sequence) as usize;
+            if known < frames.len() {
+                tail.replay(&frames[known..]);
+            }
+        }
+        let sequence = self.at.sequence + frames.len() as u64;
+        self.at = ResumePoint { sequence, next_offset: last.next_offset };
+    }
+
     fn tell_offset(&self) {
         let offset = self.at.next_offset;
         for Member { read_until, .. } in &self.members {

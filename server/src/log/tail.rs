@@ -389,10 +389,16 @@ impl Tail {
         paused
     }
 
-    /// Hands on a frame that was read from the log.
-    pub(super) fn replay(&self, frame: Arc<Frame>) {
-        self.state.lock().admit(&frame);
-        self.publish([frame]);
+    pub(super) fn room_bytes(&self) -> usize {
+        self.max_lag_bytes.saturating_sub(self.lag_bytes())
+    }
+
+    /// Hands on frames that were read from the log.
+    pub(super) fn replay(&self, frames: &[Arc<Frame>]) {
+        let mut state = self.state.lock();
+        frames.iter().for_each(|frame| state.admit(frame));
+        drop(state);
+        self.publish(frames.iter().cloned());
     }
 
     /// Says that the frames which were replayed are all that the log has.
@@ -554,7 +560,7 @@ mod tests {
     #[test]
     fn replay_skips_what_a_partition_has_checkpointed() {
         let tail = tail(vec![4, 5], usize::MAX);
-        tail.replay(Arc::default());
+        tail.replay(&[Arc::default()]);
         assert!(tail.next_for(0).is_some() && tail.next_for(1).is_none());
         assert!(!tail.progress(|progress| progress.has_replayed(1)), "the end is not known yet");
 

@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use budget::{Budget, Share};
 pub use cut::{CutFailure, Slice, cut};
@@ -34,6 +34,10 @@ use crate::log::Failure;
 
 /// How much mail may wait, which is also the most that a task takes between two turns of its work.
 const MAILBOX_CAPACITY: usize = 16;
+
+/// A partition goes on for this long before the next has its turn. With many partitions each has little of a frame,
+/// and getting its memory back into the processor's cache would take longer than the work.
+const SLICE: Duration = Duration::from_micros(50);
 
 /// The name of a task's thread, which reports use too.
 pub fn task_name(number: usize) -> String {
@@ -162,7 +166,7 @@ impl Task {
         }
         let mut index = 0;
         while let Some(partition) = self.partitions.get_mut(index) {
-            match catch_panic(|| partition.step()) {
+            match catch_panic(|| take_turn(partition, patience.min(SLICE))) {
                 Ok(did_work) => (worked, index) = (worked | did_work, index + 1),
                 Err(failure) => self.partitions.remove(index).fail(failure),
             }
@@ -203,6 +207,14 @@ impl Task {
             }
         }
     }
+}
+
+/// Takes one step, and more while `slice` lasts. Says whether there was any work.
+fn take_turn(partition: &mut Partition, slice: Duration) -> Result<bool, DiskError> {
+    let end = Instant::now() + slice;
+    let worked = partition.step()?;
+    while worked && Instant::now() < end && partition.step()? {}
+    Ok(worked)
 }
 
 /// A broken invariant stops its own job before anything wrong is stored, and leaves the task's

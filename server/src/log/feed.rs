@@ -127,13 +127,13 @@ impl Shard {
         }
         timer.switch(Activity::Working);
         let room_bytes = tails.iter().map(|it| it.room_bytes()).fold(BATCH_BYTES, usize::min);
-        let (frames, read_until) = read_batch(reader, patience.min(PATIENCE), room_bytes);
+        let (frames, rest) = read_batch(reader, patience.min(PATIENCE), room_bytes);
         let mut all = self.groups.lock();
         let group = all.0.get_mut(&number).expect("only its own reader removes a group");
         group.hand_on(&frames);
-        match read_until {
-            Ok(Some(offset)) => group.at.next_offset = offset.max(group.at.next_offset),
-            Ok(None) => {
+        match rest {
+            Ok(Rest::From(offset)) => group.at.next_offset = offset.max(group.at.next_offset),
+            Ok(Rest::Nothing) => {
                 let members = all.0.remove(&number).into_iter().flat_map(|it| it.members);
                 members.for_each(|it| it.tail.recovered(it.tail.progress(|log| log.durable)));
                 return Break(());
@@ -185,26 +185,32 @@ impl Shard {
     }
 }
 
-/// The next frames, up to the one that fills `room_bytes`. It waits only for the first. With them comes the offset
-/// before which none is left, or `None` if the log has no more.
+/// What a log has after a batch.
+enum Rest {
+    /// No frame is left before this offset.
+    From(i64),
+    Nothing,
+}
+
+/// The next frames, up to the one that fills `room_bytes`. It waits only for the first.
 fn read_batch(
     reader: &mut dyn LogReader,
     mut patience: Duration,
     room_bytes: usize,
-) -> (Vec<Arc<Frame>>, Result<Option<i64>, ReadEnd>) {
+) -> (Vec<Arc<Frame>>, Result<Rest, ReadEnd>) {
     let (mut frames, mut bytes) = (Vec::new(), 0);
     loop {
         let frame = match reader.next(std::mem::take(&mut patience)) {
             Ok(Next::Frame(frame)) => frame,
-            Ok(Next::Idle(offset)) => return (frames, Ok(Some(offset))),
-            Ok(Next::End) => return (frames, Ok(None)),
+            Ok(Next::Idle(offset)) => return (frames, Ok(Rest::From(offset))),
+            Ok(Next::End) => return (frames, Ok(Rest::Nothing)),
             Err(end) => return (frames, Err(end)),
         };
         let offset = frame.next_offset;
         bytes += frame.weight_bytes();
         frames.push(Arc::new(frame));
         if bytes >= room_bytes {
-            return (frames, Ok(Some(offset)));
+            return (frames, Ok(Rest::From(offset)));
         }
     }
 }

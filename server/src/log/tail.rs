@@ -43,7 +43,7 @@ pub enum Ended {
     Closed,
     #[error("the job has failed: {0}")]
     Failed(Failure),
-    /// Another node may be writing the log, and frames that were not durable never will be.
+    /// Another node may be writing the log, and only that can tell whether frames that were not durable are in it.
     #[error("the job's events are now taken by another node")]
     Lost,
 }

@@ -90,9 +90,11 @@ impl ClientContext for Deliveries {
 impl ProducerContext for Deliveries {
     type DeliveryOpaque = ();
 
-    /// A message that is not delivered fails its transaction.
+    /// A message that is not delivered fails its transaction. One that Kafka already had may come with no offset.
     fn delivery(&self, result: &DeliveryResult, (): ()) {
-        if let Ok(message) = result {
+        if let Ok(message) = result
+            && message.offset() >= 0
+        {
             self.newest.lock().insert(message.partition(), message.offset());
         }
     }

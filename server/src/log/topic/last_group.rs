@@ -11,7 +11,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::brokers::{Context, Offsets};
 use super::message::Seal;
-use super::{RETRY_WAIT, TopicLog};
+use super::{RETRY_WAIT, TopicLog, close};
 
 const PATIENCE: Duration = Duration::from_millis(250);
 
@@ -24,20 +24,24 @@ pub struct Group {
     pub messages: Vec<(i32, Vec<u8>)>,
 }
 
-/// The group whose seal is the last before `ends` in every shard, less what has been trimmed.
+/// The group whose seal is the last in every shard, less what has been trimmed. `blanks` says where the caller
+/// has just put a message in each. It blocks.
 ///
 /// If the shards' last seals differ, there is none. The newer group was never committed, and the older had
 /// arrived everywhere before that began. Trimming stops at a frame, so it leaves the last seal.
-///
-/// There must be a message at each of `ends`. It blocks.
 pub fn find(
     topic: &TopicLog,
-    ends: &Offsets,
+    blanks: &Offsets,
     keeps_waiting: &dyn Fn() -> bool,
 ) -> KafkaResult<Option<Group>> {
-    let starts =
-        topic.brokers.offsets(&topic.name, ends.keys().copied(), Offset::Beginning, RETRY_WAIT)?;
-    if starts.iter().any(|(shard, start)| *start >= ends[shard]) {
+    let starts = topic.brokers.offsets(
+        &topic.name,
+        blanks.keys().copied(),
+        Offset::Beginning,
+        RETRY_WAIT,
+    )?;
+    // A new log has nothing to search.
+    if starts.iter().any(|(shard, start)| *start >= blanks[shard]) {
         return Ok(None);
     }
     let consumer = topic.consumer(&[
@@ -49,17 +53,9 @@ pub fn find(
     // Asking now saves the first fetch a pause for the topic's leaders.
     let _ = consumer.fetch_metadata(Some(&topic.name), PATIENCE);
     let search = Search { topic: &topic.name, consumer, starts, keeps_waiting };
-
-    let seals = search.last_seals(ends)?;
-    let Some(id) = seals.values().next().map(|(_, seal)| seal.group) else { return Ok(None) };
-    if seals.values().filter(|(_, seal)| seal.group == id).count() < ends.len() {
-        return Ok(None);
-    }
-    let sealed =
-        seals.iter().map(|(shard, (at, seal))| (*shard, at - i64::from(seal.messages)..*at));
-    let mut messages = Vec::new();
-    search.read(sealed, |shard, _, message| messages.push((shard, message.to_vec())))?;
-    Ok(Some(Group { id, messages }))
+    let found = search.last_group(blanks);
+    close(search.consumer);
+    found
 }
 
 struct Search<'s> {
@@ -71,6 +67,19 @@ struct Search<'s> {
 }
 
 impl Search<'_> {
+    fn last_group(&self, ends: &Offsets) -> KafkaResult<Option<Group>> {
+        let seals = self.last_seals(ends)?;
+        let Some(id) = seals.values().next().map(|(_, seal)| seal.group) else { return Ok(None) };
+        if seals.values().filter(|(_, seal)| seal.group == id).count() < ends.len() {
+            return Ok(None);
+        }
+        let sealed =
+            seals.iter().map(|(shard, (at, seal))| (*shard, at - i64::from(seal.messages)..*at));
+        let mut messages = Vec::new();
+        self.read(sealed, |shard, _, message| messages.push((shard, message.to_vec())))?;
+        Ok(Some(Group { id, messages }))
+    }
+
     /// With their offsets, for the shards that have one.
     fn last_seals(&self, ends: &Offsets) -> KafkaResult<BTreeMap<i32, (i64, Seal)>> {
         let (mut seals, mut unread, mut step) = (BTreeMap::new(), ends.clone(), STRIDE);

@@ -110,7 +110,10 @@ impl Decoder {
     /// The frame that `message` completes, if any, after its generation and its sequence.
     pub fn push(&mut self, message: &[u8]) -> Result<Option<(Generation, u64, Frame)>, BadMessage> {
         let whole = match codec::decode::<u32>(message).map_err(damaged)? {
-            (SEAL | BLANK, _) => return Ok(None),
+            (SEAL | BLANK, _) => {
+                *self = Self::default();
+                return Ok(None);
+            }
             (WHOLE | VERSION_1_WHOLE, _) => {
                 *self = Self::default();
                 Bytes::copy_from_slice(message)
@@ -194,5 +197,9 @@ mod tests {
             let decoded = messages.iter().filter_map(|it| decoder.push(it).unwrap());
             assert!(Vec::from_iter(decoded) == [(3, 7, frame)] && decoder.is_between_frames());
         }
+        let mut decoder = Decoder::default();
+        assert_eq!(decoder.push(&given_up[0]), Ok(None));
+        assert_eq!(decoder.push(&Seal::default().encode()), Ok(None));
+        assert!(decoder.is_between_frames());
     }
 }

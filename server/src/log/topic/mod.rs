@@ -179,6 +179,11 @@ impl TopicLog {
     }
 }
 
+/// Closing waits for the consumer's threads, which may be stuck after an outage. So another thread does it.
+fn close(consumer: BaseConsumer<Context>) {
+    let _ = std::thread::Builder::new().name("kafka-close".into()).spawn(|| drop(consumer));
+}
+
 fn options() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(REQUEST_WAIT)).operation_timeout(Some(REQUEST_WAIT))
 }

@@ -1,6 +1,5 @@
 //! Reads one partition of a topic.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
 use rdkafka::Message;
@@ -8,9 +7,9 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaErrorCode as Code;
 
-use super::TopicLog;
 use super::brokers::Context;
 use super::message::Decoder;
+use super::{TopicLog, close};
 use crate::log::{Expected, Failure, Frame, LogReader, Next, ReadEnd, ResumePoint};
 
 /// A consumer that has met an error, and then shown no sign of life for this long, is replaced.
@@ -41,8 +40,7 @@ impl LogReader for TopicReader {
         };
         let next = self.poll(&mut connection, patience)?;
         if connection.error_since.is_some_and(|it| it.elapsed() > RECOVERY_WAIT) {
-            // Closing waits for the consumer's threads, which may be what is stuck.
-            let _ = thread::Builder::new().name("kafka-close".into()).spawn(|| drop(connection));
+            close(connection.consumer);
         } else {
             self.connection = Some(connection);
         }

@@ -121,7 +121,8 @@ impl Writer {
         }
     }
 
-    /// Says whether every shard has taken one, and so is due a marker.
+    /// Sends each shard a blank and aborts those, which also aborts whatever hangs before them. Says whether
+    /// every shard took its blank.
     fn abort_blanks(&self, wait: &Wait) -> KafkaResult<bool> {
         let (keeps_waiting, newest) =
             (|| wait.goes_on(UNCONFIRMED), &self.producer.context().newest);

@@ -184,7 +184,8 @@ fn connection_settings(properties: &[(String, String)]) -> Result<ClientConfig, 
     if properties.iter().any(|(name, _)| name == "reconnect.backoff.ms") {
         config.remove("reconnect.backoff.max.ms");
     } else {
-        config.set("reconnect.backoff.max.ms", "500");
+        // A new client waits half of the first pause before it connects to a broker that it has just heard of.
+        config.set("reconnect.backoff.ms", "20").set("reconnect.backoff.max.ms", "500");
     }
     for (name, value) in properties {
         if ClientConfig::new().set(name, value).create_native_config().is_err() {

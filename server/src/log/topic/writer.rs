@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use rdkafka::Offset;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::types::RDKafkaErrorCode as Code;
 
 use super::brokers::Deliveries;
 use super::message::{self, Seal};
@@ -21,6 +22,9 @@ use crate::meter::{Activity, Meter};
 
 /// How often a call that waits for Kafka looks whether it should give up.
 const PATIENCE: Duration = Duration::from_millis(250);
+
+/// The same while it takes over, which posts are waiting for.
+const FENCE_PATIENCE: Duration = Duration::from_millis(20);
 
 /// A write that Kafka has not taken after answering for this long is left to a new writer.
 const STUCK_WAIT: Duration = Duration::from_secs(15);
@@ -70,28 +74,21 @@ impl LogWriter for Writer {
 impl Writer {
     /// Once this returns, whatever the last writer had begun is readable in every shard, or never will be in any.
     pub fn take_over(topic: &TopicLog, is_wanted: IsWanted) -> Result<Self, LogError> {
-        let mut config = topic.brokers.config.clone();
-        config.set("transactional.id", &topic.name);
-        config.set("transaction.timeout.ms", TRANSACTION_TIMEOUT.as_millis().to_string());
-        config.set("acks", "all").set("linger.ms", "1").set("retry.backoff.ms", "10");
-        // librdkafka then derives it from the transaction's timeout, which it must not exceed.
-        config.remove("socket.timeout.ms").set("compression.type", "lz4");
-        // The tail is the bound.
-        config.set("queue.buffering.max.messages", "0");
-        config.set("queue.buffering.max.kbytes", i32::MAX.to_string());
-        let shared = topic.brokers.context.clone();
-        let producer: BaseProducer<_> = config
-            .create_with_context(Deliveries { shared, newest: Default::default() })
-            .map_err(|error| topic.cannot_write("write to", error))?;
-        // Asking now saves the first transaction the wait for the topic's leaders.
-        let _ = producer.client().fetch_metadata(Some(&topic.name), PATIENCE);
         let began = Instant::now();
         let keeps_waiting = || {
             topic.note_wait(began, "take over", NO_COORDINATOR);
             is_wanted()
         };
-        let taken = retry(&keeps_waiting, || producer.init_transactions(PATIENCE));
-        taken.map_err(|error| topic.cannot_write("take over", error))?;
+        let producer = loop {
+            let producer = topic.producer()?;
+            match retry(&keeps_waiting, || fence(&producer)) {
+                Ok(true) => break producer,
+                // librdkafka would ask again only after half a second. A new producer asks at once.
+                Ok(false) if keeps_waiting() => {}
+                Ok(false) => return Err(topic.cannot_write("take over", NO_COORDINATOR)),
+                Err(error) => return Err(topic.cannot_write("take over", error)),
+            }
+        };
         topic.condition.lock().write_problem = None;
 
         let writer = Self { topic: topic.clone(), producer, is_wanted };
@@ -226,7 +223,7 @@ impl Writer {
     }
 
     fn abort(&self) -> KafkaResult<()> {
-        self.producer.poll(Duration::from_millis(10));
+        self.flush();
         self.producer.abort_transaction(PATIENCE)
     }
 }
@@ -268,6 +265,25 @@ impl<'w> Wait<'w> {
 }
 
 impl TopicLog {
+    fn producer(&self) -> Result<BaseProducer<Deliveries>, LogError> {
+        let mut config = self.brokers.config.clone();
+        config.set("transactional.id", &self.name);
+        config.set("transaction.timeout.ms", TRANSACTION_TIMEOUT.as_millis().to_string());
+        config.set("acks", "all").set("linger.ms", "1").set("retry.backoff.ms", "10");
+        // librdkafka then derives it from the transaction's timeout, which it must not exceed.
+        config.remove("socket.timeout.ms").set("compression.type", "lz4");
+        // The tail is the bound.
+        config.set("queue.buffering.max.messages", "0");
+        config.set("queue.buffering.max.kbytes", i32::MAX.to_string());
+        let shared = self.brokers.context.clone();
+        let producer: BaseProducer<_> = config
+            .create_with_context(Deliveries { shared, newest: Default::default() })
+            .map_err(|error| self.cannot_write("write to", error))?;
+        // Asking now saves the first transaction the wait for the topic's leaders.
+        let _ = producer.client().fetch_metadata(Some(&self.name), PATIENCE);
+        Ok(producer)
+    }
+
     /// Like [`Self::cannot`], and the job's status shows the problem until a write succeeds.
     fn cannot_write(&self, action: &str, error: impl std::fmt::Display) -> LogError {
         let problem = self.cannot(action, error);
@@ -288,8 +304,18 @@ impl TopicLog {
     }
 }
 
+/// Shuts out the last writer. It gives `false` if Kafka must first end a transaction that was left open.
+fn fence(producer: &BaseProducer<Deliveries>) -> KafkaResult<bool> {
+    match producer.init_transactions(FENCE_PATIENCE) {
+        Err(KafkaError::Transaction(error)) if error.code() == Code::ConcurrentTransactions => {
+            Ok(false)
+        }
+        outcome => outcome.map(|()| true),
+    }
+}
+
 /// Repeats a call that has only timed out, or may work the next time.
-fn retry(keeps_waiting: &dyn Fn() -> bool, call: impl Fn() -> KafkaResult<()>) -> KafkaResult<()> {
+fn retry<T>(keeps_waiting: &dyn Fn() -> bool, call: impl Fn() -> KafkaResult<T>) -> KafkaResult<T> {
     loop {
         match call() {
             Err(KafkaError::Transaction(error)) if error.is_retriable() && keeps_waiting() => {}

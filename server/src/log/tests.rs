@@ -114,16 +114,8 @@ fn files_keep_the_contract() {
 
 #[test]
 fn a_topic_keeps_the_contract() {
-    let addresses = [std::env::var("KAFKA_BROKERS").expect("use `scripts/services kafka`")];
-    let (brokers, name) = (Arc::new(Brokers::new(&addresses, &[]).unwrap()), fastrand::u64(..));
-    keeps_the_contract(|| {
-        Arc::new(TopicLog::new(
-            brokers.clone(),
-            format!("log-{name}"),
-            Shards::for_partitions(PARTITIONS),
-            0,
-        ))
-    });
+    let open = topic::tests::opener(PARTITIONS);
+    keeps_the_contract(|| Arc::new(open()));
 }
 
 #[test]

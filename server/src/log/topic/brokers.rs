@@ -73,7 +73,7 @@ pub(super) type Offsets = BTreeMap<i32, i64>;
 /// A writer's own context.
 pub(super) struct Deliveries {
     pub shared: Context,
-    /// Those of the last messages that Kafka has taken.
+    /// Those of the last messages that Kafka has taken of the latest transaction.
     pub newest: Mutex<Offsets>,
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -11,9 +10,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::brokers::{Context, Offsets};
 use super::message::Seal;
-use super::{RETRY_WAIT, TopicLog, close};
-
-const PATIENCE: Duration = Duration::from_millis(250);
+use super::{PATIENCE, PAUSE, RETRY_WAIT, TopicLog, close};
 
 /// How many offsets the search for a seal first goes back, and how many times as far at each next step.
 const STRIDE: i64 = 4;
@@ -34,12 +31,13 @@ pub fn find(
     blanks: &Offsets,
     keeps_waiting: &dyn Fn() -> bool,
 ) -> KafkaResult<Option<Group>> {
-    let starts = topic.brokers.offsets(
-        &topic.name,
-        blanks.keys().copied(),
-        Offset::Beginning,
-        RETRY_WAIT,
-    )?;
+    let starts = loop {
+        let shards = blanks.keys().copied();
+        match topic.brokers.offsets(&topic.name, shards, Offset::Beginning, RETRY_WAIT) {
+            Err(_) if keeps_waiting() => std::thread::sleep(PAUSE),
+            found => break found?,
+        }
+    };
     // A new log has nothing to search.
     if starts.iter().any(|(shard, start)| *start >= blanks[shard]) {
         return Ok(None);

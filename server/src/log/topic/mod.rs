@@ -10,7 +10,7 @@ mod last_group;
 mod message;
 mod reader;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 mod writer;
 
 use std::ops::Range;
@@ -42,6 +42,10 @@ const SHORT_WAIT: Duration = Duration::from_secs(1);
 /// For one that has just failed. librdkafka drops the connection of a question that times out, so
 /// with only short waits a slow login would never finish.
 const RETRY_WAIT: Duration = Duration::from_secs(4);
+/// How often a call that waits for Kafka looks whether it should give up.
+const PATIENCE: Duration = Duration::from_millis(250);
+/// Between two tries of such a call.
+const PAUSE: Duration = Duration::from_millis(50);
 
 /// One job's log, as one generation of the job reads and writes it.
 #[derive(Clone)]

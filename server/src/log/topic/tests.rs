@@ -9,7 +9,7 @@ use super::*;
 use crate::log::{Frame, Head, Next};
 use crate::meter::Meter;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The second group's frames. There are more than the search for a seal first reads.
 const SECOND: Range<u64> = 2..30;
@@ -28,19 +28,27 @@ enum Fate {
     Trimmed,
 }
 
+/// Each call of what it returns opens the same new topic afresh, as another node would.
+pub fn opener(partitions: u32) -> impl Fn() -> TopicLog {
+    let addresses = [std::env::var("KAFKA_BROKERS").expect("use `scripts/services kafka`")];
+    let brokers = Arc::new(Brokers::new(&addresses, &[]).unwrap());
+    let (name, shards) = (format!("log-{}", fastrand::u64(..)), Shards::for_partitions(partitions));
+    move || TopicLog::new(brokers.clone(), name.clone(), shards, 0)
+}
+
 fn tick(clock: i64) -> Frame {
     Frame { head: Head { revision: 0, clock }, ..Frame::default() }
 }
 
 fn append(topic: &TopicLog, sequence: u64, clock: i64) {
-    let (mut writer, meter) = (topic.take_over(Box::new(|| true)).unwrap(), Meter::new(PATIENCE));
+    let (mut writer, meter) = (topic.take_over(Box::new(|| true)).unwrap(), Meter::new(TIMEOUT));
     writer.append(sequence, &[tick(clock)], &meter).unwrap();
     writer.after_append(&meter).unwrap();
 }
 
 /// The frames of a shard up to the one whose clock is `last`.
 fn read(topic: &TopicLog, shard: u32, after: ResumePoint, last: i64) -> Vec<Frame> {
-    let (mut reader, deadline) = (topic.read(shard, after), Instant::now() + PATIENCE);
+    let (mut reader, deadline) = (topic.read(shard, after), Instant::now() + TIMEOUT);
     let mut frames: Vec<Frame> = Vec::new();
     while frames.last().is_none_or(|it| it.head.clock != last) {
         assert!(Instant::now() < deadline, "shard {shard} ends after {} frames", frames.len());
@@ -69,16 +77,16 @@ fn leave(topic: &TopicLog, shard: u32, fate: Fate) -> ResumePoint {
     }
     let mut config = topic.brokers.config.clone();
     let producer: BaseProducer = config.set("transactional.id", &topic.name).create().unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(TIMEOUT).unwrap();
     producer.begin_transaction().unwrap();
     for message in &messages {
         let record = BaseRecord::<(), [u8]>::to(&topic.name).payload(message);
         producer.send(record.partition(shard as i32)).unwrap();
     }
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(TIMEOUT).unwrap();
     match fate {
-        Fate::Committed | Fate::Trimmed => producer.commit_transaction(PATIENCE).unwrap(),
-        _ => producer.abort_transaction(PATIENCE).unwrap(),
+        Fate::Committed | Fate::Trimmed => producer.commit_transaction(TIMEOUT).unwrap(),
+        _ => producer.abort_transaction(TIMEOUT).unwrap(),
     }
     if fate != Fate::Trimmed {
         return ResumePoint::default();
@@ -94,9 +102,7 @@ fn leave(topic: &TopicLog, shard: u32, fate: Fate) -> ResumePoint {
 fn assert_ends_at(fates: [Fate; 2], end: u64) {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let _inside = runtime.enter();
-    let addresses = [std::env::var("KAFKA_BROKERS").expect("use `scripts/services kafka`")];
-    let (brokers, name) = (Brokers::new(&addresses, &[]).unwrap(), fastrand::u64(..));
-    let topic = TopicLog::new(brokers.into(), format!("log-{name}"), Shards::for_partitions(2), 0);
+    let topic = opener(2)();
     topic.create().unwrap();
     append(&topic, 1, 1);
     let places = [0, 1].map(|shard| leave(&topic, shard, fates[shard as usize]));

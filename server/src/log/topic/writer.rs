@@ -15,15 +15,12 @@ use rdkafka::types::RDKafkaErrorCode as Code;
 
 use super::brokers::Deliveries;
 use super::message::{self, Seal};
-use super::{RETRY_WAIT, SHORT_WAIT, TopicLog, last_group};
+use super::{PATIENCE, PAUSE, RETRY_WAIT, SHORT_WAIT, TopicLog, last_group};
 use crate::backoff::Backoff;
 use crate::log::{Frame, IsWanted, JobLog, LogError, LogWriter};
 use crate::meter::{Activity, Meter};
 
-/// How often a call that waits for Kafka looks whether it should give up.
-const PATIENCE: Duration = Duration::from_millis(250);
-
-/// The same while it takes over, which posts are waiting for.
+/// Takes the place of [`PATIENCE`] during a take-over, which posts are waiting for.
 const FENCE_PATIENCE: Duration = Duration::from_millis(20);
 
 /// A write that Kafka has not taken after answering for this long is left to a new writer.
@@ -102,7 +99,8 @@ impl Writer {
     fn recover(&self, wait: &Wait) -> Result<(), LogError> {
         let failed = |error: KafkaError| self.topic.cannot_write("recover", error);
         loop {
-            if !(self.abort_blanks(wait).map_err(failed)? && self.markers_arrive(wait)?) {
+            self.abort_blanks(wait).map_err(failed)?;
+            if !self.markers_arrive(wait)? {
                 wait.pause(UNCONFIRMED)?;
                 continue;
             }
@@ -118,17 +116,13 @@ impl Writer {
         }
     }
 
-    /// Sends each shard a blank and aborts those, which also aborts whatever hangs before them. Says whether
-    /// every shard took its blank.
-    fn abort_blanks(&self, wait: &Wait) -> KafkaResult<bool> {
-        let (keeps_waiting, newest) =
-            (|| wait.goes_on(UNCONFIRMED), &self.producer.context().newest);
-        newest.lock().clear();
-        self.producer.begin_transaction()?;
+    /// Sends each shard a blank and aborts those, which also aborts whatever hangs before them.
+    fn abort_blanks(&self, wait: &Wait) -> KafkaResult<()> {
+        let keeps_waiting = || wait.goes_on(UNCONFIRMED);
+        self.begin()?;
         (0..self.topic.shards.count).try_for_each(|it| self.send(it as i32, &message::blank()))?;
         while !self.flush() && keeps_waiting() {}
-        retry(&keeps_waiting, || self.abort())?;
-        Ok(newest.lock().len() == self.topic.shards.count as usize)
+        retry(&keeps_waiting, || self.abort())
     }
 
     /// Commits a group's `messages` and its seals as one transaction.
@@ -160,10 +154,14 @@ impl Writer {
         Ok(())
     }
 
-    /// Waits until every shard's readers can get past all that this writer has written, or a marker is overdue.
+    /// Waits until every shard's readers can get past the last transaction. It gives `false` if a marker is
+    /// overdue, or if Kafka has not said where the transaction is in some shard.
     fn markers_arrive(&self, wait: &Wait) -> Result<bool, LogError> {
-        let TopicLog { brokers, name, .. } = &self.topic;
+        let TopicLog { brokers, name, shards, .. } = &self.topic;
         let written = self.producer.context().newest.lock().clone();
+        if written.len() < shards.count as usize {
+            return Ok(false);
+        }
         let (mut due_since, mut answer_wait) = (Instant::now(), SHORT_WAIT);
         loop {
             // Most markers take a few milliseconds.
@@ -191,13 +189,18 @@ impl Writer {
 
     /// Begins a transaction, and queues a group in it.
     fn queue(&self, group: u64, messages: impl Fn(Queue) -> KafkaResult<()>) -> KafkaResult<()> {
-        self.producer.begin_transaction()?;
+        self.begin()?;
         let mut seals = vec![Seal { group, messages: 0 }; self.topic.shards.count as usize];
         messages(&mut |shard, message| {
             seals[shard as usize].messages += 1;
             self.send(shard, message)
         })?;
         (0..).zip(seals).try_for_each(|(shard, seal)| self.send(shard, &seal.encode()))
+    }
+
+    fn begin(&self) -> KafkaResult<()> {
+        self.producer.context().newest.lock().clear();
+        self.producer.begin_transaction()
     }
 
     fn send(&self, shard: i32, message: &[u8]) -> KafkaResult<()> {
@@ -259,7 +262,7 @@ impl<'w> Wait<'w> {
         if !self.goes_on(cause) {
             return Err(self.writer.topic.cannot_write("write to", cause));
         }
-        std::thread::sleep(PATIENCE / 5);
+        std::thread::sleep(PAUSE);
         Ok(())
     }
 }

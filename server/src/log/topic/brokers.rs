@@ -73,7 +73,7 @@ pub(super) type Offsets = BTreeMap<i32, i64>;
 /// A writer's own context.
 pub(super) struct Deliveries {
     pub shared: Context,
-    /// Those of the last messages that Kafka has taken of the latest transaction.
+    /// Those of the last messages that Kafka has taken of the latest transaction. A negative one is not known.
     pub newest: Mutex<Offsets>,
 }
 
@@ -90,13 +90,20 @@ impl ClientContext for Deliveries {
 impl ProducerContext for Deliveries {
     type DeliveryOpaque = ();
 
-    /// A message that is not delivered fails its transaction. One that Kafka already had may come with no offset.
+    /// A message that is not delivered fails its transaction.
     fn delivery(&self, result: &DeliveryResult, (): ()) {
-        if let Ok(message) = result
-            && message.offset() >= 0
-        {
-            self.newest.lock().insert(message.partition(), message.offset());
+        if let Ok(message) = result {
+            note_offset(&mut self.newest.lock(), message.partition(), message.offset());
         }
+    }
+}
+
+/// A batch that Kafka already had may come with no offset. librdkafka then numbers its messages from -1, so
+/// those after the first look right and are not.
+pub(super) fn note_offset(newest: &mut Offsets, shard: i32, offset: i64) {
+    let noted = newest.entry(shard).or_default();
+    if *noted >= 0 {
+        *noted = offset;
     }
 }
 

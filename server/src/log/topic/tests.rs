@@ -134,3 +134,12 @@ fn a_group_that_did_not_reach_every_shard_is_dropped() {
     assert_ends_at([Fate::Aborted, Fate::Torn], SECOND.start);
     assert_ends_at([Fate::Missing, Fate::Aborted], SECOND.start);
 }
+
+#[test]
+fn a_batch_with_no_offset_leaves_its_shards_offset_unknown() {
+    let mut newest = brokers::Offsets::new();
+    for (shard, offset) in [(0, 40), (1, 40), (0, -1), (0, 0), (0, 1), (1, 41)] {
+        brokers::note_offset(&mut newest, shard, offset);
+    }
+    assert_eq!(newest, [(0, -1), (1, 41)].into());
+}

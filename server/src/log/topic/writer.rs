@@ -76,12 +76,14 @@ impl Writer {
             topic.note_wait(began, "take over", NO_COORDINATOR);
             is_wanted()
         };
+        let mut backoff = Backoff::default();
         let producer = loop {
             let producer = topic.producer()?;
             match retry(&keeps_waiting, || fence(&producer)) {
                 Ok(true) => break producer,
                 // librdkafka would ask again only after half a second. A new producer asks at once.
-                Ok(false) if keeps_waiting() => {}
+                Ok(false) if began.elapsed() < SHORT_WAIT => {}
+                Ok(false) if keeps_waiting() => std::thread::sleep(backoff.next_pause()),
                 Ok(false) => return Err(topic.cannot_write("take over", NO_COORDINATOR)),
                 Err(error) => return Err(topic.cannot_write("take over", error)),
             }
@@ -101,7 +103,6 @@ impl Writer {
         loop {
             self.abort_blanks(wait).map_err(failed)?;
             if !self.markers_arrive(wait)? {
-                wait.pause(UNCONFIRMED)?;
                 continue;
             }
             let blanks = self.producer.context().newest.lock().clone();
@@ -159,7 +160,8 @@ impl Writer {
     fn markers_arrive(&self, wait: &Wait) -> Result<bool, LogError> {
         let TopicLog { brokers, name, shards, .. } = &self.topic;
         let written = self.producer.context().newest.lock().clone();
-        if written.len() < shards.count as usize {
+        if written.values().filter(|it| **it >= 0).count() < shards.count as usize {
+            wait.pause(UNCONFIRMED)?;
             return Ok(false);
         }
         let (mut due_since, mut answer_wait) = (Instant::now(), SHORT_WAIT);

@@ -217,7 +217,8 @@ impl Router {
         (!serial.is_held).then(|| Drafting(self))
     }
 
-    fn is_outbox_full(&self) -> bool {
+    /// Whether the sources and the stages must wait for the sinks.
+    pub fn are_outboxes_full(&self) -> bool {
         let here: u64 = self.outboxes.iter().map(|outbox| outbox.pending_bytes()).sum();
         here + self.output_elsewhere.load(Relaxed) >= self.bounds.max_outbox_bytes
     }
@@ -255,7 +256,7 @@ impl Router {
     /// Tells the job's meters whether the outboxes are full, and returns that.
     pub fn note_outboxes(&self) -> bool {
         self.plan.sinks().next().is_some()
-            && self.log.stages.note_outboxes(|| self.is_outbox_full())
+            && self.log.stages.note_outboxes(|| self.are_outboxes_full())
     }
 
     /// Blocks until the disk, the outboxes and the log have room for a frame.
@@ -274,7 +275,7 @@ impl Router {
         self.serial.lock().gate.check()?;
         self.lack_of_disk().map_or(Ok(()), Err)?;
         let _waiting = self.log.stages.wait_for_room();
-        if self.note_outboxes() && !self.log.block_until(patience, |_| !self.is_outbox_full())? {
+        if self.note_outboxes() && !self.log.block_until(patience, |_| !self.are_outboxes_full())? {
             return Err(Blocked::SinkBehind);
         }
         let left = || deadline.saturating_duration_since(Instant::now());

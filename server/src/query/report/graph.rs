@@ -1,6 +1,6 @@
 //! A job's graph, with the rate and the lag of each edge.
 
-use qstate_proto::report::{EventCounts, Graph, GraphEdge, GraphSource};
+use qstate_proto::report::{EventCounts, Graph, GraphEdge, GraphSource, SinkReport};
 use serde::{Deserialize, Serialize};
 
 use crate::job::{Plan, SourcePlan};
@@ -22,6 +22,7 @@ pub struct Flows {
     /// Since when changes have been under way, and the edge that they have come to.
     working_on: Option<(Millis, usize)>,
     are_edges_full: bool,
+    are_outboxes_full: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -48,9 +49,14 @@ impl Flows {
         let edges = plan.edges().enumerate().map(|(index, it)| {
             (rate(plan.states[it.to].streams[0], it.number), pending_bytes(index))
         });
-        let (working_on, are_edges_full) =
-            (*sequencer.dataflow.working_on.lock(), router.is_some_and(|it| it.are_edges_full()));
-        Self { sources: sources.collect(), edges: edges.collect(), working_on, are_edges_full }
+        let working_on = *sequencer.dataflow.working_on.lock();
+        Self {
+            sources: sources.collect(),
+            edges: edges.collect(),
+            working_on,
+            are_edges_full: router.is_some_and(|it| it.are_edges_full()),
+            are_outboxes_full: router.is_some_and(|it| it.are_outboxes_full()),
+        }
     }
 
     /// What the sources are doing or waiting for. Each that has a name is given it.
@@ -79,7 +85,13 @@ pub fn counts_in(tally: &Tally) -> EventCounts {
 }
 
 /// `None` for a job with one source of events and nothing more. `log_lag_ms` is how far the partitions are behind.
-pub fn graph(plan: &Plan, ledger: &Ledger, flows: &Flows, log_lag_ms: u64) -> Option<Graph> {
+pub fn graph(
+    plan: &Plan,
+    ledger: &Ledger,
+    flows: &Flows,
+    sinks: &[SinkReport],
+    log_lag_ms: u64,
+) -> Option<Graph> {
     if matches!(plan.declared_sources(), [only] if only.lookups.is_empty() && only.table.is_none() && plan.stages.is_empty())
     {
         return None;
@@ -139,6 +151,12 @@ pub fn graph(plan: &Plan, ledger: &Ledger, flows: &Flows, log_lag_ms: u64) -> Op
         if busy_edge == Some(index) && (flows.are_edges_full || waited >= Some(SLOW)) {
             graph.held_up_by = Some(to.name.clone());
         }
+    }
+    // Full outboxes stop the sources and every stage, whether changes wait or not, and wherever they do.
+    if let Some(fullest) = sinks.iter().max_by_key(|it| it.pending_bytes)
+        && flows.are_outboxes_full
+    {
+        graph.held_up_by = Some(fullest.state.clone());
     }
     Some(graph)
 }

@@ -170,7 +170,8 @@ fn describe(plan: &Plan, survey: Survey, report: &mut JobReport) {
         report.lag.ms =
             lag_since.map_or(0, |clock| u64::try_from(time::now() - clock).unwrap_or(0));
     }
-    report.graph = slowest.and_then(|ledger| graph(plan, ledger, &known, report.lag.ms));
+    report.graph =
+        slowest.and_then(|ledger| graph(plan, ledger, &known, &report.sinks, report.lag.ms));
     report.status = match (is_replaying, has_ended && !plan.is_backfilling()) {
         (true, _) => JobStatus::Starting,
         (false, false) => JobStatus::Running,

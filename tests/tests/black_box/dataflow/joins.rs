@@ -174,11 +174,40 @@ fn a_row_that_a_stage_cannot_use_is_a_reject_and_is_not_taken_back() {
 #[test]
 fn a_stalled_sink_of_the_last_stage_holds_the_source_back_and_the_stage_is_named() {
     let port = qstate_tests::ClosedPort::any();
+    let job_file = format!(
+        "name = 'j'\nsource = {{ type = 'http', primary_key = 'id' }}
+        [[state]]\nname = 'copy'\nkey = 'id'\nvalue = 'max(text)'
+        sink = {{ type = 'redis', url = 'redis://{}', every = '1ms' }}",
+        port.address()
+    );
+    let server = Launch::run().flag("--memory", "64MiB").start();
+    let job = server.submit("j", &job_file);
+    let post = |id: u64| {
+        let row = json!({ "id": id, "text": "x".repeat(600_000) });
+        job.request("POST", "/events").body(row.to_string()).send()
+    };
+    // The second row fills the outbox, and leaves no change waiting.
+    for id in 1..=2 {
+        post(id).expect(200);
+        job.wait_for("the row has passed", |it| it.states[1].applied == id);
+    }
+    job.wait_for("the stage is named", |it| {
+        it.graph.as_ref().is_some_and(|it| {
+            it.held_up_by.as_deref() == Some("copy") && it.edges[0].pending_bytes == 0
+        })
+    });
+    post(3).expect(429);
+}
+
+#[test]
+fn changes_wait_behind_a_stage_whose_sink_is_stalled_until_the_sink_is_dropped() {
+    let port = qstate_tests::ClosedPort::any();
     let sink =
         format!(", sink = {{ type = 'redis', url = 'redis://{}', every = '1ms' }}", port.address());
     let copying = |sink: &str| {
         format!(
-            "name = 'j'\nsource = {{ type = 'file', path = 'rows.jsonl', primary_key = 'id' }}\nstate = [{{ name = 'copy', key = 'id', value = 'max(text)'{sink} }}]"
+            "name = 'j'\nsource = {{ type = 'file', path = 'rows.jsonl', primary_key = 'id' }}\nstate = [{{ name = 'copy', key = 'id', value = 'max(text)'{sink} }},
+            {{ name = 'all', from = 'copy', key = '1', value = 'count(*)' }}]"
         )
     };
     let rows = json_lines((0..40_000).map(|id| json!({ "id": id, "text": "x".repeat(1000) })));
@@ -191,9 +220,9 @@ fn a_stalled_sink_of_the_last_stage_holds_the_source_back_and_the_stage_is_named
     let held = job.wait_for("the stage is named", |it| {
         it.graph
             .as_ref()
-            .is_some_and(|it| it.held_up_by.as_deref() == Some("copy") && it.edges[0].lag_ms > 2000)
+            .is_some_and(|it| it.held_up_by.as_deref() == Some("copy") && it.edges[1].lag_ms > 2000)
     });
-    assert!(held.events.received < 30_000 && held.graph.unwrap().edges[0].pending_bytes > 0);
+    assert!(held.events.received < 30_000 && held.graph.unwrap().edges[1].pending_bytes > 0);
     job.request("PUT", "?drop_output=copy").body(copying("")).send().expect(200);
     assert_eq!(job.wait_until(qstate_proto::report::JobStatus::Finished).states[1].applied, 40_000);
 }

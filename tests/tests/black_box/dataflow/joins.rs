@@ -184,7 +184,7 @@ fn a_stalled_sink_of_the_last_stage_holds_the_source_back_and_the_stage_is_named
     let job = server.submit("j", &job_file);
     let post = |id: u64| {
         let row = json!({ "id": id, "text": "x".repeat(600_000) });
-        job.request("POST", "/events").body(row.to_string()).send()
+        job.events(row.to_string()).send()
     };
     // The second row fills the outbox, and leaves no change waiting.
     for id in 1..=2 {

@@ -1,13 +1,12 @@
 //! Headless Chromium, driven through `chromedriver` by the W3C WebDriver protocol.
 
-use std::net::Ipv4Addr;
 use std::process::Command;
 
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, from_value, json};
 use tempfile::TempDir;
 
-use crate::{Http, Process, eventually, eventually_eq};
+use crate::{ClosedPort, Http, Process, eventually, eventually_eq};
 
 /// A browser takes more of the machine than a server does, so tests take turns at having one.
 static TURN: Mutex<()> = Mutex::new(());
@@ -46,13 +45,15 @@ impl Browser {
     #[track_caller]
     pub fn open(url: &str) -> Self {
         let (_turn, home) = (TURN.lock(), TempDir::with_prefix("qstate-browser-").unwrap());
+        // Left to choose, it takes a port that is free for IPv6, and exits if that is in use for IPv4.
+        let port = ClosedPort::any();
         let mut command = Command::new("chromedriver");
-        command.arg("--port=0").env("HOME", home.path()).env("TMPDIR", home.path());
+        command.arg(format!("--port={}", port.address().port()));
+        command.env("HOME", home.path()).env("TMPDIR", home.path());
         let mut process = Process::spawn(&mut command);
-        let port: u16 = eventually("chromedriver listens", || {
+        eventually("chromedriver listens", || {
             assert!(process.is_running(), "chromedriver exited: {}", process.stdout());
-            let stdout = process.stdout();
-            stdout.split_once("successfully on port ")?.1.split_once('.')?.0.parse().ok()
+            process.stdout().contains("started successfully")
         });
         let mut flags = FLAGS.to_vec();
         if rustix::process::geteuid().is_root() {
@@ -62,7 +63,7 @@ impl Browser {
             "goog:chromeOptions": {"args": flags},
             "goog:loggingPrefs": {"browser": "WARNING"},
         }}});
-        let driver = Http::new((Ipv4Addr::LOCALHOST, port).into(), None);
+        let driver = Http::new(port.address(), None);
         let created = post(&driver, "/session", options).unwrap();
         let session = format!("/session/{}", created["sessionId"].as_str().unwrap());
         let browser = Self { driver, session, _process: process, _home: home, _turn };

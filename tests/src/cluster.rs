@@ -8,7 +8,6 @@ use qstate_proto::report::NodeReport;
 
 use crate::{Job, Launch, Server, block_on, eventually, service};
 
-/// The address of one of the services that `make test` starts.
 /// A cluster with a name that no other test uses. Index it for a node.
 ///
 /// Its lease outlasts any stall of a busy machine. A test that kills a node sets a short one, and must

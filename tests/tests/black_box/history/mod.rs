@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 
 use crate::fixtures::rfc3339;
 
+const CARDS: u64 = 97;
+
 /// A payment every second or so, of which some come minutes late and some twice.
 fn payments(numbers: Range<u64>) -> String {
     json_lines(numbers.map(|number| {
@@ -22,7 +24,7 @@ fn payments(numbers: Range<u64>) -> String {
         let delay = if rng.u8(..20) == 0 { rng.i64(..=0).rem_euclid(900) } else { 0 };
         json!({
             "id": number / 2,
-            "card": format!("c{}", (number / 2) % 97),
+            "card": format!("c{}", (number / 2) % CARDS),
             "amount": f64::from(rng.u16(..)) / 100.0,
             "at": rfc3339(1_700_000_000 + number as i64 - delay),
         })

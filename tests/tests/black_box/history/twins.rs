@@ -27,7 +27,7 @@ const SHAPES: [(&str, &str); 6] = [
     ("Distinct", "key = 'card'\nvalue = 'count(DISTINCT id % 50)'"),
     (
         "Derived",
-        "from = '@Plain'\nkey = 'n % 5'\nvalue = { cards = 'count(*)', total = 'sum(total)' }",
+        "from = '@Plain'\nkey = 'CAST(total AS integer) % 5'\nvalue = { cards = 'count(*)', total = 'sum(total)' }",
     ),
 ];
 
@@ -104,8 +104,13 @@ impl Twins {
         for (name, _) in &self.shapes {
             let [old, new] = ["old", "new"].map(|family| format!("{family}{name}"));
             eventually(name, || rows(job, &old) == rows(job, &new));
-            assert!(rows(job, &new).len() > 1, "{name}");
+            let rows = rows(job, &new);
+            assert!(rows.len() > 1, "{name}: {rows:?}");
         }
+        let sum_of = |state: &str, field: &str| -> u64 {
+            rows(job, state).iter().map(|it| it[field].as_u64().unwrap()).sum()
+        };
+        assert_eq!((sum_of("newPlain", "n"), sum_of("newDerived", "cards")), (sent, CARDS));
         assert!(report.states.iter().all(|it| it.since.is_none()), "{:?}", report.states);
     }
 

@@ -83,9 +83,12 @@ impl Writer {
                 Ok(true) => break producer,
                 // librdkafka would ask again only after half a second. A new producer asks at once.
                 Ok(false) if began.elapsed() < SHORT_WAIT => {}
-                Ok(false) if keeps_waiting() => std::thread::sleep(backoff.next_pause()),
-                Ok(false) => return Err(topic.cannot_write("take over", NO_COORDINATOR)),
+                Ok(false) => std::thread::sleep(backoff.next_pause()),
                 Err(error) => return Err(topic.cannot_write("take over", error)),
+            }
+            // Asked after the pause, since another try would shut out a successor.
+            if !keeps_waiting() {
+                return Err(topic.cannot_write("take over", NO_COORDINATOR));
             }
         };
         topic.condition.lock().write_problem = None;

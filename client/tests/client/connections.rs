@@ -146,11 +146,12 @@ async fn all_calls_fail_while_the_port_is_closed_and_work_once_it_is_back() {
         callers.spawn(async move { state.get("1").await.unwrap_err() });
     }
     peer.request().await;
-    drop((node, peer));
+    let port = node.stop();
+    drop(peer);
     assert!(callers.join_all().await.iter().all(|error| error.kind() == ErrorKind::Timeout));
     assert_mentions(&state.get("1").await.unwrap_err(), &["timed out after 1s", &address]);
 
-    let node = Node::start_at(&address).await;
+    let node = Node::start_at(port);
     tokio::spawn(async move { node.accept().await.echo_keys().await });
     assert_eq!(state.get("2").await.unwrap(), Some(2));
 }

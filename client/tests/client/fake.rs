@@ -1,7 +1,6 @@
 //! A node whose every move is made by the test.
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
@@ -12,7 +11,7 @@ use qstate_proto::ApiError;
 use qstate_proto::wire::{self, Content, Entry, Freshness, Location, Reading, Request, Response};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::join;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::timeout;
 
 /// Passes only when a test is stuck.
@@ -25,11 +24,20 @@ pub struct Node(TcpListener);
 
 impl Node {
     pub async fn start() -> Self {
-        Self::start_at("127.0.0.1:0").await
+        Self(TcpListener::bind("127.0.0.1:0").await.unwrap())
     }
 
-    pub async fn start_at(address: &str) -> Self {
-        Self(TcpListener::bind(address.parse::<SocketAddr>().unwrap()).await.unwrap())
+    /// Its port refuses connections from now on, and stays bound so that no other test is given it.
+    pub fn stop(self) -> TcpSocket {
+        let (address, port) = (self.0.local_addr().unwrap(), TcpSocket::new_v4().unwrap());
+        port.set_reuseaddr(true).unwrap();
+        drop(self);
+        port.bind(address).unwrap();
+        port
+    }
+
+    pub fn start_at(port: TcpSocket) -> Self {
+        Self(port.listen(16).unwrap())
     }
 
     pub fn address(&self) -> String {

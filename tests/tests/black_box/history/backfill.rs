@@ -1,9 +1,12 @@
 //! What readers and operators see of a backfill.
 
 use std::fs;
+use std::sync::mpsc;
 
 use qstate_proto::report::JobStatus;
-use qstate_tests::{Background, Launch, Process, Relay, Server, assert_mentions, service};
+use qstate_tests::{
+    Background, Launch, PATIENCE, Process, Relay, Server, assert_mentions, service,
+};
 
 use super::*;
 use crate::binary::objects::{Folder, node_at};
@@ -18,13 +21,19 @@ fn a_reader_of_a_changed_state_sees_the_old_answers_and_then_the_new() {
     let server = Server::with_job(&job_of(KEPT, &[COUNTS]));
     let (job, reader) = (server.job("pay"), server.job("pay"));
     job.post(payments(0..194 * 500));
+    let (changes, changed) = mpsc::channel();
     let reads = Background::repeat(Vec::new(), move |seen| {
         let value = reader.value("counts", "c1");
-        seen.extend((seen.last() != Some(&value)).then_some(value));
+        if seen.last() != Some(&value) {
+            seen.push(value);
+            changes.send(()).unwrap();
+        }
     });
+    changed.recv_timeout(PATIENCE).expect("the reader has the old answer");
     job.put(&job_of(KEPT, &[TENFOLD])).expect(200);
     wait_until_live(&job);
     eventually("the new version answers", || job.value("counts", "c1") == Some(json!(10_000)));
+    changed.recv_timeout(PATIENCE).expect("the reader has the new answer");
     std::iter::repeat_n((), 20).for_each(|()| _ = job.report());
     assert_eq!(reads.finish(), [Some(json!(1000)), Some(json!(10_000))]);
     job.post(payments(2..3));

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use qstate_proto::ApiError;
@@ -14,6 +15,9 @@ use crate::exec;
 use crate::log::ResumePoint;
 use crate::runtime::{Lease, Replica, Replicas, no_owner};
 use crate::task::{self, CutFailure};
+
+/// The longest wait after a round that has failed. Until one works, the job's status has a warning.
+const RETRY_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Uploader {
     pub cluster: Arc<Cluster>,
@@ -42,20 +46,18 @@ pub struct History {
 
 impl Uploader {
     pub async fn run(self: &Arc<Self>) {
-        let interval = self.cluster.settings.checkpoint_interval;
-        // Partitions that began together do not upload together.
-        tokio::time::sleep(interval.mul_f64(fastrand::f64())).await;
-        loop {
+        repeat(self.cluster.settings.checkpoint_interval, || async {
             let problem = exec::spawn(self.clone().round()).await.err();
             let problem = problem.filter(|_| !self.lease.is_over());
             let problem = problem.map(|it| format!("checkpoints fail, so the log grows: {it}"));
-            if let Some(problem) = &problem {
+            let before = std::mem::replace(&mut *self.problem.lock(), problem.clone());
+            if let Some(problem) = problem.as_ref().filter(|_| problem != before) {
                 let (job, partition) = (&self.replicas.plan.name, self.replica.partition);
                 tracing::warn!(job, partition, "{problem}");
             }
-            *self.problem.lock() = problem;
-            tokio::time::sleep(interval).await;
-        }
+            problem.is_none()
+        })
+        .await
     }
 
     /// A checkpoint that has all that the replica has applied.
@@ -217,4 +219,35 @@ impl Uploader {
 
 fn replaced() -> ApiError {
     no_owner("this node is no longer the owner")
+}
+
+/// Runs `round`, which says whether it has worked, for ever.
+async fn repeat<F: Future<Output = bool>>(interval: Duration, mut round: impl FnMut() -> F) {
+    // Partitions that began together do not upload together.
+    tokio::time::sleep(interval.mul_f64(fastrand::f64())).await;
+    loop {
+        let pause = if round().await { interval } else { interval.min(RETRY_WAIT) };
+        tokio::time::sleep(pause).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, timeout};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_round_that_fails_is_soon_tried_again() {
+        for (seconds, expected) in [(3600, [10, 10, 3600]), (2, [2, 2, 2])] {
+            let (interval, mut began) = (Duration::from_secs(seconds), Vec::new());
+            let rounds = repeat(interval, || {
+                began.push(Instant::now());
+                std::future::ready(began.len() > 2)
+            });
+            timeout(5 * interval, rounds).await.unwrap_err();
+            let pauses = Vec::from_iter(began[..4].windows(2).map(|it| (it[1] - it[0]).as_secs()));
+            assert_eq!(pauses, expected);
+        }
+    }
 }

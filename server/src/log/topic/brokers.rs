@@ -110,6 +110,8 @@ pub(super) fn note_offset(newest: &mut Offsets, shard: i32, offset: i64) {
 pub struct Brokers {
     /// What every client starts from.
     pub(super) config: ClientConfig,
+    /// The same for the feeds' consumers, which are many, and which no take-over waits to connect.
+    pub(super) feed_config: ClientConfig,
     pub(super) context: Context,
     pub(super) admin: AdminClient<Context>,
     /// It fetches nothing, so its questions never wait behind a long poll.
@@ -133,7 +135,12 @@ impl Brokers {
         let mut committed = config.clone();
         committed.set("isolation.level", "read_committed");
         let lookups = committed.create_with_context(context.clone()).map_err(refused)?;
-        Ok(Self { config, context, admin, lookups })
+        let mut feed_config = config.clone();
+        // While no broker is up, a consumer tries again after half of the first pause, and never backs off.
+        if !properties.iter().any(|(name, _)| name.starts_with("reconnect.")) {
+            feed_config.set("reconnect.backoff.ms", "200");
+        }
+        Ok(Self { config, feed_config, context, admin, lookups })
     }
 
     /// The brokers that are up, and one topic or all. It blocks.

@@ -42,12 +42,15 @@ pub fn find(
     if starts.iter().any(|(shard, start)| *start >= blanks[shard]) {
         return Ok(None);
     }
-    let consumer = topic.consumer(&[
-        ("isolation.level", "read_uncommitted"),
-        ("auto.offset.reset", "earliest"),
-        // A fetch that waits at the end would hold up the next assignment.
-        ("fetch.wait.max.ms", "1"),
-    ])?;
+    let consumer = topic.consumer(
+        &topic.brokers.config,
+        &[
+            ("isolation.level", "read_uncommitted"),
+            ("auto.offset.reset", "earliest"),
+            // A fetch that waits at the end would hold up the next assignment.
+            ("fetch.wait.max.ms", "1"),
+        ],
+    )?;
     // Asking now saves the first fetch a pause for the topic's leaders.
     let _ = consumer.fetch_metadata(Some(&topic.name), PATIENCE);
     let search = Search { topic: &topic.name, consumer, starts, keeps_waiting };

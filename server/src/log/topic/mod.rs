@@ -26,7 +26,7 @@ use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaResult;
 use rdkafka::metadata::MetadataPartition;
 use rdkafka::types::RDKafkaErrorCode as Code;
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use reader::TopicReader;
 use writer::Writer;
 
@@ -156,8 +156,12 @@ impl TopicLog {
         }
     }
 
-    fn consumer(&self, settings: &[(&str, &str)]) -> KafkaResult<BaseConsumer<Context>> {
-        let mut config = self.brokers.config.clone();
+    fn consumer(
+        &self,
+        base: &ClientConfig,
+        settings: &[(&str, &str)],
+    ) -> KafkaResult<BaseConsumer<Context>> {
+        let mut config = base.clone();
         // A consumer must name a group, though it never joins it or commits.
         config.set("group.id", &self.name).set("enable.auto.commit", "false");
         config.set("queued.max.messages.kbytes", "1024").set("fetch.max.bytes", "1048576");

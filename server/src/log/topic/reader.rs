@@ -98,11 +98,14 @@ impl TopicReader {
     }
 
     fn connect(&self) -> Result<Connection, KafkaError> {
-        let consumer = self.topic.consumer(&[
-            ("isolation.level", "read_committed"),
-            ("auto.offset.reset", "error"),
-            ("enable.partition.eof", "true"),
-        ])?;
+        let consumer = self.topic.consumer(
+            &self.topic.brokers.feed_config,
+            &[
+                ("isolation.level", "read_committed"),
+                ("auto.offset.reset", "error"),
+                ("enable.partition.eof", "true"),
+            ],
+        )?;
         consumer.assign(&self.topic.at(self.partition, self.read_until))?;
         Ok(Connection { consumer, decoder: Decoder::default(), next_offset: 0, error_since: None })
     }

@@ -1,10 +1,12 @@
 //! A child process that cannot outlive its test, or block on a full output pipe.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::{fs, thread};
+use std::sync::Once;
+use std::{fs, panic, thread};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::Value;
@@ -39,6 +41,7 @@ impl Process {
 
     /// The same. With an `outlet`, its standard output goes there, and is not kept.
     pub(crate) fn spawn_printing_to(command: &mut Command, outlet: Option<&Path>) -> Self {
+        remember_panics();
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         command.stdin(Stdio::piped());
         let outlet = File::options().append(true).open(outlet.unwrap_or(stdout.path()));
@@ -92,6 +95,12 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// Kills it unless it has exited, and waits until it is gone.
+    pub(crate) fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
     /// Sends it SIGSTOP, and waits until all of its threads have halted, or it has exited.
     pub fn freeze(&mut self) {
         if self.is_running() {
@@ -113,19 +122,37 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        let exit = self.child.try_wait().ok().flatten();
+        self.kill();
         let stderr = self.stderr();
         if thread::panicking() {
             let lines: Vec<_> = stderr.lines().collect();
             let tail = lines[lines.len().saturating_sub(40)..].join("\n");
-            eprintln!("--- stderr of {}\n{tail}", self.command_line);
+            let state = exit.map_or("still running".into(), |it| it.to_string());
+            eprintln!("--- stderr of {} ({state})\n{tail}", self.command_line);
+            LAST_PANIC.with_borrow(|cause| eprintln!("--- the test {cause}"));
         } else {
             // Nothing that a test sends may cause a panic, even one that the server survives.
             let is_fault = |line: &str| line.contains("panicked at") && !line.contains("rust-jobs");
             assert!(!stderr.lines().any(is_fault), "{} panicked:\n{stderr}", self.command_line);
         }
     }
+}
+
+thread_local! {
+    /// Repeated after each process's output, so that the end of a log says why a test failed.
+    static LAST_PANIC: RefCell<String> = RefCell::new("failed in another thread".into());
+}
+
+fn remember_panics() {
+    static HOOKED: Once = Once::new();
+    HOOKED.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            LAST_PANIC.set(format!("{:.1000}", panic.to_string()));
+            report(panic);
+        }));
+    });
 }
 
 fn text_of(file: &NamedTempFile) -> String {

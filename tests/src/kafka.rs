@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic};
 use rdkafka::admin::{ResourceSpecifier, TopicReplication};
@@ -16,6 +16,9 @@ use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 use tempfile::TempDir;
 
 use crate::{ClosedPort, PATIENCE, Process, Signal, block_on, eventually, repository};
+
+/// A shutdown takes under 4 s, even on a busy machine.
+const SHUTDOWN_WAIT: Duration = Duration::from_secs(15);
 
 /// A broker of one test's own, which it may stop. It takes some seconds to start.
 pub struct Broker {
@@ -91,10 +94,14 @@ impl Broker {
         &mut self.process
     }
 
-    /// Shuts it down.
+    /// Shuts it down. It is killed if that hangs, since Kafka's shutdown is not what is tested.
     pub fn stop(&mut self) {
         self.process.signal(Signal::TERM);
-        let _ = self.process.wait();
+        let asked = Instant::now();
+        eventually("the broker exits", || {
+            !self.process.is_running() || asked.elapsed() > SHUTDOWN_WAIT
+        });
+        self.process.kill();
     }
 
     /// Starts it again, with the same addresses and topics.

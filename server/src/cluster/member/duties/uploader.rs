@@ -51,7 +51,8 @@ impl Uploader {
             let problem = problem.filter(|_| !self.lease.is_over());
             let problem = problem.map(|it| format!("checkpoints fail, so the log grows: {it}"));
             let before = std::mem::replace(&mut *self.problem.lock(), problem.clone());
-            if let Some(problem) = problem.as_ref().filter(|_| problem != before) {
+            // The object store's errors differ from try to try. The job's status has the newest.
+            if let (None, Some(problem)) = (before, &problem) {
                 let (job, partition) = (&self.replicas.plan.name, self.replica.partition);
                 tracing::warn!(job, partition, "{problem}");
             }
@@ -225,8 +226,15 @@ fn replaced() -> ApiError {
 async fn repeat<F: Future<Output = bool>>(interval: Duration, mut round: impl FnMut() -> F) {
     // Partitions that began together do not upload together.
     tokio::time::sleep(interval.mul_f64(fastrand::f64())).await;
+    let mut has_failed = false;
     loop {
-        let pause = if round().await { interval } else { interval.min(RETRY_WAIT) };
+        let had_failed = std::mem::replace(&mut has_failed, !round().await);
+        let pause = match (had_failed, has_failed) {
+            (_, true) => interval.min(RETRY_WAIT),
+            // Nor do those that an outage has brought into step.
+            (true, false) => interval.mul_f64(0.5 + fastrand::f64()),
+            (false, false) => interval,
+        };
         tokio::time::sleep(pause).await;
     }
 }
@@ -237,17 +245,30 @@ mod tests {
 
     use super::*;
 
+    /// The seconds between the first five rounds, of which the first two fail.
+    async fn pauses_after_an_outage(seconds: u64) -> Vec<u64> {
+        let (interval, mut began) = (Duration::from_secs(seconds), Vec::new());
+        let rounds = repeat(interval, || {
+            began.push(Instant::now());
+            std::future::ready(began.len() > 2)
+        });
+        timeout(6 * interval, rounds).await.unwrap_err();
+        began[..5].windows(2).map(|it| (it[1] - it[0]).as_secs()).collect()
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_round_that_fails_is_soon_tried_again() {
-        for (seconds, expected) in [(3600, [10, 10, 3600]), (2, [2, 2, 2])] {
-            let (interval, mut began) = (Duration::from_secs(seconds), Vec::new());
-            let rounds = repeat(interval, || {
-                began.push(Instant::now());
-                std::future::ready(began.len() > 2)
-            });
-            timeout(5 * interval, rounds).await.unwrap_err();
-            let pauses = Vec::from_iter(began[..4].windows(2).map(|it| (it[1] - it[0]).as_secs()));
-            assert_eq!(pauses, expected);
+        assert!(matches!(pauses_after_an_outage(3600).await[..], [10, 10, 1800..=5400, 3600]));
+        assert!(matches!(pauses_after_an_outage(2).await[..], [2, 2, 1..=3, 2]));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn partitions_that_recover_together_fall_out_of_step() {
+        fastrand::seed(1);
+        let mut per_quarter = [0; 4];
+        for _ in 0..100 {
+            per_quarter[(pauses_after_an_outage(3600).await[2] % 3600 / 900) as usize] += 1;
         }
+        assert!(per_quarter.iter().all(|it| (10..40).contains(it)), "{per_quarter:?}");
     }
 }

@@ -110,7 +110,7 @@ pub(super) fn note_offset(newest: &mut Offsets, shard: i32, offset: i64) {
 pub struct Brokers {
     /// What every client starts from.
     pub(super) config: ClientConfig,
-    /// The same for the feeds' consumers, which are many, and which no take-over waits to connect.
+    /// The same for the feeds' consumers, which are many. A standby's is connected before a take-over.
     pub(super) feed_config: ClientConfig,
     pub(super) context: Context,
     pub(super) admin: AdminClient<Context>,

@@ -143,3 +143,17 @@ fn a_batch_with_no_offset_leaves_its_shards_offset_unknown() {
     }
     assert_eq!(newest, [(0, -1), (1, 41)].into());
 }
+
+#[test]
+fn a_node_that_no_longer_wants_the_log_leaves_its_writer_alone() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _inside = runtime.enter();
+    let open = opener(2);
+    let (topic, meter) = (open(), Meter::new(TIMEOUT));
+    topic.create().unwrap();
+    let mut successor = topic.take_over(Box::new(|| true)).unwrap();
+    assert!(open().take_over(Box::new(|| false)).is_err());
+    successor.append(1, &[tick(LAST)], &meter).unwrap();
+    assert_eq!(read(&topic, 0, ResumePoint::default(), LAST).len(), 1);
+    topic.delete().unwrap();
+}

@@ -79,16 +79,16 @@ impl Writer {
         let mut backoff = Backoff::default();
         let producer = loop {
             let producer = topic.producer()?;
+            // Asked after every wait, since a try would shut out a successor.
+            if !keeps_waiting() {
+                return Err(topic.cannot_write("take over", NO_COORDINATOR));
+            }
             match retry(&keeps_waiting, || fence(&producer)) {
                 Ok(true) => break producer,
                 // librdkafka would ask again only after half a second. A new producer asks at once.
                 Ok(false) if began.elapsed() < SHORT_WAIT => {}
                 Ok(false) => std::thread::sleep(backoff.next_pause()),
                 Err(error) => return Err(topic.cannot_write("take over", error)),
-            }
-            // Asked after the pause, since another try would shut out a successor.
-            if !keeps_waiting() {
-                return Err(topic.cannot_write("take over", NO_COORDINATOR));
             }
         };
         topic.condition.lock().write_problem = None;

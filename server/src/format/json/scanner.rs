@@ -7,6 +7,8 @@
 //! time, with the widest vector instructions that the processor has, and a string is passed over by
 //! counting bits. The SIMD parsers on crates.io build a tree or a tape of the whole record instead.
 
+use std::hint::black_box;
+
 use fearless_simd::{Level, dispatch, prelude::*, u8x64};
 
 /// Values that are nested deeper are given up on, which bounds the recursion.
@@ -247,7 +249,10 @@ impl<'a, S: Simd> Scanner<'a, S> {
 #[inline(always)]
 fn stops_in<S: Simd>(simd: S, block: &[u8; BLOCK_BYTES]) -> u64 {
     let bytes = u8x64::from_slice(simd, block);
-    (bytes.simd_eq(b'"') | bytes.simd_eq(b'\\') | bytes.simd_lt(b' ')).to_bitmask()
+    let stops = bytes.simd_eq(b'"') | bytes.simd_eq(b'\\') | bytes.simd_lt(b' ');
+    // LLVM would carry the mask across branches as 64 booleans. AVX2 has no register for those, so
+    // they would be moved one by one, which doubles the time of a scan.
+    black_box(stops.to_bitmask())
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::Once;
+use std::sync::{Mutex, Once};
 use std::{fs, panic, thread};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
@@ -130,7 +130,10 @@ impl Drop for Process {
             let tail = lines[lines.len().saturating_sub(40)..].join("\n");
             let state = exit.map_or("still running".into(), |it| it.to_string());
             eprintln!("--- stderr of {} ({state})\n{tail}", self.command_line);
-            LAST_PANIC.with_borrow(|cause| eprintln!("--- the test {cause}"));
+            match LAST_PANIC.with_borrow(Clone::clone) {
+                Some(cause) => eprintln!("--- the test {cause}"),
+                None => eprintln!("--- another thread {}", LAST_HELPER_PANIC.lock().unwrap()),
+            }
         } else {
             // Nothing that a test sends may cause a panic, even one that the server survives.
             let is_fault = |line: &str| line.contains("panicked at") && !line.contains("rust-jobs");
@@ -141,15 +144,22 @@ impl Drop for Process {
 
 thread_local! {
     /// Repeated after each process's output, so that the end of a log says why a test failed.
-    static LAST_PANIC: RefCell<String> = RefCell::new("failed in another thread".into());
+    static LAST_PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
 }
+
+/// For a test that passes on the panic of a thread that it started. Only the tests' own threads have names.
+static LAST_HELPER_PANIC: Mutex<String> = Mutex::new(String::new());
 
 fn remember_panics() {
     static HOOKED: Once = Once::new();
     HOOKED.call_once(|| {
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
-            LAST_PANIC.set(format!("{:.1000}", panic.to_string()));
+            let cause = format!("{:.1000}", panic.to_string());
+            if thread::current().name().is_none() {
+                LAST_HELPER_PANIC.lock().unwrap().clone_from(&cause);
+            }
+            LAST_PANIC.set(Some(cause));
             report(panic);
         }));
     });

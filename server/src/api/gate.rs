@@ -11,6 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use super::connections::Connections;
 use super::rights::{Reloader, Role, Tokens};
 use super::timings::Timings;
 use crate::node::Node;
@@ -73,9 +74,11 @@ pub struct Gate {
     /// It keeps those two up to date.
     pub reloader: Arc<Reloader>,
     pub bounds: Bounds,
+    pub connections: Connections,
     pub(super) timings: Timings,
-    connections: Arc<Semaphore>,
-    spare_connections: Arc<Semaphore>,
+    /// A permit for each connection.
+    places: Arc<Semaphore>,
+    spare_places: Arc<Semaphore>,
     /// Apart from changes, so that senders who wait for a job never keep a reader out.
     reads: Arc<Semaphore>,
     changes: Arc<Semaphore>,
@@ -142,9 +145,10 @@ impl Gate {
             tls,
             reloader: Arc::new(reloader),
             bounds,
+            connections: Connections::default(),
             timings: Timings::new(span),
-            connections: permits(bounds.max_connections),
-            spare_connections: permits(Bounds::SPARE_CONNECTIONS),
+            places: permits(bounds.max_connections),
+            spare_places: permits(Bounds::SPARE_CONNECTIONS),
             reads: permits(bounds.max_in_flight),
             changes: permits(bounds.max_in_flight),
             requests: permits(bounds.requests_bytes.div_ceil(1024)),
@@ -155,7 +159,7 @@ impl Gate {
     pub(super) fn node_stats(&self, node: &Node) -> NodeStats {
         let mut stats = query::node_stats(node);
         stats.max_connections = self.bounds.max_connections as u64;
-        stats.connections = stats.max_connections - self.connections.available_permits() as u64;
+        stats.connections = stats.max_connections - self.places.available_permits() as u64;
         stats.reads = self.timings.read_stats();
         stats
     }
@@ -164,8 +168,8 @@ impl Gate {
     pub(super) async fn connection_permit(&self) -> ConnectionPermit {
         let (permit, is_spare) = tokio::select! {
             biased;
-            permit = self.connections.clone().acquire_owned() => (permit, false),
-            permit = self.spare_connections.clone().acquire_owned() => (permit, true),
+            permit = self.places.clone().acquire_owned() => (permit, false),
+            permit = self.spare_places.clone().acquire_owned() => (permit, true),
         };
         ConnectionPermit { _permit: permit.expect("the semaphores are never closed"), is_spare }
     }

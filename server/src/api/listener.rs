@@ -51,7 +51,7 @@ impl Listener {
             let permit = self.gate.connection_permit().await;
             let served = serve_connection(socket, permit, self.gate.clone(), serve.clone());
             let address = self.address;
-            tokio::spawn(async move {
+            self.gate.connections.spawn(async move {
                 if let Err(error) = served.await {
                     tracing::debug!(%peer, "closed a connection to {address}: {error}");
                 }

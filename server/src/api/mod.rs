@@ -1,6 +1,7 @@
 //! The protocols that a node serves. Each only translates to and from [`crate::query`], and all
 //! share one [`Gate`], which says who may ask and how much they may hold.
 
+mod connections;
 mod gate;
 pub mod http;
 mod link;

@@ -132,6 +132,7 @@ pub fn serve(
         tracing::info!("stopped");
         Ok(())
     });
+    threads.block_on(gate.connections.close());
     threads.shutdown_timeout(DRAIN_WAIT);
     outcome
 }

@@ -138,18 +138,24 @@ fn an_owner_that_was_paused_past_its_lease_serves_uploads_and_sinks_nothing() {
     assert_eq!(count(&old.job("clicks"), "a"), 5);
 }
 
+/// A request meets the very end of a node in few restarts, so `RESTARTS=500` makes more.
 #[test]
 fn nodes_join_leave_and_restart_with_no_error_for_a_client_and_its_watch_goes_on() {
     let mut cluster = filled(Cluster::start(2));
-    let client = cluster.client();
-    let state = client.state::<u64>("clicks", "counts");
+    let state = cluster.client().state::<u64>("clicks", "counts");
     let mut watch = block_on(state.watch_prefix("")).unwrap();
     let posts = Arc::new(AtomicU64::new(1));
-    let (acknowledged, known) = (posts.clone(), posts.clone());
-    let poster = Background::repeat((), move |()| {
-        block_on(client.ingest("clicks", clicks_on(0..ITEMS))).unwrap();
-        acknowledged.fetch_add(1, Ordering::SeqCst);
+    let posters = [(); 3].map(|()| {
+        let (client, acknowledged) = (cluster.client(), posts.clone());
+        // A read tells a client of the nodes that it was not given.
+        let state = client.state::<u64>("clicks", "counts");
+        Background::repeat((), move |()| {
+            block_on(client.ingest("clicks", clicks_on(0..ITEMS))).unwrap();
+            let least = acknowledged.fetch_add(1, Ordering::SeqCst) + 1;
+            assert!(block_on(state.get("0")).unwrap() >= Some(least));
+        })
     });
+    let known = posts.clone();
     let reader = Background::repeat(0, move |item| {
         let least = known.load(Ordering::SeqCst);
         *item = (*item + 1) % ITEMS;
@@ -158,14 +164,15 @@ fn nodes_join_leave_and_restart_with_no_error_for_a_client_and_its_watch_goes_on
 
     cluster.add();
     cluster.wait_until_even();
-    for node in 0..3 {
+    cluster[0].stop(Signal::TERM).success();
+    cluster.wait_until_even();
+    let restarts = std::env::var("RESTARTS").map_or(2, |it| it.parse().unwrap());
+    for node in [1, 2].into_iter().cycle().take(restarts) {
         cluster[node].stop(Signal::TERM).success();
-        if node > 0 {
-            cluster[node].respawn();
-        }
+        cluster[node].respawn();
         cluster.wait_until_even();
     }
-    let ((), _) = (poster.finish(), reader.finish());
+    let _ = (posters.map(Background::finish), reader.finish());
 
     let (posts, mut shown) = (posts.load(Ordering::SeqCst), [0; ITEMS as usize]);
     assert_each_has(&cluster.any().job("clicks"), posts);
